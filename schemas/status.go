@@ -1,0 +1,103 @@
+package schemas
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// State is where a task stands.
+type State string
+
+// The states of a task. The last three are final.
+const (
+	StateQueued    State = "queued"
+	StateRunning   State = "running"
+	StateRetrying  State = "retrying"
+	StateSucceeded State = "succeeded"
+	StateFailed    State = "failed"
+	StateCancelled State = "cancelled"
+)
+
+// Final reports whether the task will stay in this state unless a user retries it.
+func (s State) Final() bool {
+	return s == StateSucceeded || s == StateFailed || s == StateCancelled
+}
+
+// Outcome is how an attempt ended.
+type Outcome string
+
+// The outcomes of an attempt.
+const (
+	OutcomeSucceeded Outcome = "succeeded" // exit 0
+	OutcomeExit      Outcome = "exit"      // non-zero exit
+	OutcomeOOM       Outcome = "oom"       // killed for memory, in the guest or on the host
+	OutcomeStalled   Outcome = "stalled"   // silent for stall_timeout
+	OutcomeLost      Outcome = "lost"      // its VM or runner died
+	OutcomeDrained   Outcome = "drained"   // its runner was stopped
+	OutcomeSetup     Outcome = "setup"     // the command never started
+	OutcomeTimeout   Outcome = "timeout"
+	OutcomeCancelled Outcome = "cancelled"
+)
+
+// Status is all that is known of a task.
+type Status struct {
+	ID          string          `json:"id"`
+	State       State           `json:"state" enum:"queued,running,retrying,succeeded,failed,cancelled"`
+	Message     string          `json:"message" doc:"Why the task waits or failed, in plain words."`
+	ExitCode    *int            `json:"exit_code,omitempty" doc:"The last attempt's, once the task has ended."`
+	Result      json.RawMessage `json:"result,omitempty"`
+	Progress    *Progress       `json:"progress,omitempty"`
+	Checkpoint  *Checkpoint     `json:"checkpoint,omitempty"`
+	Attempts    []Attempt       `json:"attempts"`
+	Spec        Task            `json:"spec"`
+	ImageDigest string          `json:"image_digest,omitempty"`
+	CreatedAt   time.Time       `json:"created_at"`
+	EndedAt     time.Time       `json:"ended_at,omitzero"`
+}
+
+// Progress is a task's own account of how far it is.
+type Progress struct {
+	Done    int64  `json:"done"`
+	Total   int64  `json:"total"`
+	Message string `json:"message"`
+}
+
+// Checkpoint identifies a committed checkpoint. The first has Seq 1.
+type Checkpoint struct {
+	Seq  int64     `json:"seq"`
+	Time time.Time `json:"time"`
+}
+
+// Attempt is one run of a task in one VM. Outcome is empty while it runs.
+type Attempt struct {
+	Number          int       `json:"number"`
+	Outcome         Outcome   `json:"outcome,omitempty"`
+	ExitCode        *int      `json:"exit_code,omitempty"`
+	Message         string    `json:"message,omitempty" doc:"Why it ended, in plain words."`
+	Runner          string    `json:"runner"`
+	Driver          string    `json:"driver"`
+	ResumedFrom     int64     `json:"resumed_from" doc:"The seq of the checkpoint it began with, or 0."`
+	MemoryBytes     int64     `json:"memory_bytes"`
+	PeakMemoryBytes int64     `json:"peak_memory_bytes"`
+	StartedAt       time.Time `json:"started_at"`
+	EndedAt         time.Time `json:"ended_at,omitzero"`
+}
+
+// TaskPage is one page of a listing, newest task first.
+type TaskPage struct {
+	Tasks []Status `json:"tasks"`
+	Next  string   `json:"next" doc:"The cursor of the next page; empty on the last."`
+}
+
+// Runner describes a live runner and its room.
+type Runner struct {
+	Name            string    `json:"name"`
+	Driver          string    `json:"driver"`
+	Queues          []string  `json:"queues" doc:"In priority order."`
+	MemoryBytes     int64     `json:"memory_bytes" doc:"How much its tasks may ask for in total."`
+	FreeMemoryBytes int64     `json:"free_memory_bytes"`
+	MaxVMs          int       `json:"max_vms"`
+	VMs             int       `json:"vms"`
+	Draining        bool      `json:"draining"`
+	SeenAt          time.Time `json:"seen_at"`
+}

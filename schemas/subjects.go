@@ -1,0 +1,22 @@
+package schemas
+
+// The NATS subjects and streams that users touch.
+const (
+	SubmitSubject   = "rekindle.submit"
+	RejectedSubject = "rekindle.rejected"
+	ProgressStream  = "REKINDLE_PROGRESS"
+	LogsStream      = "REKINDLE_LOGS"
+)
+
+// The headers of a message on a logs subject, whose body is raw output.
+const (
+	StreamHeader      = "Rekindle-Stream"
+	AttemptHeader     = "Rekindle-Attempt"
+	IncarnationHeader = "Rekindle-Incarnation"
+)
+
+// ProgressSubject carries a task's events. The id "*" matches every task.
+func ProgressSubject(id string) string { return "rekindle.progress." + id }
+
+// LogsSubject carries a task's output. The id "*" matches every task.
+func LogsSubject(id string) string { return "rekindle.logs." + id }
