@@ -1,0 +1,93 @@
+package schemas
+
+import (
+	"fmt"
+	"math/big"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// Duration is a length of time. It is written with a unit, such as "90s".
+type Duration time.Duration
+
+const day = 24 * time.Hour
+
+var (
+	durationTerm  = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})[\s\pZ]*(\pL*)[\s\pZ]*`)
+	durationUnits = map[string]time.Duration{
+		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "μs": time.Microsecond, "ms": time.Millisecond,
+		"s": time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
+		"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+		"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
+		"d": day, "day": day, "days": day,
+		"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+	}
+)
+
+// ParseDuration reads numbers with units: "90s", "1h30m", "2d", "10 minutes".
+// Only 0 needs no unit.
+func ParseDuration(s string) (Duration, error) {
+	total := new(big.Rat)
+	rest := strings.ToLower(strings.TrimSpace(s))
+	for more := true; more; more = rest != "" {
+		m := durationTerm.FindStringSubmatch(rest)
+		if m == nil {
+			return 0, quantityError(s, "duration", "90s, 1.5h or 2d")
+		}
+		rest = rest[len(m[0]):]
+		value, _ := new(big.Rat).SetString(m[1]) // the pattern admits only decimals
+		unit, known := durationUnits[m[2]]
+		switch last := m[2] == "" && rest == ""; {
+		case last && value.Sign() != 0:
+			return 0, fmt.Errorf("%s has no unit; write a duration such as 90s, 10m or 2h", quote(s))
+		case !last && !known:
+			return 0, quantityError(s, "duration", "90s, 1.5h or 2d")
+		}
+		total.Add(total, value.Mul(value, big.NewRat(int64(unit), 1)))
+	}
+	whole := new(big.Int).Quo(total.Num(), total.Denom())
+	if !whole.IsInt64() {
+		return 0, fmt.Errorf("%s is too long", quote(s))
+	}
+	return Duration(whole.Int64()), nil
+}
+
+// String writes d exactly and briefly: "90s", "1h30m", "24h".
+func (d Duration) String() string {
+	t := time.Duration(d)
+	switch {
+	case t == 0:
+		return "0" // what flag packages know as "no default"
+	case t%time.Hour == 0:
+		return strings.TrimSuffix(t.String(), "0m0s")
+	case t%time.Minute == 0:
+		return strings.TrimSuffix(t.String(), "0s")
+	case t%time.Second == 0 && t < 2*time.Minute:
+		return fmt.Sprintf("%ds", t/time.Second)
+	}
+	return t.String()
+}
+
+// MarshalText writes d exactly, and always with a unit.
+func (d Duration) MarshalText() ([]byte, error) {
+	if d == 0 {
+		return []byte("0s"), nil
+	}
+	return []byte(d.String()), nil
+}
+
+// UnmarshalText reads what [ParseDuration] does.
+func (d *Duration) UnmarshalText(text []byte) error { return d.Set(string(text)) }
+
+// Set makes a *Duration a command-line flag.
+func (d *Duration) Set(text string) error {
+	duration, err := ParseDuration(text)
+	if err == nil {
+		*d = duration
+	}
+	return err
+}
+
+// Type names the flag's value in help texts.
+func (*Duration) Type() string { return "duration" }
