@@ -1,0 +1,134 @@
+// Package image turns container images into root disks, and caches them.
+//
+// A disk is the image's layers flattened into a read-only ext4 file. Nothing is
+// unpacked onto the host's file system or mounted, so no privilege is needed.
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/rekindle-vm/rekindle/runner/image/internal/fault"
+	"github.com/rekindle-vm/rekindle/runner/image/internal/source"
+	"github.com/rekindle-vm/rekindle/runner/image/internal/store"
+)
+
+// DefaultMaxBytes is the size limit of a cache whose Config sets none.
+const DefaultMaxBytes = 32 << 30
+
+// Config describes a cache.
+type Config struct {
+	// Dir holds the disks. Only one Cache may use it at a time.
+	Dir string
+	// MaxBytes limits the disks' total size, and so the size of one image.
+	// Disks in use stay even when they exceed it together.
+	MaxBytes int64
+	// LocalDirs are the folders that local images may lie in. "/" allows any.
+	LocalDirs []string
+}
+
+// A Request names an image.
+type Request struct {
+	// Ref is a registry reference, oci:PATH[:TAG], docker-archive:PATH[:TAG] or blob:sha256:HEX.
+	Ref string
+	// Digest, if set, is the Image.Digest that Ref gave earlier. Get returns
+	// that image or fails, wherever Ref points now.
+	Digest string
+	// Progress, if set, is told how many bytes of layers have been fetched. It
+	// is called on Get's goroutine, a few times a second, and not for a cached image.
+	Progress func(done, total int64)
+	// OpenBlob opens the upload that a blob reference names. It is called for
+	// a cached image too, as proof that the caller may use it.
+	OpenBlob func(ctx context.Context, digest string) (io.ReadCloser, error)
+}
+
+// An Image is a root disk that stays in the cache until it is released.
+type Image struct {
+	// Digest is that of the index or manifest which the reference led to, or
+	// the image ID for a Docker archive.
+	Digest string
+	// Disk is the absolute path of the ext4 file.
+	Disk   string
+	Config v1.Config
+
+	release func()
+}
+
+// Release lets the cache evict the disk. It may be called more than once.
+func (img *Image) Release() {
+	if img.release != nil {
+		img.release()
+	}
+}
+
+// IsPermanent reports whether a failed Get would fail again until someone
+// changes the request, the image or the runner's settings.
+func IsPermanent(err error) bool { return fault.IsPermanent(err) }
+
+// A Cache fetches images and keeps their disks. It is safe for concurrent use,
+// and runs nothing between calls.
+type Cache struct {
+	store  *store.Store
+	host   *source.Host
+	pulls  pulls
+	builds keyedLock
+}
+
+// NewCache opens the cache in cfg.Dir, and clears what a crash left there.
+func NewCache(cfg Config) (*Cache, error) {
+	if cfg.Dir == "" || cfg.MaxBytes < 0 {
+		return nil, errors.New("open image cache: it needs a folder, and a size limit that is not negative")
+	}
+	maxBytes := cmp.Or(cfg.MaxBytes, DefaultMaxBytes)
+	dirs, err := source.NewDirs(cfg.LocalDirs)
+	if err != nil {
+		return nil, fmt.Errorf("open image cache: %w", err)
+	}
+	disks, err := store.Open(cfg.Dir, maxBytes)
+	if err != nil {
+		return nil, fmt.Errorf("open image cache: %w", err)
+	}
+	return &Cache{store: disks, host: &source.Host{Dirs: dirs, MaxBytes: maxBytes, Scratch: disks.Scratch}}, nil
+}
+
+// Get returns the image's disk, fetching it if need be. Callers that want the
+// same image share one pull, which goes on while any of them waits.
+func (c *Cache) Get(ctx context.Context, req Request) (*Image, error) {
+	e, err := c.acquire(ctx, req)
+	if err == nil && req.Digest != "" && e.Digest() != req.Digest {
+		e.Release()
+		err = fault.Permanentf("it is %s, not %s, which the task first ran", e.Digest(), req.Digest)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("get image %.300q: %w", req.Ref, err)
+	}
+	return &Image{Digest: e.Digest(), Disk: e.Disk(), Config: e.Config(), release: sync.OnceFunc(e.Release)}, nil
+}
+
+func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	src, err := c.host.Parse(req.Ref, req.Digest, req.OpenBlob)
+	if err != nil {
+		return nil, err
+	}
+	key, err := src.Key(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if e := c.store.Acquire(key); e != nil {
+		return e, nil
+	}
+	id := pullID{req.Ref, req.Digest}
+	return c.pulls.share(ctx, id, req.Progress, func(ctx context.Context, progress *source.Progress) (*store.Entry, error) {
+		e, err := c.resolve(ctx, src, progress)
+		return e, c.explainSize(err)
+	})
+}

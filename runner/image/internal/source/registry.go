@@ -1,0 +1,151 @@
+package source
+
+import (
+	"context"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/rekindle-vm/rekindle/runner/image/internal/fault"
+)
+
+// tagPatience is how long a cached image waits to hear whether its tag has moved.
+const tagPatience = 3 * time.Second
+
+// A registrySource is a tag or a digest in a repository.
+type registrySource struct {
+	host *Host
+	ref  name.Reference
+	pin  v1.Hash // set when ref is a digest
+}
+
+func (h *Host) registry(text string, pin v1.Hash) (Source, error) {
+	if strings.Contains(text, "://") {
+		return nil, fault.Permanentf("invalid reference: write it without a URL scheme, as in registry.example.com/team/app:1.0")
+	}
+	ref, err := name.ParseReference(text)
+	if err != nil || !validRepository(text, ref.Context()) {
+		return nil, fault.Permanentf("invalid reference: want [REGISTRY/]NAME[:TAG][@sha256:HEX] with a lower-case name, oci:PATH or docker-archive:PATH")
+	}
+	if d, ok := ref.(name.Digest); ok && !isSet(pin) {
+		if pin, err = v1.NewHash(d.DigestStr()); err != nil {
+			return nil, fault.Permanentf("invalid reference: %w", err)
+		}
+	}
+	if isSet(pin) {
+		ref = ref.Context().Digest(pin.String())
+	}
+	return &registrySource{h, ref, pin}, nil
+}
+
+// validRepository refuses what the parser lets through: file paths, and
+// elements such as ".." that would change a request's URL.
+func validRepository(text string, repo name.Repository) bool {
+	for element := range strings.SplitSeq(repo.RepositoryStr(), "/") {
+		if element == "" || strings.Trim(element, "._-") != element {
+			return false
+		}
+	}
+	return !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, ".")
+}
+
+func (s *registrySource) Key(context.Context) (string, error) { return imageKey(s.pin), nil }
+
+func (s *registrySource) Alias() string {
+	if isSet(s.pin) {
+		return ""
+	}
+	return s.ref.Name()
+}
+
+// Unchanged is true unless the registry promptly names another image. So a
+// cached image starts whatever ails its registry, as it would under Docker.
+func (s *registrySource) Unchanged(ctx context.Context, digest string) bool {
+	ctx, cancel := context.WithTimeout(ctx, tagPatience)
+	defer cancel()
+	repo, err := dial(s.ref.Context(), 1)
+	if err != nil {
+		return true
+	}
+	defer repo.close()
+	// Registries that ration pulls do not count a HEAD, but not all answer one.
+	if head, err := repo.puller.Head(ctx, s.ref); err == nil {
+		return head.Digest.String() == digest
+	}
+	got, err := repo.puller.Get(ctx, s.ref)
+	return err != nil || got.Digest.String() == digest
+}
+
+func (s *registrySource) Open(ctx context.Context) (*Image, error) {
+	repo, err := dial(s.ref.Context(), 3)
+	if err != nil {
+		return nil, err
+	}
+	img, err := repo.image(ctx, s.ref)
+	if err != nil {
+		repo.close()
+		return nil, err
+	}
+	img.host, img.remote, img.cleanup = s.host, true, repo.close
+	return img, nil
+}
+
+// A repository is a session with a registry.
+type repository struct {
+	name   name.Repository
+	puller *remote.Puller
+	close  func()
+}
+
+// dial prepares a session in which each request gets the given number of tries.
+func dial(repo name.Repository, tries int) (*repository, error) {
+	transport := newTransport()
+	puller, err := remote.NewPuller(
+		remote.WithTransport(transport),
+		remote.WithAuthFromKeychain(keychain{}),
+		remote.WithUserAgent("rekindle"),
+		remote.WithRetryBackoff(remote.Backoff{Duration: 200 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: tries}),
+	)
+	return &repository{repo, puller, transport.CloseIdleConnections}, err
+}
+
+func (r *repository) image(ctx context.Context, ref name.Reference) (*Image, error) {
+	top, err := r.puller.Get(ctx, ref)
+	if err != nil {
+		return nil, r.explain(err, ref.Name())
+	}
+	return describe(ctx, r, top.Digest, top.Manifest)
+}
+
+func (r *repository) manifest(ctx context.Context, digest v1.Hash) ([]byte, error) {
+	got, err := r.puller.Get(ctx, r.name.Digest(digest.String()))
+	if err != nil {
+		return nil, r.explain(err, digest.String())
+	}
+	return got.Manifest, nil
+}
+
+func (r *repository) config(ctx context.Context, digest v1.Hash) ([]byte, error) {
+	body, err := r.blob(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	defer discard(body)
+	return readDocument(body, digest)
+}
+
+func (r *repository) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	l, err := r.puller.Layer(ctx, r.name.Digest(digest.String()))
+	if err != nil {
+		return nil, r.explain(err, digest.String())
+	}
+	body, err := l.Compressed()
+	if err != nil {
+		return nil, r.explain(err, digest.String())
+	}
+	return body, nil
+}
