@@ -24,7 +24,6 @@ const (
 	minCheckpointEvery   = Duration(100 * time.Millisecond)
 	maxVCPUs             = 32
 	maxRetries           = 10000
-	maxDepth             = 100 // of the input's lists and maps
 )
 
 // Validate returns a [*FieldError] for the first thing wrong with t.
@@ -98,12 +97,14 @@ func (t Task) checkSupervision() error {
 	)
 }
 
-// checkSize measures t as it will be stored, less the names that a server may
-// assign, so that a task that was valid stays valid on its way.
+// checkSize measures the fields that can grow. The rest are small, and leaving
+// them out keeps a valid task valid once a server has filled them in.
 func (t Task) checkSize() error {
-	t = t.WithDefaults()
-	t.ID, t.Owner = "", ""
-	data, err := marshal(t)
+	data, err := marshal(Task{
+		Image: t.Image, Command: t.Command, Entrypoint: t.Entrypoint, Workdir: t.Workdir, User: t.User,
+		Env: t.Env, Files: t.Files, Input: t.Input, Secrets: t.Secrets,
+		RetryOnExit: t.RetryOnExit, Persist: t.Persist, Network: t.Network, Tags: t.Tags,
+	})
 	if err != nil {
 		return invalid("", "encode task: %v", err)
 	}

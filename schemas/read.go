@@ -1,0 +1,84 @@
+package schemas
+
+import (
+	"bytes"
+	"errors"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxFileSize = 16 * MiB
+	maxTasks    = 100_000
+	tooMany     = "too many tasks: the limit is 100,000 at once"
+)
+
+var (
+	// Flow-style YAML starts with a bracket too, but rarely quotes its first key.
+	maybeJSON  = regexp.MustCompile(`^\s*[\[{]`)
+	surelyJSON = regexp.MustCompile(`^[\s\[]*(\{\s*)?("|$)`)
+
+	// A byte-order mark starts a line where files were joined.
+	lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n")
+)
+
+// readDocuments reads JSON or YAML. Valid JSON never goes to the YAML parser,
+// which refuses some of it and changes the meaning of some more.
+func readDocuments(data []byte) ([]*node, error) {
+	text, err := decodeText(data)
+	if err != nil {
+		return nil, err
+	}
+	if !maybeJSON.MatchString(text) {
+		return readYAML(text)
+	}
+	docs, jsonErr := readJSON(text)
+	syntax, malformed := errors.AsType[jsonSyntaxError](jsonErr)
+	if !malformed {
+		return docs, jsonErr
+	}
+	docs, err = readYAML(text)
+	if err != nil && surelyJSON.MatchString(text) {
+		return nil, syntax.FieldError
+	}
+	return docs, err
+}
+
+// decodeText returns a file as UTF-8 with plain line ends, however it was saved.
+func decodeText(data []byte) (string, error) {
+	if Size(len(data)) > maxFileSize {
+		return "", invalid("", "the file is too large: the limits are 512 KiB a task and %v in all", maxFileSize)
+	}
+	// With no byte-order mark, UTF-16 shows in its first character, which is ASCII.
+	fallback := transform.Transformer(transform.Nop)
+	if i := bytes.IndexByte(data, 0); i == 0 {
+		fallback = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
+	} else if i == 1 {
+		fallback = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
+	}
+	// UTF-8's mark goes first, since its decoder would paper over invalid bytes.
+	data, _, err := transform.Bytes(unicode.BOMOverride(fallback), bytes.TrimPrefix(data, []byte("\ufeff")))
+	if err != nil {
+		return "", invalid("", "decode text: %v", err)
+	}
+	text := lineEnds.Replace(strings.TrimLeft(string(data), "\ufeff"))
+	return text, checkEncoding(text)
+}
+
+func checkEncoding(text string) error {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		if strings.Contains(line, "\x00") {
+			return faultAt(number, "a NUL byte: a task is JSON or YAML text, in UTF-8 or UTF-16")
+		}
+		if !utf8.ValidString(line) {
+			return faultAt(number, "the text is not UTF-8 or UTF-16; save the file as UTF-8")
+		}
+	}
+	return nil
+}

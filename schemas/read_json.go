@@ -1,0 +1,93 @@
+package schemas
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+)
+
+// jsonSyntaxError marks text that is not JSON, and so may yet be YAML.
+type jsonSyntaxError struct{ *FieldError }
+
+type jsonReader struct {
+	dec  *json.Decoder
+	text string
+	pos  int // where the last token ended
+	line int // of the last token
+}
+
+// readJSON reads any number of values, one after another.
+func readJSON(text string) ([]*node, error) {
+	r := jsonReader{dec: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
+	r.dec.UseNumber()
+	var docs []*node
+	for strings.TrimLeft(text[r.pos:], " \t\n") != "" {
+		if len(docs) == maxTasks {
+			return nil, faultAt(r.line, tooMany)
+		}
+		doc, err := r.value(0)
+		if err != nil {
+			return nil, err
+		}
+		docs = append(docs, doc)
+	}
+	return docs, nil
+}
+
+// token returns the next token and its spelling.
+func (r *jsonReader) token() (json.Token, string, error) {
+	start := len(r.text) - len(strings.TrimLeft(r.text[r.pos:], " \t\n,:"))
+	if start < len(r.text) {
+		r.line += strings.Count(r.text[r.pos:start], "\n")
+	}
+	token, err := r.dec.Token()
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("it ends too early; a closing quote or bracket is missing")
+	}
+	if err != nil {
+		return nil, "", jsonSyntaxError{&FieldError{Line: r.line, Reason: "not valid JSON: " + err.Error()}}
+	}
+	r.pos = int(r.dec.InputOffset())
+	return token, r.text[start:r.pos], nil
+}
+
+func (r *jsonReader) value(depth int) (*node, error) {
+	if depth > maxDepth {
+		return nil, tooDeep(r.line)
+	}
+	token, literal, err := r.token()
+	if err != nil {
+		return nil, err
+	}
+	if text, ok := token.(string); ok {
+		return newScalar(r.line, text, htmlUnescaper.Replace(literal)), nil
+	}
+	switch literal {
+	case "[":
+		return r.fill(&node{kind: list, line: r.line, batch: depth == 0}, depth)
+	case "{":
+		return r.fill(&node{kind: mapping, line: r.line}, depth)
+	}
+	return newScalar(r.line, literal, literal), nil
+}
+
+// fill reads the members of n and its closing bracket.
+func (r *jsonReader) fill(n *node, depth int) (_ *node, err error) {
+	for r.dec.More() {
+		var key, value *node
+		if n.kind == mapping {
+			if key, err = r.value(depth + 1); err != nil {
+				return nil, err
+			}
+		}
+		if value, err = r.value(depth + 1); err != nil {
+			return nil, err
+		}
+		if err := n.add(key, value); err != nil {
+			return nil, err
+		}
+	}
+	_, _, err = r.token()
+	return n, err
+}

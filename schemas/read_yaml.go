@@ -1,0 +1,164 @@
+package schemas
+
+import (
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxYAMLSize is below maxFileSize because the YAML parser builds a whole
+// document, at up to a hundred times its size, before any of it can be checked.
+const maxYAMLSize = 4 * MiB
+
+type yamlReader struct {
+	anchors map[*yaml.Node]*node
+	aliased Size // what all aliases so far stand for
+}
+
+// readYAML reads every document, without expanding aliases.
+func readYAML(text string) ([]*node, error) {
+	if Size(len(text)) > maxYAMLSize {
+		return nil, invalid("", "the file is too large: the limits are 512 KiB a task and %v of YAML in all", maxYAMLSize)
+	}
+	r := yamlReader{anchors: map[*yaml.Node]*node{}}
+	dec := yaml.NewDecoder(strings.NewReader(text))
+	var docs []*node
+	for {
+		var source yaml.Node
+		if err := dec.Decode(&source); errors.Is(err, io.EOF) {
+			return docs, nil
+		} else if err != nil {
+			return nil, explainYAML(err, text)
+		}
+		doc, err := r.value(source.Content[0], 0)
+		if err != nil {
+			return nil, err
+		}
+		docs = append(docs, doc)
+	}
+}
+
+func (r *yamlReader) value(source *yaml.Node, depth int) (n *node, err error) {
+	switch {
+	case depth > maxDepth:
+		return nil, tooDeep(source.Line)
+	case source.Kind == yaml.AliasNode:
+		return r.alias(source)
+	case source.Kind == yaml.SequenceNode:
+		n, err = r.list(source, depth)
+	case source.Kind == yaml.MappingNode:
+		n, err = r.mapping(source, depth)
+	default:
+		n, err = yamlScalar(source)
+	}
+	if source.Anchor != "" {
+		r.anchors[source] = n
+	}
+	return n, err
+}
+
+func (r *yamlReader) alias(source *yaml.Node) (*node, error) {
+	n := r.anchors[source.Alias]
+	if n == nil {
+		return nil, faultAt(source.Line, "the alias "+quote("*"+source.Value)+" refers to a value that holds it")
+	}
+	if r.aliased += Size(n.size); r.aliased > maxFileSize {
+		return nil, faultAt(source.Line, "the file is too large: its aliases expand to more than "+maxFileSize.String())
+	}
+	return n, nil
+}
+
+func (r *yamlReader) list(source *yaml.Node, depth int) (*node, error) {
+	n := &node{kind: list, line: source.Line, batch: depth == 0}
+	for _, item := range source.Content {
+		value, err := r.value(item, depth+1)
+		if err != nil {
+			return nil, err
+		}
+		if err := n.add(nil, value); err != nil {
+			return nil, err
+		}
+	}
+	return n, nil
+}
+
+func (r *yamlReader) mapping(source *yaml.Node, depth int) (*node, error) {
+	n := &node{kind: mapping, line: source.Line}
+	var bases []*node
+	for i := 0; i < len(source.Content); i += 2 {
+		key, err := r.value(source.Content[i], depth+1)
+		if err != nil {
+			return nil, err
+		}
+		value, err := r.value(source.Content[i+1], depth+1)
+		switch merges := source.Content[i].Tag == "!!merge"; {
+		case err != nil:
+		case merges && value.kind == list:
+			bases = append(bases, value.values...)
+		case merges:
+			bases = append(bases, value)
+		case key.kind == list || key.kind == mapping:
+			err = faultAt(key.line, "a key cannot be "+key.kind.String()+"; put text that starts with a bracket in quotes")
+		default:
+			err = n.add(newScalar(key.line, key.text, jsonString(key.text)), value)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return n, n.merge(bases)
+}
+
+// merge applies "<<": it adds each key of bases that n does not have yet.
+func (n *node) merge(bases []*node) error {
+	has := map[string]bool{}
+	for _, key := range n.keys {
+		has[key.text] = true
+	}
+	for _, base := range bases {
+		if base.kind != mapping {
+			return faultAt(base.line, "<< merges maps, and this is "+base.kind.String())
+		}
+		for i, key := range base.keys {
+			if has[key.text] {
+				continue
+			}
+			has[key.text] = true
+			if err := n.add(key, base.values[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var (
+	yamlFault = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	tabIndent = regexp.MustCompile(`(?m)^ *\t`)
+)
+
+// explainYAML adds to the parser's words the slip that usually lies behind them.
+func explainYAML(err error, text string) error {
+	reason, line := err.Error(), 0
+	if m := yamlFault.FindStringSubmatch(reason); m != nil {
+		reason = reason[len(m[0]):]
+		line, _ = strconv.Atoi(m[1]) // 0 where the parser names no line
+	}
+	switch {
+	case strings.Contains(reason, "exceeded max depth"):
+		return tooDeep(line)
+	case strings.Contains(reason, "mapping values are not allowed"):
+		reason += `; check the indentation, and put a value that holds ": " in quotes`
+	case strings.Contains(reason, "alphabetic or numeric"), strings.Contains(reason, "unknown anchor"):
+		reason += `; put a value that starts with * or & in quotes`
+	case strings.Contains(reason, "unknown escape"), strings.Contains(reason, "hexdecimal"):
+		reason += `; put a value that holds \ in single quotes`
+	case strings.Contains(reason, "cannot start any token") && tabIndent.MatchString(text):
+		reason += "; indent with spaces, not tabs"
+	}
+	return faultAt(line, "not valid YAML: "+reason)
+}
