@@ -1,0 +1,93 @@
+package network
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+var loopback = netip.MustParseAddr("127.0.0.1")
+
+// specialRange is a part of the address space that is not public.
+type specialRange struct {
+	prefix netip.Prefix
+	// kind completes the sentence "The address is ...".
+	kind string
+	// closed ranges hold no single host, and no grant opens them.
+	closed bool
+}
+
+// specialRanges follows IANA's registry of special-purpose addresses. The first match counts.
+var specialRanges = []specialRange{
+	// Dialling 0.0.0.0 would reach the host's loopback under another name.
+	{netip.MustParsePrefix("0.0.0.0/8"), "reserved", true},
+	{GuestPrefix.Masked(), "on the VM's own subnet", true},
+	{netip.MustParsePrefix("224.0.0.0/4"), "multicast", true},
+	{netip.MustParsePrefix("240.0.0.0/4"), "reserved or broadcast", true},
+
+	{netip.MustParsePrefix("127.0.0.0/8"), "the host's loopback", false},
+	{netip.MustParsePrefix("10.0.0.0/8"), "private", false},
+	{netip.MustParsePrefix("172.16.0.0/12"), "private", false},
+	{netip.MustParsePrefix("192.168.0.0/16"), "private", false},
+	{netip.MustParsePrefix("169.254.0.0/16"), "link-local", false},
+	{netip.MustParsePrefix("100.64.0.0/10"), "behind carrier-grade NAT", false},
+	{netip.MustParsePrefix("192.0.0.0/24"), "reserved", false},
+	{netip.MustParsePrefix("192.0.2.0/24"), "reserved", false},
+	{netip.MustParsePrefix("192.88.99.0/24"), "reserved", false},
+	{netip.MustParsePrefix("198.18.0.0/15"), "reserved", false},
+	{netip.MustParsePrefix("198.51.100.0/24"), "reserved", false},
+	{netip.MustParsePrefix("203.0.113.0/24"), "reserved", false},
+	// Azure serves each machine its own configuration from this public address.
+	{netip.MustParsePrefix("168.63.129.16/32"), "a cloud platform's own", false},
+}
+
+// hostAddrs knows the addresses of the host's interfaces. They change, and
+// listing them is too slow to do for every connection.
+type hostAddrs struct {
+	list   func() ([]net.Addr, error)
+	maxAge time.Duration
+
+	mu     sync.Mutex
+	addrs  []netip.Addr
+	listed time.Time
+}
+
+// thisHost is shared by all stacks.
+var thisHost = &hostAddrs{list: net.InterfaceAddrs, maxAge: time.Second}
+
+// classify finds the special range of an address. Its kind is empty for a public one.
+func (h *hostAddrs) classify(addr netip.Addr) (specialRange, error) {
+	for _, r := range specialRanges {
+		if r.prefix.Contains(addr) {
+			return r, nil
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if time.Since(h.listed) >= h.maxAge {
+		if err := h.refresh(); err != nil {
+			return specialRange{}, err
+		}
+	}
+	if slices.Contains(h.addrs, addr) {
+		return specialRange{kind: "the host's own"}, nil
+	}
+	return specialRange{}, nil
+}
+
+func (h *hostAddrs) refresh() error {
+	found, err := h.list()
+	if err != nil {
+		return fmt.Errorf("the runner cannot list its own addresses, to tell them from public ones: %w", err)
+	}
+	h.addrs, h.listed = h.addrs[:0], time.Now()
+	for _, a := range found {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			h.addrs = append(h.addrs, prefix.Addr())
+		}
+	}
+	return nil
+}

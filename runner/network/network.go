@@ -1,0 +1,136 @@
+// Package network is all the network that a VM has. The VM's link ends in a
+// [Stack], which checks each connection, datagram and name against the task's
+// policy, and repeats the allowed ones from the host through ordinary sockets.
+//
+// No packet of the guest's leaves the process, so the host needs no NAT,
+// firewall rules or privileges, and every VM can have the same address.
+package network
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// The addresses that every VM sees. They come from a range reserved for
+// benchmarks, so they hide no host that a task could want.
+var (
+	// GuestPrefix is the guest's address and subnet.
+	GuestPrefix = netip.MustParsePrefix("198.18.0.2/24")
+	// Gateway is the guest's router and name server.
+	Gateway = netip.MustParseAddr("198.18.0.1")
+	// HostAlias stands for the host's 127.0.0.1.
+	HostAlias = netip.MustParseAddr("198.18.0.254")
+)
+
+// HostName resolves to [HostAlias].
+const HostName = "host.rekindle.internal"
+
+// MTU is what the guest's interface, and any tap behind it, must be set to.
+// It is large because a guest pays by the packet. It stops short of 32 KiB
+// because, without offloads, Linux needs each frame in contiguous memory, and
+// a small guest cannot count on finding more than that.
+const MTU = 32000
+
+// Config is the policy of one VM, and its way to the outside.
+type Config struct {
+	// Rules are what the task asked for. With none, nothing is allowed.
+	Rules []schemas.NetRule
+	// Grants are the private ranges that the operator lets tasks ask for.
+	Grants []Grant
+	// OnRefusal, if set, is told in one sentence what was refused and what would
+	// allow it. Calls come one at a time and hold up no traffic, but Close waits
+	// for them. Repeats and floods are left out.
+	OnRefusal func(reason string)
+	// Dialer and Resolver default to the host's.
+	Dialer   Dialer
+	Resolver Resolver
+}
+
+// Dialer opens the host's side of a connection, as [net.Dialer] does. The
+// network is "tcp" or "udp", and the address an IPv4 address and port.
+type Dialer interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// Resolver looks up names, as [net.Resolver] does. They end in a dot, so that
+// the host's search domains do not apply.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// Stack serves the network of one VM. Its methods are safe for concurrent use.
+type Stack struct {
+	cancel context.CancelFunc
+	out    *outside
+	link   *link
+	tcp    *tcpForwarder
+	udp    *udpForwarder
+	dns    *nameServer
+
+	// handling is held while a frame is dealt with, which lets Close wait for
+	// that without waiting for the next frame.
+	handling sync.Mutex
+	closing  sync.Once
+}
+
+// Start serves the guest at the far end of wire, until Close or until reading
+// from wire fails.
+func Start(wire vm.Link, cfg Config) (*Stack, error) {
+	if err := checkGrants(cfg.Grants); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Stack{cancel: cancel, out: newOutside(cfg), link: newLink(wire)}
+	s.dns = newNameServer(s.link, s.out)
+	s.tcp = newTCPForwarder(s.link, s.out, s.dns)
+	s.udp = newUDPForwarder(s.link, s.out)
+	go s.link.transmit(ctx)
+	go s.receive(ctx, wire)
+	return s, nil
+}
+
+// Pause stops all traffic to the outside until Resume. Connections stay open,
+// however long the guest is silent. Data that the host's kernel already has,
+// or is being given, still goes out.
+func (s *Stack) Pause() { s.out.shut() }
+
+// Resume undoes Pause.
+func (s *Stack) Resume() { s.out.open() }
+
+// Close breaks off all connections, and returns once they are gone and
+// OnRefusal has been called for the last time. It can be repeated. A call to
+// the link that is blocked stays so until the link's machine is destroyed;
+// nothing comes of it.
+func (s *Stack) Close() error {
+	s.closing.Do(func() {
+		s.cancel()
+		s.handling.Lock()
+		defer s.handling.Unlock()
+		s.tcp.close()
+		s.udp.running.Wait()
+		s.dns.running.Wait()
+		s.out.refusals.wait()
+	})
+	return nil
+}
+
+func (s *Stack) receive(ctx context.Context, wire vm.Link) {
+	defer s.cancel()
+	buf := make([]byte, vm.MaxFrame)
+	for ctx.Err() == nil {
+		n, err := wire.ReadFrame(buf)
+		if err != nil {
+			return
+		}
+		s.handling.Lock()
+		if ctx.Err() == nil {
+			s.handleFrame(ctx, buf[:n])
+		}
+		s.handling.Unlock()
+	}
+}

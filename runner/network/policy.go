@@ -1,0 +1,168 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// anyPort in a rule or grant covers every port. In a question to the policy,
+// it asks whether some port is allowed.
+const anyPort = 0
+
+// maxResolved is how many addresses from allowed names are sure to be remembered.
+const maxResolved = 4096
+
+// The policy's errors complete the sentence "Refused something: ...".
+var (
+	errNoNetwork     = errors.New(`the task's network is "none"; set it to "public" or an allow list`)
+	errOnlyTCPAndUDP = errors.New("only TCP and UDP leave a VM, whatever its policy")
+)
+
+// policy decides what one VM may reach. It deals in the host's addresses, in
+// which HostAlias is 127.0.0.1.
+type policy struct {
+	rules  []schemas.NetRule
+	grants []Grant
+	host   *hostAddrs
+	// resolved holds the addresses that domain rules led to, with those rules'
+	// ports. They do not expire, since programs keep them past any TTL.
+	resolved *recentSet[netip.AddrPort]
+}
+
+func newPolicy(rules []schemas.NetRule, grants []Grant) *policy {
+	return &policy{
+		rules:    slices.Clone(rules),
+		grants:   slices.Clone(grants),
+		host:     thisHost,
+		resolved: newRecentSet[netip.AddrPort](maxResolved),
+	}
+}
+
+// checkDial says why the guest may not reach dst, if it may not.
+func (p *policy) checkDial(dst netip.AddrPort) error {
+	if dst.Port() == anyPort {
+		return errors.New("nothing can listen on port 0")
+	}
+	var named []uint16
+	if p.resolved.has(dst) || p.resolved.has(netip.AddrPortFrom(dst.Addr(), anyPort)) {
+		named = []uint16{dst.Port()}
+	}
+	return p.check(dst, named)
+}
+
+// checkName says why the guest may not look a name up, if it may not. A query
+// carries data to whoever serves the name, so this comes before any is sent.
+func (p *policy) checkName(name string) error {
+	switch {
+	case len(p.rules) == 0:
+		return errNoNetwork
+	case slices.ContainsFunc(p.rules, func(r schemas.NetRule) bool { return r.Public || matchDomain(r.Domain, name) }):
+		return nil
+	}
+	return fmt.Errorf("the task's allow list does not cover it; add %q to network.allow", name)
+}
+
+// admit says why the guest may not use an address that a name resolved to. If
+// it may, the name's rules hold for that address from now on.
+func (p *policy) admit(name string, addr netip.Addr) error {
+	var named []uint16
+	// The host's services are never opened by what some name server says.
+	if !addr.IsLoopback() {
+		for _, r := range p.rules {
+			if matchDomain(r.Domain, name) {
+				named = append(named, r.Port)
+			}
+		}
+	}
+	if err := p.check(netip.AddrPortFrom(addr, anyPort), named); err != nil {
+		return err
+	}
+	for _, port := range named {
+		p.resolved.add(netip.AddrPortFrom(addr, port))
+	}
+	return nil
+}
+
+// check judges dst, given the ports on which the task asked for it by name.
+func (p *policy) check(dst netip.AddrPort, named []uint16) error {
+	if len(p.rules) == 0 {
+		return errNoNetwork
+	}
+	special, err := p.host.classify(dst.Addr())
+	if err != nil {
+		return err
+	}
+	if special.closed {
+		return fmt.Errorf("the address is %s, which no policy allows", special.kind)
+	}
+	public := special.kind == ""
+	listed := append(p.listedPorts(dst, public), named...)
+	switch {
+	case !public:
+		return p.checkPrivate(dst, special.kind, listed)
+	case len(listed) == 0:
+		return fmt.Errorf("the task's allow list does not cover it; add %q, or its domain with that port, to network.allow", ruleFor(dst))
+	}
+	return nil
+}
+
+// listedPorts gives the ports of the rules that cover dst without a lookup.
+func (p *policy) listedPorts(dst netip.AddrPort, public bool) []uint16 {
+	var ports []uint16
+	for _, r := range p.rules {
+		covers := r.Public && public || r.Prefix.Contains(dst.Addr()) || r.Domain == HostName && dst.Addr() == loopback
+		if covers && portsMeet(r.Port, dst.Port()) {
+			ports = append(ports, r.Port)
+		}
+	}
+	return ports
+}
+
+// checkPrivate wants one port that is both listed and granted.
+func (p *policy) checkPrivate(dst netip.AddrPort, kind string, listed []uint16) error {
+	granted := false
+	for _, g := range p.grants {
+		if !g.Prefix.Contains(dst.Addr()) || !portsMeet(g.Port, dst.Port()) {
+			continue
+		}
+		granted = true
+		if slices.ContainsFunc(listed, func(port uint16) bool { return portsMeet(port, g.Port) }) {
+			return nil
+		}
+	}
+	grant := Grant{Prefix: netip.PrefixFrom(dst.Addr(), 32), Port: dst.Port()}
+	switch {
+	case len(listed) > 0:
+		return fmt.Errorf("the address is %s; the runner needs --allow-net %s", kind, grant)
+	case granted:
+		return fmt.Errorf("the address is %s; add %q to network.allow", kind, ruleFor(dst))
+	}
+	return fmt.Errorf("the address is %s; add %q to network.allow, and the runner needs --allow-net %s", kind, ruleFor(dst), grant)
+}
+
+func portsMeet(a, b uint16) bool { return a == anyPort || b == anyPort || a == b }
+
+// matchDomain lets "*.example.org" match names at any depth under example.org, but not that name itself.
+func matchDomain(pattern, name string) bool {
+	if suffix, wild := strings.CutPrefix(pattern, "*"); wild {
+		return strings.HasSuffix(name, suffix)
+	}
+	return pattern == name
+}
+
+// ruleFor writes dst as an allow list would.
+func ruleFor(dst netip.AddrPort) string {
+	host := dst.Addr().String()
+	if dst.Addr() == loopback {
+		host = HostName
+	}
+	if dst.Port() == anyPort {
+		return host
+	}
+	return fmt.Sprintf("%s:%d", host, dst.Port())
+}
