@@ -52,6 +52,9 @@ type Link interface {
 	WriteFrame(frame []byte) error
 }
 
+// GuestMAC is the address of every guest's network interface.
+const GuestMAC = "02:00:00:00:00:02"
+
 // MaxFrame is the size of the largest frame on a Link.
 const MaxFrame = 1<<16 + 14
 
@@ -74,3 +77,13 @@ type Exit struct {
 	// Console is the end of what the guest's kernel and the monitor printed.
 	Console string
 }
+
+// BootError is the error of a Start whose monitor ran but whose guest did not come up.
+type BootError struct {
+	Err  error
+	Exit Exit
+}
+
+func (e *BootError) Error() string { return "boot the machine: " + e.Err.Error() }
+
+func (e *BootError) Unwrap() error { return e.Err }

@@ -1,0 +1,89 @@
+# Start with `make demo` or `make test`. Both install what the machine lacks.
+
+PREFIX ?= /usr/local
+LINT_VERSION := v2.15.0
+GOTESTSUM_VERSION := v1.13.0
+
+# Tests boot VMs, so more packages at once than processors only slows each down.
+TEST_PACKAGES ?= ./...
+TEST_FLAGS ?= -race -p $(shell nproc) -timeout 15m
+
+BIN := build/bin
+SHARE := build/share/rekindle
+PARTS := build/parts
+TOOLS := build/tools
+
+GO_BUILD := CGO_ENABLED=0 go build
+# Without a revision stamp, a commit that leaves the guest alone does not rebuild it.
+GUEST_BUILD := GOOS=linux $(GO_BUILD) -buildvcs=false -ldflags='-s -w'
+
+LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+ifneq ($(findstring version $(LINT_VERSION:v%=%) ,$(shell golangci-lint version 2>/dev/null)),)
+LINT := $(shell command -v golangci-lint)
+endif
+GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
+
+.DEFAULT_GOAL := build
+.DELETE_ON_ERROR:
+.PHONY: setup setup-test guest build install demo lint test clean FORCE
+
+setup:
+	@deploy/setup.sh
+
+setup-test: setup
+	@deploy/setup.sh test
+
+guest: $(SHARE)/vmlinux $(SHARE)/initramfs
+
+build: guest $(SHARE)/research/index.json
+	$(GO_BUILD) -o $(BIN)/rekindle ./cmd/rekindle
+
+install: build
+	install -D -m 755 $(BIN)/rekindle "$(DESTDIR)$(PREFIX)/bin/rekindle"
+	rm -rf "$(DESTDIR)$(PREFIX)/share/rekindle/research"
+	cd $(SHARE) && find vmlinux initramfs research -type f -exec \
+		sh -ec 'cd "$$0"; for f; do install -D -m 644 "$(SHARE)/$$f" "$(DESTDIR)$(PREFIX)/share/rekindle/$$f"; done' "$(CURDIR)" {} +
+
+demo: build
+	$(BIN)/rekindle demo
+
+lint: $(LINT)
+	CGO_ENABLED=0 go vet ./...
+	CGO_ENABLED=0 $(LINT) run --allow-serial-runners ./...
+
+# gotestsum ends with the name and the reason of each skipped or failed test.
+test: setup-test build lint $(GOTESTSUM)
+	CGO_ENABLED=1 $(GOTESTSUM) --format pkgname -- $(TEST_FLAGS) $(TEST_PACKAGES)
+
+clean:
+	rm -rf build
+
+build/kernel/version: | setup
+	deploy/guest.sh fetch $(@D)
+
+$(SHARE)/vmlinux: build/kernel/version deploy/guest.sh
+	deploy/guest.sh vmlinux build/kernel $@
+
+$(SHARE)/initramfs: build/kernel/version deploy/guest.sh $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
+	deploy/guest.sh initramfs build/kernel $@ $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
+
+$(SHARE)/research/index.json: $(PARTS)/rekindle-research $(PARTS)/mkimage
+	$(PARTS)/mkimage $< $(@D)
+
+# Go knows best what is stale, but touches its output even when nothing is.
+# Copying only a changed program spares whatever is made from it.
+$(PARTS)/rekindle-%: FORCE
+	$(GUEST_BUILD) -o $(PARTS)/latest/ ./cmd/$(@F)
+	@cmp -s $(PARTS)/latest/$(@F) $@ || cp -f $(PARTS)/latest/$(@F) $@
+
+$(PARTS)/mkimage: FORCE
+	$(GO_BUILD) -buildvcs=false -o $(PARTS)/latest/ ./loadtest/research/mkimage
+	@cmp -s $(PARTS)/latest/$(@F) $@ || cp -f $(PARTS)/latest/$(@F) $@
+
+$(TOOLS)/golangci-lint-%/golangci-lint:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+$(TOOLS)/gotestsum-%/gotestsum:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install gotest.tools/gotestsum@$*
+
+-include loadtest/*.mk

@@ -1,0 +1,87 @@
+#!/bin/sh
+# Installs the Debian packages that this machine lacks, and nothing else.
+#
+#   setup.sh        what building and running needs (packages.txt)
+#   setup.sh test   what the tests need besides (packages-test.txt)
+set -eu
+
+here=$(dirname "$0")
+PATH=$PATH:/usr/sbin:/sbin
+
+die() {
+	echo "setup: $*" >&2
+	exit 1
+}
+
+# present PACKAGE [PROGRAM|PATH]...
+present() {
+	if [ $# -eq 1 ]; then
+		[ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+		return
+	fi
+	shift
+	for sign; do
+		case $sign in
+		/*) [ -e "$sign" ] && return ;;
+		*) command -v "$sign" >/dev/null && return ;;
+		esac
+	done
+	return 1
+}
+
+# missing LIST prints the packages of a list that are not present.
+missing() {
+	sed 's/#.*//' "$1" | while read -r package signs; do
+		# shellcheck disable=SC2086 # each word is one sign
+		[ -z "$package" ] || present "$package" $signs || printf '%s ' "$package"
+	done
+}
+
+as_root() {
+	if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+apt_get() {
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+}
+
+# Rekindle starts its own Redis. Debian's redis-server package adds only a
+# system service and a link to the program, which is in redis-tools and picks
+# its role by the name it is called by. So install that, and make the link.
+install_redis() {
+	apt_get install -y --no-install-recommends redis-tools
+	as_root mkdir -p /usr/local/bin
+	as_root ln -sf /usr/bin/redis-check-rdb /usr/local/bin/redis-server
+}
+
+install_packages() {
+	command -v apt-get >/dev/null ||
+		die "this system has no apt-get: install its equivalents of these Debian packages, then try again: $*"
+	[ "$(id -u)" -eq 0 ] || { command -v sudo >/dev/null && sudo true; } ||
+		die "installing packages needs root or sudo: have an administrator run: apt-get install $*"
+
+	echo "setup: installing $*"
+	apt_get update || echo "setup: apt-get update failed; trying the package lists as they are" >&2
+	for package; do
+		shift
+		if [ "$package" = redis-server ]; then install_redis; else set -- "$@" "$package"; fi
+	done
+	[ $# -eq 0 ] || apt_get install -y --no-install-recommends "$@"
+}
+
+case ${1-} in
+"") list=packages.txt ;;
+test) list=packages-test.txt ;;
+*) die "unknown argument $1; usage: setup.sh [test]" ;;
+esac
+
+[ "$(uname -sm)" = "Linux x86_64" ] ||
+	die "VMs need Linux on x86-64, and this is $(uname -sm). For the client alone: go build ./cmd/rekindle"
+
+wanted=$(missing "$here/$list")
+# shellcheck disable=SC2086 # each word is one package
+[ -z "$wanted" ] || install_packages $wanted
+
+if [ $# -eq 0 ] && [ -e "$here/install-firecracker.sh" ]; then
+	"$here/install-firecracker.sh" "$here/../build/bin" || echo "setup: Firecracker was not installed; going on with QEMU" >&2
+fi

@@ -1,0 +1,83 @@
+package drivers
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/qemu"
+)
+
+// A candidate is one way to run machines.
+type candidate struct {
+	// names select it; the last is its alone.
+	names []string
+	title string
+	// programs are those whose replacement could change whether it boots.
+	programs []string
+	// open fails at once where something that it needs is plainly missing.
+	open func(host) (vm.Driver, error)
+	// fix says how to make it work.
+	fix string
+}
+
+// candidates are in order of preference.
+var candidates = []candidate{
+	{
+		names:    []string{"qemu", "qemu-kvm"},
+		title:    "QEMU with KVM",
+		programs: []string{qemu.Program},
+		open: func(h host) (vm.Driver, error) {
+			if err := openKVM(); err != nil {
+				return nil, err
+			}
+			return qemu.New(qemu.Config{Guest: h.guest, Dir: h.dir, KVM: true})
+		},
+		fix: "use a host with working KVM: bare metal, or a cloud machine with nested virtualization",
+	},
+	{
+		names:    []string{"qemu", "qemu-tcg"},
+		title:    "emulated QEMU",
+		programs: []string{qemu.Program},
+		open: func(h host) (vm.Driver, error) {
+			return qemu.New(qemu.Config{Guest: h.guest, Dir: h.dir})
+		},
+		fix: "install QEMU 7.2 or later, then rebuild the guest with `make clean install`",
+	},
+}
+
+// named returns the candidates that a name selects.
+func named(name string) ([]candidate, error) {
+	if name == "" || name == Auto {
+		return candidates, nil
+	}
+	var selected []candidate
+	known := []string{Auto}
+	for _, c := range candidates {
+		if slices.Contains(c.names, name) {
+			selected = append(selected, c)
+		}
+		known = append(known, c.names...)
+	}
+	if len(selected) == 0 {
+		slices.Sort(known)
+		return nil, fmt.Errorf("this build has no driver %q; use one of %s", name, strings.Join(slices.Compact(known), ", "))
+	}
+	return selected, nil
+}
+
+const kvmDevice = "/dev/kvm"
+
+func openKVM() error {
+	f, err := os.OpenFile(kvmDevice, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errors.New("there is no " + kvmDevice)
+	} else if err != nil {
+		return err
+	}
+	return f.Close()
+}

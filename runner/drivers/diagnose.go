@@ -1,0 +1,85 @@
+package drivers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/qemu"
+)
+
+// Check is one finding about the host.
+type Check struct {
+	Name string
+	OK   bool
+	// Required says that no task can run while the check fails.
+	Required bool
+	// Detail is what was found, and Fix what to do when the check fails.
+	Detail, Fix string
+}
+
+// Diagnose examines what machines need, and boots a guest on each driver. It
+// ignores the choice remembered in dir and replaces it. It is safe beside a
+// runner that uses dir.
+func Diagnose(ctx context.Context, dir string) []Check {
+	guest, guestErr := vm.FindGuest()
+	mke2fs, mke2fsErr := vm.FindProgram("mke2fs")
+	monitor, monitorErr := vm.FindProgram(qemu.Program)
+	parent, cgroupErr := cgroup.Parent()
+	checks := []Check{
+		Check{Name: "guest files", Required: true, Detail: filepath.Dir(guest.Kernel),
+			Fix: "run `make install`, or set REKINDLE_DATA_DIR to the folder of vmlinux and initramfs"}.unless(guestErr),
+		Check{Name: "mke2fs", Required: true, Detail: mke2fs, Fix: "apt-get install e2fsprogs"}.unless(mke2fsErr),
+		Check{Name: "QEMU", Detail: monitor, Fix: "apt-get install qemu-system-x86"}.unless(monitorErr),
+		Check{Name: "KVM device", Detail: kvmDevice + " opens",
+			Fix: "turn on virtualization in the firmware or the cloud machine's settings, and add this user to the group kvm"}.unless(openKVM()),
+		Check{Name: "host memory limits", Detail: "each VM gets a cgroup under " + parent.Dir,
+			Fix: "run in a delegated cgroup: Delegate=yes in a systemd unit, or `systemd-run --user --scope -p Delegate=yes`"}.unless(cgroupErr),
+	}
+	if guestErr != nil || mke2fsErr != nil {
+		return checks
+	}
+	return append(checks, diagnoseBoot(ctx, dir, guest)...)
+}
+
+func diagnoseBoot(ctx context.Context, dir string, guest vm.Guest) []Check {
+	h, err := newHost(dir, guest)
+	var trials []*trial
+	if err == nil {
+		trials = prepare(h, candidates)
+		memory := memoryOf(h, trials)
+		if err = race(ctx, h.dir, trials); err == nil {
+			memory.keep(trials)
+		}
+	}
+	if err != nil {
+		return []Check{Check{Name: "test guests", Required: true, Fix: "pass a --dir that this user can write to"}.unless(err)}
+	}
+
+	var checks []Check
+	for _, t := range trials {
+		if !errors.Is(t.err, errNotNeeded) {
+			checks = append(checks, Check{Name: t.title, Detail: "boots a guest", Fix: t.fix}.unless(t.err))
+		}
+	}
+	choice := Check{Name: "driver", Required: true, Detail: "none boots a guest", Fix: "fix one of the drivers above"}
+	if i := slices.IndexFunc(trials, func(t *trial) bool { return t.err == nil }); i >= 0 {
+		choice.Detail = fmt.Sprintf("%s picks %s", Auto, trials[i].title)
+		choice = choice.unless(nil)
+	}
+	return append(checks, choice)
+}
+
+// unless returns the check as passed, unless there is an error.
+func (c Check) unless(err error) Check {
+	if c.OK = err == nil; c.OK {
+		c.Fix = ""
+	} else {
+		c.Detail = err.Error()
+	}
+	return c
+}

@@ -1,0 +1,93 @@
+package vmm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+)
+
+// oomScoreAdj makes a host that runs out of memory lose a machine, whose task
+// resumes, rather than the runner with all its machines.
+const oomScoreAdj = "900"
+
+// newCgroup makes the cell's cgroup. It returns nil where the runner may not.
+func (c *Cell) newCgroup(limit int64) (*cgroup.Group, error) {
+	parent, err := cgroup.Parent()
+	if err != nil {
+		return nil, nil
+	}
+	g := parent.Child(fmt.Sprintf("rekindle-%d-%s", os.Getpid(), filepath.Base(c.Dir)))
+	// The link comes first, so that no crash leaves a group unrecorded.
+	if err := os.Symlink(g.Dir, filepath.Join(c.Dir, cgroupLink)); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(g.Dir, 0o755); err != nil {
+		return nil, err
+	}
+	return &g, g.SetLimit(limit)
+}
+
+// confine puts a new monitor in its cgroup, if any, and first in line for the OOM killer.
+func confine(pid int, g *cgroup.Group) error {
+	// This fails only where the monitor has already ended or is out of reach,
+	// and the machine is no worse for it.
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte(oomScoreAdj), 0o644)
+	if g == nil {
+		return nil
+	}
+	return g.Add(pid)
+}
+
+// watchOOM returns a function that reports whether the kernel has since killed
+// a process for memory. With the monitor's own cgroup that is exact. Without,
+// it takes the narrowest count there is: the runner's cgroup's, or the host's.
+func watchOOM(g *cgroup.Group) func() bool {
+	count := cgroup.HostOOMKills
+	if g != nil {
+		count = g.OOMKills
+	} else if own, err := cgroup.Of(os.Getpid()); err == nil {
+		if _, err := own.OOMKills(); err == nil {
+			count = own.OOMKills
+		}
+	}
+	before, errBefore := count()
+	return func() bool {
+		after, err := count()
+		return errBefore == nil && err == nil && after > before
+	}
+}
+
+// A lifeline has the kernel kill a process group when this process dies.
+//
+// The parent-death signal cannot do that alone, since a monitor that changes
+// its user, as under Firecracker's jailer, loses it. A lifeline is a pipe of
+// which this process holds both ends, each set to announce I/O events to the
+// group, with SIGKILL in place of SIGIO. Nothing is ever written, so the only
+// event is that the other end has closed.
+type lifeline [2]int
+
+func newLifeline(pgid int) (lifeline, error) {
+	var l lifeline
+	if err := unix.Pipe2(l[:], unix.O_CLOEXEC); err != nil {
+		return l, fmt.Errorf("make a lifeline: %w", err)
+	}
+	for _, fd := range l {
+		for _, set := range [][2]int{{unix.F_SETOWN, -pgid}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC}} {
+			if _, err := unix.FcntlInt(uintptr(fd), set[0], set[1]); err != nil {
+				return l, errors.Join(fmt.Errorf("arm a lifeline: %w", err), l.cut())
+			}
+		}
+	}
+	return l, nil
+}
+
+// cut kills what is left of the group. The kernel remembers the group itself,
+// not its number, so this cannot hit a later one.
+func (l lifeline) cut() error {
+	return errors.Join(unix.Close(l[0]), unix.Close(l[1]))
+}

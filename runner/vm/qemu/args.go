@@ -1,0 +1,67 @@
+package qemu
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
+)
+
+func (d *Driver) args(spec vm.Spec) []string {
+	return slices.Concat(d.processor(), devices(), []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+		// Merging pages between guests would let one probe another's memory.
+		"-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,usb=off,pcie=off,mem-merge=off,dump-guest-core=off",
+		"-smp", strconv.Itoa(spec.VCPUs),
+		"-m", fmt.Sprintf("%dM", spec.RAM()>>20),
+		"-kernel", d.config.Guest.Kernel,
+		"-initrd", d.config.Guest.Initramfs,
+		"-append", strings.Join(d.kernelArgs(), " "),
+	})
+}
+
+func (d *Driver) processor() []string {
+	if d.config.KVM {
+		// A guest has no use for nested virtualization, a large attack surface.
+		return []string{"-accel", "kvm", "-cpu", "host,-vmx,-svm"}
+	}
+	return []string{"-accel", "tcg,tb-size=64", "-cpu", "max,-la57,-svm"}
+}
+
+func (d *Driver) kernelArgs() []string {
+	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "pci=off", "i8042.nokbd")
+	if !d.config.KVM {
+		// An emulated guest reads the host's time-stamp counter. On a busy host
+		// its attempt to time that counter fails, and it hangs.
+		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()), "mitigations=off")
+	}
+	return args
+}
+
+func devices() []string {
+	// The writable disk dies with the machine, so flushes are ignored. When the
+	// host's disk is full the guest gets an error; by default it would be stopped.
+	const drive = "if=none,format=raw,file.locking=off,file.filename=/proc/self/fd/%d,"
+	return []string{
+		"-serial", "stdio",
+		"-global", "virtio-mmio.force-legacy=false",
+
+		"-drive", fmt.Sprintf(drive+"id=root,readonly=on", fd(rootFile)),
+		"-device", "virtio-blk-device,drive=root",
+		"-drive", fmt.Sprintf(drive+"id=disk,cache=unsafe,discard=unmap,werror=report", fd(diskFile)),
+		"-device", "virtio-blk-device,drive=disk",
+
+		"-chardev", fmt.Sprintf("socket,id=control,fd=%d", fd(controlFile)),
+		"-device", "virtio-serial-device,max_ports=2",
+		"-device", "virtserialport,chardev=control,name=rekindle",
+
+		"-netdev", fmt.Sprintf("socket,id=net,fd=%d", fd(networkFile)),
+		"-device", "virtio-net-device,netdev=net,mac=" + vm.GuestMAC,
+
+		"-device", "virtio-rng-device",
+	}
+}

@@ -1,0 +1,47 @@
+package vm
+
+import "fmt"
+
+const mib = 1 << 20
+
+// The bounds of a Spec.
+const (
+	MaxVCPUs = 255
+	MinDisk  = 1 * mib
+)
+
+// MonitorMemory is what a monitor may use besides the guest's RAM. It is sized
+// for the hungriest, QEMU with the code cache of its emulator.
+const MonitorMemory = 128 * mib
+
+// Validate reports a Spec that no driver can build.
+func (s Spec) Validate() error {
+	switch {
+	case s.VCPUs < 1 || s.VCPUs > MaxVCPUs:
+		return fmt.Errorf("a machine has 1 to %d vCPUs, not %d", MaxVCPUs, s.VCPUs)
+	case s.Memory <= 0:
+		return fmt.Errorf("a machine needs memory, not %d bytes", s.Memory)
+	case s.Disk < MinDisk:
+		return fmt.Errorf("a machine needs a disk of at least %d bytes, not %d", MinDisk, s.Disk)
+	}
+	return nil
+}
+
+// RAM is the size of the guest's physical memory, a whole number of MiB. It
+// leaves the guest's kernel and init enough that commands meet their own limit,
+// Memory, before the kernel runs out.
+func (s Spec) RAM() int64 {
+	const (
+		fixed   = 112 * mib // the kernel's image and caches, the initramfs and the init
+		perVCPU = 1 * mib
+	)
+	// Page descriptors take 1/64 of RAM; hash tables and reserves grow with it too.
+	ram := fixed + int64(s.VCPUs)*perVCPU + s.Memory + s.Memory/32
+	return (ram + mib - 1) / mib * mib
+}
+
+// Overhead is how many bytes of the host's memory a machine may need beyond
+// its Spec.Memory.
+func Overhead(memory int64) int64 {
+	return Spec{VCPUs: 1, Memory: memory}.RAM() - memory + MonitorMemory
+}
