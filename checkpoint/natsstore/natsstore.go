@@ -1,0 +1,194 @@
+// Package natsstore keeps checkpoint objects in a JetStream stream, one subject
+// each.
+//
+// It does not use JetStream's object store, which leaks cut-off uploads, keeps
+// a tombstone for each delete, and so cannot delete once it is full.
+package natsstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+)
+
+// Stream is the name of the stream.
+const Stream = "REKINDLE_CHUNKS"
+
+const (
+	subjectPrefix = "rekindle.chunks."
+	// requestTimeout bounds each call: a request that a failing server drops gets no answer at all.
+	requestTimeout = 20 * time.Second
+)
+
+// Config sizes the stream. A zero field leaves an existing stream as it is.
+type Config struct {
+	Replicas int   // for a new stream, zero means 1
+	MaxBytes int64 // for a new stream, zero means no limit
+}
+
+// Store is a checkpoint.Store.
+type Store struct {
+	js     jetstream.JetStream
+	stream jetstream.Stream
+}
+
+// Open creates the stream, or brings it in line with cfg.
+func Open(ctx context.Context, js jetstream.JetStream, cfg Config) (*Store, error) {
+	stream, err := openStream(ctx, js, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", Stream, err)
+	}
+	return &Store{js: js, stream: stream}, nil
+}
+
+func openStream(ctx context.Context, js jetstream.JetStream, cfg Config) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := js.Stream(ctx, Stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		stream, err = js.CreateStream(ctx, streamConfig(cfg))
+	}
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+		stream, err = js.Stream(ctx, Stream) // another process was first
+	}
+	if err != nil {
+		return nil, err
+	}
+	info := stream.CachedInfo()
+	have, want := info.Config, info.Config
+	want.Replicas, want.MaxBytes, want.AllowDirect = cmp.Or(cfg.Replicas, have.Replicas), cmp.Or(cfg.MaxBytes, have.MaxBytes), false
+	if want.Replicas == have.Replicas && want.MaxBytes == have.MaxBytes && !have.AllowDirect {
+		return stream, nil
+	}
+	if want.MaxBytes > 0 && want.MaxBytes != have.MaxBytes && uint64(want.MaxBytes) < info.State.Bytes {
+		// The server would make it fit by dropping the oldest objects.
+		return nil, fmt.Errorf("it holds %d bytes, so it cannot shrink to %d: remove tasks first", info.State.Bytes, want.MaxBytes)
+	}
+	return js.UpdateStream(ctx, want)
+}
+
+func streamConfig(cfg Config) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:              Stream,
+		Description:       "Rekindle's checkpoints and blobs",
+		Subjects:          []string{subjectPrefix + ">"},
+		Storage:           jetstream.FileStorage,
+		Replicas:          cfg.Replicas,
+		MaxBytes:          cfg.MaxBytes,
+		Discard:           jetstream.DiscardNew,
+		MaxMsgsPerSubject: 1, // a repeated Put replaces the first
+		// A direct read may be answered by a replica that lags. These go to the leader.
+		AllowDirect: false,
+	}
+}
+
+// Put implements checkpoint.Store.
+func (s *Store) Put(ctx context.Context, name string, data []byte) error {
+	return request(ctx, "put", name, func(ctx context.Context, subject string) error {
+		_, err := s.js.Publish(ctx, subject, data)
+		if isFull(err) {
+			return fmt.Errorf("%w: %w", checkpoint.ErrFull, err)
+		}
+		return err
+	})
+}
+
+// Get implements checkpoint.Store.
+func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
+	err = request(ctx, "get", name, func(ctx context.Context, subject string) error {
+		msg, err := s.stream.GetLastMsgForSubject(ctx, subject)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return checkpoint.ErrNotFound
+		} else if err != nil {
+			return err
+		}
+		data = msg.Data
+		return nil
+	})
+	return data, err
+}
+
+// Delete implements checkpoint.Store. A purge writes no message, so it needs no room.
+func (s *Store) Delete(ctx context.Context, name string) error {
+	return request(ctx, "delete", name, func(ctx context.Context, subject string) error {
+		return s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+	})
+}
+
+// List implements checkpoint.Store. It reads the stream's index of subjects, and no message.
+func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		subjects, err := s.subjects(ctx, prefix)
+		if err != nil {
+			yield("", fmt.Errorf("list objects: %w", err))
+			return
+		}
+		for subject := range subjects {
+			if !yield(strings.TrimPrefix(subject, subjectPrefix), nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) subjects(ctx context.Context, prefix string) (map[string]uint64, error) {
+	if err := checkpoint.CheckPrefix(prefix); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, Stream) // a handle of its own: Info writes to it without a lock
+	if err != nil {
+		return nil, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subjectPrefix+prefix+">"))
+	if err != nil {
+		return nil, err
+	}
+	if info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.Leader == "") {
+		return nil, errors.New("the stream has no leader") // so the answer came from a replica, which may lag
+	}
+	return info.State.Subjects, nil
+}
+
+func request(ctx context.Context, op, name string, call func(ctx context.Context, subject string) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := cmp.Or(checkpoint.CheckName(name), ctx.Err())
+	if err == nil {
+		err = call(ctx, subjectPrefix+name)
+	}
+	if err != nil {
+		return fmt.Errorf("%s object %s: %w", op, name, err)
+	}
+	return nil
+}
+
+// isFull reports whether the stream, its account or its server is out of room.
+func isFull(err error) bool {
+	const (
+		accountResourcesExceeded = 10002
+		insufficientResources    = 10023
+		storageResourcesExceeded = 10047
+		storeFailed              = 10077
+	)
+	apiErr, ok := errors.AsType[*jetstream.APIError](err)
+	if !ok {
+		return false
+	}
+	switch apiErr.ErrorCode {
+	case accountResourcesExceeded, insufficientResources, storageResourcesExceeded:
+		return true
+	case storeFailed:
+		return strings.Contains(apiErr.Description, "maximum bytes exceeded") || strings.Contains(apiErr.Description, "no space left")
+	}
+	return false
+}

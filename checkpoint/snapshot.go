@@ -1,0 +1,160 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/tree"
+)
+
+var (
+	// ErrNotFile is the error of opening a folder, a fifo or a device.
+	ErrNotFile = errors.New("not a regular file")
+	// ErrNotFolder is the error of listing anything but a folder.
+	ErrNotFolder = errors.New("not a folder")
+)
+
+// Snapshot reads the files of a checkpoint by their absolute paths. It holds
+// what the task wrote, not the image beneath: any other path, a deleted one
+// too, gives fs.ErrNotExist. Symbolic links are followed within the snapshot.
+//
+// A Snapshot is safe for concurrent use. It does not keep its checkpoint alive:
+// once a newer one is committed, reading contents may fail with ErrNotFound.
+type Snapshot struct {
+	files []*file
+	src   source
+}
+
+// Open reads the list of files of ref.
+func Open(ctx context.Context, store Store, ref Ref) (*Snapshot, error) {
+	m, err := loadManifest(ctx, store, ref)
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{files: m.files, src: source{store, m.prefix, locate(m.packs)}}, nil
+}
+
+// Stat describes the file at name. The result's Sys is a tree.Entry.
+func (s *Snapshot) Stat(name string) (fs.FileInfo, error) {
+	f, err := s.resolve("stat", name)
+	if err != nil {
+		return nil, err
+	}
+	return fileInfo{path.Base(path.Clean("/" + name)), s.inode(f).Entry}, nil
+}
+
+// ReadDir lists the folder at name, sorted. Symbolic links are listed as such.
+func (s *Snapshot) ReadDir(name string) ([]fs.DirEntry, error) {
+	dir, err := s.resolve("list", name)
+	if err != nil {
+		return nil, err
+	}
+	if dir.Kind != tree.Dir {
+		return nil, &fs.PathError{Op: "list", Path: name, Err: ErrNotFolder}
+	}
+	entries := []fs.DirEntry{}
+	for _, f := range s.below(dir) {
+		if parent, base := tree.Split(f.Path); parent == dir.Path && f.Kind != tree.Whiteout {
+			entries = append(entries, fs.FileInfoToDirEntry(fileInfo{base, s.inode(f).Entry}))
+		}
+	}
+	return entries, nil
+}
+
+// Open returns the contents of the regular file at name. ctx bounds the reads.
+func (s *Snapshot) Open(ctx context.Context, name string) (io.ReadSeeker, error) {
+	f, err := s.resolve("open", name)
+	if err != nil {
+		return nil, err
+	}
+	if f = s.inode(f); f.Kind != tree.File {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: ErrNotFile}
+	}
+	return io.NewSectionReader(&fileReader{ctx: ctx, src: s.src, extents: f.extents}, 0, f.Size), nil
+}
+
+var rootFolder = &file{Entry: &tree.Entry{Kind: tree.Dir, Mode: 0o755}}
+
+// resolve walks to name as the kernel would.
+func (s *Snapshot) resolve(op, name string) (*file, error) {
+	const maxLinks = 40
+	at, rest, links := rootFolder, name, 0
+	for rest != "" {
+		var step string
+		step, rest, _ = strings.Cut(rest, "/")
+		next := s.lookup(path.Join("/", at.Path, step))
+		if next == nil || at.Kind != tree.Dir || links > maxLinks {
+			return nil, &fs.PathError{Op: op, Path: name, Err: fs.ErrNotExist}
+		}
+		if link := s.inode(next); link.Kind == tree.Symlink {
+			if links, rest = links+1, link.Target+"/"+rest; path.IsAbs(rest) {
+				at = rootFolder
+			}
+			continue
+		}
+		at = next
+	}
+	return at, nil
+}
+
+// lookup returns the file at a clean path, or nil.
+func (s *Snapshot) lookup(name string) *file {
+	if name == "/" {
+		return rootFolder
+	}
+	if i, ok := find(s.files, name); ok && s.files[i].Kind != tree.Whiteout {
+		return s.files[i]
+	}
+	return nil
+}
+
+// inode returns the file that has the attributes and the contents of f.
+func (s *Snapshot) inode(f *file) *file {
+	if f.Kind == tree.HardLink {
+		if target := s.lookup(f.Target); target != nil {
+			return target
+		}
+	}
+	return f
+}
+
+// below returns all that is inside dir.
+func (s *Snapshot) below(dir *file) []*file {
+	start, _ := find(s.files, dir.Path+"/")
+	end := start
+	for end < len(s.files) && tree.Below(s.files[end].Path, dir.Path) {
+		end++
+	}
+	return s.files[start:end]
+}
+
+type fileInfo struct {
+	name  string
+	entry *tree.Entry
+}
+
+var modeOfKind = map[tree.Kind]fs.FileMode{
+	tree.Dir: fs.ModeDir, tree.Symlink: fs.ModeSymlink, tree.FIFO: fs.ModeNamedPipe,
+	tree.CharDevice: fs.ModeDevice | fs.ModeCharDevice, tree.BlockDevice: fs.ModeDevice,
+}
+
+func (i fileInfo) Name() string       { return i.name }
+func (i fileInfo) Size() int64        { return i.entry.Size }
+func (i fileInfo) ModTime() time.Time { return i.entry.ModTime }
+func (i fileInfo) IsDir() bool        { return i.entry.Kind == tree.Dir }
+func (i fileInfo) Sys() any           { return *i.entry }
+
+func (i fileInfo) Mode() fs.FileMode {
+	mode := modeOfKind[i.entry.Kind] | fs.FileMode(i.entry.Mode).Perm()
+	for bit, flag := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if i.entry.Mode&(0o1000<<bit) != 0 {
+			mode |= flag
+		}
+	}
+	return mode
+}

@@ -1,0 +1,79 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Scopes returns the number of objects in each scope that has any.
+func Scopes(ctx context.Context, store Store) (map[Scope]int, error) {
+	counts := map[Scope]int{}
+	for name, err := range store.List(ctx, taskPrefix) {
+		if err != nil {
+			return nil, fmt.Errorf("list checkpoints: %w", err)
+		}
+		if scope, _, ok := parseName(name); ok {
+			counts[scope]++
+		}
+	}
+	return counts, nil
+}
+
+// Sweep deletes the objects of scope that nothing needs. live says what is
+// needed: the token of the current claim, if any, whose objects all stay, and
+// the checkpoints to keep. It must read both at one instant.
+//
+// Sweep is safe beside Writers and other sweeps. It lists before it asks, so
+// every listed object is from a claim that live names, or from one that can
+// never commit again. If it cannot read a checkpoint, it deletes nothing.
+func Sweep(ctx context.Context, store Store, scope Scope, live func(context.Context) (token string, refs []Ref, err error)) error {
+	if err := sweep(ctx, store, scope, live); err != nil {
+		return fmt.Errorf("sweep the checkpoints of %s: %w", scope.ID, err)
+	}
+	return nil
+}
+
+func sweep(ctx context.Context, store Store, scope Scope, live func(context.Context) (string, []Ref, error)) error {
+	if err := checkTokens(scope.ID, scope.Incarnation); err != nil {
+		return err
+	}
+	names, err := listAll(ctx, store, scope.prefix())
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	for tries := 3; ; tries-- {
+		token, refs, err := live(ctx)
+		if err != nil {
+			return err
+		}
+		garbage, err := unneeded(ctx, store, names, token, refs)
+		if errors.Is(err, ErrNotFound) && tries > 1 {
+			continue // a commit has replaced the checkpoint since
+		} else if err != nil {
+			return err
+		}
+		return deleteAll(ctx, store, garbage)
+	}
+}
+
+// unneeded returns those of names that are neither token's nor reachable from refs.
+func unneeded(ctx context.Context, store Store, names []string, token string, refs []Ref) ([]string, error) {
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		_, owner, ok := parseName(name)
+		return !ok || owner == token
+	})
+	for _, ref := range refs {
+		if len(names) == 0 {
+			break
+		}
+		m, err := loadObjectList(ctx, store, ref)
+		if err != nil {
+			return nil, err
+		}
+		needed := m.objects()
+		names = slices.DeleteFunc(names, func(name string) bool { return needed[name] })
+	}
+	return names, nil
+}

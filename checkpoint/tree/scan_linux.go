@@ -1,0 +1,143 @@
+package tree
+
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// scanner is one walk over a tree. An unchanged path costs it one stat.
+type scanner struct {
+	tree  *Tree
+	enc   *Encoder
+	buf   []byte
+	names map[uint64]string // the first name of each inode that has several
+	held  map[Sum]bool      // the blocks the receiver holds; filled when first needed
+}
+
+// scan writes how t differs from t.base, and returns the new index.
+func scan(t *Tree, enc *Encoder) (_ *node, err error) {
+	root, err := openRoot(t.root)
+	if err != nil {
+		return nil, err
+	}
+	defer closeInto(&err, root)
+	s := &scanner{tree: t, enc: enc, buf: make([]byte, BlockSize), names: map[uint64]string{}}
+	children, err := s.walk(root, t.base.children, true)
+	return &node{children: children}, err
+}
+
+// walk visits the contents of d, which were old. Unless d itself has changed,
+// its names are the same and it need not be listed.
+func (s *scanner) walk(d folder, old []*node, changed bool) ([]*node, error) {
+	present := old
+	if changed {
+		var err error
+		if present, err = s.list(d); err != nil {
+			return nil, err
+		}
+	}
+	children := make([]*node, 0, len(present))
+	for was, is := range pairs(old, present) {
+		var n *node
+		var err error
+		if is != nil {
+			n, err = s.visit(d, is.name, was)
+		}
+		if err == nil && n == nil && was != nil {
+			err = s.enc.Entry(&Entry{Path: d.join(was.name), Kind: Gone})
+		}
+		if err != nil {
+			return nil, err
+		}
+		if n != nil {
+			children = append(children, n)
+		}
+	}
+	return children, nil
+}
+
+func (s *scanner) list(d folder) ([]*node, error) {
+	names, err := d.names(s.buf)
+	var nodes []*node
+	for _, name := range names {
+		if s.tree.wanted(d.join(name)) {
+			nodes = append(nodes, &node{name: name})
+		}
+	}
+	return nodes, err
+}
+
+// visit sends name if it differs from was, which may be nil, and returns its
+// node, or nil for what cannot be saved.
+func (s *scanner) visit(d folder, name string, was *node) (*node, error) {
+	var st unix.Stat_t
+	if err := d.stat(name, &st); err != nil {
+		return nil, err
+	}
+	kind, ok := kindOf(&st)
+	if !ok {
+		return nil, nil
+	}
+	if was == nil {
+		was = &node{}
+	}
+	now, link := stampOf(&st), s.earlierName(d, name, kind, &st)
+	n := was
+	if was.stamp != now || was.link != link {
+		n = &node{name: name, stamp: now, link: link}
+		if err := s.send(d, n, kind, &st); err != nil {
+			return nil, err
+		}
+	}
+	if kind == Dir {
+		return s.descend(d, n, was)
+	}
+	return n, nil
+}
+
+func (s *scanner) descend(parent folder, n, was *node) (_ *node, err error) {
+	d, err := parent.enter(n.name)
+	if err != nil {
+		return nil, err
+	}
+	defer closeInto(&err, d)
+	children, err := s.walk(d, was.children, n != was)
+	if err != nil || slices.Equal(children, n.children) {
+		return n, err
+	}
+	return &node{name: n.name, stamp: n.stamp, children: children}, nil
+}
+
+// earlierName returns the path at which this scan first met the same inode, if it has.
+func (s *scanner) earlierName(d folder, name string, kind Kind, st *unix.Stat_t) string {
+	if st.Nlink < 2 || kind == Dir || kind == Whiteout { // an overlay's whiteouts share one inode
+		return ""
+	}
+	first, ok := s.names[st.Ino]
+	if !ok {
+		s.names[st.Ino] = d.join(name)
+	}
+	return first
+}
+
+func (s *scanner) send(d folder, n *node, kind Kind, st *unix.Stat_t) error {
+	if err := n.stamp.outwait(); err != nil {
+		return err
+	}
+	if n.link != "" {
+		return s.enc.Entry(&Entry{Path: d.join(n.name), Kind: HardLink, Target: n.link})
+	}
+	e, err := d.describe(n.name, kind, st, s.buf)
+	if err != nil {
+		return err
+	}
+	if !s.tree.included(e.Path) {
+		e.ModTime = time.Time{} // it only leads to an included path, and moves with files that are not saved
+	}
+	if err := s.enc.Entry(e); err != nil || e.Size == 0 {
+		return err
+	}
+	return s.sendContents(d, n, e.Size)
+}
