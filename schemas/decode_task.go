@@ -1,6 +1,9 @@
 package schemas
 
-import "cmp"
+import (
+	"cmp"
+	"strings"
+)
 
 func (d *decoder) task(source *node) Task {
 	var t Task
@@ -18,7 +21,7 @@ func (d *decoder) task(source *node) Task {
 func (d *decoder) taskFields(t *Task) setters {
 	return setters{
 		"id":         func(f field) { t.ID = nonZero(d, f, d.text) },
-		"image":      func(f field) { t.Image = d.text(f) },
+		"image":      func(f field) { t.Image = strings.TrimSpace(d.text(f)) },
 		"command":    func(f field) { t.Command = d.command(f) },
 		"entrypoint": func(f field) { t.Entrypoint = d.entrypoint(f) },
 		"workdir":    func(f field) { t.Workdir = d.text(f) },

@@ -52,6 +52,7 @@ func TestEveryFieldInEveryEncoding(t *testing.T) {
 	}
 	encodings := map[string]func(string) string{
 		"plain":            func(s string) string { return s },
+		"fenced":           func(s string) string { return "```yaml\n" + strings.TrimSpace(s) + "\n```\n" },
 		"BOM":              func(s string) string { return "\ufeff" + s },
 		"CRLF":             strings.NewReplacer("\n", "\r\n").Replace,
 		"CR":               strings.NewReplacer("\n", "\r").Replace,

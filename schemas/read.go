@@ -19,8 +19,9 @@ const (
 
 var (
 	// Flow-style YAML starts with a bracket too, but rarely quotes its first key.
-	maybeJSON  = regexp.MustCompile(`^\s*[\[{]`)
-	surelyJSON = regexp.MustCompile(`^[\s\[]*(\{\s*)?("|$)`)
+	maybeJSON   = regexp.MustCompile(`^\s*[\[{]`)
+	surelyJSON  = regexp.MustCompile(`^[\s\[]*(\{\s*)?("|$)`)
+	jsonComment = regexp.MustCompile(`^\s*/[/*]`)
 
 	// A byte-order mark starts a line where files were joined.
 	lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n")
@@ -32,6 +33,9 @@ func readDocuments(data []byte) ([]*node, error) {
 	text, err := decodeText(data)
 	if err != nil {
 		return nil, err
+	}
+	if jsonComment.MatchString(text) {
+		return nil, faultAt(1, "JSON has no comments, and YAML's start with #; remove this one")
 	}
 	if !maybeJSON.MatchString(text) {
 		return readYAML(text)
@@ -66,7 +70,18 @@ func decodeText(data []byte) (string, error) {
 		return "", invalid("", "decode text: %v", err)
 	}
 	text := lineEnds.Replace(strings.TrimLeft(string(data), "\ufeff"))
-	return text, checkEncoding(text)
+	return unfence(text), checkEncoding(text)
+}
+
+// unfence drops the Markdown code fence in which models and chats wrap a file.
+// Lines keep their numbers.
+func unfence(text string) string {
+	const fence = "```"
+	first, rest, _ := strings.Cut(text, "\n")
+	if body, closed := strings.CutSuffix(strings.TrimRight(rest, " \n"), fence); closed && strings.HasPrefix(first, fence) {
+		return "\n" + body
+	}
+	return text
 }
 
 func checkEncoding(text string) error {

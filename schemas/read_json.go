@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 )
 
@@ -42,14 +43,33 @@ func (r *jsonReader) token() (json.Token, string, error) {
 		r.line += strings.Count(r.text[r.pos:start], "\n")
 	}
 	token, err := r.dec.Token()
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errors.New("it ends too early; a closing quote or bracket is missing")
-	}
 	if err != nil {
-		return nil, "", jsonSyntaxError{&FieldError{Line: r.line, Reason: "not valid JSON: " + err.Error()}}
+		return nil, "", r.explain(err, start)
 	}
 	r.pos = int(r.dec.InputOffset())
 	return token, r.text[start:r.pos], nil
+}
+
+var (
+	// Other languages' JSON writers let these through, and YAML would take them for text.
+	foreignToken  = regexp.MustCompile(`^(?:(?:NaN|-?Infinity|None|undefined)\b|//|/\*)`)
+	trailingComma = regexp.MustCompile(`^\s*,\s*[\]}]`)
+)
+
+// explain says what is wrong with the token at start.
+func (r *jsonReader) explain(err error, start int) error {
+	reason := err.Error()
+	switch foreign := foreignToken.FindString(r.text[start:]); {
+	case strings.HasPrefix(foreign, "/"):
+		return faultAt(r.line, "not valid JSON: it has no comments; remove this one")
+	case foreign != "":
+		return faultAt(r.line, "not valid JSON: it has no "+foreign+"; write null, or a text in quotes")
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		reason = "it ends too early; a closing quote or bracket is missing"
+	case trailingComma.MatchString(r.text[r.pos:]):
+		reason = "remove the comma before the closing bracket"
+	}
+	return jsonSyntaxError{&FieldError{Line: r.line, Reason: "not valid JSON: " + reason}}
 }
 
 func (r *jsonReader) value(depth int) (*node, error) {

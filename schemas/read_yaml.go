@@ -151,6 +151,8 @@ func explainYAML(err error, text string) error {
 	switch {
 	case strings.Contains(reason, "exceeded max depth"):
 		return tooDeep(line)
+	case strings.Contains(text, ":\u00a0"), strings.Contains(text, "\n\u00a0"):
+		reason += "; replace the no-break spaces, which come with text copied from a web page"
 	case strings.Contains(reason, "mapping values are not allowed"):
 		reason += `; check the indentation, and put a value that holds ": " in quotes`
 	case strings.Contains(reason, "alphabetic or numeric"), strings.Contains(reason, "unknown anchor"):

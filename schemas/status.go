@@ -94,6 +94,7 @@ type Runner struct {
 	Name            string    `json:"name"`
 	Driver          string    `json:"driver"`
 	Queues          []string  `json:"queues" doc:"In priority order."`
+	LocalImages     []string  `json:"local_images,omitempty" doc:"The folders from which it reads oci: and docker-archive: images."`
 	MemoryBytes     int64     `json:"memory_bytes" doc:"How much its tasks may ask for in total."`
 	FreeMemoryBytes int64     `json:"free_memory_bytes"`
 	MaxVMs          int       `json:"max_vms"`
