@@ -35,14 +35,15 @@ setup-test: setup
 
 guest: $(SHARE)/vmlinux $(SHARE)/initramfs
 
-build: guest $(SHARE)/research/index.json
+build: guest $(SHARE)/research/index.json build/firecracker-checked
 	$(GO_BUILD) -o $(BIN)/rekindle ./cmd/rekindle
 
 install: build
 	install -D -m 755 $(BIN)/rekindle "$(DESTDIR)$(PREFIX)/bin/rekindle"
 	rm -rf "$(DESTDIR)$(PREFIX)/share/rekindle/research"
-	cd $(SHARE) && find vmlinux initramfs research -type f -exec \
-		sh -ec 'cd "$$0"; for f; do install -D -m 644 "$(SHARE)/$$f" "$(DESTDIR)$(PREFIX)/share/rekindle/$$f"; done' "$(CURDIR)" {} +
+	find $(SHARE)/vmlinux $(SHARE)/initramfs $(SHARE)/research -type f | while read -r file; do \
+		install -D -m 644 "$$file" "$(DESTDIR)$(PREFIX)/$${file#build/}" || exit; \
+	done
 
 demo: build
 	$(BIN)/rekindle demo
@@ -66,6 +67,11 @@ $(SHARE)/vmlinux: build/kernel/version deploy/guest.sh
 
 $(SHARE)/initramfs: build/kernel/version deploy/guest.sh $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
 	deploy/guest.sh initramfs build/kernel $@ $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
+
+# Firecracker is of use only where KVM boots a guest, which takes the kernel to find out.
+build/firecracker-checked: | $(SHARE)/vmlinux
+	deploy/install-firecracker.sh $(SHARE)/vmlinux || echo "Firecracker was not installed; going on with QEMU"
+	@touch $@
 
 $(SHARE)/research/index.json: $(PARTS)/rekindle-research $(PARTS)/mkimage
 	$(PARTS)/mkimage $< $(@D)

@@ -81,7 +81,3 @@ esac
 wanted=$(missing "$here/$list")
 # shellcheck disable=SC2086 # each word is one package
 [ -z "$wanted" ] || install_packages $wanted
-
-if [ $# -eq 0 ] && [ -e "$here/install-firecracker.sh" ]; then
-	"$here/install-firecracker.sh" "$here/../build/bin" || echo "setup: Firecracker was not installed; going on with QEMU" >&2
-fi

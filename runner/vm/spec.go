@@ -32,7 +32,7 @@ func (s Spec) Validate() error {
 // Memory, before the kernel runs out.
 func (s Spec) RAM() int64 {
 	const (
-		fixed   = 112 * mib // the kernel's image and caches, the initramfs and the init
+		fixed   = 128 * mib // the kernel's image and caches, the initramfs and the init
 		perVCPU = 1 * mib
 	)
 	// Page descriptors take 1/64 of RAM; hash tables and reserves grow with it too.

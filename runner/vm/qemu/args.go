@@ -29,15 +29,19 @@ func (d *Driver) processor() []string {
 		// A guest has no use for nested virtualization, a large attack surface.
 		return []string{"-accel", "kvm", "-cpu", "host,-vmx,-svm"}
 	}
-	return []string{"-accel", "tcg,tb-size=64", "-cpu", "max,-la57,-svm"}
+	// Told that string instructions are fast, the guest copies memory with them,
+	// and the emulator runs them a byte at a time.
+	return []string{"-accel", "tcg,tb-size=64", "-cpu", "max,-erms,-fsrm,-la57,-svm"}
 }
 
 func (d *Driver) kernelArgs() []string {
-	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "pci=off", "i8042.nokbd")
+	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "i8042.nokbd")
 	if !d.config.KVM {
 		// An emulated guest reads the host's time-stamp counter. On a busy host
 		// its attempt to time that counter fails, and it hangs.
-		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()), "mitigations=off")
+		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()))
+		// These harden a guest against its own tasks, and are slow to emulate.
+		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
 	}
 	return args
 }

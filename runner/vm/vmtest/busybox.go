@@ -37,7 +37,7 @@ func RootDisk(t testing.TB) string {
 	}
 	err = tar2ext4.Convert(bytes.NewReader(BusyboxTar(t)), disk)
 	// A jailed monitor reads it as another user.
-	if err := errors.Join(err, disk.Chmod(0o444), disk.Close()); err != nil {
+	if err := errors.Join(err, disk.Chmod(0o644), disk.Close()); err != nil {
 		t.Fatalf("make a root disk: %v", err)
 	}
 	return disk.Name()

@@ -25,6 +25,11 @@ func KernelArgs() []string {
 		// Work that a machine with a few virtio devices can do without.
 		"cryptomgr.notests", "audit=0", "noresume", "swiotlb=noforce",
 		"i8042.noaux", "i8042.nomux", "i8042.nopnp", "i8042.dumbkbd",
+		"initcall_blacklist=jent_mod_init,bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init,slab_late_init",
+
+		// Huge pages would make the kernel keep tens of MiB free, and round up
+		// what a task is charged.
+		"transparent_hugepage=never",
 	}
 }
 

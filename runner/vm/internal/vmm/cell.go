@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +25,11 @@ const (
 // how Sweep tells it from a leftover.
 type Cell struct {
 	// Dir is for the driver's own files. Its base name is unique and can serve as an id.
-	Dir  string
+	Dir string
+	// Fork, if set, is called in place of cmd.Start, on a locked thread that
+	// lasts as long as the monitor.
+	Fork func(cmd *exec.Cmd) error
+
 	lock *os.File
 }
 

@@ -51,7 +51,11 @@ func (c *Cell) Start(cmd *exec.Cmd, spec vm.Spec, fatal ...string) (*Process, er
 	p.isolate(fatal)
 
 	started := make(chan error)
-	go p.run(started)
+	fork := c.Fork
+	if fork == nil {
+		fork = (*exec.Cmd).Start
+	}
+	go p.run(fork, started)
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), c.Remove())
 	}
@@ -74,14 +78,14 @@ func (p *Process) isolate(fatal []string) {
 }
 
 // run sees the monitor from its start to its end.
-func (p *Process) run(started chan<- error) {
+func (p *Process) run(fork func(*exec.Cmd) error, started chan<- error) {
 	// The parent-death signal comes when the thread that forked ends, and Go
 	// ends threads as it likes unless they are spoken for.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
 	oomKilled := watchOOM(p.cgroup)
-	if err := p.cmd.Start(); err != nil {
+	if err := fork(p.cmd); err != nil {
 		started <- err
 		return
 	}
