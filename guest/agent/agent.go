@@ -1,0 +1,113 @@
+// Package agent serves a runner's calls inside a guest: it writes the task's
+// files, runs its commands and answers its socket. It needs no more than a
+// Linux process environment. Disks, mounts and cgroups are the [Platform]'s.
+package agent
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+)
+
+// Platform is the machine under the agent.
+type Platform interface {
+	// Setup makes the task's file system this process's root, having restored
+	// the checkpoint's files if restore is not nil. It is called first, and once.
+	Setup(config proto.Config, restore io.Reader) (Files, error)
+	// NewGroup makes a home for one command's processes.
+	NewGroup(oomGroup bool) (Group, error)
+}
+
+// Files tracks the changes to the task's file system.
+type Files interface {
+	// Scan writes the changes since the last Commit, with all commands frozen.
+	Scan(w io.Writer) error
+	Commit()
+	// Persisted reports whether scans cover a path.
+	Persisted(path string) bool
+}
+
+// Group holds a command and all of its descendants.
+type Group interface {
+	// Enter sets what makes a new process start inside the group.
+	Enter(attr *syscall.SysProcAttr)
+	Usage() (Usage, error)
+	// Kill returns once every process in the group is dead.
+	Kill() error
+	// Close removes a group that is empty.
+	Close() error
+}
+
+// Usage is a group's memory at one moment, in bytes.
+type Usage struct {
+	// Held is anonymous and shared memory, which cannot be reclaimed.
+	Held int64
+	// Kernel is what the kernel holds for the group, and Cache the page cache.
+	Kernel, Cache int64
+	// Peak is the highest that the sum of the three has been.
+	Peak int64
+	// OOMKills counts the processes killed for memory.
+	OOMKills int
+}
+
+// Agent is the guest's side of the protocol.
+type Agent struct {
+	platform Platform
+	reaper   *reaper
+
+	// claimed is set by the first Configure, and task once that has succeeded.
+	claimed atomic.Bool
+	task    atomic.Pointer[task]
+	// foreground is the running command, to whose call the socket's requests go.
+	foreground atomic.Pointer[reporter]
+	// frozen is held during a scan, when no process may start.
+	frozen sync.Mutex
+}
+
+// New returns an agent, which from now on reaps all children of this process.
+func New(platform Platform) *Agent {
+	return &Agent{platform: platform, reaper: newReaper()}
+}
+
+// Blank reports whether no task data has entered yet, so that the guest may
+// serve another control connection.
+func (a *Agent) Blank() bool { return !a.claimed.Load() }
+
+// Handle is the agent's [proto.Handler].
+func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
+	if request.Kind == proto.KindConfigure {
+		return a.configure(request, stream)
+	}
+	task := a.task.Load()
+	if task == nil {
+		return errors.New("the guest is not configured")
+	}
+	switch request.Kind {
+	case proto.KindWriteFile:
+		return task.writeFile(request, stream)
+	case proto.KindRun:
+		return a.run(request, stream)
+	case proto.KindScan:
+		return a.scan(task.files, stream)
+	case proto.KindCommit:
+		task.files.Commit()
+		return nil
+	}
+	return request.Unexpected()
+}
+
+func (a *Agent) scan(files Files, stream *proto.Stream) error {
+	// A host that has given up reads no more. Closing fails the blocked write,
+	// and so thaws the task.
+	go func() {
+		_, _ = stream.Receive()
+		_ = stream.Close()
+	}()
+	a.frozen.Lock()
+	defer a.frozen.Unlock()
+	return files.Scan(stream.Writer(proto.KindData))
+}

@@ -1,0 +1,144 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/rekindle-vm/rekindle/guest/internal/account"
+	"github.com/rekindle-vm/rekindle/guest/internal/layout"
+	"github.com/rekindle-vm/rekindle/guest/internal/unpack"
+	"github.com/rekindle-vm/rekindle/guest/proto"
+)
+
+// task is what a configured guest knows of its task.
+type task struct {
+	files Files
+	user  account.Account
+}
+
+func (a *Agent) configure(request proto.Frame, stream *proto.Stream) error {
+	var config proto.Config
+	if err := request.Decode(&config); err != nil {
+		return err
+	}
+	var restore io.Reader
+	if config.Restore {
+		restore = stream.Reader()
+		defer drain(restore)
+	}
+	if a.claimed.Swap(true) {
+		return errors.New("the guest is already configured")
+	}
+	files, err := a.platform.Setup(config, restore)
+	if errors.Is(err, syscall.ENOSPC) {
+		return proto.Permanentf("the checkpoint's files do not fit the disk: raise `disk`")
+	}
+	if err != nil {
+		return err
+	}
+	user, err := lookupUser(config.User)
+	if err != nil {
+		return err
+	}
+	t := &task{files: files, user: user}
+	if err := t.makeFolders(config.Workdir); err != nil {
+		return proto.Permanentf("make the working folder: %v", err)
+	}
+	if err := errors.Join(supply(config), a.listen()); err != nil {
+		return err
+	}
+	a.task.Store(t)
+	return nil
+}
+
+// drain reads the rest of an upload, since the host hears of a failure only
+// once it has sent everything. If the stream is broken, nobody is left to tell.
+func drain(upload io.Reader) { _, _ = io.Copy(io.Discard, upload) }
+
+func lookupUser(spec string) (account.Account, error) {
+	user, err := account.Lookup(os.DirFS("/"), spec)
+	if err != nil {
+		return user, proto.Permanentf("%v", err)
+	}
+	return user, nil
+}
+
+func (t *task) writer() unpack.Writer {
+	return unpack.Writer{UID: int(t.user.UID), GID: int(t.user.GID)}
+}
+
+// makeFolders touches nothing that is already right, or the first checkpoint of
+// a resumed task would always count as a change.
+func (t *task) makeFolders(workdir string) error {
+	w := t.writer()
+	for _, dir := range []string{proto.Workspace, workdir} {
+		if err := w.MkdirAll(dir); err != nil {
+			return err
+		}
+	}
+	info, err := os.Stat(proto.Workspace)
+	if err != nil || t.user.Can(info, 7) {
+		return err
+	}
+	return errors.Join(os.Chown(proto.Workspace, w.UID, w.GID), os.Chmod(proto.Workspace, info.Mode()|0o700))
+}
+
+func supply(config proto.Config) error {
+	input := config.Input
+	if len(input) == 0 {
+		input = []byte("null")
+	}
+	if err := os.WriteFile(layout.Input, input, 0o644); err != nil || config.State == nil {
+		return err
+	}
+	return writeState(config.State)
+}
+
+// writeState replaces the state file, so that no reader sees half of it.
+func writeState(state []byte) error {
+	const draft = layout.Dir + "/.state"
+	if err := os.WriteFile(draft, state, 0o644); err != nil {
+		return err
+	}
+	return os.Rename(draft, layout.State)
+}
+
+func (t *task) writeFile(request proto.Frame, stream *proto.Stream) error {
+	var file proto.File
+	if err := request.Decode(&file); err != nil {
+		return err
+	}
+	w := t.writer()
+	if file.SkipPersisted {
+		if t.files.Persisted(file.Path) {
+			return nil
+		}
+		w.Skip = t.files.Persisted
+	}
+	if err := stream.Send(proto.KindReady, nil); err != nil {
+		return err
+	}
+	content := stream.Reader()
+	defer drain(content)
+	write := w.File
+	if file.Blob {
+		write = w.Blob
+	}
+	return blameFile(file.Path, write(file.Path, content))
+}
+
+// blameFile says whether a failure to write one of its files is the task's own.
+func blameFile(path string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, syscall.ENOSPC):
+		return proto.Permanentf("write file %q: the task's files do not fit the disk: raise `disk`", path)
+	case errors.Is(err, syscall.EIO), errors.Is(err, syscall.ENOMEM):
+		return fmt.Errorf("write file %q: %w", path, err)
+	}
+	return proto.Permanentf("write file %q: %v", path, err)
+}

@@ -1,0 +1,16 @@
+// Package layout says where things are inside a guest. It imports nothing, so
+// that the helper can share it and stay small.
+package layout
+
+// The files that a task is given.
+const (
+	Dir    = "/run/rekindle"
+	Input  = Dir + "/input.json"
+	State  = Dir + "/state"
+	Socket = Dir + "/api.sock"
+
+	// Bin holds the helper. SystemBin, which is on nearly every PATH, holds a link to it.
+	Bin       = Dir + "/bin"
+	SystemBin = "/usr/bin"
+	Helper    = "rekindle"
+)

@@ -1,0 +1,113 @@
+// Package platform makes a bare Linux kernel into a machine for the agent: it
+// loads drivers, finds the control connection, mounts the image under an
+// overlay, brings up the network and keeps the cgroups.
+package platform
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/guest/agent"
+	"github.com/rekindle-vm/rekindle/guest/proto"
+)
+
+// What the initramfs holds beside the init.
+const (
+	modulesDir = "/modules"
+	helperFile = "/helper"
+)
+
+// Run is the life of a guest. It returns the reason for its end.
+func Run() error {
+	// The init's memory comes on top of every task's.
+	debug.SetGCPercent(50)
+	if err := boot(); err != nil {
+		return fmt.Errorf("boot: %w", err)
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- serve(agent.New(new(machine))) }()
+
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	select {
+	case err := <-ended:
+		return err
+	case sig := <-signals:
+		return fmt.Errorf("the task sent the init a signal: %v", sig)
+	}
+}
+
+// Reboot ends the VM. It returns only if that fails.
+func Reboot() error {
+	return fmt.Errorf("reboot: %w", unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))
+}
+
+// boot does all that is the same for every task, and so can be in a snapshot.
+// It touches no disk.
+func boot() error {
+	err := mountAll(
+		mount{kind: "proc", target: "/proc", flags: inert},
+		mount{kind: "sysfs", target: "/sys", flags: inert},
+		mount{kind: "devtmpfs", target: "/dev"},
+		mount{kind: "cgroup2", target: cgroupDir, flags: inert},
+	)
+	if err != nil {
+		return err
+	}
+	return errors.Join(loadModules(), tune())
+}
+
+func loadModules() error {
+	files, err := filepath.Glob(modulesDir + "/*.ko")
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		// One initramfs serves all monitors, so some modules find no device.
+		if err := loadModule(file); err != nil {
+			log.Printf("load %s: %v", file, err)
+		}
+	}
+	// The initramfs is memory.
+	return os.RemoveAll(modulesDir)
+}
+
+func loadModule(file string) error {
+	f, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.FinitModule(int(f.Fd()), "", 0), f.Close())
+}
+
+// serve answers control connections. A blank guest outlives its connection,
+// because a clone from a snapshot gets a new one. A configured guest does not.
+func serve(a *agent.Agent) error {
+	accept, err := listen()
+	if err != nil {
+		return fmt.Errorf("find the control connection: %w", err)
+	}
+	for {
+		conn, err := accept()
+		if err != nil {
+			return fmt.Errorf("accept a control connection: %w", err)
+		}
+		if _, err = io.WriteString(conn, proto.Greeting); err != nil {
+			err = errors.Join(err, conn.Close())
+		} else {
+			err = proto.Serve(conn, a.Handle)
+		}
+		if !a.Blank() {
+			return fmt.Errorf("the control connection ended: %w", err)
+		}
+	}
+}

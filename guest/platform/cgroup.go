@@ -1,0 +1,153 @@
+package platform
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/guest/agent"
+)
+
+const cgroupDir = "/sys/fs/cgroup"
+
+// taskGroup is the cgroup of all commands. The init stays outside of it, and so
+// outlives whatever they use up.
+type taskGroup struct {
+	cgroup
+	leaves atomic.Int64
+}
+
+func newTaskGroup(memory int64) (*taskGroup, error) {
+	pinned, err := pin(cgroupDir)
+	if err != nil {
+		return nil, err
+	}
+	root := cgroup(pinned)
+	// With the cpu controller, a thousand busy processes weigh as much as one
+	// against the init. A kernel without it is merely less fair.
+	_ = root.set("cgroup.subtree_control", "+cpu")
+	if err := root.set("cgroup.subtree_control", "+memory +pids"); err != nil {
+		return nil, err
+	}
+	g := &taskGroup{cgroup: root + "/task"}
+	if err := os.Mkdir(string(g.cgroup), 0o755); err != nil {
+		return nil, err
+	}
+	if err := g.set("memory.swap.max", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	// Few enough that a fork bomb meets this limit before that of memory.
+	pids := min(max(memory/(256<<10), 256), 16384)
+	return g, errors.Join(
+		g.set("memory.max", strconv.FormatInt(memory, 10)),
+		g.set("pids.max", strconv.FormatInt(pids, 10)),
+		g.set("cgroup.subtree_control", "+memory"),
+	)
+}
+
+// frozen runs f while no command runs.
+func (g *taskGroup) frozen(f func() error) (err error) {
+	defer func() { err = errors.Join(err, g.set("cgroup.freeze", "0")) }()
+	if err := g.set("cgroup.freeze", "1"); err != nil {
+		return err
+	}
+	if err := g.await("frozen", 1); err != nil {
+		return fmt.Errorf("freeze the task: %w", err)
+	}
+	return f()
+}
+
+// leaf is the cgroup of one command.
+type leaf struct {
+	cgroup
+	dir *os.File
+}
+
+func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
+	l := leaf{cgroup: g.cgroup + cgroup("/command-"+strconv.FormatInt(g.leaves.Add(1), 10))}
+	err := os.Mkdir(string(l.cgroup), 0o755)
+	if err == nil && oomGroup {
+		err = l.set("memory.oom.group", "1")
+	}
+	if err == nil {
+		l.dir, err = os.Open(string(l.cgroup))
+	}
+	return l, err
+}
+
+func (l leaf) Enter(attr *syscall.SysProcAttr) {
+	attr.UseCgroupFD, attr.CgroupFD = true, int(l.dir.Fd())
+	// As in a container, runtimes then look for their limit in /sys/fs/cgroup itself.
+	attr.Unshareflags |= unix.CLONE_NEWCGROUP
+}
+
+func (l leaf) Usage() (agent.Usage, error) {
+	stat, statErr := l.read("memory.stat")
+	events, eventsErr := l.read("memory.events")
+	peak, peakErr := l.read("memory.peak")
+	shared := stat.get("shmem")
+	return agent.Usage{
+		Held:     stat.get("anon") + shared,
+		Kernel:   stat.get("kernel") + stat.get("sock"),
+		Cache:    stat.get("file") - shared,
+		Peak:     peak.number(),
+		OOMKills: int(events.get("oom_kill")),
+	}, errors.Join(statErr, eventsErr, peakErr)
+}
+
+func (l leaf) Kill() error {
+	if err := l.set("cgroup.kill", "1"); err != nil {
+		return err
+	}
+	return l.await("populated", 0)
+}
+
+func (l leaf) Close() error { return errors.Join(l.dir.Close(), os.Remove(string(l.cgroup))) }
+
+// cgroup is the path of a cgroup's folder.
+type cgroup string
+
+func (c cgroup) set(file, value string) error { return set(string(c)+"/"+file, value) }
+
+func (c cgroup) read(file string) (counters, error) {
+	data, err := os.ReadFile(string(c) + "/" + file)
+	return counters(data), err
+}
+
+// await waits for a value in cgroup.events. It polls, since the kernel holds
+// back notifications for longer than most of these waits take.
+func (c cgroup) await(key string, want int64) error {
+	for i := range patience {
+		events, err := c.read("cgroup.events")
+		if err != nil || events.get(key) == want {
+			return err
+		}
+		time.Sleep(min(time.Duration(i+1)*100*time.Microsecond, pollInterval))
+	}
+	return errors.New("a process is stuck in the kernel")
+}
+
+// counters is a cgroup file: one number, or lines of a key and a number.
+type counters string
+
+func (c counters) get(key string) int64 {
+	for line := range strings.Lines(string(c)) {
+		if name, value, _ := strings.Cut(line, " "); name == key {
+			return counters(value).number()
+		}
+	}
+	return 0
+}
+
+func (c counters) number() int64 {
+	n, _ := strconv.ParseInt(strings.TrimSpace(string(c)), 10, 64) // What is no number counts as 0.
+	return n
+}

@@ -1,0 +1,54 @@
+package platform
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// tune sets what Docker and a distribution's init would have set.
+func tune() error {
+	for _, setting := range [][2]string{
+		{"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"},
+		{"/proc/sys/net/ipv4/ping_group_range", "0 2147483647"},
+		{"/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1"},
+		// The defaults scale with RAM. In a small VM a task could use them up,
+		// and the init dies if it cannot start a thread.
+		{"/proc/sys/kernel/threads-max", "65536"},
+		{"/proc/sys/fs/file-max", "4194304"},
+		// Programs reserve address space as if on a big host. The cgroup is their limit.
+		{"/proc/sys/vm/overcommit_memory", "1"},
+		// Before Linux 6.13, the multi-generational LRU kills a cgroup that is
+		// full of dirty pages instead of writing them out.
+		{"/sys/kernel/mm/lru_gen/enabled", "n"},
+	} {
+		// A kernel built without the feature needs no setting.
+		if err := set(setting[0], setting[1]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	// Commands inherit these.
+	for resource, limit := range map[int]uint64{
+		unix.RLIMIT_NOFILE:     1 << 20,
+		unix.RLIMIT_NPROC:      unix.RLIM_INFINITY,
+		unix.RLIMIT_SIGPENDING: 1 << 16,
+	} {
+		if err := unix.Setrlimit(resource, &unix.Rlimit{Cur: limit, Max: limit}); err != nil {
+			return fmt.Errorf("set resource limit %d: %w", resource, err)
+		}
+	}
+	return nil
+}
+
+// set writes to one of the kernel's own files.
+func set(file, value string) error {
+	f, err := os.OpenFile(file, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(value)
+	return errors.Join(err, f.Close())
+}

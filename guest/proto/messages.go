@@ -1,0 +1,113 @@
+package proto
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Config turns a blank guest into one task's machine.
+type Config struct {
+	// Time and Entropy set apart guests that were cloned from one snapshot.
+	Time     time.Time
+	Entropy  []byte
+	Hostname string
+	Network  Network
+	// Memory is how many bytes all commands together may use.
+	Memory int64
+	// Persist lists the folders that scans cover. Empty means all.
+	Persist []string
+	// Restore says that the files of a checkpoint follow the request.
+	Restore bool
+	// User owns Workdir, if it has to be made, and the files written later.
+	User    string
+	Workdir string
+	Input   []byte
+	// State is that of the last checkpoint, or nil if there is none.
+	State []byte
+}
+
+// Network describes the guest's only interface.
+type Network struct {
+	Address netip.Prefix
+	// Gateway is the resolver too.
+	Gateway netip.Addr
+	MTU     int
+}
+
+// File asks the guest to write a file, or to unpack a folder.
+type File struct {
+	Path string
+	// Blob says that the content may be an archived folder.
+	Blob bool
+	// SkipPersisted leaves alone whatever a checkpoint covers. If that is all
+	// of Path, the guest answers Done without asking for the content.
+	SkipPersisted bool
+}
+
+// Command asks the guest to start a process.
+type Command struct {
+	Args    Strings
+	Env     Strings
+	User    string
+	Workdir string
+	// OOMGroup makes a kill for memory take all of the command's processes.
+	OOMGroup bool
+}
+
+// Progress is how far a task has come.
+type Progress struct {
+	Done    int64  `json:"done"`
+	Total   int64  `json:"total"`
+	Message string `json:"message"`
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	// Code is the exit status, or 128 plus the number of the fatal signal.
+	Code       int
+	OOM        bool
+	PeakMemory int64
+}
+
+// Error is a failure that the other side reported.
+type Error struct {
+	Message string
+	// Permanent says that the task is at fault, so that trying again is futile.
+	Permanent bool
+	// ExitCode is what a shell would give for a command that cannot start.
+	ExitCode int
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Permanentf returns an Error that trying again will not cure.
+func Permanentf(format string, args ...any) *Error {
+	return &Error{Message: fmt.Sprintf(format, args...), Permanent: true}
+}
+
+// Strings survive JSON byte for byte, as a secret that is not UTF-8 must.
+type Strings []string
+
+// MarshalJSON implements [json.Marshaler].
+func (s Strings) MarshalJSON() ([]byte, error) {
+	raw := make([][]byte, len(s))
+	for i, text := range s {
+		raw[i] = []byte(text)
+	}
+	return json.Marshal(raw)
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (s *Strings) UnmarshalJSON(data []byte) error {
+	var raw [][]byte
+	if err := json.Unmarshal(data, &raw); err != nil {
+		return err
+	}
+	*s = make(Strings, len(raw))
+	for i, text := range raw {
+		(*s)[i] = string(text)
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+// Package proto is the protocol between a runner and the init of one VM.
+//
+// The guest writes [Greeting] on a fresh control connection, and yamux follows.
+// The host opens every stream, and each stream is one call: a sequence of
+// frames, of which the first is the request. A side that closes a stream before
+// the call's last frame abandons the call. A new kind of call is a new request,
+// and disturbs none of the others.
+//
+//	call       host sends                 guest sends
+//	Configure  Config, [Data... End]      Done
+//	WriteFile  File, [Data... End]        [Ready], Done
+//	Scan       nothing more               Data..., Done
+//	Commit     nothing more               Done
+//	Run        Command, Signal and Done   Done, then events, then Exit
+//
+// The events of Run are Stdout, Stderr, Progress, ChildOOM, Checkpoint and
+// Result. The host answers the last two with Done, and the guest sends neither
+// another of them nor Exit until it has.
+package proto
+
+// Greeting is the first thing that a guest writes on a control connection.
+const Greeting = "rekindle\n"
+
+// VsockPort is where a guest listens when its control connection is a vsock.
+const VsockPort = 1024
+
+// SerialPort names the virtio serial port that otherwise carries it.
+const SerialPort = "rekindle"
+
+// Workspace is the folder that every guest has, and its user can write.
+const Workspace = "/workspace"
+
+// Kind says what a frame holds.
+type Kind byte
+
+// The requests.
+const (
+	KindConfigure Kind = iota + 1 // a Config; once, before any other call
+	KindWriteFile                 // a File
+	KindRun                       // a Command
+	KindScan                      // empty: send the files changed since the last commit
+	KindCommit                    // empty: the last scan is stored
+)
+
+// The frames within a call.
+const (
+	KindDone       Kind = iota + 64 // empty for success, else an Error
+	KindReady                       // empty: send the content
+	KindData                        // a piece of a byte stream
+	KindEnd                         // empty: the byte stream is whole
+	KindSignal                      // one byte, a signal's number
+	KindStdout                      // a piece of output
+	KindStderr                      // a piece of output
+	KindProgress                    // a Progress
+	KindChildOOM                    // empty: a process other than the main one was killed for memory
+	KindCheckpoint                  // the task's state
+	KindResult                      // the task's result, as JSON
+	KindExit                        // an Exit
+)
+
+// Limits on what a guest sends, in bytes.
+const (
+	// MaxDocument bounds a checkpoint's state and a result.
+	MaxDocument = 512 << 10
+	// MaxMessage bounds the text of a Progress.
+	MaxMessage = 1 << 10
+	// MaxData bounds one frame of output or data.
+	MaxData = 64 << 10
+)
+
+// limit is the size of the largest frame of this kind, or -1 for an unknown kind.
+func (k Kind) limit() int {
+	switch k {
+	case KindConfigure, KindWriteFile, KindRun:
+		return 4 << 20
+	case KindCheckpoint, KindResult:
+		return MaxDocument
+	case KindData, KindStdout, KindStderr:
+		return MaxData
+	case KindDone, KindProgress, KindExit:
+		return 16 << 10
+	case KindSignal:
+		return 1
+	case KindScan, KindCommit, KindReady, KindEnd, KindChildOOM:
+		return 0
+	}
+	return -1
+}
+
+func (k Kind) isRequest() bool { return k < KindDone }

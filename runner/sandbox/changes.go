@@ -1,0 +1,77 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+)
+
+// Changes freezes the commands, writes the files changed since the last
+// ChangesCommitted to w, and thaws them, also if it fails. What it writes is
+// the guest's word, and endless if the guest so wishes: w has to have a cap.
+func (s *Sandbox) Changes(ctx context.Context, w io.Writer) error {
+	out := &gate{w: w}
+	defer out.shut()
+	return await(ctx, func() error {
+		return s.call(ctx, func(stream *proto.Stream) error { return scan(stream, out) })
+	})
+}
+
+func scan(stream *proto.Stream, w io.Writer) error {
+	if err := stream.Send(proto.KindScan, nil); err != nil {
+		return err
+	}
+	for {
+		frame, err := stream.Receive()
+		if err != nil {
+			return err
+		}
+		if frame.Kind != proto.KindData {
+			return frame.Outcome()
+		}
+		if len(frame.Payload) == 0 {
+			// Such frames would never reach the writer's cap.
+			return proto.Violationf("empty data frame")
+		}
+		if _, err := w.Write(frame.Payload); err != nil {
+			return fmt.Errorf("save changed files: %w", err)
+		}
+	}
+}
+
+// ChangesCommitted tells the guest that the last Changes are stored, so that
+// the next leave them out.
+func (s *Sandbox) ChangesCommitted(ctx context.Context) error {
+	return await(ctx, func() error {
+		return s.call(ctx, func(stream *proto.Stream) error {
+			if err := stream.Send(proto.KindCommit, nil); err != nil {
+				return err
+			}
+			return stream.ReceiveDone()
+		})
+	})
+}
+
+// gate keeps an abandoned call away from a writer that its owner has taken back.
+type gate struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (g *gate) Write(p []byte) (int, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.w == nil {
+		return 0, io.ErrClosedPipe
+	}
+	return g.w.Write(p)
+}
+
+func (g *gate) shut() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.w = nil
+}

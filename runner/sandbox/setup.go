@@ -1,0 +1,94 @@
+package sandbox
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/network"
+)
+
+// setUp configures the guest and gives it its files. Only the end of the
+// sandbox interrupts it, so the caller's functions never outlive it.
+func (s *Sandbox) setUp() error {
+	if err := s.call(context.Background(), s.configure); err != nil {
+		return err
+	}
+	for _, file := range s.config.Files {
+		write := func(stream *proto.Stream) error { return s.writeFile(stream, file) }
+		if err := s.call(context.Background(), write); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) configure(stream *proto.Stream) error {
+	c := s.config
+	err := stream.SendJSON(proto.KindConfigure, proto.Config{
+		Time:     time.Now().UTC(),
+		Entropy:  []byte(rand.Text() + rand.Text() + rand.Text()),
+		Hostname: c.hostname(),
+		Network:  proto.Network{Address: network.GuestPrefix, Gateway: network.Gateway, MTU: network.MTU},
+		Memory:   c.Memory,
+		Persist:  c.Persist,
+		Restore:  c.Restore != nil,
+		User:     c.user(),
+		Workdir:  c.workdir(),
+		Input:    c.Input,
+		State:    c.State,
+	})
+	if err != nil {
+		return err
+	}
+	if c.Restore != nil {
+		if err := upload(stream, c.Restore); err != nil {
+			return fmt.Errorf("restore files: %w", err)
+		}
+	}
+	return stream.ReceiveDone()
+}
+
+func (s *Sandbox) writeFile(stream *proto.Stream, file File) error {
+	err := stream.SendJSON(proto.KindWriteFile, proto.File{
+		Path: resolve(file.Path, s.config.workdir()), Blob: file.Blob, SkipPersisted: s.config.KeepExisting,
+	})
+	if err != nil {
+		return err
+	}
+	answer, err := stream.Receive()
+	if err != nil {
+		return err
+	}
+	if answer.Kind != proto.KindReady {
+		return answer.Outcome()
+	}
+	if err := upload(stream, file.copyTo); err != nil {
+		return fmt.Errorf("send file %q: %w", file.Path, err)
+	}
+	return stream.ReceiveDone()
+}
+
+func (f File) copyTo(w io.Writer) error {
+	content, err := f.Open()
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(w, content)
+	return errors.Join(err, content.Close())
+}
+
+// upload sends what produce writes as a byte stream.
+func upload(stream *proto.Stream, produce func(io.Writer) error) error {
+	w := bufio.NewWriterSize(stream.Writer(proto.KindData), proto.MaxData)
+	// The writer remembers a broken stream, even if produce has hidden that error.
+	if err := errors.Join(produce(w), w.Flush()); err != nil {
+		return err
+	}
+	return stream.Send(proto.KindEnd, nil)
+}
