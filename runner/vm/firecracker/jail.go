@@ -1,0 +1,175 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
+)
+
+// What the monitor finds in its jail. A snapshot records these names, so they
+// are the same in every jail.
+const (
+	kernelFile    = "vmlinux"
+	initramfsFile = "initramfs"
+	rootFile      = "root.ext4"
+	diskFile      = "disk.ext4"
+	apiSocket     = "api.sock"
+	vsockSocket   = "vsock.sock"
+	tapName       = "tap0"
+)
+
+// firstUID starts a range of user ids that neither useradd nor systemd gives out.
+const firstUID = 0x70000000
+
+// jail is all that one monitor can reach: a tmpfs with its files mounted in it,
+// and a tap. Both live in the namespaces of a thread, which forks the jailer.
+//
+// Mounts, unlike links, cross file systems. The tmpfs lets the jailer make its
+// device nodes, and run its copy of Firecracker, whatever the data folder forbids.
+type jail struct {
+	cell    string
+	root    string // where the tmpfs is, for the thread alone
+	thread  *thread
+	dir     *os.File // the tmpfs, for everyone else
+	link    *link
+	janitor *janitor
+}
+
+// newJail builds a jail in a cell's folder, where the jailer expects the one
+// for the named program.
+func newJail(ctx context.Context, cell, program string, guest vm.Guest, spec vm.Spec) (*jail, error) {
+	janitor, err := startJanitor(cell)
+	if err != nil {
+		return nil, err
+	}
+	j := &jail{cell: cell, thread: newThread(), janitor: janitor}
+	j.root = filepath.Join(cell, program, j.id(), "root")
+	err = j.thread.do(func() (err error) {
+		if err := j.mountRoot(); err != nil {
+			return fmt.Errorf("make the jail: %w", err)
+		}
+		err = errors.Join(
+			j.share("the kernel", guest.Kernel, kernelFile),
+			j.share("the initramfs", guest.Initramfs, initramfsFile),
+			j.share("the root disk", spec.RootDisk, rootFile))
+		if err != nil {
+			return err
+		}
+		if err := j.addDisk(ctx, spec.Disk); err != nil {
+			return err
+		}
+		j.link, err = newLink(j.uid())
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, j.close())
+	}
+	return j, nil
+}
+
+func (j *jail) id() string { return filepath.Base(j.cell) }
+
+// uid is the monitor's user and group. The thread outlives the monitor, so no
+// two on the host share one, even if different runners started them.
+func (j *jail) uid() int { return firstUID + j.thread.id }
+
+// path names a file in the jail, briefly enough for a socket's address.
+func (j *jail) path(name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", j.dir.Fd(), name)
+}
+
+// args are the jailer's. It is not asked for a cgroup, since the cell has one,
+// nor to daemonize or make a PID namespace, which would lose the exit status.
+// Seccomp is on unless an argument turns it off.
+func (j *jail) args(program string) []string {
+	uid := strconv.Itoa(j.uid())
+	return []string{
+		"--id", j.id(), "--exec-file", program, "--uid", uid, "--gid", uid, "--chroot-base-dir", j.cell,
+		"--", "--api-sock", apiSocket, "--level", "Warn",
+	}
+}
+
+func (j *jail) fork(cmd *exec.Cmd) error { return j.thread.do(cmd.Start) }
+
+func (j *jail) mountRoot() (err error) {
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("make namespaces: %w; a container needs CAP_SYS_ADMIN", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
+		return fmt.Errorf("keep mounts from the host: %w", err)
+	}
+	if err := os.MkdirAll(j.root, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount("jail", j.root, "tmpfs", unix.MS_NOSUID, "mode=700,size=64m,nr_inodes=256"); err != nil {
+		return fmt.Errorf("mount a tmpfs: %w", err)
+	}
+	j.dir, err = os.Open(j.root)
+	return err
+}
+
+// share shows the monitor a file that it cannot change.
+func (j *jail) share(what, source, name string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", what, err)
+	}
+	if !info.Mode().IsRegular() || info.Mode()&0o004 == 0 {
+		return fmt.Errorf("open %s: %s has mode %v, and the jail needs a file that others may read", what, source, info.Mode())
+	}
+	return j.bind(source, name, unix.MS_RDONLY)
+}
+
+// addDisk makes the writable disk. Its mount is its only name, so it vanishes
+// with the jail.
+func (j *jail) addDisk(ctx context.Context, size int64) (err error) {
+	disk, err := os.CreateTemp(j.cell, "disk")
+	if err != nil {
+		return fmt.Errorf("create the writable disk: %w", err)
+	}
+	defer func() { err = errors.Join(err, disk.Close()) }()
+	if err := errors.Join(j.bind(disk.Name(), diskFile, 0), os.Remove(disk.Name())); err != nil {
+		return err
+	}
+	if err := disk.Chown(j.uid(), j.uid()); err != nil {
+		return fmt.Errorf("give the writable disk to user %d: %w", j.uid(), err)
+	}
+	return vmm.FormatDisk(ctx, disk, size)
+}
+
+func (j *jail) bind(source, name string, flags uintptr) error {
+	target := filepath.Join(j.root, name)
+	err := os.WriteFile(target, nil, 0o600)
+	if err == nil {
+		err = unix.Mount(source, target, "", unix.MS_BIND, "")
+	}
+	if err == nil { // a new bind mount ignores its flags
+		err = unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC|flags, "")
+	}
+	if err != nil {
+		return fmt.Errorf("mount %s in the jail: %w", source, err)
+	}
+	return nil
+}
+
+// close ends the namespaces. The monitor must have ended.
+func (j *jail) close() error {
+	defer j.thread.stop()
+	errs := []error{j.janitor.dismiss()}
+	if j.link != nil {
+		errs = append(errs, j.link.close())
+	}
+	if j.dir != nil {
+		errs = append(errs, j.dir.Close())
+	}
+	return errors.Join(errs...)
+}
