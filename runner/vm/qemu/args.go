@@ -35,7 +35,7 @@ func (d *Driver) processor() []string {
 }
 
 func (d *Driver) kernelArgs() []string {
-	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "i8042.nokbd")
+	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
 	if !d.config.KVM {
 		// An emulated guest reads the host's time-stamp counter. On a busy host
 		// its attempt to time that counter fails, and it hangs.

@@ -1,0 +1,100 @@
+// Package conformance is the one test suite that every VM driver passes.
+package conformance
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+)
+
+// patience bounds each wait. It allows for a busy host that is itself emulated.
+const patience = 5 * time.Minute
+
+const mib = 1 << 20
+
+// Open opens the driver under test on a folder, as a runner does when it starts.
+type Open func(dir string) (vm.Driver, error)
+
+// Run checks a driver with real machines.
+//
+// It takes any child of the test process for a monitor, so its test must not
+// be parallel. It also runs that test again in another process, to kill it.
+func Run(t *testing.T, open Open) {
+	if dir := os.Getenv(ownerDirVariable); dir != "" {
+		actAsOwner(t, open, dir)
+		return
+	}
+	s := &suite{open: open, dir: awkwardDir(t), rootDisk: vmtest.RootDisk(t), test: t.Name()}
+	var err error
+	if s.driver, err = open(s.dir); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		name  string
+		check func(*testing.T)
+	}{
+		{"Hardware", s.hardware},
+		{"MemoryLimit", s.memoryLimit},
+		{"KilledMonitor", s.killedMonitor},
+		{"HostOOM", s.hostOOM},
+		{"Destroy", s.destroy},
+		{"CancelledStart", s.cancelledStart},
+		{"FailedStart", s.failedStart},
+		{"KilledOwner", s.killedOwner},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s.forbidLeaks(t)
+			c.check(t)
+		})
+	}
+}
+
+type suite struct {
+	open     Open
+	driver   vm.Driver
+	dir      string
+	rootDisk string
+	test     string // the name of the test that called Run
+}
+
+// awkwardDir is too long for a socket's path, and needs quoting in most syntaxes.
+func awkwardDir(t *testing.T) string {
+	return filepath.Join(t.TempDir(), "a,b=c d", strings.Repeat("long", 30))
+}
+
+func smallSpec(rootDisk string) vm.Spec {
+	return vm.Spec{RootDisk: rootDisk, Disk: 64 * mib, VCPUs: 1, Memory: 16 * mib}
+}
+
+// start boots a small machine whose init is left waiting.
+func (s *suite) start(t *testing.T) vm.Machine {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel() // which must not end the machine
+	m, err := vmtest.Watch(t, s.driver).Start(ctx, smallSpec(s.rootDisk))
+	must(t, err)
+	t.Cleanup(func() { must(t, m.Destroy()) })
+	return m
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+)
+
+// guest is a machine that runs shell scripts.
+type guest struct{ *sandbox.Sandbox }
+
+func (s *suite) boot(t *testing.T, config sandbox.Config) guest {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	config.RootDisk = s.rootDisk
+	box, err := sandbox.Start(ctx, vmtest.Watch(t, s.driver), config)
+	must(t, err)
+	t.Cleanup(func() { must(t, box.Close()) })
+	return guest{box}
+}
+
+// try runs a script to its end, or the machine's.
+func (g guest) try(t *testing.T, script string) (output string, exit sandbox.Exit, err error) {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	var out bytes.Buffer
+	p, err := g.Run(ctx, sandbox.Command{Args: []string{"sh", "-ec", script}, OOMGroup: true, Stdout: &out, Stderr: &out})
+	if err != nil {
+		return "", exit, err
+	}
+	if exit, err = p.Wait(ctx); err != nil {
+		return "", exit, err
+	}
+	return out.String(), exit, nil
+}
+
+// output runs a script that must succeed.
+func (g guest) output(t *testing.T, script string) string {
+	t.Helper()
+	out, exit, err := g.try(t, script)
+	must(t, err)
+	if exit.Code != 0 {
+		t.Fatalf("%s: exit %d: %s", script, exit.Code, out)
+	}
+	return out
+}
+
+func (g guest) expect(t *testing.T, script, want string) {
+	t.Helper()
+	if got := strings.TrimSpace(g.output(t, script)); got != want {
+		t.Errorf("%s printed %q, want %q", script, got, want)
+	}
+}
+
+func (g guest) number(t *testing.T, script string) int64 {
+	t.Helper()
+	n, err := strconv.ParseInt(strings.TrimSpace(g.output(t, script)), 10, 64)
+	must(t, err)
+	return n
+}

@@ -1,0 +1,139 @@
+package conformance
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// hardware tries every device of one machine, and ends by rebooting it.
+func (s *suite) hardware(t *testing.T) {
+	const disk = 3 << 30
+	payload := make([]byte, 512<<10) // larger than any ring or socket buffer on the way
+	_, err := rand.NewChaCha8([32]byte{}).Read(payload)
+	must(t, err)
+	url, reach := serve(t, payload)
+
+	g := s.boot(t, sandbox.Config{VCPUs: 2, Memory: 32 * mib, Disk: disk, Network: reach, State: payload})
+	exchange := func(t *testing.T) {
+		if g.output(t, "cat /run/rekindle/state") != string(payload) {
+			t.Error("bytes changed on the control stream")
+		}
+		if g.output(t, "wget -q -O - "+url) != string(payload) {
+			t.Error("bytes changed on the link")
+		}
+	}
+
+	t.Run("Streams", exchange)
+	t.Run("VCPUs", func(t *testing.T) { g.expect(t, "nproc", "2") })
+	t.Run("MAC", func(t *testing.T) { g.expect(t, "cat /sys/class/net/eth0/address", vm.GuestMAC) })
+	t.Run("Disks", func(t *testing.T) { checkDisks(t, g, disk) })
+	t.Run("Entropy", func(t *testing.T) {
+		g.expect(t, "cat /sys/class/misc/hw_random/rng_current", "virtio_rng.0")
+		g.expect(t, "head -c 64 /dev/random | wc -c", "64")
+	})
+	t.Run("Confinement", checkConfinement)
+	t.Run("Pause", func(t *testing.T) {
+		checkPause(t, g)
+		exchange(t)
+	})
+	t.Run("Clock", func(t *testing.T) { checkClock(t, g) })
+	t.Run("Reboot", func(t *testing.T) {
+		_, _, err := g.try(t, "mknod /dev/kernel-log c 1 11; echo '<0>last words' >/dev/kernel-log; reboot -f; sleep 600")
+		if exit := lostAs(t, err, vm.Halted); !strings.Contains(exit.Console, "last words") {
+			t.Errorf("the console lacks what the guest printed:\n%s", exit.Console)
+		}
+	})
+}
+
+// serve offers a download on loopback. It returns the URL as a guest sees it,
+// and the network that reaches it alone.
+func serve(t *testing.T, content []byte) (string, network.Config) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if _, err := w.Write(content); err != nil {
+			t.Errorf("serve the guest: %v", err)
+		}
+	}))
+	t.Cleanup(server.Close)
+	addr := netip.MustParseAddrPort(server.Listener.Addr().String())
+	loopback := netip.PrefixFrom(addr.Addr(), 32)
+	return fmt.Sprintf("http://%s:%d/", network.HostAlias, addr.Port()), network.Config{
+		Rules:  []schemas.NetRule{{Prefix: loopback, Port: addr.Port()}},
+		Grants: []network.Grant{{Prefix: loopback, Port: addr.Port()}},
+	}
+}
+
+func checkDisks(t *testing.T, g guest, size int64) {
+	g.expect(t, "cat /sys/block/vda/ro /sys/block/vdb/ro | xargs", "1 0")
+	g.expect(t, "cat /sys/block/vdb/size", strconv.FormatInt(size/512, 10))
+	if free := g.number(t, "stat -f -c %a /") * g.number(t, "stat -f -c %S /"); free < size*95/100 {
+		t.Errorf("%d bytes are free on a new disk of %d", free, size)
+	}
+	g.output(t, "cp /bin/busybox /copy; sync; echo 3 >/proc/sys/vm/drop_caches; cmp /bin/busybox /copy")
+}
+
+// checkPause pauses the machine with a command under way.
+func checkPause(t *testing.T, g guest) {
+	done := make(chan string, 1)
+	go func() {
+		out, _, err := g.try(t, "sleep 1; echo awake")
+		done <- fmt.Sprint(out, err)
+	}()
+	must(t, g.Pause())
+	must(t, g.Pause())
+	select {
+	case out := <-done:
+		t.Fatalf("a paused guest finished a command: %q", out)
+	case <-time.After(2 * time.Second):
+	}
+	must(t, g.Resume())
+	if out := <-done; out != "awake\n<nil>" {
+		t.Errorf("the command that was paused gave %q", out)
+	}
+}
+
+// checkClock catches a guest that has misjudged its clock's rate. However slow
+// the host is, the guest's time lies between the host's on either side of it.
+func checkClock(t *testing.T, g guest) {
+	const slack = 100 * time.Millisecond
+	read := func() (before time.Time, uptime time.Duration, after time.Time) {
+		before = time.Now()
+		seconds, _, _ := strings.Cut(g.output(t, "cat /proc/uptime"), " ")
+		uptime, err := time.ParseDuration(seconds + "s")
+		must(t, err)
+		return before, uptime, time.Now()
+	}
+	before1, first, after1 := read()
+	time.Sleep(time.Second)
+	before2, second, after2 := read()
+	if got, least, most := second-first, before2.Sub(after1), after2.Sub(before1); got < least-slack || got > most+slack {
+		t.Errorf("%v passed in the guest, but between %v and %v on the host", got, least, most)
+	}
+}
+
+// memoryLimit checks that the smallest guest has room for all that its
+// commands may use: they meet their cgroup's limit, not the kernel's.
+func (s *suite) memoryLimit(t *testing.T) {
+	const memory = 16 * mib
+	g := s.boot(t, sandbox.Config{VCPUs: 1, Memory: memory, Disk: 1 << 30})
+	if free := g.number(t, "awk '/MemAvailable/ { print $2 }' /proc/meminfo") << 10; free < 2*memory {
+		t.Errorf("the guest has only %d bytes available", free)
+	}
+	_, exit, err := g.try(t, "dd if=/dev/zero of=/dev/null bs=64M count=1")
+	must(t, err)
+	if !exit.OOM {
+		t.Errorf("a command that took four times the limit ended as %+v", exit)
+	}
+	g.expect(t, "dmesg | grep -o 'constraint=[A-Z_]*' | sort -u", "constraint=CONSTRAINT_MEMCG")
+}

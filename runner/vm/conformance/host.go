@@ -1,0 +1,118 @@
+package conformance
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+)
+
+// forbidLeaks fails a test that ends with more of anything than it began with.
+func (s *suite) forbidLeaks(t *testing.T) {
+	goroutines, descriptors := goleak.IgnoreCurrent(), openFiles(t)
+	t.Cleanup(func() {
+		if t.Failed() {
+			return
+		}
+		if left := children(os.Getpid()); len(left) > 0 {
+			t.Errorf("processes are left: %v", left)
+		}
+		if left := s.files(t); len(left) > 0 {
+			t.Errorf("machines' folders are left: %v", left)
+		}
+		if parent, err := cgroup.Parent(); err == nil {
+			if left := cgroupsOf(t, parent, os.Getpid()); len(left) > 0 {
+				t.Errorf("cgroups are left: %v", left)
+			}
+		}
+		eventually(t, "the goroutines have ended", func() bool { return goleak.Find(goroutines) == nil })
+		if left := slices.DeleteFunc(openFiles(t), func(f string) bool { return slices.Contains(descriptors, f) }); len(left) > 0 {
+			t.Errorf("files are left open: %v", left)
+		}
+	})
+}
+
+// files lists what machines keep in the driver's folder.
+func (s *suite) files(t *testing.T) []string { return glob(t, s.dir, "vm-*") }
+
+func cgroupsOf(t *testing.T, parent cgroup.Group, owner int) []string {
+	return glob(t, parent.Dir, fmt.Sprintf("rekindle-%d-*", owner))
+}
+
+func glob(t *testing.T, dir, pattern string) []string {
+	names, err := fs.Glob(os.DirFS(dir), pattern)
+	must(t, err)
+	return names
+}
+
+func openFiles(t *testing.T) []string {
+	var files []string
+	for _, fd := range glob(t, "/proc/self/fd", "*") {
+		if target, err := os.Readlink("/proc/self/fd/" + fd); err == nil {
+			files = append(files, target)
+		}
+	}
+	return files
+}
+
+func checkConfinement(t *testing.T) {
+	pid := monitor(t)
+	if group := status(pid, "NSpgid"); group == status(os.Getpid(), "NSpgid") {
+		t.Error("the monitor is in the runner's process group, where Ctrl-C reaches it")
+	}
+	if env := procFile(pid, "environ"); env != "" {
+		t.Errorf("the monitor has an environment: %q", env)
+	}
+	if mode := status(pid, "Seccomp"); mode != "2" {
+		t.Errorf("the monitor's seccomp mode is %q, not a filter", mode)
+	}
+	if adjust, err := strconv.Atoi(strings.TrimSpace(procFile(pid, "oom_score_adj"))); err != nil || adjust < 500 {
+		t.Errorf("the monitor's oom_score_adj is %d (%v)", adjust, err)
+	}
+}
+
+// monitor returns the process id of the only machine's monitor.
+func monitor(t *testing.T) int {
+	t.Helper()
+	pids := children(os.Getpid())
+	if len(pids) != 1 {
+		t.Fatalf("want one monitor, but this process has the children %v", pids)
+	}
+	return pids[0]
+}
+
+func children(parent int) []int {
+	var pids []int
+	entries, _ := os.ReadDir("/proc") // Callers notice an empty list.
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && status(pid, "PPid") == strconv.Itoa(parent) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// alive does not count a zombie whose threads are gone: nothing may reap orphans here.
+func alive(pid int) bool {
+	state := status(pid, "State")
+	return state != "" && (state[0] != 'Z' || status(pid, "Threads") != "1")
+}
+
+func status(pid int, key string) string {
+	_, rest, _ := strings.Cut(procFile(pid, "status"), "\n"+key+":\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
+}
+
+// procFile is empty for a process that is gone.
+func procFile(pid int, name string) string {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return string(data)
+}
