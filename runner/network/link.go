@@ -16,7 +16,7 @@ import (
 // guest would expire during a pause.
 const (
 	gatewayMAC tcpip.LinkAddress = "\x02\x00\x00\x00\x00\x01"
-	guestMAC   tcpip.LinkAddress = "\x02\x00\x00\x00\x00\x02"
+	guestMAC   tcpip.LinkAddress = "\x02\x00\x00\x00\x00\x02" // vm.GuestMAC
 )
 
 const (
