@@ -21,25 +21,39 @@ func (t *Tree) WriteExt4(ctx context.Context, disk *os.File) error {
 		delete(t.root.children, "lost+found")
 	}
 	r, w := io.Pipe()
-	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
 	written := make(chan struct{})
 	go func() {
 		defer close(written)
-		w.CloseWithError(t.writeTar(w))
+		w.CloseWithError(t.writeTar(interruptible{ctx, w}))
 	}()
 	err := tar2ext4.ConvertTarToExt4(r, disk, tar2ext4.MaximumDiskSize(t.maxDiskSize()))
 	r.CloseWithError(err)
 	<-written
+	if err == nil {
+		err = repair(disk)
+	}
 	if err != nil {
 		return fmt.Errorf("write ext4: %w", err)
 	}
 	return nil
 }
 
+// An interruptible writer fails once its context has ended.
+type interruptible struct {
+	ctx context.Context
+	w   io.Writer
+}
+
+func (i interruptible) Write(p []byte) (int, error) {
+	if err := i.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return i.w.Write(p)
+}
+
 // maxDiskSize is a bound that the disk cannot reach. It only decides how many
 // group descriptors tar2ext4 leaves room for: one block for every 16 GiB.
 func (t *Tree) maxDiskSize() int64 {
-	const blockSize = 4096
 	entries := int64(t.metadata / entryCost)
 	return t.spooled + entries*4*blockSize + 8<<30
 }

@@ -48,7 +48,7 @@ func (want selection) fromLayout(ctx context.Context, l layout, index []byte) (i
 }
 
 func findInIndex(index []byte, tag string) (v1.Hash, error) {
-	doc, err := decode[document]("index.json", index)
+	doc, err := decodeManifest[document]("index.json", index)
 	if err != nil {
 		return v1.Hash{}, err
 	}

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	maxDocument   = 8 << 20 // an index, a manifest or a configuration
+	maxDocument   = 4 << 20 // any that is read into memory
+	maxManifest   = 1 << 20 // or index; decoded, one can take sixty times its size
 	maxIndexDepth = 4
 	maxLayers     = 500
 
@@ -39,6 +40,15 @@ type document struct {
 	Layers        []v1.Descriptor `json:"layers"`
 }
 
+var errHugeManifest = fault.Permanentf("its manifest or index is larger than %d MiB", maxManifest>>20)
+
+func decodeManifest[T any](what string, data []byte) (v T, err error) {
+	if len(data) > maxManifest {
+		return v, errHugeManifest
+	}
+	return decode[T](what, data)
+}
+
 func decode[T any](what string, data []byte) (v T, err error) {
 	if err := json.Unmarshal(data, &v); err != nil {
 		return v, fault.Permanentf("malformed %s: %w", what, err)
@@ -49,7 +59,7 @@ func decode[T any](what string, data []byte) (v T, err error) {
 // describe follows the index or manifest in data to this platform's image.
 func describe(ctx context.Context, c content, digest v1.Hash, data []byte) (*Image, error) {
 	for range maxIndexDepth {
-		doc, err := decode[document]("manifest", data)
+		doc, err := decodeManifest[document]("manifest", data)
 		if err != nil {
 			return nil, err
 		}

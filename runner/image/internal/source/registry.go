@@ -105,7 +105,7 @@ type repository struct {
 func dial(repo name.Repository, tries int) (*repository, error) {
 	transport := newTransport()
 	puller, err := remote.NewPuller(
-		remote.WithTransport(transport),
+		remote.WithTransport(shortReplies{transport}),
 		remote.WithAuthFromKeychain(keychain{}),
 		remote.WithUserAgent("rekindle"),
 		remote.WithRetryBackoff(remote.Backoff{Duration: 200 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: tries}),

@@ -26,7 +26,7 @@ type savedImage struct {
 }
 
 func (want selection) fromSaved(b bundle, manifest []byte) (*Image, error) {
-	images, err := decode[[]savedImage]("manifest.json", manifest)
+	images, err := decodeManifest[[]savedImage]("manifest.json", manifest)
 	if err != nil {
 		return nil, err
 	}

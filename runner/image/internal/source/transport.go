@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"path"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -28,21 +29,34 @@ func newTransport() *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			return watchedConn{conn, silenceLimit}, nil
+			return watchedConn{conn}, nil
 		},
 		TLSHandshakeTimeout: silenceLimit / 3,
 		MaxIdleConnsPerHost: parallelDownloads,
+		DisableCompression:  true, // a digest covers the bytes as they are stored
 	}
 }
 
-// A watchedConn fails once it has carried nothing for a while.
-type watchedConn struct {
-	net.Conn
-	limit time.Duration
+// shortReplies bounds every reply but a blob. The library would read and decode
+// a manifest of 100 MiB, from any registry that a task cares to name.
+type shortReplies struct{ next http.RoundTripper }
+
+func (t shortReplies) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(req)
+	for req.Response != nil { // back through the redirects
+		req = req.Response.Request
+	}
+	if err == nil && path.Base(path.Dir(req.URL.Path)) != "blobs" {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxManifest)
+	}
+	return resp, err
 }
 
+// A watchedConn fails once it has carried nothing for a while.
+type watchedConn struct{ net.Conn }
+
 func (c watchedConn) Read(p []byte) (int, error) {
-	if err := c.SetDeadline(time.Now().Add(c.limit)); err != nil {
+	if err := c.SetDeadline(time.Now().Add(silenceLimit)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(p)
@@ -50,7 +64,7 @@ func (c watchedConn) Read(p []byte) (int, error) {
 
 // Write also extends the read that waits on an idle connection.
 func (c watchedConn) Write(p []byte) (int, error) {
-	if err := c.SetDeadline(time.Now().Add(c.limit)); err != nil {
+	if err := c.SetDeadline(time.Now().Add(silenceLimit)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)
@@ -93,11 +107,14 @@ func (r *repository) explain(err error, object string) error {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		return fault.Permanentf("unknown registry host %s; check the image's name", dns.Name)
 	}
+	if cert, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.Permanentf("the runner does not trust registry %s: %w", registry, cert)
+	}
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return errHugeManifest
+	}
 	reply, ok := errors.AsType[*transport.Error](err)
 	if !ok {
-		if cert, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-			return fault.Permanentf("the runner does not trust registry %s: %w", registry, cert)
-		}
 		return fmt.Errorf("ask registry %s: %w", registry, err)
 	}
 	answer := fmt.Sprintf("registry %s answered %d %s", registry, reply.StatusCode, http.StatusText(reply.StatusCode))

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/runner/image/internal/fault"
 )
 
@@ -74,7 +74,7 @@ func (s *uploadSource) Open(ctx context.Context) (*Image, error) {
 
 func (s *uploadSource) open(ctx context.Context) (io.ReadCloser, error) {
 	r, err := s.openBlob(ctx, s.blob.String())
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, checkpoint.ErrNotFound) {
 		return nil, fault.Permanentf("not found: the upload has expired or is another owner's; upload the image again")
 	}
 	if err != nil {
