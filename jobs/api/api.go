@@ -1,0 +1,93 @@
+// Package api serves a [jobs.Service] over HTTP.
+//
+// It decides who is calling, translates requests into calls of the service and
+// the service's errors into RFC 9457 problems, and describes itself at
+// /openapi.json. It keeps no state, so any server can answer any request.
+package api
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+)
+
+// Config adjusts the handler. The zero value suits a loopback listener.
+type Config struct {
+	// Tokens says who may call. With none, every caller is an administrator,
+	// and requests that a web page could have caused are refused.
+	Tokens *Tokens
+	// Ready is a further check for /readyz.
+	Ready func(context.Context) error
+	// Log receives the causes of internal errors, which callers are not told.
+	Log *slog.Logger
+}
+
+type server struct {
+	Config
+	everyone *jobs.Service // handlers go through [caller.service] instead
+	api      huma.API
+}
+
+// New returns the handler of the whole API. Streams end when their request's
+// context does, so cancel the server's base context before shutting it down.
+func New(svc *jobs.Service, cfg Config) http.Handler {
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	routes := newRouter()
+	s := &server{Config: cfg, everyone: svc, api: humago.New(routes, humaConfig(cfg.Tokens != nil))}
+	s.addSubmitRoutes()
+	s.addTaskRoutes()
+	s.addStreamRoutes()
+	s.addFileRoutes()
+	s.addOperatorRoutes()
+	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))
+	return inert(s.authenticate(routes))
+}
+
+// route registers an operation whose handler acts for the caller and returns
+// the service's errors as they are.
+func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, caller, *In) (*Out, error)) {
+	op.RejectUnknownQueryParameters = true // a mistyped filter must not select everything
+	op.Responses = s.withProblems(op.Responses)
+	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
+		out, err := handle(ctx, callerOf(ctx), in)
+		if err != nil {
+			return nil, s.explain(ctx, err).withHeaders()
+		}
+		return out, nil
+	})
+}
+
+// reply is a JSON answer.
+type reply[T any] struct{ Body T }
+
+func answer[T any](body T, err error) (*reply[T], error) {
+	return &reply[T]{Body: body}, err
+}
+
+// raw is an answer that its handler writes itself.
+func raw(serve http.HandlerFunc) *huma.StreamResponse {
+	return &huma.StreamResponse{Body: func(ctx huma.Context) {
+		r, w := humago.Unwrap(ctx)
+		serve(w, r)
+	}}
+}
+
+// inert keeps browsers from running, embedding or caching any answer: nearly
+// all of them carry text that a guest chose.
+func inert(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'; sandbox")
+		h.Set("Cross-Origin-Resource-Policy", "same-origin")
+		h.Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}

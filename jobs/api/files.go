@@ -1,0 +1,133 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"mime"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/tree"
+)
+
+type filesInput struct {
+	ID     string `path:"id"`
+	Path   string `path:"path" required:"false" doc:"The absolute path in the task, slashes included."`
+	Format string `query:"format" enum:"list,tar" doc:"Left out, a file gives its bytes and a folder its listing."`
+}
+
+type listing struct {
+	Path    string  `json:"path"`
+	Entries []entry `json:"entries"`
+}
+
+type entry struct {
+	Name       string    `json:"name"`
+	Type       string    `json:"type" enum:"file,folder,link,other"`
+	Size       int64     `json:"size"`
+	Mode       string    `json:"mode" doc:"The permission bits, in octal."`
+	ModifiedAt time.Time `json:"modified_at"`
+	Target     string    `json:"target,omitempty" doc:"Where a link points."`
+	Href       string    `json:"href" doc:"The entry's own route. Unlike name, it is exact when the name is not UTF-8."`
+}
+
+func (s *server) addFileRoutes() {
+	file := media{bytesType: {Schema: binary()}}
+	route(s, huma.Operation{
+		OperationID: "getState", Method: http.MethodGet, Path: "/v1/tasks/{id}/state", Summary: "Get the last checkpoint's state",
+		Responses: responses{"200": {Content: file}},
+	}, getState)
+	route(s, huma.Operation{
+		OperationID: "getFile", Method: http.MethodGet, Path: "/v1/tasks/{id}/files/{path}", Summary: "Get a file or folder from the newest saved files",
+		Responses: responses{
+			"200": {Content: media{bytesType: {Schema: binary()}, jsonType: {Schema: schemaOf[listing](s)}, tarType: {Schema: binary()}}},
+			"206": {Description: "The part of a file that Range asked for.", Content: file},
+		},
+	}, s.getFile)
+}
+
+func getState(ctx context.Context, c caller, in *taskInput) (*huma.StreamResponse, error) {
+	state, err := c.service.State(ctx, in.ID)
+	return raw(func(w http.ResponseWriter, _ *http.Request) {
+		attach(w, "state")
+		w.Header().Set("Content-Type", bytesType)
+		_, _ = w.Write(state) // fails only if the caller has gone
+	}), err
+}
+
+func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.StreamResponse, error) {
+	files, err := c.service.Files(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	name := path.Clean("/" + in.Path)
+	info, err := files.Stat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, problemf(http.StatusNotFound, "task %q has saved no %q; only what a task wrote is saved, and not under /tmp or /run", in.ID, name)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case in.Format == "tar":
+		return raw(func(w http.ResponseWriter, r *http.Request) {
+			attach(w, cmp.Or(strings.Trim(info.Name(), "/"), in.ID)+".tar")
+			s.serveStream(w, r, tarType, func(out *stream) error { return files.WriteTar(ctx, out, name) })
+		}), nil
+	case in.Format == "list" || info.IsDir():
+		return s.list(files, in.ID, name)
+	}
+	content, err := files.Open(ctx, name)
+	return raw(func(w http.ResponseWriter, r *http.Request) { s.serveFile(w, r, info, content) }), err
+}
+
+func (s *server) list(files *checkpoint.Snapshot, id, folder string) (*huma.StreamResponse, error) {
+	found, err := files.ReadDir(folder)
+	if err != nil {
+		return nil, err
+	}
+	list := listing{Path: folder, Entries: make([]entry, len(found))}
+	for i, f := range found {
+		info, err := f.Info()
+		if err != nil {
+			return nil, err
+		}
+		list.Entries[i] = describeFile(info, "/v1/tasks/"+id+"/files"+path.Join(folder, f.Name()))
+	}
+	return raw(func(w http.ResponseWriter, r *http.Request) {
+		s.serveStream(w, r, jsonType, func(out *stream) error { return writeJSON(out, list) })
+	}), nil
+}
+
+func describeFile(info fs.FileInfo, route string) entry {
+	e := entry{Name: info.Name(), Type: "other", Size: info.Size(), Mode: octal(info), Href: (&url.URL{Path: route}).EscapedPath()}
+	// A guest can set a time that RFC 3339 cannot write.
+	if t := info.ModTime().UTC(); t.Year() >= 0 && t.Year() <= 9999 {
+		e.ModifiedAt = t
+	}
+	switch info.Mode().Type() {
+	case 0:
+		e.Type = "file"
+	case fs.ModeDir:
+		e.Type = "folder"
+	case fs.ModeSymlink:
+		saved, _ := info.Sys().(tree.Entry)
+		e.Type, e.Target = "link", saved.Target
+	}
+	return e
+}
+
+func octal(info fs.FileInfo) string { return fmt.Sprintf("%04o", info.Mode().Perm()) }
+
+// attach has a browser save an answer and never show it.
+func attach(w http.ResponseWriter, filename string) {
+	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": filename}))
+}

@@ -1,0 +1,137 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// keepAliveInterval is well under the idle timeout of common proxies.
+const keepAliveInterval = 15 * time.Second
+
+type eventsInput struct {
+	ID    string `path:"id"`
+	After int64  `header:"Last-Event-ID" minimum:"0" doc:"Resume after the event with this seq."`
+}
+
+type logsInput struct {
+	ID      string `path:"id"`
+	Follow  bool   `query:"follow" doc:"Go on until the task ends."`
+	Attempt int    `query:"attempt" minimum:"1" doc:"Only this attempt's output."`
+	After   uint64 `query:"after" doc:"Resume after the piece with this cursor."`
+	Format  string `query:"format" enum:"text,jsonl" default:"text" doc:"jsonl gives each piece's attempt, stream and cursor."`
+}
+
+func (s *server) addStreamRoutes() {
+	route(s, huma.Operation{
+		OperationID: "followEvents", Method: http.MethodGet, Path: "/v1/tasks/{id}/events", Summary: "Replay and follow a task's events",
+		Responses: responses{
+			"200": {Description: "Server-sent events, until the task ends. Each id is a seq, each data an Event.", Content: media{eventsType: {Schema: schemaOf[schemas.Event](s)}}},
+			"204": {Description: "The task has ended, and no event follows Last-Event-ID."},
+		},
+	}, s.followEvents)
+	route(s, huma.Operation{
+		OperationID: "getLogs", Method: http.MethodGet, Path: "/v1/tasks/{id}/logs", Summary: "Get or follow a task's output",
+		Responses: responses{
+			"200": {Content: media{"text/plain": {Schema: text()}, linesType: {Schema: schemaOf[schemas.Output](s)}}},
+		},
+	}, s.getLogs)
+}
+
+func (s *server) followEvents(ctx context.Context, c caller, in *eventsInput) (*huma.StreamResponse, error) {
+	status, err := c.service.Status(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	return raw(func(w http.ResponseWriter, r *http.Request) {
+		s.serveStream(w, r, eventsType, func(out *stream) error {
+			if !status.State.Final() {
+				if err := out.goLive(); err != nil {
+					return err
+				}
+			}
+			out.live = true // a retry may revive even a task that had ended
+			err := writeEvents(out, c.service.Events(ctx, in.ID, in.After))
+			if err == nil && ctx.Err() == nil && !out.started {
+				w.WriteHeader(http.StatusNoContent) // the one answer that stops an EventSource from reconnecting
+			}
+			return err
+		})
+	}), nil
+}
+
+func writeEvents(out *stream, events iter.Seq2[schemas.Event, error]) error {
+	defer out.keepAlive(keepAliveInterval, ": keep-alive\n\n")()
+	for event, err := range events {
+		if err != nil {
+			return err
+		}
+		// One write, so that no keep-alive lands inside the event.
+		frame := bytes.NewBuffer(fmt.Appendf(nil, "id: %d\ndata: ", event.Seq))
+		if err := writeJSON(frame, event); err != nil {
+			return err
+		}
+		frame.WriteByte('\n')
+		if _, err := frame.WriteTo(out); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *server) getLogs(ctx context.Context, c caller, in *logsInput) (*huma.StreamResponse, error) {
+	status, err := c.service.Status(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	follow := in.Follow && !status.State.Final()
+	contentType, write := textType, writeText
+	if in.Format == "jsonl" {
+		contentType, write = linesType, writeJSON
+	}
+	pieces := c.service.Logs(ctx, in.ID, jobs.LogOptions{Follow: follow, Attempt: in.Attempt, After: in.After})
+	return raw(func(w http.ResponseWriter, r *http.Request) {
+		s.serveStream(w, r, contentType, func(out *stream) error {
+			if follow {
+				if err := out.goLive(); err != nil {
+					return err
+				}
+			}
+			return writeLogs(out, pieces, write)
+		})
+	}), nil
+}
+
+func writeLogs(w io.Writer, pieces iter.Seq2[schemas.Output, error], write func(io.Writer, schemas.Output) error) error {
+	for piece, err := range pieces {
+		if err != nil {
+			return err
+		}
+		if err := write(w, piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeText(w io.Writer, piece schemas.Output) error {
+	_, err := w.Write(piece.Data)
+	return err
+}
+
+// writeJSON writes one line, with inputs and results as they were given.
+func writeJSON[T any](w io.Writer, v T) error {
+	enc := json.NewEncoder(w)
+	enc.SetEscapeHTML(false)
+	return enc.Encode(v)
+}

@@ -1,0 +1,119 @@
+package api
+
+import (
+	"encoding/json"
+	"net/http"
+	"reflect"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	jsonType   = "application/json"
+	linesType  = "application/jsonl"
+	bytesType  = "application/octet-stream"
+	tarType    = "application/x-tar"
+	textType   = "text/plain; charset=utf-8"
+	eventsType = "text/event-stream"
+)
+
+type (
+	media     = map[string]*huma.MediaType
+	responses = map[string]*huma.Response
+)
+
+// humaConfig leaves out huma's defaults: a docs page that loads scripts from
+// outside, and a "$schema" member in every answer.
+func humaConfig(needsToken bool) huma.Config {
+	registry := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	registry.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[problem]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.File](), reflect.TypeFor[fileForms]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.ExitCodes](), reflect.TypeFor[exitCodesForms]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Persist](), reflect.TypeFor[persistForms]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Network](), reflect.TypeFor[networkForms]())
+
+	security := []map[string][]string{{"token": {}}}
+	if !needsToken {
+		security = append(security, map[string][]string{})
+	}
+	return huma.Config{
+		OpenAPI: &huma.OpenAPI{
+			OpenAPI:  "3.1.0",
+			Info:     &huma.Info{Title: "Rekindle", Version: "1", Description: "Runs each task in its own microVM, and resumes it from its last checkpoint."},
+			Security: security,
+			Components: &huma.Components{
+				Schemas:         registry,
+				SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
+			},
+		},
+		Formats:       huma.DefaultFormats,
+		DefaultFormat: jsonType,
+		Transformers:  []huma.Transformer{rewordValidation},
+	}
+}
+
+// serveDescription stands in for huma's handler, whose cache is not safe for concurrent requests.
+func serveDescription(description *huma.OpenAPI) http.HandlerFunc {
+	encode := sync.OnceValues(func() ([]byte, error) { return json.Marshal(description) })
+	return func(w http.ResponseWriter, _ *http.Request) {
+		data, err := encode()
+		if err != nil {
+			problemf(http.StatusInternalServerError, "describe the API: %v", err).write(w)
+			return
+		}
+		w.Header().Set("Content-Type", jsonType)
+		_, _ = w.Write(data) // fails only if the caller has gone
+	}
+}
+
+// withProblems adds the answer that every operation may give.
+func (s *server) withProblems(known responses) responses {
+	if known == nil {
+		known = responses{}
+	}
+	known["default"] = &huma.Response{Description: "Error", Content: media{problemType: {Schema: schemaOf[problem](s)}}}
+	return known
+}
+
+func schemaOf[T any](s *server) *huma.Schema {
+	return s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")
+}
+
+func oneOf(forms ...*huma.Schema) *huma.Schema { return &huma.Schema{OneOf: forms} }
+
+func text(values ...any) *huma.Schema { return &huma.Schema{Type: huma.TypeString, Enum: values} }
+
+func binary() *huma.Schema { return &huma.Schema{Type: huma.TypeString, Format: "binary"} }
+
+func listOf(item *huma.Schema) *huma.Schema { return &huma.Schema{Type: huma.TypeArray, Items: item} }
+
+func objectWith(key string, value *huma.Schema) *huma.Schema {
+	return &huma.Schema{Type: huma.TypeObject, Properties: map[string]*huma.Schema{key: value}, Required: []string{key}}
+}
+
+// These describe the fields of a task whose JSON is not that of their Go struct.
+type (
+	fileForms      struct{}
+	exitCodesForms struct{}
+	persistForms   struct{}
+	networkForms   struct{}
+)
+
+func (fileForms) Schema(huma.Registry) *huma.Schema {
+	return oneOf(text(), objectWith("blob", text()))
+}
+
+func (exitCodesForms) Schema(huma.Registry) *huma.Schema {
+	return oneOf(&huma.Schema{Type: huma.TypeBoolean}, listOf(&huma.Schema{Type: huma.TypeInteger}))
+}
+
+func (persistForms) Schema(huma.Registry) *huma.Schema {
+	return oneOf(text("all"), listOf(text()))
+}
+
+func (networkForms) Schema(huma.Registry) *huma.Schema {
+	return oneOf(text("public", "none"), objectWith("allow", listOf(text())))
+}

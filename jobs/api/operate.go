@@ -1,0 +1,62 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	healthPath = "/healthz"
+	readyPath  = "/readyz"
+
+	// readyTimeout lets a probe hear "no" from a server whose stores hang.
+	readyTimeout = 5 * time.Second
+)
+
+type runnerList struct {
+	Runners []schemas.Runner `json:"runners"`
+}
+
+type health struct {
+	Status string `json:"status" enum:"ok"`
+}
+
+func (s *server) addOperatorRoutes() {
+	noToken := []map[string][]string{{}}
+	route(s, huma.Operation{
+		OperationID: "listRunners", Method: http.MethodGet, Path: "/v1/runners", Summary: "List the live runners and their room",
+	}, listRunners)
+	route(s, huma.Operation{
+		OperationID: "getHealth", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up", Security: noToken,
+	}, getHealth)
+	route(s, huma.Operation{
+		OperationID: "getReadiness", Method: http.MethodGet, Path: readyPath, Summary: "Check that the server can take tasks", Security: noToken,
+	}, s.getReadiness)
+}
+
+func listRunners(ctx context.Context, c caller, _ *struct{}) (*reply[runnerList], error) {
+	runners, err := c.service.Runners(ctx)
+	return answer(runnerList{Runners: orEmpty(runners)}, err)
+}
+
+func getHealth(context.Context, caller, *struct{}) (*reply[health], error) {
+	return answer(health{Status: "ok"}, nil)
+}
+
+func (s *server) getReadiness(ctx context.Context, _ caller, _ *struct{}) (*reply[health], error) {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	err := s.everyone.Ready(ctx)
+	if err == nil && s.Ready != nil {
+		err = s.Ready(ctx)
+	}
+	if err != nil {
+		return nil, problemf(http.StatusServiceUnavailable, "not ready: %v", err)
+	}
+	return answer(health{Status: "ok"}, nil)
+}

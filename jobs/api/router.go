@@ -1,0 +1,60 @@
+package api
+
+import (
+	"net/http"
+	"strings"
+)
+
+// router is a ServeMux whose own refusals are problems too.
+type router struct{ *http.ServeMux }
+
+const anyRoute = "/"
+
+func newRouter() router {
+	r := router{http.NewServeMux()}
+	r.Handle(anyRoute, http.HandlerFunc(r.refuse))
+	return r
+}
+
+// HandleFunc lets a final {path} hold slashes, which OpenAPI cannot express.
+func (r router) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
+	if prefix, ok := strings.CutSuffix(pattern, "/{path}"); ok {
+		r.ServeMux.HandleFunc(prefix, handler)
+		pattern = prefix + "/{path...}"
+	}
+	r.ServeMux.HandleFunc(pattern, handler)
+}
+
+// ServeHTTP takes "files/" followed by an absolute path as it is meant, where
+// ServeMux would redirect.
+func (r router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if strings.Contains(req.URL.Path, "/files//") {
+		req = req.Clone(req.Context())
+		req.URL.Path = strings.Replace(req.URL.Path, "/files//", "/files/", 1)
+		req.URL.RawPath = strings.Replace(req.URL.RawPath, "/files//", "/files/", 1)
+	}
+	r.ServeMux.ServeHTTP(w, req)
+}
+
+func (r router) refuse(w http.ResponseWriter, req *http.Request) {
+	allowed := strings.Join(r.methods(req), ", ")
+	if allowed == "" {
+		problemf(http.StatusNotFound, "there is no route %s; /openapi.json lists the routes", req.URL.EscapedPath()).write(w)
+		return
+	}
+	w.Header().Set("Allow", allowed)
+	problemf(http.StatusMethodNotAllowed, "%s takes %s, not %s", req.URL.EscapedPath(), allowed, req.Method).write(w)
+}
+
+// methods lists the methods that have a route at the request's path.
+func (r router) methods(req *http.Request) []string {
+	var found []string
+	probe := req.Clone(req.Context())
+	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"} {
+		probe.Method = method
+		if _, pattern := r.Handler(probe); pattern != anyRoute {
+			found = append(found, method)
+		}
+	}
+	return found
+}

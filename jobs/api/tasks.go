@@ -1,0 +1,118 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+type taskInput struct {
+	ID string `path:"id"`
+}
+
+type listInput struct {
+	State  string   `query:"state" enum:"queued,running,retrying,succeeded,failed,cancelled"`
+	Tags   []string `query:"tag,explode" doc:"KEY=VALUE. A task must have all that are given."`
+	Owner  string   `query:"owner"`
+	Cursor string   `query:"cursor" doc:"The previous page's next."`
+	Limit  int      `query:"limit" minimum:"1" maximum:"1000" doc:"The most tasks on a page."`
+}
+
+type retryInput struct {
+	Unparsed
+	ID string `path:"id"`
+}
+
+func (s *server) addTaskRoutes() {
+	route(s, huma.Operation{
+		OperationID: "listTasks", Method: http.MethodGet, Path: "/v1/tasks", Summary: "List tasks, newest first",
+	}, listTasks)
+	route(s, huma.Operation{
+		OperationID: "getTask", Method: http.MethodGet, Path: "/v1/tasks/{id}", Summary: "Get a task's status",
+	}, getTask)
+	route(s, huma.Operation{
+		OperationID: "getStatus", Method: http.MethodGet, Path: "/status/{id}", Summary: "Get a task's status, by a shorter path",
+	}, getTask)
+	route(s, huma.Operation{
+		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task",
+	}, cancelTask)
+	route(s, huma.Operation{
+		OperationID: "retryTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/retry",
+		Summary:     "Continue an ended task from its last checkpoint",
+		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: schemaOf[schemas.Overrides](s)}}},
+	}, retryTask)
+	route(s, huma.Operation{
+		OperationID: "removeTask", Method: http.MethodDelete, Path: "/v1/tasks/{id}", Summary: "Remove a task with its events, logs and files",
+	}, removeTask)
+}
+
+func listTasks(ctx context.Context, c caller, in *listInput) (*reply[schemas.TaskPage], error) {
+	if err := c.mayName(in.Owner); err != nil {
+		return nil, err
+	}
+	tags, err := parseTags(in.Tags)
+	if err != nil {
+		return nil, err
+	}
+	page, err := c.service.List(ctx, jobs.Filter{
+		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Cursor: in.Cursor, Limit: in.Limit,
+	})
+	page.Tasks = orEmpty(page.Tasks)
+	return answer(page, err)
+}
+
+func parseTags(pairs []string) (map[string]string, error) {
+	tags := map[string]string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return nil, &schemas.FieldError{Field: "tag", Reason: fmt.Sprintf("%q is not KEY=VALUE", pair)}
+		}
+		if earlier, ok := tags[key]; ok && earlier != value {
+			return nil, &schemas.FieldError{Field: "tag", Reason: fmt.Sprintf("no task has two values for %q", key)}
+		}
+		tags[key] = value
+	}
+	return tags, nil
+}
+
+func getTask(ctx context.Context, c caller, in *taskInput) (*reply[schemas.Status], error) {
+	return answer(c.service.Status(ctx, in.ID))
+}
+
+func cancelTask(ctx context.Context, c caller, in *taskInput) (*reply[schemas.Status], error) {
+	return answer(c.service.Cancel(ctx, in.ID))
+}
+
+func retryTask(ctx context.Context, c caller, in *retryInput) (*reply[schemas.Status], error) {
+	body, err := in.document(schemas.MaxTaskBytes)
+	if err != nil {
+		return nil, err
+	}
+	var overrides schemas.Overrides
+	if len(bytes.TrimSpace(body)) > 0 {
+		if overrides, err = schemas.ParseOverrides(body); err != nil {
+			return nil, malformed(err)
+		}
+	}
+	return answer(c.service.Retry(ctx, in.ID, overrides))
+}
+
+func removeTask(ctx context.Context, c caller, in *taskInput) (*struct{}, error) {
+	return nil, c.service.Remove(ctx, in.ID)
+}
+
+// orEmpty makes a list encode as [] and never as null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
