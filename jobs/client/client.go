@@ -1,0 +1,99 @@
+// Package client submits and follows Rekindle tasks over HTTP.
+//
+// A [Client] rides out a restart of its server: calls that are safe to repeat
+// are repeated, and followers of events and output resume where they were,
+// with nothing lost or seen twice. A server that it has never reached is
+// reported at once, as an [*UnreachableError]. What the server refuses is a
+// [*Problem].
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+)
+
+// DefaultURL is where `rekindle dev` listens.
+const DefaultURL = "http://127.0.0.1:8420"
+
+// Client calls one Rekindle server, or several behind one address. It is safe
+// for concurrent use.
+type Client struct {
+	base           *url.URL
+	token          string
+	http           http.Client
+	callPatience   time.Duration
+	followPatience time.Duration
+	onOutage       func(error)
+	reached        atomic.Bool // the address is right, so a refused connection is an outage
+}
+
+// Option adjusts a [Client].
+type Option func(*Client)
+
+// WithToken sends token with every request.
+func WithToken(token string) Option {
+	return func(c *Client) { c.token = strings.TrimSpace(token) }
+}
+
+// WithHTTPClient sends requests through hc, for instance to trust a private
+// certificate authority. Leave its Timeout zero, or it cuts long transfers.
+func WithHTTPClient(hc *http.Client) Option {
+	return func(c *Client) { c.http = *hc }
+}
+
+// WithPatience sets how long an outage may last before a call fails; zero
+// repeats nothing. The defaults are 30 seconds, and 10 minutes for
+// [Client.Events], [Client.Logs] and [Client.Wait].
+func WithPatience(d time.Duration) Option {
+	return func(c *Client) { c.callPatience, c.followPatience = d, d }
+}
+
+// WithOutageHandler has report called once for each outage that a call starts to wait out.
+func WithOutageHandler(report func(cause error)) Option {
+	return func(c *Client) { c.onOutage = report }
+}
+
+// New returns a client of the server at serverURL. It makes no request.
+func New(serverURL string, opts ...Option) (*Client, error) {
+	base, err := parseURL(serverURL)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{base: base, callPatience: 30 * time.Second, followPatience: 10 * time.Minute, onOutage: func(error) {}}
+	for _, opt := range opts {
+		opt(c)
+	}
+	if strings.ContainsFunc(c.token, unicode.IsControl) {
+		return nil, errors.New("the token holds a line break or another control character")
+	}
+	// A followed redirect would turn a submission into a listing, and look like success.
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return c, nil
+}
+
+// FromEnv returns a client of $REKINDLE_URL, else [DefaultURL], that sends $REKINDLE_TOKEN.
+func FromEnv(opts ...Option) (*Client, error) {
+	opts = append([]Option{WithToken(os.Getenv("REKINDLE_TOKEN"))}, opts...)
+	return New(cmp.Or(os.Getenv("REKINDLE_URL"), DefaultURL), opts...)
+}
+
+func parseURL(text string) (*url.URL, error) {
+	full := strings.TrimSpace(text)
+	if !strings.Contains(full, "://") {
+		full = "http://" + full
+	}
+	u, err := url.Parse(full)
+	if err != nil || u.Hostname() == "" || u.RawQuery != "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return nil, fmt.Errorf("server address %q is not an HTTP URL such as %s", text, DefaultURL)
+	}
+	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
+	return u, nil
+}

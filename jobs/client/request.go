@@ -1,0 +1,133 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+
+	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+type request struct {
+	method string // GET when empty
+	path   string // not escaped
+	query  url.Values
+	header http.Header
+	body   any  // an io.Reader is sent as it is, anything else as JSON
+	once   bool // acting on it twice would do harm
+}
+
+// taskPath checks id, since one with a slash or dots would reach another route.
+func taskPath(id, rest string) (string, error) {
+	if !schemas.ValidID(id) {
+		return "", &Problem{Status: http.StatusNotFound, Field: "id", Detail: fmt.Sprintf("%q is not a task id: ids are 1 to 64 letters, digits, - and _", id)}
+	}
+	return "/v1/tasks/" + id + rest, nil
+}
+
+// call sends req until it is answered, and decodes the answer into out unless that is nil.
+func (c *Client) call(ctx context.Context, req request, out any) error {
+	return c.persist(ctx, c.callPatience, req.once, func(func()) error { return c.exchange(ctx, req, out) })
+}
+
+func (c *Client) exchange(ctx context.Context, req request, out any) error {
+	body, _, err := c.send(ctx, req)
+	if err != nil {
+		return err
+	}
+	defer discard(body)
+	data, err := io.ReadAll(body)
+	if err != nil || out == nil {
+		return err
+	}
+	if err := json.Unmarshal(data, out); err != nil {
+		return fmt.Errorf("%s does not answer as a Rekindle server does: %w", c.base.Redacted(), err)
+	}
+	return nil
+}
+
+// send makes one request. The caller closes the body.
+func (c *Client) send(ctx context.Context, req request) (io.ReadCloser, http.Header, error) {
+	r, err := c.build(ctx, req)
+	if err != nil {
+		return nil, nil, err
+	}
+	resp, err := c.http.Do(r)
+	if err != nil {
+		return nil, nil, c.unreachable(err)
+	}
+	c.reached.Store(true)
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		defer discard(resp.Body)
+		return nil, nil, readProblem(resp)
+	}
+	return remoteBody{resp.Body, c}, resp.Header, nil
+}
+
+func (c *Client) build(ctx context.Context, req request) (*http.Request, error) {
+	body, contentType, err := encode(req.body)
+	if err != nil {
+		return nil, err
+	}
+	u := *c.base
+	u.Path += req.path
+	u.RawQuery = req.query.Encode()
+	r, err := http.NewRequestWithContext(ctx, req.method, u.String(), body)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(r.Header, req.header)
+	if body != nil {
+		r.Header.Set("Content-Type", contentType)
+	}
+	if c.token != "" {
+		r.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(r.Header))
+	return r, nil
+}
+
+func encode(body any) (r io.Reader, contentType string, err error) {
+	switch body := body.(type) {
+	case nil:
+		return nil, "", nil
+	case io.Reader:
+		return body, "application/octet-stream", nil
+	}
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false) // a task's input arrives as it was given
+	return &buf, "application/json", enc.Encode(body)
+}
+
+func (c *Client) unreachable(err error) error {
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err // it only repeats the URL
+	}
+	return &UnreachableError{URL: c.base.Redacted(), Err: err}
+}
+
+// remoteBody marks a cut-off answer as an outage, unlike one that makes no sense.
+type remoteBody struct {
+	io.ReadCloser
+	client *Client
+}
+
+func (b remoteBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.client.unreachable(err)
+	}
+	return n, err
+}
+
+// discard closes what was only read, and so has nothing to lose.
+func discard(c io.Closer) { _ = c.Close() }

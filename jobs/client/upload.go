@@ -1,0 +1,142 @@
+package client
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// uploader replaces what only this machine can read with blobs. It lives for
+// one call, since files may change between calls.
+type uploader struct {
+	client  *Client
+	digests map[upload]string
+	runners []schemas.Runner // nil until asked for
+}
+
+// upload names a blob by its origin. Blobs are private, so each owner needs a copy.
+type upload struct{ owner, kind, name string }
+
+// content is what a blob will hold.
+type content struct {
+	write func(io.Writer) error
+	once  bool // it cannot be read again, as with a pipe
+}
+
+func newUploader(c *Client) *uploader {
+	return &uploader{client: c, digests: map[upload]string{}}
+}
+
+// checkLocally finds the mistakes that need no upload to find.
+func checkLocally(task schemas.Task) error {
+	if err := task.Validate(); err != nil {
+		return err
+	}
+	for name, file := range task.Files {
+		if file.From == "" {
+			continue
+		}
+		if _, err := os.Stat(file.From); err != nil {
+			return fmt.Errorf("files.%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// resolve returns a copy of task that refers to nothing the runners cannot read.
+func (u *uploader) resolve(ctx context.Context, task schemas.Task) (_ schemas.Task, err error) {
+	if isLocalImage(task.Image) {
+		if task.Image, err = u.image(ctx, task); err != nil {
+			return task, err
+		}
+	}
+	task.Files = maps.Clone(task.Files)
+	for _, name := range slices.Sorted(maps.Keys(task.Files)) {
+		if from := task.Files[name].From; from != "" {
+			digest, err := u.file(ctx, task.Owner, from)
+			if err != nil {
+				return task, fmt.Errorf("upload %s: %w", from, err)
+			}
+			task.Files[name] = schemas.File{Blob: digest}
+		}
+	}
+	return task, task.ValidateSubmitted()
+}
+
+func (u *uploader) file(ctx context.Context, owner, path string) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	source := content{write: func(w io.Writer) error { return copyFile(w, path) }, once: !info.Mode().IsRegular()}
+	if info.IsDir() {
+		source = content{write: func(w io.Writer) error { return writeFolder(w, path) }}
+	}
+	return u.put(ctx, upload{owner, "file", path}, source)
+}
+
+func (u *uploader) put(ctx context.Context, key upload, source content) (string, error) {
+	if digest, ok := u.digests[key]; ok {
+		return digest, nil
+	}
+	patience := u.client.callPatience
+	if source.once {
+		patience = 0
+	}
+	var digest string
+	err := u.client.persist(ctx, patience, false, func(func()) (err error) {
+		digest, err = u.client.putBlob(ctx, key.owner, source.write)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	u.digests[key] = digest
+	return digest, nil
+}
+
+// putBlob streams what write produces to the server, and checks that it arrived intact.
+func (c *Client) putBlob(ctx context.Context, owner string, write func(io.Writer) error) (string, error) {
+	r, w := io.Pipe()
+	defer discard(r)
+	hash := sha256.New()
+	// The result is there before the request can end because of it.
+	written := make(chan error, 1)
+	go func() {
+		err := write(io.MultiWriter(hash, w))
+		written <- err
+		w.CloseWithError(err)
+	}()
+
+	req := request{method: http.MethodPost, path: "/v1/blobs", body: r}
+	if owner != "" {
+		req.query = url.Values{"owner": {owner}}
+	}
+	var blob struct {
+		Digest string `json:"digest"`
+	}
+	err := c.exchange(ctx, req, &blob)
+	select {
+	case local := <-written:
+		if local != nil && !errors.Is(local, io.ErrClosedPipe) {
+			return "", local
+		}
+		if err != nil || blob.Digest == fmt.Sprintf("sha256:%x", hash.Sum(nil)) {
+			return blob.Digest, err
+		}
+	default:
+		if err != nil {
+			return "", err
+		}
+	}
+	return "", fmt.Errorf("the server stored something else than was sent, with digest %q", blob.Digest)
+}
