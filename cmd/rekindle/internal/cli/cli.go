@@ -1,0 +1,105 @@
+// Package cli holds the commands of rekindle that are clients of a server.
+//
+// Records go to stdout, as tables or with --json as JSON Lines, and remarks go
+// to stderr. A task's own output passes through untouched; any other text that
+// a guest chose is made harmless before it reaches the terminal.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+)
+
+// Commands returns the client commands, for a root command to adopt.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{
+		runCommand(), submitCommand(), lsCommand(), statusCommand(), logsCommand(), watchCommand(),
+		waitCommand(), cancelCommand(), retryCommand(), rmCommand(), cpCommand(), runnersCommand(),
+	}
+}
+
+// session is what a running command works with.
+type session struct {
+	*client.Client
+	*console
+}
+
+// action is the body of a command. Ctrl-C ends its context.
+type action func(ctx context.Context, s session, args []string) error
+
+// connected gives cmd the flags that say where the server is, and act as its body.
+func connected(cmd *cobra.Command, act action) *cobra.Command {
+	var server serverFlags
+	server.register(cmd)
+	cmd.Flags().SortFlags = false
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		cmd.SilenceUsage = true
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT")})
+
+		s := session{console: newConsole(cmd)}
+		var err error
+		if s.Client, err = server.connect(s.console); err == nil {
+			err = act(ctx, s, args)
+		}
+		return conclude(cmd, err)
+	}
+	return cmd
+}
+
+// conclude turns a command's error into one that is fit to print.
+func conclude(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	if exit, ok := errors.AsType[ExitError](err); ok {
+		return exit
+	}
+	if errors.Is(err, context.Canceled) {
+		return ExitError{Code: exitInterrupted}
+	}
+	return &failure{text: harmless(err.Error()) + advice(err), cause: err, code: failureCode(cmd)}
+}
+
+func usageError(cmd *cobra.Command, text string) error {
+	cmd.SilenceUsage = true
+	return &failure{text: fmt.Sprintf("%s\nSee '%s --help'.", text, cmd.CommandPath()), code: failureCode(cmd)}
+}
+
+const unlimited = -1
+
+// takes checks the number of arguments, and names them in its error.
+func takes(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || (most != unlimited && len(args) > most) {
+			return usageError(cmd, cmd.Name()+" takes "+what)
+		}
+		return nil
+	}
+}
+
+// forEach goes on past a task that the server refuses, as rm does past a missing file.
+func (s session) forEach(ids []string, act func(id string) error) error {
+	var result error
+	for _, id := range ids {
+		err := act(id)
+		if errors.Is(err, client.ErrNotFound) || errors.Is(err, client.ErrConflict) {
+			s.remark("%v", err)
+			result = ExitError{Code: exitFailure}
+		} else if err != nil {
+			return err
+		}
+	}
+	return result
+}

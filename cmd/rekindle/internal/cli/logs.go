@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+)
+
+func logsCommand() *cobra.Command {
+	var (
+		opts   client.LogOptions
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "logs ID",
+		Short: "Print what a task wrote",
+		Long:  "Print what a task wrote, in all its attempts: its stdout to stdout and its stderr to stderr.",
+		Example: `  rekindle logs -f market-report-42
+  rekindle logs --attempt 1 market-report-42 2>&1 | tail`,
+		Args: takes(1, 1, "one task id; `rekindle ls` lists them"),
+	}
+	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "go on until the task ends")
+	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "only the output of attempt `N`; the first is 1")
+	addJSONFlag(cmd, &asJSON, "each piece of output")
+	return connected(cmd, func(ctx context.Context, s session, args []string) error {
+		return s.printLogs(ctx, args[0], opts, asJSON)
+	})
+}
+
+func (s session) printLogs(ctx context.Context, id string, opts client.LogOptions, asJSON bool) error {
+	for piece, err := range s.Logs(ctx, id, opts) {
+		switch {
+		case err != nil:
+		case asJSON:
+			err = s.printJSON(piece)
+		default:
+			err = s.printOutput(piece)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+func cancelCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "cancel ID...",
+		Short: "Stop tasks",
+		Long: `Stop tasks, and print their ids. A running task gets SIGTERM, and SIGKILL after
+its stop_grace_period; wait tells when it has ended. It can be retried later.`,
+		Example: `  rekindle cancel market-report-42
+  rekindle cancel $(rekindle ls --all --quiet --state queued)`,
+		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+	}
+	addJSONFlag(cmd, &asJSON, "each task's status")
+	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
+		return s.forEach(ids, func(id string) error {
+			status, err := s.Cancel(ctx, id)
+			if err != nil {
+				return err
+			}
+			return s.printTask(status, asJSON)
+		})
+	})
+}
+
+func retryCommand() *cobra.Command {
+	var (
+		overrides schemas.Overrides
+		asJSON    bool
+	)
+	cmd := &cobra.Command{
+		Use:   "retry ID...",
+		Short: "Continue ended tasks from their last checkpoint",
+		Long:  "Continue ended tasks from their last checkpoint, with fresh budgets, and print their ids.",
+		Example: `  rekindle retry market-report-42
+  rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42`,
+		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+	}
+	flags := cmd.Flags()
+	flags.VarP(sizeValue(&overrides.Memory), "memory", "m", "change the memory to `SIZE`")
+	flags.Var(sizeValue(&overrides.MaxMemory), "max-memory", "change the `SIZE` that memory may grow to")
+	flags.Var(durationValue(&overrides.Timeout), "timeout", "change the longest running `TIME`")
+	flags.FuncP("env", "e", "add or change a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&overrides.Env))
+	flags.StringVar(&overrides.Image, "image", "", "change the `IMAGE`")
+	addJSONFlag(cmd, &asJSON, "each task's status")
+	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
+		return s.forEach(ids, func(id string) error {
+			status, err := s.Retry(ctx, id, overrides)
+			if err != nil {
+				return err
+			}
+			return s.printTask(status, asJSON)
+		})
+	})
+}
+
+func rmCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "rm ID...",
+		Short: "Remove ended tasks with their output and files",
+		Long:  "Remove ended tasks with their events, output and files, and print their ids, which are then free again.",
+		Example: `  rekindle rm market-report-42
+  rekindle rm --force $(rekindle ls --all --quiet --tag batch=7)`,
+		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "first cancel a task that has not ended, and wait for it")
+	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
+		return s.forEach(ids, func(id string) error {
+			if force {
+				if err := s.stop(ctx, id); err != nil {
+					return err
+				}
+			}
+			if err := s.Remove(ctx, id); err != nil {
+				return err
+			}
+			return s.printLine(id)
+		})
+	})
+}
+
+func (s session) stop(ctx context.Context, id string) error {
+	if _, err := s.Cancel(ctx, id); err != nil && !errors.Is(err, client.ErrConflict) {
+		return err
+	}
+	_, err := s.Wait(ctx, id)
+	return err
+}

@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// waitNoticeInterval is how often run asks why its task is not running.
+const waitNoticeInterval = 2 * time.Second
+
+var errDetached = errors.New("detached")
+
+type runOptions struct {
+	taskFlags
+	detach, remove bool
+}
+
+func runCommand() *cobra.Command {
+	var opts runOptions
+	cmd := &cobra.Command{
+		Use:   "run [flags] IMAGE [CMD...]",
+		Short: "Run a command in a fresh microVM and follow its output",
+		Long: `Submit a task, follow its output and exit with its code.
+
+Flags come before IMAGE; all that follows it is the command. IMAGE is a registry
+reference, oci:PATH, docker-archive:PATH or docker-daemon:NAME.
+
+The exit code is 125 if the task could not be run, 126 if its command could not
+be started and 127 if that was not found. Ctrl-C cancels the task; a second one
+leaves without waiting for it to stop.`,
+		Example: `  rekindle run alpine echo hello
+  rekindle run -m 128MiB --file crawl.py --file sites.csv --secret LLM_API_KEY python:3.13-slim python crawl.py
+  rekindle run -d --id nightly --checkpoint-every 5m --network none docker-daemon:my-job`,
+		Args: takes(1, unlimited, "an image, and then the command if it is not the image's own"),
+	}
+	cmd.Flags().SetInterspersed(false)
+	cmd.Flags().BoolVarP(&opts.detach, "detach", "d", false, "print the task's id and return at once")
+	cmd.Flags().BoolVar(&opts.remove, "rm", false, "remove the task once it has ended")
+	opts.register(cmd.Flags())
+	return connected(cmd, opts.run)
+}
+
+func (o *runOptions) run(ctx context.Context, s session, args []string) error {
+	if o.detach && o.remove {
+		return errors.New("--rm needs run to see the task end, so it cannot be combined with --detach")
+	}
+	task, err := o.build(ctx, s.console, args)
+	if err != nil {
+		return err
+	}
+	if task.ID == "" {
+		task.ID = schemas.NewID()
+	}
+	// Listening starts before the task exists, so that no Ctrl-C leaves it running unseen.
+	interrupts := make(chan os.Signal, 2)
+	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(interrupts)
+
+	status, err := s.Submit(ctx, task)
+	if err != nil {
+		if ctx.Err() != nil {
+			s.remark("interrupted; if the server had accepted the task, its id is %s", task.ID)
+		}
+		return err
+	}
+	if o.detach {
+		return s.printLine(status.ID)
+	}
+	if status.State.Final() {
+		s.remark("task %s has already run; this is its output", status.ID)
+	}
+	return o.attend(context.WithoutCancel(ctx), s, status.ID, interrupts)
+}
+
+// attend stays with a task until it ends or the user leaves.
+func (o *runOptions) attend(ctx context.Context, s session, id string, interrupts <-chan os.Signal) error {
+	ctx, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	go s.cancelOnInterrupt(ctx, id, interrupts, leave)
+
+	status, err := s.followToEnd(ctx, id)
+	if errors.Is(context.Cause(ctx), errDetached) {
+		s.remark("detached; `rekindle status %s` tells whether the task has stopped", id)
+		return ExitError{Code: exitInterrupted}
+	}
+	if err != nil {
+		return fmt.Errorf("follow task %s: %w", id, err)
+	}
+	// A command that exits with an error has said why itself.
+	if status.State != schemas.StateSucceeded && lastAttempt(status).Outcome != schemas.OutcomeExit {
+		s.remark("%s", ending(status))
+	}
+	if o.remove {
+		if err := s.Remove(ctx, id); err != nil {
+			return err
+		}
+	}
+	return exitOf(status)
+}
+
+func (s session) cancelOnInterrupt(ctx context.Context, id string, interrupts <-chan os.Signal, leave context.CancelCauseFunc) {
+	interrupted := func() bool {
+		select {
+		case <-interrupts:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+	if !interrupted() {
+		return
+	}
+	s.remark("cancelling task %s; press Ctrl-C again to leave without waiting", id)
+	go func() {
+		if _, err := s.Cancel(ctx, id); err != nil && ctx.Err() == nil && !errors.Is(err, client.ErrConflict) {
+			s.remark("cancel task %s: %v", id, err)
+		}
+	}()
+	if interrupted() {
+		leave(errDetached)
+	}
+}
+
+// followToEnd prints a task's output, and remarks on whatever delays it.
+func (s session) followToEnd(ctx context.Context, id string) (schemas.Status, error) {
+	g, following := errgroup.WithContext(ctx)
+	go s.remarkOnWaits(following, id)
+	g.Go(func() error { return s.printLogs(following, id, client.LogOptions{Follow: true}, false) })
+	g.Go(func() error { return s.remarkOnEvents(following, id) })
+	if err := g.Wait(); err != nil {
+		return schemas.Status{}, err
+	}
+	return s.Wait(ctx, id)
+}
+
+func (s session) remarkOnEvents(ctx context.Context, id string) error {
+	for e, err := range s.Events(ctx, id) {
+		if err != nil {
+			return err
+		}
+		if e.Type == schemas.EventRetrying || e.Type == schemas.EventWarning || (e.Type == schemas.EventStarted && e.Attempt > 1) {
+			s.remark("%s", describe(e))
+		}
+	}
+	return nil
+}
+
+// remarkOnWaits polls, because the reason for a wait changes with the fleet and has no event.
+func (s session) remarkOnWaits(ctx context.Context, id string) {
+	var said string
+	for tick := time.Tick(waitNoticeInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		status, err := s.Status(ctx, id) // the followers report failures
+		if err == nil && !status.State.Final() && status.Message != "" && status.Message != said {
+			said = status.Message
+			s.remark("task %s is %s: %s", id, status.State, said)
+		}
+	}
+}
+
+// ending says how a task ended.
+func ending(status schemas.Status) string {
+	text := fmt.Sprintf("task %s %s", status.ID, status.State)
+	if status.Message == string(status.State) {
+		return text
+	}
+	return join(": ", text, status.Message)
+}

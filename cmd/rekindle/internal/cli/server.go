@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+)
+
+// serverFlags say where the server is. The token has no flag, since other users can read a command line.
+type serverFlags struct{ url, caFile string }
+
+func (f *serverFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.url, "url", "", "the server's `URL` (default $REKINDLE_URL, else "+client.DefaultURL+"); its token is $REKINDLE_TOKEN")
+	cmd.Flags().StringVar(&f.caFile, "ca-file", "", "also trust the certificate authorities in this PEM `FILE` (default $REKINDLE_CA_FILE)")
+}
+
+func (f *serverFlags) connect(out *console) (*client.Client, error) {
+	opts := []client.Option{
+		client.WithToken(os.Getenv("REKINDLE_TOKEN")),
+		client.WithOutageHandler(func(cause error) { out.remark("%v; trying again", cause) }),
+	}
+	if caFile := cmp.Or(f.caFile, os.Getenv("REKINDLE_CA_FILE")); caFile != "" {
+		hc, err := trusting(caFile)
+		if err != nil {
+			return nil, fmt.Errorf("read certificate authorities: %w", err)
+		}
+		opts = append(opts, client.WithHTTPClient(hc))
+	}
+	return client.New(cmp.Or(f.url, os.Getenv("REKINDLE_URL"), client.DefaultURL), opts...)
+}
+
+func trusting(caFile string) (*http.Client, error) {
+	pem, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	return &http.Client{Transport: transport}, nil
+}
+
+// advice is a line to add to an error about reaching the server, or empty.
+func advice(err error) string {
+	if _, ok := errors.AsType[*client.UnreachableError](err); !ok {
+		return ""
+	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return "\nIf a private authority signed its certificate, set REKINDLE_CA_FILE or --ca-file to that authority's PEM file."
+	}
+	return "\nStart one with `rekindle dev`, or set REKINDLE_URL to the address of yours."
+}

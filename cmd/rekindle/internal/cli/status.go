@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// maxFieldWidth keeps a large result from flooding the screen; --json has all of it.
+const maxFieldWidth = 1000
+
+func statusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "status ID...",
+		Short: "Show a task's state, progress, result and attempts",
+		Example: `  rekindle status market-report-42
+  rekindle status --json market-report-42 | jq .result`,
+		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+	}
+	addJSONFlag(cmd, &asJSON, "each task's status")
+	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
+		var gap table
+		return s.forEach(ids, func(id string) error {
+			status, err := s.Status(ctx, id)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return s.printJSON(status)
+			}
+			rows := slices.Concat(gap, details(status), attempts(status))
+			gap = table{{}}
+			return s.printTable(rows)
+		})
+	})
+}
+
+func details(status schemas.Status) table {
+	var rows table
+	add := func(name, value string) {
+		if value != "" {
+			rows.add(name+":", shorten(value, maxFieldWidth))
+		}
+	}
+	add("ID", status.ID)
+	add("State", string(status.State))
+	add("Message", status.Message)
+	add("Exit code", exitCode(status.ExitCode))
+	add("Result", string(status.Result))
+	if p := status.Progress; p != nil {
+		add("Progress", join(" ", fraction(p), p.Message))
+	}
+	if c := status.Checkpoint; c != nil {
+		add("Checkpoint", fmt.Sprintf("%d, at %s", c.Seq, timestamp(c.Time)))
+	}
+	add("Image", status.Spec.Image)
+	add("Digest", status.ImageDigest)
+	add("Command", commandLine(slices.Concat(status.Spec.Entrypoint, status.Spec.Command)))
+	add("Owner", status.Spec.Owner)
+	add("Queue", status.Spec.Queue)
+	add("Tags", pairs(status.Spec.Tags))
+	add("Created", timestamp(status.CreatedAt))
+	add("Ended", timestamp(status.EndedAt))
+	return rows
+}
+
+func attempts(status schemas.Status) table {
+	if len(status.Attempts) == 0 {
+		return nil
+	}
+	rows := table{{}, {"ATTEMPT", "OUTCOME", "EXIT", "RUNNER", "DRIVER", "RESUMED FROM", "MEMORY", "PEAK", "TIME", "MESSAGE"}}
+	for _, a := range status.Attempts {
+		resumed, peak := "-", "-"
+		if a.ResumedFrom > 0 {
+			resumed = fmt.Sprintf("checkpoint %d", a.ResumedFrom)
+		}
+		if a.PeakMemoryBytes > 0 {
+			peak = size(a.PeakMemoryBytes)
+		}
+		took := cmp.Or(a.EndedAt, time.Now()).Sub(a.StartedAt).Round(100 * time.Millisecond)
+		rows.add(strconv.Itoa(a.Number), cmp.Or(string(a.Outcome), "running"), cmp.Or(exitCode(a.ExitCode), "-"),
+			a.Runner, a.Driver, resumed, size(a.MemoryBytes), peak, took.String(), shorten(a.Message, maxFieldWidth))
+	}
+	return rows
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// taskFlags has a flag for each field of a task. Most write straight into it.
+type taskFlags struct {
+	set  *pflag.FlagSet
+	task schemas.Task
+
+	entrypoint, input string
+	retries           int
+	grace             schemas.Duration
+	persist, network  []string
+}
+
+// dockerNames lets fingers that know docker run keep their habits.
+var dockerNames = map[string]string{"name": "id", "cpus": "vcpus", "label": "tag", "net": "network"}
+
+func (f *taskFlags) register(set *pflag.FlagSet) {
+	f.set = set
+	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if ours, ok := dockerNames[name]; ok {
+			name = ours
+		}
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+	})
+	t, defaults := &f.task, schemas.Task{}.WithDefaults()
+	set.StringVar(&t.ID, "id", "", "name the task; the same `ID` and spec again is the same task")
+	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&t.Env))
+	set.Func("env-file", "set the variables in `FILE`, one a line (repeatable)", setEnvFile(&t.Env))
+	set.Func("file", "upload a file or folder into the working folder: `[DEST=]PATH` (repeatable)", setFile(&t.Files))
+	set.StringSliceVar(&t.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
+	set.StringVar(&f.input, "input", "", "`JSON` for /run/rekindle/input.json; @FILE reads a file, and - stdin")
+	set.StringVar(&f.entrypoint, "entrypoint", "", "replace the image's entrypoint with `PROGRAM`")
+	set.StringVarP(&t.Workdir, "workdir", "w", "", "the working `FOLDER` (default the image's, else /workspace)")
+	set.StringVarP(&t.User, "user", "u", "", "run as `USER[:GROUP]` (default the image's, else root)")
+
+	set.VarP(sizeValue(&t.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use", defaults.Memory))
+	set.Var(sizeValue(&t.MaxMemory), "max-memory", withDefault("each OOM kill doubles the memory up to this `SIZE`", "4 times --memory"))
+	set.StringVar((*string)(&t.OnOOM), "on-oom", "", withDefault("what a child's OOM kill ends: `task|process`", defaults.OnOOM))
+	set.IntVar(&t.VCPUs, "vcpus", 0, withDefault("`N` virtual CPUs", defaults.VCPUs))
+	set.Var(sizeValue(&t.Disk), "disk", withDefault("the `SIZE` of room for changes on top of the image", defaults.Disk))
+	set.StringSliceVar(&f.network, "network", nil, withDefault("none, or each `RULE` to allow: public, a domain or a range, with an optional :PORT", "public"))
+
+	set.Var(durationValue(&t.Timeout), "timeout", withDefault("the longest running `TIME`, summed over attempts", defaults.Timeout))
+	set.Var(durationValue(&t.StallTimeout), "stall-timeout", "restart an attempt after this `TIME` with no output, progress or checkpoint")
+	f.grace = *defaults.StopGracePeriod
+	set.Var(&f.grace, "stop-grace-period", "the `TIME` from SIGTERM to SIGKILL")
+	set.IntVar(&f.retries, "retries", *defaults.Retries, "retry `N` failed attempts in a row")
+	set.Func("retry-on-exit", "retry non-zero exits too: true, or `CODES` such as 1,75", setRetryOnExit(&t.RetryOnExit))
+	set.StringSliceVar(&f.persist, "persist", nil, withDefault("keep only this `FOLDER` in checkpoints (repeatable)", "all"))
+	set.Var(durationValue(&t.CheckpointEvery), "checkpoint-every", "checkpoint the files each time this much `TIME` has passed")
+
+	set.Func("tag", "label the task with `KEY=VALUE` (repeatable)", setTag(&t.Tags))
+	set.StringVar(&t.Queue, "queue", "", withDefault("wait for a runner of the queue `NAME`", `"`+defaults.Queue+`"`))
+	set.StringVar(&t.Owner, "owner", "", withDefault("submit for the owner `NAME`", "the token's"))
+}
+
+func withDefault(usage string, value any) string { return fmt.Sprintf("%s (default %v)", usage, value) }
+
+// build returns the task that the flags and IMAGE [CMD...] describe.
+func (f *taskFlags) build(ctx context.Context, in *console, args []string) (schemas.Task, error) {
+	t := f.task
+	t.Image, args = args[0], args[1:]
+	if len(args) > 0 && args[0] == "--" {
+		args = args[1:]
+	}
+	if len(args) > 0 {
+		t.Command = args
+	}
+	if f.set.Changed("entrypoint") {
+		t.Entrypoint = slices.DeleteFunc([]string{f.entrypoint}, func(program string) bool { return program == "" })
+	}
+	if f.set.Changed("vcpus") && t.VCPUs < 1 {
+		return t, errors.New("--vcpus must be at least 1")
+	}
+	t.Retries, t.StopGracePeriod = &f.retries, &f.grace
+	if !slices.Equal(f.persist, []string{"all"}) {
+		t.Persist.Folders = f.persist
+	}
+	var err error
+	if t.Network, err = network(f.network); err != nil {
+		return t, err
+	}
+	if f.set.Changed("input") {
+		t.Input, err = readInput(ctx, in, f.input)
+	}
+	return t, err
+}
+
+func network(rules []string) (schemas.Network, error) {
+	switch {
+	case len(rules) == 0 || slices.Equal(rules, []string{"public"}):
+		return schemas.Network{}, nil
+	case slices.Equal(rules, []string{"none"}):
+		return schemas.Network{None: true}, nil
+	case slices.Contains(rules, "none"):
+		return schemas.Network{}, errors.New("--network none cannot be combined with rules")
+	case slices.Contains(rules, "host") || slices.Contains(rules, "bridge"):
+		// As rules, docker's modes would allow one meaningless domain and nothing else.
+		return schemas.Network{}, errors.New("--network takes public, none or rules such as example.com:443; a VM has no host or bridge mode")
+	}
+	return schemas.Network{Allow: rules}, nil
+}
+
+func readInput(ctx context.Context, in *console, text string) (json.RawMessage, error) {
+	data := []byte(text)
+	if name, ok := strings.CutPrefix(text, "@"); ok || text == "-" {
+		var err error
+		if data, err = in.read(ctx, name, schemas.MaxTaskBytes); err != nil {
+			return nil, fmt.Errorf("--input: %w", err)
+		}
+	}
+	var input json.RawMessage
+	if err := json.Unmarshal([]byte(strings.TrimPrefix(string(data), "\ufeff")), &input); err != nil {
+		return nil, fmt.Errorf("--input is not JSON: %w", err)
+	}
+	return input, nil
+}
