@@ -1,0 +1,116 @@
+// Package jobs is the control plane: it admits tasks, answers for them, and
+// keeps the queue and the ledger in step. It holds no state of its own, so any
+// number of servers can run it at once.
+package jobs
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
+	"github.com/rekindle-vm/rekindle/checkpoint/s3store"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+)
+
+// Config says where the stores are.
+type Config struct {
+	// NATSURL may list several servers, with commas.
+	NATSURL string
+	// NATSCreds is the path of a NATS credentials file.
+	NATSCreds string
+	// RedisURL names a server or, with ?master_name=, a set of Sentinels.
+	RedisURL string
+	// RedisReplicas is how many replicas must confirm each write.
+	RedisReplicas int
+	// TLS serves tls:// and rediss:// URLs. Nil trusts the system's roots.
+	TLS *tls.Config
+	// ChunksURL names an S3 bucket for checkpoints and uploads. Empty is JetStream.
+	ChunksURL string
+	Streams   queue.Sizing
+	Log       *slog.Logger
+}
+
+// Backend is the three stores that servers and runners share.
+type Backend struct {
+	Ledger *ledger.Ledger
+	Queue  *queue.Queue
+	Chunks checkpoint.Store
+	Log    *slog.Logger
+
+	nats  *nats.Conn
+	redis *redis.Client
+}
+
+// Connect opens the stores, and creates what is missing in them. Once open,
+// they reconnect by themselves for as long as it takes.
+func Connect(ctx context.Context, cfg Config) (*Backend, error) {
+	b := &Backend{Log: cfg.Log}
+	if b.Log == nil {
+		b.Log = slog.New(slog.DiscardHandler)
+	}
+	if err := b.open(ctx, cfg); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	for _, warning := range b.Ledger.UnsafeSettings(ctx) {
+		b.Log.Warn(warning)
+	}
+	return b, nil
+}
+
+func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
+	if b.redis, err = dialRedis(ctx, cfg); err != nil {
+		return err
+	}
+	if b.nats, err = dialNATS(cfg, b.Log); err != nil {
+		return err
+	}
+	js, err := jetstream.New(b.nats)
+	if err != nil {
+		return fmt.Errorf("open JetStream: %w", err)
+	}
+	if b.Queue, err = queue.Open(ctx, js, cfg.Streams); err != nil {
+		if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
+			return fmt.Errorf("%w (is JetStream on? start nats-server with -js)", err)
+		}
+		return err
+	}
+	if b.Ledger, err = ledger.Open(ctx, b.redis, cfg.RedisReplicas, b.Queue); err != nil {
+		return err
+	}
+	b.Chunks, err = openChunks(ctx, js, cfg)
+	return err
+}
+
+func openChunks(ctx context.Context, js jetstream.JetStream, cfg Config) (checkpoint.Store, error) {
+	if cfg.ChunksURL != "" {
+		return s3store.Open(ctx, cfg.ChunksURL)
+	}
+	err := cfg.Streams.Provision(ctx, js, natsstore.Stream, queue.ChunksPercent, func(maxBytes int64, replicas int) error {
+		_, err := natsstore.Open(ctx, js, natsstore.Config{MaxBytes: maxBytes, Replicas: replicas})
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", natsstore.Stream, err)
+	}
+	return natsstore.Open(ctx, js, natsstore.Config{})
+}
+
+// Close closes the connections.
+func (b *Backend) Close() error {
+	if b.nats != nil {
+		b.nats.Close()
+	}
+	if b.redis != nil {
+		return b.redis.Close()
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package jobs
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+)
+
+// go-redis would print each failed dial to stderr; its callers report them better.
+func init() { logging.Disable() }
+
+func dialNATS(cfg Config, log *slog.Logger) (*nats.Conn, error) {
+	opts := []nats.Option{
+		nats.Name("rekindle"),
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(),
+		// Notice a silent server within seconds, and send nothing stale after an outage.
+		nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(3), nats.ReconnectBufSize(-1),
+		nats.FlusherTimeout(5 * time.Second), nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { log.Warn("lost NATS; reconnecting", "error", err) }),
+		nats.ReconnectHandler(func(c *nats.Conn) { log.Info("reconnected to NATS", "url", c.ConnectedUrlRedacted()) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS", "error", err) }),
+	}
+	if cfg.NATSCreds != "" {
+		opts = append(opts, nats.UserCredentials(cfg.NATSCreds))
+	}
+	if cfg.TLS != nil && strings.HasPrefix(cfg.NATSURL, "tls://") {
+		opts = append(opts, nats.Secure(cfg.TLS))
+	}
+	conn, err := nats.Connect(cfg.NATSURL, opts...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS at %s (--nats-url): %w", hosts(cfg.NATSURL), withoutURL(err))
+	}
+	return conn, nil
+}
+
+func dialRedis(ctx context.Context, cfg Config) (*redis.Client, error) {
+	client, err := newRedis(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("read --redis-url: %w", withoutURL(err))
+	}
+	if err := client.Ping(ctx).Err(); err != nil {
+		return nil, errors.Join(fmt.Errorf("connect to Redis at %s (--redis-url): %w", hosts(cfg.RedisURL), err), client.Close())
+	}
+	return client, nil
+}
+
+func newRedis(cfg Config) (*redis.Client, error) {
+	// With no server name set, each connection verifies the host that it dials.
+	secure := func(parsed *tls.Config) *tls.Config {
+		switch {
+		case parsed == nil:
+			return nil
+		case cfg.TLS != nil:
+			return cfg.TLS
+		}
+		return &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	if !strings.Contains(cfg.RedisURL, "master_name=") {
+		opts, err := redis.ParseURL(cfg.RedisURL)
+		if err != nil {
+			return nil, err
+		}
+		opts.ContextTimeoutEnabled, opts.TLSConfig, opts.DialerRetries = true, secure(opts.TLSConfig), 1
+		return redis.NewClient(opts), nil
+	}
+	opts, err := redis.ParseFailoverURL(cfg.RedisURL)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Password == "" {
+		opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
+	}
+	opts.ContextTimeoutEnabled, opts.TLSConfig, opts.DialerRetries = true, secure(opts.TLSConfig), 1
+	return redis.NewFailoverClient(opts), nil
+}
+
+// hosts reduces a list of URLs to their addresses, to keep credentials out of errors.
+func hosts(urls string) string {
+	var addresses []string
+	for raw := range strings.SplitSeq(urls, ",") {
+		if _, rest, found := strings.Cut(raw, "://"); found {
+			raw = rest
+		}
+		raw, _, _ = strings.Cut(raw[strings.LastIndex(raw, "@")+1:], "?")
+		addresses = append(addresses, raw)
+	}
+	return strings.Join(addresses, ",")
+}
+
+// withoutURL strips the URL, password and all, that net/url puts in its errors.
+func withoutURL(err error) error {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return urlErr.Err
+	}
+	return err
+}

@@ -1,0 +1,45 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+)
+
+// The kinds of error that a Service returns. Their texts are fit for users.
+var (
+	ErrNotFound = ledger.ErrNotFound
+	// ErrConflict is a used id, or a task in the wrong state for the call.
+	ErrConflict = ledger.ErrConflict
+	ErrInvalid  = errors.New("invalid")
+	ErrFull     = errors.New("full")
+	// ErrUnavailable means that a store did not answer. The call can be repeated.
+	ErrUnavailable = errors.New("unavailable")
+)
+
+// kindError is an error of one of those kinds, which reads as its cause alone.
+type kindError struct{ kind, cause error }
+
+func (e kindError) Error() string   { return e.cause.Error() }
+func (e kindError) Unwrap() []error { return []error{e.kind, e.cause} }
+
+func errorf(kind error, format string, args ...any) error {
+	return kindError{kind, fmt.Errorf(format, args...)}
+}
+
+// classify gives a store's error its kind.
+func classify(err error) error {
+	for _, kind := range []error{nil, ErrNotFound, ErrConflict, ErrInvalid, ErrFull, ErrUnavailable, context.Canceled} {
+		if errors.Is(err, kind) {
+			return err
+		}
+	}
+	if errors.Is(err, ledger.ErrFull) || errors.Is(err, queue.ErrFull) || errors.Is(err, checkpoint.ErrFull) {
+		return kindError{ErrFull, err}
+	}
+	return kindError{ErrUnavailable, err}
+}

@@ -1,0 +1,64 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// maxBlob is the size of the largest upload.
+const maxBlob = 16 * schemas.GiB
+
+// State returns the state of a task's last checkpoint.
+func (s *Service) State(ctx context.Context, id string) ([]byte, error) {
+	r, state, err := s.backend.Ledger.State(ctx, id)
+	if err != nil {
+		return nil, classify(err)
+	}
+	if err := s.sees(r); err != nil {
+		return nil, err
+	}
+	if state == nil {
+		return nil, errorf(ErrNotFound, "task %q has committed no state", id)
+	}
+	return state, nil
+}
+
+// Files returns a task's newest saved files: those it ended with, else those of
+// its last checkpoint.
+func (s *Service) Files(ctx context.Context, id string) (*checkpoint.Snapshot, error) {
+	var tried checkpoint.Ref
+	for {
+		t, err := s.task(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		ref := cmp.Or(t.FinalFiles, t.Files)
+		if ref == "" {
+			return nil, errorf(ErrNotFound, "task %q has saved no files", id)
+		}
+		files, err := checkpoint.Open(ctx, s.backend.Chunks, ref)
+		// A running task's next checkpoint may have dropped this one meanwhile.
+		if !errors.Is(err, checkpoint.ErrNotFound) || ref == tried {
+			return files, classify(err)
+		}
+		tried = ref
+	}
+}
+
+// PutBlob stores an upload for one owner's tasks. An empty owner is the view's, or the default.
+func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (digest string, size int64, err error) {
+	if s.owner != "" && owner != "" && owner != s.owner {
+		return "", 0, errorf(ErrInvalid, "owner: this token uploads for %q, not %q", s.owner, owner)
+	}
+	owner = schemas.Task{Owner: cmp.Or(owner, s.owner)}.WithDefaults().Owner
+	if !schemas.ValidName(owner) {
+		return "", 0, errorf(ErrInvalid, "owner: %q is not a valid name", owner)
+	}
+	digest, size, err = checkpoint.PutBlob(ctx, s.backend.Chunks, owner, r, int64(maxBlob))
+	return digest, size, classify(err)
+}

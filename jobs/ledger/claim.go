@@ -1,0 +1,174 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/retry"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// Ticket is what a work message is good for: one round of one task.
+type Ticket struct {
+	// Ledger is the id of the ledger that issued it.
+	Ledger      string `json:"ledger"`
+	ID          string `json:"id"`
+	Incarnation string `json:"incarnation"`
+	Round       int    `json:"round"`
+}
+
+// Ticket is the ticket for the task's current round.
+func (t *Task) Ticket() Ticket {
+	return Ticket{Ledger: t.Ledger, ID: t.ID, Incarnation: t.Incarnation, Round: t.Round}
+}
+
+// The reasons why a ticket does not start an attempt.
+var (
+	// ErrSpent means that its round is over, or its task was removed.
+	ErrSpent = errors.New("the ticket is spent")
+	// ErrForgotten means that its task was lost with the ledger that issued it.
+	ErrForgotten = errors.New("the ticket is from a lost ledger")
+)
+
+// WaitError says that a task cannot start yet, and when to ask again.
+type WaitError struct{ For time.Duration }
+
+func (e *WaitError) Error() string { return fmt.Sprintf("the task cannot start for %s", e.For) }
+
+// Waited is how long the task has been ready to start.
+func (t *Task) Waited() time.Duration {
+	if t.NotBefore.IsZero() {
+		return t.Now.Sub(t.CreatedAt)
+	}
+	return t.Now.Sub(t.NotBefore)
+}
+
+// Patience is when to look again at a task that waits for others to make room.
+// It grows with the wait, so that a long line of them costs the runners little.
+func (t *Task) Patience() time.Duration {
+	patience := max(t.Waited()/4, time.Second)
+	return patience/2 + rand.N(patience/2)
+}
+
+func (t *Task) admits(ticket Ticket) error {
+	switch {
+	case !t.exists() && t.Ledger != ticket.Ledger:
+		return ErrForgotten
+	case t.Incarnation != ticket.Incarnation, t.Round != ticket.Round, t.State.Final():
+		return ErrSpent
+	case t.Token != "":
+		return &WaitError{For: max(t.leaseEnd.Sub(t.Now), t.Lease/10)}
+	case t.NotBefore.After(t.Now):
+		return &WaitError{For: t.NotBefore.Sub(t.Now)}
+	}
+	return nil
+}
+
+// Inspect returns a ticket's task, without its large parts, if it could be
+// claimed now. On the way, it ends an attempt whose lease has lapsed.
+func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Task, error) {
+	found, err := l.load(ctx, ticket.ID)
+	t := found.Task
+	if err == nil && t.lapsed {
+		t, err = l.Expire(ctx, ticket.ID)
+	}
+	if err == nil {
+		err = t.admits(ticket)
+	}
+	if err != nil || ownerCap == 0 {
+		return t, err
+	}
+	running, err := l.redis.ZCard(ctx, runningIndex(t.Owner)).Result()
+	if err == nil && running >= int64(ownerCap) {
+		err = &WaitError{For: t.Patience()}
+	}
+	return t, err
+}
+
+// Claimant is a runner's offer to run a task.
+type Claimant struct {
+	// Token comes from NewToken. Repeating a claim with its token is safe.
+	Token          string
+	Runner, Driver string
+	Lease          time.Duration
+	// Memory is the room that the runner has reserved.
+	Memory int64
+	// OwnerCap limits the running tasks of one owner, on all runners. Zero is no limit.
+	OwnerCap int
+}
+
+// Claim is the right to write to one task, for one attempt. Each of its writes
+// fails with ErrFenced once that right has passed on.
+type Claim struct {
+	// Task and State are as they were when the attempt began.
+	Task  *Task
+	State []byte
+
+	ledger *Ledger
+	mu     sync.Mutex // spares its own writes from racing each other
+	seq    int64      // of the last checkpoint
+}
+
+// Claim starts an attempt, under a lease that runs from no earlier than this call.
+func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim, error) {
+	var state []byte
+	t, err := l.update(ctx, ticket.ID, []string{specField, stateField}, func(tx *txn) error {
+		if state = tx.state(); tx.Token == by.Token {
+			return errUnchanged
+		}
+		if err := tx.admits(ticket); err != nil {
+			return err
+		}
+		if tx.Memory != by.Memory { // it ran elsewhere since it was inspected
+			return &WaitError{}
+		}
+		tx.start(by)
+		return nil
+	})
+	if errors.Is(err, errCapped) {
+		return nil, &WaitError{For: time.Second}
+	} else if err != nil {
+		return nil, err
+	}
+	return &Claim{Task: t, State: state, ledger: l, seq: t.CheckpointSeq()}, nil
+}
+
+func (tx *txn) start(by Claimant) {
+	tx.ownerCap = by.OwnerCap
+	tx.State, tx.Message, tx.Token, tx.Lease = schemas.StateRunning, "", by.Token, by.Lease
+	tx.Attempts = append(tx.Attempts, retry.Attempt{Attempt: schemas.Attempt{
+		Number: len(tx.Attempts) + 1, Runner: by.Runner, Driver: by.Driver,
+		ResumedFrom: tx.CheckpointSeq(), MemoryBytes: tx.Memory, StartedAt: tx.Now,
+	}})
+	tx.do("ZADD", leasesKey, tx.Now.Add(by.Lease).UnixMilli(), tx.ID)
+	tx.emit(schemas.Event{Type: schemas.EventStarted, Runner: by.Runner, MemoryBytes: tx.Memory, Checkpoint: tx.CheckpointSeq()})
+}
+
+// Attempt is the number of the claim's attempt.
+func (c *Claim) Attempt() int { return len(c.Task.Attempts) }
+
+// TimeLeft is how long the attempt's command may run.
+func (c *Claim) TimeLeft() time.Duration {
+	return retry.TimeLeft(c.Task.Spec, c.Task.Attempts[c.Task.RoundStart:])
+}
+
+// write applies a change if the claim still holds. The commit compares the
+// revision that this check has read, so the two are one step.
+func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Task, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ledger.update(ctx, c.Task.ID, nil, func(tx *txn) error {
+		if !c.holds(tx) {
+			return ErrFenced
+		}
+		tx.Spec = c.Task.Spec
+		return change(tx)
+	})
+}
+
+// holds is the fence.
+func (c *Claim) holds(tx *txn) bool { return tx.Token == c.Task.Token }

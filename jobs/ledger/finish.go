@@ -1,0 +1,96 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/retry"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// Ending is how an attempt ended.
+type Ending struct {
+	Outcome    schemas.Outcome
+	Message    string
+	ExitCode   *int
+	PeakMemory int64
+	// Ran is how long the command ran.
+	Ran time.Duration
+	// Permanent marks a set-up failure that another try cannot mend.
+	Permanent bool
+	// LargestRunner caps the memory that an OOM earns. Zero means unknown.
+	LargestRunner int64
+	// Result is kept if the task succeeds, and Files if it ends for good.
+	Result json.RawMessage
+	Files  checkpoint.Ref
+}
+
+// WouldEnd reports whether finishing like this would end the task for good, in
+// which case its files are worth saving first.
+func (c *Claim) WouldEnd(ctx context.Context, e Ending) (bool, error) {
+	var final bool
+	_, err := c.write(ctx, func(tx *txn) error {
+		final = tx.decide(e).State.Final()
+		return errUnchanged
+	})
+	return final, err
+}
+
+// Finish ends the attempt, and moves the task on as the retry policy says.
+// ErrFenced may also mean that an earlier call, whose reply was lost, succeeded.
+func (c *Claim) Finish(ctx context.Context, e Ending) (*Task, error) {
+	return c.write(ctx, func(tx *txn) error {
+		tx.finish(e)
+		return nil
+	})
+}
+
+// Expire ends a task's attempt as lost, if its lease has lapsed.
+func (l *Ledger) Expire(ctx context.Context, id string) (*Task, error) {
+	return l.update(ctx, id, whole, func(tx *txn) error {
+		if !tx.lapsed {
+			return errUnchanged
+		}
+		tx.takeover = tx.Lease
+		attempt, lastRenewal := tx.last(), tx.leaseEnd.Add(-tx.Lease)
+		tx.finish(Ending{
+			Outcome: schemas.OutcomeLost,
+			Message: fmt.Sprintf("runner %s was silent for %s", attempt.Runner, tx.Lease),
+			Ran:     max(lastRenewal.Sub(attempt.StartedAt), 0),
+		})
+		return nil
+	})
+}
+
+// decide closes the last attempt and asks the policy what follows.
+func (tx *txn) decide(e Ending) retry.Decision {
+	a := tx.last()
+	a.Outcome, a.Message, a.ExitCode, a.EndedAt = e.Outcome, e.Message, e.ExitCode, tx.Now
+	a.PeakMemoryBytes, a.Ran, a.Permanent = e.PeakMemory, e.Ran, e.Permanent
+	return retry.Decide(retry.History{
+		Spec: tx.Spec, Attempts: tx.Attempts[tx.RoundStart:],
+		Cancelled: tx.CancelRequested, LargestRunner: e.LargestRunner,
+	})
+}
+
+func (tx *txn) finish(e Ending) {
+	next := tx.decide(e)
+	tx.Token, tx.Lease, tx.Memory = "", 0, next.Memory
+	if !next.State.Final() {
+		tx.State, tx.Message, tx.NotBefore = next.State, next.Message, tx.Now.Add(next.Delay)
+		tx.emit(schemas.Event{
+			Type: schemas.EventRetrying, Outcome: e.Outcome, ExitCode: e.ExitCode,
+			Message: next.Message, MemoryBytes: next.Memory,
+		})
+		return
+	}
+	if next.State == schemas.StateSucceeded && len(e.Result) > 0 {
+		tx.Result = e.Result
+		tx.set(resultField, []byte(e.Result))
+	}
+	tx.FinalFiles = e.Files
+	tx.end(next.State, next.Message)
+}

@@ -1,0 +1,79 @@
+package ledger
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// The keys of format 1. Scores and times are milliseconds on Redis's clock.
+const (
+	// metaKey is a hash: format, id, pulse, resumed and barrier.
+	metaKey = "rekindle:meta"
+	// leasesKey scores each leased task by when its lease ends.
+	leasesKey = "rekindle:leases"
+	// unpublishedKey scores each task by when its outbox last became non-empty.
+	unpublishedKey = "rekindle:unpublished"
+	// finishedKey scores each final task by when it ended.
+	finishedKey = "rekindle:finished"
+	// runnersKey is a hash from a runner's name to its last report.
+	runnersKey = "rekindle:runners"
+	// runnersAliveKey scores each runner by when its report goes stale.
+	runnersAliveKey = "rekindle:runners:alive"
+)
+
+// The fields of a task's hash. Scripts never decode JSON, since Lua would round
+// its numbers, so the record's token, lease and cancel flag are fields too.
+const (
+	revField       = "rev"
+	recordField    = "record"
+	specField      = "spec"
+	submittedField = "submitted" // the first spec, once a retry has changed it
+	stateField     = "state"
+	resultField    = "result"
+	tokenField     = "token"
+	termField      = "term"
+	cancelField    = "cancel"
+)
+
+func taskKey(id string) string { return "rekindle:task:" + id }
+
+// outboxKey is a sorted set of unpublished events, scored by seq.
+func outboxKey(id string) string { return "rekindle:outbox:" + id }
+
+// An index is a sorted set of positions, which order tasks by creation.
+const allIndex = "rekindle:index:all"
+
+func stateIndex(s schemas.State) string { return "rekindle:index:state:" + string(s) }
+func ownerIndex(owner string) string    { return "rekindle:index:owner:" + owner }
+func runningIndex(owner string) string  { return "rekindle:index:running:" + owner }
+func tagIndex(key, value string) string { return fmt.Sprintf("rekindle:index:tag:%q=%q", key, value) }
+func blobIndex(owner, digest string) string {
+	return "rekindle:index:blob:" + owner + ":" + digest
+}
+
+// indexes lists the indexes that a record belongs in.
+func (r *Record) indexes() []string {
+	keys := []string{allIndex, stateIndex(r.State), ownerIndex(r.Owner)}
+	if r.State == schemas.StateRunning {
+		keys = append(keys, runningIndex(r.Owner))
+	}
+	for key, value := range r.Tags {
+		keys = append(keys, tagIndex(key, value))
+	}
+	for _, digest := range r.Blobs {
+		keys = append(keys, blobIndex(r.Owner, digest))
+	}
+	return keys
+}
+
+// position is a record's member in an index, and a listing's cursor.
+func (r *Record) position() string {
+	return fmt.Sprintf("%014x.%s", r.CreatedAt.UnixMicro(), r.ID)
+}
+
+func idAt(position string) string {
+	_, id, _ := strings.Cut(position, ".")
+	return id
+}

@@ -1,0 +1,70 @@
+// Package ledger is the Redis state machine that says who owns a task and what
+// is true of it.
+//
+// Every change is a Go function from one record to the next, applied by a
+// compare-and-swap on the record's revision. The script that swaps also stores
+// the change's events in an outbox, from which they are published in order. A
+// reply can be lost after its script ran, so each change first checks whether
+// it has already happened.
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// format is the version of the keys and records below. See keys.go.
+const format = 1
+
+// The errors that callers branch on. Any other may pass: the call can be repeated.
+var (
+	ErrNotFound = errors.New("no such task")
+	// ErrConflict means that the task's spec or state forbids the change.
+	ErrConflict = errors.New("conflict")
+	// ErrFenced means that the claim is over: it will never write again.
+	ErrFenced = errors.New("the attempt no longer owns its task")
+	ErrFull   = errors.New("the ledger is full: Redis has reached maxmemory")
+	// ErrNewerFormat means that a later release has written to this Redis.
+	ErrNewerFormat = errors.New("the ledger is too new")
+)
+
+// Publisher sends events to their subscribers, and returns once they are stored.
+type Publisher interface {
+	PublishEvent(ctx context.Context, event schemas.Event) error
+}
+
+// Ledger is a connection to the ledger. It is safe for concurrent use.
+type Ledger struct {
+	redis    *redis.Client
+	replicas int
+	events   Publisher
+}
+
+// Open readies a Redis database for use as a ledger. No read or write counts
+// until the given number of replicas have confirmed it.
+func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
+	l := &Ledger{redis: client, replicas: replicas, events: events}
+	if _, err := l.Pulse(ctx, 0); err != nil {
+		return nil, fmt.Errorf("open ledger: %w", err)
+	}
+	return l, nil
+}
+
+// NewToken returns a random name for a claim, an incarnation or a revision.
+// A counter would not do: it can repeat after a failover.
+func NewToken() string { return strings.ToLower(rand.Text()[:20]) }
+
+// conflict is an ErrConflict that reads as its message alone.
+type conflict string
+
+func (c conflict) Error() string { return string(c) }
+func (conflict) Unwrap() error   { return ErrConflict }
+
+func notFound(id string) error { return fmt.Errorf("%w: %q", ErrNotFound, id) }

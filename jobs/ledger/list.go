@@ -1,0 +1,154 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// Filter selects tasks. Zero fields match all.
+type Filter struct {
+	State schemas.State
+	Owner string
+	Tags  map[string]string
+	// Cursor continues an earlier listing.
+	Cursor string
+	Limit  int
+}
+
+// ValidCursor reports whether the cursor is empty, or could have come from a listing.
+func (f Filter) ValidCursor() bool {
+	micros, id, _ := strings.Cut(f.Cursor, ".")
+	_, err := strconv.ParseUint(micros, 16, 64)
+	return f.Cursor == "" || err == nil && schemas.ValidID(id)
+}
+
+func (f Filter) indexes() []string {
+	keys := []string{allIndex}
+	if f.State != "" {
+		keys = append(keys, stateIndex(f.State))
+	}
+	if f.Owner != "" {
+		keys = append(keys, ownerIndex(f.Owner))
+	}
+	for key, value := range f.Tags {
+		keys = append(keys, tagIndex(key, value))
+	}
+	return keys
+}
+
+func (f Filter) matches(r *Record) bool {
+	for key, want := range f.Tags {
+		if value, ok := r.Tags[key]; !ok || value != want {
+			return false
+		}
+	}
+	return (f.State == "" || f.State == r.State) && (f.Owner == "" || f.Owner == r.Owner)
+}
+
+// List returns up to f.Limit tasks, newest first, and the cursor of the rest.
+func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Task, next string, err error) {
+	index, err := l.smallest(ctx, f.indexes())
+	if err != nil {
+		return nil, "", err
+	}
+	for cursor := f.Cursor; ; {
+		var ids []string
+		if ids, cursor, err = l.page(ctx, index, cursor, f.Limit+1); err != nil {
+			return nil, "", err
+		}
+		page, err := l.loadAll(ctx, ids, whole...)
+		if err != nil {
+			return nil, "", err
+		}
+		for _, t := range page {
+			if !t.exists() || !f.matches(&t.Record) {
+				continue
+			}
+			if len(tasks) == f.Limit {
+				return tasks, tasks[len(tasks)-1].position(), nil
+			}
+			tasks = append(tasks, t.Task)
+		}
+		if cursor == "" {
+			return tasks, "", nil
+		}
+	}
+}
+
+// InState returns the ids of up to n tasks in a state, and the cursor of the rest.
+func (l *Ledger) InState(ctx context.Context, state schemas.State, cursor string, n int) (ids []string, next string, err error) {
+	return l.page(ctx, stateIndex(state), cursor, n)
+}
+
+func (l *Ledger) smallest(ctx context.Context, indexes []string) (string, error) {
+	sizes := make([]*redis.IntCmd, len(indexes))
+	err := l.exec(ctx, func(p redis.Pipeliner) {
+		for i, key := range indexes {
+			sizes[i] = p.ZCard(ctx, key)
+		}
+	})
+	best := 0
+	for i, size := range sizes {
+		if size.Val() < sizes[best].Val() {
+			best = i
+		}
+	}
+	return indexes[best], err
+}
+
+func (l *Ledger) page(ctx context.Context, index, cursor string, n int) (ids []string, next string, err error) {
+	from := "+"
+	if cursor != "" {
+		from = "(" + cursor
+	}
+	positions, err := l.redis.ZRevRangeByLex(ctx, index, &redis.ZRangeBy{Min: "-", Max: from, Count: int64(n)}).Result()
+	if err != nil {
+		return nil, "", fmt.Errorf("list tasks: %w", err)
+	}
+	for _, position := range positions {
+		ids = append(ids, idAt(position))
+	}
+	if len(positions) == n {
+		next = positions[n-1]
+	}
+	return ids, next, nil
+}
+
+// LeasesEnded returns up to n tasks whose leases ran out before a time.
+func (l *Ledger) LeasesEnded(ctx context.Context, before time.Time, n int) ([]string, error) {
+	return l.due(ctx, leasesKey, before, n)
+}
+
+// Unpublished returns up to n tasks whose events have waited since before a time.
+func (l *Ledger) Unpublished(ctx context.Context, before time.Time, n int) ([]string, error) {
+	return l.due(ctx, unpublishedKey, before, n)
+}
+
+// Ended returns up to n tasks that reached a final state before a time.
+func (l *Ledger) Ended(ctx context.Context, before time.Time, n int) ([]string, error) {
+	return l.due(ctx, finishedKey, before, n)
+}
+
+func (l *Ledger) due(ctx context.Context, key string, before time.Time, n int) ([]string, error) {
+	ids, err := l.redis.ZRangeArgs(ctx, redis.ZRangeArgs{
+		Key: key, ByScore: true, Start: "-inf", Stop: strconv.FormatInt(before.UnixMilli(), 10), Count: int64(n),
+	}).Result()
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", key, err)
+	}
+	return ids, nil
+}
+
+// UsesBlob reports whether any task of an owner needs a blob.
+func (l *Ledger) UsesBlob(ctx context.Context, owner, digest string) (bool, error) {
+	var exists *redis.IntCmd
+	err := l.exec(ctx, func(p redis.Pipeliner) { exists = p.Exists(ctx, blobIndex(owner, digest)) })
+	return exists.Val() > 0, err
+}

@@ -1,0 +1,140 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// Submission is a valid task, and where it came from.
+type Submission struct {
+	// Spec has an id, and its defaults filled in.
+	Spec        schemas.Task
+	Traceparent string
+	// Sequence is that of its message on the submit subject, if it had one.
+	Sequence uint64
+}
+
+// Admit records a task. The same id and spec again is the same task, which is
+// then returned with created false.
+func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Task, created bool, _ error) {
+	incarnation := NewToken()
+	t, err := l.update(ctx, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
+		if tx.exists() {
+			return tx.sameAs(s.Spec)
+		}
+		if tx.Ledger == "" { // Redis was emptied since the last pulse
+			tx.Ledger = NewToken()
+			tx.do("HSETNX", metaKey, "id", tx.Ledger)
+		}
+		tx.Record = Record{
+			ID: s.Spec.ID, Incarnation: incarnation, Owner: s.Spec.Owner, Queue: s.Spec.Queue, Tags: s.Spec.Tags,
+			Traceparent: s.Traceparent, Submission: s.Sequence,
+			State: schemas.StateQueued, CreatedAt: tx.Now, Memory: int64(s.Spec.Memory),
+		}
+		tx.grows = true
+		tx.setSpec(s.Spec)
+		tx.emit(tx.QueuedEvent())
+		return nil
+	})
+	return t, err == nil && t.Incarnation == incarnation, err
+}
+
+func (tx *txn) sameAs(spec schemas.Task) error {
+	submitted, err := tx.submitted()
+	switch {
+	case err != nil:
+		return fmt.Errorf("read task %q: %w", tx.ID, err)
+	case !submitted.Equal(spec):
+		return conflict(fmt.Sprintf("id %q belongs to a task with another spec: choose another id, or remove that task", tx.ID))
+	}
+	return errUnchanged
+}
+
+func (tx *txn) setSpec(spec schemas.Task) {
+	tx.Spec, tx.Blobs = spec, spec.Blobs()
+	tx.set(specField, tx.encode(spec))
+}
+
+// manage changes the task that a caller has read, and no later one of that id.
+func (l *Ledger) manage(ctx context.Context, seen *Record, change func(*txn) error) (*Task, error) {
+	return l.update(ctx, seen.ID, whole, func(tx *txn) error {
+		if tx.Incarnation != seen.Incarnation {
+			return notFound(seen.ID)
+		}
+		return change(tx)
+	})
+}
+
+// Cancel ends a waiting task, or asks a running task's runner to end it.
+// A task that has already ended stays as it is.
+func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Task, error) {
+	return l.manage(ctx, seen, func(tx *txn) error {
+		switch {
+		case tx.State.Final() || tx.CancelRequested:
+			return errUnchanged
+		case tx.State == schemas.StateRunning:
+			tx.CancelRequested = true
+		default:
+			tx.end(schemas.StateCancelled, "cancelled")
+		}
+		return nil
+	})
+}
+
+// Retry queues a failed or cancelled task again, with fresh budgets. The spec
+// is the task's own, with any overrides.
+func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*Task, error) {
+	return l.manage(ctx, seen, func(tx *txn) error {
+		switch {
+		case tx.Round > seen.Round:
+			return errUnchanged
+		case tx.State != schemas.StateFailed && tx.State != schemas.StateCancelled:
+			return conflict(fmt.Sprintf("task %q is %s: only a failed or cancelled task can be retried", tx.ID, tx.State))
+		}
+		if spec.Memory != tx.Spec.Memory {
+			tx.Memory = int64(spec.Memory)
+		}
+		if spec.Image != tx.Spec.Image {
+			tx.ImageDigest = ""
+		}
+		if !spec.Equal(tx.Spec) {
+			tx.do("HSETNX", taskKey(tx.ID), submittedField, tx.fields[specField])
+			tx.setSpec(spec)
+		}
+		tx.grows = true
+		tx.Round, tx.RoundStart = tx.Round+1, len(tx.Attempts)
+		tx.Memory = min(tx.Memory, int64(spec.MaxMemory))
+		tx.State, tx.Message, tx.EndedAt, tx.NotBefore = schemas.StateQueued, "", time.Time{}, tx.Now
+		tx.FinalFiles = ""
+		tx.emit(schemas.Event{Type: schemas.EventQueued, Message: "retried"})
+		return nil
+	})
+}
+
+// Remove forgets a task that has ended, and frees its id.
+func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
+	_, err := l.update(ctx, seen.ID, nil, func(tx *txn) error {
+		switch {
+		case !tx.exists():
+			return errUnchanged
+		case tx.Incarnation != seen.Incarnation:
+			return notFound(seen.ID)
+		case !tx.State.Final():
+			return conflict(fmt.Sprintf("task %q is %s: cancel it first", tx.ID, tx.State))
+		case tx.Round != seen.Round:
+			return conflict(fmt.Sprintf("task %q was retried meanwhile", tx.ID))
+		}
+		tx.removes = true
+		return nil
+	})
+	return err
+}
+
+// end puts the task in a final state.
+func (tx *txn) end(state schemas.State, message string) {
+	tx.State, tx.Message, tx.EndedAt, tx.CancelRequested = state, message, tx.Now, false
+	tx.emit(tx.FinalEvent())
+}

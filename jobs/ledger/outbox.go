@@ -1,0 +1,49 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// maxBacklog bounds a task's outbox while NATS is away. Beyond it, only changes
+// of state make events.
+const maxBacklog = 100
+
+// note emits an event that subscribers can do without.
+func (tx *txn) note(e schemas.Event) {
+	if len(tx.outbox) < maxBacklog {
+		tx.emit(e)
+	}
+}
+
+// Publish sends whatever is left in a task's outbox.
+func (l *Ledger) Publish(ctx context.Context, id string) error {
+	t, err := l.load(ctx, id)
+	if err != nil {
+		return err
+	}
+	return l.publish(ctx, t.Task)
+}
+
+// publish sends events oldest first, each after the last was stored. So however
+// many callers publish one outbox at once, the stream gets its events in order.
+func (l *Ledger) publish(ctx context.Context, t *Task) error {
+	if len(t.outbox) == 0 {
+		return nil
+	}
+	for _, encoded := range t.outbox {
+		var event schemas.Event
+		if err := json.Unmarshal([]byte(encoded), &event); err != nil {
+			return fmt.Errorf("read outbox of task %q: %w", t.ID, err)
+		}
+		if err := l.events.PublishEvent(ctx, event); err != nil {
+			return err
+		}
+	}
+	// This needs no replicas: if it is undone, events are only repeated.
+	keys := []string{outboxKey(t.ID), unpublishedKey}
+	return trimScript.Run(ctx, l.redis, keys, append([]string{t.ID}, t.outbox...)).Err()
+}

@@ -1,0 +1,130 @@
+package ledger
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/retry"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// Record is the small part of a task, which every change rewrites.
+type Record struct {
+	ID string `json:"id"`
+	// Incarnation is drawn at admission, so that a reused id inherits nothing.
+	Incarnation string `json:"incarnation"`
+	// Round counts users' retries. Each round has its own work message and
+	// budgets, and begins after RoundStart attempts.
+	Round      int `json:"round,omitempty"`
+	RoundStart int `json:"round_start,omitempty"`
+
+	Owner       string            `json:"owner"`
+	Queue       string            `json:"queue"`
+	Tags        map[string]string `json:"tags,omitempty"`
+	Blobs       []string          `json:"blobs,omitempty"`
+	Traceparent string            `json:"traceparent,omitempty"`
+	// Submission is the sequence of the NATS message that created it, if one did.
+	Submission uint64 `json:"submission,omitempty"`
+
+	State     schemas.State `json:"state"`
+	Message   string        `json:"message,omitempty"`
+	CreatedAt time.Time     `json:"created_at"`
+	EndedAt   time.Time     `json:"ended_at,omitzero"`
+	// Events is the seq of the newest event.
+	Events int64 `json:"events"`
+
+	// Memory and NotBefore apply to the next attempt.
+	Memory    int64     `json:"memory"`
+	NotBefore time.Time `json:"not_before,omitzero"`
+
+	// Token is the claim that may write, while the task runs.
+	Token           string        `json:"token,omitempty"`
+	Lease           time.Duration `json:"lease,omitempty"`
+	CancelRequested bool          `json:"cancel_requested,omitempty"`
+
+	Attempts    []retry.Attempt     `json:"attempts,omitempty"`
+	ImageDigest string              `json:"image_digest,omitempty"`
+	Progress    *schemas.Progress   `json:"progress,omitempty"`
+	Checkpoint  *schemas.Checkpoint `json:"checkpoint,omitempty"`
+	// StateSum is the SHA-256 of the state, once the task has committed one.
+	StateSum string `json:"state_sum,omitempty"`
+	// Files belong to the last checkpoint. FinalFiles were saved at the end.
+	Files      checkpoint.Ref `json:"files,omitempty"`
+	FinalFiles checkpoint.Ref `json:"final_files,omitempty"`
+}
+
+// Scope names the task's stored chunks.
+func (r *Record) Scope() checkpoint.Scope {
+	return checkpoint.Scope{ID: r.ID, Incarnation: r.Incarnation}
+}
+
+// CheckpointSeq is the seq of the last checkpoint, or 0.
+func (r *Record) CheckpointSeq() int64 {
+	if r.Checkpoint == nil {
+		return 0
+	}
+	return r.Checkpoint.Seq
+}
+
+// last is the newest attempt of this round, or nil.
+func (r *Record) last() *retry.Attempt {
+	if len(r.Attempts) == r.RoundStart {
+		return nil
+	}
+	return &r.Attempts[len(r.Attempts)-1]
+}
+
+// Task is a record with its large parts, as read at one moment.
+type Task struct {
+	Record
+	// Spec has its defaults filled in, and any retry's overrides.
+	Spec   schemas.Task
+	Result json.RawMessage
+	// Ledger is the random id of the ledger that it was read from.
+	Ledger string
+	// Now is when it was read, on Redis's clock.
+	Now time.Time
+
+	rev      string
+	leaseEnd time.Time
+	lapsed   bool
+	outbox   []string
+}
+
+// Status is the task as users see it.
+func (t *Task) Status() schemas.Status {
+	s := schemas.Status{
+		ID: t.ID, State: t.State, Message: t.Message, Result: t.Result,
+		Progress: t.Progress, Checkpoint: t.Checkpoint, Spec: t.Spec,
+		Attempts:    make([]schemas.Attempt, len(t.Attempts)),
+		ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt, EndedAt: t.EndedAt,
+	}
+	for i, a := range t.Attempts {
+		s.Attempts[i] = a.Attempt
+	}
+	if last := t.last(); last != nil && t.State.Final() {
+		s.ExitCode = last.ExitCode
+	}
+	return s
+}
+
+// QueuedEvent is the task's first event.
+func (t *Task) QueuedEvent() schemas.Event {
+	return schemas.Event{
+		Task: t.ID, Incarnation: t.Incarnation, Seq: 1, Time: t.CreatedAt,
+		Type: schemas.EventQueued, Submission: t.Submission,
+	}
+}
+
+// FinalEvent is the last event of a task in a final state.
+func (t *Task) FinalEvent() schemas.Event {
+	e := schemas.Event{
+		Task: t.ID, Incarnation: t.Incarnation, Seq: t.Events, Time: t.EndedAt, Attempt: len(t.Attempts),
+		Type: schemas.EventType(t.State), Message: t.Message, Result: t.Result,
+	}
+	if last := t.last(); last != nil {
+		e.Outcome, e.ExitCode = last.Outcome, last.ExitCode
+	}
+	return e
+}

@@ -1,0 +1,96 @@
+package ledger
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed scripts
+var sources embed.FS
+
+// All but growScript run when Redis is full, so that a full ledger can drain.
+var (
+	loadScript    = script("load", "no-writes")
+	runnersScript = script("runners", "no-writes")
+	growScript    = script("commit", "")
+	commitScript  = script("commit", "allow-oom")
+	renewScript   = script("renew", "allow-oom")
+	pulseScript   = script("pulse", "allow-oom")
+	trimScript    = script("trim", "allow-oom")
+	reportScript  = script("report", "allow-oom")
+	barrierScript = script("barrier", "allow-oom")
+
+	scripts []*redis.Script
+)
+
+func script(name, flags string) *redis.Script {
+	prelude, err1 := sources.ReadFile("scripts/prelude.lua")
+	body, err2 := sources.ReadFile("scripts/" + name + ".lua")
+	if err := errors.Join(err1, err2); err != nil {
+		panic(err) // they are embedded
+	}
+	s := redis.NewScript(fmt.Sprintf("#!lua flags=%s\n%s\n%s", flags, prelude, body))
+	scripts = append(scripts, s)
+	return s
+}
+
+// replicaWait is how long a call waits for the replicas before it fails.
+const replicaWait = time.Second
+
+// run runs one script through exec.
+func (l *Ledger) run(ctx context.Context, s *redis.Script, keys []string, args ...any) (cmd *redis.Cmd, err error) {
+	err = l.exec(ctx, func(p redis.Pipeliner) { cmd = s.EvalSha(ctx, p, keys, args...) })
+	return cmd, err
+}
+
+// exec sends the commands that queue adds. When it returns nil, no failover can
+// undo what they wrote, or what they read.
+func (l *Ledger) exec(ctx context.Context, queue func(redis.Pipeliner)) error {
+	err := l.execOnce(ctx, queue)
+	if redis.HasErrorPrefix(err, "NOSCRIPT") { // Redis has restarted or failed over
+		if err = l.loadScripts(ctx); err == nil {
+			err = l.execOnce(ctx, queue)
+		}
+	}
+	switch {
+	case err == nil:
+		return nil
+	case redis.IsOOMError(err):
+		return ErrFull
+	default:
+		return fmt.Errorf("redis: %w", err)
+	}
+}
+
+func (l *Ledger) execOnce(ctx context.Context, queue func(redis.Pipeliner)) error {
+	// WAIT covers its own connection alone, and a pipeline keeps to one.
+	pipe := l.redis.Pipeline()
+	queue(pipe)
+	var wait *redis.Cmd
+	if l.replicas > 0 {
+		barrierScript.EvalSha(ctx, pipe, nil)
+		wait = pipe.Do(ctx, "WAIT", l.replicas, replicaWait.Milliseconds())
+	}
+	if _, err := pipe.Exec(ctx); err != nil || wait == nil {
+		return err
+	}
+	confirmed, err := wait.Int()
+	if err == nil && confirmed < l.replicas {
+		err = fmt.Errorf("only %d of %d replicas confirmed", confirmed, l.replicas)
+	}
+	return err
+}
+
+func (l *Ledger) loadScripts(ctx context.Context) error {
+	for _, s := range scripts {
+		if err := s.Load(ctx, l.redis).Err(); err != nil {
+			return fmt.Errorf("load scripts (Rekindle needs Redis 7 or later): %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/internal/wire"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// errUnchanged ends a change that has nothing to write, or was already written.
+var errUnchanged = errors.New("unchanged")
+
+// errCapped refuses a claim for an owner who has too many tasks running.
+var errCapped = errors.New("capped")
+
+// txn is one try at a change: the task as read, edited in place.
+type txn struct {
+	loaded
+	commands [][]any
+	err      error
+
+	grows    bool          // refuse it if Redis is full
+	takeover time.Duration // refuse it unless a lease of this term has lapsed
+	ownerCap int           // refuse it if the owner has this many tasks running
+	removes  bool
+}
+
+// update applies change to a task, which it reads with the given large fields,
+// and then publishes the task's outbox. If another change gets in first, it
+// starts over.
+func (l *Ledger) update(ctx context.Context, id string, fields []string, change func(*txn) error) (*Task, error) {
+	for {
+		t, err := l.load(ctx, id, fields...)
+		if err != nil {
+			return nil, err
+		}
+		var indexed []string
+		if t.exists() {
+			indexed = t.indexes()
+		}
+		tx := &txn{loaded: t}
+		if err = change(tx); err == nil {
+			err = l.commit(ctx, tx, indexed)
+		}
+		if errors.Is(err, errMoved) {
+			continue
+		}
+		if err != nil && !errors.Is(err, errUnchanged) {
+			return nil, err
+		}
+		// What cannot be published now stays in the outbox, for the next change or the reconciler.
+		_ = l.publish(ctx, tx.Task)
+		return tx.Task, nil
+	}
+}
+
+var errMoved = errors.New("changed since it was read")
+
+func (l *Ledger) commit(ctx context.Context, tx *txn, indexed []string) error {
+	args := []any{tx.ID, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap}
+	if tx.removes {
+		tx.erase(indexed)
+	} else {
+		tx.store(indexed)
+	}
+	if tx.err != nil {
+		return fmt.Errorf("encode task %q: %w", tx.ID, tx.err)
+	}
+	for _, command := range tx.commands {
+		args = append(append(args, len(command)), command...)
+	}
+	script := commitScript
+	if tx.grows {
+		script = growScript
+	}
+	reply, err := l.run(ctx, script, []string{taskKey(tx.ID), runningIndex(tx.Owner)}, args...)
+	if err != nil {
+		return err
+	}
+	return map[any]error{"moved": errMoved, "capped": errCapped}[reply.Val()]
+}
+
+// store writes the record, and keeps all that derives from it in step.
+func (tx *txn) store(indexed []string) {
+	tx.rev = NewToken()
+	tx.do("HSET", taskKey(tx.ID), revField, tx.rev, recordField, tx.encode(&tx.Record),
+		tokenField, tx.Token, termField, tx.Lease.Milliseconds(), cancelField, tx.CancelRequested)
+	tx.reindex(indexed, tx.indexes())
+	if tx.Token == "" {
+		tx.do("ZREM", leasesKey, tx.ID)
+	}
+	if tx.State.Final() {
+		tx.do("ZADD", finishedKey, tx.EndedAt.UnixMilli(), tx.ID)
+	} else {
+		tx.do("ZREM", finishedKey, tx.ID)
+	}
+}
+
+func (tx *txn) erase(indexed []string) {
+	tx.do("DEL", taskKey(tx.ID), outboxKey(tx.ID))
+	tx.do("ZREM", finishedKey, tx.ID)
+	tx.do("ZREM", unpublishedKey, tx.ID)
+	tx.reindex(indexed, nil)
+	tx.outbox = nil
+}
+
+func (tx *txn) reindex(before, after []string) {
+	for _, key := range before {
+		if !slices.Contains(after, key) {
+			tx.do("ZREM", key, tx.position())
+		}
+	}
+	for _, key := range after {
+		if !slices.Contains(before, key) {
+			tx.do("ZADD", key, 0, tx.position())
+		}
+	}
+}
+
+// emit numbers an event and puts it in the outbox.
+func (tx *txn) emit(e schemas.Event) {
+	tx.Events++
+	e.Task, e.Incarnation, e.Seq = tx.ID, tx.Incarnation, tx.Events
+	e.Time, e.Attempt = tx.Now, len(tx.Attempts)
+	encoded := tx.encode(e)
+	tx.outbox = append(tx.outbox, encoded)
+	tx.do("ZADD", outboxKey(tx.ID), e.Seq, encoded)
+	tx.do("ZADD", unpublishedKey, "NX", tx.Now.UnixMilli(), tx.ID)
+}
+
+func (tx *txn) set(field string, value any) { tx.do("HSET", taskKey(tx.ID), field, value) }
+
+func (tx *txn) do(command ...any) { tx.commands = append(tx.commands, command) }
+
+func (tx *txn) encode(v any) string {
+	data, err := wire.Marshal(v)
+	tx.err = errors.Join(tx.err, err)
+	return string(data)
+}

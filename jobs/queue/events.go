@@ -1,0 +1,56 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/jobs/internal/wire"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// PublishEvent publishes an event on its task's progress subject. The stream
+// stores a quick repeat only once.
+func (q *Queue) PublishEvent(ctx context.Context, e schemas.Event) error {
+	return q.publishEvent(ctx, schemas.ProgressSubject(e.Task), e, jetstream.WithMsgID(fmt.Sprintf("%s.%d", e.Incarnation, e.Seq)))
+}
+
+// Repeat publishes an event on its task's progress subject, and stores it even
+// if it is there already.
+func (q *Queue) Repeat(ctx context.Context, e schemas.Event) error {
+	return q.publishEvent(ctx, schemas.ProgressSubject(e.Task), e)
+}
+
+// Reject publishes the reason why a submission was refused.
+func (q *Queue) Reject(ctx context.Context, e schemas.Event) error {
+	return q.publishEvent(ctx, schemas.RejectedSubject, e)
+}
+
+func (q *Queue) publishEvent(ctx context.Context, subject string, e schemas.Event, opts ...jetstream.PublishOpt) error {
+	data, err := wire.Marshal(e)
+	if err == nil {
+		_, err = q.publish(ctx, &nats.Msg{Subject: subject, Data: data}, opts...)
+	}
+	if err != nil {
+		return fmt.Errorf("publish %s event on %s: %w", e.Type, subject, err)
+	}
+	return nil
+}
+
+// Events replays what is stored on a task's progress subject, repeats and other
+// incarnations included. It follows until end is closed, and then catches up.
+func (q *Queue) Events(ctx context.Context, id string, end <-chan struct{}) iter.Seq2[schemas.Event, error] {
+	return func(yield func(schemas.Event, error) bool) {
+		err := q.read(ctx, q.events, schemas.ProgressSubject(id), 0, end, func(msg jetstream.Msg, _ uint64) bool {
+			var e schemas.Event
+			return json.Unmarshal(msg.Data(), &e) != nil || yield(e, nil) // what is no event is not ours
+		})
+		if err != nil {
+			yield(schemas.Event{}, err)
+		}
+	}
+}

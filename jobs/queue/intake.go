@@ -1,0 +1,126 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// soleQueuePoll and sharedPoll are how long a pull waits on the first queue.
+	// With several queues, it is the longest that the others go unchecked.
+	soleQueuePoll = 2 * time.Second
+	sharedPoll    = 250 * time.Millisecond
+	// minHandBack keeps a message from spinning between server and runner.
+	minHandBack = 5 * time.Millisecond
+)
+
+// Intake pulls work for one runner, a message at a time. It buffers none, since
+// a buffered message's timer would run while no one else could have it.
+type Intake struct {
+	queue     *Queue
+	lease     time.Duration
+	consumers []jetstream.Consumer
+}
+
+// Intake joins the named queues, given in priority order. A message that is not
+// kept, acknowledged or handed back within a lease is delivered again.
+func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration) (*Intake, error) {
+	in := &Intake{queue: q, lease: lease}
+	for _, name := range names {
+		consumer, err := q.work.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: "queue-" + name, FilterSubject: "rekindle.work." + name + ".>", AckWait: lease,
+			// Running tasks, and those waiting out a delay, are all unacknowledged.
+			MaxAckPending: -1, MaxWaiting: 10_000,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("join queue %s: %w", name, err)
+		}
+		in.consumers = append(in.consumers, consumer)
+	}
+	return in, nil
+}
+
+// Next waits a moment for a message, and returns nil if none came.
+func (in *Intake) Next(ctx context.Context) (*Delivery, error) {
+	wait := soleQueuePoll
+	if len(in.consumers) > 1 {
+		wait = sharedPoll
+		for rank, consumer := range in.consumers {
+			batch, err := consumer.FetchNoWait(1)
+			if d, err := in.take(rank, batch, err); d != nil || err != nil {
+				return d, err
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	batch, err := in.consumers[0].Fetch(1, jetstream.FetchContext(ctx))
+	return in.take(0, batch, err)
+}
+
+func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (*Delivery, error) {
+	var msg jetstream.Msg
+	if err == nil {
+		msg = <-batch.Messages()
+		err = batch.Error()
+	}
+	if msg == nil {
+		if err == nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("pull work: %w", err)
+	}
+	d := &Delivery{msg: msg, intake: in, rank: rank}
+	if err := json.Unmarshal(msg.Data(), &d.Work); err != nil {
+		// If it stood for a task, the reconciler will publish a sound one.
+		return nil, errors.Join(fmt.Errorf("drop unreadable message on %s: %w", msg.Subject(), err), msg.Term())
+	}
+	return d, nil
+}
+
+// Delivery is a work message in a runner's hands.
+type Delivery struct {
+	Work
+	msg    jetstream.Msg
+	intake *Intake
+	rank   int
+}
+
+// Keep postpones redelivery by a lease. It must not be called after HandBack,
+// whose delay it would replace.
+func (d *Delivery) Keep() error { return d.msg.InProgress() }
+
+// Done deletes the message.
+func (d *Delivery) Done(ctx context.Context) error {
+	return d.intake.queue.call(ctx, d.msg.DoubleAck)
+}
+
+// HandBack has the message delivered again after a delay. A delay is cut to one
+// lease, as a stale runner's would otherwise hold up the task's real owner.
+func (d *Delivery) HandBack(delay time.Duration) error {
+	return d.msg.NakWithDelay(min(max(delay, minHandBack), d.intake.lease))
+}
+
+// Outranked reports whether a queue of higher priority has fresh work.
+func (d *Delivery) Outranked(ctx context.Context) bool {
+	for _, consumer := range d.intake.consumers[:d.rank] {
+		var pending uint64
+		err := d.intake.queue.call(ctx, func(ctx context.Context) error {
+			info, err := consumer.Info(ctx)
+			if err == nil {
+				pending = info.NumPending
+			}
+			return err
+		})
+		if err == nil && pending > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,120 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	submitStream = "REKINDLE_SUBMIT"
+	workStream   = "REKINDLE_WORK"
+
+	// maxPerTask caps a task's events, and its pieces of output. The newest are kept.
+	maxPerTask = 20_000
+)
+
+// layout is a stream, and its percentage of the storage. Each stream has its own
+// reserved room, so that a full one cannot keep the others from draining.
+type layout struct {
+	percent int64
+	config  jetstream.StreamConfig
+}
+
+// ChunksPercent is the storage that these streams leave for checkpoints.
+const ChunksPercent = 86
+
+// Streams of accepted work refuse when full; JetStream's default is to drop the
+// oldest. Events and output do drop their oldest, and skip the sync.
+var (
+	submitLayout = layout{1, jetstream.StreamConfig{
+		Name: submitStream, Subjects: []string{schemas.SubmitSubject},
+		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
+	}}
+	workLayout = layout{3, jetstream.StreamConfig{
+		Name: workStream, Subjects: []string{"rekindle.work.>"},
+		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
+	}}
+	eventsLayout = layout{3, jetstream.StreamConfig{
+		Name: schemas.ProgressStream, Subjects: []string{schemas.ProgressSubject("*"), schemas.RejectedSubject},
+		MaxMsgsPerSubject: maxPerTask, PersistMode: jetstream.AsyncPersistMode,
+	}}
+	logsLayout = layout{7, jetstream.StreamConfig{
+		Name: schemas.LogsStream, Subjects: []string{schemas.LogsSubject("*")},
+		MaxMsgsPerSubject: maxPerTask, PersistMode: jetstream.AsyncPersistMode,
+	}}
+)
+
+// Sizing says how large and how replicated the streams are. Zero fields leave
+// existing streams as they are, and suit new ones to the server.
+type Sizing struct {
+	// Storage is the total that the streams reserve.
+	Storage  int64
+	Replicas int
+}
+
+const (
+	defaultStorage = 32 << 30
+	smallestStream = 16 << 20
+)
+
+// Provision makes sure that a stream exists, with its percentage of the storage.
+// It calls apply to create the stream or to change it, if either is needed.
+func (s Sizing) Provision(ctx context.Context, js jetstream.JetStream, name string, percent int64, apply func(maxBytes int64, replicas int) error) error {
+	maxBytes, replicas := int64(defaultStorage)/100*percent, 1
+	if js.Conn().ConnectedClusterName() != "" {
+		replicas = 3
+	}
+	stream, err := js.Stream(ctx, name)
+	exists := err == nil
+	if exists {
+		maxBytes, replicas = stream.CachedInfo().Config.MaxBytes, stream.CachedInfo().Config.Replicas
+	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return err
+	}
+	if s.Storage > 0 {
+		maxBytes = s.Storage / 100 * percent
+	}
+	if s.Replicas > 0 {
+		replicas = s.Replicas
+	}
+	if exists && maxBytes == stream.CachedInfo().Config.MaxBytes && replicas == stream.CachedInfo().Config.Replicas {
+		return nil
+	}
+	for {
+		if err = apply(maxBytes, replicas); !cannotReserve(err) {
+			return err
+		}
+		if exists || s.Storage > 0 || maxBytes < smallestStream {
+			return fmt.Errorf("NATS cannot reserve %s; raise its max_file_store or lower --storage: %w", schemas.Size(maxBytes), err)
+		}
+		maxBytes /= 2
+	}
+}
+
+func cannotReserve(err error) bool {
+	code := errorCode(err)
+	return code == codeCannotReserve || code == codeNoPeers && strings.Contains(err.Error(), "insufficient storage")
+}
+
+func (l layout) open(ctx context.Context, js jetstream.JetStream, sizing Sizing) (jetstream.Stream, error) {
+	err := sizing.Provision(ctx, js, l.config.Name, l.percent, func(maxBytes int64, replicas int) error {
+		config := l.config
+		config.MaxBytes, config.Replicas = maxBytes, replicas
+		// A replicated stream cannot skip the sync, and no stream can change its mind.
+		if js.Conn().ConnectedClusterName() != "" {
+			config.PersistMode = jetstream.DefaultPersistMode
+		}
+		_, err := js.CreateOrUpdateStream(ctx, config)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return js.Stream(ctx, l.config.Name)
+}

@@ -1,0 +1,89 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/jobs/internal/wire"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// Work is the message that offers a task to runners. It holds the whole spec,
+// from which the task can be rebuilt if the ledger is lost.
+type Work struct {
+	Ticket      ledger.Ticket `json:"ticket"`
+	Spec        schemas.Task  `json:"spec"`
+	Traceparent string        `json:"traceparent,omitempty"`
+}
+
+// workSubject is unique to one round of one task. So the stream itself can tell
+// whether the message is there, which Nats-Msg-Id cannot: that swallows a
+// republish for two minutes even after the first message is gone.
+func workSubject(r *ledger.Record) string {
+	return fmt.Sprintf("rekindle.work.%s.%s.%s-%d", r.Queue, r.ID, r.Incarnation, r.Round)
+}
+
+// Offer publishes a task's work message, unless the queue already holds it.
+func (q *Queue) Offer(ctx context.Context, t *ledger.Task) error {
+	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.Spec, Traceparent: t.Traceparent})
+	if err == nil {
+		_, err = q.publish(ctx, &nats.Msg{Subject: workSubject(&t.Record), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
+	}
+	switch errorCode(err) {
+	case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+		return nil
+	case codeAccountFull, codeServerFull, codeStreamStoreError:
+		err = fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	if err != nil {
+		return fmt.Errorf("queue task %q: %w", t.ID, err)
+	}
+	return nil
+}
+
+// Offered reports whether the queue holds a task's work message.
+func (q *Queue) Offered(ctx context.Context, r *ledger.Record) (bool, error) {
+	msg, err := q.last(ctx, q.work, workSubject(r))
+	return msg.Sequence > 0, err
+}
+
+// Withdraw deletes a task's work message.
+func (q *Queue) Withdraw(ctx context.Context, r *ledger.Record) error {
+	return q.call(ctx, func(ctx context.Context) error {
+		return q.work.Purge(ctx, jetstream.WithPurgeSubject(workSubject(r)))
+	})
+}
+
+// HasRoom returns ErrFull if the queue could not take a message of this size.
+func (q *Queue) HasRoom(ctx context.Context, size int) error {
+	const envelope = 1 << 10 // a generous bound on the subject, ticket and headers
+	info, err := q.info(ctx, workStream)
+	switch {
+	case err != nil:
+		return fmt.Errorf("reach the work queue: %w", err)
+	case size > 0 && info.Config.MaxBytes > 0 && int64(info.State.Bytes)+int64(size)+envelope > info.Config.MaxBytes:
+		return fmt.Errorf("%w: %d tasks fill its %s; try again when some have finished, or raise --storage",
+			ErrFull, info.State.Msgs, schemas.Size(info.Config.MaxBytes))
+	}
+	return nil
+}
+
+// cancelSubject carries hints, which are not stored: a runner that misses one
+// learns the same at its next renewal.
+const cancelSubject = "rekindle.cancel"
+
+// HintCancel tells the runners to check now whether a task is to be cancelled.
+func (q *Queue) HintCancel(id string) error { return q.conn.Publish(cancelSubject, []byte(id)) }
+
+// OnCancelHint calls f for each hint, until stop is called.
+func (q *Queue) OnCancelHint(f func(id string)) (stop func() error, err error) {
+	sub, err := q.conn.Subscribe(cancelSubject, func(msg *nats.Msg) { f(string(msg.Data)) })
+	if err != nil {
+		return nil, fmt.Errorf("subscribe to %s: %w", cancelSubject, err)
+	}
+	return sub.Unsubscribe, nil
+}

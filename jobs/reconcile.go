@@ -1,0 +1,105 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	reconcileEvery = time.Second
+	// batch bounds how many tasks one pass of one chore looks at.
+	batch = 200
+	// outboxPatience is how long an event's own writer has to publish it.
+	outboxPatience = 3 * time.Second
+)
+
+// reconciler finishes what a process that died between two steps had begun.
+type reconciler struct {
+	*Backend
+	retention time.Duration
+	// cursors walk the waiting tasks round and round, a batch at a time.
+	cursors [2]string
+}
+
+// expireLeases ends the attempts of silent runners. A runner does the same when
+// the task is redelivered, but with none free the status would say running.
+func (r *reconciler) expireLeases(ctx context.Context) error {
+	now, err := r.Ledger.Pulse(ctx, reconcileEvery)
+	if err != nil {
+		return err
+	}
+	ids, err := r.Ledger.LeasesEnded(ctx, now, batch)
+	return each(ids, err, func(id string) error {
+		_, err := r.Ledger.Expire(ctx, id)
+		return err
+	})
+}
+
+func (r *reconciler) repair(ctx context.Context) error {
+	now, err := r.Ledger.Pulse(ctx, reconcileEvery)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		r.publishOutboxes(ctx, now),
+		r.requeue(ctx, schemas.StateQueued, &r.cursors[0]),
+		r.requeue(ctx, schemas.StateRetrying, &r.cursors[1]),
+		r.expireTasks(ctx, now.Add(-r.retention)),
+	)
+}
+
+func (r *reconciler) publishOutboxes(ctx context.Context, now time.Time) error {
+	ids, err := r.Ledger.Unpublished(ctx, now.Add(-outboxPatience), batch)
+	return each(ids, err, func(id string) error { return r.Ledger.Publish(ctx, id) })
+}
+
+// requeue offers again the waiting tasks whose work messages are missing.
+func (r *reconciler) requeue(ctx context.Context, state schemas.State, cursor *string) error {
+	ids, next, err := r.Ledger.InState(ctx, state, *cursor, batch)
+	if err != nil {
+		return err
+	}
+	*cursor = next
+	records, err := r.Ledger.Records(ctx, ids...)
+	return each(ids, err, func(id string) error {
+		if records[id] == nil {
+			return nil
+		}
+		if offered, err := r.Queue.Offered(ctx, records[id]); offered || err != nil {
+			return err
+		}
+		t, err := r.Ledger.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		return r.offer(ctx, t)
+	})
+}
+
+func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
+	ids, err := r.Ledger.Ended(ctx, before, batch)
+	return each(ids, err, func(id string) error {
+		t, err := r.Ledger.Get(ctx, id)
+		if err != nil || !t.State.Final() || t.EndedAt.After(before) { // retried meanwhile
+			return err
+		}
+		return r.remove(ctx, &t.Record)
+	})
+}
+
+// each visits the ids of a listing that may have failed. It passes over a task
+// that another server or a user has got to first.
+func each(ids []string, err error, visit func(id string) error) error {
+	for _, id := range ids {
+		if err != nil {
+			break
+		}
+		if err = visit(id); errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) {
+			err = nil
+		}
+	}
+	return err
+}

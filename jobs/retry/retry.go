@@ -1,0 +1,175 @@
+// Package retry decides what follows an attempt, from the task's history alone.
+package retry
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	// LostBudget is how many attempts in a row may be lost, or fail to start
+	// for a passing reason, and still be resumed.
+	LostBudget = 5
+	// MaxAttempts is the ceiling on a task's attempts, drains aside.
+	MaxAttempts = 100
+)
+
+// Attempt is an attempt with the facts that only the policy needs.
+type Attempt struct {
+	schemas.Attempt
+	// Ran is how long the command ran, which is what a timeout counts.
+	Ran time.Duration `json:"ran,omitempty"`
+	// Advanced is set once it has committed a changed checkpoint.
+	Advanced bool `json:"advanced,omitempty"`
+	// Permanent marks a set-up failure that another try cannot mend.
+	Permanent bool `json:"permanent,omitempty"`
+}
+
+// History is all that a decision rests on.
+type History struct {
+	// Spec has its defaults filled in.
+	Spec schemas.Task
+	// Attempts are the ended attempts since the task was submitted or last
+	// retried by a user. There is at least one.
+	Attempts []Attempt
+	// Cancelled is set when a user has asked for the task to stop.
+	Cancelled bool
+	// LargestRunner caps the growth of memory. Zero means unknown.
+	LargestRunner int64
+}
+
+// Decision is what follows the last attempt.
+type Decision struct {
+	// State is retrying or final.
+	State   schemas.State
+	Message string
+	// Memory and Delay apply to the next attempt.
+	Memory int64
+	Delay  time.Duration
+}
+
+// Decide applies the retry rules.
+func Decide(h History) Decision {
+	last := h.Attempts[len(h.Attempts)-1]
+	end := func(state schemas.State, message string) Decision {
+		return Decision{State: state, Message: message, Memory: last.MemoryBytes}
+	}
+	switch {
+	case last.Outcome == schemas.OutcomeSucceeded:
+		return end(schemas.StateSucceeded, "")
+	case h.Cancelled || last.Outcome == schemas.OutcomeCancelled:
+		return end(schemas.StateCancelled, "cancelled")
+	case !retryable(h.Spec, last):
+		return end(schemas.StateFailed, last.Message)
+	}
+
+	memory := h.nextMemory(last)
+	spent := h.tally(memory)
+	if reason := spent.exhausted(h.Spec); reason != "" {
+		return end(schemas.StateFailed, last.Message+"; "+reason)
+	}
+	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory}
+	switch {
+	case memory > last.MemoryBytes:
+		next.Message += fmt.Sprintf("; resuming with %s", schemas.Size(memory))
+	case last.Outcome == schemas.OutcomeExit:
+		next.Delay = delay(spent.failures)
+	case last.Outcome == schemas.OutcomeSetup:
+		next.Delay = delay(spent.losses)
+	}
+	return next
+}
+
+// TimeLeft is how long the next attempt's command may run.
+func TimeLeft(spec schemas.Task, attempts []Attempt) time.Duration {
+	left := time.Duration(spec.Timeout)
+	for _, a := range attempts {
+		left -= a.Ran
+	}
+	return left
+}
+
+func retryable(spec schemas.Task, a Attempt) bool {
+	switch a.Outcome {
+	case schemas.OutcomeExit:
+		return a.ExitCode != nil && spec.RetryOnExit.Match(*a.ExitCode)
+	case schemas.OutcomeSetup:
+		return !a.Permanent
+	default:
+		return a.Outcome != schemas.OutcomeTimeout
+	}
+}
+
+func (h History) nextMemory(last Attempt) int64 {
+	if last.Outcome != schemas.OutcomeOOM {
+		return last.MemoryBytes
+	}
+	grown := min(2*last.MemoryBytes, int64(h.Spec.MaxMemory))
+	if h.LargestRunner > 0 {
+		grown = min(grown, h.LargestRunner)
+	}
+	return max(grown, last.MemoryBytes)
+}
+
+// budgets is what a task's attempts have used up.
+type budgets struct {
+	failures, losses, attempts int
+	timeLeft                   time.Duration
+}
+
+func (h History) tally(nextMemory int64) budgets {
+	b := budgets{timeLeft: TimeLeft(h.Spec, h.Attempts)}
+	for i, a := range h.Attempts {
+		if a.Advanced {
+			b.failures, b.losses = 0, 0
+		}
+		following := nextMemory
+		if i+1 < len(h.Attempts) {
+			following = h.Attempts[i+1].MemoryBytes
+		}
+		switch {
+		case a.Outcome == schemas.OutcomeDrained:
+			continue
+		case a.Outcome == schemas.OutcomeLost, a.Outcome == schemas.OutcomeSetup:
+			b.losses++
+		case following <= a.MemoryBytes: // an OOM that earned more memory is free
+			b.failures++
+		}
+		b.attempts++
+	}
+	return b
+}
+
+// exhausted names the budget that has run out, if one has.
+func (b budgets) exhausted(spec schemas.Task) string {
+	switch {
+	case b.failures > *spec.Retries:
+		return fmt.Sprintf("no retries are left (retries: %d)", *spec.Retries)
+	case b.losses > LostBudget:
+		return fmt.Sprintf("gave up after %d attempts in a row were lost or could not start", b.losses)
+	case b.attempts >= MaxAttempts:
+		return fmt.Sprintf("gave up after %d attempts", b.attempts)
+	case b.timeLeft <= 0:
+		return fmt.Sprintf("its timeout of %s is used up", spec.Timeout)
+	}
+	return ""
+}
+
+// delay is the wait after the nth failure in a row: 1s, 2s, 4s, up to a minute.
+func delay(n int) (d time.Duration) {
+	curve := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(time.Second),
+		backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(time.Minute),
+		backoff.WithRandomizationFactor(0),
+		backoff.WithMaxElapsedTime(0),
+	)
+	for range n {
+		d = curve.NextBackOff()
+	}
+	return d
+}

@@ -1,0 +1,59 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+)
+
+// DefaultRetention is how long a finished task is kept.
+const DefaultRetention = 7 * 24 * time.Hour
+
+// Upkeep says how long things are kept. Zero fields take defaults.
+type Upkeep struct {
+	// Retention is how long a task outlives its end.
+	Retention time.Duration
+}
+
+// Serve does a server's work in the background until ctx is done: it admits
+// what is published, repairs what crashes have left undone, and deletes what
+// has outlived its use. It rides out outages of the stores.
+func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
+	retention := cmp.Or(upkeep.Retention, DefaultRetention)
+	reconciler := &reconciler{Backend: b, retention: retention}
+	sweeper := &sweeper{Backend: b, grace: min(retention, 24*time.Hour)}
+
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		return b.Queue.ServeSubmissions(ctx, b.judge, func(err error) { b.Log.Warn("will try again", "error", err) })
+	})
+	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
+	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
+	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
+	return g.Wait()
+}
+
+// every repeats a chore, and logs the first failure of each run of them.
+func (b *Backend) every(ctx context.Context, interval time.Duration, name string, chore func(context.Context) error) error {
+	for failing := false; ; {
+		err := chore(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, ledger.ErrNewerFormat):
+			return err
+		case err != nil && !failing:
+			b.Log.Warn("cannot "+name+"; will keep trying", "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+		case <-time.After(interval):
+		}
+	}
+}
