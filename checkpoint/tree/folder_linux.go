@@ -69,6 +69,8 @@ func (d folder) names(buf []byte) ([]string, error) {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return nil, d.wrap("list", "", err)
+		case len(names) > maxPaths:
+			return nil, errTooMany
 		case n == 0:
 			slices.Sort(names)
 			return names, nil

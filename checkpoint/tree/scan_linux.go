@@ -1,17 +1,24 @@
 package tree
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// maxPaths bounds the index, and with it the memory that a task can make its scans use.
+const maxPaths = 500_000
+
+var errTooMany = fmt.Errorf("there are more than %d files: delete some, keep them in /tmp, or narrow persist", maxPaths)
+
 // scanner is one walk over a tree. An unchanged path costs it one stat.
 type scanner struct {
 	tree  *Tree
 	enc   *Encoder
 	buf   []byte
+	paths int
 	names map[uint64]string // the first name of each inode that has several
 	held  map[Sum]bool      // the blocks the receiver holds; filled when first needed
 }
@@ -37,6 +44,9 @@ func (s *scanner) walk(d folder, old []*node, changed bool) ([]*node, error) {
 		if present, err = s.list(d); err != nil {
 			return nil, err
 		}
+	}
+	if s.paths += len(present); s.paths > maxPaths {
+		return nil, errTooMany
 	}
 	children := make([]*node, 0, len(present))
 	for was, is := range pairs(old, present) {
