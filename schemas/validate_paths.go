@@ -25,7 +25,7 @@ func (t Task) checkFiles() error {
 	names := sortedKeys(t.Files)
 	byTarget := make(map[string]string, len(names))
 	for _, name := range names {
-		field, target := child("files", name), t.fileTarget(name)
+		field, target := child("files", name), path.Clean(name)
 		if err := cmp.Or(checkFilePath(field, name), t.Files[name].check(field, name)); err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (t Task) checkFiles() error {
 		byTarget[target] = name
 	}
 	for _, name := range names {
-		for dir := path.Dir(t.fileTarget(name)); dir != "." && dir != "/"; dir = path.Dir(dir) {
+		for dir := parent(path.Clean(name)); dir != ""; dir = parent(dir) {
 			if other, found := byTarget[dir]; found && t.Files[other].isText() {
 				return invalid(child("files", name), "lies under %s, which is a file", quote(other))
 			}
@@ -47,13 +47,8 @@ func (t Task) checkFiles() error {
 	return nil
 }
 
-// fileTarget is where an entry of Files lands, as far as the task alone tells.
-func (t Task) fileTarget(name string) string {
-	if path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return path.Join(t.Workdir, name)
-}
+// parent is path.Dir for a clean path, without cleaning it again, and "" at the top.
+func parent(name string) string { return name[:max(0, strings.LastIndexByte(name, '/'))] }
 
 func (f File) isText() bool { return f.Blob == "" && f.From == "" }
 
