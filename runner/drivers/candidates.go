@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,7 +38,7 @@ var candidates = []candidate{
 			}
 			return qemu.New(qemu.Config{Guest: h.guest, Dir: h.dir, KVM: true})
 		},
-		fix: "use a host with working KVM: bare metal, or a cloud machine with nested virtualization",
+		fix: kvmFix,
 	},
 	{
 		names:    []string{"qemu", "qemu-tcg"},
@@ -70,9 +71,19 @@ func named(name string) ([]candidate, error) {
 	return selected, nil
 }
 
-const kvmDevice = "/dev/kvm"
+const (
+	kvmDevice = "/dev/kvm"
+	kvmFix    = "turn on virtualization in the firmware, or nested virtualization on a cloud machine, and add this user to the group kvm"
+)
 
+var hardwareVirtualization = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
+
+// openKVM rules KVM out where that takes no boot. Its success proves nothing.
 func openKVM() error {
+	// Some clouds offer a KVM made of software, on which only special kernels boot.
+	if cpus, err := os.ReadFile("/proc/cpuinfo"); err == nil && !hardwareVirtualization.Match(cpus) {
+		return errors.New("the processor offers no hardware virtualization")
+	}
 	f, err := os.OpenFile(kvmDevice, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errors.New("there is no " + kvmDevice)

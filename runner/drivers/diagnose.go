@@ -35,8 +35,8 @@ func Diagnose(ctx context.Context, dir string) []Check {
 			Fix: "run `make install`, or set REKINDLE_DATA_DIR to the folder of vmlinux and initramfs"}.unless(guestErr),
 		Check{Name: "mke2fs", Required: true, Detail: mke2fs, Fix: "apt-get install e2fsprogs"}.unless(mke2fsErr),
 		Check{Name: "QEMU", Detail: monitor, Fix: "apt-get install qemu-system-x86"}.unless(monitorErr),
-		Check{Name: "KVM device", Detail: kvmDevice + " opens",
-			Fix: "turn on virtualization in the firmware or the cloud machine's settings, and add this user to the group kvm"}.unless(openKVM()),
+		Check{Name: "KVM", Detail: kvmDevice + " opens",
+			Fix: kvmFix}.unless(openKVM()),
 		Check{Name: "host memory limits", Detail: "each VM gets a cgroup under " + parent.Dir,
 			Fix: "run in a delegated cgroup: Delegate=yes in a systemd unit, or `systemd-run --user --scope -p Delegate=yes`"}.unless(cgroupErr),
 	}
@@ -52,7 +52,7 @@ func diagnoseBoot(ctx context.Context, dir string, guest vm.Guest) []Check {
 	if err == nil {
 		trials = prepare(h, candidates)
 		memory := memoryOf(h, trials)
-		if err = race(ctx, h.dir, trials); err == nil {
+		if err = race(ctx, h.guest, trials); err == nil {
 			memory.keep(trials)
 		}
 	}

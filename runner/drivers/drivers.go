@@ -68,7 +68,7 @@ func choose(ctx context.Context, h host, wanted []candidate) (vm.Driver, string,
 	trials := prepare(h, wanted)
 	memory := memoryOf(h, trials)
 	if !memory.recall(trials) {
-		if err := race(ctx, h.dir, trials); err != nil {
+		if err := race(ctx, h.guest, trials); err != nil {
 			return nil, "", err
 		}
 		memory.keep(trials)

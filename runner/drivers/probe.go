@@ -3,9 +3,6 @@ package drivers
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -52,17 +49,9 @@ func prepare(h host, wanted []candidate) []*trial {
 // short for a busy host. But load slows all the runners of a race alike. So
 // once one has booted, the better ones, which ought to be quicker, get as long
 // again before they count as hung.
-func race(ctx context.Context, dir string, trials []*trial) (err error) {
+func race(ctx context.Context, guest vm.Guest, trials []*trial) error {
 	// The init mounts nothing until it is told to, so any file is a root disk.
-	root, err := os.CreateTemp(dir, "probe")
-	if err != nil {
-		return fmt.Errorf("make a test guest's disk: %w", err)
-	}
-	defer func() { err = errors.Join(err, root.Close(), os.Remove(root.Name())) }()
-	if err := root.Truncate(vm.MinDisk); err != nil {
-		return fmt.Errorf("make a test guest's disk: %w", err)
-	}
-	spec := vm.Spec{RootDisk: root.Name(), Disk: 16 << 20, VCPUs: 1, Memory: 16 << 20}
+	spec := vm.Spec{RootDisk: guest.Initramfs, Disk: 16 << 20, VCPUs: 1, Memory: 16 << 20}
 
 	running, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
@@ -72,7 +61,10 @@ func race(ctx context.Context, dir string, trials []*trial) (err error) {
 	start := time.Now()
 	// Each context derives from that of the next better candidate, so that one
 	// cancellation stops all who are worse than a winner.
-	for _, t := range slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.driver == nil }) {
+	for _, t := range trials {
+		if t.driver == nil {
+			continue
+		}
 		own := running
 		worse, stopWorse := context.WithCancelCause(own)
 		defer stopWorse(nil)

@@ -1,0 +1,17 @@
+package cgroup
+
+import "testing"
+
+func TestParse(t *testing.T) {
+	for table, want := range map[string]Group{
+		"0::/system.slice/rekindle.service\n":       {Dir: "/sys/fs/cgroup/system.slice/rekindle.service", V2: true},
+		"0::/\n":                                    {Dir: "/sys/fs/cgroup", V2: true},
+		"5:cpu,cpuacct:/a\n4:memory:/b:c\n0::/d\n":  {Dir: "/sys/fs/cgroup/memory/b:c"},
+		"0::/d\n2:name=systemd:/e\n1:memory,io:/\n": {Dir: "/sys/fs/cgroup/memory"},
+		"1:cpu:/\n":                                 {},
+	} {
+		if got, err := parse(table); got != want || (err != nil) != (want == Group{}) {
+			t.Errorf("parse(%q) = %+v, %v; want %+v", table, got, err, want)
+		}
+	}
+}
