@@ -1,0 +1,12 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/daemon"
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/democmd"
+)
+
+func hostCommands() []*cobra.Command {
+	return append([]*cobra.Command{democmd.Command()}, daemon.Commands()...)
+}

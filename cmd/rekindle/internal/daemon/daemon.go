@@ -1,0 +1,106 @@
+// Package daemon holds the commands that run Rekindle itself.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/deploy/stack"
+)
+
+const envHelp = "\n\nEach flag --some-name can also be set as REKINDLE_SOME_NAME, with commas between repeats."
+
+// Commands returns dev, server, runner and doctor.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{devCommand(), serverCommand(), runnerCommand(), doctorCommand()}
+}
+
+func devCommand() *cobra.Command {
+	var s settings
+	cmd := s.command(stack.Start, &cobra.Command{
+		Use:   "dev",
+		Short: "Run everything on this machine",
+		Long:  "Run a server and a runner, with a built-in NATS and Redis that keep their data in --dir.",
+		Example: `  rekindle dev
+  rekindle dev --allow-net 127.0.0.1/32:8000   # let tasks ask for this host's port 8000`,
+	})
+	s.serverFlags(cmd.Flags())
+	cmd.Flags().StringVar(&s.NATSListen, "nats-listen", "127.0.0.1:4222", "`address` of the built-in NATS")
+	s.runnerFlags(cmd.Flags())
+	s.storeFlags(cmd.Flags(), "", "")
+	return cmd
+}
+
+func serverCommand() *cobra.Command {
+	var s settings
+	cmd := s.command(stack.StartServer, &cobra.Command{
+		Use:     "server",
+		Short:   "Admit tasks and serve HTTP",
+		Long:    "Admit tasks and serve HTTP. A server keeps no state: run any number.",
+		Example: "  rekindle server --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --listen :8420 --token-file tokens",
+	})
+	s.serverFlags(cmd.Flags())
+	s.storeFlags(cmd.Flags(), localNATS, localRedis)
+	return cmd
+}
+
+func runnerCommand() *cobra.Command {
+	var s settings
+	cmd := s.command(stack.StartRunner, &cobra.Command{
+		Use:     "runner",
+		Short:   "Claim tasks and boot their VMs",
+		Long:    "Claim tasks and boot a VM for each. Run one on each host. SIGTERM drains it: its tasks resume elsewhere.",
+		Example: "  rekindle runner --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --queue urgent --queue default",
+	})
+	s.runnerFlags(cmd.Flags())
+	s.storeFlags(cmd.Flags(), localNATS, localRedis)
+	return cmd
+}
+
+type starter func(context.Context, stack.Config) (*stack.Stack, error)
+
+func (s *settings) command(start starter, cmd *cobra.Command) *cobra.Command {
+	cmd.Long += envHelp
+	cmd.Args, cmd.Flags().SortFlags = cobra.NoArgs, false
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := fromEnv(cmd.Flags()); err != nil {
+			return err
+		}
+		cfg, err := s.config()
+		if err != nil {
+			return err
+		}
+		cfg.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		return run(cmd.Context(), start, cfg, cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+// run runs a daemon until a signal comes or a part of it fails.
+func run(ctx context.Context, start starter, cfg stack.Config, out io.Writer) error {
+	ctx, restoreSignals := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer restoreSignals()
+	daemon, err := start(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	for _, line := range [][2]string{{"HTTP", daemon.URL}, {"NATS", daemon.NATSURL}} {
+		if line[1] != "" {
+			_, _ = fmt.Fprintf(out, "%s  %s\n", line[0], line[1]) // a closed stdout is no reason to stop
+		}
+	}
+	select {
+	case <-daemon.Failed():
+	case <-ctx.Done():
+		cfg.Log.Info("stopping; a second signal stops at once")
+	}
+	restoreSignals()
+	return daemon.Close()
+}

@@ -1,0 +1,120 @@
+package daemon
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rekindle-vm/rekindle/deploy/stack"
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/runner"
+	"github.com/rekindle-vm/rekindle/runner/drivers"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	localNATS  = "nats://127.0.0.1:4222"
+	localRedis = "redis://127.0.0.1:6379"
+)
+
+// settings receives a daemon's flags.
+type settings struct {
+	stack.Config
+	storeCA, storeCert, storeKey string
+}
+
+func (s *settings) serverFlags(f *pflag.FlagSet) {
+	f.StringVar(&s.Listen, "listen", "127.0.0.1:8420", "`address` of the HTTP API")
+	f.StringVar(&s.TokenFile, "token-file", "", "`file` of the API's tokens; required to listen beyond loopback")
+	f.StringVar(&s.TLSCert, "tls-cert", "", "certificate `file`, to serve HTTPS")
+	f.StringVar(&s.TLSKey, "tls-key", "", "key `file` of --tls-cert")
+	f.Var(duration(&s.Upkeep.Retention, jobs.DefaultRetention), "retention", "how long a finished task is kept")
+}
+
+func (s *settings) runnerFlags(f *pflag.FlagSet) {
+	r := &s.Runner
+	r.ImageCache = runner.DefaultImageCache
+	f.StringVar(&s.Dir, "dir", stack.DefaultDir(), "`folder` for data")
+	f.StringVar(&s.Driver, "driver", drivers.Auto, "`name` of the VM driver: auto, firecracker or qemu")
+	f.StringVar(&r.Name, "name", "", "the runner's `name`, unique in the fleet (default: the host's)")
+	f.StringSliceVar(&r.Queues, "queue", []string{"default"}, "`name` of a queue to serve; repeat in priority order")
+	f.Var(&r.Memory, "memory", "memory that running tasks may ask for in total (default: what the host can hold)")
+	f.IntVar(&r.MaxVMs, "max-vms", 0, "most VMs at once (default: what the host can hold)")
+	f.IntVar(&r.MaxVMsPerOwner, "max-vms-per-owner", 0, "most VMs of one owner in the whole fleet (default: no limit)")
+	f.Var(duration(&r.Lease, runner.DefaultLease), "lease", "how long a silent runner keeps its tasks")
+	f.StringSliceVar(&r.AllowNet, "allow-net", nil, "private range that a task may ask for, as `CIDR[:PORT]`; repeatable")
+	f.StringSliceVar(&r.LocalImages, "local-images", nil, "`folder` from which tasks may name oci: and docker-archive: images; repeatable")
+	f.Var(&r.ImageCache, "image-cache", "disk that cached images may take")
+	f.StringVar(&r.SecretsDir, "secrets-dir", "", "`folder` of secrets: NAME for everyone, OWNER/NAME for one owner")
+}
+
+func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {
+	st := &s.Stores
+	f.StringVar(&st.NATSURL, "nats-url", natsURL, "`URL` of NATS, or several with commas")
+	f.StringVar(&st.NATSCreds, "nats-creds", "", "NATS credentials `file`")
+	f.IntVar(&st.Streams.Replicas, "nats-replicas", 0, "copies of each stream (default: as they are; new ones get 3 on a cluster)")
+	f.Var((*schemas.Size)(&st.Streams.Storage), "storage", "total size of the streams (default: as they are; new ones get up to 32GiB)")
+	f.StringVar(&st.RedisURL, "redis-url", redisURL, "`URL` of Redis, or of its Sentinels with ?master_name=NAME&addr=HOST:PORT")
+	f.IntVar(&st.RedisReplicas, "redis-replicas", 0, "replicas that must confirm each write: all that can be promoted")
+	f.StringVar(&st.ChunksURL, "chunks-url", "", "`URL` of an S3 bucket for checkpoints and uploads (default: JetStream)")
+	f.StringVar(&s.storeCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS and Redis")
+	f.StringVar(&s.storeCert, "store-cert", "", "client certificate `file` for NATS and Redis")
+	f.StringVar(&s.storeKey, "store-key", "", "key `file` of --store-cert")
+}
+
+func duration(d *time.Duration, initial time.Duration) pflag.Value {
+	*d = initial
+	return (*schemas.Duration)(d)
+}
+
+// fromEnv sets each flag that the command line left alone from its variable.
+func fromEnv(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := "REKINDLE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed {
+			if setErr := f.Value.Set(value); setErr != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
+			}
+		}
+	})
+	return err
+}
+
+func (s *settings) config() (_ stack.Config, err error) {
+	switch {
+	case s.Stores.RedisReplicas < 0:
+		return s.Config, fmt.Errorf("--redis-replicas: %d is negative", s.Stores.RedisReplicas)
+	case s.Stores.Streams.Replicas < 0:
+		return s.Config, fmt.Errorf("--nats-replicas: %d is negative", s.Stores.Streams.Replicas)
+	case s.storeCA+s.storeCert+s.storeKey != "":
+		s.Stores.TLS, err = s.storeTLS()
+	}
+	return s.Config, err
+}
+
+func (s *settings) storeTLS() (*tls.Config, error) {
+	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
+	if s.storeCA != "" {
+		pem, err := os.ReadFile(s.storeCA)
+		if err != nil {
+			return nil, fmt.Errorf("--store-ca: %w", err)
+		}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--store-ca: %s holds no PEM certificate", s.storeCA)
+		}
+	}
+	if s.storeCert+s.storeKey != "" {
+		cert, err := tls.LoadX509KeyPair(s.storeCert, s.storeKey)
+		if err != nil {
+			return nil, fmt.Errorf("--store-cert and --store-key: %w", err)
+		}
+		cfg.Certificates = []tls.Certificate{cert}
+	}
+	return cfg, nil
+}

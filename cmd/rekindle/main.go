@@ -1,0 +1,59 @@
+// Command rekindle runs long tasks in microVMs, and resumes them when they die.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/cli"
+)
+
+// version is set by the build.
+var version = "devel"
+
+func main() {
+	err := newRoot().ExecuteContext(context.Background())
+	if _, silent := errors.AsType[cli.ExitError](err); err != nil && !silent {
+		fmt.Fprintln(os.Stderr, "rekindle:", err)
+	}
+	os.Exit(cli.ExitCode(err))
+}
+
+func newRoot() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "rekindle",
+		Short: "Run long tasks in microVMs, and resume them when they die",
+		Example: `  rekindle dev &
+  rekindle run python:3.13-slim python -c 'print("hello")'`,
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	addGroup(root, "Run Rekindle:", hostCommands())
+	addGroup(root, "Work with tasks:", cli.Commands())
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "rekindle %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		},
+	})
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands []*cobra.Command) {
+	if len(commands) == 0 {
+		return
+	}
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}

@@ -1,0 +1,114 @@
+package stack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	redisSocket  = "redis.sock"
+	redisLog     = "redis.log"
+	restartPause = time.Second
+)
+
+// FindRedis returns the path of a server that speaks Redis.
+func FindRedis() (string, error) {
+	for _, name := range []string{"redis-server", "valkey-server"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("neither redis-server nor valkey-server is on PATH")
+}
+
+// startRedis supervises a Redis that syncs every write, unless one was named.
+// It listens on a socket in the data folder alone.
+func (s *Stack) startRedis(ctx context.Context) error {
+	if s.cfg.Stores.RedisURL != "" {
+		return nil
+	}
+	program, err := FindRedis()
+	if err != nil {
+		return fmt.Errorf("%w: install one (apt-get install redis-server), or set --redis-url", err)
+	}
+	dir, err := s.subdir("redis")
+	if err != nil {
+		return err
+	}
+	// A socket's path may have 107 bytes. Through an open folder it is short, however deep that is.
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	s.onClose(folder.Close)
+	socket := fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), redisSocket)
+	s.cfg.Stores.RedisURL = "unix://" + socket
+
+	starting, exited := context.WithCancelCause(ctx)
+	defer exited(nil)
+	s.background(func(ctx context.Context) error {
+		for ctx.Err() == nil {
+			if err := runRedis(ctx, program, dir); ctx.Err() == nil {
+				if exited(err); !errors.Is(context.Cause(starting), err) {
+					s.cfg.Log.Error("starting Redis again", "error", err)
+				}
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(restartPause):
+			}
+		}
+		return nil
+	})
+	return awaitRedis(starting, socket)
+}
+
+// runRedis runs Redis until it exits, or stops it when ctx is done.
+func runRedis(ctx context.Context, program, dir string) error {
+	log, err := os.Create(filepath.Join(dir, redisLog))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }() // only Redis writes to it
+	cmd := exec.CommandContext(ctx, program,
+		"--port", "0", "--unixsocket", redisSocket, "--unixsocketperm", "700",
+		"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--maxmemory-policy", "noeviction")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
+	// Its own group spares it the terminal's Ctrl-C, which would cut a drain short.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+
+	// The death signal comes when the thread that forked ends, so keep that thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err = cmd.Run()
+	text, _ := os.ReadFile(log.Name()) // it only adds to the message
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	return fmt.Errorf("%s ended (%v): %s; see %s", filepath.Base(program), cmp.Or[any](err, "exit status 0"), lines[len(lines)-1], log.Name())
+}
+
+// awaitRedis returns once Redis has loaded its data.
+func awaitRedis(ctx context.Context, socket string) error {
+	for {
+		client := redis.NewClient(&redis.Options{Network: "unix", Addr: socket, MaxRetries: -1, DialerRetries: 1, PoolSize: 1})
+		if errors.Join(client.DBSize(ctx).Err(), client.Close()) == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("start Redis: %w", context.Cause(ctx))
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package runner
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// The defaults of a Config.
+const (
+	DefaultLease      = 15 * time.Second
+	DefaultImageCache = 20 * schemas.GiB
+)
+
+const shortestLease = time.Second
+
+// Config is a runner's settings, named as its flags are. Zero fields take defaults.
+type Config struct {
+	// Dir holds the image cache and spooled checkpoints.
+	Dir  string
+	Name string
+	// Queues are in priority order.
+	Queues []string
+	// Memory is how much the running tasks may ask for in total. Each VM's own
+	// overhead comes on top, and is bounded through MaxVMs.
+	Memory schemas.Size
+	MaxVMs int
+	// MaxVMsPerOwner caps one owner's running tasks in the whole fleet.
+	MaxVMsPerOwner int
+	Lease          time.Duration
+	AllowNet       []string
+	LocalImages    []string
+	ImageCache     schemas.Size
+	SecretsDir     string
+}
+
+// Validate names the first setting that cannot work.
+func (c Config) Validate() error {
+	for _, queue := range c.Queues {
+		if !schemas.ValidName(queue) {
+			return fmt.Errorf("--queue: %q is not a valid name: use letters, digits, - and _", queue)
+		}
+	}
+	switch {
+	case c.Lease != 0 && c.Lease < shortestLease:
+		return fmt.Errorf("--lease: %s is too short to renew: use %s or more", c.Lease, shortestLease)
+	case c.Memory != 0 && int64(c.Memory) < smallestTask:
+		return fmt.Errorf("--memory: %s holds no task: use %s or more", c.Memory, schemas.Size(smallestTask))
+	case c.MaxVMs < 0:
+		return fmt.Errorf("--max-vms: %d is negative", c.MaxVMs)
+	case c.MaxVMsPerOwner < 0:
+		return fmt.Errorf("--max-vms-per-owner: %d is negative", c.MaxVMsPerOwner)
+	}
+	for _, dir := range c.LocalImages {
+		if err := checkDir("--local-images", dir); err != nil {
+			return err
+		}
+	}
+	if c.SecretsDir != "" {
+		if err := checkDir("--secrets-dir", c.SecretsDir); err != nil {
+			return err
+		}
+	}
+	_, err := c.grants()
+	return err
+}
+
+func checkDir(flag, path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s: %w", flag, err)
+	case !info.IsDir():
+		return fmt.Errorf("%s: %s is not a folder", flag, path)
+	}
+	return nil
+}
+
+// complete validates a configuration and fills in its defaults.
+func (c Config) complete() (_ Config, err error) {
+	if err := c.Validate(); err != nil {
+		return c, err
+	}
+	if c.Name == "" {
+		if c.Name, err = os.Hostname(); err != nil {
+			return c, fmt.Errorf("name the runner after its host (or set --name): %w", err)
+		}
+	}
+	if len(c.Queues) == 0 {
+		c.Queues = []string{schemas.Task{}.WithDefaults().Queue}
+	}
+	c.Lease, c.ImageCache = cmp.Or(c.Lease, DefaultLease), cmp.Or(c.ImageCache, DefaultImageCache)
+	c.LocalImages = slices.Clone(c.LocalImages)
+	for i, dir := range c.LocalImages {
+		if c.LocalImages[i], err = filepath.Abs(dir); err != nil {
+			return c, fmt.Errorf("--local-images: %w", err)
+		}
+	}
+	if c.Memory == 0 || c.MaxVMs == 0 {
+		host, err := hostMemory()
+		if err != nil {
+			return c, fmt.Errorf("measure the host (or set --memory and --max-vms): %w", err)
+		}
+		c.Memory, c.MaxVMs = fit(host, c.Memory, c.MaxVMs)
+	}
+	return c, nil
+}
+
+func (c Config) grants() ([]network.Grant, error) {
+	grants := make([]network.Grant, len(c.AllowNet))
+	for i, text := range c.AllowNet {
+		var err error
+		if grants[i], err = network.ParseGrant(text); err != nil {
+			return nil, fmt.Errorf("--allow-net: %w", err)
+		}
+	}
+	return grants, nil
+}
+
+func (c Config) imageDir() string { return filepath.Join(c.Dir, "images") }

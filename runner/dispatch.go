@@ -1,0 +1,131 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+)
+
+const (
+	// faultPause is the wait after a store has failed to answer.
+	faultPause = 500 * time.Millisecond
+	// passOn is the delay of a task that another runner has room for.
+	passOn = 100 * time.Millisecond
+	// shortestHold is the least time for which a runner keeps its room for a big task.
+	shortestHold = 10 * time.Second
+)
+
+// dispatch is the claim loop: wait for room, pull one message, and start its
+// task. It ends with ctx, and the attempts that it starts end with alive.
+func (r *Runner) dispatch(ctx, alive context.Context) {
+	for failing := false; ctx.Err() == nil; {
+		if !r.room.fits(smallestTask) {
+			select {
+			case <-ctx.Done():
+			case <-r.room.freed:
+			}
+			continue
+		}
+		err := r.dispatchOne(ctx, alive)
+		if err != nil && ctx.Err() == nil {
+			if !failing {
+				r.log.Warn("cannot take work; will keep trying", "error", err)
+			}
+			sleep(ctx, faultPause)
+		}
+		failing = err != nil
+	}
+}
+
+func (r *Runner) dispatchOne(ctx, alive context.Context) error {
+	d, err := r.intake.Next(ctx)
+	if d == nil {
+		return err
+	}
+	memory, err := r.awaitRoom(ctx, d)
+	if err != nil {
+		return r.decline(alive, d, err)
+	}
+	release := r.room.take(memory)
+	r.wake()
+	r.running.Go(func() {
+		defer r.wake()
+		defer release()
+		if err := r.work(alive, d, memory); err != nil {
+			r.log.Warn("the task will be delivered again", "task", d.Ticket.ID, "error", err)
+		}
+	})
+	return nil
+}
+
+// awaitRoom returns the memory that a task needs, once the runner has it free.
+//
+// A task that would fit an emptier runner is held, and nothing else is taken
+// meanwhile. The hold lasts as long as the task has already waited. So it is
+// bounded, and yet doubles until it outlasts whatever is in the way.
+func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (int64, error) {
+	defer r.room.hold(false)
+	var giveUp time.Time
+	for {
+		t, err := r.backend.Ledger.Inspect(ctx, d.Ticket, r.cfg.MaxVMsPerOwner)
+		if err != nil {
+			return 0, err
+		}
+		if r.room.fits(t.Memory) {
+			return t.Memory, nil
+		}
+		if giveUp.IsZero() {
+			giveUp = time.Now().Add(max(t.Waited(), shortestHold))
+		}
+		switch {
+		case r.roomElsewhere(ctx, t):
+			return 0, &ledger.WaitError{For: passOn}
+		case t.Memory > r.room.memory:
+			return 0, &ledger.WaitError{For: t.Patience()}
+		case time.Now().After(giveUp) || d.Outranked(ctx):
+			return 0, &ledger.WaitError{For: time.Second}
+		}
+		r.room.hold(true)
+		if err := d.Keep(); err != nil {
+			return 0, err
+		}
+		select {
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		case <-r.room.freed:
+		case <-time.After(min(time.Second, r.cfg.Lease/3)):
+		}
+	}
+}
+
+func (r *Runner) roomElsewhere(ctx context.Context, t *ledger.Task) bool {
+	fleet, err := r.backend.Ledger.Fleet(ctx)
+	return err == nil && fleet.Serving(t.Queue).Without(r.cfg.Name).HasRoom(t.Memory)
+}
+
+// decline settles a message that starts no attempt. It returns what is a fault.
+func (r *Runner) decline(ctx context.Context, d *queue.Delivery, why error) error {
+	if errors.Is(why, ledger.ErrForgotten) {
+		r.log.Warn("Redis has lost this task; it will run again from the start", "task", d.Ticket.ID)
+		if why = r.backend.Rebuild(ctx, d.Work); why == nil {
+			why = ledger.ErrSpent
+		}
+	}
+	if errors.Is(why, ledger.ErrSpent) {
+		return d.Done(ctx)
+	}
+	if wait, ok := errors.AsType[*ledger.WaitError](why); ok {
+		return d.HandBack(wait.For)
+	}
+	return errors.Join(why, d.HandBack(faultPause))
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -1,0 +1,105 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// beatGap is the least time between heartbeats, however often they are asked for.
+const beatGap = 100 * time.Millisecond
+
+// heartbeat renews the runner's leases and reports its room, until ctx is done
+// or the ledger turns out to be too new for this program.
+func (r *Runner) heartbeat(ctx context.Context) error {
+	for failing := false; ctx.Err() == nil; {
+		err := r.beat(ctx)
+		switch {
+		case errors.Is(err, ledger.ErrNewerFormat):
+			return err
+		case err != nil && !failing && ctx.Err() == nil:
+			r.log.Warn("cannot renew leases; VMs pause before theirs run out", "error", err)
+		case err == nil && failing:
+			r.log.Info("renewing leases again")
+		}
+		sleep(ctx, beatGap)
+		if failing = err != nil; !failing {
+			select {
+			case <-ctx.Done():
+			case <-r.beatNow:
+			case <-time.After(r.cfg.Lease/3 - beatGap):
+			}
+		}
+	}
+	return nil
+}
+
+// wake asks for a heartbeat now.
+func (r *Runner) wake() { poke(r.beatNow) }
+
+func (r *Runner) beat(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, max(r.cfg.Lease/3, 2*time.Second))
+	defer cancel()
+	if err := r.renew(ctx); err != nil {
+		return err
+	}
+	if _, err := r.backend.Ledger.Pulse(ctx, r.cfg.Lease/3); err != nil {
+		return err
+	}
+	return r.report(ctx, r.cfg.Lease)
+}
+
+func (r *Runner) renew(ctx context.Context) error {
+	r.mu.Lock()
+	attempts := maps.Clone(r.attempts)
+	r.mu.Unlock()
+	if len(attempts) == 0 {
+		return nil
+	}
+	claims, asked := slices.Collect(maps.Keys(attempts)), time.Now()
+	standings, err := r.backend.Ledger.Renew(ctx, r.cfg.Lease, claims...)
+	for i, standing := range standings {
+		a := attempts[claims[i]]
+		if standing == ledger.Fenced {
+			a.Fence()
+			continue
+		}
+		if a.Extend(r.safeUntil(asked)); standing == ledger.Cancelled {
+			a.Cancel()
+		}
+	}
+	return err
+}
+
+// safeUntil is how long a VM may run on a lease that was asked for at some time.
+// The margin covers the drift of Redis's clock, and the time it takes to pause.
+func (r *Runner) safeUntil(asked time.Time) time.Time { return asked.Add(r.cfg.Lease * 9 / 10) }
+
+func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
+	report := schemas.Runner{
+		Name: r.cfg.Name, Driver: r.host.Driver.Name(), Queues: r.cfg.Queues, LocalImages: r.cfg.LocalImages,
+		MemoryBytes: r.room.memory, MaxVMs: r.room.slots, SeenAt: time.Now().UTC(),
+	}
+	report.FreeMemoryBytes, report.VMs = r.room.usage()
+	select {
+	case <-r.draining:
+		report.Draining = true
+	default:
+	}
+	return r.backend.Ledger.ReportRunner(ctx, report, ttl)
+}
+
+func (r *Runner) onCancelHint(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for claim := range r.attempts {
+		if claim.Task.ID == id {
+			r.wake()
+		}
+	}
+}

@@ -1,0 +1,145 @@
+// Package attempt runs one attempt of a claimed task: a sandbox, and the
+// supervision that ties it to the ledger.
+package attempt
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/runner/image"
+	"github.com/rekindle-vm/rekindle/runner/internal/lease"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
+	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// drainPatience is how long past its grace period a drained attempt may take to
+// record its end. After that its lease is left to lapse, so that the runner can exit.
+const drainPatience = time.Minute
+
+// Host is what the attempts on one runner share.
+type Host struct {
+	Backend *jobs.Backend
+	Driver  vm.Driver
+	Images  *image.Cache
+	Grants  []network.Grant
+	Secrets secrets.Dir
+	// SpoolDir takes a checkpoint's changes between the guest and the store.
+	SpoolDir string
+}
+
+// Attempt is one run of a task.
+type Attempt struct {
+	host  *Host
+	claim *ledger.Claim
+	spec  schemas.Task
+	log   *slog.Logger
+	lease *lease.Guard
+	mask  secrets.Mask
+
+	draining          <-chan struct{}
+	cancelled, fenced signal
+}
+
+// signal is a channel that can be closed more than once.
+type signal struct {
+	c     chan struct{}
+	raise func()
+}
+
+func newSignal() signal {
+	c := make(chan struct{})
+	return signal{c, sync.OnceFunc(func() { close(c) })}
+}
+
+// NewAttempt prepares to run a claim. Closing draining asks it to stop, so that
+// the task can resume elsewhere.
+func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}) *Attempt {
+	return &Attempt{
+		host: h, claim: claim, spec: claim.Task.Spec, lease: lease.New(),
+		log:      h.Backend.Log.With("task", claim.Task.ID, "attempt", claim.Attempt()),
+		draining: draining, cancelled: newSignal(), fenced: newSignal(),
+	}
+}
+
+// Extend lets the VM run until a time. Past it, the VM is paused.
+func (a *Attempt) Extend(until time.Time) { a.lease.Extend(until) }
+
+// Cancel asks the task to stop for good.
+func (a *Attempt) Cancel() { a.cancelled.raise() }
+
+// Fence says that the claim is over. The VM is destroyed, and nothing is recorded.
+func (a *Attempt) Fence() { a.fenced.raise() }
+
+// Run runs the attempt and records its end. It returns the task as it then
+// stands, or an error if the end was not recorded. Either way the VM is gone.
+func (a *Attempt) Run(ctx context.Context) (*ledger.Task, error) {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	go a.abandonWhenDue(ctx, abandon)
+
+	a.log.Info("attempt started", "image", a.spec.Image, "memory", schemas.Size(a.claim.Task.Memory).String(), "resumed_from", a.claim.Task.CheckpointSeq())
+	ending := a.run(ctx)
+	ending.Message = a.mask.String(ending.Message)
+	task, err := insistOn(ctx, func() (*ledger.Task, error) { return a.claim.Finish(ctx, ending) })
+	if err != nil {
+		return nil, err
+	}
+	a.log.Info("attempt ended", "outcome", ending.Outcome, "state", task.State, "reason", task.Message)
+	return task, nil
+}
+
+func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCauseFunc) {
+	var overdue <-chan time.Time
+	for draining := a.draining; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.fenced.c:
+			abandon(ledger.ErrFenced)
+		case <-draining:
+			draining, overdue = nil, time.After(a.grace()+drainPatience)
+		case <-overdue:
+			abandon(errors.New("could not record the end of a drained attempt"))
+		}
+	}
+}
+
+func (a *Attempt) grace() time.Duration { return time.Duration(*a.spec.StopGracePeriod) }
+
+// run takes the attempt from its image to its last saved file.
+func (a *Attempt) run(ctx context.Context) ledger.Ending {
+	values, err := a.host.Secrets.Load(a.spec.Owner, a.spec.Secrets)
+	if err != nil {
+		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: true}
+	}
+	a.mask = secrets.NewMask(values)
+
+	reports := a.startReporter(ctx)
+	defer reports.close()
+	m, err := a.boot(ctx, reports, values)
+	if err != nil {
+		return a.failure(ctx, err)
+	}
+	defer m.close()
+
+	ending, alive := a.supervise(ctx, m, reports)
+	if ending.Outcome == schemas.OutcomeOOM {
+		ending.LargestRunner = a.largestRunner(ctx)
+	}
+	if alive {
+		ending.Files = m.checkpoints.saveAtEnd(ctx, ending)
+	}
+	return ending
+}
+
+func (a *Attempt) largestRunner(ctx context.Context) int64 {
+	fleet, _ := insistOn(ctx, func() (ledger.Fleet, error) { return a.host.Backend.Ledger.Fleet(ctx) }) // fails only with ctx
+	return fleet.Serving(a.spec.Queue).Largest()
+}

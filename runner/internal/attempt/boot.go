@@ -1,0 +1,150 @@
+package attempt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/runner/image"
+	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// machine is a booted sandbox, with what it holds on the host.
+type machine struct {
+	*sandbox.Sandbox
+	checkpoints *checkpoints
+	close       func()
+}
+
+// boot gets the image and starts a sandbox that holds the task's files.
+func (a *Attempt) boot(ctx context.Context, reports *reporter, secrets map[string]string) (*machine, error) {
+	ctx, stop := a.untilStopped(ctx)
+	defer stop()
+	img, err := a.pull(ctx, reports)
+	if err != nil {
+		return nil, causeOr(ctx, err)
+	}
+	m, err := a.start(ctx, img, reports, secrets)
+	if err != nil {
+		img.Release()
+		return nil, causeOr(ctx, err)
+	}
+	return m, nil
+}
+
+func (a *Attempt) pull(ctx context.Context, reports *reporter) (*image.Image, error) {
+	pace := rate.Sometimes{Interval: time.Second}
+	img, err := a.host.Images.Get(ctx, image.Request{
+		Ref: a.spec.Image, Digest: a.claim.Task.ImageDigest, OpenBlob: a.openBlob,
+		Progress: func(done, total int64) {
+			pace.Do(func() { reports.explain(fmt.Sprintf("pulling %s: %d%%", a.spec.Image, 100*done/max(total, 1))) })
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	reports.explain("")
+	if err := insist(ctx, func() error { return a.claim.PinImage(ctx, img.Digest) }); err != nil {
+		img.Release()
+		return nil, err
+	}
+	return img, nil
+}
+
+func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter, secrets map[string]string) (*machine, error) {
+	ctx, stop := a.within(ctx, a.transferLimit(), "the VM did not become ready")
+	defer stop()
+	task := a.claim.Task
+	rules, err := a.spec.Network.Rules()
+	if err != nil {
+		return nil, err
+	}
+	writer, err := checkpoint.NewWriter(ctx, a.store(), task.Scope(), task.Token, task.Files, int64(a.spec.Disk))
+	if err != nil {
+		return nil, fmt.Errorf("open checkpoint %d: %w", task.CheckpointSeq(), err)
+	}
+	cfg := sandbox.Config{
+		Hostname: task.ID, RootDisk: img.Disk, Image: img.Config,
+		VCPUs: a.spec.VCPUs, Memory: task.Memory, Disk: int64(a.spec.Disk), Persist: a.spec.Persist.Folders,
+		Network: network.Config{Rules: rules, Grants: a.host.Grants, OnRefusal: reports.warn},
+		User:    a.spec.User, Workdir: a.spec.Workdir, Env: a.env(secrets),
+		Files: a.files(ctx), KeepExisting: task.Checkpoint != nil, Input: a.spec.Input, State: a.claim.State,
+	}
+	if task.Files != "" {
+		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
+	}
+	box, err := sandbox.Start(ctx, a.host.Driver, cfg)
+	if err != nil {
+		return nil, causeOr(ctx, err)
+	}
+	a.lease.OnLapse(func(lapsed bool) { a.pause(box, lapsed) })
+	return &machine{Sandbox: box, checkpoints: a.newCheckpoints(box, writer, reports), close: func() {
+		a.lease.OnLapse(nil)
+		if err := box.Close(); err != nil {
+			a.log.Error("cannot clean up after the VM", "error", err)
+		}
+		img.Release()
+	}}, nil
+}
+
+func (a *Attempt) pause(box *sandbox.Sandbox, lapsed bool) {
+	message, change := "lease renewed; resuming the VM", box.Resume
+	if lapsed {
+		message, change = "lease not renewed; pausing the VM", box.Pause
+	}
+	a.log.Warn(message)
+	if err := change(); err != nil {
+		// A VM that will not pause must not run on, and one that will not resume is no use.
+		a.log.Error("destroying the VM instead", "error", err)
+		go func() { _ = box.Close() }() // its owner closes it again, and reports the error
+	}
+}
+
+func (a *Attempt) env(secrets map[string]string) map[string]string {
+	env := map[string]string{}
+	if traceparent := a.claim.Task.Traceparent; traceparent != "" {
+		env["TRACEPARENT"] = traceparent
+	}
+	maps.Copy(env, a.spec.Env)
+	maps.Copy(env, secrets)
+	env["REKINDLE_TASK_ID"], env["REKINDLE_ATTEMPT"] = a.spec.ID, strconv.Itoa(a.claim.Attempt())
+	return env
+}
+
+// files lists the task's files, each folder before what is placed inside it.
+func (a *Attempt) files(ctx context.Context) []sandbox.File {
+	var files []sandbox.File
+	for _, path := range slices.Sorted(maps.Keys(a.spec.Files)) {
+		file := a.spec.Files[path]
+		files = append(files, sandbox.File{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
+			return a.openFile(ctx, file)
+		}})
+	}
+	return files
+}
+
+func (a *Attempt) openFile(ctx context.Context, file schemas.File) (io.ReadCloser, error) {
+	if file.Blob == "" {
+		return io.NopCloser(strings.NewReader(file.Text)), nil
+	}
+	return a.openBlob(ctx, file.Blob)
+}
+
+func (a *Attempt) openBlob(ctx context.Context, digest string) (io.ReadCloser, error) {
+	blob, err := checkpoint.OpenBlob(ctx, patientStore{Store: a.host.Backend.Chunks}, a.spec.Owner, digest)
+	if errors.Is(err, checkpoint.ErrNotFound) {
+		return nil, &sandbox.SetupError{Message: fmt.Sprintf("blob %s has expired: upload it again", digest)}
+	}
+	return blob, err
+}

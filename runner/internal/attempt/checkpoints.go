@@ -1,0 +1,169 @@
+package attempt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// checkpointRate bounds the synced writes that one task can cause in a second.
+const checkpointRate = 50
+
+// checkpoints takes an attempt's checkpoints, one at a time.
+//
+// Its methods take two contexts. The shorter may give up while the files are
+// read and stored. The ledger's write runs on the attempt's own, since once it
+// is sent, only its answer tells which checkpoint the next one builds on.
+type checkpoints struct {
+	*Attempt
+	box     *sandbox.Sandbox
+	writer  *checkpoint.Writer
+	reports *reporter
+	pace    *rate.Limiter
+
+	mu sync.Mutex
+	// automatic ends when the task commits a state, which files saved at other
+	// moments would not match.
+	automatic bool
+}
+
+func (a *Attempt) newCheckpoints(box *sandbox.Sandbox, writer *checkpoint.Writer, reports *reporter) *checkpoints {
+	return &checkpoints{
+		Attempt: a, box: box, writer: writer, reports: reports,
+		pace:      rate.NewLimiter(checkpointRate, checkpointRate),
+		automatic: a.spec.CheckpointEvery > 0 && a.claim.State == nil,
+	}
+}
+
+// commitForTask serves the task's own call, and returns once state and files are durable.
+func (c *checkpoints) commitForTask(ctx, call context.Context, state []byte) error {
+	if name, found := c.mask.Find(state); found {
+		return fmt.Errorf("the state holds the value of secret %s, which must not be stored", name)
+	}
+	if err := c.pace.Wait(call); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.commit(ctx, call, append([]byte{}, state...))
+	if err == nil {
+		c.automatic = false
+	}
+	return err
+}
+
+// commitOnTimer serves checkpoint_every while the command runs.
+func (c *checkpoints) commitOnTimer(ctx, running context.Context, pulse *pulse) {
+	for again := c.spec.CheckpointEvery > 0; again; {
+		select {
+		case <-running.Done():
+			return
+		case <-c.lease.After(running, time.Duration(c.spec.CheckpointEvery)):
+		}
+		release := pulse.excuse()
+		again = c.commitAutomatic(ctx, running)
+		release()
+	}
+}
+
+// commitAutomatic reports whether checkpoints are still automatic.
+func (c *checkpoints) commitAutomatic(ctx, call context.Context) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.automatic {
+		_ = c.commit(ctx, call, nil) // it has warned, and no caller waits
+	}
+	return c.automatic
+}
+
+func (c *checkpoints) commit(ctx, call context.Context, state []byte) error {
+	draft, err := c.save(call)
+	if err != nil {
+		if call.Err() == nil {
+			c.reports.warn("checkpoint failed: " + err.Error())
+		}
+		return err
+	}
+	if state == nil && !draft.Changed {
+		return nil
+	}
+	c.reports.flush() // so that events come in the order in which the task made them
+	err = insist(ctx, func() error { return c.claim.Checkpoint(ctx, state, draft.Ref) })
+	if errors.Is(err, ledger.ErrFull) {
+		return errors.Join(err, draft.Discard(ctx))
+	} else if err != nil {
+		c.Fence() // whether it was committed is unknown, so the sweep decides what stays
+		return err
+	}
+	if err := draft.Committed(ctx); err != nil {
+		c.log.Warn("leave dropped chunks to the next sweep", "error", err)
+	}
+	// The checkpoint stands even if the guest misses this: it then reports the same changes again.
+	told, done := c.within(ctx, killPatience, "the guest did not answer")
+	defer done()
+	_ = c.box.ChangesCommitted(told)
+	return nil
+}
+
+// save stores what has changed since the last checkpoint. The task is frozen
+// only while its changes go to the spool, not while they are uploaded.
+func (c *checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
+	spool, err := newSpool(c.host.SpoolDir, int64(c.spec.Disk))
+	if err != nil {
+		return nil, err
+	}
+	defer spool.discard()
+	if err := c.box.Changes(ctx, spool); err != nil {
+		return nil, fmt.Errorf("read changed files: %w", err)
+	}
+	return c.writer.Save(ctx, spool.reader())
+}
+
+// saveAtEnd saves the files of a task that is ending for good, and returns them.
+// A task that will resume gets a last automatic checkpoint if it was drained.
+func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) checkpoint.Ref {
+	call, done := c.within(ctx, c.transferLimit(), "the files were not saved")
+	defer done()
+	final, err := insistOn(ctx, func() (bool, error) { return c.claim.WouldEnd(ctx, ending) })
+	if err != nil || !final {
+		if ending.Outcome == schemas.OutcomeDrained {
+			c.commitAutomatic(ctx, call)
+		}
+		return ""
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	draft, err := c.saveOnceThereIsRoom(call)
+	if err != nil {
+		c.reports.warn("the task's last files were not saved: " + causeOr(call, err).Error())
+		return ""
+	}
+	return draft.Ref
+}
+
+// saveOnceThereIsRoom waits for a full store, since these files are the task's work.
+func (c *checkpoints) saveOnceThereIsRoom(ctx context.Context) (*checkpoint.Draft, error) {
+	for {
+		draft, err := c.save(ctx)
+		if !errors.Is(err, checkpoint.ErrFull) {
+			return draft, err
+		}
+		c.reports.explain("waiting for room to save its files: " + err.Error())
+		select {
+		case <-time.After(2 * time.Second):
+		case <-c.cancelled.c:
+			return nil, err
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}

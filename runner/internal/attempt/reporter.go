@@ -1,0 +1,113 @@
+package attempt
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	// reportRate and reportBurst pace one task's writes of progress and warnings.
+	reportRate  = 10
+	reportBurst = 50
+	// maxPendingWarnings bounds those that wait their turn. More are dropped.
+	maxPendingWarnings = 20
+)
+
+// reporter writes progress and warnings to the ledger in the background, so that
+// the task never waits for them. Of progress, the newest value wins.
+type reporter struct {
+	*Attempt
+	ctx     context.Context
+	wake    chan struct{}
+	stop    func()
+	writing sync.Mutex // keeps writes in order
+
+	mu      sync.Mutex
+	pending reports
+}
+
+type reports struct {
+	progress    *schemas.Progress
+	explanation *string
+	warnings    []string
+}
+
+func (a *Attempt) startReporter(ctx context.Context) *reporter {
+	r := &reporter{Attempt: a, ctx: ctx, wake: make(chan struct{}, 1)}
+	open, stop := context.WithCancel(ctx)
+	r.stop = stop
+	go func() {
+		for pace := rate.NewLimiter(reportRate, reportBurst); pace.Wait(open) == nil; {
+			select {
+			case <-open.Done():
+			case <-r.wake:
+				r.flush()
+			}
+		}
+	}()
+	return r
+}
+
+func (r *reporter) progress(p schemas.Progress) {
+	p.Message = r.mask.String(p.Message)
+	r.add(func(pending *reports) { pending.progress = &p })
+}
+
+func (r *reporter) explain(message string) {
+	r.add(func(pending *reports) { pending.explanation = &message })
+}
+
+func (r *reporter) warn(message string) {
+	r.add(func(pending *reports) {
+		if len(pending.warnings) < maxPendingWarnings {
+			pending.warnings = append(pending.warnings, r.mask.String(message))
+		}
+	})
+}
+
+func (r *reporter) add(change func(*reports)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.pending)
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// flush returns once all that was reported before it is written.
+func (r *reporter) flush() {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	r.mu.Lock()
+	due := r.pending
+	r.pending = reports{}
+	r.mu.Unlock()
+
+	if due.explanation != nil {
+		r.write(func() error { return r.claim.Explain(r.ctx, *due.explanation) })
+	}
+	for _, message := range due.warnings {
+		r.write(func() error { return r.claim.Warn(r.ctx, message) })
+	}
+	if due.progress != nil {
+		r.write(func() error { return r.claim.Progress(r.ctx, *due.progress) })
+	}
+}
+
+func (r *reporter) write(call func() error) {
+	if err := insist(r.ctx, call); errors.Is(err, ledger.ErrFenced) {
+		r.Fence()
+	}
+}
+
+func (r *reporter) close() {
+	r.stop()
+	r.flush()
+}

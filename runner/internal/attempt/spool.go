@@ -1,0 +1,43 @@
+package attempt
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+)
+
+// spool is a capped host file with no name, so that not even a crash leaves it behind.
+type spool struct {
+	file       *os.File
+	size, most int64
+}
+
+// newSpool makes room for the changes of a disk of some size, and for their framing.
+func newSpool(dir string, disk int64) (*spool, error) {
+	file, err := os.CreateTemp(dir, "spool-")
+	if err != nil {
+		return nil, fmt.Errorf("create spool: %w", err)
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(fmt.Errorf("create spool: %w", err), file.Close())
+	}
+	return &spool{file: file, most: disk + disk/8}, nil
+}
+
+func (s *spool) Write(p []byte) (int, error) {
+	if s.size+int64(len(p)) > s.most {
+		return 0, errors.New("the changes are larger than the task's disk")
+	}
+	n, err := s.file.Write(p)
+	s.size += int64(n)
+	if err != nil {
+		return n, fmt.Errorf("spool changes on the runner: %w", errors.Unwrap(err)) // without the host's path
+	}
+	return n, nil
+}
+
+func (s *spool) reader() io.Reader { return bufio.NewReader(io.NewSectionReader(s.file, 0, s.size)) }
+
+func (s *spool) discard() { _ = s.file.Close() } // nothing in it is needed

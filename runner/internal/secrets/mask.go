@@ -1,0 +1,112 @@
+package secrets
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"slices"
+	"strings"
+)
+
+const masked = "***"
+
+// Mask hides a set of secret values. The zero Mask hides nothing.
+//
+// It guards against accidents. A task that means to leak its secret can encode it.
+type Mask struct {
+	forms []form // longest first, so that a value hides any other inside it
+}
+
+type form struct {
+	name string
+	text []byte
+}
+
+// NewMask hides each value as it is, and as it would stand in a JSON string.
+func NewMask(values map[string]string) Mask {
+	var m Mask
+	for name, value := range values {
+		if value == "" {
+			continue
+		}
+		for _, text := range slices.Compact([]string{value, inJSON(value, false), inJSON(value, true)}) {
+			m.forms = append(m.forms, form{name, []byte(text)})
+		}
+	}
+	slices.SortFunc(m.forms, func(a, b form) int { return cmp.Compare(len(b.text), len(a.text)) })
+	return m
+}
+
+func inJSON(value string, escapeHTML bool) string {
+	var quoted strings.Builder
+	enc := json.NewEncoder(&quoted)
+	enc.SetEscapeHTML(escapeHTML)
+	_ = enc.Encode(value) // a string always encodes
+	return quoted.String()[1 : quoted.Len()-len("\"\n")]
+}
+
+// Bytes returns data with the values hidden.
+func (m Mask) Bytes(data []byte) []byte {
+	out, _ := m.apply(data, true)
+	return out
+}
+
+// String returns text with the values hidden.
+func (m Mask) String(text string) string { return string(m.Bytes([]byte(text))) }
+
+// Find names a secret whose value is in data, if one is.
+func (m Mask) Find(data []byte) (name string, found bool) {
+	for _, f := range m.forms {
+		if bytes.Contains(data, f.text) {
+			return f.name, true
+		}
+	}
+	return "", false
+}
+
+// apply masks data. Unless it is the last, it keeps back an end that may be the
+// start of a value.
+func (m Mask) apply(data []byte, last bool) (out, rest []byte) {
+	if len(m.forms) == 0 {
+		return data, nil
+	}
+	out = make([]byte, 0, len(data))
+scan:
+	for len(data) > 0 {
+		for _, f := range m.forms {
+			if bytes.HasPrefix(data, f.text) {
+				out, data = append(out, masked...), data[len(f.text):]
+				continue scan
+			}
+			if !last && bytes.HasPrefix(f.text, data) {
+				return out, data
+			}
+		}
+		out, data = append(out, data[0]), data[1:]
+	}
+	return out, nil
+}
+
+// Writer masks a stream, in which a value may be split between writes. Close
+// passes on what it has kept back.
+func (m Mask) Writer(w io.Writer) io.WriteCloser { return &maskWriter{mask: m, w: w} }
+
+type maskWriter struct {
+	mask Mask
+	w    io.Writer
+	rest []byte
+}
+
+func (w *maskWriter) Write(p []byte) (int, error) {
+	var out []byte
+	out, w.rest = w.mask.apply(append(w.rest, p...), false)
+	_, err := w.w.Write(out)
+	return len(p), err
+}
+
+func (w *maskWriter) Close() error {
+	_, err := w.w.Write(w.mask.Bytes(w.rest))
+	w.rest = nil
+	return err
+}

@@ -1,0 +1,103 @@
+// Package runner claims tasks and runs each in a VM of its own.
+package runner
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/runner/image"
+	"github.com/rekindle-vm/rekindle/runner/internal/attempt"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+)
+
+// Runner is one host's share of the fleet.
+type Runner struct {
+	cfg     Config
+	backend *jobs.Backend
+	log     *slog.Logger
+	host    *attempt.Host
+	intake  *queue.Intake
+	room    *room
+
+	running  sync.WaitGroup
+	draining chan struct{}
+	beatNow  chan struct{} // asks for a heartbeat ahead of time
+
+	mu       sync.Mutex
+	attempts map[*ledger.Claim]*attempt.Attempt
+}
+
+// New joins the fleet. The runner takes no task until Run.
+func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Config) (*Runner, error) {
+	cfg, err := cfg.complete()
+	if err != nil {
+		return nil, err
+	}
+	r := &Runner{
+		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(int64(cfg.Memory), cfg.MaxVMs),
+		host:     &attempt.Host{Backend: backend, Driver: driver, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir},
+		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
+		attempts: map[*ledger.Claim]*attempt.Attempt{},
+	}
+	if r.host.Grants, err = cfg.grants(); err != nil {
+		return nil, err
+	}
+	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages})
+	if err != nil {
+		return nil, err
+	}
+	if r.intake, err = backend.Queue.Intake(ctx, cfg.Queues, cfg.Lease); err != nil {
+		return nil, err
+	}
+	if err := r.report(ctx, cfg.Lease); err != nil {
+		return nil, err
+	}
+	r.log.Info("runner ready", "name", cfg.Name, "queues", cfg.Queues, "memory", cfg.Memory.String(), "max_vms", cfg.MaxVMs)
+	return r, nil
+}
+
+// Run takes tasks until ctx is done, and then drains: it asks each running task
+// to stop, and returns once all are back in the queue.
+func (r *Runner) Run(ctx context.Context) error {
+	unsubscribe, err := r.backend.Queue.OnCancelHint(r.onCancelHint)
+	if err != nil {
+		return err
+	}
+	// Leases must be renewed through the drain, so they get a context that outlives ctx.
+	alive, die := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer die(nil)
+	var heart sync.WaitGroup
+	heart.Go(func() { die(r.heartbeat(alive)) })
+
+	claiming, stopClaiming := context.WithCancel(ctx)
+	defer context.AfterFunc(alive, stopClaiming)()
+	r.dispatch(claiming, alive)
+
+	if _, vms := r.room.usage(); vms > 0 {
+		r.log.Info("draining", "tasks", vms)
+	}
+	close(r.draining)
+	r.wake()
+	r.running.Wait()
+	fault := context.Cause(alive)
+	die(nil)
+	heart.Wait()
+	r.leave(unsubscribe)
+	return fault
+}
+
+// leave withdraws from the fleet. If it cannot, the runner's report goes stale by itself.
+func (r *Runner) leave(unsubscribe func() error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	if err := errors.Join(r.report(ctx, 0), unsubscribe()); err != nil {
+		r.log.Warn("cannot withdraw from the fleet", "error", err)
+	}
+}

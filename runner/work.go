@@ -1,0 +1,93 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/runner/internal/attempt"
+)
+
+// work claims a delivery's task, runs one attempt, and settles the message.
+func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64) error {
+	asked := time.Now()
+	claim, err := r.claim(ctx, d.Ticket, memory)
+	if err != nil {
+		return r.decline(ctx, d, err)
+	}
+	a := r.host.NewAttempt(claim, r.draining)
+	a.Extend(r.safeUntil(asked))
+	untrack := r.track(claim, a)
+	stopKeeping := r.keep(d)
+	task, err := a.Run(ctx)
+	stopKeeping()
+	untrack()
+
+	switch {
+	case errors.Is(err, ledger.ErrFenced):
+		// Whoever has the task now needs the message, and JetStream would take
+		// even a stale acknowledgement. The next delivery sorts it out.
+		r.log.Warn("gave up an attempt that no longer owns its task", "task", d.Ticket.ID, "attempt", claim.Attempt())
+		return d.HandBack(faultPause)
+	case err != nil:
+		return err
+	case task.State.Final():
+		return d.Done(ctx)
+	default:
+		return d.HandBack(task.NotBefore.Sub(task.Now))
+	}
+}
+
+// claim keeps asking for up to a lease, since a claim whose reply was lost would
+// otherwise cost the task an attempt.
+func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, memory int64) (*ledger.Claim, error) {
+	by := ledger.Claimant{
+		Token: ledger.NewToken(), Runner: r.cfg.Name, Driver: r.host.Driver.Name(),
+		Lease: r.cfg.Lease, Memory: memory, OwnerCap: r.cfg.MaxVMsPerOwner,
+	}
+	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxElapsedTime(r.cfg.Lease))
+	return backoff.RetryWithData(func() (*ledger.Claim, error) {
+		claim, err := r.backend.Ledger.Claim(ctx, ticket, by)
+		if _, wait := errors.AsType[*ledger.WaitError](err); wait || errors.Is(err, ledger.ErrSpent) || errors.Is(err, ledger.ErrForgotten) {
+			return nil, backoff.Permanent(err)
+		}
+		return claim, err
+	}, backoff.WithContext(pace, ctx))
+}
+
+// keep postpones a message's redelivery until stop has returned.
+func (r *Runner) keep(d *queue.Delivery) (stop func()) {
+	done := make(chan struct{})
+	var keeper sync.WaitGroup
+	keeper.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(r.cfg.Lease / 3):
+				_ = d.Keep() // at worst another runner gets it, sees the lease, and hands it back
+			}
+		}
+	})
+	return func() {
+		close(done)
+		keeper.Wait()
+	}
+}
+
+// track has the heartbeat renew a claim, until untrack is called.
+func (r *Runner) track(claim *ledger.Claim, a *attempt.Attempt) (untrack func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.attempts[claim] = a
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.attempts, claim)
+	}
+}
