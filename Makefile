@@ -1,6 +1,7 @@
 # Start with `make demo` or `make test`. Both install what the machine lacks.
 
 PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo devel)
 LINT_VERSION := v2.15.0
 GOTESTSUM_VERSION := v1.13.0
 
@@ -36,7 +37,7 @@ setup-test: setup
 guest: $(SHARE)/vmlinux $(SHARE)/initramfs
 
 build: guest $(SHARE)/research/index.json build/firecracker-checked
-	$(GO_BUILD) -o $(BIN)/rekindle ./cmd/rekindle
+	$(GO_BUILD) -buildvcs=false -ldflags='-X main.version=$(VERSION)' -o $(BIN)/rekindle ./cmd/rekindle
 
 install: build
 	install -D -m 755 $(BIN)/rekindle "$(DESTDIR)$(PREFIX)/bin/rekindle"

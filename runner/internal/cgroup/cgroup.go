@@ -10,18 +10,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	mount = "/sys/fs/cgroup"
-	// runnerLeaf holds the runner under cgroup v2, where a group has either
-	// processes or limited children, never both.
-	runnerLeaf = "runner"
-)
+const mount = "/sys/fs/cgroup"
 
 // Group is a group of the memory controller.
 type Group struct {
@@ -55,57 +49,6 @@ func parse(table string) (Group, error) {
 		return Group{}, errors.New("the host has no memory cgroup")
 	}
 	return unified, nil
-}
-
-// Parent returns the group in which this process makes its monitors'
-// groups, or the reason why it may not make any. That is always its own
-// group, so limits on the runner bind its machines too.
-func Parent() (Group, error) { return findParent() }
-
-var findParent = sync.OnceValues(func() (Group, error) {
-	g, err := Of(os.Getpid())
-	if err != nil {
-		return Group{}, err
-	}
-	if g.V2 && filepath.Base(g.Dir) == runnerLeaf {
-		g.Dir = filepath.Dir(g.Dir)
-	}
-	if err := unix.Access(filepath.Join(g.Dir, "cgroup.procs"), unix.W_OK); err != nil {
-		return Group{}, fmt.Errorf("write to cgroup %s: %w", g.Dir, err)
-	}
-	if g.V2 {
-		err = g.delegateMemory()
-	}
-	return g, err
-})
-
-// delegateMemory lets a v2 group's children have memory limits. The processes
-// in it must first move to a leaf, which is done only if they are this one and
-// its children.
-func (g Group) delegateMemory() error {
-	if err := g.write("cgroup.subtree_control", "+memory"); !errors.Is(err, unix.EBUSY) {
-		return err
-	}
-	pids, err := g.Processes()
-	if err != nil {
-		return err
-	}
-	for _, pid := range pids {
-		parent, err := readCounter(fmt.Sprintf("/proc/%d/status", pid), "PPid:")
-		if err == nil && pid != os.Getpid() && int(parent) != os.Getpid() {
-			return fmt.Errorf("cgroup %s is shared with other programs", g.Dir)
-		}
-	}
-	leaf := g.Child(runnerLeaf)
-	if err := os.MkdirAll(leaf.Dir, 0o755); err != nil {
-		return err
-	}
-	for _, pid := range pids {
-		if err := leaf.Add(pid); err != nil {
-			return err
-		}
-	}
-	return g.write("cgroup.subtree_control", "+memory")
 }
 
 // Processes lists the ids of the group's own processes.

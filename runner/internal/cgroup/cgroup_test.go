@@ -15,3 +15,26 @@ func TestParse(t *testing.T) {
 		}
 	}
 }
+
+func TestUnlimited(t *testing.T) {
+	for _, c := range []struct {
+		files map[string]string
+		want  bool
+	}{
+		{map[string]string{"memory.max": "max\n", "memory.high": "max\n"}, true},
+		{map[string]string{"memory.max": "max\n", "memory.high": "max\n", "cpu.max": "max 100000\n"}, true},
+		{map[string]string{"memory.max": "max\n", "memory.high": "max\n", "cpu.max": "50000 100000\n"}, false},
+		{map[string]string{"memory.max": "1048576\n", "memory.high": "max\n"}, false},
+		{nil, false},
+	} {
+		g := Group{Dir: t.TempDir(), V2: true}
+		for file, value := range c.files {
+			if err := g.write(file, value); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got := g.unlimited(); got != c.want {
+			t.Errorf("with %q: got %v", c.files, got)
+		}
+	}
+}
