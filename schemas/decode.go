@@ -47,10 +47,10 @@ func (d *decoder) report(err error) {
 
 // expect reports whether f is of the kind, and fails with what is wanted if not.
 func (d *decoder) expect(f field, k kind, want string) bool {
-	switch {
-	case f.kind == k:
+	switch f.kind {
+	case k:
 		return true
-	case f.kind == scalar:
+	case scalar:
 		d.fail(f, "must be %s, not %s", want, quote(f.text))
 	default:
 		d.fail(f, "must be %s, but is %v", want, f.kind)
