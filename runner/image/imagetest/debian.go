@@ -17,15 +17,12 @@ import (
 var bootstrapOptions = []string{
 	"--variant=essential",
 	"--format=tar",
-	"--skip=check/empty",
 	"--dpkgopt=force-unsafe-io",
 	"--dpkgopt=path-exclude=/usr/share/doc/*",
 	"--dpkgopt=path-exclude=/usr/share/info/*",
 	"--dpkgopt=path-exclude=/usr/share/locale/*",
 	"--dpkgopt=path-exclude=/usr/share/man/*",
 	"--dpkgopt=path-include=/usr/share/man/man[1-9]",
-	// Downloading and unpacking the package lists again would take a good part of the time.
-	`--setup-hook=mkdir -p "$1/var/lib/apt/lists" && find /var/lib/apt/lists -maxdepth 1 -name '*_*' -exec cp -p -t "$1/var/lib/apt/lists" {} +`,
 }
 
 // Debian returns, as a layer, a root file system in which the named packages
