@@ -55,6 +55,9 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, caller, *In) (*Out, error)) {
 	op.RejectUnknownQueryParameters = true // a mistyped filter must not select everything
 	op.Responses = s.withProblems(op.Responses)
+	// huma would read and parse a body that it knew of, so it is only described, afterwards.
+	body := op.RequestBody
+	op.RequestBody = nil
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
 		out, err := handle(ctx, callerOf(ctx), in)
 		if err != nil {
@@ -62,6 +65,9 @@ func route[In, Out any](s *server, op huma.Operation, handle func(context.Contex
 		}
 		return out, nil
 	})
+	if body != nil {
+		s.api.OpenAPI().Paths[op.Path].Post.RequestBody = body
+	}
 }
 
 // reply is a JSON answer.

@@ -67,5 +67,5 @@ func malformed(err error) error {
 	if _, ok := errors.AsType[*schemas.FieldError](err); ok {
 		return err
 	}
-	return problemf(http.StatusBadRequest, "%v", err)
+	return problemf(http.StatusUnprocessableEntity, "%v", err)
 }

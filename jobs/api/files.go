@@ -21,7 +21,7 @@ import (
 
 type filesInput struct {
 	ID     string `path:"id"`
-	Path   string `path:"path" required:"false" doc:"The absolute path in the task, slashes included."`
+	Path   string `path:"path" doc:"The absolute path in the task, slashes included."`
 	Format string `query:"format" enum:"list,tar" doc:"Left out, a file gives its bytes and a folder its listing."`
 }
 
@@ -69,7 +69,7 @@ func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.S
 	if err != nil {
 		return nil, err
 	}
-	name := path.Clean("/" + in.Path)
+	name := in.Path
 	info, err := files.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, problemf(http.StatusNotFound, "task %q has saved no %q; only what a task wrote is saved, and not under /tmp or /run", in.ID, name)

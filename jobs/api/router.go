@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"path"
 	"strings"
 )
 
@@ -16,13 +17,19 @@ func newRouter() router {
 	return r
 }
 
-// HandleFunc lets a final {path} hold slashes, which OpenAPI cannot express.
+// HandleFunc makes a final {path} an absolute path of any depth, which OpenAPI cannot express.
 func (r router) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
-	if prefix, ok := strings.CutSuffix(pattern, "/{path}"); ok {
-		r.ServeMux.HandleFunc(prefix, handler)
-		pattern = prefix + "/{path...}"
+	prefix, ok := strings.CutSuffix(pattern, "/{path}")
+	if !ok {
+		r.ServeMux.HandleFunc(pattern, handler)
+		return
 	}
-	r.ServeMux.HandleFunc(pattern, handler)
+	absolute := func(w http.ResponseWriter, req *http.Request) {
+		req.SetPathValue("path", path.Clean("/"+req.PathValue("path")))
+		handler(w, req)
+	}
+	r.ServeMux.HandleFunc(prefix, absolute)
+	r.ServeMux.HandleFunc(prefix+"/{path...}", absolute)
 }
 
 // ServeHTTP takes "files/" followed by an absolute path as it is meant, where

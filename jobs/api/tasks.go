@@ -45,7 +45,7 @@ func (s *server) addTaskRoutes() {
 	}, cancelTask)
 	route(s, huma.Operation{
 		OperationID: "retryTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/retry",
-		Summary:     "Continue an ended task from its last checkpoint",
+		Summary:     "Continue a failed or cancelled task from its last checkpoint",
 		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: schemaOf[schemas.Overrides](s)}}},
 	}, retryTask)
 	route(s, huma.Operation{

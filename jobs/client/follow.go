@@ -91,8 +91,13 @@ func (o LogOptions) query() url.Values {
 // Wait returns a task's status once it has ended. A task that failed is not an
 // error: look at the status's State.
 func (c *Client) Wait(ctx context.Context, id string) (schemas.Status, error) {
+	path, err := taskPath(id, "")
+	if err != nil {
+		return schemas.Status{}, err
+	}
 	for {
-		status, err := c.Status(ctx, id)
+		var status schemas.Status
+		err := c.persist(ctx, c.followPatience, false, func(func()) error { return c.exchange(ctx, request{path: path}, &status) })
 		if err != nil || status.State.Final() {
 			return status, err
 		}

@@ -40,8 +40,8 @@ func retryCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "retry ID...",
-		Short: "Continue ended tasks from their last checkpoint",
-		Long:  "Continue ended tasks from their last checkpoint, with fresh budgets, and print their ids.",
+		Short: "Continue failed or cancelled tasks from their last checkpoint",
+		Long:  "Continue failed or cancelled tasks from their last checkpoint, with fresh budgets, and print their ids.",
 		Example: `  rekindle retry market-report-42
   rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42`,
 		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),

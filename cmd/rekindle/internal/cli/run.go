@@ -7,17 +7,12 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
-
-// waitNoticeInterval is how often run asks why its task is not running.
-const waitNoticeInterval = 2 * time.Second
 
 var errDetached = errors.New("detached")
 
@@ -130,54 +125,4 @@ func (s session) cancelOnInterrupt(ctx context.Context, id string, interrupts <-
 	if interrupted() {
 		leave(errDetached)
 	}
-}
-
-// followToEnd prints a task's output, and remarks on whatever delays it.
-func (s session) followToEnd(ctx context.Context, id string) (schemas.Status, error) {
-	g, following := errgroup.WithContext(ctx)
-	go s.remarkOnWaits(following, id)
-	g.Go(func() error { return s.printLogs(following, id, client.LogOptions{Follow: true}, false) })
-	g.Go(func() error { return s.remarkOnEvents(following, id) })
-	if err := g.Wait(); err != nil {
-		return schemas.Status{}, err
-	}
-	return s.Wait(ctx, id)
-}
-
-func (s session) remarkOnEvents(ctx context.Context, id string) error {
-	for e, err := range s.Events(ctx, id) {
-		if err != nil {
-			return err
-		}
-		if e.Type == schemas.EventRetrying || e.Type == schemas.EventWarning || (e.Type == schemas.EventStarted && e.Attempt > 1) {
-			s.remark("%s", describe(e))
-		}
-	}
-	return nil
-}
-
-// remarkOnWaits polls, because the reason for a wait changes with the fleet and has no event.
-func (s session) remarkOnWaits(ctx context.Context, id string) {
-	var said string
-	for tick := time.Tick(waitNoticeInterval); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		status, err := s.Status(ctx, id) // the followers report failures
-		if err == nil && !status.State.Final() && status.Message != "" && status.Message != said {
-			said = status.Message
-			s.remark("task %s is %s: %s", id, status.State, said)
-		}
-	}
-}
-
-// ending says how a task ended.
-func ending(status schemas.Status) string {
-	text := fmt.Sprintf("task %s %s", status.ID, status.State)
-	if status.Message == string(status.State) {
-		return text
-	}
-	return join(": ", text, status.Message)
 }

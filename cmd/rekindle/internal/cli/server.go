@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 )
@@ -23,9 +25,13 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 }
 
 func (f *serverFlags) connect(out *console) (*client.Client, error) {
+	// All of a command's followers meet an outage at once.
+	once := rate.Sometimes{Interval: 10 * time.Second}
 	opts := []client.Option{
 		client.WithToken(os.Getenv("REKINDLE_TOKEN")),
-		client.WithOutageHandler(func(cause error) { out.remark("%v; trying again", cause) }),
+		client.WithOutageHandler(func(cause error) {
+			once.Do(func() { out.remark("%v; trying again", cause) })
+		}),
 	}
 	if caFile := cmp.Or(f.caFile, os.Getenv("REKINDLE_CA_FILE")); caFile != "" {
 		hc, err := trusting(caFile)
