@@ -1,6 +1,8 @@
 # Start with `make demo` or `make test`. Both install what the machine lacks.
 
 PREFIX ?= /usr/local
+# Not every shell expands the tilde in PREFIX=~/.local.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo devel)
 LINT_VERSION := v2.15.0
 GOTESTSUM_VERSION := v1.13.0
@@ -39,7 +41,8 @@ guest: $(SHARE)/vmlinux $(SHARE)/initramfs
 build: guest $(SHARE)/research/index.json build/firecracker-checked
 	$(GO_BUILD) -buildvcs=false -ldflags='-X main.version=$(VERSION)' -o $(BIN)/rekindle ./cmd/rekindle
 
-install: build
+# Under sudo Go is often off the PATH; then what `make` built is installed as it is.
+install: $(if $(shell command -v go),build)
 	install -D -m 755 $(BIN)/rekindle "$(DESTDIR)$(PREFIX)/bin/rekindle"
 	rm -rf "$(DESTDIR)$(PREFIX)/share/rekindle/research"
 	find $(SHARE)/vmlinux $(SHARE)/initramfs $(SHARE)/research -type f | while read -r file; do \
