@@ -65,7 +65,7 @@ func readPart(r io.Reader) ([]byte, error) {
 	for n := 0; n < len(part); {
 		read, err := r.Read(part[n:])
 		n += read
-		if err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+		if err == io.EOF { // only a bare EOF is a clean end
 			return part[:n], nil
 		} else if err != nil {
 			return nil, err

@@ -46,7 +46,7 @@ func (s source) gather(ctx context.Context, blocks []block) ([]byte, error) {
 	}
 	window := make([]byte, size)
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(transfers)
+	group.SetLimit(transfers / 2) // two windows are gathered at once
 	for p, wanted := range pieces {
 		group.Go(func() error {
 			packed, err := p.read(ctx, s.store, s.prefix)

@@ -30,7 +30,7 @@ const (
 // compression does not grow with the number of tasks.
 var (
 	encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-		return zstd.NewWriter(nil, zstd.WithWindowSize(maxDecoded), zstd.WithZeroFrames(true),
+		return zstd.NewWriter(nil, zstd.WithWindowSize(maxDecoded), zstd.WithZeroFrames(true), zstd.WithLowerEncoderMem(true),
 			zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 8)))
 	})
 	decoder = sync.OnceValues(func() (*zstd.Decoder, error) {

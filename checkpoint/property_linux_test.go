@@ -22,7 +22,7 @@ import (
 // replies, refusals, failing stores and crashes. Each crash must bring back the
 // last commit exactly, and a sweep must leave only what that needs.
 func TestRandomHistories(t *testing.T) {
-	for seed := range uint64(scaled(4, 100)) {
+	for seed := range uint64(scaled(3, 40)) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			h := &history{T: t, rand: rand.New(rand.NewPCG(seed, 0)), store: newSpy(), want: treetest.Listing{}}

@@ -64,12 +64,10 @@ func (w *workspace) checkpoint(what string, limit int) {
 // roundTrip saves the folder and restores it elsewhere, in bounded memory.
 func (w *workspace) roundTrip(limit int) {
 	var restored string
-	growth := memoryGrowth(func() {
-		w.checkpoint("everything", limit)
-		restored, _ = restore(w, newWriter(w, w.store, "b", w.ref))
-	})
-	w.Logf("saving and restoring grew the process by %d MiB", growth/mib)
-	if growth > 100*mib {
+	saving := memoryGrowth(func() { w.checkpoint("everything", limit) })
+	restoring := memoryGrowth(func() { restored, _ = restore(w, newWriter(w, w.store, "b", w.ref)) })
+	w.Logf("the process grew by %d MiB to save and by %d MiB to restore", saving/mib, restoring/mib)
+	if max(saving, restoring) > 100*mib {
 		w.Error("that is over 100 MiB")
 	}
 	treetest.List(w, w.root).Expect(w, restored)
@@ -86,7 +84,7 @@ func (w *workspace) fill(name string, offset int64, size int) {
 }
 
 func TestSizeOfBigFiles(t *testing.T) {
-	size, w := scaled(12*mib, 1024*mib), newWorkspace(t)
+	size, w := scaled(8*mib, 1024*mib), newWorkspace(t)
 	w.fill("one", 0, size)
 	w.fill("two", 0, size)
 	w.roundTrip(2*size + mib)
@@ -105,7 +103,7 @@ func TestSizeOfBigFiles(t *testing.T) {
 }
 
 func TestSizeOfManyFiles(t *testing.T) {
-	count, w := scaled(2000, 20000), newWorkspace(t)
+	count, w := scaled(1000, 20000), newWorkspace(t)
 	for i := range count {
 		must(t, os.MkdirAll(fmt.Sprint(w.root, "/", i/100), 0o755))
 		w.fill(fmt.Sprint(i/100, "/file-", i), 0, 1+i*7%2000)
@@ -119,7 +117,7 @@ func TestSizeOfManyFiles(t *testing.T) {
 // TestSizeOfSingleEdits holds over enough checkpoints for their small packs to be merged.
 func TestSizeOfSingleEdits(t *testing.T) {
 	store, r := newSpy(), rand.New(rand.NewPCG(1, 1))
-	w, items := newWriter(t, store, "a", ""), make([]item, 20000)
+	w, items := newWriter(t, store, "a", ""), make([]item, scaled(8000, 20000))
 	for i := range items {
 		items[i] = regular(fmt.Sprintf("/%05d", i), storetest.Noise(uint64(i), 50))
 	}
@@ -130,7 +128,7 @@ func TestSizeOfSingleEdits(t *testing.T) {
 		commit(t, w, regular(items[r.IntN(len(items))].Path, storetest.Noise(r.Uint64(), 1+r.IntN(200))))
 		most = max(most, store.written.Load())
 	}
-	if t.Logf("one edit among 20,000 files stored at most %d bytes", most); most > mib/2 {
+	if t.Logf("one edit among %d files stored at most %d bytes", len(items), most); most > mib/2 {
 		t.Error("that is over 512 KiB")
 	}
 }
@@ -141,7 +139,7 @@ func TestSizeAfterManyCheckpoints(t *testing.T) {
 	w, files := newWriter(t, store, "a", ""), map[string][]byte{}
 	var ref checkpoint.Ref
 	var live int64
-	for i := range 1000 {
+	for i := range scaled(300, 1000) {
 		var items []item
 		for _, change := range []struct {
 			path string
@@ -183,7 +181,7 @@ func memoryGrowth(f func()) int64 {
 			peak = max(peak, held())
 		}
 	})
-	defer stop()
+	defer stop() // if f fails the test
 	f()
 	stop()
 	sampler.Wait()

@@ -82,13 +82,13 @@ var rootFolder = &file{Entry: &tree.Entry{Kind: tree.Dir, Mode: 0o755}}
 
 // resolve walks to name as the kernel would.
 func (s *Snapshot) resolve(op, name string) (*file, error) {
-	const maxLinks = 40
+	const maxLinks, maxSteps = 40, 2 * tree.MaxDepth // a task wrote the links, so the work they cause is bounded
 	at, rest, links := rootFolder, name, 0
-	for rest != "" {
+	for steps := 0; rest != ""; steps++ {
 		var step string
 		step, rest, _ = strings.Cut(rest, "/")
 		next := s.lookup(path.Join("/", at.Path, step))
-		if next == nil || at.Kind != tree.Dir || links > maxLinks {
+		if next == nil || at.Kind != tree.Dir || links > maxLinks || steps > maxSteps {
 			return nil, &fs.PathError{Op: op, Path: name, Err: fs.ErrNotExist}
 		}
 		if link := s.inode(next); link.Kind == tree.Symlink {

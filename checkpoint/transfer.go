@@ -47,6 +47,7 @@ func (u *upload) abort(cause error) error {
 	if err := deleteAll(ctx, u.store, u.names); err != nil {
 		return errors.Join(cause, fmt.Errorf("clean up: %w", err))
 	}
+	u.names = nil
 	return cause
 }
 

@@ -56,7 +56,8 @@ func (w *Writer) Restore(ctx context.Context, out io.Writer) error {
 }
 
 // Save stores the last committed checkpoint with the given changes, a stream
-// that it does not trust. If it fails, it deletes what it stored.
+// that it does not trust. If it fails, it deletes what it stored, or leaves
+// that to the next Draft if the store is down.
 func (w *Writer) Save(ctx context.Context, changes io.Reader) (*Draft, error) {
 	dec, err := tree.NewDecoder(changes)
 	if err != nil {
@@ -71,7 +72,9 @@ func (w *Writer) Save(ctx context.Context, changes io.Reader) (*Draft, error) {
 		err = s.upload.wait()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("save files: %w", s.upload.abort(err))
+		err = s.upload.abort(err)
+		w.garbage = append(w.garbage, s.upload.names...)
+		return nil, fmt.Errorf("save files: %w", err)
 	}
 	if next == w.parent {
 		w.scan = dec.Header.Seq

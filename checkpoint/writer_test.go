@@ -106,6 +106,14 @@ func TestDrafts(t *testing.T) {
 
 	store.before = func(string, string) error { return errors.New("outage") }
 	expectError(t, draft.Committed(t.Context()), "outage")
+	store.before = func(op, _ string) error {
+		if op == "put" {
+			return nil
+		}
+		return errors.New("outage")
+	}
+	_, err := w.Save(t.Context(), stream(t, dir("/c")))
+	expectError(t, err, "clean up: outage")
 	store.before = nil
 	expectError(t, draft.Discard(t.Context()), "was committed")
 	expectError(t, stale.Committed(t.Context()), "another was committed")

@@ -120,7 +120,8 @@ func lists(t *testing.T, store checkpoint.Store) {
 	if got := Names(t, store, ""); !slices.Contains(got, all[2]) {
 		t.Errorf("List of everything = %q", got)
 	}
-	for range store.List(t.Context(), "list.") {
+	for _, err := range store.List(t.Context(), "list.") {
+		must(t, err)
 		break // the runtime panics if the iterator goes on
 	}
 }
