@@ -1,0 +1,61 @@
+package deploy
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/rekindle-vm/rekindle/"
+
+// layers are the top folders. Each may import those before it, and rules narrow that.
+var layers = []string{"schemas", "checkpoint", "guest", "jobs", "runner", "deploy", "loadtest", "cmd"}
+
+var rules = []struct {
+	from   string
+	never  []string
+	except string
+	reason string
+}{
+	{"schemas", []string{"net/http", "os/exec"}, "", "it is types and parsing, with no I/O"},
+	{"guest", guestBans, module + "checkpoint/tree", "the guest is untrusted, and must boot fast"},
+	{"cmd/rekindle-init", guestBans, module + "checkpoint/tree", "it is the guest"},
+	{"cmd/rekindle-helper", guestBans, module + "checkpoint/tree", "it is the guest"},
+	{"jobs", []string{module + "guest"}, "", "the control plane never talks to a guest"},
+	{"jobs/client", []string{"github.com/nats-io", "github.com/redis"}, "", "users import it, and it needs HTTP alone"},
+	{"cmd/rekindle", []string{module + "runner/vm/sim"}, "", "no task may run outside a real sandbox"},
+}
+
+var guestBans = []string{module + "schemas", module + "checkpoint", "github.com/nats-io", "github.com/redis", "go.opentelemetry.io"}
+
+func TestImportRules(t *testing.T) {
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(out)) {
+		deps := strings.Fields(line)
+		pkg := strings.TrimPrefix(deps[0], module)
+		if layer(pkg) < 0 {
+			t.Errorf("%s is outside the top folders %v", pkg, layers)
+		}
+		for _, dep := range deps[1:] {
+			if ours, ok := strings.CutPrefix(dep, module); ok && layer(ours) > layer(pkg) {
+				t.Errorf("%s depends on %s, from a layer above it", pkg, ours)
+			}
+			for _, rule := range rules {
+				banned := slices.ContainsFunc(rule.never, func(ban string) bool { return under(dep, ban) })
+				if under(pkg, rule.from) && banned && (rule.except == "" || !under(dep, rule.except)) {
+					t.Errorf("%s depends on %s, but %s", pkg, dep, rule.reason)
+				}
+			}
+		}
+	}
+}
+
+func layer(pkg string) int {
+	return slices.IndexFunc(layers, func(top string) bool { return under(pkg, top) })
+}
+
+func under(pkg, folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") }

@@ -1,0 +1,205 @@
+package ledger_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+var succeeded = ledger.Ending{Outcome: schemas.OutcomeSucceeded}
+
+func TestAStaleClaimChangesNothing(t *testing.T) {
+	f := open(t)
+	task := f.admit(spec("a"))
+	stale := f.claim(task, time.Millisecond)
+	check(stale.Checkpoint(f.ctx, []byte("first"), "files-1"))
+	f.expire("a")
+	fresh := f.claim(task, time.Hour)
+	if string(fresh.State) != "first" || fresh.Task.Files != "files-1" {
+		t.Errorf("resumed from %q and %q", fresh.State, fresh.Task.Files)
+	}
+
+	before := fmt.Sprint(must(f.Get(f.ctx, "a")).Events)
+	_, finishErr := stale.Finish(f.ctx, succeeded)
+	for what, err := range map[string]error{
+		"checkpoint": stale.Checkpoint(f.ctx, []byte("stale"), "files-2"), "progress": stale.Progress(f.ctx, schemas.Progress{}),
+		"warn": stale.Warn(f.ctx, "x"), "explain": stale.Explain(f.ctx, "x"), "pin": stale.PinImage(f.ctx, "x"), "finish": finishErr,
+	} {
+		wantErr(t, what, err, ledger.ErrFenced)
+	}
+	if after := fmt.Sprint(must(f.Get(f.ctx, "a")).Events); after != before {
+		t.Errorf("events went from %s to %s", before, after)
+	}
+	if got := must(f.Renew(f.ctx, time.Hour, stale, fresh)); !slices.Equal(got, []ledger.Standing{ledger.Fenced, ledger.Held}) {
+		t.Errorf("standings are %v", got)
+	}
+}
+
+func TestCompletionRacingATakeoverHasOneWinner(t *testing.T) {
+	f := open(t)
+	for i := range 30 {
+		task := f.admit(spec(fmt.Sprint("race-", i)))
+		claim := f.claim(task, time.Millisecond)
+		time.Sleep(3 * time.Millisecond)
+		must(f.Pulse(f.ctx, time.Hour))
+
+		var finishErr error
+		var wg sync.WaitGroup
+		wg.Go(func() { _, finishErr = claim.Finish(f.ctx, succeeded) })
+		wg.Go(func() { must(f.Expire(f.ctx, task.ID)) })
+		wg.Wait()
+
+		want := schemas.EventSucceeded
+		if finishErr != nil {
+			wantErr(t, "finish", finishErr, ledger.ErrFenced)
+			want = schemas.EventRetrying
+		}
+		events := f.events.of(task.Incarnation)
+		if state := must(f.Get(f.ctx, task.ID)).State; string(state) != string(want) || len(events) != 3 || events[2].Type != want {
+			t.Fatalf("finish gave %v, yet the task is %s after %+v", finishErr, state, events)
+		}
+	}
+}
+
+func TestTakeoversWaitOutAnOutage(t *testing.T) {
+	f := open(t)
+	const lease = 2 * time.Second
+	claim := f.claim(f.admit(spec("a")), lease)
+	f.redis.Stop()
+	time.Sleep(lease + 100*time.Millisecond) // the outage itself
+	f.redis.Start()
+
+	must(f.Pulse(f.ctx, 0))
+	if task := must(f.Expire(f.ctx, "a")); task.State != schemas.StateRunning {
+		t.Fatalf("the task is %s before its owner could renew", task.State)
+	}
+	if got := must(f.Renew(f.ctx, lease, claim)); got[0] != ledger.Held {
+		t.Errorf("standing is %v", got)
+	}
+}
+
+func TestAFullRedisRefusesGrowthAndStillDrains(t *testing.T) {
+	f := open(t)
+	running, waiting := f.claim(f.admit(spec("running")), time.Hour), f.admit(spec("waiting"))
+	check(running.Checkpoint(f.ctx, []byte("whole"), "files-1"))
+	check(f.redis.Client.ConfigSet(f.ctx, "maxmemory", "1").Err())
+
+	_, _, err := f.Admit(f.ctx, ledger.Submission{Spec: spec("new")})
+	wantErr(t, "admit", err, ledger.ErrFull)
+	wantErr(t, "checkpoint", running.Checkpoint(f.ctx, []byte("refused"), "files-2"), ledger.ErrFull)
+	if r, state, err := f.State(f.ctx, "running"); err != nil || string(state) != "whole" || r.Files != "files-1" {
+		t.Errorf("the last checkpoint is now %q, %+v, %v", state, r, err)
+	}
+	must(f.Renew(f.ctx, time.Hour, running))
+	for _, claim := range []*ledger.Claim{running, f.claim(waiting, time.Hour)} {
+		check(f.Remove(f.ctx, &must(claim.Finish(f.ctx, succeeded)).Record))
+	}
+	if keys := f.redis.Client.Keys(f.ctx, "*").Val(); !slices.Equal(keys, []string{"rekindle:meta"}) {
+		t.Errorf("keys left: %v", keys)
+	}
+}
+
+func TestUnsafeSettingsAreNamed(t *testing.T) {
+	f := open(t)
+	if warnings := f.UnsafeSettings(f.ctx); len(warnings) > 0 {
+		t.Errorf("safe settings gave %q", warnings)
+	}
+	for name, value := range map[string]string{"appendonly": "no", "appendfsync": "everysec", "maxmemory-policy": "allkeys-lru"} {
+		check(f.redis.Client.ConfigSet(f.ctx, name, value).Err())
+		if warnings := strings.Join(f.UnsafeSettings(f.ctx), "\n"); !strings.Contains(warnings, name+" "+value) {
+			t.Errorf("%s is not named in %q", name, warnings)
+		}
+	}
+}
+
+func TestAWriteNeedsItsReplicas(t *testing.T) {
+	f := open(t)
+	if _, err := ledger.Open(f.ctx, f.redis.Client, 1, f.events); err == nil || !strings.Contains(err.Error(), "only 0 of 1 replicas") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestANewerFormatIsRefused(t *testing.T) {
+	f := open(t)
+	check(f.redis.Client.HSet(f.ctx, "rekindle:meta", "format", 2).Err())
+	_, err := ledger.Open(f.ctx, f.redis.Client, 0, f.events)
+	wantErr(t, "open", err, ledger.ErrNewerFormat)
+}
+
+func TestATicketTellsRemovalFromLoss(t *testing.T) {
+	f := open(t)
+	task := f.admit(spec("a"))
+	check(f.Remove(f.ctx, &must(f.Cancel(f.ctx, &task.Record)).Record))
+	_, err := f.Inspect(f.ctx, task.Ticket(), 0)
+	wantErr(t, "removed", err, ledger.ErrSpent)
+
+	f.admit(spec("a"))
+	_, err = f.Inspect(f.ctx, task.Ticket(), 0)
+	wantErr(t, "id reused", err, ledger.ErrSpent)
+
+	check(f.redis.Client.FlushAll(f.ctx).Err())
+	_, err = f.Inspect(f.ctx, task.Ticket(), 0)
+	wantErr(t, "Redis emptied", err, ledger.ErrForgotten)
+}
+
+func TestAClaimCanBeRepeatedButNotShared(t *testing.T) {
+	f := open(t)
+	task := f.admit(spec("a"))
+	by := claimant(task, time.Hour)
+	for range 2 {
+		if n := must(f.Claim(f.ctx, task.Ticket(), by)).Attempt(); n != 1 {
+			t.Errorf("attempt %d", n)
+		}
+	}
+	sibling := f.admit(spec("b"))
+	capped := claimant(sibling, time.Hour)
+	capped.OwnerCap = 1
+	for ticket, by := range map[ledger.Ticket]ledger.Claimant{task.Ticket(): claimant(task, time.Hour), sibling.Ticket(): capped} {
+		_, err := f.Claim(f.ctx, ticket, by)
+		if _, wait := errors.AsType[*ledger.WaitError](err); !wait {
+			t.Errorf("claim of %s: got %v, want a wait", ticket.ID, err)
+		}
+	}
+}
+
+func TestListPagesThroughAFilter(t *testing.T) {
+	f := open(t)
+	var want []string
+	for i := range 20 {
+		s := spec(fmt.Sprint("t", i))
+		s.Owner, s.Tags = []string{"ann", "bo"}[i%2], map[string]string{`a="b`: fmt.Sprint(i % 3)}
+		if f.admit(s); i%6 == 0 {
+			want = slices.Insert(want, 0, s.ID)
+		}
+	}
+	var got []string
+	filter := ledger.Filter{State: schemas.StateQueued, Owner: "ann", Tags: map[string]string{`a="b`: "0"}, Limit: 3}
+	for more := true; more; more = filter.Cursor != "" {
+		tasks, next, err := f.List(f.ctx, filter)
+		for _, task := range must(tasks, err) {
+			got = append(got, task.ID)
+		}
+		filter.Cursor = next
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestASilentRunnerLeavesTheFleet(t *testing.T) {
+	f := open(t)
+	check(f.ReportRunner(f.ctx, schemas.Runner{Name: "alive"}, time.Hour))
+	check(f.ReportRunner(f.ctx, schemas.Runner{Name: "silent"}, time.Millisecond))
+	jobstest.Eventually(t, "one runner is left", func() bool {
+		fleet := must(f.Fleet(f.ctx))
+		return len(fleet) == 1 && fleet[0].Name == "alive"
+	})
+}

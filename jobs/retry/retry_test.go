@@ -1,0 +1,81 @@
+package retry
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const mib = int64(schemas.MiB)
+
+// play feeds outcomes to the policy as a runner would. "oom+" has advanced, and
+// "setup!" is permanent. It fails the test if the task ends before the last.
+func play(t *testing.T, h History, outcomes string) Decision {
+	t.Helper()
+	h.Spec.Memory = 128 * schemas.MiB
+	h.Spec = h.Spec.WithDefaults()
+	d := Decision{State: schemas.StateRetrying, Memory: 128 * mib}
+	for i, word := range strings.Fields(outcomes) {
+		if d.State.Final() {
+			t.Fatalf("ended after %d attempts: %s", i, d.Message)
+		}
+		h.Attempts = append(h.Attempts, Attempt{
+			Attempt: schemas.Attempt{
+				Outcome: schemas.Outcome(strings.TrimRight(word, "+!")), Message: word, ExitCode: new(3), MemoryBytes: d.Memory,
+			},
+			Ran: time.Minute, Advanced: strings.HasSuffix(word, "+"), Permanent: strings.HasSuffix(word, "!"),
+		})
+		d = Decide(h)
+	}
+	return d
+}
+
+func TestDecide(t *testing.T) {
+	times := strings.Repeat
+	spec := func(s schemas.Task) History { return History{Spec: s} }
+	noRetries, anyExit := spec(schemas.Task{Retries: new(0)}), spec(schemas.Task{RetryOnExit: schemas.ExitCodes{Any: true}})
+	for _, c := range []struct {
+		name     string
+		history  History
+		outcomes string
+		state    schemas.State
+		mib      int64
+		delay    time.Duration
+		message  string
+	}{
+		{"success", History{}, "succeeded", "succeeded", 128, 0, ""},
+		{"an exit fails", History{}, "exit", "failed", 128, 0, "exit"},
+		{"an unlisted exit fails", spec(schemas.Task{RetryOnExit: schemas.ExitCodes{Codes: []int{75}}}), "exit", "failed", 128, 0, ""},
+		{"a listed exit is retried", spec(schemas.Task{RetryOnExit: schemas.ExitCodes{Codes: []int{3}}}), "exit", "retrying", 128, time.Second, ""},
+		{"exits back off", anyExit, "exit exit exit", "retrying", 128, 4 * time.Second, ""},
+		{"retries run out", anyExit, times("exit ", 4), "failed", 128, 0, "retries: 3"},
+		{"growth is free", noRetries, "oom oom", "retrying", 512, 0, "resuming with 512 MiB"},
+		{"an OOM at the limit is not", noRetries, "oom oom oom", "failed", 512, 0, "retries: 0"},
+		{"growth stops at max_memory", spec(schemas.Task{MaxMemory: 200 * schemas.MiB}), "oom oom", "retrying", 200, 0, ""},
+		{"and at the largest runner", History{LargestRunner: 300 * mib}, "oom oom", "retrying", 300, 0, ""},
+		{"memory never shrinks", History{LargestRunner: 64 * mib}, "oom", "retrying", 128, 0, ""},
+		{"a leak that advances goes on", History{}, times("oom+ ", 50), "retrying", 512, 0, ""},
+		{"one that does not stops", History{}, times("oom ", 2+4), "failed", 512, 0, "no retries"},
+		{"stalls use retries", History{}, times("stalled ", 4), "failed", 128, 0, "no retries"},
+		{"losses do not", noRetries, times("lost ", 5), "retrying", 128, 0, ""},
+		{"but have a budget", History{}, times("lost setup ", 3), "failed", 128, 0, "6 attempts in a row"},
+		{"which advancing renews", History{}, times("lost ", 5) + "drained+ " + times("lost ", 5), "retrying", 128, 0, ""},
+		{"set-up backs off", History{}, "setup setup", "retrying", 128, 2 * time.Second, ""},
+		{"unless it is permanent", History{}, "setup!", "failed", 128, 0, "setup!"},
+		{"drains are free", noRetries, times("drained ", 200), "retrying", 128, 0, ""},
+		{"the ceiling", History{}, times("lost+ ", 100), "failed", 128, 0, "after 100 attempts"},
+		{"a timeout is final", anyExit, "timeout", "failed", 128, 0, ""},
+		{"time adds up", spec(schemas.Task{Timeout: schemas.Duration(2 * time.Minute)}), "drained lost", "failed", 128, 0, "timeout"},
+		{"a cancelled task is not resumed", History{Cancelled: true}, "lost", "cancelled", 128, 0, ""},
+		{"but may have succeeded first", History{Cancelled: true}, "succeeded", "succeeded", 128, 0, ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			d := play(t, c.history, c.outcomes)
+			if d.State != c.state || d.Memory != c.mib*mib || d.Delay != c.delay || !strings.Contains(d.Message, c.message) {
+				t.Errorf("got %+v; want %s with %d MiB after %s, saying %q", d, c.state, c.mib, c.delay, c.message)
+			}
+		})
+	}
+}
