@@ -15,22 +15,21 @@ import (
 // documentTimeout bounds how long a slow sender can hold a buffer.
 const documentTimeout = time.Minute
 
-// Unparsed gives a handler the request's body whatever its Content-Type, since
-// curl calls everything a form. It is exported because huma fills only
-// exported embedded fields.
-type Unparsed struct {
+// unparsed gives a handler the request's body whatever its Content-Type, since
+// curl calls everything a form.
+type unparsed struct {
 	w http.ResponseWriter
 	r *http.Request
 }
 
 // Resolve implements [huma.Resolver].
-func (b *Unparsed) Resolve(ctx huma.Context) []error {
+func (b *unparsed) Resolve(ctx huma.Context) []error {
 	b.r, b.w = humago.Unwrap(ctx)
 	return nil
 }
 
 // document reads the whole body.
-func (b *Unparsed) document(limit schemas.Size) ([]byte, error) {
+func (b *unparsed) document(limit schemas.Size) ([]byte, error) {
 	tooLarge := problemf(http.StatusRequestEntityTooLarge, "the body is over %v; a task may take %v, and larger data goes in blobs",
 		limit, schemas.Size(schemas.MaxTaskBytes))
 	if b.r.ContentLength > int64(limit) {
@@ -50,7 +49,7 @@ func (b *Unparsed) document(limit schemas.Size) ([]byte, error) {
 }
 
 // Read streams the body. Its errors blame the sender, not the server.
-func (b *Unparsed) Read(p []byte) (int, error) {
+func (b *unparsed) Read(p []byte) (int, error) {
 	n, err := b.r.Body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return n, unreadable(err)

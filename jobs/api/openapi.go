@@ -57,6 +57,12 @@ func humaConfig(needsToken bool) huma.Config {
 
 // serveDescription stands in for huma's handler, whose cache is not safe for concurrent requests.
 func serveDescription(description *huma.OpenAPI) http.HandlerFunc {
+	// Answers may gain fields, which must not break a generated client. Requests are strict.
+	for name, schema := range description.Components.Schemas.Map() {
+		if name != "Task" && name != "Overrides" {
+			schema.AdditionalProperties = nil
+		}
+	}
 	encode := sync.OnceValues(func() ([]byte, error) { return json.Marshal(description) })
 	return func(w http.ResponseWriter, _ *http.Request) {
 		data, err := encode()

@@ -16,7 +16,7 @@ import (
 const maxSubmission = 8 * schemas.MiB
 
 type submitInput struct {
-	Unparsed
+	Payload     unparsed
 	Traceparent string `header:"traceparent" doc:"A W3C trace context, which continues into the task."`
 }
 
@@ -31,8 +31,8 @@ type taskList struct {
 }
 
 type blobInput struct {
-	Unparsed
-	Owner string `query:"owner" doc:"Whose tasks may use the blob: the token's owner, else default."`
+	Payload unparsed
+	Owner   string `query:"owner" doc:"Whose tasks may use the blob: the token's owner, else default."`
 }
 
 type blob struct {
@@ -63,7 +63,7 @@ func (s *server) addSubmitRoutes() {
 }
 
 func (s *server) submit(ctx context.Context, c caller, in *submitInput) (*submitOutput, error) {
-	body, err := in.document(maxSubmission)
+	body, err := in.Payload.document(maxSubmission)
 	if err != nil {
 		return nil, err
 	}
@@ -114,6 +114,6 @@ func uploadBlob(ctx context.Context, c caller, in *blobInput) (*reply[blob], err
 	if err := c.mayName(in.Owner); err != nil {
 		return nil, err
 	}
-	digest, size, err := c.service.PutBlob(ctx, in.Owner, in)
+	digest, size, err := c.service.PutBlob(ctx, in.Owner, &in.Payload)
 	return answer(blob{Digest: digest, Size: size}, err)
 }

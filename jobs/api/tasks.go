@@ -26,8 +26,8 @@ type listInput struct {
 }
 
 type retryInput struct {
-	Unparsed
-	ID string `path:"id"`
+	Payload unparsed
+	ID      string `path:"id"`
 }
 
 func (s *server) addTaskRoutes() {
@@ -92,7 +92,7 @@ func cancelTask(ctx context.Context, c caller, in *taskInput) (*reply[schemas.St
 }
 
 func retryTask(ctx context.Context, c caller, in *retryInput) (*reply[schemas.Status], error) {
-	body, err := in.document(schemas.MaxTaskBytes)
+	body, err := in.Payload.document(schemas.MaxTaskBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -148,17 +149,17 @@ func TestLocalImages(t *testing.T) {
 func TestDockerDaemonImages(t *testing.T) {
 	ctx, server := t.Context(), apitest.Start(t)
 	c := must(client.New(server.URL))
+	// PATH holds nothing but this stand-in, so no real daemon is ever asked.
 	// The times in what docker saves differ from call to call, and must not change the digest.
 	dir := folderOf(t, map[string]string{"manifest.json": "[]", "docker": `#!/bin/sh
 [ "$*" = "save -- app:latest" ] || { echo "No such image: $3" >&2; exit 1; }
-cd "${0%/*}" && tar -cf - manifest.json`})
+cd "${0%/*}" && ` + must(exec.LookPath("tar")) + " -cf - manifest.json"})
 	task := schemas.Task{ID: "a", Image: "docker-daemon:app"}
 
-	path := os.Getenv("PATH")
 	t.Setenv("PATH", t.TempDir())
 	wantError(t, errOf(c.Submit(ctx, task)), "docker is not on PATH")
 
-	t.Setenv("PATH", dir+":"+path)
+	t.Setenv("PATH", dir)
 	spec := must(c.Submit(ctx, task)).Spec
 	if got := contents(blobOf(t, server, spec, spec.Image)); got != "manifest.json=[]" {
 		t.Errorf("uploaded %s", got)

@@ -91,7 +91,8 @@ func (b *bars) barOf(id string) (*taskBar, error) {
 			decor.Any(gauge),
 			decor.Any(func(decor.Statistics) string { return t.label.Load().count }, decor.WCSyncSpace),
 		),
-		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return t.label.Load().message })))
+		mpb.BarFillerTrim(),
+		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return "  " + t.label.Load().message })))
 	if err != nil {
 		return nil, err
 	}

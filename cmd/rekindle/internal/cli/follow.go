@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"regexp"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,19 +25,24 @@ var figures = regexp.MustCompile(`[0-9.]+`)
 // followToEnd prints a task's output, and remarks on whatever delays it.
 func (s session) followToEnd(ctx context.Context, id string) (schemas.Status, error) {
 	g, following := errgroup.WithContext(ctx)
-	go s.remarkOnWaits(following, id)
+	var retried atomic.Value // the reason for the last retry, with which the status's message begins
+	retried.Store("")
+	go s.remarkOnWaits(following, id, &retried)
 	g.Go(func() error { return s.printLogs(following, id, client.LogOptions{Follow: true}, false) })
-	g.Go(func() error { return s.remarkOnEvents(following, id) })
+	g.Go(func() error { return s.remarkOnEvents(following, id, &retried) })
 	if err := g.Wait(); err != nil {
 		return schemas.Status{}, err
 	}
 	return s.Wait(ctx, id)
 }
 
-func (s session) remarkOnEvents(ctx context.Context, id string) error {
+func (s session) remarkOnEvents(ctx context.Context, id string, retried *atomic.Value) error {
 	for e, err := range s.Events(ctx, id) {
 		if err != nil {
 			return err
+		}
+		if e.Type == schemas.EventRetrying {
+			retried.Store(e.Message)
 		}
 		if e.Type == schemas.EventRetrying || e.Type == schemas.EventWarning || (e.Type == schemas.EventStarted && e.Attempt > 1) {
 			s.remark("%s", describe(e))
@@ -45,7 +52,7 @@ func (s session) remarkOnEvents(ctx context.Context, id string) error {
 }
 
 // remarkOnWaits polls, because the reason for a wait changes with the fleet and has no event.
-func (s session) remarkOnWaits(ctx context.Context, id string) {
+func (s session) remarkOnWaits(ctx context.Context, id string, retried *atomic.Value) {
 	var said string
 	var saidAt time.Time
 	for tick := time.Tick(waitPollInterval); ; {
@@ -55,11 +62,12 @@ func (s session) remarkOnWaits(ctx context.Context, id string) {
 		case <-tick:
 		}
 		status, err := s.Status(ctx, id) // the followers report failures
-		if err != nil || status.State.Final() || status.Message == "" || status.Message == said {
+		reason := strings.TrimLeft(strings.TrimPrefix(status.Message, retried.Load().(string)), "; ")
+		if err != nil || status.State.Final() || reason == "" || reason == said {
 			continue
 		}
-		if time.Since(saidAt) > figuresInterval || figures.ReplaceAllString(status.Message, "") != figures.ReplaceAllString(said, "") {
-			said, saidAt = status.Message, time.Now()
+		if time.Since(saidAt) > figuresInterval || figures.ReplaceAllString(reason, "") != figures.ReplaceAllString(said, "") {
+			said, saidAt = reason, time.Now()
 			s.remark("task %s is %s: %s", id, status.State, said)
 		}
 	}

@@ -7,12 +7,15 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
+
+// cancelPatience is how long a second Ctrl-C waits for the server to hear of the first.
+const cancelPatience = 3 * time.Second
 
 var errDetached = errors.New("detached")
 
@@ -117,12 +120,21 @@ func (s session) cancelOnInterrupt(ctx context.Context, id string, interrupts <-
 		return
 	}
 	s.remark("cancelling task %s; press Ctrl-C again to leave without waiting", id)
+	asked := make(chan struct{})
 	go func() {
-		if _, err := s.Cancel(ctx, id); err != nil && ctx.Err() == nil && !errors.Is(err, client.ErrConflict) {
+		defer close(asked)
+		if _, err := s.Cancel(ctx, id); err != nil && ctx.Err() == nil {
 			s.remark("cancel task %s: %v", id, err)
 		}
 	}()
-	if interrupted() {
-		leave(errDetached)
+	if !interrupted() {
+		return
 	}
+	// Two signals can come at once, as from timeout(1), and must not overtake the request.
+	select {
+	case <-asked:
+	case <-time.After(cancelPatience):
+		s.remark("the server has not confirmed the cancellation; repeat it with `rekindle cancel %s`", id)
+	}
+	leave(errDetached)
 }

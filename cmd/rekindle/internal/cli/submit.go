@@ -11,8 +11,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// maxTaskFile stops an endless or mistaken input long before memory runs out.
-const maxTaskFile = 64 * schemas.MiB
+// maxTaskFile is the most that the parser takes. Reading stops there, since an input may be endless.
+const maxTaskFile = 16 * schemas.MiB
 
 func submitCommand() *cobra.Command {
 	var asJSON bool

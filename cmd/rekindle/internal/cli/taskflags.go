@@ -39,7 +39,7 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&t.ID, "id", "", "name the task; the same `ID` and spec again is the same task")
 	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&t.Env))
 	set.Func("env-file", "set the variables in `FILE`, one a line (repeatable)", setEnvFile(&t.Env))
-	set.Func("file", "upload a file or folder into the working folder: `[DEST=]PATH` (repeatable)", setFile(&t.Files))
+	set.Func("file", "upload `[DEST=]PATH`, a file or folder, into the working folder (repeatable)", setFile(&t.Files))
 	set.StringSliceVar(&t.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
 	set.StringVar(&f.input, "input", "", "`JSON` for /run/rekindle/input.json; @FILE reads a file, and - stdin")
 	set.StringVar(&f.entrypoint, "entrypoint", "", "replace the image's entrypoint with `PROGRAM`")
@@ -48,7 +48,7 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 
 	set.VarP(sizeValue(&t.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use", defaults.Memory))
 	set.Var(sizeValue(&t.MaxMemory), "max-memory", withDefault("each OOM kill doubles the memory up to this `SIZE`", "4 times --memory"))
-	set.StringVar((*string)(&t.OnOOM), "on-oom", "", withDefault("what a child's OOM kill ends: `task|process`", defaults.OnOOM))
+	set.StringVar((*string)(&t.OnOOM), "on-oom", "", withDefault("the `SCOPE` of a child's OOM kill: task, or only that process", defaults.OnOOM))
 	set.IntVar(&t.VCPUs, "vcpus", 0, withDefault("`N` virtual CPUs", defaults.VCPUs))
 	set.Var(sizeValue(&t.Disk), "disk", withDefault("the `SIZE` of room for changes on top of the image", defaults.Disk))
 	set.StringSliceVar(&f.network, "network", nil, withDefault("none, or each `RULE` to allow: public, a domain or a range, with an optional :PORT", "public"))
@@ -59,7 +59,7 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	set.Var(&f.grace, "stop-grace-period", "the `TIME` from SIGTERM to SIGKILL")
 	set.IntVar(&f.retries, "retries", *defaults.Retries, "retry `N` failed attempts in a row")
 	set.Func("retry-on-exit", "retry non-zero exits too: true, or `CODES` such as 1,75", setRetryOnExit(&t.RetryOnExit))
-	set.StringSliceVar(&f.persist, "persist", nil, withDefault("keep only this `FOLDER` in checkpoints (repeatable)", "all"))
+	set.StringSliceVar(&f.persist, "persist", nil, withDefault("checkpoint only each `FOLDER` given", "all"))
 	set.Var(durationValue(&t.CheckpointEvery), "checkpoint-every", "checkpoint the files each time this much `TIME` has passed")
 
 	set.Func("tag", "label the task with `KEY=VALUE` (repeatable)", setTag(&t.Tags))
