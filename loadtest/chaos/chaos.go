@@ -1,0 +1,188 @@
+// Package chaos runs tasks on a fleet while it breaks that fleet, records what
+// several independent witnesses saw, and checks Rekindle's promises against it.
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
+)
+
+// Simulated is the Driver whose guests are Go functions.
+const Simulated = "sim"
+
+// patience bounds each wait on a fleet that has no fault left.
+const patience = 5 * time.Minute
+
+// Config describes a run.
+type Config struct {
+	// Seed chooses the tasks and the faults, but not how they interleave.
+	Seed          uint64
+	Tasks, Faults int
+	// Driver is Simulated, or a driver of `rekindle runner`.
+	Driver string
+	// Programs is the folder that Build has filled.
+	Programs string
+	// Dir takes the fleet's data and logs, and history.json.
+	Dir string
+	// Out hears of each fault.
+	Out io.Writer
+}
+
+// Build compiles the programs of a run into dir, and makes the worker's image there.
+func Build(ctx context.Context, dir string) error {
+	const commands = fleet.Module + "loadtest/chaos/cmd/"
+	own := []string{commands + "chaos-runner", commands + "chaos-worker", fleet.Module + "loadtest/research/mkimage"}
+	if err := fleet.Build(ctx, dir, append(own, fleet.Programs...)...); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, filepath.Join(dir, "mkimage"), filepath.Join(dir, "chaos-worker"), imageDir(dir))
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("make the worker's image: %w: %s", err, out)
+	}
+	return nil
+}
+
+func imageDir(programs string) string { return filepath.Join(programs, "image") }
+
+// Run carries out a run. An error means that it could not; whether the promises
+// held is for [Check] to say.
+func Run(ctx context.Context, cfg Config) (*History, error) {
+	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
+	if err != nil {
+		return nil, err
+	}
+	if err := r.storm(ctx); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r.finish(ctx)
+}
+
+// run is a fleet with its witnesses.
+type run struct {
+	Config
+	fleet   *fleet.Fleet
+	api     *client.Client
+	js      jetstream.JetStream
+	witness *witness
+	history *History
+	users   *users
+}
+
+func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err error) {
+	r := &run{Config: cfg, history: &History{Seed: cfg.Seed, Driver: cfg.Driver, Began: time.Now()}}
+	if r.witness, err = newWitness(); err != nil {
+		return nil, err
+	}
+	starting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if r.fleet, err = fleet.Start(starting, r.fleetConfig(simulatedRunner)); err != nil {
+		return nil, errors.Join(err, r.witness.close())
+	}
+	r.users = newUsers(ctx, r)
+	if r.api, err = r.fleet.Client(); err == nil {
+		r.js, err = r.fleet.JetStream()
+	}
+	if err == nil {
+		err = r.witness.subscribe(r.js.Conn())
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+// fleetConfig has a lease that about half of the faults outlast.
+func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
+	cfg := fleet.Config{Dir: r.Dir, Programs: r.Programs, Servers: 2, Runners: 3, Simulated: r.Driver == Simulated}
+	cfg.Runner = []string{simulatedRunner, "--max-vms", "16", "--memory", "1GiB"}
+	if !cfg.Simulated {
+		cfg.Runner = []string{
+			filepath.Join(r.Programs, "rekindle"), "runner", "--driver", r.Driver,
+			"--max-vms", "1", "--memory", "1GiB", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.witness.port()),
+		}
+	}
+	cfg.Runner = append(cfg.Runner, "--lease", "3s", "--local-images", r.Programs)
+	return cfg
+}
+
+// storm injects the faults, and spreads the tasks evenly between them.
+func (r *run) storm(ctx context.Context) error {
+	random, nemesis := rand.New(rand.NewPCG(r.Seed, 1)), r.fleet.Nemesis()
+	nemesis.OnHealed = func(i fleet.Injury) {
+		_, _ = fmt.Fprintf(r.Out, "%s; %d tasks have ended\n", i, r.users.ended.Load()) // only a courtesy
+	}
+	var err error
+	injected := 0
+	for fault := range fleet.Faults(r.Seed) {
+		for due := r.Tasks * (injected + 1) / (r.Faults + 1); len(r.history.Tasks) < due; {
+			r.users.launch(r.newAccount(random))
+		}
+		if injected++; injected > r.Faults {
+			break
+		}
+		sleep(ctx, between(random, 300*time.Millisecond, 1500*time.Millisecond))
+		if nemesis.Inject(ctx, fault) != nil {
+			break
+		}
+	}
+	r.history.Faults, err = nemesis.Wait()
+	return errors.Join(err, ctx.Err())
+}
+
+// finish lets the healed fleet come to rest, hears the last witnesses, and closes the run.
+func (r *run) finish(ctx context.Context) (*History, error) {
+	r.users.wait()
+	r.history.Ended = time.Now()
+	r.expect(ctx, r.fleet.AwaitIdle)
+	err := r.inspect(ctx)
+	// What is wrong already is better left in the stores, to be looked at.
+	if err == nil && len(Check(r.history)) == 0 {
+		err = r.removeAll(ctx)
+		r.expect(ctx, r.fleet.AwaitEmpty)
+	}
+	err = errors.Join(err, ctx.Err(), r.close())
+	r.history.Incidents = r.fleet.Incidents()
+	return r.history, errors.Join(err, r.history.save(filepath.Join(r.Dir, "history.json")))
+}
+
+// expect records what a wait for tidiness finds left.
+func (r *run) expect(ctx context.Context, tidy func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := tidy(ctx); err != nil {
+		r.history.Leaks = append(r.history.Leaks, err.Error())
+	}
+}
+
+func (r *run) close() error {
+	r.users.stop()
+	if r.js != nil {
+		r.js.Conn().Close()
+	}
+	return errors.Join(r.fleet.Close(), r.witness.close())
+}
+
+func between(random *rand.Rand, least, most time.Duration) time.Duration {
+	return (least + time.Duration(random.Int64N(int64(most-least)))).Round(time.Millisecond)
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

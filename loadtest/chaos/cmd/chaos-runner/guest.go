@@ -1,0 +1,55 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"math/rand/v2"
+	"path"
+
+	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
+	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+)
+
+// guest implements [worker.Guest].
+type guest struct{ *sim.Guest }
+
+func (g guest) Getenv(name string) string { return g.Env[name] }
+
+func (g guest) Stdout() io.Writer { return g.Guest.Stdout }
+
+func (g guest) Start() (input, state []byte, err error) { return g.Input, g.State, nil }
+
+func (g guest) Hoard(size int) {
+	switch {
+	case int64(size) < g.Memory:
+	case rand.N(4) == 0:
+		g.HostOOM()
+	default:
+		g.OOM()
+	}
+}
+
+func (g guest) Files() (_ worker.Files, err error) {
+	files := worker.Files{}
+	for _, name := range g.Guest.Files() {
+		data, readErr := g.ReadFile(name)
+		files[path.Base(name)], err = data, errors.Join(err, readErr)
+	}
+	return files, err
+}
+
+func (g guest) Apply(changes worker.Files) error {
+	for name, data := range changes {
+		if data == nil {
+			g.Remove(name)
+		} else {
+			g.WriteFile(name, data)
+		}
+	}
+	return nil
+}
+
+func (g guest) Progress(done, total int, message string) error {
+	g.Guest.Progress(int64(done), int64(total), message)
+	return nil
+}

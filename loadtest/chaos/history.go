@@ -1,0 +1,129 @@
+package chaos
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// History is all that was seen of a run.
+type History struct {
+	Seed         uint64
+	Driver       string
+	Began, Ended time.Time
+	Faults       []fleet.Injury
+	Tasks        []*Account
+	// Leaks is what the stores or the host still held when they should not have.
+	Leaks []string
+	// Incidents is what the fleet's processes did that they never should.
+	Incidents []string
+}
+
+// Account is what each witness saw of one task.
+type Account struct {
+	Order
+
+	// Its user's account. Submission is JetStream's acknowledgement.
+	Submission uint64 `json:",omitempty"`
+	// Polls are the statuses that differed from the one before. The last was read after all faults.
+	Polls []Poll
+	// Followed and Output came from streams that were read through the faults.
+	Followed []schemas.Event `json:",omitempty"`
+	Output   map[int]string  `json:",omitempty"`
+	// Complaint is the error at which the user gave up.
+	Complaint string `json:",omitempty"`
+
+	// Testimony is the task's own.
+	Testimony []worker.Note
+	// Heard is what a plain subscriber got, which misses some. Stored is the stream's replay.
+	Heard, Stored []schemas.Event
+
+	// What the API gave after all faults. Files is a [worker.Files.Sum], or an error.
+	Status schemas.Status
+	State  worker.Trail
+	Files  string
+}
+
+// Order is what a user means to do with a task.
+type Order struct {
+	ID   string
+	Plan worker.Plan
+	// OverNATS publishes it instead of posting it, and Invalid then spoils it.
+	OverNATS, Invalid bool
+	// Follow streams its events and output.
+	Follow bool
+	// CancelAfter is counted from its submission. Zero is never.
+	CancelAfter time.Duration
+}
+
+// Poll is one reading of a task's status. The zero Poll is "not found".
+type Poll struct {
+	State      schemas.State
+	Attempts   int
+	Checkpoint int64
+	EndedAt    time.Time `json:",omitzero"`
+}
+
+func (a *Account) observe(status schemas.Status) {
+	poll := Poll{State: status.State, Attempts: len(status.Attempts), EndedAt: status.EndedAt.UTC()}
+	if status.Checkpoint != nil {
+		poll.Checkpoint = status.Checkpoint.Seq
+	}
+	if len(a.Polls) == 0 || a.Polls[len(a.Polls)-1] != poll {
+		a.Polls = append(a.Polls, poll)
+	}
+}
+
+func (h *History) save(path string) error {
+	data, err := json.Marshal(h)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o644)
+}
+
+// Summary counts what happened, to show that the faults did bite.
+func (h *History) Summary() string {
+	faults, states, outcomes, seen := tally{}, tally{}, tally{}, tally{}
+	for _, fault := range h.Faults {
+		faults[fault.Kind]++
+	}
+	for _, a := range h.Tasks {
+		if a.Invalid {
+			states["rejected"]++
+			continue
+		}
+		states[string(a.Status.State)]++
+		for _, attempt := range a.Status.Attempts {
+			outcomes[string(attempt.Outcome)]++
+		}
+		for _, note := range a.Testimony {
+			if note.Acked {
+				seen["acknowledged checkpoints"]++
+			} else if len(note.Trail) > 0 {
+				seen["starts from a checkpoint"]++
+			}
+		}
+		seen["stored events"] += len(a.Stored)
+	}
+	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nwitnessed: %s\n",
+		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.Tasks), states, outcomes, seen)
+}
+
+type tally map[string]int
+
+func (t tally) String() string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(t)) {
+		parts = append(parts, fmt.Sprintf("%d %s", t[name], name))
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,127 @@
+package chaos
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// inspect completes each account with what the fleet says in the end.
+func (r *run) inspect(ctx context.Context) error {
+	stored, err := r.replay(ctx)
+	if err != nil {
+		return fmt.Errorf("replay the events: %w", err)
+	}
+	return r.forEach(ctx, func(ctx context.Context, a *Account) (err error) {
+		r.witness.depose(a)
+		a.Stored = stored[a.ID]
+		if a.Status, err = r.api.Status(ctx, a.ID); unlessMissing(err) != nil {
+			return err
+		}
+		a.observe(a.Status)
+		if a.State, err = r.state(ctx, a.ID); unlessMissing(err) != nil {
+			return err
+		}
+		if files, err := r.files(ctx, a.ID); unlessMissing(err) != nil {
+			a.Files = err.Error()
+		} else {
+			a.Files = files.Sum()
+		}
+		return nil
+	})
+}
+
+func (r *run) removeAll(ctx context.Context) error {
+	return r.forEach(ctx, func(ctx context.Context, a *Account) error { return unlessMissing(r.api.Remove(ctx, a.ID)) })
+}
+
+func (r *run) forEach(ctx context.Context, visit func(context.Context, *Account) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for _, a := range r.history.Tasks {
+		group.Go(func() error {
+			if err := visit(ctx, a); err != nil {
+				return fmt.Errorf("%s: %w", a.ID, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// unlessMissing drops "not found", which is an answer for the checker to judge.
+func unlessMissing(err error) error {
+	if errors.Is(err, client.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (r *run) state(ctx context.Context, id string) (trail worker.Trail, err error) {
+	state, err := r.api.State(ctx, id)
+	if err == nil {
+		err = json.Unmarshal(state, &trail)
+	}
+	return trail, err
+}
+
+func (r *run) files(ctx context.Context, id string) (_ worker.Files, err error) {
+	folder, err := r.api.OpenFolder(ctx, id, "/workspace")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, folder.Close()) }()
+	files, archive := worker.Files{}, tar.NewReader(folder)
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return files, nil
+		}
+		if err == nil && header.Typeflag == tar.TypeReg {
+			files[path.Base(header.Name)], err = io.ReadAll(archive)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// replay reads the whole progress stream, and returns its events by task.
+func (r *run) replay(ctx context.Context) (map[string][]schemas.Event, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	consumer, err := r.js.OrderedConsumer(ctx, schemas.ProgressStream, jetstream.OrderedConsumerConfig{})
+	if err != nil {
+		return nil, err
+	}
+	messages, err := consumer.Messages()
+	if err != nil {
+		return nil, err
+	}
+	defer messages.Stop()
+	for events := map[string][]schemas.Event{}; ; {
+		msg, err := messages.Next(jetstream.NextContext(ctx))
+		if err != nil {
+			return nil, err
+		}
+		var event schemas.Event
+		meta, err := msg.Metadata()
+		if err := errors.Join(err, json.Unmarshal(msg.Data(), &event)); err != nil {
+			return nil, err
+		}
+		if events[event.Task] = append(events[event.Task], event); meta.NumPending == 0 {
+			return events, nil
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	pollEvery = 500 * time.Millisecond
+	// taskPatience is how long a user waits for a task, faults and all.
+	taskPatience = 10 * time.Minute
+)
+
+// users see each task through as a user would, and write down what they are told.
+type users struct {
+	run    *run
+	ctx    context.Context
+	cancel context.CancelFunc
+	// seats bound the tasks under way, which keeps the faults in step with the work.
+	seats  chan struct{}
+	active sync.WaitGroup
+	ended  atomic.Int64
+}
+
+func newUsers(ctx context.Context, r *run) *users {
+	seats := 80
+	if r.Driver != Simulated {
+		seats = 6
+	}
+	u := &users{run: r, seats: make(chan struct{}, seats)}
+	u.ctx, u.cancel = context.WithCancel(ctx)
+	return u
+}
+
+// launch waits for a seat, and leaves the task to a user of its own.
+func (u *users) launch(a *Account) {
+	u.seats <- struct{}{}
+	u.active.Go(func() {
+		ctx, cancel := context.WithTimeout(u.ctx, taskPatience)
+		defer cancel()
+		if err := u.attend(ctx, a); err != nil {
+			a.Complaint = err.Error()
+		}
+		u.ended.Add(1)
+		<-u.seats
+	})
+}
+
+func (u *users) wait() { u.active.Wait() }
+
+func (u *users) stop() {
+	u.cancel()
+	u.wait()
+}
+
+func (u *users) attend(ctx context.Context, a *Account) error {
+	if err := u.submit(ctx, a); err != nil || a.Invalid {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return u.poll(ctx, a) })
+	if a.Follow {
+		group.Go(func() error { return u.followEvents(ctx, a) })
+		group.Go(func() error { return u.followOutput(ctx, a) })
+	}
+	return group.Wait()
+}
+
+// submit returns once the task exists, or an invalid one has been acknowledged.
+func (u *users) submit(ctx context.Context, a *Account) error {
+	spec := u.run.spec(a.Order)
+	if !a.OverNATS {
+		status, err := u.run.api.Submit(ctx, spec)
+		if err != nil {
+			return fmt.Errorf("submit: %w", err)
+		}
+		a.observe(status)
+		return nil
+	}
+	if err := u.publish(ctx, a, spec); err != nil || a.Invalid {
+		return err
+	}
+	for {
+		status, err := u.run.api.Status(ctx, a.ID)
+		if err == nil {
+			a.observe(status)
+			return nil
+		}
+		if !errors.Is(err, client.ErrNotFound) || !sleep(ctx, pollEvery) {
+			return fmt.Errorf("wait for admission: %w", err)
+		}
+	}
+}
+
+func (u *users) publish(ctx context.Context, a *Account, spec schemas.Task) error {
+	data, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	for {
+		try, cancel := context.WithTimeout(ctx, 3*time.Second)
+		ack, err := u.run.js.Publish(try, schemas.SubmitSubject, data)
+		if cancel(); err == nil {
+			a.Submission = ack.Sequence
+			return nil
+		}
+		if !sleep(ctx, pollEvery) {
+			return fmt.Errorf("publish: %w", err)
+		}
+	}
+}
+
+// poll reads the status until it is final, and cancels the task when that is due.
+func (u *users) poll(ctx context.Context, a *Account) error {
+	cancelAt, cancelled := time.Now().Add(a.CancelAfter), a.CancelAfter == 0
+	for {
+		read := u.run.api.Status
+		if !cancelled && time.Now().After(cancelAt) {
+			read, cancelled = u.run.api.Cancel, true
+		}
+		status, err := read(ctx, a.ID)
+		if err != nil {
+			return fmt.Errorf("poll: %w", err)
+		}
+		if a.observe(status); status.State.Final() {
+			return nil
+		}
+		if !sleep(ctx, pollEvery) {
+			return fmt.Errorf("it is still %s (%s): %w", status.State, status.Message, ctx.Err())
+		}
+	}
+}
+
+func (u *users) followEvents(ctx context.Context, a *Account) error {
+	for event, err := range u.run.api.Events(ctx, a.ID) {
+		if err != nil {
+			return fmt.Errorf("follow events: %w", err)
+		}
+		a.Followed = append(a.Followed, event)
+	}
+	return nil
+}
+
+func (u *users) followOutput(ctx context.Context, a *Account) error {
+	a.Output = map[int]string{}
+	for piece, err := range u.run.api.Logs(ctx, a.ID, client.LogOptions{Follow: true}) {
+		if err != nil {
+			return fmt.Errorf("follow output: %w", err)
+		}
+		a.Output[piece.Attempt] += string(piece.Data)
+	}
+	return nil
+}

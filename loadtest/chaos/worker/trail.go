@@ -1,0 +1,75 @@
+package worker
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+)
+
+// Trail names, for each step taken, the attempt that took it. Two attempts that
+// take the same step thus leave different trails, and a history that forks or
+// rolls back shows without a clock.
+type Trail []int
+
+// Extends reports whether t is earlier, or continues it.
+func (t Trail) Extends(earlier Trail) bool {
+	return len(t) >= len(earlier) && slices.Equal(t[:len(earlier)], earlier)
+}
+
+func (t Trail) encode() []byte {
+	data, _ := json.Marshal(t) // plain numbers
+	return data
+}
+
+// Files are the contents of a folder, by name.
+type Files map[string][]byte
+
+// Files returns the files that go with the trail. At each step one is rewritten,
+// one is made and one is deleted, and the first step's stays for good.
+func (t Trail) Files() Files {
+	if len(t) == 0 {
+		return Files{}
+	}
+	files := Files{"trail": t.encode(), "first": t[:1].noise(16 << 10)}
+	for step := max(len(t)-1, 1); step <= len(t); step++ {
+		files[fmt.Sprint("step-", step)] = t[:step].noise(4 << 10)
+	}
+	return files
+}
+
+// FinalFiles returns the files of an attempt that has succeeded.
+func (t Trail) FinalFiles(attempt int) Files {
+	files := t.Files()
+	files["report"] = []byte(Signature(attempt))
+	return files
+}
+
+func (t Trail) noise(size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8(sha256.Sum256(t.encode())).Read(data) // it cannot fail
+	return data
+}
+
+// Sum is a digest of the names and the contents.
+func (f Files) Sum() string {
+	var listing []byte
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		listing = fmt.Appendf(listing, "%q %x\n", name, sha256.Sum256(f[name]))
+	}
+	return fmt.Sprintf("%d files, %.6x", len(f), sha256.Sum256(listing))
+}
+
+// since returns what differs from before, with nil for a file that is gone.
+func (f Files) since(before Files) Files {
+	changes := maps.Clone(f)
+	for name, data := range before {
+		if changes[name] = f[name]; bytes.Equal(data, f[name]) {
+			delete(changes, name)
+		}
+	}
+	return changes
+}

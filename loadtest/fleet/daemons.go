@@ -1,0 +1,88 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+)
+
+func (f *Fleet) planDaemons() error {
+	if most := lastHost - firstOwnHost + 1; f.cfg.Servers < 1 || f.cfg.Servers+f.cfg.Runners > most {
+		return fmt.Errorf("a fleet has at least one server, and at most %d servers and runners", most)
+	}
+	for i := range f.cfg.Servers {
+		n := f.newNode("server", i, serverPort)
+		tokens, err := n.configure("tokens", "admin "+f.password+"\n")
+		if err != nil {
+			return err
+		}
+		n.args = []string{filepath.Join(f.cfg.Programs, "rekindle"), "server", "--listen", f.network.home(n.port), "--token-file", tokens}
+		n.ready = printed("HTTP  http")
+		f.Servers = append(f.Servers, n)
+	}
+	for i := range f.cfg.Runners {
+		n := f.newNode("runner", i, 0)
+		n.args = slices.Concat(f.cfg.Runner, []string{"--name", n.Name, "--dir", n.Dir})
+		n.ready = printed("runner ready")
+		f.Runners = append(f.Runners, n)
+	}
+	for i, n := range slices.Concat(f.Servers, f.Runners) {
+		if err := f.connect(n, firstOwnHost+i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printed(text string) func(context.Context, string) error {
+	return func(_ context.Context, log string) error {
+		if !strings.Contains(log, text) {
+			return fmt.Errorf("it has not printed %q", text)
+		}
+		return nil
+	}
+}
+
+// connect gives a daemon its own links to the stores, and the flags that use them.
+func (f *Fleet) connect(n *Node, view int) (err error) {
+	linkAll := func(targets []*Node, translate *nat) (addresses []string) {
+		for _, to := range targets {
+			address, linkErr := f.link(n, to, view, to.port, translate)
+			addresses, err = append(addresses, address), errors.Join(err, linkErr)
+		}
+		return addresses
+	}
+	linkAll(f.Redis, nil)
+	sentinels := linkAll(f.Sentinels, &nat{tls: f.keys.tls, from: f.network.host(redisPeersHost), to: f.network.host(view)})
+	n.args = append(n.args, "--store-ca", f.keys.certFile, "--nats-url", f.natsURL(linkAll(f.NATS, nil)),
+		"--redis-url", f.redisURL(sentinels), "--redis-replicas", strconv.Itoa(redisReplicas))
+	return err
+}
+
+// Client returns a client whose every request goes to a server picked at random,
+// as through a load balancer, and which waits out any outage that a fault causes.
+func (f *Fleet) Client() (*client.Client, error) {
+	transport := balancer{f, &http.Transport{ResponseHeaderTimeout: 15 * time.Second, IdleConnTimeout: 10 * time.Second, MaxIdleConnsPerHost: 32}}
+	return client.New("http://"+f.network.home(serverPort),
+		client.WithToken(f.password), client.WithPatience(5*time.Minute), client.WithHTTPClient(&http.Client{Transport: transport}))
+}
+
+type balancer struct {
+	fleet *Fleet
+	next  http.RoundTripper
+}
+
+func (b balancer) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.URL.Host = b.fleet.network.home(serverPort + rand.N(len(b.fleet.Servers)))
+	return b.next.RoundTrip(req)
+}

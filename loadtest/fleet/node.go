@@ -1,0 +1,167 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// Node is one program of the fleet, through all its restarts.
+type Node struct {
+	Name string
+	// Dir holds its data, and is beside its log.
+	Dir string
+
+	fleet *Fleet
+	port  int
+	args  []string
+	// ready passes once the node serves. Its log is what this run has printed.
+	ready   func(ctx context.Context, log string) error
+	running atomic.Pointer[process]
+}
+
+// process is one run of a node.
+type process struct {
+	*exec.Cmd
+	logStart int64
+	exited   chan struct{}
+	// mustLive is set from when it is ready until it is told to end.
+	mustLive atomic.Bool
+}
+
+func (f *Fleet) newNode(kind string, index, firstPort int) *Node {
+	name := fmt.Sprintf("%s-%d", kind, index+1)
+	return &Node{Name: name, Dir: filepath.Join(f.cfg.Dir, name), fleet: f, port: firstPort + index}
+}
+
+// configure writes a file into the node's folder, and returns its path.
+func (n *Node) configure(name, text string) (string, error) {
+	path := filepath.Join(n.Dir, name)
+	return path, errors.Join(os.MkdirAll(n.Dir, 0o700), os.WriteFile(path, []byte(text), 0o600))
+}
+
+func (n *Node) logPath() string { return n.Dir + ".log" }
+
+// Start starts the node with any further flags, and returns once it is ready.
+// Like a service manager, it starts again a daemon that found the stores away.
+func (n *Node) Start(ctx context.Context, flags ...string) error {
+	var p *process
+	var lastWords string
+	return poll(ctx, n.Name, func(ctx context.Context) (err error) {
+		if p == nil {
+			if p, err = n.spawn(flags); err != nil {
+				return err
+			}
+			n.running.Store(p)
+		}
+		exited := isClosed(p.exited)
+		log, err := readFrom(n.logPath(), p.logStart)
+		if exited {
+			p, lastWords = nil, "; it exited with: "+log[max(0, len(log)-1000):]
+			sleep(ctx, time.Second)
+			err = errors.New("not running")
+		} else if err == nil {
+			err = n.ready(ctx, log)
+		}
+		if err != nil {
+			return fmt.Errorf("%w%s", err, lastWords)
+		}
+		p.mustLive.Store(true)
+		return nil
+	})
+}
+
+func (n *Node) spawn(flags []string) (*process, error) {
+	log, err := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }() // only the node writes to it
+	info, err := log.Stat()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{Cmd: exec.Command(n.args[0], slices.Concat(n.args[1:], flags)...), logStart: info.Size(), exited: make(chan struct{})}
+	p.Stdout, p.Stderr, p.Env = log, log, environment()
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	started := make(chan error)
+	go func() {
+		// The death signal comes when the thread that forked ends, so keep that thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(p.exited)
+		err := p.Start()
+		if started <- err; err != nil {
+			return
+		}
+		if err := p.Wait(); p.mustLive.Load() {
+			n.fleet.report("%s ended by itself (%v): see %s", n.Name, err, n.logPath())
+		}
+	}()
+	return p, <-started
+}
+
+// environment keeps the user's own settings from steering the fleet's daemons.
+func environment() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "REKINDLE_") && !strings.HasPrefix(entry, "REKINDLE_DATA_DIR=")
+	})
+}
+
+// Freeze stops the node as SIGSTOP does. Its children run on.
+func (n *Node) Freeze() { n.signal(syscall.SIGSTOP) }
+
+// Thaw continues a frozen node.
+func (n *Node) Thaw() { n.signal(syscall.SIGCONT) }
+
+func (n *Node) signal(signal os.Signal) {
+	if p := n.running.Load(); p != nil {
+		_ = p.Process.Signal(signal) // it fails only if the node has ended
+	}
+}
+
+// Kill is kill -9. It returns once the node's children have died too.
+func (n *Node) Kill() {
+	p := n.running.Load()
+	if p == nil || isClosed(p.exited) {
+		return
+	}
+	p.mustLive.Store(false)
+	n.Freeze() // so that it has no more children than these
+	children := n.children()
+	n.signal(syscall.SIGKILL)
+	<-p.exited
+	for _, child := range children {
+		if !diesSoon(child) {
+			n.fleet.report("process %d outlived %s (killing it: %v)", child.Pid, n.Name, child.Kill())
+		}
+	}
+}
+
+// Stop sends SIGTERM, which drains a runner, and kills the node if ctx ends first.
+func (n *Node) Stop(ctx context.Context) {
+	p := n.running.Load()
+	if p == nil || !p.mustLive.Swap(false) {
+		n.Kill()
+		return
+	}
+	n.signal(syscall.SIGTERM)
+	n.Thaw()
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+		n.Kill()
+	}
+	if !p.ProcessState.Success() {
+		n.fleet.report("%s did not stop cleanly (%s): see %s", n.Name, p.ProcessState, n.logPath())
+	}
+}

@@ -1,0 +1,159 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/rekindle-vm/rekindle/deploy/stack"
+)
+
+const (
+	redisReplicas = 2
+	sentinels     = 3
+	primaryName   = "ledger"
+)
+
+const commonRedisConfig = `dir %q
+bind %s
+port 0
+tls-port %d
+tls-cert-file %[4]q
+tls-ca-cert-file %[4]q
+tls-key-file %[5]q
+tls-auth-clients no
+tls-replication yes
+requirepass %[6]s
+`
+
+const redisConfig = `masterauth %s
+replica-announce-ip %s
+appendonly yes
+appendfsync always
+maxmemory-policy noeviction
+save ""
+repl-diskless-sync-delay 0
+`
+
+const sentinelConfig = `sentinel announce-ip %[1]s
+sentinel monitor ledger %[1]s %[2]d 2
+sentinel auth-pass ledger %[3]s
+sentinel down-after-milliseconds ledger 2000
+sentinel failover-timeout ledger 5000
+sentinel parallel-syncs ledger 2
+`
+
+func (f *Fleet) planRedis() error {
+	program, err := stack.FindRedis()
+	if err != nil {
+		return err
+	}
+	peers := f.network.host(redisPeersHost)
+	for i := range 1 + redisReplicas {
+		n, config := f.newNode("redis", i, redisPort), fmt.Sprintf(redisConfig, f.password, peers)
+		if i > 0 {
+			config += fmt.Sprintf("replicaof %s %d\n", peers, redisPort)
+		}
+		f.Redis, err = append(f.Redis, n), errors.Join(err, f.planRedisNode(n, program, config))
+	}
+	for i := range sentinels {
+		n, config := f.newNode("sentinel", i, sentinelPort), fmt.Sprintf(sentinelConfig, peers, redisPort, f.password)
+		f.Sentinels, err = append(f.Sentinels, n), errors.Join(err, f.planRedisNode(n, program, config, "--sentinel"))
+	}
+	return err
+}
+
+// planRedisNode writes the configuration once: a failover rewrites it, and a restart must see that.
+func (f *Fleet) planRedisNode(n *Node, program, config string, flags ...string) error {
+	common := fmt.Sprintf(commonRedisConfig, n.Dir, f.network.host(homeHost), n.port, f.keys.certFile, f.keys.keyFile, f.password)
+	path, err := n.configure("redis.conf", common+config)
+	if err != nil {
+		return err
+	}
+	n.args = append([]string{program, path}, flags...)
+	n.ready = func(ctx context.Context, _ string) error {
+		return f.OnRedis(n, func(c *redis.Client) error { return c.Ping(ctx).Err() })
+	}
+	_, err = f.link(nil, n, redisPeersHost, n.port, nil)
+	return err
+}
+
+// OnRedis calls use with a direct connection to a Redis node or a Sentinel.
+func (f *Fleet) OnRedis(n *Node, use func(*redis.Client) error) error {
+	c := redis.NewClient(&redis.Options{
+		Addr: f.network.home(n.port), Password: f.password, TLSConfig: f.keys.tls,
+		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
+	})
+	if err := errors.Join(use(c), c.Close()); err != nil {
+		return fmt.Errorf("%s: %w", n.Name, err)
+	}
+	return nil
+}
+
+// Primary waits until the Sentinels agree on a primary, and returns it.
+func (f *Fleet) Primary(ctx context.Context) (primary *Node, err error) {
+	err = poll(ctx, "the Sentinels", func(ctx context.Context) (err error) {
+		primary, err = f.agreedPrimary(ctx)
+		return err
+	})
+	return primary, err
+}
+
+// AwaitRedis returns once the primary has all its replicas, and could fail over.
+func (f *Fleet) AwaitRedis(ctx context.Context) error {
+	return poll(ctx, "Redis", func(ctx context.Context) error {
+		primary, err := f.agreedPrimary(ctx)
+		if err != nil {
+			return err
+		}
+		return f.replicated(ctx, primary)
+	})
+}
+
+func (f *Fleet) agreedPrimary(ctx context.Context) (*Node, error) {
+	var ports []string
+	for _, n := range f.Sentinels {
+		view := redis.NewMapStringStringCmd(ctx, "sentinel", "master", primaryName)
+		if err := f.OnRedis(n, func(c *redis.Client) error { return c.Process(ctx, view) }); err != nil {
+			return nil, err
+		}
+		v := view.Val()
+		if v["flags"] != "master" || v["num-slaves"] != strconv.Itoa(redisReplicas) || v["num-other-sentinels"] != strconv.Itoa(sentinels-1) {
+			return nil, fmt.Errorf("%s sees a primary that is %s, %s replicas and %s peers", n.Name, v["flags"], v["num-slaves"], v["num-other-sentinels"])
+		}
+		ports = append(ports, v["port"])
+	}
+	i := slices.IndexFunc(f.Redis, func(n *Node) bool { return strconv.Itoa(n.port) == ports[0] })
+	if i < 0 || len(slices.Compact(slices.Clone(ports))) > 1 {
+		return nil, fmt.Errorf("the Sentinels name the ports %v", ports)
+	}
+	return f.Redis[i], nil
+}
+
+func (f *Fleet) replicated(ctx context.Context, primary *Node) error {
+	for _, n := range f.Redis {
+		var info string
+		err := f.OnRedis(n, func(c *redis.Client) (err error) {
+			info, err = c.Info(ctx, "replication").Result()
+			return err
+		})
+		switch {
+		case err != nil:
+			return err
+		case n == primary && strings.Count(info, "state=online") != redisReplicas:
+			return fmt.Errorf("%s lacks a replica", n.Name)
+		case n != primary && !strings.Contains(info, fmt.Sprintf("master_port:%d\r\nmaster_link_status:up", primary.port)):
+			return fmt.Errorf("%s does not follow %s", n.Name, primary.Name)
+		}
+	}
+	return nil
+}
+
+func (f *Fleet) redisURL(sentinels []string) string {
+	return fmt.Sprintf("rediss://:%s@%s?master_name=%s&addr=%s", f.password, sentinels[0], primaryName, strings.Join(sentinels[1:], "&addr="))
+}
