@@ -1,0 +1,74 @@
+package schemas
+
+import "time"
+
+// Exec is a command for a sandbox. Each is a new process: files and background
+// processes carry over from earlier ones, and shell state does not.
+type Exec struct {
+	Command []string          `json:"command" doc:"A list of words, or a string for /bin/sh -c."`
+	Env     map[string]string `json:"env,omitempty" doc:"Variables, on top of the sandbox's."`
+	Workdir string            `json:"workdir,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Stdin   string            `json:"stdin,omitempty" doc:"Text for its standard input."`
+	Timeout Duration          `json:"timeout,omitempty" doc:"When it is killed: 10m for an exec, never for a background process."`
+
+	// The rest apply to background processes alone.
+	OpenStdin bool      `json:"open_stdin,omitempty" doc:"Keep its standard input open, for whoever attaches."`
+	Terminal  *Terminal `json:"terminal,omitempty" doc:"Give it a terminal of this size."`
+}
+
+// Terminal is the size of a terminal, in characters.
+type Terminal struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
+
+// Exit is how a command in a sandbox ended.
+type Exit struct {
+	ExitCode int  `json:"exit_code" doc:"Its status, or 128 plus the number of the fatal signal."`
+	OOM      bool `json:"oom" doc:"It was killed for memory. The sandbox lives."`
+	TimedOut bool `json:"timed_out"`
+}
+
+// ExecResult is how a command ended, and what it printed.
+type ExecResult struct {
+	Exit
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated" doc:"Output was left out."`
+}
+
+// Process is a background process in a sandbox. It lasts until the sandbox sleeps.
+type Process struct {
+	ID        string    `json:"id" doc:"The sandbox's own command has the id service."`
+	Command   []string  `json:"command"`
+	Terminal  bool      `json:"terminal"`
+	StartedAt time.Time `json:"started_at"`
+	Exit      *Exit     `json:"exit,omitempty" doc:"Absent while it runs."`
+}
+
+// Control is a text message on the WebSocket of an attached process. Input and
+// output travel as binary messages.
+type Control struct {
+	Type ControlType `json:"type"`
+	// Terminal goes with resize.
+	Terminal *Terminal `json:"terminal,omitempty"`
+	// Signal goes with signal: a name such as TERM, or a number.
+	Signal string `json:"signal,omitempty"`
+	// Offset goes with skip: where the output goes on, the earlier part being gone.
+	Offset int64 `json:"offset,omitempty"`
+	// Exit goes with exit.
+	Exit *Exit `json:"exit,omitempty"`
+}
+
+// ControlType says what a Control is.
+type ControlType string
+
+// A client sends the first three, and a server the last two.
+const (
+	ControlResize ControlType = "resize"
+	ControlSignal ControlType = "signal"
+	ControlEOF    ControlType = "eof"
+	ControlSkip   ControlType = "skip"
+	ControlExit   ControlType = "exit"
+)

@@ -1,0 +1,96 @@
+package schemas
+
+import "time"
+
+// SandboxSpec describes a machine that lasts as long as it is used. The fields
+// that it shares with a [Task] mean the same.
+type SandboxSpec struct {
+	ID    string `json:"id,omitempty" doc:"Names the sandbox. Creating the same id again returns the same sandbox."`
+	Image string `json:"image,omitempty" doc:"Required, unless from_task is set."`
+	// FromTask also supplies each field that is left zero.
+	FromTask string `json:"from_task,omitempty" doc:"Start with this task's image, settings and newest saved files."`
+
+	Command []string          `json:"command,omitzero" doc:"Runs as a service, at each boot."`
+	Start   bool              `json:"start,omitempty" doc:"Run the image's own command as the service."`
+	Workdir string            `json:"workdir,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Files   map[string]File   `json:"files,omitempty"`
+	Secrets []string          `json:"secrets,omitempty"`
+
+	VCPUs   int     `json:"vcpus,omitempty"`
+	Disk    Size    `json:"disk,omitempty"`
+	Memory  Size    `json:"memory,omitempty"`
+	Persist Persist `json:"persist,omitzero"`
+	Network Network `json:"network,omitzero"`
+
+	IdleTimeout Duration   `json:"idle_timeout,omitempty" doc:"Longest time with no call, foreground command or tunnel."`
+	OnIdle      IdlePolicy `json:"on_idle,omitempty" doc:"What becomes of the sandbox then."`
+
+	Owner string            `json:"owner,omitempty"`
+	Tags  map[string]string `json:"tags,omitempty"`
+	Queue string            `json:"queue,omitempty" doc:"Which runners may host it."`
+}
+
+// IdlePolicy says what becomes of an idle sandbox.
+type IdlePolicy string
+
+// The idle policies.
+const (
+	IdleSleep  IdlePolicy = "sleep" // its files are saved and its VM freed, until the next call
+	IdleDelete IdlePolicy = "delete"
+)
+
+// SandboxState is where a sandbox stands.
+type SandboxState string
+
+// The states of a sandbox.
+const (
+	SandboxRunning  SandboxState = "running"
+	SandboxSleeping SandboxState = "sleeping"
+	// SandboxLost means that its VM or runner died, with whatever was unsaved.
+	SandboxLost SandboxState = "lost"
+)
+
+// Sandbox is all that is known of a sandbox.
+type Sandbox struct {
+	ID      string       `json:"id"`
+	State   SandboxState `json:"state" enum:"running,sleeping,lost"`
+	Message string       `json:"message" doc:"Why it sleeps or was lost, or what it is busy with, in plain words."`
+	// Tags start as the spec's, and can be changed.
+	Tags        map[string]string `json:"tags"`
+	Runner      string            `json:"runner,omitempty" doc:"Where it runs, or last ran."`
+	Driver      string            `json:"driver,omitempty"`
+	Checkpoint  *Checkpoint       `json:"checkpoint,omitempty" doc:"When its files were last saved."`
+	Spec        SandboxSpec       `json:"spec"`
+	ImageDigest string            `json:"image_digest,omitempty"`
+	CreatedAt   time.Time         `json:"created_at"`
+}
+
+// SandboxPage is one page of a listing, newest sandbox first.
+type SandboxPage struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+	Next      string    `json:"next" doc:"The cursor of the next page; empty on the last."`
+}
+
+// DefaultIdleTimeout is the default of [SandboxSpec.IdleTimeout].
+const DefaultIdleTimeout = Duration(15 * time.Minute)
+
+// Machine is the task that boots the same VM: the fields that the two share.
+func (s SandboxSpec) Machine() Task {
+	return Task{
+		ID: s.ID, Image: s.Image, Command: s.Command, Workdir: s.Workdir, User: s.User,
+		Env: s.Env, Files: s.Files, Secrets: s.Secrets,
+		VCPUs: s.VCPUs, Disk: s.Disk, Memory: s.Memory, Persist: s.Persist, Network: s.Network,
+		Owner: s.Owner, Tags: s.Tags, Queue: s.Queue,
+	}
+}
+
+// WithMachine returns s with the fields that it shares with a task taken from t.
+func (s SandboxSpec) WithMachine(t Task) SandboxSpec {
+	s.ID, s.Image, s.Command, s.Workdir, s.User = t.ID, t.Image, t.Command, t.Workdir, t.User
+	s.Env, s.Files, s.Secrets = t.Env, t.Files, t.Secrets
+	s.VCPUs, s.Disk, s.Memory, s.Persist, s.Network = t.VCPUs, t.Disk, t.Memory, t.Persist, t.Network
+	s.Owner, s.Tags, s.Queue = t.Owner, t.Tags, t.Queue
+	return s
+}
