@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/firecracker"
 	"github.com/rekindle-vm/rekindle/runner/vm/qemu"
 )
 
@@ -28,6 +29,18 @@ type candidate struct {
 
 // candidates are in order of preference.
 var candidates = []candidate{
+	{
+		names:    []string{"firecracker"},
+		title:    "Firecracker",
+		programs: []string{firecracker.Program, firecracker.Jailer},
+		open: func(h host) (vm.Driver, error) {
+			if err := openKVM(); err != nil {
+				return nil, err
+			}
+			return firecracker.New(firecracker.Config{Guest: h.guest, Dir: h.dir})
+		},
+		fix: "run as root, with an official release of Firecracker, on Linux 5.10 or later with working KVM",
+	},
 	{
 		names:    []string{"qemu", "qemu-kvm"},
 		title:    "QEMU with KVM",

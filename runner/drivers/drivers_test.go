@@ -167,4 +167,7 @@ func TestDiagnoseNamesWhatIsMissing(t *testing.T) {
 	if c := found["QEMU"]; c.OK || !strings.Contains(c.Fix, "qemu-system-x86") {
 		t.Errorf("without QEMU: %+v", c)
 	}
+	if c := found["Firecracker's program"]; c.OK || c.Required || !strings.Contains(c.Fix, "install-firecracker.sh") {
+		t.Errorf("without Firecracker: %+v", c)
+	}
 }

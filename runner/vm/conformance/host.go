@@ -81,11 +81,16 @@ func checkConfinement(t *testing.T) {
 // monitor returns the process id of the only machine's monitor.
 func monitor(t *testing.T) int {
 	t.Helper()
-	pids := children(os.Getpid())
+	pids := monitorsOf(os.Getpid())
 	if len(pids) != 1 {
 		t.Fatalf("want one monitor, but this process has the children %v", pids)
 	}
 	return pids[0]
+}
+
+// monitorsOf leaves out the janitors, which are shells.
+func monitorsOf(owner int) []int {
+	return slices.DeleteFunc(children(owner), func(pid int) bool { return procFile(pid, "comm") == "sh\n" })
 }
 
 func children(parent int) []int {

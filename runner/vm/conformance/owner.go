@@ -35,7 +35,7 @@ func actAsOwner(t *testing.T, open Open, dir string) {
 
 func (s *suite) killedOwner(t *testing.T) {
 	owner := s.startOwner(t)
-	monitors := children(owner.Process.Pid)
+	monitors := monitorsOf(owner.Process.Pid)
 	if len(monitors) != 2 {
 		t.Fatalf("the owner of two machines has the children %v", monitors)
 	}

@@ -97,6 +97,9 @@ func (d *Driver) launch(ctx context.Context, spec vm.Spec) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := cell.StartJanitor(); err != nil {
+		return nil, errors.Join(err, cell.Remove())
+	}
 	j, err := newJail(ctx, cell.Dir, filepath.Base(d.program), d.config.Guest, spec)
 	if err != nil {
 		return nil, errors.Join(err, cell.Remove())

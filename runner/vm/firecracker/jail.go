@@ -36,24 +36,19 @@ const firstUID = 0x70000000
 // Mounts, unlike links, cross file systems. The tmpfs lets the jailer make its
 // device nodes, and run its copy of Firecracker, whatever the data folder forbids.
 type jail struct {
-	cell    string
-	root    string // where the tmpfs is, for the thread alone
-	thread  *thread
-	dir     *os.File // the tmpfs, for everyone else
-	link    *link
-	janitor *janitor
+	cell   string
+	root   string // where the tmpfs is, for the thread alone
+	thread *thread
+	dir    *os.File // the tmpfs, for everyone else
+	link   *link
 }
 
 // newJail builds a jail in a cell's folder, where the jailer expects the one
 // for the named program.
 func newJail(ctx context.Context, cell, program string, guest vm.Guest, spec vm.Spec) (*jail, error) {
-	janitor, err := startJanitor(cell)
-	if err != nil {
-		return nil, err
-	}
-	j := &jail{cell: cell, thread: newThread(), janitor: janitor}
+	j := &jail{cell: cell, thread: newThread()}
 	j.root = filepath.Join(cell, program, j.id(), "root")
-	err = j.thread.do(func() (err error) {
+	err := j.thread.do(func() (err error) {
 		if err := j.mountRoot(); err != nil {
 			return fmt.Errorf("make the jail: %w", err)
 		}
@@ -164,7 +159,7 @@ func (j *jail) bind(source, name string, flags uintptr) error {
 // close ends the namespaces. The monitor must have ended.
 func (j *jail) close() error {
 	defer j.thread.stop()
-	errs := []error{j.janitor.dismiss()}
+	var errs []error
 	if j.link != nil {
 		errs = append(errs, j.link.close())
 	}

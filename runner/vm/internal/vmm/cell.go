@@ -30,7 +30,8 @@ type Cell struct {
 	// lasts as long as the monitor.
 	Fork func(cmd *exec.Cmd) error
 
-	lock *os.File
+	lock    *os.File
+	janitor *exec.Cmd
 }
 
 // NewCell makes a cell under root.
@@ -65,7 +66,7 @@ func (c *Cell) Remove() error {
 	if err == nil { // otherwise the link stays, for the next sweep
 		err = os.RemoveAll(c.Dir)
 	}
-	return errors.Join(err, unlock(c.lock))
+	return errors.Join(err, c.dismissJanitor(), unlock(c.lock))
 }
 
 // Sweep removes the cells under root whose owners are dead. It is safe while
