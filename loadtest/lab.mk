@@ -1,0 +1,7 @@
+# `make test-kvm` tests the drivers that use KVM. See docs/firecracker.md.
+
+.PHONY: test-kvm
+
+test-kvm: setup-test build
+	CGO_ENABLED=0 go test -c -o build/lab/ ./runner/vm/conformance ./runner/vm/firecracker
+	loadtest/lab/run.sh build

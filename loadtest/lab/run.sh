@@ -1,0 +1,100 @@
+#!/bin/sh
+# Runs suite.sh on a host whose KVM works: this one if possible, and otherwise
+# an emulated AMD machine, whose virtualization QEMU emulates too.
+#
+#   run.sh BUILD_DIR
+#
+# LAB_CPUS and LAB_MEMORY size the emulated host. LAB_DRIVERS narrows the run.
+set -eu
+umask 022
+
+here=$(dirname "$0")
+build=$(cd "${1:?usage: run.sh BUILD_DIR}" && pwd)
+data=$build/share/rekindle
+kvm_works=$here/../../deploy/kvm-works.sh
+PATH=$PATH:/usr/sbin:/sbin
+
+die() {
+	echo "lab: $*" >&2
+	exit 1
+}
+
+# The jailer needs root, which anyone can be in the emulated host.
+if "$kvm_works" "$data/vmlinux" && { [ "$(id -u)" -eq 0 ] || ! command -v firecracker >/dev/null; }; then
+	echo "lab: KVM works here, so the tests run directly"
+	exec "$here/suite.sh" "$build"
+fi
+
+work=$(mktemp -d "$build/lab/host.XXXXXX")
+trap 'rm -rf "$work"' EXIT
+trap 'exit 1' INT TERM
+root=$work/root
+
+# add_program NAME copies a program from PATH, with the libraries that it loads.
+add_program() {
+	program=$(command -v "$1") || die "$1 is missing; run: make setup-test"
+	install -D "$program" "$root/usr/bin/$1"
+	ldd "$program" 2>/dev/null | grep -o '/[^ ]*' | while read -r library; do
+		install -D "$library" "$root$library"
+	done
+}
+
+# add_module NAME adds a module to the list that boot.sh loads, after those it needs.
+add_module() (
+	[ ! -e "$work/boot/$1.ko" ] || return 0
+	pattern=$(echo "$1" | sed 's/[-_]/[-_]/g').ko
+	file=$(find "$build/kernel/lib/modules/" -name "$pattern" -o -name "$pattern.xz")
+	[ -n "$file" ] || return 0 # it is built in
+	xz -dcf "$file" >"$work/boot/$1.ko"
+	for needed in $(tr '\0' '\n' <"$work/boot/$1.ko" | sed -n 's/^depends=//p' | tr , ' '); do
+		add_module "$needed"
+	done
+	echo "/$1.ko" >>"$work/boot/modules"
+)
+
+# The jailer cannot pivot away from an initramfs, so that only leads to a disk.
+make_initramfs() {
+	install -D "$(command -v busybox)" "$work/boot/bin/busybox"
+	install "$here/boot.sh" "$work/boot/init"
+	for module in virtio_pci virtio_blk ext4 tun kvm-amd; do
+		add_module "$module"
+	done
+	(cd "$work/boot" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
+}
+
+make_disk() {
+	for name in busybox qemu-system-x86_64 mke2fs; do
+		add_program "$name"
+	done
+	if command -v valkey-server >/dev/null; then add_program valkey-server; else add_program redis-server; fi
+	if command -v firecracker >/dev/null && command -v jailer >/dev/null; then
+		add_program firecracker
+		add_program jailer
+	fi
+	# QEMU's firmware, and its emulator, which Debian builds as a plug-in.
+	for file in /usr/share/qemu/*.bin /usr/share/qemu/*.rom /usr/share/seabios/bios*.bin /usr/lib/*/qemu/accel-tcg-x86_64.so; do
+		[ ! -e "$file" ] || install -D -m 644 "$file" "$root$file"
+	done
+	install -D -t "$root/lab" "$here/suite.sh" "$here/init.sh" "$kvm_works"
+	install -D -t "$root/build/lab" "$build"/lab/*.test
+	install -D -t "$root/build/bin" "$build/bin/rekindle"
+	cp -R "$build/share" "$root/build"
+	mke2fs -q -t ext4 -O ^has_journal -d "$root" "$work/disk" 16G >/dev/null
+}
+
+echo "lab: KVM is not usable here, so the tests run in an emulated AMD host"
+make_initramfs
+make_disk
+
+# Firecracker looks for features that the model EPYC has. The second serial port
+# carries the suite's exit status.
+timeout --foreground 2h qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
+	-machine q35 -accel tcg -cpu EPYC,+svm,+npt,check=off -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-4G}" \
+	-kernel "$data/vmlinux" -initrd "$work/initramfs" \
+	-append "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog no_timer_check LAB_DRIVERS=\"${LAB_DRIVERS-}\"" \
+	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -device virtio-rng-pci \
+	-serial stdio -serial "file:$work/status" </dev/null 3<>"$work/disk"
+
+status=$(tr -dc 0-9 <"$work/status")
+[ -n "$status" ] || die "the emulated host stopped before its tests ended"
+exit "$status"
