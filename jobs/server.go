@@ -26,7 +26,7 @@ type Upkeep struct {
 func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	retention := cmp.Or(upkeep.Retention, DefaultRetention)
 	reconciler := &reconciler{Backend: b, retention: retention}
-	sweeper := &sweeper{Backend: b, grace: min(retention, 24*time.Hour)}
+	sweeper := &sweeper{Backend: b, retention: retention, grace: min(retention, 24*time.Hour)}
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {

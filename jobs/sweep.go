@@ -16,6 +16,7 @@ const sweepEvery = 5 * time.Minute
 // uploads and rejected submissions leave behind.
 type sweeper struct {
 	*Backend
+	retention time.Duration
 	// grace is how long an upload or a rejection waits for a task to claim it.
 	grace time.Duration
 	// swept remembers the scopes found clean, to spare reading their manifests again.
@@ -29,7 +30,8 @@ type scopeMark struct {
 }
 
 func (s *sweeper) sweep(ctx context.Context) error {
-	return errors.Join(s.chunks(ctx), s.histories(ctx), checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.Ledger.UsesBlob))
+	return errors.Join(s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
+		checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.Ledger.UsesBlob))
 }
 
 func (s *sweeper) chunks(ctx context.Context) error {

@@ -23,7 +23,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64) erro
 	a := r.host.NewAttempt(claim, r.draining)
 	a.Extend(r.safeUntil(asked))
 	untrack := r.track(claim, a)
-	stopKeeping := r.keep(d)
+	stopKeeping := r.keep(d, a)
 	task, err := a.Run(ctx)
 	stopKeeping()
 	untrack()
@@ -60,8 +60,9 @@ func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, memory int64) 
 	}, backoff.WithContext(pace, ctx))
 }
 
-// keep postpones a message's redelivery until stop has returned.
-func (r *Runner) keep(d *queue.Delivery) (stop func()) {
+// keep postpones a message's redelivery while the attempt's lease holds, until
+// stop has returned. A runner that has lost Redis alone must let the message go.
+func (r *Runner) keep(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
 	done := make(chan struct{})
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
@@ -70,7 +71,9 @@ func (r *Runner) keep(d *queue.Delivery) (stop func()) {
 			case <-done:
 				return
 			case <-time.After(r.cfg.Lease / 3):
-				_ = d.Keep() // at worst another runner gets it, sees the lease, and hands it back
+				if a.Leased() {
+					_ = d.Keep() // at worst another runner gets it, sees the lease, and hands it back
+				}
 			}
 		}
 	})

@@ -71,6 +71,9 @@ func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}) *Attemp
 // Extend lets the VM run until a time. Past it, the VM is paused.
 func (a *Attempt) Extend(until time.Time) { a.lease.Extend(until) }
 
+// Leased reports whether the lease is known to hold now.
+func (a *Attempt) Leased() bool { return a.lease.Holds() }
+
 // Cancel asks the task to stop for good.
 func (a *Attempt) Cancel() { a.cancelled.raise() }
 
@@ -134,7 +137,7 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 		ending.LargestRunner = a.largestRunner(ctx)
 	}
 	if alive {
-		ending.Files = m.checkpoints.saveAtEnd(ctx, ending)
+		ending = m.checkpoints.saveAtEnd(ctx, ending)
 	}
 	return ending
 }

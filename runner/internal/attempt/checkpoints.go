@@ -128,9 +128,9 @@ func (c *checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
 	return c.writer.Save(ctx, spool.reader())
 }
 
-// saveAtEnd saves the files of a task that is ending for good, and returns them.
+// saveAtEnd saves the files of a task that is ending for good, and adds them to its ending.
 // A task that will resume gets a last automatic checkpoint if it was drained.
-func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) checkpoint.Ref {
+func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) ledger.Ending {
 	call, done := c.within(ctx, c.transferLimit(), "the files were not saved")
 	defer done()
 	final, err := insistOn(ctx, func() (bool, error) { return c.claim.WouldEnd(ctx, ending) })
@@ -138,16 +138,23 @@ func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) check
 		if ending.Outcome == schemas.OutcomeDrained {
 			c.commitAutomatic(ctx, call)
 		}
-		return ""
+		return ending
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	draft, err := c.saveOnceThereIsRoom(call)
-	if err != nil {
+	switch _, lost := errors.AsType[*sandbox.LostError](err); {
+	case err == nil:
+		ending.Files = draft.Ref
+	case lost && ending.Outcome == schemas.OutcomeSucceeded:
+		// Its work died with the VM, so it has to be done again.
+		ran := ending.Ran
+		ending = c.failure(ctx, err)
+		ending.Ran = ran
+	default:
 		c.reports.warn("the task's last files were not saved: " + causeOr(call, err).Error())
-		return ""
 	}
-	return draft.Ref
+	return ending
 }
 
 // saveOnceThereIsRoom waits for a full store, since these files are the task's work.

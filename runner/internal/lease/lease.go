@@ -66,6 +66,13 @@ func (g *Guard) OnLapse(f func(lapsed bool)) {
 	}
 }
 
+// Holds reports whether the lease holds now.
+func (g *Guard) Holds() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return time.Now().Before(g.until)
+}
+
 // Await returns once the lease holds.
 func (g *Guard) Await(ctx context.Context) error {
 	g.mu.Lock()

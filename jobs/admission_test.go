@@ -1,0 +1,158 @@
+package jobs_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// publisher is any NATS client, beside a server.
+type publisher struct {
+	t       *testing.T
+	service *jobs.Service
+	backend *jobs.Backend
+	stores  *jobstest.Stores
+	js      jetstream.JetStream
+	heard   chan *nats.Msg
+}
+
+func newPublisher(t *testing.T) *publisher {
+	t.Parallel()
+	p := &publisher{t: t, stores: jobstest.Start(t), heard: make(chan *nats.Msg, 100)}
+	p.backend = jobstest.Connect(t, p.stores.Config(t))
+	p.service = jobs.NewService(p.backend)
+	jobstest.Background(t, func(ctx context.Context) error { return p.backend.Serve(ctx, jobs.Upkeep{}) })
+	conn := must(nats.Connect(p.stores.NATS.URL))
+	t.Cleanup(conn.Close)
+	must(conn.ChanSubscribe(schemas.ProgressSubject("*"), p.heard))
+	must(conn.ChanSubscribe(schemas.RejectedSubject, p.heard))
+	p.js = must(jetstream.New(conn))
+	return p
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func (p *publisher) submit(task string) uint64 {
+	return must(p.js.Publish(p.t.Context(), schemas.SubmitSubject, []byte(task))).Sequence
+}
+
+// hear checks the next event that a plain subscriber gets.
+func (p *publisher) hear(subject string, kind schemas.EventType, submission uint64) (e schemas.Event) {
+	p.t.Helper()
+	select {
+	case msg := <-p.heard:
+		if err := json.Unmarshal(msg.Data, &e); err != nil || !strings.HasPrefix(msg.Subject, subject) || e.Type != kind || e.Submission != submission {
+			p.t.Fatalf("got %s on %s, want %s of submission %d on %s", msg.Data, msg.Subject, kind, submission, subject)
+		}
+	case <-time.After(jobstest.Patience):
+		p.t.Fatalf("no %s event came", kind)
+	}
+	return e
+}
+
+func TestEverySubmissionGetsAVerdict(t *testing.T) {
+	p := newPublisher(t)
+	const progress = "rekindle.progress.a"
+
+	seq := p.submit("{id: a, image: app, memory: 128}")
+	p.hear(progress, "rejected", seq)
+	if e := p.hear(schemas.RejectedSubject, "rejected", seq); !strings.Contains(e.Message, "memory") {
+		t.Errorf("the reason is %q", e.Message)
+	}
+	// The id is still free, and then the same task in other words is the same task.
+	p.hear(progress, "queued", p.submit("{id: a, image: app}"))
+	p.hear(progress, "queued", p.submit(`{"ID": "a", "image": "app", "memory": "512m"}`))
+	// Another spec is refused without troubling those who follow the task.
+	p.hear(schemas.RejectedSubject, "rejected", p.submit("{id: a, image: other}"))
+
+	must(p.service.Cancel(t.Context(), "a"))
+	final := p.hear(progress, "cancelled", 0)
+	p.hear(progress, "queued", p.submit("{id: a, image: app}"))
+	if again := p.hear(progress, "cancelled", 0); again.Seq != final.Seq || !again.Time.Equal(final.Time) {
+		t.Errorf("the final event was %+v, and is now %+v", final, again)
+	}
+
+	seq = p.submit("image: one\n---\nimage: two")
+	if one, two := p.hear("rekindle.progress.", "queued", seq), p.hear("rekindle.progress.", "queued", seq); one.Task == two.Task {
+		t.Errorf("both tasks are %s", one.Task)
+	}
+}
+
+func TestASubmissionWaitsOutAnOutageOfRedis(t *testing.T) {
+	p := newPublisher(t)
+	p.stores.Redis.Stop()
+	const traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	msg := &nats.Msg{Subject: schemas.SubmitSubject, Data: []byte("image: app"), Header: nats.Header{"Traceparent": {traceparent}}}
+	seq := must(p.js.PublishMsg(t.Context(), msg)).Sequence
+	if _, _, err := p.service.Submit(t.Context(), schemas.Task{Image: "app"}, ""); !errors.Is(err, jobs.ErrUnavailable) {
+		t.Errorf("a direct submission gave %v", err)
+	}
+	p.stores.Redis.Start()
+	e := p.hear("rekindle.progress.", "queued", seq)
+	if got := must(p.backend.Ledger.Get(t.Context(), e.Task)).Traceparent; got != traceparent {
+		t.Errorf("traceparent is %q", got)
+	}
+}
+
+// A server may die after any step of admission.
+func TestTheReconcilerFinishesAnAdmission(t *testing.T) {
+	p := newPublisher(t)
+	mute := must(ledger.Open(t.Context(), p.stores.Redis.Client, 0, unreachable{}))
+	task, _, err := mute.Admit(t.Context(), ledger.Submission{Spec: schemas.Task{ID: "a", Image: "app"}.WithDefaults()})
+	must(task, err)
+
+	p.hear("rekindle.progress.a", "queued", 0)
+	jobstest.Eventually(t, "the work message is there", func() bool { return must(p.backend.Queue.Offered(t.Context(), &task.Record)) })
+}
+
+type unreachable struct{}
+
+func (unreachable) PublishEvent(context.Context, schemas.Event) error { return nats.ErrDisconnected }
+
+func TestAFollowerEndsEvenIfTheEventsAreGone(t *testing.T) {
+	p := newPublisher(t)
+	p.hear("rekindle.progress.a", "queued", p.submit("{id: a, image: app}"))
+	must(p.service.Cancel(t.Context(), "a"))
+	if err := must(p.js.Stream(t.Context(), schemas.ProgressStream)).Purge(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	var got []schemas.EventType
+	for e, err := range p.service.Events(t.Context(), "a", 0) {
+		got = append(got, must(e, err).Type)
+	}
+	if len(got) != 1 || got[0] != schemas.EventCancelled {
+		t.Errorf("events are %v", got)
+	}
+}
+
+func TestConnectionErrorsHoldNoPassword(t *testing.T) {
+	stores := jobstest.Start(t)
+	for _, change := range []func(*jobs.Config){
+		func(c *jobs.Config) { c.RedisURL = "redis://user:hunter2@127.0.0.1:1" },
+		func(c *jobs.Config) { c.RedisURL = "redis://user:hunter2@127.0.0.1:port" },
+		func(c *jobs.Config) { c.NATSURL = "nats://user:hunter2@127.0.0.1:1" },
+		func(c *jobs.Config) { c.NATSURL = "nats://user:hunter2@127.0.0.1:port" },
+	} {
+		cfg := stores.Config(t)
+		change(&cfg)
+		if _, err := jobs.Connect(t.Context(), cfg); err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "-url") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
