@@ -40,6 +40,16 @@ func (q *Queue) Erase(ctx context.Context, h History) error {
 	)
 }
 
+// EraseRejections deletes the rejected subject's events once the newest has
+// reached an age. Until then, the cap on a subject bounds them.
+func (q *Queue) EraseRejections(ctx context.Context, age time.Duration) error {
+	newest, err := q.last(ctx, q.events, schemas.RejectedSubject)
+	if err != nil || time.Since(newest.Time) < age {
+		return err
+	}
+	return q.purge(ctx, q.events, schemas.RejectedSubject, newest.Sequence)
+}
+
 // Histories lists the ids that have events or output.
 func (q *Queue) Histories(ctx context.Context) (map[string]bool, error) {
 	ids := map[string]bool{}
