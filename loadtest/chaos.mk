@@ -1,0 +1,22 @@
+# `make chaos` and `make soak` run a fleet under faults. See docs/chaos.md.
+
+# SEED repeats a run's tasks and faults. DRIVER is for the runs in real VMs.
+SEED ?=
+DRIVER ?= auto
+DURATION ?= 2h
+
+UNDER_FAULTS := REKINDLE_DATA_DIR="$(CURDIR)/$(SHARE)" CGO_ENABLED=0 go run
+SEEDED := $(if $(SEED),-seed $(SEED))
+
+.PHONY: chaos chaos-sim chaos-vms soak
+
+chaos: chaos-sim chaos-vms
+
+chaos-sim: setup
+	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 2000 -faults 200 -driver sim
+
+chaos-vms: setup guest
+	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 50 -faults 20 -driver $(DRIVER)
+
+soak: setup guest $(SHARE)/research/index.json
+	$(UNDER_FAULTS) ./loadtest/soak $(SEEDED) -duration $(DURATION) -driver $(DRIVER)
