@@ -19,6 +19,10 @@ var (
 	ErrFull     = errors.New("full")
 	// ErrUnavailable means that a store did not answer. The call can be repeated.
 	ErrUnavailable = errors.New("unavailable")
+	// ErrNoRoom means that no runner can host a sandbox just now.
+	ErrNoRoom = errors.New("no room")
+	// ErrLost means that a sandbox has died, and stays so until it is woken by name.
+	ErrLost = errors.New("lost")
 )
 
 // kindError is an error of one of those kinds, which reads as its cause alone.
@@ -33,7 +37,7 @@ func errorf(kind error, format string, args ...any) error {
 
 // classify gives a store's error its kind.
 func classify(err error) error {
-	for _, kind := range []error{nil, ErrNotFound, ErrConflict, ErrInvalid, ErrFull, ErrUnavailable, context.Canceled} {
+	for _, kind := range []error{nil, ErrNotFound, ErrConflict, ErrInvalid, ErrFull, ErrUnavailable, ErrNoRoom, ErrLost, context.Canceled} {
 		if errors.Is(err, kind) {
 			return err
 		}

@@ -52,10 +52,10 @@ func (s *Service) Files(ctx context.Context, id string) (*checkpoint.Snapshot, e
 
 // PutBlob stores an upload for one owner's tasks. An empty owner is the view's, or the default.
 func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (digest string, size int64, err error) {
-	if s.owner != "" && owner != "" && owner != s.owner {
-		return "", 0, errorf(ErrInvalid, "owner: this token uploads for %q, not %q", s.owner, owner)
+	if owner, err = s.ownerFor(owner); err != nil {
+		return "", 0, err
 	}
-	owner = schemas.Task{Owner: cmp.Or(owner, s.owner)}.WithDefaults().Owner
+	owner = schemas.Task{Owner: owner}.WithDefaults().Owner
 	if !schemas.ValidName(owner) {
 		return "", 0, errorf(ErrInvalid, "owner: %q is not a valid name", owner)
 	}

@@ -85,7 +85,7 @@ func (b *Backend) whenEnded(ctx context.Context, t *ledger.Task, hint <-chan str
 func (b *Backend) reread(ctx context.Context, t *ledger.Task) (*ledger.Task, error) {
 	now, err := b.Ledger.Get(ctx, t.ID)
 	if errors.Is(err, ErrNotFound) || err == nil && now.Incarnation != t.Incarnation {
-		return nil, errorf(ErrNotFound, "task %q was removed", t.ID)
+		return nil, errorf(ErrNotFound, "%q was removed", t.Spec.ID)
 	}
 	return now, err
 }

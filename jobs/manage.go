@@ -61,7 +61,15 @@ func (s *Service) Remove(ctx context.Context, id string) error {
 	return classify(s.backend.remove(ctx, &t.Record))
 }
 
+// remove deletes a record that is at rest, and all that is stored for it.
 func (b *Backend) remove(ctx context.Context, r *ledger.Record) error {
+	if r.Sandbox != nil {
+		if err := b.Ledger.Remove(ctx, r); err != nil {
+			return err
+		}
+		b.sweepNow(ctx, r)
+		return nil
+	}
 	// Marked while the id is still taken, so that it holds nothing of a successor.
 	history, err := b.Queue.History(ctx, r.ID)
 	if err != nil {
@@ -70,8 +78,16 @@ func (b *Backend) remove(ctx context.Context, r *ledger.Record) error {
 	if err := b.Ledger.Remove(ctx, r); err != nil {
 		return err
 	}
-	if err := errors.Join(b.Queue.Erase(ctx, history), b.Queue.Withdraw(ctx, r), b.SweepChunks(ctx, r.Scope())); err != nil {
-		b.Log.Warn("leave a removed task's data to the next sweep", "task", r.ID, "error", err)
+	if err := errors.Join(b.Queue.Erase(ctx, history), b.Queue.Withdraw(ctx, r)); err != nil {
+		b.Log.Warn("leave a removed task's messages to the next sweep", "task", r.ID, "error", err)
 	}
+	b.sweepNow(ctx, r)
 	return nil
+}
+
+// sweepNow frees a removed record's chunks, without waiting for the sweeper.
+func (b *Backend) sweepNow(ctx context.Context, r *ledger.Record) {
+	if err := b.SweepChunks(ctx, r.Scope()); err != nil {
+		b.Log.Warn("leave removed chunks to the next sweep", "task", r.ID, "error", err)
+	}
 }

@@ -83,7 +83,7 @@ func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
 	ids, err := r.Ledger.Ended(ctx, before, batch)
 	return each(ids, err, func(id string) error {
 		t, err := r.Ledger.Get(ctx, id)
-		if err != nil || !t.State.Final() || t.EndedAt.After(before) { // retried meanwhile
+		if err != nil || !t.AtRest() || t.EndedAt.After(before) { // retried or woken meanwhile
 			return err
 		}
 		return r.remove(ctx, &t.Record)

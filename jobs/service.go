@@ -55,19 +55,22 @@ func (s *Service) Status(ctx context.Context, id string) (schemas.Status, error)
 
 // List returns a page of tasks, newest first.
 func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) {
+	f.Sandboxes = false
+	tasks, next, err := s.list(ctx, f)
+	return schemas.TaskPage{Tasks: s.statuses(ctx, tasks...), Next: next}, err
+}
+
+func (s *Service) list(ctx context.Context, f Filter) (_ []*ledger.Task, next string, _ error) {
 	if s.owner != "" && f.Owner != "" && f.Owner != s.owner {
-		return schemas.TaskPage{Tasks: []schemas.Status{}}, nil
+		return nil, "", nil
 	}
 	f.Owner = cmp.Or(s.owner, f.Owner)
 	f.Limit = min(cmp.Or(max(f.Limit, 0), defaultPage), largestPage)
 	if !f.ValidCursor() {
-		return schemas.TaskPage{}, errorf(ErrInvalid, "cursor: %q is not the `next` of a listing", f.Cursor)
+		return nil, "", errorf(ErrInvalid, "cursor: %q is not the `next` of a listing", f.Cursor)
 	}
 	tasks, next, err := s.backend.Ledger.List(ctx, f)
-	if err != nil {
-		return schemas.TaskPage{}, classify(err)
-	}
-	return schemas.TaskPage{Tasks: s.statuses(ctx, tasks...), Next: next}, nil
+	return tasks, next, classify(err)
 }
 
 // task reads a task of this view.
@@ -79,11 +82,22 @@ func (s *Service) task(ctx context.Context, id string) (*ledger.Task, error) {
 	return t, s.sees(&t.Record)
 }
 
+// sees returns ErrNotFound unless the record is a task of this view.
 func (s *Service) sees(r *ledger.Record) error {
-	if s.owner != "" && r.Owner != s.owner {
+	if r.Sandbox != nil || !s.owns(r.Owner) {
 		return fmt.Errorf("%w: %q", ErrNotFound, r.ID)
 	}
 	return nil
+}
+
+func (s *Service) owns(owner string) bool { return s.owner == "" || owner == s.owner }
+
+// ownerFor is the owner of something new, for which the caller has named one or none.
+func (s *Service) ownerFor(named string) (string, error) {
+	if named != "" && !s.owns(named) {
+		return "", errorf(ErrInvalid, "owner: this token acts for %q, not %q", s.owner, named)
+	}
+	return cmp.Or(named, s.owner), nil
 }
 
 // statuses adds to the tasks' own statuses why the waiting ones wait. That

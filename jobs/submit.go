@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -16,11 +15,10 @@ import (
 
 // Submit admits a task. The same id and spec again is the same task, and
 // created is then false.
-func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent string) (_ schemas.Status, created bool, _ error) {
-	if s.owner != "" && spec.Owner != "" && spec.Owner != s.owner {
-		return schemas.Status{}, false, errorf(ErrInvalid, "owner: this token submits for %q, not %q", s.owner, spec.Owner)
+func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent string) (_ schemas.Status, created bool, err error) {
+	if spec.Owner, err = s.ownerFor(spec.Owner); err != nil {
+		return schemas.Status{}, false, err
 	}
-	spec.Owner = cmp.Or(spec.Owner, s.owner)
 	if spec.ID == "" {
 		spec.ID = schemas.NewID()
 	}
@@ -61,6 +59,18 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Tas
 
 // canQueue checks that a spec's uploads exist, and that the queue has room for it.
 func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
+	if err := b.keepBlobs(ctx, spec); err != nil {
+		return err
+	}
+	encoded, err := wire.Marshal(spec)
+	if err != nil {
+		return kindError{ErrInvalid, err}
+	}
+	return b.Queue.HasRoom(ctx, len(encoded))
+}
+
+// keepBlobs checks that a spec's uploads exist, and keeps them from a sweep now under way.
+func (b *Backend) keepBlobs(ctx context.Context, spec schemas.Task) error {
 	for _, digest := range spec.Blobs() {
 		if err := checkpoint.TouchBlob(ctx, b.Chunks, spec.Owner, digest); errors.Is(err, checkpoint.ErrNotFound) {
 			return errorf(ErrInvalid, "blob %s was not uploaded for owner %s, or has expired: upload it to /v1/blobs", digest, spec.Owner)
@@ -68,11 +78,7 @@ func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 			return err
 		}
 	}
-	encoded, err := wire.Marshal(spec)
-	if err != nil {
-		return kindError{ErrInvalid, err}
-	}
-	return b.Queue.HasRoom(ctx, len(encoded))
+	return nil
 }
 
 // offer queues a recorded task. If the queue has filled up since it was

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
 )
 
 const sweepEvery = 5 * time.Minute
@@ -42,12 +43,12 @@ func (s *sweeper) chunks(ctx context.Context) error {
 	var failed error
 	swept := make(map[checkpoint.Scope]scopeMark, len(scopes))
 	for scope, objects := range scopes {
-		records, err := s.Ledger.Records(ctx, scope.ID)
+		records, err := s.Ledger.Records(ctx, ledger.IDOf(scope))
 		if err != nil {
 			return err
 		}
 		mark := scopeMark{objects: objects}
-		if r := records[scope.ID]; r != nil && r.Scope() == scope {
+		if r := records[ledger.IDOf(scope)]; r != nil && r.Scope() == scope {
 			mark.events = r.Events
 		}
 		if mark.events == 0 || s.swept[scope] != mark {
@@ -66,8 +67,8 @@ func (s *sweeper) chunks(ctx context.Context) error {
 // final files nor its running attempt can need.
 func (b *Backend) SweepChunks(ctx context.Context, scope checkpoint.Scope) error {
 	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (string, []checkpoint.Ref, error) {
-		records, err := b.Ledger.Records(ctx, scope.ID)
-		r := records[scope.ID]
+		records, err := b.Ledger.Records(ctx, ledger.IDOf(scope))
+		r := records[ledger.IDOf(scope)]
 		if err != nil || r == nil || r.Scope() != scope {
 			return "", nil, err
 		}

@@ -1,6 +1,9 @@
 package schemas
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // SandboxSpec describes a machine that lasts as long as it is used. The fields
 // that it shares with a [Task] mean the same.
@@ -93,4 +96,23 @@ func (s SandboxSpec) WithMachine(t Task) SandboxSpec {
 	s.VCPUs, s.Disk, s.Memory, s.Persist, s.Network = t.VCPUs, t.Disk, t.Memory, t.Persist, t.Network
 	s.Owner, s.Tags, s.Queue = t.Owner, t.Tags, t.Queue
 	return s
+}
+
+// Validate returns a [*FieldError] for the first thing wrong with s.
+func (s SandboxSpec) Validate() error {
+	machine := s.Machine()
+	if s.FromTask != "" && s.Image == "" {
+		machine.Image = "inherited"
+	}
+	switch {
+	case s.Start && s.Command != nil:
+		return invalid("start", "runs the image's own command, so it cannot go with command")
+	case s.OnIdle != "" && s.OnIdle != IdleSleep && s.OnIdle != IdleDelete:
+		return invalid("on_idle", "%s is neither sleep nor delete", quote(string(s.OnIdle)))
+	}
+	return cmp.Or(
+		checkName("from_task", s.FromTask),
+		checkRange("idle_timeout", s.IdleTimeout, Duration(time.Second), maxPeriod),
+		machine.Validate(),
+	)
 }

@@ -138,7 +138,10 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 }
 
 func (tx *txn) start(by Claimant) {
-	tx.ownerCap = by.OwnerCap
+	if tx.ownerCap = by.OwnerCap; tx.Sandbox != nil {
+		// Each waking is a round of its own, and only the last is remembered.
+		tx.Round, tx.Attempts, tx.EndedAt = tx.Round+1, nil, time.Time{}
+	}
 	tx.State, tx.Message, tx.Token, tx.Lease = schemas.StateRunning, "", by.Token, by.Lease
 	tx.Attempts = append(tx.Attempts, retry.Attempt{Attempt: schemas.Attempt{
 		Number: len(tx.Attempts) + 1, Runner: by.Runner, Driver: by.Driver,

@@ -67,18 +67,26 @@ func (l *Ledger) Expire(ctx context.Context, id string) (*Task, error) {
 
 // decide closes the last attempt and asks the policy what follows.
 func (tx *txn) decide(e Ending) retry.Decision {
-	a := tx.last()
-	a.Outcome, a.Message, a.ExitCode, a.EndedAt = e.Outcome, e.Message, e.ExitCode, tx.Now
-	a.PeakMemoryBytes, a.Ran, a.Permanent = e.PeakMemory, e.Ran, e.Permanent
+	tx.closeAttempt(e)
 	return retry.Decide(retry.History{
 		Spec: tx.Spec, Attempts: tx.Attempts[tx.RoundStart:],
 		Cancelled: tx.CancelRequested, LargestRunner: e.LargestRunner,
 	})
 }
 
+func (tx *txn) closeAttempt(e Ending) {
+	a := tx.last()
+	a.Outcome, a.Message, a.ExitCode, a.EndedAt = e.Outcome, e.Message, e.ExitCode, tx.Now
+	a.PeakMemoryBytes, a.Ran, a.Permanent = e.PeakMemory, e.Ran, e.Permanent
+}
+
 func (tx *txn) finish(e Ending) {
+	if tx.Token, tx.Lease = "", 0; tx.Sandbox != nil {
+		tx.rest(e)
+		return
+	}
 	next := tx.decide(e)
-	tx.Token, tx.Lease, tx.Memory = "", 0, next.Memory
+	tx.Memory = next.Memory
 	if !next.State.Final() {
 		tx.State, tx.Message, tx.NotBefore = next.State, next.Message, tx.Now.Add(next.Delay)
 		tx.emit(schemas.Event{

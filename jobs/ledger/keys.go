@@ -15,7 +15,7 @@ const (
 	leasesKey = "rekindle:leases"
 	// unpublishedKey scores each task by when its outbox last became non-empty.
 	unpublishedKey = "rekindle:unpublished"
-	// finishedKey scores each final task by when it ended.
+	// finishedKey scores each final task, and each sandbox with no VM, by when it ended.
 	finishedKey = "rekindle:finished"
 	// runnersKey is a hash from a runner's name to its last report.
 	runnersKey = "rekindle:runners"
@@ -42,25 +42,18 @@ func taskKey(id string) string { return "rekindle:task:" + id }
 // outboxKey is a sorted set of unpublished events, scored by seq.
 func outboxKey(id string) string { return "rekindle:outbox:" + id }
 
-// An index is a sorted set of positions, which order tasks by creation.
-const allIndex = "rekindle:index:all"
-
-func stateIndex(s schemas.State) string { return "rekindle:index:state:" + string(s) }
-func ownerIndex(owner string) string    { return "rekindle:index:owner:" + owner }
-func runningIndex(owner string) string  { return "rekindle:index:running:" + owner }
-func tagIndex(key, value string) string { return fmt.Sprintf("rekindle:index:tag:%q=%q", key, value) }
+// An index is a sorted set of positions, which order records by creation. Tasks
+// and sandboxes each have their own, as named by Filter.indexes, and share these two.
+func runningIndex(owner string) string { return "rekindle:index:running:" + owner }
 func blobIndex(owner, digest string) string {
 	return "rekindle:index:blob:" + owner + ":" + digest
 }
 
 // indexes lists the indexes that a record belongs in.
 func (r *Record) indexes() []string {
-	keys := []string{allIndex, stateIndex(r.State), ownerIndex(r.Owner)}
+	keys := Filter{Sandboxes: r.Sandbox != nil, State: r.State, Owner: r.Owner, Tags: r.Tags}.indexes()
 	if r.State == schemas.StateRunning {
 		keys = append(keys, runningIndex(r.Owner))
-	}
-	for key, value := range r.Tags {
-		keys = append(keys, tagIndex(key, value))
 	}
 	for _, digest := range r.Blobs {
 		keys = append(keys, blobIndex(r.Owner, digest))

@@ -6,6 +6,9 @@
 // the change's events in an outbox, from which they are published in order. A
 // reply can be lost after its script ran, so each change first checks whether
 // it has already happened.
+//
+// A sandbox is a record of the same kind, under the same leases, fence and
+// checkpoints. It has no events, and no policy restarts it: its users wake it.
 package ledger
 
 import (

@@ -14,6 +14,9 @@ import (
 
 // Filter selects tasks. Zero fields match all.
 type Filter struct {
+	// Sandboxes selects those instead.
+	Sandboxes bool
+
 	State schemas.State
 	Owner string
 	Tags  map[string]string
@@ -26,19 +29,24 @@ type Filter struct {
 func (f Filter) ValidCursor() bool {
 	micros, id, _ := strings.Cut(f.Cursor, ".")
 	_, err := strconv.ParseUint(micros, 16, 64)
-	return f.Cursor == "" || err == nil && schemas.ValidID(id)
+	return f.Cursor == "" || err == nil && schemas.ValidID(strings.TrimPrefix(id, sandboxPrefix))
 }
 
+// indexes names the indexes that hold all that the filter selects.
 func (f Filter) indexes() []string {
-	keys := []string{allIndex}
+	prefix := "rekindle:index:tasks"
+	if f.Sandboxes {
+		prefix = "rekindle:index:sandboxes"
+	}
+	keys := []string{prefix}
 	if f.State != "" {
-		keys = append(keys, stateIndex(f.State))
+		keys = append(keys, prefix+":state:"+string(f.State))
 	}
 	if f.Owner != "" {
-		keys = append(keys, ownerIndex(f.Owner))
+		keys = append(keys, prefix+":owner:"+f.Owner)
 	}
 	for key, value := range f.Tags {
-		keys = append(keys, tagIndex(key, value))
+		keys = append(keys, fmt.Sprintf("%s:tag:%q=%q", prefix, key, value))
 	}
 	return keys
 }
@@ -84,7 +92,7 @@ func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Task, next string
 
 // InState returns the ids of up to n tasks in a state, and the cursor of the rest.
 func (l *Ledger) InState(ctx context.Context, state schemas.State, cursor string, n int) (ids []string, next string, err error) {
-	return l.page(ctx, stateIndex(state), cursor, n)
+	return l.page(ctx, Filter{State: state}.indexes()[1], cursor, n)
 }
 
 func (l *Ledger) smallest(ctx context.Context, indexes []string) (string, error) {

@@ -114,7 +114,7 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*T
 	})
 }
 
-// Remove forgets a task that has ended, and frees its id.
+// Remove forgets a record that has been at rest since it was seen, and frees its id.
 func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
 	_, err := l.update(ctx, seen.ID, nil, func(tx *txn) error {
 		switch {
@@ -122,7 +122,7 @@ func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
 			return errUnchanged
 		case tx.Incarnation != seen.Incarnation:
 			return notFound(seen.ID)
-		case !tx.State.Final():
+		case !tx.AtRest():
 			return conflict(fmt.Sprintf("task %q is %s: cancel it first", tx.ID, tx.State))
 		case tx.Round != seen.Round:
 			return conflict(fmt.Sprintf("task %q was retried meanwhile", tx.ID))

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -52,11 +53,29 @@ type Record struct {
 	// Files belong to the last checkpoint. FinalFiles were saved at the end.
 	Files      checkpoint.Ref `json:"files,omitempty"`
 	FinalFiles checkpoint.Ref `json:"final_files,omitempty"`
+
+	// Sandbox is set if the record is a sandbox's.
+	Sandbox *Sandbox `json:"sandbox,omitempty"`
 }
+
+// AtRest reports whether nothing will happen to the record until a user acts.
+// Retention counts from then.
+func (r *Record) AtRest() bool { return !r.EndedAt.IsZero() }
 
 // Scope names the task's stored chunks.
 func (r *Record) Scope() checkpoint.Scope {
+	if id, isSandbox := strings.CutPrefix(r.ID, sandboxPrefix); isSandbox {
+		return checkpoint.Scope{ID: id, Incarnation: sandboxScope + r.Incarnation}
+	}
 	return checkpoint.Scope{ID: r.ID, Incarnation: r.Incarnation}
+}
+
+// IDOf is the id of the record that a scope may belong to.
+func IDOf(scope checkpoint.Scope) string {
+	if strings.HasPrefix(scope.Incarnation, sandboxScope) {
+		return SandboxKey(scope.ID)
+	}
+	return scope.ID
 }
 
 // CheckpointSeq is the seq of the last checkpoint, or 0.

@@ -41,9 +41,12 @@ func (c *Claim) Progress(ctx context.Context, p schemas.Progress) error {
 	return err
 }
 
-// Warn publishes a warning.
+// Warn publishes a warning. A sandbox shows its last one as its message.
 func (c *Claim) Warn(ctx context.Context, message string) error {
 	_, err := c.write(ctx, func(tx *txn) error {
+		if tx.Sandbox != nil {
+			tx.Message = message
+		}
 		tx.note(schemas.Event{Type: schemas.EventWarning, Message: message})
 		return nil
 	})

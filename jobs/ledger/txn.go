@@ -93,7 +93,7 @@ func (tx *txn) store(indexed []string) {
 	if tx.Token == "" {
 		tx.do("ZREM", leasesKey, tx.ID)
 	}
-	if tx.State.Final() {
+	if tx.AtRest() {
 		tx.do("ZADD", finishedKey, tx.EndedAt.UnixMilli(), tx.ID)
 	} else {
 		tx.do("ZREM", finishedKey, tx.ID)
@@ -104,6 +104,7 @@ func (tx *txn) erase(indexed []string) {
 	tx.do("DEL", taskKey(tx.ID), outboxKey(tx.ID))
 	tx.do("ZREM", finishedKey, tx.ID)
 	tx.do("ZREM", unpublishedKey, tx.ID)
+	tx.do("ZREM", leasesKey, tx.ID)
 	tx.reindex(indexed, nil)
 	tx.outbox = nil
 }
@@ -121,9 +122,11 @@ func (tx *txn) reindex(before, after []string) {
 	}
 }
 
-// emit numbers an event and puts it in the outbox.
+// emit numbers an event and puts it in the outbox. A sandbox has no subscribers.
 func (tx *txn) emit(e schemas.Event) {
-	tx.Events++
+	if tx.Events++; tx.Sandbox != nil {
+		return
+	}
 	e.Task, e.Incarnation, e.Seq = tx.ID, tx.Incarnation, tx.Events
 	e.Time, e.Attempt = tx.Now, len(tx.Attempts)
 	encoded := tx.encode(e)
