@@ -42,6 +42,10 @@ func (d *Driver) kernelArgs() []string {
 		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()))
 		// These harden a guest against its own tasks, and are slow to emulate.
 		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
+		// QEMU 7.2 can leave garbage in the flags after cmpxchg16b, on which the
+		// kernel's allocator relies. An interrupt just then is a double fault.
+		// Programs still see the instruction.
+		args = append(args, "clearcpuid=cx16")
 	}
 	return args
 }
