@@ -54,6 +54,17 @@ install_redis() {
 	as_root ln -sf /usr/bin/redis-check-rdb /usr/local/bin/redis-server
 }
 
+# The tests start their own registries. Debian's package would enable a service,
+# open to the network, so take the program out of it and leave the rest.
+install_registry() (
+	scratch=$(mktemp -d)
+	trap 'rm -rf "$scratch"' EXIT
+	cd "$scratch"
+	apt-get -qq download docker-registry
+	dpkg-deb -x docker-registry_*.deb .
+	as_root install -D -m 755 usr/bin/docker-registry /usr/local/bin/docker-registry
+)
+
 install_packages() {
 	command -v apt-get >/dev/null ||
 		die "this system has no apt-get: install its equivalents of these Debian packages, then try again: $*"
@@ -64,7 +75,11 @@ install_packages() {
 	apt_get update || echo "setup: apt-get update failed; trying the package lists as they are" >&2
 	for package; do
 		shift
-		if [ "$package" = redis-server ]; then install_redis; else set -- "$@" "$package"; fi
+		case $package in
+		redis-server) install_redis ;;
+		docker-registry) install_registry ;;
+		*) set -- "$@" "$package" ;;
+		esac
 	done
 	[ $# -eq 0 ] || apt_get install -y --no-install-recommends "$@"
 }
