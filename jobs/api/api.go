@@ -25,6 +25,9 @@ type Config struct {
 	Ready func(context.Context) error
 	// Log receives the causes of internal errors, which callers are not told.
 	Log *slog.Logger
+	// Runners carries requests to the runners that host sandboxes. By default
+	// they are dialled directly, whatever proxy the environment names.
+	Runners http.RoundTripper
 }
 
 type server struct {
@@ -47,7 +50,7 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 	s.addFileRoutes()
 	s.addOperatorRoutes()
 	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))
-	return inert(s.authenticate(routes))
+	return Guard(cfg.Tokens, routes)
 }
 
 // route registers an operation whose handler acts for the caller and returns
@@ -59,7 +62,7 @@ func route[In, Out any](s *server, op huma.Operation, handle func(context.Contex
 	body := op.RequestBody
 	op.RequestBody = nil
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
-		out, err := handle(ctx, callerOf(ctx), in)
+		out, err := handle(ctx, s.callerOf(ctx), in)
 		if err != nil {
 			return nil, s.explain(ctx, err).withHeaders()
 		}

@@ -16,12 +16,27 @@ type caller struct {
 	service *jobs.Service // holds only what this caller may see
 }
 
-type callerKey struct{}
+type ownerKey struct{}
 
-// callerOf returns the zero caller, who can reach nothing, on the routes that need no token.
-func callerOf(ctx context.Context) caller {
-	c, _ := ctx.Value(callerKey{}).(caller)
-	return c
+// nobody is the owner on the routes that need no token. It is not a valid name, so it owns nothing.
+const nobody = "(nobody)"
+
+// OwnerOf tells whom a request that has passed [Guard] acts for. An
+// administrator is not restricted. Any other context is restricted to an owner
+// who has nothing.
+func OwnerOf(ctx context.Context) (owner string, restricted bool) {
+	owner, ok := ctx.Value(ownerKey{}).(string)
+	if !ok {
+		return nobody, true
+	}
+	return owner, owner != ""
+}
+
+func (s *server) callerOf(ctx context.Context) caller {
+	if owner, restricted := OwnerOf(ctx); restricted {
+		return caller{owner: owner, service: s.everyone.ForOwner(owner)}
+	}
+	return caller{service: s.everyone}
 }
 
 // mayName refuses an owner who names another.
@@ -34,9 +49,11 @@ func (c caller) mayName(owner string) error {
 	return p
 }
 
-func (s *server) authenticate(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c, refusal := s.identify(r)
+// Guard lets through only the requests that [Config.Tokens] describes, and
+// makes their answers inert in browsers. Runners put it before their sandboxes.
+func Guard(tokens *Tokens, next http.Handler) http.Handler {
+	return inert(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		owner, refusal := identify(tokens, r)
 		if refusal != nil {
 			if refusal.Status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", `Bearer realm="rekindle"`)
@@ -44,29 +61,27 @@ func (s *server) authenticate(next http.Handler) http.Handler {
 			refusal.write(w)
 			return
 		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, c)))
-	})
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), ownerKey{}, owner)))
+	}))
 }
 
-func (s *server) identify(r *http.Request) (caller, *problem) {
-	if s.Tokens == nil {
-		return caller{service: s.everyone}, refuseForeign(r)
+// identify returns the caller's owner, or "" for an administrator.
+func identify(tokens *Tokens, r *http.Request) (string, *problem) {
+	if tokens == nil {
+		return "", refuseForeign(r)
 	}
 	if r.URL.Path == healthPath || r.URL.Path == readyPath {
-		return caller{}, nil
+		return nobody, nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return caller{}, problemf(http.StatusUnauthorized, `this server needs a token: set REKINDLE_TOKEN, or send "Authorization: Bearer TOKEN"`)
+		return nobody, problemf(http.StatusUnauthorized, `this server needs a token: set REKINDLE_TOKEN, or send "Authorization: Bearer TOKEN"`)
 	}
-	switch owner, ok := s.Tokens.lookup(strings.TrimSpace(token)); {
-	case !ok:
-		return caller{}, problemf(http.StatusUnauthorized, "the token is not in this server's token file; check REKINDLE_TOKEN")
-	case owner == "":
-		return caller{service: s.everyone}, nil
-	default:
-		return caller{owner: owner, service: s.everyone.ForOwner(owner)}, nil
+	owner, ok := tokens.lookup(strings.TrimSpace(token))
+	if !ok {
+		return nobody, problemf(http.StatusUnauthorized, "the token is not in this server's token file; check REKINDLE_TOKEN")
 	}
+	return owner, nil
 }
 
 // refuseForeign keeps web pages from driving a server that has no tokens. A

@@ -56,6 +56,11 @@ func (p *problem) write(w http.ResponseWriter) {
 	_ = json.NewEncoder(w).Encode(p) // fails only if the caller has gone
 }
 
+// WriteProblem answers with a problem document. The detail is shown to users.
+func WriteProblem(w http.ResponseWriter, status int, detail string) {
+	problemf(status, "%s", detail).write(w)
+}
+
 // explain turns any error into what the caller is told.
 func (s *server) explain(ctx context.Context, err error) *problem {
 	if p, ok := errors.AsType[*problem](err); ok {
