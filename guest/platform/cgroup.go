@@ -1,6 +1,7 @@
 package platform
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,6 +23,7 @@ const cgroupDir = "/sys/fs/cgroup"
 // outlives whatever they use up.
 type taskGroup struct {
 	cgroup
+	memory int64
 	leaves atomic.Int64
 }
 
@@ -37,17 +39,17 @@ func newTaskGroup(memory int64) (*taskGroup, error) {
 	if err := root.set("cgroup.subtree_control", "+memory +pids"); err != nil {
 		return nil, err
 	}
-	g := &taskGroup{cgroup: root + "/task"}
+	g := &taskGroup{cgroup: root + "/task", memory: memory}
 	if err := os.Mkdir(string(g.cgroup), 0o755); err != nil {
 		return nil, err
 	}
 	if err := g.set("memory.swap.max", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	// Few enough that a fork bomb meets this limit before that of memory.
-	pids := min(max(memory/(256<<10), 256), 16384)
+	// Far below the kernel's own limits, which the init shares.
+	pids := min(max(memory/(256<<10), 64), 16384)
 	return g, errors.Join(
-		g.set("memory.max", strconv.FormatInt(memory, 10)),
+		g.limit(memory),
 		g.set("pids.max", strconv.FormatInt(pids, 10)),
 		g.set("cgroup.subtree_control", "+memory"),
 	)
@@ -72,6 +74,11 @@ type leaf struct {
 }
 
 func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
+	// Files in /dev/shm outlive their writer. With no room and nobody to kill,
+	// a new process would wait for memory forever, and the init for its exec.
+	if now, err := g.pressure(); err != nil || g.memory-now.pinned < 1<<20 {
+		return nil, cmp.Or(err, errors.New("no memory is left to start a command"))
+	}
 	l := leaf{cgroup: g.cgroup + cgroup("/command-"+strconv.FormatInt(g.leaves.Add(1), 10))}
 	err := os.Mkdir(string(l.cgroup), 0o755)
 	if err == nil && oomGroup {

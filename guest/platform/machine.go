@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"unsafe"
 
@@ -30,7 +31,11 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, er
 	if m.tasks, err = newTaskGroup(config.Memory); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
-	return buildRoot(config, restore, m.tasks)
+	files, err := buildRoot(config, restore, m.tasks)
+	if err == nil {
+		go func() { log.Printf("watch for starvation: %v", m.tasks.endStarvation()) }()
+	}
+	return files, err
 }
 
 func (m *machine) NewGroup(oomGroup bool) (agent.Group, error) {

@@ -1,0 +1,114 @@
+package platform
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The kernel kills for memory only when it can reclaim nothing, and without
+// swap it can always reclaim one thing: the task's own code. A task at its limit
+// may so spend minutes reading the same pages back, one instruction at a time.
+// The init notices that, and has the kernel make the kill that is overdue.
+const (
+	starvationSampling = 100 * time.Millisecond
+	// A task is starved once it has had almost no room for its code in this
+	// many samples in a row, and has meanwhile read back this many bytes.
+	starvedSamples = 5
+	starvedRefault = 16 << 20
+)
+
+// pressure is a sample of the task's memory.
+type pressure struct {
+	// pinned is the bytes that cannot be reclaimed.
+	pinned int64
+	// refaulted is the bytes ever read again after being evicted, and
+	// majorFaults how often a process had to wait for a mapped page.
+	refaulted, majorFaults int64
+}
+
+func (g *taskGroup) pressure() (pressure, error) {
+	stat, err := g.read("memory.stat")
+	return pressure{
+		pinned:      stat.get("anon") + stat.get("shmem") + stat.get("kernel") - stat.get("slab_reclaimable"),
+		refaulted:   stat.get("workingset_refault_file") * int64(os.Getpagesize()),
+		majorFaults: stat.get("pgmajfault"),
+	}, err
+}
+
+// starvation judges a series of samples.
+type starvation struct {
+	limit int64
+	// first is the sample before the current run of bad ones, and bad their number.
+	first, last pressure
+	bad         int
+}
+
+// observe reports whether the task is starved. One that merely reads more than
+// its cache holds is not: it has room left, or waits for no mapped page.
+func (s *starvation) observe(now pressure) bool {
+	cramped := s.limit-now.pinned < min(s.limit/16, 16<<20)
+	if cramped && now.majorFaults > s.last.majorFaults {
+		s.bad++
+	} else {
+		s.first, s.bad = now, 0
+	}
+	s.last = now
+	return s.bad >= starvedSamples && now.refaulted-s.first.refaulted >= starvedRefault
+}
+
+// endStarvation runs for the life of the guest, and sleeps while the task stays
+// below its limit.
+func (g *taskGroup) endStarvation() error {
+	events, err := unix.Open(string(g.cgroup)+"/memory.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	watch := starvation{limit: g.memory}
+	for {
+		if err := awaitChange(events); err != nil {
+			return err
+		}
+		now, err := g.pressure()
+		if err != nil {
+			return err
+		}
+		if watch.observe(now) {
+			if err := g.provokeOOM(now.pinned); err != nil {
+				return fmt.Errorf("provoke an OOM kill: %w", err)
+			}
+			watch.first, watch.bad = now, 0
+		}
+		time.Sleep(starvationSampling)
+	}
+}
+
+// awaitChange blocks until a cgroup file has changed since the last call.
+func awaitChange(fd int) error {
+	for {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, -1)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err == nil {
+			// Only reading clears the event.
+			_, err = unix.Pread(fd, make([]byte, 256), 0)
+		}
+		return err
+	}
+}
+
+// provokeOOM lowers the limit, for a moment, below what the task cannot give
+// back. The kernel then picks its victim and counts the kill as for any other.
+func (g *taskGroup) provokeOOM(pinned int64) error {
+	const margin = 1 << 20
+	return errors.Join(g.limit(max(pinned-margin, 0)), g.limit(g.memory))
+}
+
+func (g *taskGroup) limit(bytes int64) error {
+	return g.set("memory.max", strconv.FormatInt(bytes, 10))
+}
