@@ -54,6 +54,9 @@ func (s socket) accept(listener *net.UnixListener) {
 	slots := make(chan struct{}, maxConnections)
 	for {
 		conn, err := listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
 		if err != nil {
 			warn("accept on the task's socket", err)
 			time.Sleep(100 * time.Millisecond)

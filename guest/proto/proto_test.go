@@ -1,0 +1,94 @@
+package proto
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"testing"
+)
+
+// replay is a connection whose peer has sent these bytes.
+type replay struct {
+	net.Conn
+	io.Reader
+}
+
+func (r replay) Read(p []byte) (int, error) { return r.Reader.Read(p) }
+
+func muxHeader(kind, flags byte, length uint32) []byte {
+	return []byte{0, kind, 0, flags, 0, 0, 0, 1, byte(length >> 24), byte(length >> 16), byte(length >> 8), byte(length)}
+}
+
+func TestGuardRefusesWhatWouldCostTheHostMemory(t *testing.T) {
+	for name, header := range map[string][]byte{
+		"new stream": muxHeader(muxWindowUpdate, muxSYN, 0),
+		"ping":       muxHeader(2, muxSYN, 0),
+		"huge frame": muxHeader(muxData, 0, window+1),
+		"text":       []byte("hello, world"),
+	} {
+		passed, err := io.ReadAll(newGuard(replay{Reader: bytes.NewReader(header)}))
+		if len(passed) > 0 || !errors.Is(err, ErrViolation) {
+			t.Errorf("%s: passed %q, with %v", name, passed, err)
+		}
+	}
+}
+
+func TestUnfinishedCallsAreCapped(t *testing.T) {
+	host, guest := net.Pipe()
+	go func() { _, _ = io.Copy(io.Discard, guest) }()
+	client, err := NewClient(host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range maxCalls {
+		stream, err := client.Open()
+		if err != nil || stream.Close() != nil {
+			t.Fatalf("open and close a call: %v", err)
+		}
+	}
+	if _, err := client.Open(); err == nil {
+		t.Error("a call beyond the cap was opened")
+	}
+	if err := client.Close(); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestCutOffDataIsNoEOF(t *testing.T) {
+	stream := Stream{conn: replay{Reader: bytes.NewReader([]byte{byte(KindData), 0, 0, 0, 1, 'x'})}}
+	if data, err := io.ReadAll(stream.Reader()); string(data) != "x" || !errors.Is(err, ErrBroken) || errors.Is(err, io.EOF) {
+		t.Errorf("got %q, %v", data, err)
+	}
+}
+
+func FuzzGuard(f *testing.F) {
+	f.Add(append(muxHeader(muxData, 2, 2), "hi"...))
+	f.Add(append(muxHeader(muxWindowUpdate, 4, 1<<31), muxHeader(muxData, 0, 9)...))
+	f.Add(muxHeader(muxData, 0, 1<<32-1))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		g := newGuard(replay{Reader: bytes.NewReader(input)})
+		passed, _ := io.ReadAll(g)
+		if !bytes.HasPrefix(input, passed) || cap(g.frame) > 2*window {
+			t.Errorf("passed %q, holding %d bytes", passed, cap(g.frame))
+		}
+	})
+}
+
+func FuzzReceive(f *testing.F) {
+	f.Add(append([]byte{byte(KindDone), 0, 0, 0, 15}, `{"Message":"x"}`...))
+	f.Add([]byte{byte(KindCheckpoint), 255, 255, 255, 255})
+	f.Add([]byte{byte(KindConfigure), 0, 63, 0, 0})
+	f.Fuzz(func(t *testing.T, input []byte) {
+		stream := Stream{conn: replay{Reader: bytes.NewReader(input)}}
+		for {
+			err := stream.ReceiveDone()
+			if cap(stream.in) > 2*MaxDocument {
+				t.Fatalf("holding %d bytes", cap(stream.in))
+			}
+			if errors.Is(err, ErrBroken) {
+				return
+			}
+		}
+	})
+}
