@@ -17,12 +17,15 @@ mount --make-rshared /
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/session
 echo $$ >/sys/fs/cgroup/session/cgroup.procs
+# The tests keep their machines here. A hardened host mounts it like this.
+mount --bind /tmp /tmp
+mount -o remount,bind,nodev,noexec,nosuid /tmp
 echo "127.0.0.1 localhost" >/etc/hosts
 ip link set lo up
 stty -onlcr
 
 status=0
-if /lab/kvm-works.sh /build/share/rekindle/vmlinux; then
+if /lab/kvm-works.sh /build/share/rekindle/vmlinux 900; then
 	/lab/suite.sh /build || status=$?
 else
 	echo "lab: no guest boots on the emulated host's KVM"

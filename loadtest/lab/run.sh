@@ -86,10 +86,11 @@ echo "lab: KVM is not usable here, so the tests run in an emulated AMD host"
 make_initramfs
 make_disk
 
-# Firecracker looks for features that the model EPYC has. The second serial port
-# carries the suite's exit status.
+# Firecracker looks for features that the model EPYC has. QEMU 7.2 corrupts the
+# flags in cmpxchg16b, which makes kernels panic at random, nested ones too, so
+# cx16 is off. The second serial port carries the suite's exit status.
 timeout --foreground 2h qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
-	-machine q35 -accel tcg -cpu EPYC,+svm,+npt,check=off -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-4G}" \
+	-machine q35 -accel tcg -cpu EPYC,+svm,+npt,-cx16,check=off -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-4G}" \
 	-kernel "$data/vmlinux" -initrd "$work/initramfs" \
 	-append "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog no_timer_check LAB_DRIVERS=\"${LAB_DRIVERS-}\"" \
 	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -device virtio-rng-pci \

@@ -104,6 +104,16 @@ func TestUnusableInput(t *testing.T) {
 
 func TestNothingOutlivesAKilledRunner(t *testing.T) {
 	r := newRig(t, fault{})
+	killRunner(t, r, func() {
+		if left := r.leftovers(); len(left) < 2 {
+			t.Errorf("a running machine shows only as %q", left)
+		}
+	})
+}
+
+// killRunner has another process start a machine, and kills that process once
+// the caller has looked at it.
+func killRunner(t *testing.T, r *rig, look func()) {
 	runner := exec.CommandContext(t.Context(), must(os.Executable()), "runner", r.dir)
 	runner.Stderr = os.Stderr
 	must(runner.StdinPipe()) // held open, to keep it waiting
@@ -112,11 +122,9 @@ func TestNothingOutlivesAKilledRunner(t *testing.T) {
 		t.Fatal(err)
 	}
 	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "started\n" {
-		t.Errorf("the runner said %q: %v", line, err)
+		t.Fatalf("the runner said %q: %v", line, err)
 	}
-	if left := r.leftovers(); len(left) < 2 {
-		t.Errorf("a running machine shows only as %q", left)
-	}
+	look()
 	if err := runner.Process.Kill(); err != nil {
 		t.Error(err)
 	}

@@ -10,27 +10,49 @@ import (
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
-	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/runner/vm/firecracker"
 	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
-// TestRealFirecracker asks the host's kernel how the real monitor is confined.
+// TestRealFirecracker asks the host's kernel how the real monitor is confined,
+// and what is left of it when its runner is killed.
 func TestRealFirecracker(t *testing.T) {
 	if os.Getenv("REKINDLE_TEST_DRIVER") != "firecracker" {
 		t.Skip("real Firecracker is NOT TESTED here; `make test-kvm` does that")
 	}
-	driver, err := firecracker.New(firecracker.Config{
-		Guest: vmtest.Guest(t),
-		Dir:   filepath.Join(t.TempDir(), strings.Repeat("long name, ", 20)),
-	})
+	r, guest := &rig{dir: t.TempDir()}, vmtest.Guest(t)
+	for name, target := range map[string]string{"kernel": guest.Kernel, "initrd": guest.Initramfs, "image": vmtest.RootDisk(t)} {
+		check(os.Symlink(target, r.path(name)))
+	}
+	driver, err := firecracker.New(r.config())
 	if err != nil {
 		t.Fatal(err)
 	}
-	spec := vm.Spec{RootDisk: vmtest.RootDisk(t), Disk: 16 << 20, VCPUs: 1, Memory: 32 << 20}
-	pid := pidOf(start(t, driver, spec))
-	checkApart(t, os.Getpid(), pid, pidOf(start(t, driver, spec)))
 
+	// Another runner's machine runs beside ours, until that runner is killed.
+	var traces []string
+	killRunner(t, r, func() {
+		cell := must(filepath.Glob(filepath.Join(r.config().Dir, "*")))[0]
+		group := cgroup.Group{Dir: must(os.Readlink(filepath.Join(cell, "cgroup")))}
+		theirs := must(group.Processes())[0]
+		traces = []string{cell, group.Dir, fmt.Sprintf("/proc/%d/exe", theirs)}
+
+		ours := pidOf(start(t, driver, r.spec()))
+		checkApart(t, os.Getpid(), ours, theirs)
+		checkConfined(t, ours)
+	})
+	eventually(t, func() error {
+		for _, path := range traces {
+			if _, err := os.Stat(path); err == nil {
+				return fmt.Errorf("%s outlived its runner", path)
+			}
+		}
+		return nil
+	})
+	t.Log("after kill -9 of a runner, its monitor, folder and cgroup are gone")
+}
+
+func checkConfined(t *testing.T, pid int) {
 	for _, task := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))) {
 		name, seccomp, capabilities := status(task, "Name"), status(task, "Seccomp"), status(task, "CapPrm")
 		t.Logf("thread %q: Seccomp: %s, CapPrm: %s", name, seccomp, capabilities)
