@@ -38,6 +38,7 @@ type Group interface {
 	Usage() (Usage, error)
 	// Kill returns once every process in the group is dead.
 	Kill() error
+	Empty() bool
 	// Close removes a group that is empty.
 	Close() error
 }
@@ -62,10 +63,14 @@ type Agent struct {
 	// claimed is set by the first Configure, and task once that has succeeded.
 	claimed atomic.Bool
 	task    atomic.Pointer[task]
-	// foreground is the running command, to whose call the socket's requests go.
-	foreground atomic.Pointer[reporter]
+	// reporters are the running commands'. The socket's requests go to the oldest.
+	reporters list[*reporter]
+	// lingering are the groups that have outlived their main process.
+	lingering list[Group]
 	// frozen is held during a scan, when no process may start.
 	frozen sync.Mutex
+	// writing is shared by the calls that change files, which a scan waits for.
+	writing sync.RWMutex
 }
 
 // New returns an agent, which from now on reaps all children of this process.
@@ -96,18 +101,33 @@ func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
 	case proto.KindCommit:
 		task.files.Commit()
 		return nil
+	case proto.KindTerminate:
+		return a.terminate(stream)
+	case proto.KindGet, proto.KindPut, proto.KindRemove:
+		return a.serveFile(task, request, stream)
+	case proto.KindDial:
+		return dial(request, stream)
 	}
 	return request.Unexpected()
 }
 
 func (a *Agent) scan(files Files, stream *proto.Stream) error {
-	// A host that has given up reads no more. Closing fails the blocked write,
-	// and so thaws the task.
-	go func() {
-		_, _ = stream.Receive()
-		_ = stream.Close()
-	}()
+	closeOnHangUp(stream)
+	a.writing.Lock()
+	defer a.writing.Unlock()
 	a.frozen.Lock()
 	defer a.frozen.Unlock()
 	return files.Scan(stream.Writer(proto.KindData))
+}
+
+// closeOnHangUp serves a call in which the host has nothing more to send. A host
+// that has given up reads no more, and only closing fails the blocked write.
+func closeOnHangUp(stream *proto.Stream) (closed <-chan struct{}) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = stream.Receive()
+		_ = stream.Close()
+	}()
+	return done
 }

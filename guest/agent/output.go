@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/guest/internal/account"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -18,35 +17,42 @@ type output struct {
 	pipe *os.File
 }
 
-// newOutput also returns the writing end. The pipe is the user's, who could not
-// otherwise open it again as /dev/stdout.
-func newOutput(kind proto.Kind, user account.Account) (output, *os.File, error) {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return output{}, nil, err
-	}
-	if err := w.Chown(int(user.UID), int(user.GID)); err != nil {
-		return output{}, nil, errors.Join(err, r.Close(), w.Close())
-	}
-	return output{kind: kind, pipe: r}, w, nil
-}
+// terminalBuffer is more than a terminal can hold, which it does not tell in full.
+const terminalBuffer = 128 << 10
 
 // forward sends the output until its end, or that which is written by the time of finish.
 func (o output) forward(stream *proto.Stream) error {
 	w := stream.Writer(o.kind)
 	_, err := io.Copy(w, o.pipe)
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return err
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return control(o.pipe, func(fd int) error { return flush(w, fd) })
 	}
-	if err := o.pipe.SetReadDeadline(time.Time{}); err != nil {
-		return err
+	if errors.Is(err, unix.EIO) { // how a terminal ends
+		return nil
 	}
-	unread, err := unix.IoctlGetInt(int(o.pipe.Fd()), unix.TIOCINQ)
-	if err != nil {
-		return err
-	}
-	_, err = io.CopyN(w, o.pipe, int64(unread))
 	return err
+}
+
+// flush copies what can be read without waiting, but does not keep up with a writer.
+func flush(w io.Writer, fd int) error {
+	unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+	buf := make([]byte, 16<<10)
+	for left := max(unread, terminalBuffer); left > 0 && err == nil; {
+		n, _ := unix.Read(fd, buf) // Any failure means that there is no more.
+		if n <= 0 {
+			break
+		}
+		left -= n
+		_, err = w.Write(buf[:n])
+	}
+	return err
+}
+
+// discard reads on, so that a lingering process is not killed for writing.
+func (o output) discard() {
+	_ = o.pipe.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, o.pipe)
+	_ = o.pipe.Close()
 }
 
 // finish stops the wait for more output. The pipe itself may never end: a

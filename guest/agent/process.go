@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"errors"
 	"log"
 	"sync"
@@ -15,6 +16,8 @@ type process struct {
 	reaper   *reaper
 	group    Group
 	oomGroup bool
+	linger   bool
+	input    *input // nil if it takes none
 	outputs  []output
 	pid      int
 	exited   <-chan syscall.WaitStatus
@@ -30,9 +33,9 @@ func (a *Agent) run(request proto.Frame, stream *proto.Stream) error {
 	}
 	// The command may use the socket at once, but no event may precede the Done.
 	report := newReporter(stream)
-	a.foreground.CompareAndSwap(nil, report)
+	a.reporters.add(report)
 	defer report.close()
-	defer a.foreground.CompareAndSwap(report, nil)
+	defer a.reporters.remove(report)
 
 	p, err := a.spawn(cmd)
 	if err != nil {
@@ -46,18 +49,23 @@ func (a *Agent) run(request proto.Frame, stream *proto.Stream) error {
 
 	exit := p.wait(stream)
 	report.close()
-	a.foreground.CompareAndSwap(report, nil)
-	warn("release command", p.release())
+	a.reporters.remove(report)
+	a.release(p)
 	return errors.Join(stream.SendJSON(proto.KindExit, exit), stream.Close())
 }
 
 // obey carries out what the host sends, and kills the command when the call ends.
 func (p *process) obey(stream *proto.Stream, report *reporter) {
 	defer close(report.answers)
-	for {
+	pieces := make(chan []byte, 1)
+	endInput := sync.OnceFunc(func() { close(pieces) })
+	defer endInput()
+	go p.input.feed(pieces, stream)
+	for ended := false; ; {
 		frame, err := stream.Receive()
 		switch {
 		case err != nil:
+			p.killed.Store(true)
 			warn("end abandoned command", errors.Join(stream.Close(), p.reaper.signal(p.pid, syscall.SIGKILL)))
 			return
 		case frame.Kind == proto.KindSignal && len(frame.Payload) == 1:
@@ -67,13 +75,22 @@ func (p *process) obey(stream *proto.Stream, report *reporter) {
 			}
 			// The end of the main process takes the rest of its group with it.
 			warn("signal command", p.reaper.signal(p.pid, signal))
+		case frame.Kind == proto.KindData && ended:
+			_ = stream.Send(proto.KindReady, nil) // The next Receive fails too.
+		case frame.Kind == proto.KindData:
+			pieces <- bytes.Clone(frame.Payload)
+		case frame.Kind == proto.KindEnd:
+			ended = true
+			endInput()
+		case frame.Kind == proto.KindResize:
+			warn("resize terminal", p.input.resize(frame))
 		default:
 			report.answers <- frame.Outcome()
 		}
 	}
 }
 
-// wait returns once all of the command's processes are dead and its output is sent.
+// wait returns once the command's output is sent, and its processes are dead or left to linger.
 func (p *process) wait(stream *proto.Stream) proto.Exit {
 	var forwarding sync.WaitGroup
 	for _, out := range p.outputs {
@@ -83,7 +100,9 @@ func (p *process) wait(stream *proto.Stream) proto.Exit {
 		warn("report OOM", stream.Send(proto.KindChildOOM, nil))
 	}}
 	status := memory.untilExit()
-	warn("kill leftover processes", p.group.Kill())
+	if !p.linger || p.killed.Load() {
+		warn("kill leftover processes", p.group.Kill())
+	}
 	for _, out := range p.outputs {
 		warn("finish output", out.finish())
 	}
@@ -95,14 +114,6 @@ func (p *process) wait(stream *proto.Stream) proto.Exit {
 	}
 	exit.OOM, exit.PeakMemory = memory.verdict(status)
 	return exit
-}
-
-func (p *process) release() error {
-	err := p.group.Close()
-	for _, out := range p.outputs {
-		err = errors.Join(err, out.pipe.Close())
-	}
-	return err
 }
 
 // warn writes an error to the console, when there is no caller to take it.

@@ -45,7 +45,7 @@ func (a *Agent) listen() error {
 	if err != nil {
 		return err
 	}
-	s := socket{foreground: a.foreground.Load, documents: make(chan struct{}, maxDocuments)}
+	s := socket{foreground: a.reporters.first, documents: make(chan struct{}, maxDocuments)}
 	go s.accept(listener)
 	return os.Chmod(layout.Socket, 0o666)
 }

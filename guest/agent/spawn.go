@@ -57,46 +57,41 @@ func setenv(env []string, name, value string) []string {
 	return append(env, name+"="+value)
 }
 
-// spawn starts a command in a group of its own, with its output on pipes.
-func (a *Agent) spawn(cmd proto.Command) (_ *process, err error) {
+// spawn starts a command in a group of its own.
+func (a *Agent) spawn(cmd proto.Command) (*process, error) {
 	l, err := resolve(cmd)
 	if err != nil {
 		return nil, err
 	}
+	a.pruneLingering()
 	group, err := a.platform.NewGroup(cmd.OOMGroup)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{reaper: a.reaper, group: group, oomGroup: cmd.OOMGroup}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, p.release())
-		}
-	}()
-	stdin, err := os.Open(os.DevNull)
-	if err != nil {
-		return nil, err
+	p := &process{reaper: a.reaper, group: group, oomGroup: cmd.OOMGroup, linger: cmd.Linger}
+	open := p.openPipes
+	if cmd.Terminal != nil {
+		open = p.openTerminal
+	}
+	stdio, err := open(l)
+	if err == nil {
+		err = a.exec(p, l, stdio)
 	}
 	// The child has its own copies of these, and ours would keep its pipes open.
-	stdio := []*os.File{stdin}
-	defer func() {
-		for _, f := range stdio {
-			_ = f.Close()
-		}
-	}()
-	for _, kind := range []proto.Kind{proto.KindStdout, proto.KindStderr} {
-		out, childEnd, err := newOutput(kind, l.account)
-		if err != nil {
-			return nil, err
-		}
-		p.outputs, stdio = append(p.outputs, out), append(stdio, childEnd)
+	for _, f := range stdio {
+		_ = f.Close()
 	}
-	return p, a.exec(p, l, stdio)
+	if err != nil {
+		a.release(p)
+		return nil, err
+	}
+	return p, nil
 }
 
 func (a *Agent) exec(p *process, l launch, stdio []*os.File) (err error) {
 	attr := &syscall.ProcAttr{Dir: l.Workdir, Env: l.Env, Sys: &syscall.SysProcAttr{
 		Setsid:     true,
+		Setctty:    l.Terminal != nil,
 		Credential: &syscall.Credential{Uid: l.account.UID, Gid: l.account.GID, Groups: l.account.Groups},
 	}}
 	for _, f := range stdio {

@@ -117,6 +117,11 @@ func (l leaf) Kill() error {
 	return l.await("populated", 0)
 }
 
+func (l leaf) Empty() bool {
+	events, _ := l.read("cgroup.events") // A group that is gone is empty.
+	return events.get("populated") == 0
+}
+
 func (l leaf) Close() error { return errors.Join(l.dir.Close(), os.Remove(string(l.cgroup))) }
 
 // cgroup is the path of a cgroup's folder.

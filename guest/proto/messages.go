@@ -3,7 +3,9 @@ package proto
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"syscall"
 	"time"
 )
 
@@ -54,6 +56,35 @@ type Command struct {
 	Workdir string
 	// OOMGroup makes a kill for memory take all of the command's processes.
 	OOMGroup bool
+	// Stdin says that the host will send input. A Terminal always takes some.
+	Stdin    bool
+	Terminal *Window
+	// Linger lets the processes that the main one leaves behind live on.
+	Linger bool
+}
+
+// Window is the size of a terminal, in characters.
+type Window struct{ Rows, Cols uint16 }
+
+// Port is a TCP port of the guest.
+type Port uint16
+
+// Target names a file or a folder. Its path is bytes, since it need not be UTF-8.
+type Target struct {
+	Path []byte
+	// Tree means a folder with all below it, which travels as a tar.
+	Tree bool
+	// Mode holds the permissions of a file that is put. Nil keeps those it had.
+	Mode *fs.FileMode
+}
+
+// Entry describes a file.
+type Entry struct {
+	Name, Link []byte
+	Mode       fs.FileMode
+	Size       int64
+	// Modified is in nanoseconds since 1970.
+	Modified int64
 }
 
 // Progress is how far a task has come.
@@ -78,6 +109,8 @@ type Error struct {
 	Permanent bool
 	// ExitCode is what a shell would give for a command that cannot start.
 	ExitCode int
+	// Errno is the system call's error, if one failed.
+	Errno syscall.Errno
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -11,11 +11,19 @@
 //	WriteFile  File, [Data... End]        [Ready], Done
 //	Scan       nothing more               Data..., Done
 //	Commit     nothing more               Done
-//	Run        Command, Signal and Done   Done, then events, then Exit
+//	Run        Command, then orders       Done, then events, then Exit
+//	Terminate  nothing more               Done
+//	Get        Target                     Entry, then Entry... or Data..., Done
+//	Put        Target, [Data... End]      [Ready], Done
+//	Remove     Target                     Done
+//	Dial       Port, Data... End          [Ready, Data... End], Done
 //
 // The events of Run are Stdout, Stderr, Progress, ChildOOM, Checkpoint and
 // Result. The host answers the last two with Done, and the guest sends neither
-// another of them nor Exit until it has.
+// another of them nor Exit until it has. The host's other orders are Signal,
+// Resize, and input as Data up to End. The guest answers each piece of input
+// with Ready, and the host sends no other until it has. So a command that does
+// not read holds up nothing but its input.
 package proto
 
 // Greeting is the first thing that a guest writes on a control connection.
@@ -40,6 +48,11 @@ const (
 	KindRun                       // a Command
 	KindScan                      // empty: send the files changed since the last commit
 	KindCommit                    // empty: the last scan is stored
+	KindTerminate                 // empty: send SIGTERM to every process, and wait for their end
+	KindGet                       // a Target: send it
+	KindPut                       // a Target: replace it
+	KindRemove                    // a Target: delete it
+	KindDial                      // a Port: connect to it on localhost
 )
 
 // The frames within a call.
@@ -56,6 +69,8 @@ const (
 	KindCheckpoint                  // the task's state
 	KindResult                      // the task's result, as JSON
 	KindExit                        // an Exit
+	KindResize                      // a Window
+	KindEntry                       // an Entry
 )
 
 // Limits on what a guest sends, in bytes.
@@ -71,17 +86,17 @@ const (
 // limit is the size of the largest frame of this kind, or -1 for an unknown kind.
 func (k Kind) limit() int {
 	switch k {
-	case KindConfigure, KindWriteFile, KindRun:
+	case KindConfigure, KindWriteFile, KindRun, KindGet, KindPut, KindRemove:
 		return 4 << 20
 	case KindCheckpoint, KindResult:
 		return MaxDocument
 	case KindData, KindStdout, KindStderr:
 		return MaxData
-	case KindDone, KindProgress, KindExit:
+	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial:
 		return 16 << 10
 	case KindSignal:
 		return 1
-	case KindScan, KindCommit, KindReady, KindEnd, KindChildOOM:
+	case KindScan, KindCommit, KindTerminate, KindReady, KindEnd, KindChildOOM:
 		return 0
 	}
 	return -1

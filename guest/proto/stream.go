@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -110,6 +111,7 @@ func (s *Stream) SendDone(outcome error) error {
 	if known, ok := errors.AsType[*Error](outcome); ok {
 		report.Permanent, report.ExitCode = known.Permanent, known.ExitCode
 	}
+	report.Errno, _ = errors.AsType[syscall.Errno](outcome)
 	return s.SendJSON(KindDone, report)
 }
 

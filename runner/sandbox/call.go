@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
@@ -24,6 +25,35 @@ func (s *Sandbox) call(ctx context.Context, exchange func(*proto.Stream) error) 
 		return ctx.Err()
 	}
 	return s.explain(err)
+}
+
+// request makes a call that has no content either way.
+func (s *Sandbox) request(ctx context.Context, kind proto.Kind) error {
+	return await(ctx, func() error {
+		return s.call(ctx, func(stream *proto.Stream) error {
+			if err := stream.Send(kind, nil); err != nil {
+				return err
+			}
+			return stream.ReceiveDone()
+		})
+	})
+}
+
+// download copies Data frames to w, and returns the first frame of another kind.
+func download(stream *proto.Stream, w io.Writer) (proto.Frame, error) {
+	for {
+		frame, err := stream.Receive()
+		if err != nil || frame.Kind != proto.KindData {
+			return frame, err
+		}
+		if len(frame.Payload) == 0 {
+			// Such frames would never reach a writer's cap.
+			return frame, proto.Violationf("empty data frame")
+		}
+		if _, err := w.Write(frame.Payload); err != nil {
+			return frame, err
+		}
+	}
 }
 
 // explain turns an error of an exchange into one for the caller. If the guest

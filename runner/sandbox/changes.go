@@ -24,35 +24,17 @@ func scan(stream *proto.Stream, w io.Writer) error {
 	if err := stream.Send(proto.KindScan, nil); err != nil {
 		return err
 	}
-	for {
-		frame, err := stream.Receive()
-		if err != nil {
-			return err
-		}
-		if frame.Kind != proto.KindData {
-			return frame.Outcome()
-		}
-		if len(frame.Payload) == 0 {
-			// Such frames would never reach the writer's cap.
-			return proto.Violationf("empty data frame")
-		}
-		if _, err := w.Write(frame.Payload); err != nil {
-			return fmt.Errorf("save changed files: %w", err)
-		}
+	last, err := download(stream, w)
+	if err != nil {
+		return fmt.Errorf("save changed files: %w", err)
 	}
+	return last.Outcome()
 }
 
 // ChangesCommitted tells the guest that the last Changes are stored, so that
 // the next leave them out.
 func (s *Sandbox) ChangesCommitted(ctx context.Context) error {
-	return await(ctx, func() error {
-		return s.call(ctx, func(stream *proto.Stream) error {
-			if err := stream.Send(proto.KindCommit, nil); err != nil {
-				return err
-			}
-			return stream.ReceiveDone()
-		})
-	})
+	return s.request(ctx, proto.KindCommit)
 }
 
 // gate keeps an abandoned call away from a writer that its owner has taken back.

@@ -65,6 +65,17 @@ type Command struct {
 	// command. A nil or failing one loses the output, and the command goes on.
 	Stdout, Stderr io.Writer
 	Hooks          Hooks
+
+	// User, Workdir and Env take precedence over the sandbox's.
+	User, Workdir string
+	Env           map[string]string
+	// Stdin opens its input to [Process.Write]. A Terminal does too, and sends
+	// all output to Stdout.
+	Stdin    bool
+	Terminal *proto.Window
+	// Linger lets the processes that the main one leaves behind live on,
+	// unless it was sent SIGKILL. What they print from then on is lost.
+	Linger bool
 }
 
 // Hooks receive what a command tells its runner. Any of them may be nil.
@@ -98,15 +109,19 @@ func resolve(name, base string) string {
 	return path.Join(base, name)
 }
 
-// environment lays the task's variables over the image's, and those over Docker's.
-func (c Config) environment() []string {
+// environment lays the command's variables over the task's, the image's and Docker's.
+func (c Config) environment(cmd Command) []string {
 	values := map[string]string{"PATH": defaultPath, "HOSTNAME": c.hostname()}
+	if cmd.Terminal != nil {
+		values["TERM"] = "xterm"
+	}
 	for _, entry := range c.Image.Env {
 		if name, value, ok := strings.Cut(entry, "="); ok {
 			values[name] = value
 		}
 	}
 	maps.Copy(values, c.Env)
+	maps.Copy(values, cmd.Env)
 	env := make([]string, 0, len(values))
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		env = append(env, name+"="+values[name])

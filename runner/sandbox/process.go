@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
@@ -22,6 +24,8 @@ type Exit struct {
 // Process is a command that has started.
 type Process struct {
 	stream *proto.Stream
+	// ready holds a token while the guest has room for a piece of input.
+	ready chan struct{}
 
 	// done is closed once exit and err are set.
 	done chan struct{}
@@ -33,15 +37,19 @@ type Process struct {
 func (s *Sandbox) Run(ctx context.Context, cmd Command) (*Process, error) {
 	request := proto.Command{
 		Args:     commandLine(s.config.Image, cmd),
-		Env:      s.config.environment(),
-		User:     s.config.user(),
-		Workdir:  s.config.workdir(),
+		Env:      s.config.environment(cmd),
+		User:     cmp.Or(cmd.User, s.config.user()),
+		Workdir:  resolve(cmd.Workdir, s.config.workdir()),
 		OOMGroup: cmd.OOMGroup,
+		Stdin:    cmd.Stdin,
+		Terminal: cmd.Terminal,
+		Linger:   cmd.Linger,
 	}
 	if len(request.Args) == 0 {
 		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`"}
 	}
-	p := &Process{done: make(chan struct{})}
+	p := &Process{done: make(chan struct{}), ready: make(chan struct{}, 1)}
+	p.ready <- struct{}{}
 	started := make(chan struct{})
 	// The call outlives ctx, unless that ends before the command has started.
 	callCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -54,7 +62,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (*Process, error) {
 			}
 			p.stream = stream
 			close(started)
-			p.exit, err = newRelay(s, stream, cmd).run(callCtx)
+			p.exit, err = newRelay(s, p, cmd).run(callCtx)
 			return err
 		})
 	}()
@@ -85,14 +93,47 @@ func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
 	if signal < 1 || signal > 64 {
 		return fmt.Errorf("signal command: %d is not a signal", signal)
 	}
-	err := await(ctx, func() error { return p.stream.Send(proto.KindSignal, []byte{byte(signal)}) })
+	return p.order(ctx, func() error { return p.stream.Send(proto.KindSignal, []byte{byte(signal)}) })
+}
+
+// Resize sets the size of the command's terminal, if it has one.
+func (p *Process) Resize(ctx context.Context, size proto.Window) error {
+	return p.order(ctx, func() error { return p.stream.SendJSON(proto.KindResize, size) })
+}
+
+// Write sends input, as fast as the command reads it. Input that the command
+// will never read is dropped.
+func (p *Process) Write(ctx context.Context, input []byte) error {
+	for piece := range slices.Chunk(input, proto.MaxData) {
+		select {
+		case <-p.ready:
+		case <-p.done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		// With the token taken, the piece has to go, or no Ready would ever come.
+		if err := p.order(context.WithoutCancel(ctx), func() error { return p.stream.Send(proto.KindData, piece) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CloseInput ends the command's input. What is written after it is dropped.
+func (p *Process) CloseInput(ctx context.Context) error {
+	return p.order(ctx, func() error { return p.stream.Send(proto.KindEnd, nil) })
+}
+
+func (p *Process) order(ctx context.Context, send func() error) error {
+	err := await(ctx, send)
 	if errors.Is(err, proto.ErrBroken) {
 		return nil
 	}
 	return err
 }
 
-// Wait returns once all of the command's processes are dead, its output is
+// Wait returns once the command's processes are dead or lingering, its output is
 // written and its hooks have returned. If the VM dies first, or the guest
 // breaks the protocol, the error is a [*LostError]. It can be repeated.
 func (p *Process) Wait(ctx context.Context) (Exit, error) {

@@ -27,6 +27,7 @@ type relay struct {
 	Command
 	sandbox        *Sandbox
 	stream         *proto.Stream
+	ready          chan<- struct{}
 	output, events *rate.Limiter
 
 	// asked is true from a checkpoint or a result until its hook has returned.
@@ -34,9 +35,9 @@ type relay struct {
 	answering sync.WaitGroup
 }
 
-func newRelay(s *Sandbox, stream *proto.Stream, cmd Command) *relay {
+func newRelay(s *Sandbox, p *Process, cmd Command) *relay {
 	return &relay{
-		Command: cmd, sandbox: s, stream: stream,
+		Command: cmd, sandbox: s, stream: p.stream, ready: p.ready,
 		output: rate.NewLimiter(outputRate, outputRate),
 		events: rate.NewLimiter(eventRate, eventRate),
 	}
@@ -74,6 +75,13 @@ func (r *relay) deliver(ctx context.Context, frame proto.Frame) error {
 	case proto.KindStderr:
 		r.write(r.Stderr, frame.Payload)
 		return nil
+	case proto.KindReady:
+		select {
+		case r.ready <- struct{}{}:
+			return nil
+		default:
+			return frame.Unexpected()
+		}
 	}
 	time.Sleep(r.events.Reserve().Delay())
 	switch frame.Kind {

@@ -86,7 +86,14 @@ func (s *Sandbox) supervise() {
 	var exit vm.Exit
 	exited := make(chan struct{})
 	var watchers sync.WaitGroup
-	watchers.Go(func() { s.end(s.client.Wait()) })
+	violation := make(chan error, 1)
+	watchers.Go(func() {
+		err := s.client.Wait()
+		if errors.Is(err, proto.ErrViolation) {
+			violation <- err
+		}
+		s.end(err)
+	})
 	watchers.Go(func() {
 		exit = s.machine.Wait()
 		close(exited)
@@ -98,6 +105,7 @@ func (s *Sandbox) supervise() {
 	if errors.Is(cause, proto.ErrBroken) {
 		select {
 		case <-exited:
+		case cause = <-violation: // A call saw its effect first.
 		case <-time.After(exitGrace):
 		}
 	}
@@ -110,6 +118,18 @@ func (s *Sandbox) supervise() {
 	}
 	s.lost = &LostError{exit}
 }
+
+// Done is closed once the VM is gone.
+func (s *Sandbox) Done() <-chan struct{} { return s.gone }
+
+// Err waits for Done, and returns a [*LostError].
+func (s *Sandbox) Err() error {
+	<-s.gone
+	return s.lost
+}
+
+// Terminate sends SIGTERM to every process in the guest, and waits for their end.
+func (s *Sandbox) Terminate(ctx context.Context) error { return s.request(ctx, proto.KindTerminate) }
 
 // Pause stops the VM and its network until Resume.
 func (s *Sandbox) Pause() error {

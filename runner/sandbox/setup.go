@@ -61,6 +61,16 @@ func (s *Sandbox) writeFile(stream *proto.Stream, file File) error {
 	if err != nil {
 		return err
 	}
+	return uploadIfAsked(stream, func(w io.Writer) error {
+		if err := file.copyTo(w); err != nil {
+			return fmt.Errorf("send file %q: %w", file.Path, err)
+		}
+		return nil
+	})
+}
+
+// uploadIfAsked ends a call in which the guest may answer without the content.
+func uploadIfAsked(stream *proto.Stream, produce func(io.Writer) error) error {
 	answer, err := stream.Receive()
 	if err != nil {
 		return err
@@ -68,8 +78,8 @@ func (s *Sandbox) writeFile(stream *proto.Stream, file File) error {
 	if answer.Kind != proto.KindReady {
 		return answer.Outcome()
 	}
-	if err := upload(stream, file.copyTo); err != nil {
-		return fmt.Errorf("send file %q: %w", file.Path, err)
+	if err := upload(stream, produce); err != nil {
+		return err
 	}
 	return stream.ReceiveDone()
 }

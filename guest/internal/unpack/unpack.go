@@ -1,4 +1,4 @@
-// Package unpack writes the files and folders that a task starts with.
+// Package unpack writes the files and folders that the host sends.
 package unpack
 
 import (
@@ -27,7 +27,7 @@ func (w Writer) Blob(path string, content io.Reader) error {
 	head, _ := in.Peek(in.Size())
 	first, err := tar.NewReader(bytes.NewReader(head)).Next()
 	if err == nil && first.Typeflag == tar.TypeXGlobalHeader && first.PAXRecords["REKINDLE.folder"] == "1" {
-		return w.folder(path, tar.NewReader(in))
+		return w.Folder(path, in)
 	}
 	return w.File(path, in)
 }
@@ -63,7 +63,9 @@ func (w Writer) MkdirAll(path string) error {
 	return os.Lchown(path, w.UID, w.GID)
 }
 
-func (w Writer) folder(root string, archive *tar.Reader) error {
+// Folder unpacks a tar into root.
+func (w Writer) Folder(root string, content io.Reader) error {
+	archive := tar.NewReader(content)
 	if err := w.MkdirAll(root); err != nil {
 		return err
 	}

@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+)
+
+// serveFile serves a Get, a Put or a Remove.
+func (a *Agent) serveFile(t *task, request proto.Frame, stream *proto.Stream) error {
+	var target proto.Target
+	if err := request.Decode(&target); err != nil {
+		return err
+	}
+	path := string(target.Path)
+	if request.Kind == proto.KindGet {
+		closeOnHangUp(stream)
+		return get(path, target.Tree, stream)
+	}
+	a.writing.RLock()
+	defer a.writing.RUnlock()
+	if request.Kind == proto.KindRemove {
+		return remove(path, target.Tree)
+	}
+	if err := stream.Send(proto.KindReady, nil); err != nil {
+		return err
+	}
+	content := stream.Reader()
+	defer drain(content)
+	if target.Tree {
+		return t.writer().Folder(path, content)
+	}
+	return t.writer().Replace(path, target.Mode, content)
+}
+
+func get(path string, asTar bool, stream *proto.Stream) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is neither a file nor a folder: %w", path, syscall.EINVAL)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }() // It was only read.
+	if err := stream.SendJSON(proto.KindEntry, describe(path, info)); err != nil {
+		return err
+	}
+	w := bufio.NewWriterSize(stream.Writer(proto.KindData), proto.MaxData)
+	switch {
+	case asTar:
+		err = writeTar(w, path)
+	case info.IsDir():
+		err = sendEntries(f, stream)
+	default:
+		_, err = w.ReadFrom(struct{ io.Reader }{f})
+	}
+	return errors.Join(err, w.Flush())
+}
+
+func sendEntries(folder *os.File, stream *proto.Stream) error {
+	names, err := folder.Readdirnames(-1)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		path := filepath.Join(folder.Name(), name)
+		info, err := os.Lstat(path)
+		if err != nil {
+			continue // It has just gone.
+		}
+		if err := stream.SendJSON(proto.KindEntry, describe(path, info)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describe(path string, info fs.FileInfo) proto.Entry {
+	entry := proto.Entry{Name: []byte(info.Name()), Mode: info.Mode(), Size: info.Size(), Modified: info.ModTime().UnixNano()}
+	if info.Mode()&fs.ModeSymlink != 0 {
+		link, _ := os.Readlink(path) // Empty if it has just gone.
+		entry.Link = []byte(link)
+	}
+	return entry
+}
+
+func remove(path string, recursive bool) error {
+	if _, err := os.Lstat(path); err != nil {
+		return err
+	}
+	switch {
+	case path == "/":
+		return fmt.Errorf("the root folder cannot be removed: %w", syscall.EINVAL)
+	case recursive:
+		return os.RemoveAll(path)
+	}
+	return os.Remove(path)
+}

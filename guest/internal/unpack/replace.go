@@ -1,0 +1,41 @@
+package unpack
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Replace writes a file so that no reader sees half of it. It follows a link at
+// path. A file that was there keeps its owner, and its mode unless one is given.
+func (w Writer) Replace(path string, mode *fs.FileMode, content io.Reader) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if err := w.MkdirAll(filepath.Dir(path)); err != nil {
+		return err
+	}
+	kept := fs.FileMode(0o644)
+	if old, err := os.Stat(path); err == nil && old.IsDir() {
+		return &fs.PathError{Op: "write", Path: path, Err: syscall.EISDIR}
+	} else if err == nil {
+		stat := old.Sys().(*syscall.Stat_t)
+		w.UID, w.GID, kept = int(stat.Uid), int(stat.Gid), old.Mode().Perm()
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".rekindle-")
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(draft, content)
+	if err = cmp.Or(err, draft.Close(), w.own(draft.Name(), *cmp.Or(mode, &kept))); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
+	}
+	return nil
+}
