@@ -95,18 +95,21 @@ func runJob(ctx context.Context, cfg Config, job *Job, dev *stack.Stack) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	go func() {
 		select {
 		case <-dev.Failed(): // the tasks would wait for ever; Close gives the cause
-			cancel()
+			cancel(errors.New("a part of the stack failed"))
 		case <-ctx.Done():
 		}
 	}()
 	say(cfg.Out, "Each task gets its own microVM (%s) with %v, and reads %d local sites.", dev.Driver, taskMemory, siteCount)
 	say(cfg.Out, "The greedy one meets pages of %v, and holds on to them.\n", hugePage)
-	return job.Run(ctx, api, cfg.Reports, cfg.Out)
+	if err = job.Run(ctx, api, cfg.Reports, cfg.Out); err != nil && ctx.Err() != nil {
+		return fmt.Errorf("the demo was stopped: %w", context.Cause(ctx))
+	}
+	return err
 }
 
 func findImage() (string, error) {

@@ -8,8 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/cli"
 	"github.com/rekindle-vm/rekindle/loadtest/demo"
 )
+
+// exitInterrupted is what shells report for Ctrl-C.
+const exitInterrupted = 130
 
 // Command returns the command.
 func Command() *cobra.Command {
@@ -24,12 +28,17 @@ The demo starts all that it needs on free ports, and uses no internet. It checks
 every report, and exits non-zero if anything is amiss.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// A closed terminal or pipe must end in a clean-up too.
+			// A closed terminal or pipe must not skip the clean-up.
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
-			signal.Ignore(syscall.SIGPIPE)
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // unlike Ignore, not inherited
 			cfg.Out = cmd.OutOrStdout()
-			return demo.Run(ctx, cfg)
+			err := demo.Run(ctx, cfg)
+			if err != nil && ctx.Err() != nil {
+				cmd.PrintErrln("rekindle:", err)
+				return cli.ExitError{Code: exitInterrupted}
+			}
+			return err
 		},
 	}
 	cmd.Flags().StringVar(&cfg.Driver, "driver", "auto", "VM driver: auto, firecracker or qemu")
