@@ -74,6 +74,30 @@ func (e Exec) Validate() error {
 	)
 }
 
+// ParseTagChanges reads {tags: {...}}, in which a tag that is to be deleted is null.
+func ParseTagChanges(data []byte) (map[string]*string, error) {
+	source, err := readOne(data, "a change", `{"tags": {"chat": "42", "old": null}}`)
+	if err != nil {
+		return nil, err
+	}
+	changes := map[string]*string{}
+	d := newDecoder()
+	d.record(source, setters{"tags": func(f field) {
+		if !d.expect(f, mapping, "a map, with null for a tag to delete") {
+			return
+		}
+		for key, value := range d.entries(f) {
+			if changes[key] = nil; value.kind != null {
+				changes[key] = new(d.text(value))
+			}
+		}
+	}})
+	if d.err != nil {
+		return nil, d.err
+	}
+	return changes, nil
+}
+
 // readOne returns the only document in data, which must be a map.
 func readOne(data []byte, what, example string) (field, error) {
 	docs, err := readDocuments(data)

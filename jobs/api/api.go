@@ -42,12 +42,18 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
+	if cfg.Runners == nil {
+		cfg.Runners = directTransport()
+	}
 	routes := newRouter()
 	s := &server{Config: cfg, everyone: svc, api: humago.New(routes, humaConfig(cfg.Tokens != nil))}
 	s.addSubmitRoutes()
 	s.addTaskRoutes()
 	s.addStreamRoutes()
 	s.addFileRoutes()
+	s.addSandboxRoutes()
+	s.addProcessRoutes()
+	s.addSandboxFileRoutes()
 	s.addOperatorRoutes()
 	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))
 	return Guard(cfg.Tokens, routes)
@@ -68,8 +74,9 @@ func route[In, Out any](s *server, op huma.Operation, handle func(context.Contex
 		}
 		return out, nil
 	})
-	if body != nil {
-		s.api.OpenAPI().Paths[op.Path].Post.RequestBody = body
+	if item := s.api.OpenAPI().Paths[op.Path]; body != nil {
+		described := map[string]*huma.Operation{http.MethodPost: item.Post, http.MethodPut: item.Put, http.MethodPatch: item.Patch}
+		described[op.Method].RequestBody = body
 	}
 }
 
@@ -88,15 +95,20 @@ func raw(serve http.HandlerFunc) *huma.StreamResponse {
 	}}
 }
 
-// inert keeps browsers from running, embedding or caching any answer: nearly
-// all of them carry text that a guest chose.
+// inertHeaders keep browsers from running, embedding or caching an answer.
+var inertHeaders = map[string]string{
+	"X-Content-Type-Options":       "nosniff",
+	"Content-Security-Policy":      "default-src 'none'; frame-ancestors 'none'; sandbox",
+	"Cross-Origin-Resource-Policy": "same-origin",
+	"Cache-Control":                "no-store",
+}
+
+// inert sets those on every answer: nearly all carry text that a guest chose.
 func inert(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h := w.Header()
-		h.Set("X-Content-Type-Options", "nosniff")
-		h.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'; sandbox")
-		h.Set("Cross-Origin-Resource-Policy", "same-origin")
-		h.Set("Cache-Control", "no-store")
+		for name, value := range inertHeaders {
+			w.Header().Set(name, value)
+		}
 		next.ServeHTTP(w, r)
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 // serveFile answers with a file's bytes, or the ranges of it that were asked for.
 func (s *server) serveFile(w http.ResponseWriter, r *http.Request, info fs.FileInfo, content io.ReadSeeker) {
-	attach(w, info.Name())
+	Attach(w, info.Name())
 	w.Header().Set("Content-Type", bytesType) // never guessed, or a guest could serve a page
 	w.Header().Set("Rekindle-File-Mode", octal(info))
 	source, reply := &watchedReader{ReadSeeker: content}, &heldHeader{ResponseWriter: w}

@@ -21,16 +21,17 @@ import (
 
 type filesInput struct {
 	ID     string `path:"id"`
-	Path   string `path:"path" doc:"The absolute path in the task, slashes included."`
+	Path   string `path:"path" doc:"The absolute path, slashes included."`
 	Format string `query:"format" enum:"list,tar" doc:"Left out, a file gives its bytes and a folder its listing."`
 }
 
 type listing struct {
 	Path    string  `json:"path"`
-	Entries []entry `json:"entries"`
+	Entries []Entry `json:"entries"`
 }
 
-type entry struct {
+// Entry is one name in the listing of a folder.
+type Entry struct {
 	Name       string    `json:"name"`
 	Type       string    `json:"type" enum:"file,folder,link,other"`
 	Size       int64     `json:"size"`
@@ -49,16 +50,20 @@ func (s *server) addFileRoutes() {
 	route(s, huma.Operation{
 		OperationID: "getFile", Method: http.MethodGet, Path: "/v1/tasks/{id}/files/{path}", Summary: "Get a file or folder from the newest saved files",
 		Responses: responses{
-			"200": {Content: media{bytesType: {Schema: binary()}, jsonType: {Schema: schemaOf[listing](s)}, tarType: {Schema: binary()}}},
+			"200": {Content: s.fileForms()},
 			"206": {Description: "The part of a file that Range asked for.", Content: file},
 		},
 	}, s.getFile)
 }
 
+func (s *server) fileForms() media {
+	return media{bytesType: {Schema: binary()}, jsonType: {Schema: schemaOf[listing](s)}, tarType: {Schema: binary()}}
+}
+
 func getState(ctx context.Context, c caller, in *taskInput) (*huma.StreamResponse, error) {
 	state, err := c.service.State(ctx, in.ID)
 	return raw(func(w http.ResponseWriter, _ *http.Request) {
-		attach(w, "state")
+		Attach(w, "state")
 		w.Header().Set("Content-Type", bytesType)
 		_, _ = w.Write(state) // fails only if the caller has gone
 	}), err
@@ -79,7 +84,7 @@ func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.S
 		return nil, err
 	case in.Format == "tar":
 		return raw(func(w http.ResponseWriter, r *http.Request) {
-			attach(w, cmp.Or(strings.Trim(info.Name(), "/"), in.ID)+".tar")
+			Attach(w, cmp.Or(strings.Trim(info.Name(), "/"), in.ID)+".tar")
 			s.serveStream(w, r, tarType, func(out *stream) error { return files.WriteTar(ctx, out, name) })
 		}), nil
 	case in.Format == "list" || info.IsDir():
@@ -94,21 +99,23 @@ func (s *server) list(files *checkpoint.Snapshot, id, folder string) (*huma.Stre
 	if err != nil {
 		return nil, err
 	}
-	list := listing{Path: folder, Entries: make([]entry, len(found))}
+	list := listing{Path: folder, Entries: make([]Entry, len(found))}
 	for i, f := range found {
 		info, err := f.Info()
 		if err != nil {
 			return nil, err
 		}
-		list.Entries[i] = describeFile(info, "/v1/tasks/"+id+"/files"+path.Join(folder, f.Name()))
+		saved, _ := info.Sys().(tree.Entry)
+		list.Entries[i] = DescribeFile(info, saved.Target, "/v1/tasks/"+id+"/files"+path.Join(folder, f.Name()))
 	}
 	return raw(func(w http.ResponseWriter, r *http.Request) {
 		s.serveStream(w, r, jsonType, func(out *stream) error { return writeJSON(out, list) })
 	}), nil
 }
 
-func describeFile(info fs.FileInfo, route string) entry {
-	e := entry{Name: info.Name(), Type: "other", Size: info.Size(), Mode: octal(info), Href: (&url.URL{Path: route}).EscapedPath()}
+// DescribeFile makes an entry of a listing. The target is where a link points.
+func DescribeFile(info fs.FileInfo, target, route string) Entry {
+	e := Entry{Name: info.Name(), Type: "other", Size: info.Size(), Mode: octal(info), Href: (&url.URL{Path: route}).EscapedPath()}
 	// A guest can set a time that RFC 3339 cannot write.
 	if t := info.ModTime().UTC(); t.Year() >= 0 && t.Year() <= 9999 {
 		e.ModifiedAt = t
@@ -119,15 +126,14 @@ func describeFile(info fs.FileInfo, route string) entry {
 	case fs.ModeDir:
 		e.Type = "folder"
 	case fs.ModeSymlink:
-		saved, _ := info.Sys().(tree.Entry)
-		e.Type, e.Target = "link", saved.Target
+		e.Type, e.Target = "link", target
 	}
 	return e
 }
 
 func octal(info fs.FileInfo) string { return fmt.Sprintf("%04o", info.Mode().Perm()) }
 
-// attach has a browser save an answer and never show it.
-func attach(w http.ResponseWriter, filename string) {
+// Attach has a browser save an answer and never show it.
+func Attach(w http.ResponseWriter, filename string) {
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": filename}))
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -59,7 +60,7 @@ func humaConfig(needsToken bool) huma.Config {
 func serveDescription(description *huma.OpenAPI) http.HandlerFunc {
 	// Answers may gain fields, which must not break a generated client. Requests are strict.
 	for name, schema := range description.Components.Schemas.Map() {
-		if name != "Task" && name != "Overrides" {
+		if !slices.Contains([]string{"Task", "Overrides", "Exec"}, name) {
 			schema.AdditionalProperties = nil
 		}
 	}
@@ -86,6 +87,16 @@ func (s *server) withProblems(known responses) responses {
 
 func schemaOf[T any](s *server) *huma.Schema {
 	return s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")
+}
+
+// document describes a body that people may write by hand.
+func document[T any](s *server) *huma.RequestBody {
+	return &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: schemaOf[T](s)}, "application/yaml": {Schema: schemaOf[T](s)}}}
+}
+
+// answers describes the JSON that a [raw] handler writes.
+func answers[T any](s *server, status string) responses {
+	return responses{status: {Content: media{jsonType: {Schema: schemaOf[T](s)}}}}
 }
 
 func oneOf(forms ...*huma.Schema) *huma.Schema { return &huma.Schema{OneOf: forms} }

@@ -15,11 +15,15 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-const problemType = "application/problem+json"
+const (
+	problemType = "application/problem+json"
+	// noRoomType tells a full fleet from an outage, since both are 503.
+	noRoomType = "urn:rekindle:no-room"
+)
 
 // problem is an RFC 9457 problem document.
 type problem struct {
-	Type     string   `json:"type" doc:"Always about:blank: the status tells the kind."`
+	Type     string   `json:"type" doc:"urn:rekindle:no-room when no runner can host a sandbox. Else about:blank: the status tells the kind."`
 	Title    string   `json:"title"`
 	Status   int      `json:"status"`
 	Detail   string   `json:"detail" doc:"What went wrong, in words fit for a user."`
@@ -71,6 +75,11 @@ func (s *server) explain(ctx context.Context, err error) *problem {
 		p.Field = field.Field
 		return p
 	}
+	if errors.Is(err, jobs.ErrNoRoom) {
+		p := problemf(http.StatusServiceUnavailable, "%v", err)
+		p.Type = noRoomType
+		return p
+	}
 	if status := statusOf(err); status != 0 {
 		return problemf(status, "%v", err)
 	}
@@ -95,6 +104,8 @@ func statusOf(err error) int {
 		return http.StatusUnprocessableEntity
 	case errors.Is(err, checkpoint.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, jobs.ErrLost):
+		return http.StatusGone
 	case errors.Is(err, jobs.ErrFull):
 		return http.StatusInsufficientStorage
 	case errors.Is(err, jobs.ErrUnavailable):

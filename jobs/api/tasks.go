@@ -76,7 +76,7 @@ func parseTags(pairs []string) (map[string]string, error) {
 			return nil, &schemas.FieldError{Field: "tag", Reason: fmt.Sprintf("%q is not KEY=VALUE", pair)}
 		}
 		if earlier, ok := tags[key]; ok && earlier != value {
-			return nil, &schemas.FieldError{Field: "tag", Reason: fmt.Sprintf("no task has two values for %q", key)}
+			return nil, &schemas.FieldError{Field: "tag", Reason: fmt.Sprintf("nothing has two values for %q", key)}
 		}
 		tags[key] = value
 	}

@@ -2,6 +2,7 @@ package client
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -33,11 +34,12 @@ func writeFolder(w io.Writer, dir string) error {
 	if err := tw.WriteHeader(mark); err != nil {
 		return err
 	}
-	return writeTree(tw, dir)
+	return writeTree(tw, dir, archiveTime)
 }
 
 // writeTree ends tw with what dir holds, in name order. Links stay links.
-func writeTree(tw *tar.Writer, dir string) error {
+// Every entry gets the time stamp, or keeps its own if that is zero.
+func writeTree(tw *tar.Writer, dir string, stamp time.Time) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return err
@@ -50,7 +52,7 @@ func writeTree(tw *tar.Writer, dir string) error {
 		if err != nil {
 			return err
 		}
-		return writeEntry(tw, filepath.ToSlash(name), path, entry)
+		return writeEntry(tw, filepath.ToSlash(name), path, entry, stamp)
 	})
 	if err != nil {
 		return err
@@ -58,12 +60,12 @@ func writeTree(tw *tar.Writer, dir string) error {
 	return tw.Close()
 }
 
-func writeEntry(tw *tar.Writer, name, path string, entry fs.DirEntry) error {
+func writeEntry(tw *tar.Writer, name, path string, entry fs.DirEntry, stamp time.Time) error {
 	info, err := entry.Info()
 	if err != nil {
 		return err
 	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: archiveTime}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: cmp.Or(stamp, info.ModTime().Truncate(time.Second))}
 	switch info.Mode().Type() {
 	case 0:
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()

@@ -1,4 +1,4 @@
-// Package client submits and follows Rekindle tasks over HTTP.
+// Package client submits and follows Rekindle tasks, and drives sandboxes, over HTTP.
 //
 // A [Client] rides out a restart of its server: calls that are safe to repeat
 // are repeated, and followers of events and output resume where they were,
@@ -32,6 +32,7 @@ type Client struct {
 	callPatience   time.Duration
 	followPatience time.Duration
 	onOutage       func(error)
+	onSkippedFile  func(name string)
 	reached        atomic.Bool // the address is right, so a refused connection is an outage
 }
 
@@ -51,7 +52,7 @@ func WithHTTPClient(hc *http.Client) Option {
 
 // WithPatience sets how long an outage may last before a call fails; zero
 // repeats nothing. The defaults are 30 seconds, and 10 minutes for
-// [Client.Events], [Client.Logs] and [Client.Wait].
+// [Client.Events], [Client.Logs], [Client.Wait] and [Sandbox.Attach].
 func WithPatience(d time.Duration) Option {
 	return func(c *Client) { c.callPatience, c.followPatience = d, d }
 }
@@ -61,13 +62,22 @@ func WithOutageHandler(report func(cause error)) Option {
 	return func(c *Client) { c.onOutage = report }
 }
 
+// WithSkippedFileHandler has report called for each pipe, socket or device that
+// a copy of a folder to this machine leaves out. A guest chose the name.
+func WithSkippedFileHandler(report func(name string)) Option {
+	return func(c *Client) { c.onSkippedFile = report }
+}
+
 // New returns a client of the server at serverURL. It makes no request.
 func New(serverURL string, opts ...Option) (*Client, error) {
 	base, err := parseURL(serverURL)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{base: base, callPatience: 30 * time.Second, followPatience: 10 * time.Minute, onOutage: func(error) {}}
+	c := &Client{
+		base: base, callPatience: 30 * time.Second, followPatience: 10 * time.Minute,
+		onOutage: func(error) {}, onSkippedFile: func(string) {},
+	}
 	for _, opt := range opts {
 		opt(c)
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
+	"time"
 )
 
 // Use [errors.Is] with these to tell kinds of [Problem] apart.
@@ -16,6 +18,11 @@ var (
 	ErrConflict     = errors.New("conflict") // the id has another spec, or the task is in the wrong state
 	ErrFull         = errors.New("storage is full")
 	ErrUnavailable  = errors.New("service unavailable")
+	// ErrNoRoom means that no runner can host a sandbox just now. It is an
+	// [ErrUnavailable] too, and [Problem.RetryAfter] says when to ask again.
+	ErrNoRoom = fmt.Errorf("no room: %w", ErrUnavailable)
+	// ErrLost means that a sandbox has died. [Sandbox.Wake] brings back its last saved files.
+	ErrLost = errors.New("sandbox lost")
 )
 
 var kinds = map[int]error{
@@ -26,6 +33,7 @@ var kinds = map[int]error{
 	http.StatusForbidden:             ErrUnauthorized,
 	http.StatusNotFound:              ErrNotFound,
 	http.StatusConflict:              ErrConflict,
+	http.StatusGone:                  ErrLost,
 	http.StatusInsufficientStorage:   ErrFull,
 	http.StatusBadGateway:            ErrUnavailable,
 	http.StatusServiceUnavailable:    ErrUnavailable,
@@ -37,12 +45,20 @@ type Problem struct {
 	Status int    `json:"status"` // the HTTP status code
 	Detail string `json:"detail"` // fit to show to a user
 	Field  string `json:"field"`  // the field at fault, if any
+	Type   string `json:"type"`   // a URI, where the status does not tell the kind
+
+	RetryAfter time.Duration `json:"-"` // how long the server asks the caller to wait, if at all
 }
 
 func (p *Problem) Error() string { return p.Detail }
 
 // Unwrap returns the kind of problem, such as [ErrNotFound].
-func (p *Problem) Unwrap() error { return kinds[p.Status] }
+func (p *Problem) Unwrap() error {
+	if p.Type == "urn:rekindle:no-room" {
+		return ErrNoRoom
+	}
+	return kinds[p.Status]
+}
 
 func readProblem(resp *http.Response) *Problem {
 	const maxProblemBytes = 1 << 20
@@ -55,6 +71,9 @@ func readProblem(resp *http.Response) *Problem {
 		}
 	}
 	p.Status = resp.StatusCode
+	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 31); err == nil {
+		p.RetryAfter = time.Duration(seconds) * time.Second
+	}
 	return &p
 }
 

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,17 +14,17 @@ import (
 	"time"
 )
 
-// ErrFolder is returned by [Client.OpenFile] for a folder.
+// ErrFolder is returned by [Client.OpenFile] and [Sandbox.OpenFile] for a folder.
 var ErrFolder = errors.New("is a folder")
 
-// File is the content of a file that a task saved. Reading one that was cut off fails.
+// File is the content of a file of a task or sandbox. Reading one that was cut off fails.
 type File struct {
 	io.ReadCloser
 	Mode    fs.FileMode // the permission bits
 	ModTime time.Time
 }
 
-// Entry describes one name in a folder that a task saved.
+// Entry describes one name in a folder.
 type Entry struct {
 	Name       string    `json:"name"`
 	Type       string    `json:"type"` // file, folder, link or other
@@ -35,7 +36,11 @@ type Entry struct {
 
 // State returns the state in a task's last checkpoint.
 func (c *Client) State(ctx context.Context, id string) ([]byte, error) {
-	body, _, err := c.open(ctx, id, request{path: "/state"})
+	route, err := taskPath(id, "/state")
+	if err != nil {
+		return nil, err
+	}
+	body, _, err := c.download(ctx, request{path: route})
 	if err != nil {
 		return nil, err
 	}
@@ -43,13 +48,79 @@ func (c *Client) State(ctx context.Context, id string) ([]byte, error) {
 	return io.ReadAll(body)
 }
 
-// OpenFile reads a file, by its absolute path, from a task's newest saved files.
+// OpenFile reads a file from a task's newest saved files. Here and in the other
+// calls, a relative name starts at the spec's workdir, else at /workspace.
 func (c *Client) OpenFile(ctx context.Context, id, name string) (*File, error) {
-	body, header, err := c.open(ctx, id, request{path: filePath(name)})
+	return c.taskFiles(id).openFile(ctx, name)
+}
+
+// OpenFolder reads a folder of a task's newest saved files as a tar, whose
+// names start with the folder's own. The task chose those names and the links:
+// to unpack them, use [Client.CopyOut].
+func (c *Client) OpenFolder(ctx context.Context, id, name string) (io.ReadCloser, error) {
+	return c.taskFiles(id).openFolder(ctx, name)
+}
+
+// ReadDir lists a folder of a task's newest saved files.
+func (c *Client) ReadDir(ctx context.Context, id, name string) ([]Entry, error) {
+	return c.taskFiles(id).readDir(ctx, name)
+}
+
+// CopyOut is [Sandbox.CopyOut] for a task's newest saved files.
+func (c *Client) CopyOut(ctx context.Context, id, source, dest string) error {
+	return c.taskFiles(id).copyOut(ctx, source, dest)
+}
+
+func (c *Client) taskFiles(id string) files {
+	return files{
+		client: c,
+		request: func(rest string) (request, error) {
+			route, err := taskPath(id, rest)
+			return request{path: route}, err
+		},
+		workdir: func(ctx context.Context) (string, error) {
+			status, err := c.Status(ctx, id)
+			return status.Spec.Workdir, err
+		},
+	}
+}
+
+// files reads the files of a task or of a sandbox, which are served alike.
+type files struct {
+	client  *Client
+	request func(rest string) (request, error) // for a path below the holder's own
+	workdir func(context.Context) (string, error)
+}
+
+func (f files) absolute(ctx context.Context, name string) (string, error) {
+	if path.IsAbs(name) {
+		return path.Clean(name), nil
+	}
+	workdir, err := f.workdir(ctx)
+	return path.Join(cmp.Or(workdir, "/workspace"), name), err
+}
+
+// at returns a request for a file.
+func (f files) at(ctx context.Context, name string, query url.Values) (request, error) {
+	name, err := f.absolute(ctx, name)
+	if err != nil {
+		return request{}, err
+	}
+	req, err := f.request("/files" + name)
+	req.query = query
+	return req, err
+}
+
+func (f files) openFile(ctx context.Context, name string) (*File, error) {
+	req, err := f.at(ctx, name, nil)
 	if err != nil {
 		return nil, err
 	}
-	if isListing(header) {
+	body, header, err := f.client.download(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	if header.Get("Content-Type") == "application/json" { // a listing
 		discard(body)
 		return nil, fmt.Errorf("open %s: %w", name, ErrFolder)
 	}
@@ -61,39 +132,23 @@ func (c *Client) OpenFile(ctx context.Context, id, name string) (*File, error) {
 	return file, nil
 }
 
-// OpenFolder reads a folder of a task's newest saved files as a tar, whose
-// names start with the folder's own. The task chose those names and the links:
-// unpack through an [os.Root].
-func (c *Client) OpenFolder(ctx context.Context, id, name string) (io.ReadCloser, error) {
-	body, _, err := c.open(ctx, id, request{path: filePath(name), query: url.Values{"format": {"tar"}}})
+func (f files) openFolder(ctx context.Context, name string) (io.ReadCloser, error) {
+	req, err := f.at(ctx, name, url.Values{"format": {"tar"}})
+	if err != nil {
+		return nil, err
+	}
+	body, _, err := f.client.download(ctx, req)
 	return body, err
 }
 
-// ReadDir lists a folder of a task's newest saved files.
-func (c *Client) ReadDir(ctx context.Context, id, name string) ([]Entry, error) {
-	route, err := taskPath(id, filePath(name))
+func (f files) readDir(ctx context.Context, name string) ([]Entry, error) {
+	req, err := f.at(ctx, name, url.Values{"format": {"list"}})
 	if err != nil {
 		return nil, err
 	}
 	var listing struct {
 		Entries []Entry `json:"entries"`
 	}
-	err = c.call(ctx, request{path: route, query: url.Values{"format": {"list"}}}, &listing)
+	err = f.client.call(ctx, req, &listing)
 	return listing.Entries, err
-}
-
-func filePath(name string) string { return "/files" + path.Clean("/"+name) }
-
-func isListing(header http.Header) bool { return header.Get("Content-Type") == "application/json" }
-
-// open starts a download from a path below the task's own.
-func (c *Client) open(ctx context.Context, id string, req request) (body io.ReadCloser, header http.Header, err error) {
-	if req.path, err = taskPath(id, req.path); err != nil {
-		return nil, nil, err
-	}
-	err = c.persist(ctx, c.callPatience, false, func(func()) (err error) {
-		body, header, err = c.send(ctx, req)
-		return err
-	})
-	return body, header, err
 }

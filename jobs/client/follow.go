@@ -17,6 +17,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
+// steady is how long a silent stream must last to end an outage: a server that
+// hangs up on each request at once has not recovered.
+const steady = 5 * time.Second
+
 // errStopped unwinds a follower whose caller has left its loop.
 var errStopped = errors.New("stopped by the caller")
 
@@ -123,8 +127,6 @@ func (c *Client) follow(ctx context.Context, id string, next func() request, han
 			return err
 		}
 		defer discard(body)
-		// A server that hangs up on each request at once has not recovered.
-		const steady = 5 * time.Second
 		opened := time.Now()
 		for lines := bufio.NewReader(body); ; {
 			line, err := lines.ReadBytes('\n')

@@ -11,6 +11,17 @@ import (
 	"github.com/cenkalti/backoff/v4"
 )
 
+// repeat calls try, which sends req, as often as req allows.
+func (c *Client) repeat(ctx context.Context, req request, try func() error) error {
+	return c.persist(ctx, c.callPatience, req.once, func(func()) error {
+		err := try()
+		if req.needsVM && errors.Is(err, ErrUnavailable) {
+			return backoff.Permanent(err)
+		}
+		return err
+	})
+}
+
 // persist repeats try through outages that last no longer than patience. A
 // try that lasts, such as a follower's, calls recovered once it is served
 // again, so that the next outage gets the whole of the patience.
@@ -22,6 +33,9 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, once bool,
 		err := try(func() { began = time.Time{} })
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err()
+		}
+		if final, ok := errors.AsType[*backoff.PermanentError](err); ok {
+			return final.Err
 		}
 		if err == nil || patience <= 0 || !c.mayRepeat(err, once) {
 			return err

@@ -34,7 +34,7 @@ func writeImage(w io.Writer, name, tag string) error {
 		if !exists(layoutIndex) && !exists(savedManifest) {
 			return fmt.Errorf("%s is not an OCI layout: it has no %s", name, layoutIndex)
 		}
-		write = func(w io.Writer) error { return writeTree(tar.NewWriter(w), name) }
+		write = func(w io.Writer) error { return writeTree(tar.NewWriter(w), name, archiveTime) }
 	}
 	if tag == "" {
 		return write(w)

@@ -23,19 +23,32 @@ type request struct {
 	header http.Header
 	body   any  // an io.Reader is sent as it is, anything else as JSON
 	once   bool // acting on it twice would do harm
+	// needsVM marks a call that may find the fleet full. Its 503 is for the caller to judge, at once.
+	needsVM bool
 }
 
-// taskPath checks id, since one with a slash or dots would reach another route.
-func taskPath(id, rest string) (string, error) {
+func taskPath(id, rest string) (string, error) { return pathOf("task", "/v1/tasks/", id, rest) }
+
+// pathOf checks id, since one with a slash or dots would reach another route.
+func pathOf(kind, collection, id, rest string) (string, error) {
 	if !schemas.ValidID(id) {
-		return "", &Problem{Status: http.StatusNotFound, Field: "id", Detail: fmt.Sprintf("%q is not a task id: ids are 1 to 64 letters, digits, - and _", id)}
+		return "", &Problem{Status: http.StatusNotFound, Field: "id", Detail: fmt.Sprintf("%q is not a %s id: ids are 1 to 64 letters, digits, - and _", id, kind)}
 	}
-	return "/v1/tasks/" + id + rest, nil
+	return collection + id + rest, nil
 }
 
 // call sends req until it is answered, and decodes the answer into out unless that is nil.
 func (c *Client) call(ctx context.Context, req request, out any) error {
-	return c.persist(ctx, c.callPatience, req.once, func(func()) error { return c.exchange(ctx, req, out) })
+	return c.repeat(ctx, req, func() error { return c.exchange(ctx, req, out) })
+}
+
+// download is call for an answer of any length. The caller closes the body.
+func (c *Client) download(ctx context.Context, req request) (body io.ReadCloser, header http.Header, err error) {
+	err = c.repeat(ctx, req, func() (err error) {
+		body, header, err = c.send(ctx, req)
+		return err
+	})
+	return body, header, err
 }
 
 func (c *Client) exchange(ctx context.Context, req request, out any) error {
@@ -84,10 +97,10 @@ func (c *Client) build(ctx context.Context, req request) (*http.Request, error) 
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(r.Header, req.header)
 	if body != nil {
 		r.Header.Set("Content-Type", contentType)
 	}
+	maps.Copy(r.Header, req.header)
 	if c.token != "" {
 		r.Header.Set("Authorization", "Bearer "+c.token)
 	}

@@ -57,6 +57,9 @@ func (c *Client) prepare(ctx context.Context, tasks []schemas.Task) ([]schemas.T
 	firstWithID := map[string]int{}
 	for i, task := range tasks {
 		task, err := uploads.resolve(ctx, task)
+		if err == nil {
+			err = task.ValidateSubmitted()
+		}
 		if err != nil {
 			return nil, blame(err, i, len(tasks))
 		}

@@ -9,13 +9,13 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Filter selects tasks. Its zero value selects all that the token may see.
+// Filter selects tasks or sandboxes. Its zero value selects all that the token may see.
 type Filter struct {
-	State  schemas.State
+	State  schemas.State // for sandboxes, a converted [schemas.SandboxState]
 	Owner  string
-	Tags   map[string]string // a task must have all of them
+	Tags   map[string]string // each must have all of them
 	Cursor string            // the previous page's Next
-	Limit  int               // tasks a page; zero leaves it to the server
+	Limit  int               // how many a page; zero leaves it to the server
 }
 
 func (f Filter) query() url.Values {

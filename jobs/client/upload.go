@@ -41,7 +41,11 @@ func checkLocally(task schemas.Task) error {
 	if err := task.Validate(); err != nil {
 		return err
 	}
-	for name, file := range task.Files {
+	return checkSources(task.Files)
+}
+
+func checkSources(files map[string]schemas.File) error {
+	for name, file := range files {
 		if file.From == "" {
 			continue
 		}
@@ -69,7 +73,7 @@ func (u *uploader) resolve(ctx context.Context, task schemas.Task) (_ schemas.Ta
 			task.Files[name] = schemas.File{Blob: digest}
 		}
 	}
-	return task, task.ValidateSubmitted()
+	return task, nil
 }
 
 func (u *uploader) file(ctx context.Context, owner, path string) (string, error) {
@@ -106,37 +110,47 @@ func (u *uploader) put(ctx context.Context, key upload, source content) (string,
 
 // putBlob streams what write produces to the server, and checks that it arrived intact.
 func (c *Client) putBlob(ctx context.Context, owner string, write func(io.Writer) error) (string, error) {
-	r, w := io.Pipe()
-	defer discard(r)
-	hash := sha256.New()
-	// The result is there before the request can end because of it.
-	written := make(chan error, 1)
-	go func() {
-		err := write(io.MultiWriter(hash, w))
-		written <- err
-		w.CloseWithError(err)
-	}()
-
-	req := request{method: http.MethodPost, path: "/v1/blobs", body: r}
+	req := request{method: http.MethodPost, path: "/v1/blobs"}
 	if owner != "" {
 		req.query = url.Values{"owner": {owner}}
 	}
 	var blob struct {
 		Digest string `json:"digest"`
 	}
-	err := c.exchange(ctx, req, &blob)
-	select {
-	case local := <-written:
-		if local != nil && !errors.Is(local, io.ErrClosedPipe) {
-			return "", local
-		}
-		if err != nil || blob.Digest == fmt.Sprintf("sha256:%x", hash.Sum(nil)) {
-			return blob.Digest, err
-		}
-	default:
-		if err != nil {
-			return "", err
+	sent := make(chan string, 1)
+	err := c.stream(ctx, req, &blob, func(w io.Writer) error {
+		hash := sha256.New()
+		err := write(io.MultiWriter(hash, w))
+		sent <- fmt.Sprintf("sha256:%x", hash.Sum(nil))
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	if len(sent) == 0 || <-sent != blob.Digest {
+		return "", fmt.Errorf("the server stored something else than was sent, with digest %q", blob.Digest)
+	}
+	return blob.Digest, nil
+}
+
+// stream makes one request whose body is what write produces. If write fails,
+// the request is cut off, and that error is the one returned.
+func (c *Client) stream(ctx context.Context, req request, out any, write func(io.Writer) error) error {
+	r, w := io.Pipe()
+	defer discard(r)
+	// The result is there before the request can end because of it.
+	written := make(chan error, 1)
+	go func() {
+		err := write(w)
+		written <- err
+		w.CloseWithError(err)
+	}()
+	req.body = r
+	err := c.exchange(ctx, req, out)
+	if len(written) > 0 {
+		if local := <-written; local != nil && !errors.Is(local, io.ErrClosedPipe) {
+			return local
 		}
 	}
-	return "", fmt.Errorf("the server stored something else than was sent, with digest %q", blob.Digest)
+	return err
 }

@@ -1,0 +1,129 @@
+package api
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	sandboxesPath = "/v1/sandboxes"
+	sandboxPath   = sandboxesPath + "/{id}"
+)
+
+type sandboxInput struct {
+	ID string `path:"id"`
+}
+
+type createInput struct {
+	Payload unparsed
+}
+
+type createOutput struct {
+	Status   int
+	Location string `header:"Location"`
+	Body     schemas.Sandbox
+}
+
+type sandboxesInput struct {
+	State  string   `query:"state" enum:"running,sleeping,lost"`
+	Tags   []string `query:"tag,explode" doc:"KEY=VALUE. A sandbox must have all that are given."`
+	Owner  string   `query:"owner"`
+	Cursor string   `query:"cursor" doc:"The previous page's next."`
+	Limit  int      `query:"limit" minimum:"1" maximum:"1000" doc:"The most sandboxes on a page."`
+}
+
+type retagInput struct {
+	Payload unparsed
+	ID      string `path:"id"`
+}
+
+func (s *server) addSandboxRoutes() {
+	sandbox := media{jsonType: {Schema: schemaOf[schemas.Sandbox](s)}}
+	route(s, huma.Operation{
+		OperationID: "createSandbox", Method: http.MethodPost, Path: sandboxesPath, Summary: "Create a sandbox, and wait until it can run a command",
+		DefaultStatus: http.StatusCreated,
+		RequestBody:   document[schemas.SandboxSpec](s),
+		Responses:     responses{"200": {Description: "The same sandbox was created before, and is awake now.", Content: sandbox}},
+	}, createSandbox)
+	route(s, huma.Operation{
+		OperationID: "listSandboxes", Method: http.MethodGet, Path: sandboxesPath, Summary: "List sandboxes, newest first",
+	}, listSandboxes)
+	route(s, huma.Operation{
+		OperationID: "getSandbox", Method: http.MethodGet, Path: sandboxPath, Summary: "Get a sandbox's status, without waking it",
+	}, getSandbox)
+	route(s, huma.Operation{
+		OperationID: "retagSandbox", Method: http.MethodPatch, Path: sandboxPath, Summary: "Set tags, and delete those that are null",
+		RequestBody: &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: objectWith("tags", &huma.Schema{
+			Type: huma.TypeObject, AdditionalProperties: &huma.Schema{Type: huma.TypeString, Nullable: true},
+		})}}},
+	}, retagSandbox)
+	route(s, huma.Operation{
+		OperationID: "wakeSandbox", Method: http.MethodPost, Path: sandboxPath + "/wake",
+		Summary: "Wake a sandbox that sleeps, or bring a lost one back from its last saved files",
+	}, wakeSandbox)
+	route(s, huma.Operation{
+		OperationID: "removeSandbox", Method: http.MethodDelete, Path: sandboxPath, Summary: "Remove a sandbox with its VM and files",
+	}, removeSandbox)
+}
+
+func createSandbox(ctx context.Context, c caller, in *createInput) (*createOutput, error) {
+	body, err := in.Payload.document(maxSubmission)
+	if err != nil {
+		return nil, err
+	}
+	spec, err := schemas.ParseSandbox(body)
+	if err != nil {
+		return nil, malformed(err)
+	}
+	if err := c.mayName(spec.Owner); err != nil {
+		return nil, err
+	}
+	sandbox, created, err := c.service.CreateSandbox(ctx, spec)
+	out := &createOutput{Status: http.StatusOK, Location: sandboxesPath + "/" + sandbox.ID, Body: sandbox}
+	if created {
+		out.Status = http.StatusCreated
+	}
+	return out, err
+}
+
+func listSandboxes(ctx context.Context, c caller, in *sandboxesInput) (*reply[schemas.SandboxPage], error) {
+	if err := c.mayName(in.Owner); err != nil {
+		return nil, err
+	}
+	tags, err := parseTags(in.Tags)
+	if err != nil {
+		return nil, err
+	}
+	return answer(c.service.Sandboxes(ctx, jobs.Filter{
+		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Cursor: in.Cursor, Limit: in.Limit,
+	}))
+}
+
+func getSandbox(ctx context.Context, c caller, in *sandboxInput) (*reply[schemas.Sandbox], error) {
+	return answer(c.service.Sandbox(ctx, in.ID))
+}
+
+func retagSandbox(ctx context.Context, c caller, in *retagInput) (*reply[schemas.Sandbox], error) {
+	body, err := in.Payload.document(schemas.MaxTaskBytes)
+	if err != nil {
+		return nil, err
+	}
+	changes, err := schemas.ParseTagChanges(body)
+	if err != nil {
+		return nil, malformed(err)
+	}
+	return answer(c.service.RetagSandbox(ctx, in.ID, changes))
+}
+
+func wakeSandbox(ctx context.Context, c caller, in *sandboxInput) (*reply[schemas.Sandbox], error) {
+	return answer(c.service.WakeSandbox(ctx, in.ID))
+}
+
+func removeSandbox(ctx context.Context, c caller, in *sandboxInput) (*struct{}, error) {
+	return nil, c.service.RemoveSandbox(ctx, in.ID)
+}

@@ -1,0 +1,175 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// ErrOutputLost means that a process wrote more than is kept while nobody was attached.
+var ErrOutputLost = errors.New("the earlier output is no longer kept")
+
+// Streams connects a process to the caller. Any field may be left zero.
+type Streams struct {
+	// Stdin is sent to the process, and its end closes the process's input.
+	// A Read that blocks outlives the call.
+	Stdin io.Reader
+	// Stdout also gets all that a terminal shows. The process waits for a slow writer.
+	Stdout, Stderr io.Writer
+	// Resize changes the size of the process's terminal.
+	Resize <-chan schemas.Terminal
+	// Signals are sent to the process, as by [Sandbox.Signal].
+	Signals <-chan string
+
+	// Offset is how many bytes to leave out, of both streams together: those
+	// that an earlier call received or was told of by Skipped.
+	Offset int64
+	// Skipped is told how many bytes were too old to be kept. Without it, that is [ErrOutputLost].
+	Skipped func(bytes int64)
+}
+
+// Attach connects a background process to streams, from the start of its
+// output, and returns how it ended. Ending ctx leaves the process running.
+//
+// After a dropped connection it resumes with no output lost or seen twice. If
+// input was lost on the way it fails, unless that was typed on a terminal.
+func (s *Sandbox) Attach(ctx context.Context, process string, streams Streams) (schemas.Exit, error) {
+	route, err := processPath(process, "/attach")
+	if err != nil {
+		return schemas.Exit{}, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel(nil)
+	wg.Go(func() { s.relaySignals(ctx, process, streams.Signals) })
+
+	a := attachment{Streams: streams, sandbox: s, process: process, route: route, input: newInput(ctx, streams, cancel)}
+	err = s.client.persist(ctx, s.client.followPatience, false, func(recovered func()) error { return a.connect(ctx, recovered) })
+	if unread, ok := errors.AsType[stdinError](context.Cause(ctx)); ok && err != nil {
+		err = unread
+	}
+	return a.exit, err
+}
+
+// relaySignals goes around the socket, where a signal could wait behind input that is not being read.
+func (s *Sandbox) relaySignals(ctx context.Context, process string, signals <-chan string) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case signal, open := <-signals:
+			if !open {
+				return
+			}
+			_ = s.Signal(ctx, process, signal) // the process has ended, or the attachment meets the same fault
+		}
+	}
+}
+
+// attachment is what lasts from one connection of an Attach to the next.
+type attachment struct {
+	Streams
+	sandbox        *Sandbox
+	process, route string
+	input          *input
+	connected      bool // at least once
+	exit           schemas.Exit
+}
+
+// connect serves one connection, until the process ends or the connection does.
+func (a *attachment) connect(ctx context.Context, recovered func()) error {
+	conn, err := a.sandbox.openSocket(ctx, request{path: a.route, query: url.Values{"offset": {strconv.FormatInt(a.Offset, 10)}}})
+	if errors.Is(err, ErrNoRoom) || !a.connected && errors.Is(err, ErrUnavailable) {
+		return backoff.Permanent(err)
+	} else if err != nil {
+		return err
+	}
+	defer conn.drop()
+	if err := a.checkInput(ctx, conn); err != nil {
+		return err
+	}
+	a.connected = true
+
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel()
+	wg.Go(func() { a.input.send(ctx, conn) })
+
+	opened, from := time.Now(), a.Offset
+	err = a.receive(ctx, conn)
+	if a.Offset > from || time.Since(opened) > steady {
+		recovered()
+	}
+	return err
+}
+
+// checkInput fails if the process has not had all that was sent to it.
+func (a *attachment) checkInput(ctx context.Context, conn *socket) error {
+	arrived, _ := strconv.ParseInt(conn.header.Get("Rekindle-Stdin-Bytes"), 10, 64) // if unknown, none
+	if a.input.resume(arrived) {
+		return nil
+	}
+	process, err := a.sandbox.Process(ctx, a.process)
+	if err == nil && !process.Terminal {
+		err = errors.New("the connection dropped, and some of the command's input was lost with it")
+	}
+	return err
+}
+
+func (a *attachment) receive(ctx context.Context, conn *socket) error {
+	for {
+		data, control, err := conn.receive(ctx)
+		switch {
+		case err != nil:
+		case control == nil:
+			err = a.deliver(data)
+		case control.Type == schemas.ControlSkip:
+			err = a.skip(control.Offset)
+		case control.Type == schemas.ControlExit && control.Exit != nil:
+			a.exit = *control.Exit
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// deliver writes a message's data to the stream that its first byte names.
+func (a *attachment) deliver(message []byte) error {
+	const stderr = 2
+	if len(message) == 0 {
+		return nil
+	}
+	w, data := a.Stdout, message[1:]
+	if message[0] == stderr {
+		w = a.Stderr
+	}
+	if w != nil {
+		if _, err := w.Write(data); err != nil {
+			return backoff.Permanent(fmt.Errorf("write the command's output: %w", err))
+		}
+	}
+	a.Offset += int64(len(data))
+	return nil
+}
+
+func (a *attachment) skip(to int64) error {
+	if a.Skipped == nil {
+		return fmt.Errorf("%w: what is kept starts at offset %d", ErrOutputLost, to)
+	}
+	a.Skipped(to - a.Offset)
+	a.Offset = to
+	return nil
+}
