@@ -129,5 +129,8 @@ func (b *Backend) place(ctx context.Context, t *ledger.Task) error {
 		default: // full, or silent
 		}
 	}
+	if now, err := b.reread(ctx, t); err != nil || now.Round != t.Round {
+		return err // another server has placed it, perhaps in the last room
+	}
 	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free", t.Spec.ID, t.Queue, schemas.Size(t.Memory))
 }

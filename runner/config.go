@@ -25,6 +25,8 @@ type Config struct {
 	// Dir holds the image cache and spooled checkpoints.
 	Dir  string
 	Name string
+	// Advertise is the URL at which servers reach the runner's Handler.
+	Advertise string
 	// Queues are in priority order.
 	Queues []string
 	// Memory is how much the running tasks may ask for in total. Each VM's own

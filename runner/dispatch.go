@@ -45,56 +45,62 @@ func (r *Runner) dispatchOne(ctx, alive context.Context) error {
 	if d == nil {
 		return err
 	}
-	memory, err := r.awaitRoom(ctx, d)
+	memory, release, err := r.awaitRoom(ctx, d)
 	if err != nil {
 		return r.decline(alive, d, err)
 	}
-	release := r.room.take(memory)
-	r.wake()
-	r.running.Go(func() {
-		defer r.wake()
-		defer release()
-		if err := r.work(alive, d, memory); err != nil {
+	r.occupy(release, func() {
+		if err := r.work(alive, d, memory, release); err != nil {
 			r.log.Warn("the task will be delivered again", "task", d.Ticket.ID, "error", err)
 		}
 	})
 	return nil
 }
 
-// awaitRoom returns the memory that a task needs, once the runner has it free.
+// occupy runs something in room that has been taken, and tells the fleet.
+func (r *Runner) occupy(release, run func()) {
+	r.wake()
+	r.running.Go(func() {
+		defer r.wake()
+		defer release()
+		run()
+	})
+}
+
+// awaitRoom takes the memory that a task needs, once the runner has it free.
 //
 // A task that would fit an emptier runner is held, and nothing else is taken
 // meanwhile. The hold lasts as long as the task has already waited. So it is
 // bounded, and yet doubles until it outlasts whatever is in the way.
-func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (int64, error) {
+func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (memory int64, release func(), _ error) {
 	defer r.room.hold(false)
 	var giveUp time.Time
 	for {
 		t, err := r.backend.Ledger.Inspect(ctx, d.Ticket, r.cfg.MaxVMsPerOwner)
 		if err != nil {
-			return 0, err
+			return 0, nil, err
 		}
-		if r.room.fits(t.Memory) {
-			return t.Memory, nil
+		if release := r.room.take(t.Memory); release != nil {
+			return t.Memory, release, nil
 		}
 		if giveUp.IsZero() {
 			giveUp = time.Now().Add(max(t.Waited(), shortestHold))
 		}
 		switch {
 		case r.roomElsewhere(ctx, t):
-			return 0, &ledger.WaitError{For: passOn}
+			return 0, nil, &ledger.WaitError{For: passOn}
 		case t.Memory > r.room.memory:
-			return 0, &ledger.WaitError{For: t.Patience()}
+			return 0, nil, &ledger.WaitError{For: t.Patience()}
 		case time.Now().After(giveUp) || d.Outranked(ctx):
-			return 0, &ledger.WaitError{For: time.Second}
+			return 0, nil, &ledger.WaitError{For: time.Second}
 		}
 		r.room.hold(true)
 		if err := d.Keep(); err != nil {
-			return 0, err
+			return 0, nil, err
 		}
 		select {
 		case <-ctx.Done():
-			return 0, ctx.Err()
+			return 0, nil, ctx.Err()
 		case <-r.room.freed:
 		case <-time.After(min(time.Second, r.cfg.Lease/3)):
 		}

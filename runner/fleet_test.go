@@ -5,6 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -73,12 +76,17 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 		}
 		return program.(sim.Program)(g)
 	})
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	cfg.Advertise = "http://" + listener.Addr().String()
 	r := must(runner.New(f.ctx, jobstest.Connect(f.t, stores), driver, cfg))
 	f.t.Cleanup(func() {
 		if left := driver.Machines(); len(left) > 0 {
 			f.t.Errorf("runner %s left %d machines behind", cfg.Name, len(left))
 		}
 	})
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: r.Handler(nil)}}
+	server.Start()
+	f.t.Cleanup(server.Close)
 	return jobstest.Background(f.t, r.Run)
 }
 

@@ -95,11 +95,7 @@ func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
 }
 
 func (r *Runner) onCancelHint(id string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for claim := range r.attempts {
-		if claim.Task.ID == id {
-			r.wake()
-		}
+	if len(r.attemptsOf(id)) > 0 {
+		r.wake()
 	}
 }

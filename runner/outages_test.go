@@ -84,13 +84,22 @@ func TestAnOutageCostsNoAttempt(t *testing.T) {
 	}
 }
 
-// A runner that loses Redis alone looks frozen or dead to the rest of the fleet.
-func TestACutOffRunnerPausesItsVMAndChangesNothing(t *testing.T) {
-	f := newFleet(t, options{})
-	admin := func(args ...any) { check(f.stores.Redis.Client.Do(f.ctx, args...).Err()) }
-	admin("ACL", "SETUSER", "cut", "on", ">secret", "~*", "+@all")
+// cuttable gives a runner a way to Redis that can be cut. To the rest of the
+// fleet, it then looks frozen or dead.
+func (f *fleet) cuttable() (_ jobs.Config, reach func(bool)) {
+	reach = func(on bool) {
+		rights := map[bool]string{true: "+@all", false: "-@all"}[on]
+		check(f.stores.Redis.Client.Do(f.ctx, "ACL", "SETUSER", "cut", "on", ">secret", "~*", rights).Err())
+	}
+	reach(true)
 	stores := f.config
 	stores.RedisURL = strings.Replace(stores.RedisURL, "://", "://cut:secret@", 1)
+	return stores, reach
+}
+
+func TestACutOffRunnerPausesItsVMAndChangesNothing(t *testing.T) {
+	f := newFleet(t, options{})
+	stores, reach := f.cuttable()
 	f.runnerOn(stores, runner.Config{Name: "cut", Lease: 3 * time.Second})
 
 	var staleSteps, stepsAtTakeover atomic.Int64
@@ -111,10 +120,10 @@ func TestACutOffRunnerPausesItsVMAndChangesNothing(t *testing.T) {
 	jobstest.Eventually(t, "the task is under way", func() bool { return staleSteps.Load() > 0 })
 	f.runner(runner.Config{Name: "other", Lease: 3 * time.Second})
 
-	admin("ACL", "SETUSER", "cut", "-@all")
+	reach(false)
 	f.awaitStarts(2)
 	events := must(f.backend.Ledger.Get(f.ctx, "a")).Events
-	admin("ACL", "SETUSER", "cut", "+@all")
+	reach(true)
 	destroyed.awaitOpen(f)
 
 	if now := must(f.backend.Ledger.Get(f.ctx, "a")).Events; now != events || staleSteps.Load() != stepsAtTakeover.Load() {

@@ -2,8 +2,7 @@ package runner
 
 import "sync"
 
-// room accounts for a runner's memory and VM slots. Only the claim loop takes
-// from it, so room that the loop has seen free stays free until the loop takes it.
+// room accounts for a runner's memory and VM slots, for tasks and sandboxes alike.
 type room struct {
 	memory int64
 	slots  int
@@ -23,22 +22,30 @@ func newRoom(memory int64, slots int) *room {
 func (r *room) fits(memory int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.vms < r.slots && r.used+memory <= r.memory
+	return r.has(memory)
 }
 
-func (r *room) take(memory int64) (release func()) {
-	r.add(memory, 1)
-	return sync.OnceFunc(func() {
-		r.add(-memory, -1)
-		poke(r.freed)
-	})
-}
+func (r *room) has(memory int64) bool { return r.vms < r.slots && r.used+memory <= r.memory }
 
-func (r *room) add(memory int64, vms int) {
+// take returns nil if there is no room. Its release can be repeated.
+func (r *room) take(memory int64) (release func()) { return r.takeIf(memory, true) }
+
+// takeUnheld is take for all but the claim loop, which may be holding the room.
+func (r *room) takeUnheld(memory int64) (release func()) { return r.takeIf(memory, false) }
+
+func (r *room) takeIf(memory int64, holder bool) (release func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.used += memory
-	r.vms += vms
+	if !r.has(memory) || r.holding && !holder {
+		return nil
+	}
+	r.used, r.vms = r.used+memory, r.vms+1
+	return sync.OnceFunc(func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.used, r.vms = r.used-memory, r.vms-1
+		poke(r.freed)
+	})
 }
 
 // hold marks all free memory as spoken for, by a task that needs more still.

@@ -1,4 +1,4 @@
-// Package runner claims tasks and runs each in a VM of its own.
+// Package runner claims tasks and hosts sandboxes, each in a VM of its own.
 package runner
 
 import (
@@ -29,6 +29,7 @@ type Runner struct {
 	running  sync.WaitGroup
 	draining chan struct{}
 	beatNow  chan struct{} // asks for a heartbeat ahead of time
+	placing  sync.Map      // the tickets of sandboxes that are being claimed
 
 	mu       sync.Mutex
 	attempts map[*ledger.Claim]*attempt.Attempt
@@ -42,7 +43,7 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 	}
 	r := &Runner{
 		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(int64(cfg.Memory), cfg.MaxVMs),
-		host:     &attempt.Host{Backend: backend, Driver: driver, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir},
+		host:     &attempt.Host{Backend: backend, Driver: driver, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir, Address: cfg.Advertise},
 		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{},
 	}
@@ -63,8 +64,8 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 	return r, nil
 }
 
-// Run takes tasks until ctx is done, and then drains: it asks each running task
-// to stop, and returns once all are back in the queue.
+// Run takes work until ctx is done, and then drains: it returns once its tasks
+// are back in the queue and its sandboxes are asleep.
 func (r *Runner) Run(ctx context.Context) error {
 	unsubscribe, err := r.backend.Queue.OnCancelHint(r.onCancelHint)
 	if err != nil {
@@ -73,15 +74,20 @@ func (r *Runner) Run(ctx context.Context) error {
 	// Leases must be renewed through the drain, so they get a context that outlives ctx.
 	alive, die := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer die(nil)
+	stopAccepting, err := r.acceptSandboxes(alive)
+	if err != nil {
+		return errors.Join(err, unsubscribe())
+	}
 	var heart sync.WaitGroup
 	heart.Go(func() { die(r.heartbeat(alive)) })
 
 	claiming, stopClaiming := context.WithCancel(ctx)
 	defer context.AfterFunc(alive, stopClaiming)()
 	r.dispatch(claiming, alive)
+	err = errors.Join(stopAccepting(), unsubscribe())
 
 	if _, vms := r.room.usage(); vms > 0 {
-		r.log.Info("draining", "tasks", vms)
+		r.log.Info("draining", "vms", vms)
 	}
 	close(r.draining)
 	r.wake()
@@ -89,15 +95,15 @@ func (r *Runner) Run(ctx context.Context) error {
 	fault := context.Cause(alive)
 	die(nil)
 	heart.Wait()
-	r.leave(unsubscribe)
+	r.leave(err)
 	return fault
 }
 
 // leave withdraws from the fleet. If it cannot, the runner's report goes stale by itself.
-func (r *Runner) leave(unsubscribe func() error) {
+func (r *Runner) leave(unsubscribing error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if err := errors.Join(r.report(ctx, 0), unsubscribe()); err != nil {
+	if err := errors.Join(r.report(ctx, 0), unsubscribing); err != nil {
 		r.log.Warn("cannot withdraw from the fleet", "error", err)
 	}
 }

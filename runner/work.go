@@ -14,15 +14,13 @@ import (
 )
 
 // work claims a delivery's task, runs one attempt, and settles the message.
-func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64) error {
+func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
 	asked := time.Now()
 	claim, err := r.claim(ctx, d.Ticket, memory)
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}
-	a := r.host.NewAttempt(claim, r.draining)
-	a.Extend(r.safeUntil(asked))
-	untrack := r.track(claim, a)
+	a, untrack := r.begin(claim, asked, release)
 	stopKeeping := r.keep(d, a)
 	task, err := a.Run(ctx)
 	stopKeeping()
@@ -83,14 +81,30 @@ func (r *Runner) keep(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
 	}
 }
 
-// track has the heartbeat renew a claim, until untrack is called.
-func (r *Runner) track(claim *ledger.Claim, a *attempt.Attempt) (untrack func()) {
+// begin prepares an attempt for a claim that was asked for at some time. The
+// heartbeat renews it until untrack is called.
+func (r *Runner) begin(claim *ledger.Claim, asked time.Time, release func()) (_ *attempt.Attempt, untrack func()) {
+	a := r.host.NewAttempt(claim, r.draining, release)
+	a.Extend(r.safeUntil(asked))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.attempts[claim] = a
-	return func() {
+	return a, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.attempts, claim)
 	}
+}
+
+// attemptsOf finds the attempts of one record. A stale one may linger beside the live one.
+func (r *Runner) attemptsOf(id string) map[*ledger.Claim]*attempt.Attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	found := map[*ledger.Claim]*attempt.Attempt{}
+	for claim, a := range r.attempts {
+		if claim.Task.ID == id {
+			found[claim] = a
+		}
+	}
+	return found
 }

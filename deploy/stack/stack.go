@@ -31,6 +31,9 @@ type Config struct {
 
 	Driver string
 	Runner runner.Config
+	// RunnerListen is where the runner serves its sandboxes; empty is a free loopback
+	// port. Advertise is where servers reach that, if it is another address.
+	RunnerListen, Advertise string
 }
 
 // Stack is a running daemon.

@@ -32,6 +32,8 @@ var (
 	ErrSpent = errors.New("the ticket is spent")
 	// ErrForgotten means that its task was lost with the ledger that issued it.
 	ErrForgotten = errors.New("the ticket is from a lost ledger")
+	// ErrCapped comes with a WaitError, when the owner has too many VMs running.
+	ErrCapped = errors.New("the owner is at its cap")
 )
 
 // WaitError says that a task cannot start yet, and when to ask again.
@@ -129,8 +131,8 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 		tx.start(by)
 		return nil
 	})
-	if errors.Is(err, errCapped) {
-		return nil, &WaitError{For: time.Second}
+	if errors.Is(err, ErrCapped) {
+		return nil, errors.Join(err, &WaitError{For: time.Second})
 	} else if err != nil {
 		return nil, err
 	}

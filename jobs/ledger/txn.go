@@ -14,9 +14,6 @@ import (
 // errUnchanged ends a change that has nothing to write, or was already written.
 var errUnchanged = errors.New("unchanged")
 
-// errCapped refuses a claim for an owner who has too many tasks running.
-var errCapped = errors.New("capped")
-
 // txn is one try at a change: the task as read, edited in place.
 type txn struct {
 	loaded
@@ -81,7 +78,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn, indexed []string) error {
 	if err != nil {
 		return err
 	}
-	return map[any]error{"moved": errMoved, "capped": errCapped}[reply.Val()]
+	return map[any]error{"moved": errMoved, "capped": ErrCapped}[reply.Val()]
 }
 
 // store writes the record, and keeps all that derives from it in step.

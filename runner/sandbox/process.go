@@ -33,10 +33,13 @@ type Process struct {
 	err  error
 }
 
+// CommandLine is what a command comes to, with the image's entrypoint and command.
+func (s *Sandbox) CommandLine(cmd Command) []string { return commandLine(s.config.Image, cmd) }
+
 // Run starts a command. The context bounds the start alone.
 func (s *Sandbox) Run(ctx context.Context, cmd Command) (*Process, error) {
 	request := proto.Command{
-		Args:     commandLine(s.config.Image, cmd),
+		Args:     s.CommandLine(cmd),
 		Env:      s.config.environment(cmd),
 		User:     cmp.Or(cmd.User, s.config.user()),
 		Workdir:  resolve(cmd.Workdir, s.config.workdir()),

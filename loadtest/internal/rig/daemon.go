@@ -55,6 +55,8 @@ func Start(t testing.TB, cmd *exec.Cmd) *Daemon {
 		t.Fatal(err)
 	}
 	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL // a test that times out runs no clean-up
 	if err := cmp.Or(cmd.Start(), log.Close()); err != nil {
 		t.Fatal(err)
 	}

@@ -1,5 +1,5 @@
-// Package attempt runs one attempt of a claimed task: a sandbox, and the
-// supervision that ties it to the ledger.
+// Package attempt runs one claim: a VM, and what ties it to the ledger. A task's
+// attempt supervises one command. A sandbox's serves calls until it is idle.
 package attempt
 
 import (
@@ -32,6 +32,8 @@ type Host struct {
 	Secrets secrets.Dir
 	// SpoolDir takes a checkpoint's changes between the guest and the store.
 	SpoolDir string
+	// Address is where servers reach the runner's sandboxes.
+	Address string
 }
 
 // Attempt is one run of a task.
@@ -45,6 +47,10 @@ type Attempt struct {
 
 	draining          <-chan struct{}
 	cancelled, fenced signal
+	vacate            func()
+
+	door      door // a sandbox's
+	discarded bool // the sandbox is to be deleted
 }
 
 // signal is a channel that can be closed more than once.
@@ -59,13 +65,18 @@ func newSignal() signal {
 }
 
 // NewAttempt prepares to run a claim. Closing draining asks it to stop, so that
-// the task can resume elsewhere.
-func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}) *Attempt {
-	return &Attempt{
+// the task can resume elsewhere. It calls vacate once its VM is gone, which is
+// before anyone can learn that it has ended.
+func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, vacate func()) *Attempt {
+	a := &Attempt{
 		host: h, claim: claim, spec: claim.Task.Spec, lease: lease.New(),
 		log:      h.Backend.Log.With("task", claim.Task.ID, "attempt", claim.Attempt()),
-		draining: draining, cancelled: newSignal(), fenced: newSignal(),
+		draining: draining, cancelled: newSignal(), fenced: newSignal(), vacate: vacate,
 	}
+	if a.door.clock = a.lease.Held; claim.Task.Sandbox != nil {
+		a.log = h.Backend.Log.With("sandbox", a.spec.ID)
+	}
+	return a
 }
 
 // Extend lets the VM run until a time. Past it, the VM is paused.
@@ -89,6 +100,9 @@ func (a *Attempt) Run(ctx context.Context) (*ledger.Task, error) {
 
 	a.log.Info("attempt started", "image", a.spec.Image, "memory", schemas.Size(a.claim.Task.Memory).String(), "resumed_from", a.claim.Task.CheckpointSeq())
 	ending := a.run(ctx)
+	if a.vacate(); a.discarded {
+		return nil, a.discard(ctx)
+	}
 	ending.Message = a.mask.String(ending.Message)
 	task, err := insistOn(ctx, func() (*ledger.Task, error) { return a.claim.Finish(ctx, ending) })
 	if err != nil {
@@ -96,6 +110,14 @@ func (a *Attempt) Run(ctx context.Context) (*ledger.Task, error) {
 	}
 	a.log.Info("attempt ended", "outcome", ending.Outcome, "state", task.State, "reason", task.Message)
 	return task, nil
+}
+
+func (a *Attempt) discard(ctx context.Context) error {
+	if err := insist(ctx, func() error { return a.claim.Discard(ctx) }); err != nil {
+		return err
+	}
+	a.log.Info("deleted, being idle")
+	return a.host.Backend.SweepChunks(ctx, a.claim.Task.Scope())
 }
 
 func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCauseFunc) {
@@ -131,6 +153,9 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 		return a.failure(ctx, err)
 	}
 	defer m.close()
+	if a.claim.Task.Sandbox != nil {
+		return a.hostSandbox(ctx, m)
+	}
 
 	ending, alive := a.supervise(ctx, m, reports)
 	if ending.Outcome == schemas.OutcomeOOM {

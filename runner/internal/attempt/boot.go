@@ -70,19 +70,16 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter
 	if err != nil {
 		return nil, err
 	}
-	writer, err := checkpoint.NewWriter(ctx, a.store(), task.Scope(), task.Token, task.Files, int64(a.spec.Disk))
-	if err != nil {
-		return nil, fmt.Errorf("open checkpoint %d: %w", task.CheckpointSeq(), err)
-	}
 	cfg := sandbox.Config{
-		Hostname: task.ID, RootDisk: img.Disk, Image: img.Config,
+		Hostname: a.spec.ID, RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.spec.VCPUs, Memory: task.Memory, Disk: int64(a.spec.Disk), Persist: a.spec.Persist.Folders,
 		Network: network.Config{Rules: rules, Grants: a.host.Grants, OnRefusal: reports.warn},
 		User:    a.spec.User, Workdir: a.spec.Workdir, Env: a.env(secrets),
-		Files: a.files(ctx), KeepExisting: task.Checkpoint != nil, Input: a.spec.Input, State: a.claim.State,
+		Input: a.spec.Input, State: a.claim.State,
 	}
-	if task.Files != "" {
-		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
+	writer, err := a.openFiles(ctx, &cfg)
+	if err != nil {
+		return nil, causeOr(ctx, err)
 	}
 	box, err := sandbox.Start(ctx, a.host.Driver, cfg)
 	if err != nil {
@@ -118,7 +115,11 @@ func (a *Attempt) env(secrets map[string]string) map[string]string {
 	}
 	maps.Copy(env, a.spec.Env)
 	maps.Copy(env, secrets)
-	env["REKINDLE_TASK_ID"], env["REKINDLE_ATTEMPT"] = a.spec.ID, strconv.Itoa(a.claim.Attempt())
+	if a.claim.Task.Sandbox != nil {
+		env["REKINDLE_SANDBOX_ID"] = a.spec.ID
+	} else {
+		env["REKINDLE_TASK_ID"], env["REKINDLE_ATTEMPT"] = a.spec.ID, strconv.Itoa(a.claim.Attempt())
+	}
 	return env
 }
 

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
 )
 
-// spool is a capped host file with no name, so that not even a crash leaves it behind.
+// spool is a capped file on the host.
 type spool struct {
 	file       *os.File
 	size, most int64
@@ -16,12 +18,9 @@ type spool struct {
 
 // newSpool makes room for the changes of a disk of some size, and for their framing.
 func newSpool(dir string, disk int64) (*spool, error) {
-	file, err := os.CreateTemp(dir, "spool-")
+	file, err := scratch.File(dir)
 	if err != nil {
 		return nil, fmt.Errorf("create spool: %w", err)
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(fmt.Errorf("create spool: %w", err), file.Close())
 	}
 	return &spool{file: file, most: disk + disk/8}, nil
 }

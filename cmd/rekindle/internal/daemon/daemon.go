@@ -56,10 +56,13 @@ func runnerCommand() *cobra.Command {
 	cmd := s.command(stack.StartRunner, &cobra.Command{
 		Use:     "runner",
 		Short:   "Claim tasks and boot their VMs",
-		Long:    "Claim tasks and boot a VM for each. Run one on each host. SIGTERM drains it: its tasks resume elsewhere.",
+		Long:    "Claim tasks and boot a VM for each. Run one on each host. SIGTERM drains it: its tasks resume elsewhere, and its sandboxes sleep.",
 		Example: "  rekindle runner --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --queue urgent --queue default",
 	})
 	s.runnerFlags(cmd.Flags())
+	cmd.Flags().StringVar(&s.RunnerListen, "listen", "127.0.0.1:0", "`address` on which to serve its sandboxes to servers")
+	cmd.Flags().StringVar(&s.Advertise, "advertise", "", "`address` at which servers reach --listen (default: that, or the host's name)")
+	s.httpFlags(cmd.Flags())
 	s.storeFlags(cmd.Flags(), localNATS, localRedis)
 	return cmd
 }

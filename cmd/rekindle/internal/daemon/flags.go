@@ -31,10 +31,14 @@ type settings struct {
 
 func (s *settings) serverFlags(f *pflag.FlagSet) {
 	f.StringVar(&s.Listen, "listen", "127.0.0.1:8420", "`address` of the HTTP API")
+	s.httpFlags(f)
+	f.Var(duration(&s.Upkeep.Retention, jobs.DefaultRetention), "retention", "how long a finished task or a sleeping sandbox is kept")
+}
+
+func (s *settings) httpFlags(f *pflag.FlagSet) {
 	f.StringVar(&s.TokenFile, "token-file", "", "`file` of the API's tokens; required to listen beyond loopback")
 	f.StringVar(&s.TLSCert, "tls-cert", "", "certificate `file`, to serve HTTPS")
 	f.StringVar(&s.TLSKey, "tls-key", "", "key `file` of --tls-cert")
-	f.Var(duration(&s.Upkeep.Retention, jobs.DefaultRetention), "retention", "how long a finished task is kept")
 }
 
 func (s *settings) runnerFlags(f *pflag.FlagSet) {
@@ -63,7 +67,7 @@ func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {
 	f.StringVar(&st.RedisURL, "redis-url", redisURL, "`URL` of Redis, or of its Sentinels with ?master_name=NAME&addr=HOST:PORT")
 	f.IntVar(&st.RedisReplicas, "redis-replicas", 0, "replicas that must confirm each write: all that can be promoted")
 	f.StringVar(&st.ChunksURL, "chunks-url", "", "`URL` of an S3 bucket for checkpoints and uploads (default: JetStream)")
-	f.StringVar(&s.storeCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS and Redis")
+	f.StringVar(&s.storeCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS, Redis and runners")
 	f.StringVar(&s.storeCert, "store-cert", "", "client certificate `file` for NATS and Redis")
 	f.StringVar(&s.storeKey, "store-key", "", "key `file` of --store-cert")
 }

@@ -1,0 +1,92 @@
+package stack
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/api"
+)
+
+// shutdownPatience is how long calls get to finish. Followers never do: they resume elsewhere.
+const shutdownPatience = time.Second
+
+func (s *Stack) checkListen(address string) error {
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return fmt.Errorf("--listen: %q is not HOST:PORT", address)
+	}
+	switch {
+	case !isLoopback(address) && s.cfg.TokenFile == "":
+		return fmt.Errorf("--listen %s is beyond loopback, where anyone could run code here: set --token-file", address)
+	case (s.cfg.TLSCert == "") != (s.cfg.TLSKey == ""):
+		return errors.New("--tls-cert and --tls-key go together")
+	}
+	return nil
+}
+
+func isLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
+}
+
+// tokens is nil with no token file.
+func (s *Stack) tokens() (*api.Tokens, error) {
+	if s.cfg.TokenFile == "" {
+		return nil, nil
+	}
+	tokens, err := api.LoadTokens(s.cfg.TokenFile)
+	if err != nil {
+		return nil, fmt.Errorf("--token-file: %w", err)
+	}
+	return tokens, nil
+}
+
+func (s *Stack) listen(ctx context.Context, address string, secure bool) (_ net.Listener, url string, err error) {
+	var cert tls.Certificate
+	if secure {
+		if cert, err = tls.LoadX509KeyPair(s.cfg.TLSCert, s.cfg.TLSKey); err != nil {
+			return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+	} else if !isLoopback(address) {
+		s.cfg.Log.Warn("tokens cross the network in the clear: set --tls-cert and --tls-key, unless a proxy adds TLS")
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	switch {
+	case err != nil:
+		return nil, "", fmt.Errorf("%w: choose another address with --listen", err)
+	case secure:
+		config := &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+		return tls.NewListener(listener, config), "https://" + listener.Addr().String(), nil
+	}
+	return listener, "http://" + listener.Addr().String(), nil
+}
+
+// serve serves HTTP until the stack is closed.
+func (s *Stack) serve(listener net.Listener, handler http.Handler) {
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		ErrorLog: slog.NewLogLogger(s.cfg.Log.Handler(), slog.LevelWarn),
+	}
+	s.background(func(ctx context.Context) error {
+		served := make(chan error, 1)
+		go func() { served <- server.Serve(listener) }()
+		select {
+		case err := <-served:
+			return fmt.Errorf("serve HTTP: %w", err)
+		case <-ctx.Done():
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), shutdownPatience)
+		defer cancel()
+		if server.Shutdown(ctx) != nil {
+			return server.Close()
+		}
+		return nil
+	})
+}

@@ -1,0 +1,101 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+func readExec(w http.ResponseWriter, r *http.Request) (schemas.Exec, error) {
+	body, err := readBody(w, r)
+	if err != nil {
+		return schemas.Exec{}, err
+	}
+	return schemas.ParseExec(body)
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, schemas.MaxTaskBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, refusef(http.StatusRequestEntityTooLarge, "the body is over %s: put larger data in a file", schemas.Size(schemas.MaxTaskBytes))
+	}
+	return body, err
+}
+
+func writeJSON(w http.ResponseWriter, status int, v any) error {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(v) // the caller has left
+	return nil
+}
+
+// commandOf is as with `docker exec`: the image's entrypoint plays no part.
+func commandOf(e schemas.Exec) sandbox.Command {
+	return sandbox.Command{
+		Entrypoint: []string{}, Args: e.Command, Env: e.Env, User: e.User, Workdir: e.Workdir,
+		Stdin: e.Stdin != "" || e.OpenStdin, Terminal: (*proto.Window)(e.Terminal), OOMGroup: true,
+	}
+}
+
+// command is a process in the guest.
+type command struct {
+	*sandbox.Process
+	// done is closed once exit and err are set, and all output is written.
+	done chan struct{}
+	exit schemas.Exit
+	err  error
+}
+
+// launch starts a command, and kills it after the timeout unless that is zero.
+func (s *Session) launch(ctx context.Context, cmd sandbox.Command, timeout time.Duration) (*command, error) {
+	leave, err := s.occupy()
+	if err != nil {
+		return nil, err
+	}
+	stdout, stderr := s.cfg.Mask.Writer(cmd.Stdout), s.cfg.Mask.Writer(cmd.Stderr)
+	cmd.Stdout, cmd.Stderr, cmd.Hooks, cmd.Linger = stdout, stderr, s.cfg.Hooks, true
+	process, err := s.box.Run(ctx, cmd)
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	c := &command{Process: process, done: make(chan struct{})}
+	go func() {
+		defer close(c.done)
+		defer leave()
+		var timedOut atomic.Bool
+		if timeout > 0 {
+			defer time.AfterFunc(timeout, func() {
+				timedOut.Store(true)
+				c.kill()
+			}).Stop()
+		}
+		exit, err := process.Wait(context.Background()) // the VM's end ends it
+		_, _ = stdout.Close(), stderr.Close()           // they take any write
+		c.exit, c.err = schemas.Exit{ExitCode: exit.Code, OOM: exit.OOM, TimedOut: timedOut.Load()}, err
+	}()
+	return c, nil
+}
+
+// kill does not wait: the guest may be paused.
+func (c *command) kill() {
+	go func() { _ = c.Signal(context.Background(), syscall.SIGKILL) }() // it fails only with the VM
+}
+
+// feed gives a command the input of its request, in the background.
+func (s *Session) feed(c *command, e schemas.Exec) {
+	go func() {
+		if c.Write(s.life, []byte(e.Stdin)) == nil && !e.OpenStdin && e.Terminal == nil {
+			_ = c.CloseInput(s.life) // it fails only with the session
+		}
+	}()
+}

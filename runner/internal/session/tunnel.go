@@ -1,0 +1,87 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/coder/websocket"
+	"github.com/coder/websocket/wsjson"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+var errRefusedUpgrade = errors.New("the WebSocket handshake has been refused")
+
+func (s *Session) tunnel(w http.ResponseWriter, r *http.Request) error {
+	port, err := strconv.ParseUint(r.PathValue("port"), 10, 16)
+	if err != nil || port == 0 {
+		return refusef(http.StatusUnprocessableEntity, "port: %q is not a number from 1 to 65535", r.PathValue("port"))
+	}
+	if err := needsUpgrade(r); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	var conn *websocket.Conn
+	err = s.box.Tunnel(ctx, uint16(port), func() (sandbox.Peer, error) {
+		if conn = upgrade(w, r); conn == nil {
+			return nil, errRefusedUpgrade
+		}
+		return &peer{ctx: ctx, conn: conn, left: cancel}, nil
+	})
+	_, refused := errors.AsType[*proto.Error](err)
+	switch {
+	case conn != nil:
+		hangUp(conn, err)
+	case refused:
+		return refusef(http.StatusBadGateway, "nothing in the sandbox listens on port %d", port)
+	case !errors.Is(err, errRefusedUpgrade):
+		return err
+	}
+	return nil
+}
+
+// peer is a WebSocket as a byte stream that can be half closed.
+type peer struct {
+	ctx    context.Context
+	conn   *websocket.Conn
+	left   func()
+	unread []byte
+}
+
+func (p *peer) Read(buf []byte) (int, error) {
+	for len(p.unread) == 0 {
+		kind, message, err := p.conn.Read(context.Background())
+		if err != nil {
+			return 0, err
+		}
+		if kind == websocket.MessageBinary {
+			p.unread = message
+			continue
+		}
+		var c schemas.Control
+		if json.Unmarshal(message, &c) != nil || c.Type != schemas.ControlEOF {
+			return 0, errors.New("the only text message of a tunnel is eof")
+		}
+		// Only a read notices that the client has left.
+		context.AfterFunc(p.conn.CloseRead(context.Background()), p.left)
+		return 0, io.EOF
+	}
+	n := copy(buf, p.unread)
+	p.unread = p.unread[n:]
+	return n, nil
+}
+
+func (p *peer) Write(data []byte) (int, error) {
+	return len(data), p.conn.Write(p.ctx, websocket.MessageBinary, data)
+}
+
+func (p *peer) CloseWrite() error {
+	return wsjson.Write(p.ctx, p.conn, schemas.Control{Type: schemas.ControlEOF})
+}

@@ -1,0 +1,101 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+)
+
+// acceptSandboxes answers servers' placements until stop has returned. The
+// sandboxes that it starts end with ctx.
+func (r *Runner) acceptSandboxes(ctx context.Context) (stop func() error, err error) {
+	var gate sync.RWMutex // no sandbox may start once the drain is being waited for
+	accepting := true
+	unsubscribe, err := r.backend.Queue.OnPlace(r.cfg.Name, func(p queue.Placement) queue.Answer {
+		gate.RLock()
+		defer gate.RUnlock()
+		if !accepting {
+			return queue.Full
+		}
+		return r.place(ctx, p)
+	})
+	return func() error {
+		gate.Lock()
+		defer gate.Unlock()
+		accepting = false
+		return unsubscribe()
+	}, err
+}
+
+func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
+	// Servers that race to wake one sandbox must not mistake its own room for a full fleet.
+	if _, rival := r.placing.LoadOrStore(p.Ticket, true); rival {
+		return queue.Later
+	}
+	defer r.placing.Delete(p.Ticket)
+	release := r.room.takeUnheld(p.Memory)
+	if release == nil {
+		return queue.Full
+	}
+	asked := time.Now()
+	claim, err := r.claim(ctx, p.Ticket, p.Memory)
+	if err != nil {
+		release()
+		if errors.Is(err, ledger.ErrCapped) {
+			return queue.Capped
+		}
+		return queue.Later
+	}
+	r.occupy(release, func() {
+		if err := r.hostSandbox(ctx, claim, asked, release); err != nil && !errors.Is(err, ledger.ErrFenced) {
+			r.log.Warn("the sandbox will count as lost", "sandbox", claim.Task.Spec.ID, "error", err)
+		}
+	})
+	return queue.Yes
+}
+
+func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked time.Time, release func()) error {
+	a, untrack := r.begin(claim, asked, release)
+	defer untrack()
+	gone := make(chan struct{})
+	unsubscribe, err := r.backend.Queue.OnSandboxCall(claim.Task.Token, func(verb queue.Verb) queue.Answer {
+		switch {
+		case verb == queue.Drop:
+			a.Fence()
+			<-gone
+		case !a.Touch():
+			return queue.Later
+		}
+		return queue.Yes
+	})
+	if err != nil {
+		return err
+	}
+	_, err = a.Run(ctx)
+	close(gone)
+	return errors.Join(err, unsubscribe())
+}
+
+// Handler serves the calls that servers pass on to this runner's sandboxes.
+func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/v1/sandboxes/{id}/", func(w http.ResponseWriter, req *http.Request) {
+		id := req.PathValue("id")
+		owner, restricted := api.OwnerOf(req.Context())
+		for claim, a := range r.attemptsOf(ledger.SandboxKey(id)) {
+			if (!restricted || owner == claim.Task.Owner) && a.Serve(w, req) {
+				return
+			}
+		}
+		w.Header().Set("Retry-After", "1")
+		api.WriteProblem(w, http.StatusServiceUnavailable, fmt.Sprintf("sandbox %q is not open on runner %s; call again", id, r.cfg.Name))
+	})
+	return api.Guard(tokens, mux)
+}
