@@ -86,13 +86,20 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if b.Ledger, err = ledger.Open(ctx, b.redis, cfg.RedisReplicas, b.Queue); err != nil {
 		return err
 	}
-	b.Chunks, err = openChunks(ctx, js, cfg)
+	b.Chunks, err = b.openChunks(ctx, js, cfg)
 	return err
 }
 
-func openChunks(ctx context.Context, js jetstream.JetStream, cfg Config) (checkpoint.Store, error) {
+func (b *Backend) openChunks(ctx context.Context, js jetstream.JetStream, cfg Config) (checkpoint.Store, error) {
 	if cfg.ChunksURL != "" {
-		return s3store.Open(ctx, cfg.ChunksURL)
+		store, err := s3store.Open(ctx, cfg.ChunksURL)
+		if err != nil {
+			return nil, err
+		}
+		return store, b.Ledger.BindChunks(ctx, store.String())
+	}
+	if err := b.Ledger.BindChunks(ctx, "JetStream"); err != nil {
+		return nil, err
 	}
 	err := cfg.Streams.Provision(ctx, js, natsstore.Stream, queue.ChunksPercent, func(maxBytes int64, replicas int) error {
 		_, err := natsstore.Open(ctx, js, natsstore.Config{MaxBytes: maxBytes, Replicas: replicas})

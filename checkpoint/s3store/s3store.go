@@ -71,6 +71,9 @@ func connect(ctx context.Context, at address) (*Store, error) {
 	return &Store{client: client, bucket: at.bucket, prefix: at.prefix}, nil
 }
 
+// String names the bucket and the prefix. It leaves out the endpoint, which hosts may reach by different names.
+func (s *Store) String() string { return "s3://" + s.bucket + "/" + s.prefix }
+
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 	return s.request(ctx, "put", name, func(ctx context.Context, key string) error {
