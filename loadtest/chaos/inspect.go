@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
@@ -101,7 +102,7 @@ func (r *run) files(ctx context.Context, id string) (_ worker.Files, err error) 
 func (r *run) replay(ctx context.Context) (map[string][]schemas.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	consumer, err := r.js.OrderedConsumer(ctx, schemas.ProgressStream, jetstream.OrderedConsumerConfig{})
+	consumer, err := r.reader(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -122,6 +123,17 @@ func (r *run) replay(ctx context.Context) (map[string][]schemas.Event, error) {
 		}
 		if events[event.Task] = append(events[event.Task], event); meta.NumPending == 0 {
 			return events, nil
+		}
+	}
+}
+
+// reader asks again and again, since a consumer that is placed on a dead node is never confirmed.
+func (r *run) reader(ctx context.Context) (jetstream.Consumer, error) {
+	for {
+		try, cancel := context.WithTimeout(ctx, 3*time.Second)
+		consumer, err := r.js.OrderedConsumer(try, schemas.ProgressStream, jetstream.OrderedConsumerConfig{})
+		if cancel(); err == nil || !sleep(ctx, 200*time.Millisecond) {
+			return consumer, err
 		}
 	}
 }

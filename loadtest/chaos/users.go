@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	pollEvery = 500 * time.Millisecond
+	pollEvery = 2 * time.Second
 	// taskPatience is how long a user waits for a task, faults and all.
 	taskPatience = 10 * time.Minute
 )
@@ -33,7 +33,7 @@ type users struct {
 }
 
 func newUsers(ctx context.Context, r *run) *users {
-	seats := 80
+	seats := 60
 	if r.Driver != Simulated {
 		seats = 6
 	}
@@ -90,16 +90,16 @@ func (u *users) submit(ctx context.Context, a *Account) error {
 	if err := u.publish(ctx, a, spec); err != nil || a.Invalid {
 		return err
 	}
-	for {
+	for sleep(ctx, pollEvery) {
 		status, err := u.run.api.Status(ctx, a.ID)
 		if err == nil {
 			a.observe(status)
 			return nil
-		}
-		if !errors.Is(err, client.ErrNotFound) || !sleep(ctx, pollEvery) {
+		} else if !errors.Is(err, client.ErrNotFound) {
 			return fmt.Errorf("wait for admission: %w", err)
 		}
 	}
+	return fmt.Errorf("it was never admitted: %w", ctx.Err())
 }
 
 func (u *users) publish(ctx context.Context, a *Account, spec schemas.Task) error {
@@ -135,7 +135,11 @@ func (u *users) poll(ctx context.Context, a *Account) error {
 		if a.observe(status); status.State.Final() {
 			return nil
 		}
-		if !sleep(ctx, pollEvery) {
+		wait := pollEvery
+		if !cancelled {
+			wait = min(wait, time.Until(cancelAt))
+		}
+		if !sleep(ctx, wait) {
 			return fmt.Errorf("it is still %s (%s): %w", status.State, status.Message, ctx.Err())
 		}
 	}

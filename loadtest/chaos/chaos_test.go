@@ -1,0 +1,73 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// programs is kept between runs, so that only what has changed is linked again.
+var programs = sync.OnceValues(func() (string, error) {
+	dir, err := filepath.Abs(filepath.Join("..", "..", "build", "chaos"))
+	if err == nil {
+		err = Build(context.Background(), dir)
+	}
+	return dir, err
+})
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// config is for a simulated run beside the other tests, which mostly wait.
+func config(t *testing.T) (context.Context, Config) {
+	t.Parallel()
+	built, err := programs()
+	must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	t.Cleanup(cancel)
+	dir, err := os.MkdirTemp("", "rekindle-chaos-")
+	must(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the logs are in %s", dir)
+		} else {
+			must(t, os.RemoveAll(dir))
+		}
+	})
+	return ctx, Config{Driver: Simulated, Programs: built, Dir: dir, Out: t.Output()}
+}
+
+func TestShortChaos(t *testing.T) {
+	ctx, cfg := config(t)
+	// These faults freeze a runner past its lease, and kill one of each kind of process.
+	cfg.Seed, cfg.Tasks, cfg.Faults = 8629, 60, 8
+	history, err := Run(ctx, cfg)
+	must(t, err)
+	t.Log(history.Summary())
+	for _, v := range Check(history) {
+		t.Error(v)
+	}
+	resumed := func(a *Account) bool { return len(a.Status.Attempts) > 1 }
+	if len(history.Tasks) != cfg.Tasks || len(history.Faults) != cfg.Faults || !slices.ContainsFunc(history.Tasks, resumed) {
+		t.Error("the run proves nothing")
+	}
+}
+
+// eventually polls until a check passes.
+func eventually(ctx context.Context, t *testing.T, check func() error) {
+	t.Helper()
+	for err := check(); err != nil; err = check() {
+		if !sleep(ctx, 50*time.Millisecond) {
+			t.Fatal(fmt.Errorf("gave up waiting: %w", err))
+		}
+	}
+}
