@@ -1,0 +1,113 @@
+package isolation
+
+import (
+	"archive/zip"
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"sync/atomic"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const pythonScript = `set -e
+if [ ! -e /run/rekindle/state ]; then
+	pip install --break-system-packages --disable-pip-version-check --no-cache-dir \
+		--index-url "http://$SITE/simple" --trusted-host "$SITE" greeting
+	rekindle checkpoint installed
+fi
+python3 -c 'import greeting; ballast = b"x" * (100 << 20); print(greeting.TEXT)'`
+
+// postgresScript starts the cluster that the package made. Its TLS key is readable
+// only through a supplementary group.
+const postgresScript = `set -e
+PATH=$(echo /usr/lib/postgresql/*/bin):$PATH
+pg_ctl start --timeout 600 -D /etc/postgresql/*/main
+psql -Atc "create table t as select generate_series(1, 100) n; select current_user, sum(n) from t"
+pg_ctl stop --timeout 600 -D /etc/postgresql/*/main`
+
+// testDebian has Python and PostgreSQL in one image, which is quicker to build than two.
+func (s *service) testDebian(t *testing.T) {
+	layer := imagetest.Debian(t, "postgresql", "python3-pip")
+	sockets := imagetest.Dir("run/postgresql") // on a Debian host, systemd makes it at boot
+	sockets.Mode = 0o1777
+	registry := startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
+	downloads := s.serveIndex(t)
+
+	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 96 * schemas.MiB}, pythonScript)
+	postgres := s.start(t, schemas.Task{ID: "postgres", Image: registry.image, Memory: 256 * schemas.MiB, User: "postgres"}, postgresScript)
+	all := []task{python, postgres}
+	for len(all) < 20 {
+		all = append(all, s.start(t, schemas.Task{ID: fmt.Sprint("puller-", len(all)), Image: registry.image}, "true"))
+	}
+	underWay := regexp.MustCompile(`^pulling \S+: [1-9]\d%$`)
+	for _, k := range all {
+		k.await("shows the pull's progress", func(s schemas.Status) bool { return underWay.MatchString(s.Message) })
+	}
+	for _, k := range all[2:] { // they have joined the pull; booting them would show no more
+		k.cancel().expect(schemas.OutcomeCancelled)
+	}
+	close(registry.hurry)
+
+	postgres.expect(schemas.OutcomeSucceeded)
+	rig.Contains(t, postgres.output(), "postgres|5050")
+	python.expect(schemas.OutcomeOOM, schemas.OutcomeSucceeded)
+	rig.Contains(t, python.output(), "Successfully installed greeting-1.0", "hello from the index")
+	if pulls, installs := registry.pulls.Load(), downloads.Load(); pulls != 1 || installs != 1 {
+		t.Errorf("the layer was fetched %d times and the package %d times, want once each", pulls, installs)
+	}
+}
+
+// serveIndex serves a Python package index with one wheel, and counts its downloads.
+func (s *service) serveIndex(t *testing.T) *atomic.Int32 {
+	var wheel bytes.Buffer
+	archive := zip.NewWriter(&wheel)
+	for name, text := range map[string]string{
+		"greeting.py":                     `TEXT = "hello from the index"`,
+		"greeting-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
+		"greeting-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+		"greeting-1.0.dist-info/RECORD":   "",
+	} {
+		file, err := archive.Create(name)
+		check(t, err)
+		_, err = io.WriteString(file, text)
+		check(t, err)
+	}
+	check(t, archive.Close())
+
+	const name = "greeting-1.0-py3-none-any.whl"
+	s.servePage("/simple/greeting/", fmt.Sprintf(`<a href="/%s">%[1]s</a>`, name))
+	var downloads atomic.Int32
+	s.pages.HandleFunc("/"+name, func(w http.ResponseWriter, _ *http.Request) {
+		downloads.Add(1)
+		_, _ = w.Write(wheel.Bytes()) // pip reports a short download
+	})
+	return &downloads
+}
+
+// chromiumScript keeps Chromium's own sandbox on, which needs user namespaces and a user other than root.
+const chromiumScript = `HOME=/tmp exec chromium --headless --disable-gpu --no-first-run --no-pings \
+	--disable-background-networking --disable-component-update --disable-domain-reliability \
+	--disable-sync --disable-default-apps --disable-extensions --disable-breakpad \
+	--host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE host.rekindle.internal" \
+	--dump-dom "http://$SITE/page"`
+
+func (s *service) testChromium(t *testing.T) {
+	if !large {
+		t.Skip("Chromium takes minutes to install and to emulate: set REKINDLE_TEST_LARGE=1")
+	}
+	image := imagetest.StartRegistry(t).Push(t, "chromium:1", imagetest.Build(t, v1.Config{User: "nobody"}, imagetest.Debian(t, "chromium")))
+	s.servePage("/page", `<p id="p"></p><script>p.textContent = "six sevens are " + 6 * 7</script>`)
+	browser := s.start(t, schemas.Task{ID: "chromium", Image: image, Memory: schemas.GiB, Timeout: 900 * moment}, chromiumScript)
+	_, err := browser.client.Wait(t.Context(), browser.id) // it may outlast the usual patience
+	check(t, err)
+	browser.expect(schemas.OutcomeSucceeded)
+	rig.Contains(t, browser.output(), "six sevens are 42")
+}
