@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/cli"
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/mcp"
 )
 
 // version is set by the build.
@@ -38,7 +39,7 @@ func newRoot() *cobra.Command {
 	})
 	addGroup(root, "Run Rekindle:", hostCommands())
 	addGroup(root, "Work with tasks:", cli.Commands())
-	root.AddCommand(&cobra.Command{
+	root.AddCommand(mcp.Command(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
 			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "rekindle %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)

@@ -1,0 +1,89 @@
+package mcp
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// shownAttempts is how many of a task's newest attempts a status shows.
+const shownAttempts = 5
+
+// described puts the outcome of a call that returns a status into words.
+func described(s schemas.Status, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	lines := []string{"task: " + s.ID, "state: " + string(s.State)}
+	if s.Message != "" {
+		lines = append(lines, "message: "+s.Message)
+	}
+	if s.ExitCode != nil {
+		lines = append(lines, fmt.Sprintf("exit code: %d", *s.ExitCode))
+	}
+	if p := s.Progress; p != nil {
+		lines = append(lines, fmt.Sprintf("progress: %d of %d %s", p.Done, p.Total, p.Message))
+	}
+	if s.Checkpoint != nil {
+		lines = append(lines, fmt.Sprintf("checkpoints: %d", s.Checkpoint.Seq))
+	}
+	for _, a := range s.Attempts[max(0, len(s.Attempts)-shownAttempts):] {
+		lines = append(lines, fmt.Sprintf("attempt %d: %s, with %s", a.Number, cmp.Or(a.Outcome, "running"), schemas.Size(a.MemoryBytes)))
+	}
+	if s.Result != nil {
+		lines = append(lines, "result: "+string(s.Result))
+	}
+	return clip(strings.Join(lines, "\n"), maxText), nil
+}
+
+// listed puts the outcome of a call that lists a folder into words.
+func listed(entries []client.Entry, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	for i, e := range entries {
+		line := describeEntry(e) + "\n"
+		if text.Len()+len(line) > maxText {
+			return fmt.Sprintf("%s[%d more entries left out]", &text, len(entries)-i), nil
+		}
+		text.WriteString(line)
+	}
+	return cmp.Or(text.String(), "[empty folder]"), nil
+}
+
+func describeEntry(e client.Entry) string {
+	switch e.Type {
+	case "folder":
+		return e.Name + "/"
+	case "link":
+		return e.Name + " -> " + e.Target
+	case "file":
+		return fmt.Sprintf("%s (%d bytes)", e.Name, e.Size)
+	}
+	return e.Name + " (special)"
+}
+
+func describeRun(r schemas.ExecResult) string {
+	text := fmt.Sprintf("exit code: %d\n", r.ExitCode)
+	if r.TimedOut {
+		text += "It timed out and was killed: raise timeout_seconds, or run it in the background.\n"
+	}
+	if r.OOM {
+		text += "It ran out of memory and was killed. The sandbox lives; one with more memory may be needed.\n"
+	}
+	if r.Truncated {
+		text += "It printed too much to keep: more is left out than is counted below.\n"
+	}
+	// Each stream has half of the room, and what the other leaves of its half.
+	section := func(name, own, other string) string {
+		if own == "" {
+			return ""
+		}
+		return name + ":\n" + strings.TrimSuffix(clip(own, maxText-min(len(other), maxText/2)), "\n") + "\n"
+	}
+	return text + section("stdout", r.Stdout, r.Stderr) + section("stderr", r.Stderr, r.Stdout)
+}

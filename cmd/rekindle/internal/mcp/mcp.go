@@ -1,0 +1,90 @@
+// Package mcp offers sandboxes and tasks to a language model, as the tools of a
+// Model Context Protocol server on standard input and output.
+//
+// Every tool answers with bounded text. Whatever goes wrong is a tool error,
+// which the model sees and can act on, and never ends the session.
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+)
+
+const instructions = `Rekindle runs code in isolated Linux microVMs, booted from container images.
+Use a sandbox for interactive work: create one, run commands and edit files in it, and delete it when you are done.
+Use a task for one long unattended job: it is queued, outlives this session, and is resumed if it runs out of memory or its machine dies.`
+
+// Command returns `rekindle mcp`.
+func Command() *cobra.Command {
+	return &cobra.Command{
+		Use:   "mcp",
+		Short: "Offer sandboxes and tasks to a model, over MCP",
+		Long: `Serve the Model Context Protocol on standard input and output, for an MCP client to start.
+The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := client.FromEnv()
+			if err != nil {
+				return err
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			err = newServer(c, cmp.Or(cmd.Root().Version, "devel")).Run(ctx, &sdk.StdioTransport{})
+			if ctx.Err() != nil {
+				return nil
+			}
+			return err
+		},
+	}
+}
+
+func newServer(c *client.Client, version string) *sdk.Server {
+	about := &sdk.Implementation{Name: "rekindle", Title: "Rekindle", Version: version}
+	server := sdk.NewServer(about, &sdk.ServerOptions{Instructions: instructions})
+	sandboxTools{c}.addTo(server)
+	(&fileTools{client: c}).addTo(server)
+	taskTools{c}.addTo(server)
+	return server
+}
+
+// What a tool may do, for clients that ask the user before some calls.
+var (
+	reads    = &sdk.ToolAnnotations{ReadOnlyHint: true}
+	adds     = &sdk.ToolAnnotations{DestructiveHint: new(false)}
+	destroys = &sdk.ToolAnnotations{DestructiveHint: new(true)}
+)
+
+// add registers a tool whose arguments are an In.
+func add[In any](server *sdk.Server, tool *sdk.Tool, handle func(context.Context, In) (string, error)) {
+	sdk.AddTool(server, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
+		return answer(handle(ctx, in))
+	})
+}
+
+// addDocument registers a tool whose arguments are checked against In, but
+// handed over as they were sent, with their large numbers intact.
+func addDocument[In any](server *sdk.Server, tool *sdk.Tool, handle func(context.Context, []byte) (string, error)) {
+	sdk.AddTool(server, tool, func(ctx context.Context, req *sdk.CallToolRequest, _ In) (*sdk.CallToolResult, any, error) {
+		return answer(handle(ctx, req.Params.Arguments))
+	})
+}
+
+func answer(text string, err error) (*sdk.CallToolResult, any, error) {
+	if _, ok := errors.AsType[*client.UnreachableError](err); ok {
+		err = fmt.Errorf("%w. Ask the user to start it with `rekindle dev`, or to set REKINDLE_URL for this MCP server", err)
+	}
+	if err != nil {
+		text = clip(err.Error(), maxText)
+	}
+	return &sdk.CallToolResult{IsError: err != nil, Content: []sdk.Content{&sdk.TextContent{Text: text}}}, nil, nil
+}

@@ -1,0 +1,104 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+type sandboxTools struct{ client *client.Client }
+
+func (t sandboxTools) addTo(server *sdk.Server) {
+	addDocument[createArgs](server, &sdk.Tool{Name: "create_sandbox", Annotations: adds, Description: `Boot a Linux VM from a container image, and return its id once it can run commands.
+Left idle it sleeps, and the next call wakes it with its files and installed packages, but without its processes or /tmp.
+Calling this again with the same id and arguments returns the same sandbox, and brings a lost one back with its last saved files.`}, t.create)
+	add(server, &sdk.Tool{Name: "list_sandboxes", Annotations: reads,
+		Description: "List the newest sandboxes, with their states, images and tags."}, t.list)
+	add(server, &sdk.Tool{Name: "delete_sandbox", Annotations: destroys,
+		Description: "Delete a sandbox for good, with its processes and all its files."}, t.remove)
+	add(server, &sdk.Tool{Name: "run_command", Annotations: destroys, Description: `Run a shell command in a sandbox, and return its exit code, stdout and stderr. Of long output, the start and the end are shown.
+Each call is a new shell with no terminal: files carry over, and "cd" and variables do not.
+Start a server or long work in the background, as in "make >/tmp/make.log 2>&1 &", and read its log later.`}, t.run)
+}
+
+type createArgs struct {
+	Image       string            `json:"image,omitempty" jsonschema:"A container image with a shell, such as python:3.13-slim. Required, unless from_task is set."`
+	FromTask    string            `json:"from_task,omitempty" jsonschema:"A task's id: start with its image, settings and saved files, to debug it."`
+	ID          string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Default: generated."`
+	Env         map[string]string `json:"env,omitempty" jsonschema:"Environment variables for every command."`
+	Secrets     []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
+	Memory      string            `json:"memory,omitempty" jsonschema:"With a unit. Default 512MiB."`
+	VCPUs       int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
+	Network     string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
+	IdleTimeout string            `json:"idle_timeout,omitempty" jsonschema:"How long after the last call it goes to sleep, with a unit. Default 15m."`
+	Tags        map[string]string `json:"tags,omitempty" jsonschema:"Labels to find the sandbox by."`
+}
+
+func (t sandboxTools) create(ctx context.Context, args []byte) (string, error) {
+	spec, err := schemas.ParseSandbox(args)
+	if err != nil {
+		return "", err
+	}
+	box, err := t.client.CreateSandbox(ctx, spec)
+	return fmt.Sprintf("sandbox: %s\nstate: %s", box.ID, box.State), err
+}
+
+type listArgs struct {
+	Tags map[string]string `json:"tags,omitempty" jsonschema:"Only sandboxes that have all of these tags."`
+}
+
+func (t sandboxTools) list(ctx context.Context, args listArgs) (string, error) {
+	found, err := t.client.Sandboxes(ctx, client.Filter{Tags: args.Tags})
+	if err != nil {
+		return "", err
+	}
+	var lines []string
+	for _, box := range found.Sandboxes {
+		line := fmt.Sprintf("%s: %s, %s", box.ID, box.State, box.Spec.Image)
+		for _, key := range slices.Sorted(maps.Keys(box.Tags)) {
+			line += fmt.Sprintf(", %s=%s", key, box.Tags[key])
+		}
+		lines = append(lines, line)
+	}
+	if found.Next != "" {
+		lines = append(lines, "[there are more: narrow the list by tags]")
+	}
+	return cmp.Or(clip(strings.Join(lines, "\n"), maxText), "[no sandboxes]"), nil
+}
+
+type sandboxArgs struct {
+	Sandbox string `json:"sandbox" jsonschema:"The sandbox's id."`
+}
+
+func (t sandboxTools) remove(ctx context.Context, args sandboxArgs) (string, error) {
+	return "deleted " + args.Sandbox, t.client.Sandbox(args.Sandbox).Remove(ctx)
+}
+
+type runArgs struct {
+	sandboxArgs
+	Command string            `json:"command" jsonschema:"Runs under /bin/sh -c."`
+	Workdir string            `json:"workdir,omitempty" jsonschema:"An absolute path. Default: the image's working folder, else /workspace."`
+	Env     map[string]string `json:"env,omitempty" jsonschema:"Environment variables for this command."`
+	Stdin   string            `json:"stdin,omitempty" jsonschema:"Text for its standard input."`
+	Seconds int               `json:"timeout_seconds,omitempty" jsonschema:"When the command is killed. Default 50, at most 3600."`
+}
+
+func (t sandboxTools) run(ctx context.Context, args runArgs) (string, error) {
+	limit, err := seconds(args.Seconds, 3600)
+	if err != nil {
+		return "", err
+	}
+	result, err := t.client.Sandbox(args.Sandbox).Exec(ctx, schemas.Exec{
+		Command: []string{"/bin/sh", "-c", args.Command},
+		Workdir: args.Workdir, Env: args.Env, Stdin: args.Stdin, Timeout: schemas.Duration(limit),
+	})
+	return describeRun(result), err
+}

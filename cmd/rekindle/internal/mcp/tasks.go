@@ -1,0 +1,125 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+type taskTools struct{ client *client.Client }
+
+func (t taskTools) addTo(server *sdk.Server) {
+	addDocument[submitArgs](server, &sdk.Tool{Name: "submit_task", Annotations: adds, Description: `Queue a command to run unattended in a fresh VM, and return the task's id at once. Follow it with wait_task.
+Inside, "rekindle progress DONE TOTAL MESSAGE" reports progress, "rekindle result JSON" sets the result, and "rekindle checkpoint STATE" saves STATE with the files.
+If the task runs out of memory or its machine dies, the command starts again with the last checkpoint's files, and its state in /run/rekindle/state.`}, t.submit)
+	add(server, &sdk.Tool{Name: "task_status", Annotations: reads,
+		Description: "Show a task's state, progress, attempts and result now, and why it waits or failed."}, t.status)
+	add(server, &sdk.Tool{Name: "wait_task", Annotations: reads,
+		Description: "Wait until a task has ended or the timeout has passed, and show its status. The task goes on after a timeout: call again to wait longer."}, t.wait)
+	add(server, &sdk.Tool{Name: "task_output", Annotations: reads,
+		Description: "Show what a task has printed so far, stdout and stderr merged. Of long output, the start and the end are shown."}, t.output)
+	add(server, &sdk.Tool{Name: "read_task_file", Annotations: reads,
+		Description: "Read a text file that a task wrote, or list a folder: as the task left it, or while it runs as at its last checkpoint."}, t.readFile)
+	add(server, &sdk.Tool{Name: "cancel_task", Annotations: destroys,
+		Description: "Stop a task. A running one gets SIGTERM and 30 seconds to exit; wait_task shows when it has. Its output and files stay readable."}, t.cancel)
+}
+
+// submitArgs is the part of a task that a model may set. Files are text alone,
+// so that it cannot have this machine's files uploaded.
+type submitArgs struct {
+	Image   string            `json:"image" jsonschema:"A container image, such as python:3.13-slim."`
+	Command string            `json:"command,omitempty" jsonschema:"Runs under /bin/sh -c. Default: the image's own command."`
+	ID      string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Submitting the same id and arguments again returns the same task."`
+	Files   map[string]string `json:"files,omitempty" jsonschema:"Text files to start with: path to content. A path is absolute, or relative to the working folder (the image's, else /workspace)."`
+	Env     map[string]string `json:"env,omitempty" jsonschema:"Environment variables."`
+	Input   map[string]any    `json:"input,omitempty" jsonschema:"A JSON object, which the task finds at /run/rekindle/input.json."`
+	Secrets []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
+	Memory  string            `json:"memory,omitempty" jsonschema:"With a unit. Default 512MiB; doubled after each out-of-memory kill, up to four times this."`
+	VCPUs   int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
+	Timeout string            `json:"timeout,omitempty" jsonschema:"Longest running time, with a unit, such as 90s or 2h. Default 24h."`
+	Network string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
+	Tags    map[string]string `json:"tags,omitempty" jsonschema:"Labels to find the task by."`
+}
+
+func (t taskTools) submit(ctx context.Context, args []byte) (string, error) {
+	tasks, err := schemas.ParseTasks(args)
+	if err != nil {
+		return "", err
+	}
+	return described(t.client.Submit(ctx, tasks[0]))
+}
+
+type taskArgs struct {
+	Task string `json:"task" jsonschema:"The task's id."`
+}
+
+func (t taskTools) status(ctx context.Context, args taskArgs) (string, error) {
+	return described(t.client.Status(ctx, args.Task))
+}
+
+func (t taskTools) cancel(ctx context.Context, args taskArgs) (string, error) {
+	return described(t.client.Cancel(ctx, args.Task))
+}
+
+type waitArgs struct {
+	taskArgs
+	Seconds int `json:"timeout_seconds,omitempty" jsonschema:"Default 50, at most 600."`
+}
+
+func (t taskTools) wait(ctx context.Context, args waitArgs) (string, error) {
+	limit, err := seconds(args.Seconds, 600)
+	if err != nil {
+		return "", err
+	}
+	waiting, stop := context.WithTimeout(ctx, limit)
+	defer stop()
+	status, err := t.client.Wait(waiting, args.Task)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return t.status(ctx, args.taskArgs)
+	}
+	return described(status, err)
+}
+
+type outputArgs struct {
+	taskArgs
+	After   uint64 `json:"after,omitempty" jsonschema:"The cursor that an earlier call ended with, to see only newer output."`
+	Attempt int    `json:"attempt,omitempty" jsonschema:"Only this attempt's output, counting from 1."`
+}
+
+func (t taskTools) output(ctx context.Context, args outputArgs) (string, error) {
+	text, cursor := excerpt{limit: maxText}, args.After
+	for piece, err := range t.client.Logs(ctx, args.Task, client.LogOptions{After: args.After, Attempt: args.Attempt}) {
+		if err != nil {
+			return "", err
+		}
+		text.add(piece.Data)
+		cursor = piece.Cursor
+	}
+	return fmt.Sprintf("%s\n[cursor %d]", cmp.Or(strings.TrimSuffix(text.String(), "\n"), "[no output]"), cursor), nil
+}
+
+type taskFileArgs struct {
+	taskArgs
+	pageArgs
+}
+
+func (t taskTools) readFile(ctx context.Context, args taskFileArgs) (string, error) {
+	if err := checkPath(args.Path); err != nil {
+		return "", err
+	}
+	file, err := t.client.OpenFile(ctx, args.Task, args.Path)
+	if errors.Is(err, client.ErrFolder) {
+		return listed(t.client.ReadDir(ctx, args.Task, args.Path))
+	} else if err != nil {
+		return "", err
+	}
+	defer discard(file)
+	return page(file, args.Offset)
+}

@@ -1,0 +1,71 @@
+"""Submit and follow Rekindle tasks, and work in sandboxes.
+
+Client blocks and AsyncClient is for asyncio; they have the same calls. Code that
+runs inside a task imports rekindle_task instead.
+"""
+
+from ._attachment import AsyncAttachment
+from ._blocking import Attachment, Client, Process, Sandbox, Task
+from ._client import AsyncClient
+from ._errors import (
+    APIError,
+    ConflictError,
+    Error,
+    FullError,
+    InvalidError,
+    LostError,
+    NotFoundError,
+    UnauthorizedError,
+    UnavailableError,
+    UnreachableError,
+)
+from ._process import AsyncProcess
+from ._records import (
+    Attempt,
+    Checkpoint,
+    Entry,
+    Event,
+    ExecResult,
+    Exit,
+    Output,
+    ProcessStatus,
+    Progress,
+    SandboxStatus,
+    TaskStatus,
+)
+from ._sandbox import AsyncSandbox
+from ._task import AsyncTask
+
+__all__ = [
+    "APIError",
+    "AsyncAttachment",
+    "AsyncClient",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AsyncTask",
+    "Attachment",
+    "Attempt",
+    "Checkpoint",
+    "Client",
+    "ConflictError",
+    "Entry",
+    "Error",
+    "Event",
+    "ExecResult",
+    "Exit",
+    "FullError",
+    "InvalidError",
+    "LostError",
+    "NotFoundError",
+    "Output",
+    "Process",
+    "ProcessStatus",
+    "Progress",
+    "Sandbox",
+    "SandboxStatus",
+    "Task",
+    "TaskStatus",
+    "UnauthorizedError",
+    "UnavailableError",
+    "UnreachableError",
+]

@@ -1,0 +1,45 @@
+"""Where the server is, and where things are on it."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+import ssl
+
+import httpx
+
+from ._errors import NotFoundError
+
+DEFAULT_URL = "http://127.0.0.1:8420"
+
+
+def parse_url(text: str) -> httpx.URL:
+    problem = f"server address {text!r} is not an HTTP URL such as {DEFAULT_URL}"
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+    except httpx.InvalidURL as error:
+        raise ValueError(problem) from error
+    if url.scheme not in ("http", "https") or not url.host or url.query:
+        raise ValueError(problem)
+    return url
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def trusting(ca_file: str | None) -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
+
+
+def route(collection: str, id: str) -> str:
+    """Return the path of a collection's member. An id with a slash or dots would reach another route."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", id):
+        raise NotFoundError(f"{id!r} is not an id: ids are 1 to 64 letters, digits, - and _", 404, "id")
+    return f"{collection}/{id}"

@@ -1,0 +1,125 @@
+"""Creating and finding tasks and sandboxes."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import AsyncGenerator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._address import DEFAULT_URL
+from ._http import Server
+from ._patience import Repeat
+from ._records import SandboxState, SandboxStatus, TaskState, TaskStatus, decode
+from ._sandbox import AsyncSandbox
+from ._specs import Command, SandboxSpec, TaskSpec, document
+from ._task import AsyncTask
+from ._upload import Uploader
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class AsyncClient:
+    """Calls one Rekindle server, or several behind one address, from one event loop.
+
+    The arguments default to $REKINDLE_URL, $REKINDLE_TOKEN and $REKINDLE_CA_FILE.
+    Once it has reached the server, a client waits out an outage of up to patience
+    seconds: by default 30 for a call, and 600 when following or waiting.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca_file: str | None = None,
+        patience: float | None = None,
+    ) -> None:
+        self._server = Server(
+            (url or os.environ.get("REKINDLE_URL") or DEFAULT_URL).strip(),
+            (os.environ.get("REKINDLE_TOKEN", "") if token is None else token).strip(),
+            ca_file or os.environ.get("REKINDLE_CA_FILE"),
+            patience,
+        )
+
+    def __repr__(self) -> str:
+        return f"<client of {self._server.name}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the connections. Tasks and sandboxes go on."""
+        await self._server.close()
+
+    async def submit(self, image: str, command: Command | None = None, **spec: Unpack[TaskSpec]) -> AsyncTask:
+        """Have the server accept a task. The same id and spec again is the same task.
+
+        Under files, a str is a file's text, and a Path is a local file or folder to upload.
+        A local image is uploaded too, unless the runners can read it.
+        """
+        task = await self._prepare(document(spec, image=image, command=command))
+        return self.task((await self._server.call("POST", "/v1/tasks", task))["id"])
+
+    def task(self, id: str) -> AsyncTask:
+        """Return a task, with no request."""
+        return AsyncTask(self._server, id)
+
+    async def tasks(
+        self,
+        *,
+        state: TaskState | None = None,
+        tags: Mapping[str, str] | None = None,
+        owner: str | None = None,
+    ) -> AsyncGenerator[TaskStatus, None]:
+        """Yield the tasks that match all that is given, newest first."""
+        async for found in self._list("tasks", tags, state=state, owner=owner):
+            yield decode(TaskStatus, found)
+
+    async def create_sandbox(
+        self, image: str | None = None, command: Command | None = None, **spec: Unpack[SandboxSpec]
+    ) -> AsyncSandbox:
+        """Return a sandbox once it can run a command. The same id and spec again is the same sandbox.
+
+        The command, if any, runs as a service. A fleet with no room raises UnavailableError at once.
+        """
+        if spec.get("from_task") and (image or spec.get("files")):
+            # Uploads depend on the owner and the queue, which the task supplies.
+            task = (await self.task(spec["from_task"]).status()).spec
+            spec.setdefault("owner", task.get("owner", "default"))
+            spec.setdefault("queue", task.get("queue", "default"))
+        sandbox = await self._prepare(document(spec, image=image, command=command))
+        created = await self._server.call("POST", "/v1/sandboxes", sandbox, repeat=Repeat.UNANSWERED)
+        return self.sandbox(created["id"])
+
+    def sandbox(self, id: str) -> AsyncSandbox:
+        """Return a sandbox, with no request."""
+        return AsyncSandbox(self._server, id)
+
+    async def sandboxes(
+        self, *, state: SandboxState | None = None, tags: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[SandboxStatus, None]:
+        """Yield the sandboxes that match all that is given, newest first."""
+        async for found in self._list("sandboxes", tags, state=state):
+            yield decode(SandboxStatus, found)
+
+    async def _prepare(self, spec: dict[str, Any]) -> dict[str, Any]:
+        # With an id, a request whose answer was lost is safe to repeat.
+        spec["id"] = spec.get("id") or secrets.token_hex(8)
+        return await Uploader(self._server, spec).resolve(spec)
+
+    async def _list(
+        self, kind: str, tags: Mapping[str, str] | None, **filters: str | None
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        query = document(filters, tag=[f"{key}={value}" for key, value in (tags or {}).items()])
+        while True:
+            page = await self._server.call("GET", f"/v1/{kind}", **query)
+            for found in page[kind] or ():
+                yield found
+            if not page["next"]:
+                return
+            query["cursor"] = page["next"]

@@ -1,0 +1,189 @@
+"""What the server reports. The fields are those of /openapi.json."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+import typing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+
+TaskState = Literal["queued", "running", "retrying", "succeeded", "failed", "cancelled"]
+SandboxState = Literal["running", "sleeping", "lost"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """A task's own account of how far it is."""
+
+    done: int
+    total: int
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """A committed checkpoint. The first has seq 1."""
+
+    seq: int
+    time: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One run of a task in one VM. Its outcome is empty while it runs."""
+
+    number: int
+    outcome: str = ""
+    exit_code: int | None = None
+    message: str = ""
+    runner: str
+    driver: str
+    resumed_from: int
+    memory_bytes: int
+    peak_memory_bytes: int
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskStatus:
+    """All that is known of a task. Its message says why it waits or failed."""
+
+    id: str
+    state: TaskState
+    message: str
+    exit_code: int | None = None
+    result: Any = None
+    progress: Progress | None = None
+    checkpoint: Checkpoint | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    spec: dict[str, Any] = field(repr=False)
+    image_digest: str = ""
+    created_at: datetime
+    ended_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether the task will stay as it is, unless it is retried."""
+        return self.state in ("succeeded", "failed", "cancelled")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One thing that happened to a task. Its type says which of the later fields are set."""
+
+    task: str
+    incarnation: str = ""
+    seq: int
+    time: datetime
+    attempt: int
+    type: str
+    message: str = ""
+    done: int | None = None
+    total: int | None = None
+    checkpoint: int = 0
+    runner: str = ""
+    memory_bytes: int = 0
+    outcome: str = ""
+    exit_code: int | None = None
+    result: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """A piece of output, which may end within a character. Pass cursor as `after` to get what follows."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+    cursor: int
+    attempt: int = 0  # of a task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One name in a folder."""
+
+    name: str
+    type: Literal["file", "folder", "link", "other"]
+    size: int
+    mode: str  # in octal
+    modified_at: datetime
+    target: str = ""  # of a link
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxStatus:
+    """All that is known of a sandbox. Its message says why it sleeps or was lost."""
+
+    id: str
+    state: SandboxState
+    message: str
+    tags: dict[str, str] = field(default_factory=dict)
+    runner: str = ""
+    driver: str = ""
+    checkpoint: Checkpoint | None = None
+    spec: dict[str, Any] = field(repr=False)
+    image_digest: str = ""
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exit:
+    """How a command in a sandbox ended. A fatal signal gives 128 plus its number."""
+
+    exit_code: int
+    oom: bool
+    timed_out: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecResult(Exit):
+    """How a command ended, and what it printed."""
+
+    stdout: str
+    stderr: str
+    truncated: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessStatus:
+    """A background process in a sandbox. Its exit is None while it runs."""
+
+    id: str
+    command: list[str] = field(default_factory=list)
+    terminal: bool
+    started_at: datetime
+    exit: Exit | None = None
+
+
+def decode(record: type[T], document: dict[str, Any]) -> T:
+    """Build a record from JSON, without the fields that a newer server has added."""
+    fields = _field_types(record).items()
+    return record(**{k: _convert(kind, document[k]) for k, kind in fields if document.get(k) is not None})
+
+
+_field_types: typing.Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    inner = typing.get_args(kind)
+    if type(None) in inner:
+        return _convert(inner[0], value)
+    if typing.get_origin(kind) is list:
+        return [_convert(inner[0], item) for item in value]
+    if kind is datetime:
+        return _parse_time(value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return decode(kind, value)
+    return value
+
+
+def _parse_time(text: str) -> datetime:
+    # Python 3.10 reads neither a Z nor nanoseconds.
+    text = re.sub(r"\.\d+", lambda fraction: fraction[0].ljust(7, "0")[:7], text)
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))

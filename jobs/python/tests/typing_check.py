@@ -1,0 +1,26 @@
+"""Checked by mypy, never run: the derived blocking methods keep their types.
+
+An ignore comment that is not needed is an error, so each one asserts a refusal.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from typing_extensions import assert_type
+
+import rekindle
+
+
+def blocking(client: rekindle.Client) -> None:
+    task = client.submit("alpine", "true", memory="1GiB", timeout=60, files={"a": "text", "b": Path("b")})
+    assert_type(task, rekindle.Task)
+    assert_type(task.wait(timeout=1), rekindle.TaskStatus)
+    assert_type(task.events(), Iterator[rekindle.Event])
+    assert_type(task.read_bytes("/a"), bytes)
+    with client.create_sandbox("alpine") as box:
+        assert_type(box.exec(["ls", "-l"], env={"A": "1"}), rekindle.ExecResult)
+        assert_type(box.start("sh", terminal=(24, 80)).attach(), rekindle.Attachment)
+
+    client.submit("alpine", memroy="1GiB")  # type: ignore[call-arg]
+    client.submit("alpine", vcpus="two")  # type: ignore[arg-type]
+    task.wait("soon")  # type: ignore[arg-type]

@@ -1,0 +1,56 @@
+package clients
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+)
+
+// TestPython passes $PYTEST_ADDOPTS on, so "-k mcp" there runs a part.
+func TestPython(t *testing.T) {
+	pytest := pytestCommand(t)
+	busybox := rig.Busybox(t)
+	python := imagetest.Build(t, v1.Config{}, imagetest.Debian(t, "python3", "python3-pip"))
+	busyboxLayout, pythonLayout := imagetest.Layout(t, busybox), imagetest.Layout(t, python)
+
+	// The archive lies outside --local-images, so a client has to upload it.
+	dir := t.TempDir()
+	dev := rig.Dev(t, dir, "--allow-net", "127.0.0.0/8", "--local-images", busyboxLayout, "--local-images", pythonLayout)
+	pytest.Env = append(os.Environ(),
+		"REKINDLE_URL="+dev.URL,
+		"REKINDLE_TOKEN=",
+		"TEST_PROGRAM="+rig.Program(t),
+		"TEST_NATS_URL="+dev.NATSURL,
+		"TEST_REDIS_URL=unix://"+filepath.Join(dir, "redis", "redis.sock"),
+		"TEST_BUSYBOX_LAYOUT="+busyboxLayout,
+		"TEST_BUSYBOX_ARCHIVE="+imagetest.Archive(t, busybox),
+		"TEST_PYTHON_LAYOUT="+pythonLayout,
+	)
+	t.Log(strings.TrimSpace(rig.Capture(t, pytest).OK(t)))
+	dev.Stop(t)
+}
+
+func pytestCommand(t *testing.T) *exec.Cmd {
+	t.Helper()
+	venv := filepath.Join(filepath.Dir(rig.Program(t)), "..", "python")
+	if _, err := os.Stat(filepath.Join(venv, "package-installed")); err != nil {
+		t.Fatalf("%v: run `make test-python`", err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*rig.Patience)
+	t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, filepath.Join(venv, "bin", "python"), "-B", "-m", "pytest", "--basetemp", t.TempDir())
+	cmd.Dir = filepath.Join("..", "..", "jobs", "python")
+	// Interrupted, pytest says where it hung and stops the servers that it started.
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = time.Minute
+	return cmd
+}
