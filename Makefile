@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 # Not every shell expands the tilde in PREFIX=~/.local.
 override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo devel)
-LINT_VERSION := v2.15.0
+LINT_VERSION := 2.12.2
 GOTESTSUM_VERSION := v1.13.0
 
 # Tests boot VMs, so more packages at once than processors only slows each down.
@@ -20,10 +20,7 @@ GO_BUILD := CGO_ENABLED=0 go build
 # Without a revision stamp, a commit that leaves the guest alone does not rebuild it.
 GUEST_BUILD := GOOS=linux $(GO_BUILD) -buildvcs=false -ldflags='-s -w'
 
-LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
-ifneq ($(findstring version $(LINT_VERSION:v%=%) ,$(shell golangci-lint version 2>/dev/null)),)
-LINT := $(shell command -v golangci-lint)
-endif
+LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
@@ -90,8 +87,11 @@ $(PARTS)/mkimage: FORCE
 	$(GO_BUILD) -buildvcs=false -o $(PARTS)/latest/ ./loadtest/research/mkimage
 	@cmp -s $(PARTS)/latest/$(@F) $@ || cp -f $(PARTS)/latest/$(@F) $@
 
-$(TOOLS)/golangci-lint-%/golangci-lint:
-	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+# Compiling the linter takes minutes, so take conda-forge's build where micromamba is.
+$(LINT):
+	command -v micromamba >/dev/null && \
+		micromamba create -q -y -p "$(CURDIR)/$(@D:/bin=)" --no-deps --override-channels -c conda-forge golangci-lint=$(LINT_VERSION) || \
+		CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 $(TOOLS)/gotestsum-%/gotestsum:
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install gotest.tools/gotestsum@$*
