@@ -39,7 +39,8 @@ func newRoot() *cobra.Command {
 	})
 	addGroup(root, "Run Rekindle:", hostCommands())
 	addGroup(root, "Work with tasks:", cli.Commands())
-	root.AddCommand(mcp.Command(), &cobra.Command{
+	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), mcp.Command()})
+	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
 			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "rekindle %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)

@@ -29,6 +29,7 @@ type problem struct {
 	Detail   string   `json:"detail" doc:"What went wrong, in words fit for a user."`
 	Field    string   `json:"field,omitempty" doc:"The field or parameter at fault."`
 	Accepted []string `json:"accepted,omitempty" doc:"Of several tasks, the ids admitted before this one was refused."`
+	ExitCode int      `json:"exit_code,omitempty" doc:"For a command that could not be started, what a shell would give: 126 or 127."`
 }
 
 func problemf(status int, format string, args ...any) *problem {
@@ -63,6 +64,19 @@ func (p *problem) write(w http.ResponseWriter) {
 // WriteProblem answers with a problem document. The detail is shown to users.
 func WriteProblem(w http.ResponseWriter, status int, detail string) {
 	problemf(status, "%s", detail).write(w)
+}
+
+// Refusal is a problem that names what is at fault.
+type Refusal struct {
+	Status, ExitCode int
+	Detail, Field    string
+}
+
+// Write answers with its problem document.
+func (r Refusal) Write(w http.ResponseWriter) {
+	p := problemf(r.Status, "%s", r.Detail)
+	p.Field, p.ExitCode = r.Field, r.ExitCode
+	p.write(w)
 }
 
 // explain turns any error into what the caller is told.

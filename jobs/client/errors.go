@@ -46,6 +46,8 @@ type Problem struct {
 	Detail string `json:"detail"` // fit to show to a user
 	Field  string `json:"field"`  // the field at fault, if any
 	Type   string `json:"type"`   // a URI, where the status does not tell the kind
+	// ExitCode is what a shell gives for a command that could not be started: 126, or 127 if it was not found.
+	ExitCode int `json:"exit_code"`
 
 	RetryAfter time.Duration `json:"-"` // how long the server asks the caller to wait, if at all
 }

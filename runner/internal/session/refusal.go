@@ -30,7 +30,14 @@ func (s *Session) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Context().Err() != nil {
 		err = context.Cause(r.Context())
 	}
-	api.WriteProblem(w, statusOf(err), s.cfg.Mask.String(err.Error()))
+	answer := api.Refusal{Status: statusOf(err), Detail: s.cfg.Mask.String(err.Error())}
+	if bad, ok := errors.AsType[*schemas.FieldError](err); ok {
+		answer.Field = bad.Field
+	}
+	if setup, ok := errors.AsType[*sandbox.SetupError](err); ok {
+		answer.ExitCode = setup.ExitCode
+	}
+	answer.Write(w)
 }
 
 func statusOf(err error) int {

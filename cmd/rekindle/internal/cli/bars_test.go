@@ -56,3 +56,10 @@ func TestWatchDrawsBarsOnATerminal(t *testing.T) {
 		t.Errorf("a guest's escape sequence reached the terminal: %q", got)
 	}
 }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,15 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,91 +34,49 @@ func copyOut(ctx context.Context, s session, args []string) error {
 	if !ok || source == "" || args[1] == "" {
 		return fmt.Errorf("cannot copy %q to %q: cp copies from ID:PATH to a local path; `rekindle run --file` gives a task files", args[0], args[1])
 	}
-	contentsOnly := path.Base(source) == "." || path.Base(source) == ".."
-	if !path.IsAbs(source) {
-		status, err := s.Status(ctx, id)
-		if err != nil {
-			return err
-		}
-		source = path.Join(cmp.Or(status.Spec.Workdir, "/workspace"), source)
-	}
-	source, dest := path.Clean(source), args[1]
+	return s.copyFrom(ctx, taskFiles{s.Client, id}, source, args[1])
+}
 
-	file, err := s.OpenFile(ctx, id, source)
+// remoteFiles are those of a task or of a sandbox.
+type remoteFiles interface {
+	OpenFile(ctx context.Context, name string) (*client.File, error)
+	OpenFolder(ctx context.Context, name string) (io.ReadCloser, error)
+	CopyOut(ctx context.Context, source, dest string) error
+}
+
+type taskFiles struct {
+	client *client.Client
+	id     string
+}
+
+func (t taskFiles) OpenFile(ctx context.Context, name string) (*client.File, error) {
+	return t.client.OpenFile(ctx, t.id, name)
+}
+
+func (t taskFiles) OpenFolder(ctx context.Context, name string) (io.ReadCloser, error) {
+	return t.client.OpenFolder(ctx, t.id, name)
+}
+
+func (t taskFiles) CopyOut(ctx context.Context, source, dest string) error {
+	return t.client.CopyOut(ctx, t.id, source, dest)
+}
+
+func (c *console) copyFrom(ctx context.Context, files remoteFiles, source, dest string) error {
+	if dest != "-" {
+		return files.CopyOut(ctx, source, dest)
+	}
+	var content io.ReadCloser
+	content, err := files.OpenFile(ctx, source)
 	if errors.Is(err, client.ErrFolder) {
-		inner := "."
-		if isFolder(dest) && !contentsOnly && source != "/" {
-			inner = path.Base(source)
+		if isTerminal(c.stdout) {
+			return fmt.Errorf("%s is a folder, and its tar would garble the terminal; redirect it or name a destination", source)
 		}
-		return s.copyFolder(ctx, id, source, dest, inner)
+		content, err = files.OpenFolder(ctx, source)
 	}
 	if err != nil {
 		return err
 	}
-	defer discard(file)
-	return s.copyFile(file, path.Base(source), dest)
-}
-
-func (s session) copyFile(file *client.File, name, dest string) error {
-	if dest == "-" {
-		_, err := io.Copy(s.stdout, file)
-		return err
-	}
-	if !isFolder(dest) {
-		if info, err := os.Lstat(dest); err == nil && !info.Mode().IsRegular() {
-			return writeThrough(dest, file)
-		}
-		if dir, base := filepath.Split(dest); base != "" {
-			dest, name = cmp.Or(dir, "."), base
-		}
-	}
-	root, err := os.OpenRoot(dest)
-	if err != nil {
-		return err
-	}
-	defer discard(root)
-	return replaceFile(root, name, file, file.Mode, file.ModTime)
-}
-
-// writeThrough writes to a device, pipe or link that the user named, such as /dev/stdout.
-func writeThrough(dest string, content io.Reader) error {
-	f, err := os.OpenFile(dest, os.O_WRONLY|os.O_TRUNC, 0)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	return cmp.Or(err, f.Close())
-}
-
-// copyFolder unpacks source into the folder inner of dest, and creates both.
-func (s session) copyFolder(ctx context.Context, id, source, dest, inner string) error {
-	if dest == "-" && isTerminal(s.stdout) {
-		return fmt.Errorf("%s is a folder, and its tar would garble the terminal; redirect it or name a destination", source)
-	}
-	archive, err := s.OpenFolder(ctx, id, source)
-	if err != nil {
-		return err
-	}
-	defer discard(archive)
-	if dest == "-" {
-		_, err := io.Copy(s.stdout, archive)
-		return err
-	}
-	if err := os.Mkdir(dest, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	outer, err := os.OpenRoot(dest)
-	if err != nil {
-		return err
-	}
-	defer discard(outer)
-	if err := makeFolder(outer, inner, 0o777); err != nil {
-		return err
-	}
-	root, err := outer.OpenRoot(inner)
-	if err != nil {
-		return err
-	}
-	defer discard(root)
-	return unpack(root, archive, strings.Trim(path.Base(source), "/"), s.remark)
+	defer discard(content)
+	_, err = io.Copy(c.stdout, content)
+	return err
 }

@@ -49,7 +49,8 @@ func (f *failure) Unwrap() error { return f.cause }
 // failureCode keeps Rekindle's own failures apart from a task's, in the
 // commands that exit with the task's code.
 func failureCode(cmd *cobra.Command) int {
-	if name := cmd.Name(); name == "run" || name == "wait" {
+	switch cmd.Name() {
+	case "run", "wait", "exec", "attach":
 		return exitNotRun
 	}
 	return exitFailure

@@ -12,18 +12,19 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// pageSize is the most tasks asked for at once.
+// pageSize is the most records asked for at once.
 const pageSize = 200
 
-type lsOptions struct {
-	filter             client.Filter
-	limit              int
-	all, quiet, asJSON bool
-}
-
 func lsCommand() *cobra.Command {
-	var opts lsOptions
-	cmd := &cobra.Command{
+	return listing[schemas.Status]{
+		plural: "tasks", states: "queued, running, retrying, succeeded, failed or cancelled",
+		header: []string{"ID", "STATE", "PROGRESS", "ATTEMPTS", "CREATED", "IMAGE", "MESSAGE"},
+		row:    summary,
+		fetch: func(ctx context.Context, s session, filter client.Filter) ([]schemas.Status, string, error) {
+			page, err := s.List(ctx, filter)
+			return page.Tasks, page.Next, err
+		},
+	}.command(&cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list", "ps"},
 		Short:   "List tasks, newest first",
@@ -31,66 +32,7 @@ func lsCommand() *cobra.Command {
   rekindle ls --state running --tag team=research
   rekindle rm $(rekindle ls --all --quiet --state succeeded)`,
 		Args: takes(0, 0, "no arguments; `rekindle status ID` shows one task"),
-	}
-	flags := cmd.Flags()
-	flags.StringVar((*string)(&opts.filter.State), "state", "", "only tasks in this `STATE`: queued, running, retrying, succeeded, failed or cancelled")
-	addFilterFlags(cmd, &opts.filter)
-	flags.IntVarP(&opts.limit, "limit", "n", 50, "list at most `N` tasks")
-	flags.BoolVarP(&opts.all, "all", "a", false, "list every task, however many")
-	flags.StringVar(&opts.filter.Cursor, "cursor", "", "go on from the `CURSOR` that an earlier listing gave")
-	flags.BoolVarP(&opts.quiet, "quiet", "q", false, "print only ids")
-	addJSONFlag(cmd, &opts.asJSON, "each task's status")
-	return connected(cmd, opts.run)
-}
-
-func addFilterFlags(cmd *cobra.Command, filter *client.Filter) {
-	cmd.Flags().Func("tag", "only tasks tagged `KEY=VALUE` (repeatable)", setTag(&filter.Tags))
-	cmd.Flags().StringVar(&filter.Owner, "owner", "", "only the tasks of the owner `NAME`")
-}
-
-func (o *lsOptions) run(ctx context.Context, s session, _ []string) error {
-	if o.limit < 1 {
-		return errors.New("--limit must be at least 1; --all lists every task")
-	}
-	rows := table{{"ID", "STATE", "PROGRESS", "ATTEMPTS", "CREATED", "IMAGE", "MESSAGE"}}
-	next, err := o.each(ctx, s, func(status schemas.Status) error {
-		if o.quiet || o.asJSON {
-			return s.printTask(status, o.asJSON)
-		}
-		rows.add(summary(status)...)
-		return nil
 	})
-	if err == nil && !o.quiet && !o.asJSON {
-		err = s.printTable(rows)
-	}
-	if err == nil && next != "" {
-		s.remark("there may be more: add --all, or --cursor %s", next)
-	}
-	return err
-}
-
-// each visits the selected tasks, and returns the cursor of those it left.
-func (o *lsOptions) each(ctx context.Context, s session, visit func(schemas.Status) error) (string, error) {
-	filter := o.filter
-	for left := o.limit; o.all || left > 0; {
-		if filter.Limit = pageSize; !o.all {
-			filter.Limit = min(left, pageSize)
-		}
-		page, err := s.List(ctx, filter)
-		if err != nil {
-			return "", err
-		}
-		for _, status := range page.Tasks {
-			if err := visit(status); err != nil {
-				return "", err
-			}
-		}
-		left -= len(page.Tasks)
-		if filter.Cursor = page.Next; page.Next == "" {
-			break
-		}
-	}
-	return filter.Cursor, nil
 }
 
 func summary(status schemas.Status) []string {
@@ -102,4 +44,81 @@ func summary(status schemas.Status) []string {
 		status.ID, string(status.State), cmp.Or(fraction(status.Progress), "-"), strconv.Itoa(len(status.Attempts)),
 		ago(status.CreatedAt), shorten(status.Spec.Image, 32), shorten(harmless(message), 60),
 	}
+}
+
+// listing is an ls command for one kind of record.
+type listing[T any] struct {
+	plural, states string
+	header         []string
+	row            func(T) []string // starts with the id
+	fetch          func(context.Context, session, client.Filter) (page []T, next string, err error)
+
+	filter             client.Filter
+	limit              int
+	all, quiet, asJSON bool
+}
+
+func (l listing[T]) command(cmd *cobra.Command) *cobra.Command {
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&l.filter.State), "state", "", "only "+l.plural+" in this `STATE`: "+l.states)
+	addFilterFlags(cmd, &l.filter)
+	flags.IntVarP(&l.limit, "limit", "n", 50, "list at most `N` "+l.plural)
+	flags.BoolVarP(&l.all, "all", "a", false, "list them all, however many")
+	flags.StringVar(&l.filter.Cursor, "cursor", "", "go on from the `CURSOR` that an earlier listing gave")
+	flags.BoolVarP(&l.quiet, "quiet", "q", false, "print only ids")
+	addJSONFlag(cmd, &l.asJSON, "each one's status")
+	return connected(cmd, l.run)
+}
+
+func addFilterFlags(cmd *cobra.Command, filter *client.Filter) {
+	cmd.Flags().Func("tag", "only those tagged `KEY=VALUE` (repeatable)", setTag(&filter.Tags))
+	cmd.Flags().StringVar(&filter.Owner, "owner", "", "only those of the owner `NAME`")
+}
+
+func (l *listing[T]) run(ctx context.Context, s session, _ []string) error {
+	if l.limit < 1 {
+		return errors.New("--limit must be at least 1; --all lists all " + l.plural)
+	}
+	rows := table{l.header}
+	next, err := l.each(ctx, s, func(record T) error {
+		switch {
+		case l.asJSON:
+			return s.printJSON(record)
+		case l.quiet:
+			return s.printLine(l.row(record)[0])
+		}
+		rows.add(l.row(record)...)
+		return nil
+	})
+	if err == nil && !l.quiet && !l.asJSON {
+		err = s.printTable(rows)
+	}
+	if err == nil && next != "" {
+		s.remark("there may be more: add --all, or --cursor %s", next)
+	}
+	return err
+}
+
+// each visits the selected records, and returns the cursor of those it left.
+func (l *listing[T]) each(ctx context.Context, s session, visit func(T) error) (string, error) {
+	filter := l.filter
+	for left := l.limit; l.all || left > 0; {
+		if filter.Limit = pageSize; !l.all {
+			filter.Limit = min(left, pageSize)
+		}
+		page, next, err := l.fetch(ctx, s, filter)
+		if err != nil {
+			return "", err
+		}
+		for _, record := range page {
+			if err := visit(record); err != nil {
+				return "", err
+			}
+		}
+		left -= len(page)
+		if filter.Cursor = next; next == "" {
+			break
+		}
+	}
+	return filter.Cursor, nil
 }

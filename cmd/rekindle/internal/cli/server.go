@@ -29,6 +29,7 @@ func (f *serverFlags) connect(out *console) (*client.Client, error) {
 	once := rate.Sometimes{Interval: 10 * time.Second}
 	opts := []client.Option{
 		client.WithToken(os.Getenv("REKINDLE_TOKEN")),
+		client.WithSkippedFileHandler(func(name string) { out.remark("skipped %s: it is not a file, folder or link", name) }),
 		client.WithOutageHandler(func(cause error) {
 			once.Do(func() { out.remark("%v; trying again", cause) })
 		}),
