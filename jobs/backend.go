@@ -13,12 +13,14 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
 	"github.com/rekindle-vm/rekindle/checkpoint/s3store"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 )
 
 // Config says where the stores are.
@@ -37,6 +39,8 @@ type Config struct {
 	ChunksURL string
 	Streams   queue.Sizing
 	Log       *slog.Logger
+	// Traces receives tasks' spans. Nil makes none.
+	Traces trace.TracerProvider
 }
 
 // Backend is the three stores that servers and runners share.
@@ -45,6 +49,8 @@ type Backend struct {
 	Queue  *queue.Queue
 	Chunks checkpoint.Store
 	Log    *slog.Logger
+	// Telemetry has this process's spans and metrics.
+	Telemetry *telemetry.Recorder
 
 	nats  *nats.Conn
 	redis *redis.Client
@@ -60,6 +66,8 @@ func Connect(ctx context.Context, cfg Config) (*Backend, error) {
 	if err := b.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
+	b.Telemetry = telemetry.New(cfg.Traces, b.Log)
+	b.Ledger.OnTransition = b.Telemetry.Transition
 	for _, warning := range b.Ledger.UnsafeSettings(ctx) {
 		b.Log.Warn(warning)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -36,6 +37,11 @@ func (s *Service) ForOwner(owner string) *Service {
 func (s *Service) Ready(ctx context.Context) error {
 	_, err := s.backend.Ledger.Fleet(ctx)
 	return classify(errors.Join(err, s.backend.Queue.Ping(ctx)))
+}
+
+// Metrics serves this process's metrics, and those of the whole fleet.
+func (s *Service) Metrics() http.Handler {
+	return s.backend.Telemetry.FleetMetrics(s.backend.Ledger, s.backend.Queue)
 }
 
 // Runners lists the live runners.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"go.opentelemetry.io/otel/propagation"
-
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/internal/wire"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -35,11 +33,13 @@ func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent str
 
 // admit checks a task, records it and offers it to the runners. Each step can
 // be repeated.
-func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Task, created bool, _ error) {
+func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Task, created bool, err error) {
+	traceparent, end := b.Telemetry.Submit(s.Spec.ID, s.Traceparent)
+	defer end(&err)
 	if err := s.Spec.ValidateSubmitted(); err != nil {
 		return nil, false, kindError{ErrInvalid, err}
 	}
-	s.Spec, s.Traceparent = s.Spec.WithDefaults(), validTraceparent(s.Traceparent)
+	s.Spec, s.Traceparent = s.Spec.WithDefaults(), traceparent
 	if err := b.canQueue(ctx, s.Spec); errors.Is(err, queue.ErrFull) {
 		// A full queue refuses new work, not the repeat of what it has accepted.
 		if _, getErr := b.Ledger.Get(ctx, s.Spec.ID); errors.Is(getErr, ErrNotFound) {
@@ -103,12 +103,4 @@ func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
 		return err
 	}
 	return b.offer(ctx, t)
-}
-
-// validTraceparent drops a malformed header, as W3C Trace Context asks.
-func validTraceparent(header string) string {
-	var w3c propagation.TraceContext
-	out := propagation.MapCarrier{}
-	w3c.Inject(w3c.Extract(context.Background(), propagation.MapCarrier{"traceparent": header}), out)
-	return out["traceparent"]
 }

@@ -60,7 +60,7 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 	if err := r.report(ctx, cfg.Lease); err != nil {
 		return nil, err
 	}
-	r.log.Info("runner ready", "name", cfg.Name, "queues", cfg.Queues, "memory", cfg.Memory.String(), "max_vms", cfg.MaxVMs)
+	r.log.Info("runner ready", "name", cfg.Name, "url", cfg.Advertise, "queues", cfg.Queues, "memory", cfg.Memory.String(), "max_vms", cfg.MaxVMs)
 	return r, nil
 }
 

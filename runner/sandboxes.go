@@ -83,9 +83,11 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 	return errors.Join(err, unsubscribe())
 }
 
-// Handler serves the calls that servers pass on to this runner's sandboxes.
+// Handler serves the calls that servers pass on to this runner's sandboxes, and its metrics.
 func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
 	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", r.backend.Telemetry.Metrics())
+	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("/v1/sandboxes/{id}/", func(w http.ResponseWriter, req *http.Request) {
 		id := req.PathValue("id")
 		owner, restricted := api.OwnerOf(req.Context())

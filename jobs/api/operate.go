@@ -37,6 +37,14 @@ func (s *server) addOperatorRoutes() {
 	route(s, huma.Operation{
 		OperationID: "getReadiness", Method: http.MethodGet, Path: readyPath, Summary: "Check that the server can take tasks", Security: noToken,
 	}, s.getReadiness)
+	route(s, huma.Operation{
+		OperationID: "getMetrics", Method: http.MethodGet, Path: "/metrics", Summary: "Read the metrics, in Prometheus's format",
+		Responses: responses{"200": {Content: media{"text/plain": {Schema: text()}}}},
+	}, getMetrics)
+}
+
+func getMetrics(_ context.Context, c caller, _ *struct{}) (*huma.StreamResponse, error) {
+	return raw(c.service.Metrics().ServeHTTP), nil
 }
 
 func listRunners(ctx context.Context, c caller, _ *struct{}) (*reply[runnerList], error) {

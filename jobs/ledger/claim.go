@@ -42,11 +42,13 @@ type WaitError struct{ For time.Duration }
 func (e *WaitError) Error() string { return fmt.Sprintf("the task cannot start for %s", e.For) }
 
 // Waited is how long the task has been ready to start.
-func (t *Task) Waited() time.Duration {
-	if t.NotBefore.IsZero() {
-		return t.Now.Sub(t.CreatedAt)
+func (t *Task) Waited() time.Duration { return t.Now.Sub(t.ready()) }
+
+func (r *Record) ready() time.Time {
+	if r.NotBefore.IsZero() {
+		return r.CreatedAt
 	}
-	return t.Now.Sub(t.NotBefore)
+	return r.NotBefore
 }
 
 // Patience is when to look again at a task that waits for others to make room.

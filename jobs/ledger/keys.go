@@ -17,6 +17,8 @@ const (
 	unpublishedKey = "rekindle:unpublished"
 	// finishedKey scores each final task, and each sandbox with no VM, by when it ended.
 	finishedKey = "rekindle:finished"
+	// waitingKey holds "QUEUE READY ID" for each task that waits, in the order of that text.
+	waitingKey = "rekindle:waiting"
 	// runnersKey is a hash from a runner's name to its last report.
 	runnersKey = "rekindle:runners"
 	// runnersAliveKey scores each runner by when its report goes stale.

@@ -45,6 +45,10 @@ type Publisher interface {
 
 // Ledger is a connection to the ledger. It is safe for concurrent use.
 type Ledger struct {
+	// OnTransition, if set before use, hears of each change of state that is made
+	// through this connection, unless its reply was lost. A new record is from "".
+	OnTransition func(from schemas.State, t *Task)
+
 	redis    *redis.Client
 	replicas int
 	events   Publisher

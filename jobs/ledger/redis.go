@@ -17,6 +17,7 @@ var sources embed.FS
 var (
 	loadScript    = script("load", "no-writes")
 	runnersScript = script("runners", "no-writes")
+	backlogScript = script("backlog", "no-writes")
 	growScript    = script("commit", "")
 	commitScript  = script("commit", "allow-oom")
 	renewScript   = script("renew", "allow-oom")

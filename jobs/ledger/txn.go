@@ -17,6 +17,7 @@ var errUnchanged = errors.New("unchanged")
 // txn is one try at a change: the task as read, edited in place.
 type txn struct {
 	loaded
+	before   Record // a shallow copy, as read
 	commands [][]any
 	err      error
 
@@ -39,7 +40,7 @@ func (l *Ledger) update(ctx context.Context, id string, fields []string, change 
 		if t.exists() {
 			indexed = t.indexes()
 		}
-		tx := &txn{loaded: t}
+		tx := &txn{loaded: t, before: t.Record}
 		if err = change(tx); err == nil {
 			err = l.commit(ctx, tx, indexed)
 		}
@@ -48,6 +49,9 @@ func (l *Ledger) update(ctx context.Context, id string, fields []string, change 
 		}
 		if err != nil && !errors.Is(err, errUnchanged) {
 			return nil, err
+		}
+		if err == nil && tx.State != tx.before.State && l.OnTransition != nil {
+			l.OnTransition(tx.before.State, tx.Task)
 		}
 		// What cannot be published now stays in the outbox, for the next change or the reconciler.
 		_ = l.publish(ctx, tx.Task)
@@ -87,6 +91,7 @@ func (tx *txn) store(indexed []string) {
 	tx.do("HSET", taskKey(tx.ID), revField, tx.rev, recordField, tx.encode(&tx.Record),
 		tokenField, tx.Token, termField, tx.Lease.Milliseconds(), cancelField, tx.CancelRequested)
 	tx.reindex(indexed, tx.indexes())
+	tx.line()
 	if tx.Token == "" {
 		tx.do("ZREM", leasesKey, tx.ID)
 	}

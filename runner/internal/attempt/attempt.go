@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/internal/lease"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
@@ -42,6 +43,7 @@ type Attempt struct {
 	claim *ledger.Claim
 	spec  schemas.Task
 	log   *slog.Logger
+	steps *telemetry.Attempt
 	lease *lease.Guard
 	mask  secrets.Mask
 
@@ -70,12 +72,13 @@ func newSignal() signal {
 func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, vacate func()) *Attempt {
 	a := &Attempt{
 		host: h, claim: claim, spec: claim.Task.Spec, lease: lease.New(),
-		log:      h.Backend.Log.With("task", claim.Task.ID, "attempt", claim.Attempt()),
+		log:      h.Backend.Telemetry.Log(claim.Task),
 		draining: draining, cancelled: newSignal(), fenced: newSignal(), vacate: vacate,
 	}
-	if a.door.clock = a.lease.Held; claim.Task.Sandbox != nil {
-		a.log = h.Backend.Log.With("sandbox", a.spec.ID)
+	if a.door.clock = a.lease.Held; claim.Task.Sandbox == nil {
+		a.log = a.log.With("attempt", claim.Attempt())
 	}
+	a.steps = h.Backend.Telemetry.Attempt(claim.Task, func(text string) string { return a.mask.String(text) })
 	return a
 }
 
@@ -104,12 +107,7 @@ func (a *Attempt) Run(ctx context.Context) (*ledger.Task, error) {
 		return nil, a.discard(ctx)
 	}
 	ending.Message = a.mask.String(ending.Message)
-	task, err := insistOn(ctx, func() (*ledger.Task, error) { return a.claim.Finish(ctx, ending) })
-	if err != nil {
-		return nil, err
-	}
-	a.log.Info("attempt ended", "outcome", ending.Outcome, "state", task.State, "reason", task.Message)
-	return task, nil
+	return insistOn(ctx, func() (*ledger.Task, error) { return a.claim.Finish(ctx, ending) })
 }
 
 func (a *Attempt) discard(ctx context.Context) error {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/network"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
@@ -43,7 +44,8 @@ func (a *Attempt) boot(ctx context.Context, reports *reporter, secrets map[strin
 	return m, nil
 }
 
-func (a *Attempt) pull(ctx context.Context, reports *reporter) (*image.Image, error) {
+func (a *Attempt) pull(ctx context.Context, reports *reporter) (_ *image.Image, err error) {
+	defer a.steps.Step(ctx, telemetry.Image)(&err)
 	pace := rate.Sometimes{Interval: time.Second}
 	img, err := a.host.Images.Get(ctx, image.Request{
 		Ref: a.spec.Image, Digest: a.claim.Task.ImageDigest, OpenBlob: a.openBlob,
@@ -62,7 +64,8 @@ func (a *Attempt) pull(ctx context.Context, reports *reporter) (*image.Image, er
 	return img, nil
 }
 
-func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter, secrets map[string]string) (*machine, error) {
+func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter, secrets map[string]string) (_ *machine, err error) {
+	defer a.steps.Step(ctx, telemetry.Boot)(&err)
 	ctx, stop := a.within(ctx, a.transferLimit(), "the VM did not become ready")
 	defer stop()
 	task := a.claim.Task
@@ -110,7 +113,7 @@ func (a *Attempt) pause(box *sandbox.Sandbox, lapsed bool) {
 
 func (a *Attempt) env(secrets map[string]string) map[string]string {
 	env := map[string]string{}
-	if traceparent := a.claim.Task.Traceparent; traceparent != "" {
+	if traceparent := a.steps.Traceparent(); traceparent != "" {
 		env["TRACEPARENT"] = traceparent
 	}
 	maps.Copy(env, a.spec.Env)

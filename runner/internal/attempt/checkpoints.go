@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -85,7 +86,8 @@ func (c *checkpoints) commitAutomatic(ctx, call context.Context) bool {
 	return c.automatic
 }
 
-func (c *checkpoints) commit(ctx, call context.Context, state []byte) error {
+func (c *checkpoints) commit(ctx, call context.Context, state []byte) (err error) {
+	defer c.steps.Step(call, telemetry.Checkpoint)(&err)
 	draft, err := c.save(call)
 	if err != nil {
 		if call.Err() == nil {
@@ -158,7 +160,8 @@ func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) ledge
 }
 
 // saveOnceThereIsRoom waits for a full store, since these files are the task's work.
-func (c *checkpoints) saveOnceThereIsRoom(ctx context.Context) (*checkpoint.Draft, error) {
+func (c *checkpoints) saveOnceThereIsRoom(ctx context.Context) (_ *checkpoint.Draft, err error) {
+	defer c.steps.Step(ctx, telemetry.Save)(&err)
 	for {
 		draft, err := c.save(ctx)
 		if !errors.Is(err, checkpoint.ErrFull) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -30,6 +31,7 @@ type command struct {
 // supervise runs the task's command to its end. If the guest has outlived the
 // command, alive is true and its files can still be saved.
 func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) (_ ledger.Ending, alive bool) {
+	defer a.steps.Step(ctx, telemetry.Run)(nil) // the attempt's outcome says how it went
 	c := &command{Attempt: a, machine: m, reports: reports, pulse: newPulse(a.lease)}
 	output := a.startOutput(ctx, c.pulse, reports)
 	defer output.close()

@@ -35,6 +35,7 @@ func devCommand() *cobra.Command {
 	cmd.Flags().StringVar(&s.NATSListen, "nats-listen", "127.0.0.1:4222", "`address` of the built-in NATS")
 	s.runnerFlags(cmd.Flags())
 	s.storeFlags(cmd.Flags(), "", "")
+	s.logging.flags(cmd.Flags())
 	return cmd
 }
 
@@ -48,6 +49,7 @@ func serverCommand() *cobra.Command {
 	})
 	s.serverFlags(cmd.Flags())
 	s.storeFlags(cmd.Flags(), localNATS, localRedis)
+	s.logging.flags(cmd.Flags())
 	return cmd
 }
 
@@ -64,6 +66,7 @@ func runnerCommand() *cobra.Command {
 	cmd.Flags().StringVar(&s.Advertise, "advertise", "", "`address` at which servers reach --listen (default: that, or the host's name)")
 	s.httpFlags(cmd.Flags())
 	s.storeFlags(cmd.Flags(), localNATS, localRedis)
+	s.logging.flags(cmd.Flags())
 	return cmd
 }
 
@@ -80,7 +83,16 @@ func (s *settings) command(start starter, cmd *cobra.Command) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cfg.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		if cfg.Log, err = s.logging.open(cmd.ErrOrStderr()); err != nil {
+			return err
+		}
+		slog.SetDefault(cfg.Log)
+		traces, flush, err := startTraces(cmd.Context(), "rekindle-"+cmd.Name(), cfg.Log)
+		if err != nil {
+			return err
+		}
+		defer flush()
+		cfg.Stores.Traces = traces
 		return run(cmd.Context(), start, cfg, cmd.OutOrStdout())
 	}
 	return cmd

@@ -26,6 +26,7 @@ const (
 // settings receives a daemon's flags.
 type settings struct {
 	stack.Config
+	logging                      logging
 	storeCA, storeCert, storeKey string
 }
 

@@ -1,0 +1,82 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+)
+
+// flushPatience is how long a stopping daemon waits for its collector.
+const flushPatience = 3 * time.Second
+
+// startTraces exports spans as the OTEL_ variables say. The provider is nil if they ask for none.
+func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace.TracerProvider, flush func(), _ error) {
+	exporter, err := newExporter(ctx)
+	if exporter == nil || err != nil {
+		return nil, func() {}, err
+	}
+	pace := rate.Sometimes{Interval: time.Minute}
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
+		pace.Do(func() { log.Warn("cannot export traces", "error", err) })
+	}))
+	about, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", service)),
+		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
+	if err != nil {
+		return nil, nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+	}
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(about), sdktrace.WithIDGenerator(telemetry.IDs{}))
+	return provider, func() {
+		ctx, cancel := context.WithTimeout(context.Background(), flushPatience)
+		defer cancel()
+		if err := provider.Shutdown(ctx); err != nil {
+			log.Warn("the last spans were not exported", "error", err)
+		}
+	}, nil
+}
+
+// newExporter reads the variables that choose an exporter. The SDK reads the rest.
+func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
+	name, endpoint := otlpSetting("ENDPOINT")
+	switch kind := strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER")); {
+	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"), kind == "none", kind == "" && endpoint == "":
+		return nil, nil
+	case kind != "" && kind != "otlp":
+		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER: %q is not otlp or none", kind)
+	}
+	// The SDK would drop every span, or send them to its default address.
+	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return nil, fmt.Errorf("%s: want a URL such as http://collector:4318", name)
+	}
+	switch name, protocol := otlpSetting("PROTOCOL"); cmp.Or(protocol, "http/protobuf") {
+	case "http/protobuf":
+		return otlptracehttp.New(ctx)
+	case "grpc":
+		return otlptracegrpc.New(ctx)
+	default:
+		return nil, fmt.Errorf("%s: %q is not http/protobuf or grpc", name, protocol)
+	}
+}
+
+// otlpSetting prefers the variable for traces to the one for all signals.
+func otlpSetting(suffix string) (name, value string) {
+	if name = "OTEL_EXPORTER_OTLP_TRACES_" + suffix; os.Getenv(name) == "" {
+		name = "OTEL_EXPORTER_OTLP_" + suffix
+	}
+	return name, os.Getenv(name)
+}

@@ -1,0 +1,67 @@
+package telemetry
+
+import (
+	"context"
+	"time"
+
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+)
+
+// Step is a part of an attempt that its runner times.
+type Step string
+
+// The steps of an attempt.
+const (
+	Image      Step = "image"      // pull and convert it, or find it cached
+	Boot       Step = "boot"       // start the VM, and restore its files
+	Run        Step = "run"        // the command
+	Checkpoint Step = "checkpoint" // read, store and commit the changes
+	Save       Step = "save"       // store the files of a task that is ending for good
+)
+
+// Attempt times the steps of one claim.
+type Attempt struct {
+	recorder *Recorder
+	task     *ledger.Task
+	parent   context.Context
+	ready    time.Time // when the task could have started, on this host's clock
+	mask     func(string) string
+}
+
+// Attempt begins on a task that was just claimed. Every error's text passes through mask.
+func (r *Recorder) Attempt(t *ledger.Task, mask func(string) string) *Attempt {
+	a := &Attempt{recorder: r, task: t, parent: extract(t.Traceparent), ready: time.Now().Add(-t.Waited()), mask: mask}
+	if sc := trace.SpanContextFromContext(a.parent); sc.IsValid() && r.tracing {
+		a.parent = trace.ContextWithSpanContext(a.parent, sc.WithSpanID(attemptID(t)))
+	}
+	return a
+}
+
+// Traceparent places the task's own spans under this attempt. It is empty if there is no trace.
+func (a *Attempt) Traceparent() string { return inject(a.parent) }
+
+// Step times a step, and is made for defer:
+//
+//	defer a.Step(ctx, telemetry.Boot)(&err)
+//
+// An error once ctx has ended is an interruption, and not a failure.
+func (a *Attempt) Step(ctx context.Context, step Step) (end func(*error)) {
+	r, began := a.recorder, time.Now()
+	if step == Run {
+		r.starts.WithLabelValues(a.task.Queue).Observe(began.Sub(a.ready).Seconds())
+	}
+	span := r.start(a.parent, string(step), a.task, began)
+	return func(err *error) {
+		switch {
+		case err == nil || *err == nil:
+			r.steps.WithLabelValues(string(step)).Observe(time.Since(began).Seconds())
+		case ctx.Err() == nil:
+			r.failedSteps.WithLabelValues(string(step)).Inc()
+			span.SetStatus(codes.Error, a.mask((*err).Error()))
+		}
+		span.End()
+	}
+}
