@@ -54,15 +54,15 @@ install_redis() {
 	as_root ln -sf /usr/bin/redis-check-rdb /usr/local/bin/redis-server
 }
 
-# The tests start their own registries. Debian's package would enable a service,
-# open to the network, so take the program out of it and leave the rest.
-install_registry() (
+# install_program PACKAGE PROGRAM is for a package that would enable a service,
+# open to the network. It takes one program out of it and leaves the rest.
+install_program() (
 	scratch=$(mktemp -d)
 	trap 'rm -rf "$scratch"' EXIT
 	cd "$scratch"
-	apt-get -qq download docker-registry
-	dpkg-deb -x docker-registry_*.deb .
-	as_root install -D -m 755 usr/bin/docker-registry /usr/local/bin/docker-registry
+	apt-get -qq download "$1"
+	dpkg-deb -x ./*.deb .
+	as_root install -D -m 755 "usr/bin/$2" "/usr/local/bin/$2"
 )
 
 install_packages() {
@@ -77,7 +77,8 @@ install_packages() {
 		shift
 		case $package in
 		redis-server) install_redis ;;
-		docker-registry) install_registry ;;
+		docker-registry) install_program docker-registry docker-registry ;;
+		prometheus) install_program prometheus promtool ;;
 		*) set -- "$@" "$package" ;;
 		esac
 	done

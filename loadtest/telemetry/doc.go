@@ -1,0 +1,2 @@
+// Package telemetry tests the traces, metrics, logs and alert rules of real daemons.
+package telemetry
