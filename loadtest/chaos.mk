@@ -4,6 +4,7 @@
 SEED ?=
 DRIVER ?= auto
 DURATION ?= 2h
+REST ?= 0s
 
 UNDER_FAULTS := REKINDLE_DATA_DIR="$(CURDIR)/$(SHARE)" CGO_ENABLED=0 go run
 SEEDED := $(if $(SEED),-seed $(SEED))
@@ -19,4 +20,4 @@ chaos-vms: setup guest
 	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 50 -faults 20 -driver $(DRIVER)
 
 soak: setup guest $(SHARE)/research/index.json
-	$(UNDER_FAULTS) ./loadtest/soak $(SEEDED) -duration $(DURATION) -driver $(DRIVER)
+	$(UNDER_FAULTS) ./loadtest/soak $(SEEDED) -duration $(DURATION) -rest $(REST) -driver $(DRIVER)

@@ -25,10 +25,9 @@ import (
 const patience = 5 * time.Minute
 
 type config struct {
-	seed          uint64
-	duration, gap time.Duration
-	driver        string
-	dir           string
+	seed                uint64
+	duration, gap, rest time.Duration
+	driver, dir         string
 }
 
 func main() {
@@ -37,6 +36,7 @@ func main() {
 	flag.Uint64Var(&cfg.seed, "seed", uint64(rand.Uint32()), "chooses the faults; random by default")
 	flag.DurationVar(&cfg.duration, "duration", 2*time.Hour, "how long to inject faults")
 	flag.DurationVar(&cfg.gap, "gap", 15*time.Second, "the time between faults")
+	flag.DurationVar(&cfg.rest, "rest", 0, "the time between rounds, to spare a shared machine")
 	flag.StringVar(&cfg.driver, "driver", "auto", "a driver of `rekindle runner`")
 	flag.Parse()
 	if err := run(cfg); err != nil {

@@ -30,7 +30,7 @@ func soak(ctx context.Context, cfg config, f *fleet.Fleet, image string) error {
 		group.Go(func() error { return g.watch(running, end) })
 	}
 	group.Go(func() (err error) {
-		for err == nil && time.Now().Before(end) {
+		for err == nil && sleep(running, cfg.rest) && time.Now().Before(end) {
 			err = job.play(running)
 		}
 		return err
