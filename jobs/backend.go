@@ -41,6 +41,9 @@ type Config struct {
 	Log       *slog.Logger
 	// Traces receives tasks' spans. Nil makes none.
 	Traces trace.TracerProvider
+	// LocalDir is where the stores keep their data, if that is on this machine.
+	// New work is refused before they run out of disk.
+	LocalDir string
 }
 
 // Backend is the three stores that servers and runners share.
@@ -52,14 +55,15 @@ type Backend struct {
 	// Telemetry has this process's spans and metrics.
 	Telemetry *telemetry.Recorder
 
-	nats  *nats.Conn
-	redis *redis.Client
+	nats     *nats.Conn
+	redis    *redis.Client
+	localDir string
 }
 
 // Connect opens the stores, and creates what is missing in them. Once open,
 // they reconnect by themselves for as long as it takes.
 func Connect(ctx context.Context, cfg Config) (*Backend, error) {
-	b := &Backend{Log: cfg.Log}
+	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir}
 	if b.Log == nil {
 		b.Log = slog.New(slog.DiscardHandler)
 	}
@@ -85,7 +89,7 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return fmt.Errorf("open JetStream: %w", err)
 	}
-	if b.Queue, err = queue.Open(ctx, js, cfg.Streams); err != nil {
+	if b.Queue, err = awaitLeader(ctx, b.Log, func() (*queue.Queue, error) { return queue.Open(ctx, js, cfg.Streams) }); err != nil {
 		if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
 			return fmt.Errorf("%w (is JetStream on? start nats-server with -js)", err)
 		}
@@ -109,7 +113,11 @@ func (b *Backend) openChunks(ctx context.Context, js jetstream.JetStream, cfg Co
 	if err := b.Ledger.BindChunks(ctx, "JetStream"); err != nil {
 		return nil, err
 	}
-	err := cfg.Streams.Provision(ctx, js, natsstore.Stream, queue.ChunksPercent, func(maxBytes int64, replicas int) error {
+	return awaitLeader(ctx, b.Log, func() (checkpoint.Store, error) { return openChunkStream(ctx, js, cfg.Streams) })
+}
+
+func openChunkStream(ctx context.Context, js jetstream.JetStream, sizing queue.Sizing) (checkpoint.Store, error) {
+	err := sizing.Provision(ctx, js, natsstore.Stream, queue.ChunksPercent, func(maxBytes int64, replicas int) error {
 		_, err := natsstore.Open(ctx, js, natsstore.Config{MaxBytes: maxBytes, Replicas: replicas})
 		return err
 	})

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 )
@@ -40,6 +42,26 @@ func dialNATS(cfg Config, log *slog.Logger) (*nats.Conn, error) {
 		return nil, fmt.Errorf("connect to NATS at %s (--nats-url): %w", hosts(cfg.NATSURL), withoutURL(err))
 	}
 	return conn, nil
+}
+
+// electionPatience is how long a daemon that is starting waits for JetStream's leaders.
+const electionPatience = time.Minute
+
+// awaitLeader repeats a step that JetStream leaves unanswered, as it does during
+// an election, and while another daemon is creating the same stream.
+func awaitLeader[T any](ctx context.Context, log *slog.Logger, open func() (T, error)) (T, error) {
+	const temporarilyUnavailable = 10008
+	pace := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(electionPatience))
+	return backoff.RetryNotifyWithData(func() (T, error) {
+		opened, err := open()
+		apiErr, answered := errors.AsType[*jetstream.APIError](err)
+		if errors.Is(err, context.DeadlineExceeded) || answered && apiErr.ErrorCode == temporarilyUnavailable {
+			return opened, err
+		}
+		return opened, backoff.Permanent(err)
+	}, backoff.WithContext(pace, ctx), func(err error, _ time.Duration) {
+		log.Warn("waiting for JetStream to have a leader", "error", err)
+	})
 }
 
 func dialRedis(ctx context.Context, cfg Config) (*redis.Client, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 )
@@ -42,8 +43,10 @@ func classify(err error) error {
 			return err
 		}
 	}
-	if errors.Is(err, ledger.ErrFull) || errors.Is(err, queue.ErrFull) || errors.Is(err, checkpoint.ErrFull) {
-		return kindError{ErrFull, err}
+	for _, full := range []error{ledger.ErrFull, queue.ErrFull, checkpoint.ErrFull, disk.ErrFull} {
+		if errors.Is(err, full) {
+			return kindError{ErrFull, err}
+		}
 	}
 	return kindError{ErrUnavailable, err}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -58,6 +59,9 @@ func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (diges
 	owner = schemas.Task{Owner: owner}.WithDefaults().Owner
 	if !schemas.ValidName(owner) {
 		return "", 0, errorf(ErrInvalid, "owner: %q is not a valid name", owner)
+	}
+	if err := disk.HasRoom(s.backend.localDir); err != nil {
+		return "", 0, classify(err)
 	}
 	digest, size, err = checkpoint.PutBlob(ctx, s.backend.Chunks, owner, r, int64(maxBlob))
 	return digest, size, classify(err)

@@ -3,8 +3,10 @@ package jobs
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/internal/wire"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
@@ -40,12 +42,12 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Tas
 		return nil, false, kindError{ErrInvalid, err}
 	}
 	s.Spec, s.Traceparent = s.Spec.WithDefaults(), traceparent
-	if err := b.canQueue(ctx, s.Spec); errors.Is(err, queue.ErrFull) {
-		// A full queue refuses new work, not the repeat of what it has accepted.
+	if err := b.canQueue(ctx, s.Spec); errors.Is(classify(err), ErrFull) {
+		// A full store refuses new work, not the repeat of what it has accepted.
 		if _, getErr := b.Ledger.Get(ctx, s.Spec.ID); errors.Is(getErr, ErrNotFound) {
 			return nil, false, err
 		} else if getErr != nil {
-			return nil, false, getErr
+			return nil, false, fmt.Errorf("%s, and the ledger does not answer: %w", err.Error(), getErr)
 		}
 	} else if err != nil {
 		return nil, false, err
@@ -57,8 +59,11 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Tas
 	return t, created, b.offer(ctx, t)
 }
 
-// canQueue checks that a spec's uploads exist, and that the queue has room for it.
+// canQueue checks that a spec's uploads exist, and that there is room for it.
 func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
+	if err := disk.HasRoom(b.localDir); err != nil {
+		return err
+	}
 	if err := b.keepBlobs(ctx, spec); err != nil {
 		return err
 	}

@@ -80,6 +80,7 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (memory int64
 		if err != nil {
 			return 0, nil, err
 		}
+		r.checkDisk()
 		if release := r.room.take(t.Memory); release != nil {
 			return t.Memory, release, nil
 		}

@@ -24,6 +24,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
+func TestMain(m *testing.M) { jobstest.MainWaiting(m, 6) }
+
 // fleet is real stores and a server, with runners whose VMs are simulated.
 type fleet struct {
 	*jobs.Service

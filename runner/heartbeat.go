@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -18,6 +19,7 @@ const beatGap = 100 * time.Millisecond
 // or the ledger turns out to be too new for this program.
 func (r *Runner) heartbeat(ctx context.Context) error {
 	for failing := false; ctx.Err() == nil; {
+		r.checkDisk()
 		err := r.beat(ctx)
 		switch {
 		case errors.Is(err, ledger.ErrNewerFormat):
@@ -37,6 +39,17 @@ func (r *Runner) heartbeat(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkDisk keeps a runner with a full disk from spending every task's attempts.
+func (r *Runner) checkDisk() {
+	switch err := disk.HasRoom(r.cfg.Dir); {
+	case !r.room.setDiskFull(err != nil):
+	case err != nil:
+		r.log.Warn("taking no work until there is room", "error", err)
+	default:
+		r.log.Info("the disk has room again")
+	}
 }
 
 // wake asks for a heartbeat now.

@@ -195,6 +195,11 @@ func TestAFullQueueRefusesAndThenDrains(t *testing.T) {
 	if _, err := f.Status(f.ctx, bulky(accepted).ID); !errors.Is(err, jobs.ErrNotFound) {
 		t.Errorf("the refused task: %v", err)
 	}
+	smaller := f.config
+	smaller.Streams.Storage /= 4
+	if _, err := jobs.Connect(f.ctx, smaller); err == nil || !strings.Contains(err.Error(), "cannot shrink") {
+		t.Errorf("a --storage too small for what was accepted: %v", err)
+	}
 	f.submit(bulky(0), nil) // what was accepted can still be repeated
 	f.runner(runner.Config{})
 	for i := range accepted {

@@ -13,6 +13,8 @@ type room struct {
 	used    int64
 	vms     int
 	holding bool
+	// diskFull shuts the room, since every VM would fail.
+	diskFull bool
 }
 
 func newRoom(memory int64, slots int) *room {
@@ -25,7 +27,9 @@ func (r *room) fits(memory int64) bool {
 	return r.has(memory)
 }
 
-func (r *room) has(memory int64) bool { return r.vms < r.slots && r.used+memory <= r.memory }
+func (r *room) has(memory int64) bool {
+	return !r.diskFull && r.vms < r.slots && r.used+memory <= r.memory
+}
 
 // take returns nil if there is no room. Its release can be repeated.
 func (r *room) take(memory int64) (release func()) { return r.takeIf(memory, true) }
@@ -55,11 +59,21 @@ func (r *room) hold(holding bool) {
 	r.holding = holding
 }
 
+// setDiskFull reports whether that is news.
+func (r *room) setDiskFull(full bool) (changed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if changed, r.diskFull = r.diskFull != full, full; changed {
+		poke(r.freed)
+	}
+	return changed
+}
+
 // usage is the memory that another task could have, and the VMs in use.
 func (r *room) usage() (free int64, vms int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.holding {
+	if r.holding || r.diskFull {
 		return 0, r.vms
 	}
 	return r.memory - r.used, r.vms

@@ -9,10 +9,13 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 )
 
 // mostStorage is what a new built-in NATS reserves, on a disk with room to spare.
@@ -27,29 +30,61 @@ func (s *Stack) startNATS(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	nats, err := server.NewServer(opts)
+	nats, err := s.runNATS(ctx, opts)
 	if err != nil {
-		return fmt.Errorf("start NATS: %w", err)
+		return err
 	}
-	ctx, fatal := context.WithCancelCause(ctx)
-	defer fatal(nil)
-	nats.SetLogger(natsLog{s.cfg.Log, fatal}, false, false)
-	nats.Start()
-	s.onClose(func() error {
-		nats.Shutdown()
-		nats.WaitForShutdown()
-		return nil
-	})
-	for !nats.ReadyForConnections(25 * time.Millisecond) {
-		if ctx.Err() != nil {
-			return fmt.Errorf("start NATS (choose its address with --nats-listen): %w", context.Cause(ctx))
-		}
-	}
+	opts.Port = nats.Addr().(*net.TCPAddr).Port
+	s.cfg.Stores.LocalDir = opts.StoreDir
+	s.background(func(ctx context.Context) error { return s.superviseNATS(ctx, nats, opts) })
 	if !isLoopback(s.cfg.NATSListen) {
 		s.cfg.Log.Warn("the built-in NATS has no credentials: whoever reaches it can run code here, as any owner", "address", s.cfg.NATSListen)
 	}
 	s.NATSURL, s.cfg.Stores.NATSURL = nats.ClientURL(), nats.ClientURL()
 	return nil
+}
+
+func (s *Stack) runNATS(ctx context.Context, opts *server.Options) (*server.Server, error) {
+	nats, err := server.NewServer(opts.Clone())
+	if err != nil {
+		return nil, fmt.Errorf("start NATS: %w", err)
+	}
+	ctx, fatal := context.WithCancelCause(ctx)
+	defer fatal(nil)
+	nats.SetLogger(natsLog{s.cfg.Log, fatal}, false, false)
+	nats.Start()
+	for !nats.ReadyForConnections(25 * time.Millisecond) {
+		if ctx.Err() != nil {
+			stopNATS(nats)
+			return nil, fmt.Errorf("start NATS (choose its address with --nats-listen): %w", context.Cause(ctx))
+		}
+	}
+	return nats, nil
+}
+
+// superviseNATS restarts NATS once a full disk has room again: a stream that
+// has failed one write takes no other until then.
+func (s *Stack) superviseNATS(ctx context.Context, nats *server.Server, opts *server.Options) (err error) {
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			stopNATS(nats)
+			return nil
+		case <-time.After(restartPause):
+		}
+		health := nats.Healthz(nil)
+		if (strings.Contains(health.Error, "write error") || !nats.JetStreamEnabled()) && disk.HasRoom(opts.StoreDir) == nil {
+			s.cfg.Log.Error("starting NATS again", "error", health.Error)
+			stopNATS(nats)
+			nats, err = s.runNATS(ctx, opts)
+		}
+	}
+	return err
+}
+
+func stopNATS(nats *server.Server) {
+	nats.Shutdown()
+	nats.WaitForShutdown()
 }
 
 func (s *Stack) natsOptions() (*server.Options, error) {
@@ -63,9 +98,9 @@ func (s *Stack) natsOptions() (*server.Options, error) {
 		return nil, err
 	}
 	// NATS stops when its disk is full, so new streams get half of what is free.
-	var disk unix.Statfs_t
-	if entries, _ := os.ReadDir(dir); len(entries) == 0 && unix.Statfs(dir, &disk) == nil {
-		s.cfg.Stores.Streams.Storage = cmp.Or(s.cfg.Stores.Streams.Storage, min(int64(disk.Bavail)*disk.Bsize/2, mostStorage))
+	var stat unix.Statfs_t
+	if entries, _ := os.ReadDir(dir); len(entries) == 0 && unix.Statfs(dir, &stat) == nil {
+		s.cfg.Stores.Streams.Storage = cmp.Or(s.cfg.Stores.Streams.Storage, min(int64(stat.Bavail)*stat.Bsize/2, mostStorage))
 	}
 	return &server.Options{
 		ServerName: "rekindle-dev", Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT), NoSigs: true,

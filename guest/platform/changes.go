@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"slices"
 
@@ -47,7 +48,11 @@ func (c *changes) Scan(w io.Writer) error {
 	return c.tasks.frozen(func() error {
 		// Writing pages out makes the next store through a mapping change the
 		// file's times. A full disk has lost no data that a scan could see.
-		if err := unix.Syncfs(int(c.disk.Fd())); err != nil && !errors.Is(err, unix.ENOSPC) {
+		if err := unix.Syncfs(int(c.disk.Fd())); errors.Is(err, unix.EIO) {
+			// The kernel says so only once, and the next scan would take damaged files for sound.
+			log.Print("the host has lost writes to the disk; its own may be full")
+			return Reboot()
+		} else if err != nil && !errors.Is(err, unix.ENOSPC) {
 			return fmt.Errorf("sync the disk: %w", err)
 		}
 		return c.tree.Scan(w)

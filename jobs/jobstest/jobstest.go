@@ -4,7 +4,9 @@ package jobstest
 
 import (
 	"context"
+	"flag"
 	"log/slog"
+	"strconv"
 	"testing"
 	"time"
 
@@ -14,6 +16,15 @@ import (
 
 // Patience is how long a test waits for something that should happen.
 const Patience = time.Minute
+
+// MainWaiting is the TestMain of a package whose tests mostly wait on leases and
+// timers. Unless -parallel is given, it runs n at once, however few the processors.
+func MainWaiting(m *testing.M, n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // Stores is one NATS server and one Redis server.
 type Stores struct {

@@ -86,6 +86,11 @@ func (s Sizing) Provision(ctx context.Context, js jetstream.JetStream, name stri
 	if exists && maxBytes == stream.CachedInfo().Config.MaxBytes && replicas == stream.CachedInfo().Config.Replicas {
 		return nil
 	}
+	if exists {
+		if err := canShrink(stream.CachedInfo(), maxBytes); err != nil {
+			return err
+		}
+	}
 	for {
 		if err = apply(maxBytes, replicas); !cannotReserve(err) {
 			return err
@@ -95,6 +100,15 @@ func (s Sizing) Provision(ctx context.Context, js jetstream.JetStream, name stri
 		}
 		maxBytes /= 2
 	}
+}
+
+// canShrink refuses a size that the server would reach by dropping accepted work.
+func canShrink(info *jetstream.StreamInfo, maxBytes int64) error {
+	held := int64(info.State.Bytes)
+	if info.Config.Discard == jetstream.DiscardNew && maxBytes > 0 && maxBytes != info.Config.MaxBytes && maxBytes < held {
+		return fmt.Errorf("it holds %s, so it cannot shrink to %s: raise --storage, or let it drain first", schemas.Size(held), schemas.Size(maxBytes))
+	}
+	return nil
 }
 
 func cannotReserve(err error) bool {

@@ -9,7 +9,11 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 )
+
+func TestMain(m *testing.M) { jobstest.MainWaiting(m, 3) }
 
 // programs is kept between runs, so that only what has changed is linked again.
 var programs = sync.OnceValues(func() (string, error) {

@@ -43,16 +43,12 @@ func buildUnfenced(ctx context.Context, t *testing.T) string {
 	return filepath.Join(dir, "chaos-runner")
 }
 
-func TestAThawedRunnerChangesNothing(t *testing.T) {
-	ctx, cfg := config(t)
-	for _, v := range freezeAndThaw(ctx, t, cfg, filepath.Join(cfg.Programs, "chaos-runner")) {
-		t.Error(v)
-	}
-}
-
 func TestTheCheckerFailsWithoutTheFence(t *testing.T) {
 	ctx, cfg := config(t)
-	violations := freezeAndThaw(ctx, t, cfg, buildUnfenced(ctx, t))
+	r, err := start(ctx, cfg, buildUnfenced(ctx, t))
+	must(t, err)
+	defer func() { must(t, r.close()) }()
+	violations := freezeAndThaw(ctx, t, r)
 	for _, v := range violations[:min(len(violations), 8)] {
 		t.Log(v)
 	}
@@ -62,11 +58,8 @@ func TestTheCheckerFailsWithoutTheFence(t *testing.T) {
 }
 
 // freezeAndThaw freezes a task's runner until another has taken the task over,
-// and checks what comes of it.
-func freezeAndThaw(ctx context.Context, t *testing.T, cfg Config, runner string) []Violation {
-	r, err := start(ctx, cfg, runner)
-	must(t, err)
-	defer func() { must(t, r.close()) }()
+// and checks what comes of it. It leaves the runners stopped.
+func freezeAndThaw(ctx context.Context, t *testing.T, r *run) []Violation {
 	a := r.open(Order{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
 	r.users.launch(a)
 

@@ -23,6 +23,12 @@ func TestReplicatedStores(t *testing.T) {
 	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
 	must(t, err)
 	defer func() { must(t, r.close()) }()
+	t.Run("a thawed runner changes nothing", func(t *testing.T) {
+		for _, v := range freezeAndThaw(ctx, t, r) {
+			t.Error(v)
+		}
+	})
+	must(t, r.fleet.Runners[0].Start(ctx))
 	t.Run("a task that has failed for good can be inspected and retried", func(t *testing.T) { failAndRetry(ctx, t, r) })
 	t.Run("a failover keeps an acknowledged write", func(t *testing.T) { failOver(ctx, t, r) })
 }

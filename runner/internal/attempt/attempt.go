@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/image"
@@ -158,6 +159,10 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	ending, alive := a.supervise(ctx, m, reports)
 	if ending.Outcome == schemas.OutcomeOOM {
 		ending.LargestRunner = a.largestRunner(ctx)
+	}
+	if err := disk.HasRoom(a.host.SpoolDir); err != nil && ending.Outcome == schemas.OutcomeExit {
+		// To the command that was a failing disk, which is no fault of its own.
+		ending.Outcome, ending.Message = schemas.OutcomeLost, "on its runner, "+err.Error()
 	}
 	if alive {
 		ending = m.checkpoints.saveAtEnd(ctx, ending)

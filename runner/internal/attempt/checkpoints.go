@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
@@ -148,10 +149,12 @@ func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) ledge
 	switch _, lost := errors.AsType[*sandbox.LostError](err); {
 	case err == nil:
 		ending.Files = draft.Ref
-	case lost && ending.Outcome == schemas.OutcomeSucceeded:
-		// Its work died with the VM, so it has to be done again.
+	case (lost || isFull(err)) && ending.Outcome == schemas.OutcomeSucceeded:
+		// Its work goes with the VM, so it has to be done again.
 		ran := ending.Ran
-		ending = c.failure(ctx, err)
+		if ending = c.failure(ctx, err); !lost {
+			ending = ledger.Ending{Outcome: schemas.OutcomeLost, Message: "its files were not saved: " + err.Error()}
+		}
 		ending.Ran = ran
 	default:
 		c.reports.warn("the task's last files were not saved: " + causeOr(call, err).Error())
@@ -164,7 +167,7 @@ func (c *checkpoints) saveOnceThereIsRoom(ctx context.Context) (_ *checkpoint.Dr
 	defer c.steps.Step(ctx, telemetry.Save)(&err)
 	for {
 		draft, err := c.save(ctx)
-		if !errors.Is(err, checkpoint.ErrFull) {
+		if !isFull(err) {
 			return draft, err
 		}
 		c.reports.explain("waiting for room to save its files: " + err.Error())
@@ -176,4 +179,8 @@ func (c *checkpoints) saveOnceThereIsRoom(ctx context.Context) (_ *checkpoint.Dr
 			return nil, err
 		}
 	}
+}
+
+func isFull(err error) bool {
+	return errors.Is(err, checkpoint.ErrFull) || errors.Is(err, disk.ErrFull)
 }

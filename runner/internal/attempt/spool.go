@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 
+	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
 )
 
@@ -17,12 +19,12 @@ type spool struct {
 }
 
 // newSpool makes room for the changes of a disk of some size, and for their framing.
-func newSpool(dir string, disk int64) (*spool, error) {
+func newSpool(dir string, diskSize int64) (*spool, error) {
 	file, err := scratch.File(dir)
 	if err != nil {
-		return nil, fmt.Errorf("create spool: %w", err)
+		return nil, spoolError(err)
 	}
-	return &spool{file: file, most: disk + disk/8}, nil
+	return &spool{file: file, most: diskSize + diskSize/8}, nil
 }
 
 func (s *spool) Write(p []byte) (int, error) {
@@ -32,9 +34,19 @@ func (s *spool) Write(p []byte) (int, error) {
 	n, err := s.file.Write(p)
 	s.size += int64(n)
 	if err != nil {
-		return n, fmt.Errorf("spool changes on the runner: %w", errors.Unwrap(err)) // without the host's path
+		return n, spoolError(err)
 	}
 	return n, nil
+}
+
+// spoolError leaves out the host's path, since the task gets to read it.
+func spoolError(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		err = disk.ErrFull
+	} else if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("spool changes on the runner: %w", err)
 }
 
 func (s *spool) reader() io.Reader { return bufio.NewReader(io.NewSectionReader(s.file, 0, s.size)) }

@@ -1,0 +1,15 @@
+# `make test-large` runs at full size what `make test` runs small: outages of a
+# minute, a 2 GiB workspace, 20,000 files and 1,000 checkpoints. See docs/chaos.md.
+
+LARGE_TEST := REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 2h
+
+.PHONY: test-large test-outages test-sizes
+
+test-large: test-outages test-sizes
+
+test-outages: setup
+	$(LARGE_TEST) -run TestAnOutageCostsNoAttempt ./runner
+
+test-sizes: export PATH := $(PATH):$(SEAWEEDFS)/bin
+test-sizes: setup-test build seaweedfs
+	$(LARGE_TEST) -p 1 ./checkpoint/... ./loadtest/data
