@@ -94,6 +94,18 @@ func TestEverySubmissionGetsAVerdict(t *testing.T) {
 	}
 }
 
+func TestAServerOutlivesItsSubscription(t *testing.T) {
+	p := newPublisher(t)
+	p.hear("rekindle.progress.a", "queued", p.submit("{id: a, image: app}"))
+	jobstest.Eventually(t, "the submission is acknowledged", func() bool {
+		return must(p.js.Stream(t.Context(), "REKINDLE_SUBMIT")).CachedInfo().State.Msgs == 0
+	})
+	if err := p.js.DeleteConsumer(t.Context(), "REKINDLE_SUBMIT", "admission"); err != nil {
+		t.Fatal(err)
+	}
+	p.hear("rekindle.progress.b", "queued", p.submit("{id: b, image: app}"))
+}
+
 func TestASubmissionWaitsOutAnOutageOfRedis(t *testing.T) {
 	p := newPublisher(t)
 	p.stores.Redis.Stop()

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -125,6 +126,11 @@ func openChunkStream(ctx context.Context, js jetstream.JetStream, sizing queue.S
 		return nil, fmt.Errorf("open stream %s: %w", natsstore.Stream, err)
 	}
 	return natsstore.Open(ctx, js, natsstore.Config{})
+}
+
+// Intake joins the named queues, for a runner that is starting.
+func (b *Backend) Intake(ctx context.Context, queues []string, lease time.Duration) (*queue.Intake, error) {
+	return awaitLeader(ctx, b.Log, func() (*queue.Intake, error) { return b.Queue.Intake(ctx, queues, lease) })
 }
 
 // Close closes the connections.

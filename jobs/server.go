@@ -29,13 +29,15 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	sweeper := &sweeper{Backend: b, retention: retention, grace: min(retention, 24*time.Hour)}
 
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error {
-		return b.Queue.ServeSubmissions(ctx, b.judge, func(err error) { b.Log.Warn("will try again", "error", err) })
-	})
+	g.Go(func() error { return b.every(ctx, reconcileEvery, "take submissions", b.serveSubmissions) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
 	return g.Wait()
+}
+
+func (b *Backend) serveSubmissions(ctx context.Context) error {
+	return b.Queue.ServeSubmissions(ctx, b.judge, func(err error) { b.Log.Warn("will try again", "error", err) })
 }
 
 // every repeats a chore, and logs the first failure of each run of them.

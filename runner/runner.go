@@ -54,7 +54,7 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 	if err != nil {
 		return nil, err
 	}
-	if r.intake, err = backend.Queue.Intake(ctx, cfg.Queues, cfg.Lease); err != nil {
+	if r.intake, err = backend.Intake(ctx, cfg.Queues, cfg.Lease); err != nil {
 		return nil, err
 	}
 	if err := r.report(ctx, cfg.Lease); err != nil {
