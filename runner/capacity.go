@@ -15,6 +15,7 @@ const (
 	smallestTask = int64(16 * schemas.MiB)
 	// typicalTask decides how a host's memory is split between tasks and overhead.
 	typicalTask = int64(512 * schemas.MiB)
+	fewestVMs   = 4 // by default
 )
 
 // fit fills in whichever of a runner's limits is zero, so that the most tasks
@@ -23,11 +24,10 @@ func fit(host int64, memory schemas.Size, maxVMs int) (schemas.Size, int) {
 	usable := host / 10 * 9
 	perVM := vm.Overhead(typicalTask)
 	if maxVMs == 0 && memory == 0 {
-		maxVMs = int(usable / (typicalTask + perVM))
+		maxVMs = max(int(usable/(typicalTask+perVM)), fewestVMs)
 	} else if maxVMs == 0 {
-		maxVMs = int(min((usable-int64(memory))/perVM, int64(memory)/smallestTask))
+		maxVMs = max(int(min((usable-int64(memory))/perVM, int64(memory)/smallestTask)), fewestVMs)
 	}
-	maxVMs = max(maxVMs, 4)
 	if memory == 0 {
 		memory = schemas.Size(max(usable-int64(maxVMs)*perVM, usable/2)) / schemas.MiB * schemas.MiB
 	}

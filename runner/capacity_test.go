@@ -20,6 +20,12 @@ func TestDefaultsFitTheHost(t *testing.T) {
 	}
 }
 
+func TestAGivenLimitOfVMsIsKept(t *testing.T) {
+	if _, vms := fit(int64(24*schemas.GiB), 0, 1); vms != 1 {
+		t.Errorf("--max-vms 1 gives %d", vms)
+	}
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	for flag, cfg := range map[string]Config{
 		"--queue": {Queues: []string{"a.b"}}, "--lease": {Lease: time.Millisecond}, "--memory": {Memory: schemas.KiB},
