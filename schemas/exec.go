@@ -64,11 +64,12 @@ type Control struct {
 // ControlType says what a Control is.
 type ControlType string
 
-// A client sends the first three, and a server the last two.
+// A client sends the first three, and a server the rest. A ping needs no answer.
 const (
 	ControlResize ControlType = "resize"
 	ControlSignal ControlType = "signal"
 	ControlEOF    ControlType = "eof"
 	ControlSkip   ControlType = "skip"
+	ControlPing   ControlType = "ping"
 	ControlExit   ControlType = "exit"
 )

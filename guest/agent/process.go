@@ -66,15 +66,16 @@ func (p *process) obey(stream *proto.Stream, report *reporter) {
 		switch {
 		case err != nil:
 			p.killed.Store(true)
-			warn("end abandoned command", errors.Join(stream.Close(), p.reaper.signal(p.pid, syscall.SIGKILL)))
+			warn("end abandoned command", errors.Join(stream.Close(), p.reaper.signal(p.pid, syscall.SIGKILL, false)))
 			return
 		case frame.Kind == proto.KindSignal && len(frame.Payload) == 1:
 			signal := syscall.Signal(frame.Payload[0])
 			if signal == syscall.SIGKILL {
 				p.killed.Store(true)
 			}
-			// The end of the main process takes the rest of its group with it.
-			warn("signal command", p.reaper.signal(p.pid, signal))
+			// The end of the main process takes the rest with it, unless they may
+			// linger. Then they get the signal too, as a shell's job would.
+			warn("signal command", p.reaper.signal(p.pid, signal, p.linger))
 		case frame.Kind == proto.KindData && ended:
 			_ = stream.Send(proto.KindReady, nil) // The next Receive fails too.
 		case frame.Kind == proto.KindData:

@@ -57,12 +57,16 @@ func (r *reaper) start(file string, args []string, attr *syscall.ProcAttr) (int,
 	return pid, exited, nil
 }
 
-// signal signals a started process, unless it was reaped and its id is free for reuse.
-func (r *reaper) signal(pid int, sig syscall.Signal) error {
+// signal signals a started process, alone or with its process group, unless it
+// was reaped and its id is free for reuse.
+func (r *reaper) signal(pid int, sig syscall.Signal, group bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, ok := r.waiting[pid]; !ok {
 		return nil
+	}
+	if group {
+		pid = -pid
 	}
 	return syscall.Kill(pid, sig)
 }

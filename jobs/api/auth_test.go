@@ -16,7 +16,7 @@ func routes(t *testing.T, p peer) (all []string) {
 	description := decode[struct{ Paths map[string]map[string]any }](p.do(t, "GET /openapi.json", "").want(200))
 	for path, methods := range description.Paths {
 		for method := range methods {
-			all = append(all, strings.ToUpper(method)+" "+strings.NewReplacer("{id}", "hers", "{path}", "f").Replace(path))
+			all = append(all, strings.ToUpper(method)+" "+strings.NewReplacer("{id}", "hers", "{path}", "f", "{port}", "80", "{process}", "p").Replace(path))
 		}
 	}
 	return all
@@ -41,7 +41,7 @@ func TestOwnersAreKeptApart(t *testing.T) {
 		anyone.do(t, route, "").wantProblem(401, "needs a token").wantHeader("WWW-Authenticate", "Bearer")
 		anyone.with("Authorization", "Bearer "+apitest.AliceToken+"x").do(t, route, "").wantProblem(401, "token file")
 		if strings.Contains(route, "hers") {
-			bob.do(t, route, "").wantProblem(404, "hers")
+			bob.do(t, route, "{}").wantProblem(404, "hers")
 		}
 	}
 	alice.do(t, "GET /v1/tasks/hers/files/f", "").wantBody(200, "private")

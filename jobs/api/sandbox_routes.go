@@ -73,7 +73,7 @@ func (s *server) addProcessRoutes() {
 	relay[attachInput](s, huma.Operation{
 		OperationID: "attachProcess", Method: http.MethodGet, Path: processPath + "/attach", Summary: "Attach to a background process, by WebSocket",
 		Description: "Binary messages from the server are output, after a first byte of 1 (stdout, or the terminal) or 2 (stderr). " +
-			"Those from the client are input. Text messages are a Control; the server's last is exit.",
+			"Those from the client are input. Text messages are a Control; the server ends with exit. A fault closes with 4000 plus its HTTP status.",
 		DefaultStatus: http.StatusSwitchingProtocols, Responses: answers[schemas.Control](s, "101"),
 	})
 	relay[portInput](s, huma.Operation{

@@ -23,6 +23,8 @@ var (
 	ErrNoRoom = fmt.Errorf("no room: %w", ErrUnavailable)
 	// ErrLost means that a sandbox has died. [Sandbox.Wake] brings back its last saved files.
 	ErrLost = errors.New("sandbox lost")
+	// ErrBusy means that a sandbox has as many commands, transfers and tunnels under way as it may.
+	ErrBusy = errors.New("sandbox busy")
 )
 
 var kinds = map[int]error{
@@ -34,6 +36,7 @@ var kinds = map[int]error{
 	http.StatusNotFound:              ErrNotFound,
 	http.StatusConflict:              ErrConflict,
 	http.StatusGone:                  ErrLost,
+	http.StatusTooManyRequests:       ErrBusy,
 	http.StatusInsufficientStorage:   ErrFull,
 	http.StatusBadGateway:            ErrUnavailable,
 	http.StatusServiceUnavailable:    ErrUnavailable,

@@ -74,7 +74,8 @@ func (s *Sandbox) Process(ctx context.Context, id string) (process schemas.Proce
 	return process, err
 }
 
-// Signal sends a background process a signal: a name such as TERM, or a number.
+// Signal sends a signal to a background process and its process group: a name
+// such as TERM, or a number.
 func (s *Sandbox) Signal(ctx context.Context, id, signal string) error {
 	return s.callProcess(ctx, id, request{method: http.MethodPost, path: "/signal", body: map[string]string{"signal": signal}, once: true}, nil)
 }

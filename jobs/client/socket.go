@@ -18,6 +18,8 @@ const (
 	pieceSize = 32 << 10
 	// maxMessage bounds one message from the server.
 	maxMessage = 4 << 20
+	// closeBase plus an HTTP status is the code with which the server closes a WebSocket for a fault.
+	closeBase = 4000
 )
 
 // socket is a WebSocket whose binary messages are data, and whose text messages are a [schemas.Control].
@@ -74,6 +76,8 @@ func (s *socket) broken(err error) error {
 		return s.client.unreachable(io.ErrUnexpectedEOF)
 	case closed.Code == websocket.StatusGoingAway:
 		return s.client.unreachable(closed)
+	case closed.Code > closeBase:
+		return &Problem{Status: int(closed.Code - closeBase), Detail: closed.Reason}
 	}
 	return fmt.Errorf("the server closed the connection: %w", closed)
 }

@@ -91,7 +91,8 @@ func start(stream *proto.Stream, request proto.Command) error {
 }
 
 // Signal sends a signal to the command's main process, or SIGKILL to all of its
-// processes. It does nothing to a command that has ended or is lost.
+// processes. With Linger it goes to the main one's process group. It does nothing
+// to a command that has ended or is lost.
 func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
 	if signal < 1 || signal > 64 {
 		return fmt.Errorf("signal command: %d is not a signal", signal)

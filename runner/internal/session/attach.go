@@ -16,36 +16,6 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// maxMessage bounds a message from a client.
-const maxMessage = 1 << 20
-
-// upgrade returns nil if it has refused the request itself.
-func upgrade(w http.ResponseWriter, r *http.Request) *websocket.Conn {
-	conn, err := websocket.Accept(w, r, nil)
-	if err != nil {
-		return nil
-	}
-	conn.SetReadLimit(maxMessage)
-	return conn
-}
-
-func needsUpgrade(r *http.Request) error {
-	if r.Header.Get("Upgrade") == "" {
-		return refusef(http.StatusUpgradeRequired, "this route is a WebSocket")
-	}
-	return nil
-}
-
-// hangUp closes a WebSocket, and gives the reason if that is a fault.
-func hangUp(conn *websocket.Conn, fault error) {
-	const maxReason = 120
-	if fault == nil {
-		_ = conn.Close(websocket.StatusNormalClosure, "")
-	} else {
-		_ = conn.Close(websocket.StatusInternalError, proto.Truncate(fault.Error(), maxReason))
-	}
-}
-
 func attach(w http.ResponseWriter, r *http.Request, p *process) error {
 	text := cmp.Or(r.URL.Query().Get("offset"), "0")
 	offset, err := strconv.ParseInt(text, 10, 64)
@@ -56,17 +26,17 @@ func attach(w http.ResponseWriter, r *http.Request, p *process) error {
 		return err
 	}
 	w.Header().Set("Rekindle-Stdin-Bytes", strconv.FormatInt(p.received.Load(), 10))
-	conn := upgrade(w, r)
+	ctx, stop := context.WithCancelCause(r.Context())
+	defer stop(nil)
+	conn := upgrade(w, r, func() { stop(nil) })
 	if conn == nil {
 		return nil
 	}
-	ctx, stop := context.WithCancelCause(r.Context())
-	defer stop(nil)
 	go func() { stop(p.obey(ctx, conn)) }()
 	if err = p.replay(ctx, conn, offset); err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	hangUp(conn, err)
+	hangUp(conn, r, err)
 	return nil
 }
 
@@ -123,5 +93,5 @@ func (p *process) control(ctx context.Context, message []byte) error {
 	case err == nil && c.Type == schemas.ControlResize && c.Terminal != nil:
 		return p.Resize(ctx, proto.Window(*c.Terminal))
 	}
-	return errors.New("a text message is JSON of type resize, signal or eof; input goes in binary ones")
+	return refusef(http.StatusUnprocessableEntity, "a text message is JSON of type resize, signal or eof; input goes in binary ones")
 }

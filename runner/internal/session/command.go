@@ -42,7 +42,8 @@ func writeJSON(w http.ResponseWriter, status int, v any) error {
 func commandOf(e schemas.Exec) sandbox.Command {
 	return sandbox.Command{
 		Entrypoint: []string{}, Args: e.Command, Env: e.Env, User: e.User, Workdir: e.Workdir,
-		Stdin: e.Stdin != "" || e.OpenStdin, Terminal: (*proto.Window)(e.Terminal), OOMGroup: true,
+		Stdin: e.Stdin != "" || e.OpenStdin, Terminal: (*proto.Window)(e.Terminal),
+		OOMGroup: e.Terminal == nil, // an interactive shell outlives a command that was typed into it
 	}
 }
 

@@ -37,7 +37,9 @@ func (p *process) describe() schemas.Process {
 	info := p.info
 	select {
 	case <-p.done:
-		info.Exit = &p.exit
+		if p.err == nil { // or it went with the VM, and has no exit code
+			info.Exit = &p.exit
+		}
 	default:
 	}
 	return info

@@ -35,6 +35,7 @@ type Session struct {
 	mux       *http.ServeMux
 	calls     chan struct{}
 	processes table
+	service   *process // nil if there is none
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -67,7 +68,8 @@ func Start(ctx context.Context, box *sandbox.Sandbox, cfg Config) (*Session, err
 		})
 	}
 	if cfg.Service != nil {
-		if _, err := s.spawn(ctx, "service", *cfg.Service, 0); err != nil {
+		var err error
+		if s.service, err = s.spawn(ctx, "service", *cfg.Service, 0); err != nil {
 			s.Close()
 			return nil, err
 		}
@@ -87,7 +89,12 @@ var errClosed = refusef(http.StatusConflict, "the sandbox was stopped or removed
 
 // Close ends the open requests, and frees the processes' output. It can be repeated.
 func (s *Session) Close() {
-	s.end(errClosed)
+	select {
+	case <-s.box.Done():
+		s.end(s.box.Err())
+	default:
+		s.end(errClosed)
+	}
 	for _, p := range s.processes.all() {
 		p.output.close()
 	}

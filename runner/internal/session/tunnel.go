@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
@@ -15,6 +16,9 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
+
+// serviceStart is how long after its start a service is waited for.
+const serviceStart = time.Minute
 
 var errRefusedUpgrade = errors.New("the WebSocket handshake has been refused")
 
@@ -29,22 +33,42 @@ func (s *Session) tunnel(w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	var conn *websocket.Conn
-	err = s.box.Tunnel(ctx, uint16(port), func() (sandbox.Peer, error) {
-		if conn = upgrade(w, r); conn == nil {
+	accept := func() (sandbox.Peer, error) {
+		if conn = upgrade(w, r, cancel); conn == nil {
 			return nil, errRefusedUpgrade
 		}
 		return &peer{ctx: ctx, conn: conn, left: cancel}, nil
-	})
-	_, refused := errors.AsType[*proto.Error](err)
-	switch {
-	case conn != nil:
-		hangUp(conn, err)
-	case refused:
-		return refusef(http.StatusBadGateway, "nothing in the sandbox listens on port %d", port)
-	case !errors.Is(err, errRefusedUpgrade):
-		return err
 	}
-	return nil
+	for {
+		err := s.box.Tunnel(ctx, uint16(port), accept)
+		switch _, refused := errors.AsType[*proto.Error](err); {
+		case conn != nil:
+			hangUp(conn, r, err)
+			return nil
+		case errors.Is(err, errRefusedUpgrade):
+			return nil
+		case !refused:
+			return err
+		case !s.awaitService(ctx):
+			return refusef(http.StatusBadGateway, "nothing in the sandbox listens on port %d", port)
+		}
+	}
+}
+
+// awaitService gives a service that has just started a moment to listen, since
+// the connection may be the very one that woke the sandbox. It reports false if
+// there is no such service.
+func (s *Session) awaitService(ctx context.Context) bool {
+	if s.service == nil || time.Since(s.service.info.StartedAt) > serviceStart {
+		return false
+	}
+	select {
+	case <-time.After(200 * time.Millisecond):
+		return true
+	case <-s.service.done:
+	case <-ctx.Done():
+	}
+	return false
 }
 
 // peer is a WebSocket as a byte stream that can be half closed.

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.frames import CloseCode
 
-from ._errors import Error, refusal
+from ._errors import Error, kind_of, refusal
 from ._http import Server
 from ._patience import Outage
 from ._records import Exit, Output, decode
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _STDERR = 2  # the first byte of a binary message names its stream
+_CLOSE_BASE = 4000  # plus an HTTP status, it is the code that closes a WebSocket for a fault
 _EOF = json.dumps({"type": "eof"})
 
 
@@ -108,8 +108,9 @@ class AsyncAttachment:
                     await self._connect()
                 return await self._socket.recv()
             except ConnectionClosed as error:
-                if error.rcvd and error.rcvd.code == CloseCode.INTERNAL_ERROR:
-                    raise Error(error.rcvd.reason) from None
+                if error.rcvd and error.rcvd.code > _CLOSE_BASE:
+                    status = error.rcvd.code - _CLOSE_BASE
+                    raise kind_of(status)(error.rcvd.reason, status) from None
                 failure: Error = self._server.unreachable(error)
             except Error as error:
                 failure = error

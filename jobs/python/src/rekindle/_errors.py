@@ -72,6 +72,11 @@ _KINDS: dict[int, type[APIError]] = {
 }
 
 
+def kind_of(status: int) -> type[APIError]:
+    """Return the class of error for an HTTP status."""
+    return _KINDS.get(status, APIError)
+
+
 def refusal(server: str, status: int, headers: Mapping[str, str], body: bytes) -> APIError:
     """Return the error that an answer other than a success stands for."""
     try:
@@ -82,4 +87,4 @@ def refusal(server: str, status: int, headers: Mapping[str, str], body: bytes) -
         if target := headers.get("Location"):
             detail += f"; it redirects to {target}"
     delay = headers.get("Retry-After", "")
-    return _KINDS.get(status, APIError)(detail, status, field, int(delay) if delay.isdecimal() else None)
+    return kind_of(status)(detail, status, field, int(delay) if delay.isdecimal() else None)
