@@ -49,3 +49,12 @@ func hostMemory() (int64, error) {
 	}
 	return total, nil
 }
+
+// availableMemory is what the host could give out now, without swapping.
+func availableMemory() int64 {
+	text, _ := os.ReadFile("/proc/meminfo") // a host that does not say has nothing to spare
+	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
+	number, _, _ := strings.Cut(rest, "kB")
+	kib, _ := strconv.ParseInt(strings.TrimSpace(number), 10, 64)
+	return kib << 10
+}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -29,11 +30,37 @@ func TestAGivenLimitOfVMsIsKept(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	for flag, cfg := range map[string]Config{
 		"--queue": {Queues: []string{"a.b"}}, "--lease": {Lease: time.Millisecond}, "--memory": {Memory: schemas.KiB},
-		"--max-vms": {MaxVMs: -1}, "--allow-net": {AllowNet: []string{"everything"}},
+		"--max-vms": {MaxVMs: -1}, "--overcommit": {Overcommit: math.NaN()}, "--allow-net": {AllowNet: []string{"everything"}},
 		"--local-images": {LocalImages: []string{"no-such-folder"}}, "--secrets-dir": {SecretsDir: "config.go"},
 	} {
 		if err := cfg.Validate(); err == nil || !strings.HasPrefix(err.Error(), flag+":") {
 			t.Errorf("%s: got %v", flag, err)
+		}
+	}
+}
+
+func TestOvercommitPromisesMoreWhileTheHostHasItToSpare(t *testing.T) {
+	const gib = int64(schemas.GiB)
+	r := newRoom(Config{Memory: 2 * schemas.GiB, MaxVMs: 10, Overcommit: 2.5})
+	if host, err := hostMemory(); err != nil || r.available() < host/1000 {
+		t.Errorf("of %d bytes, the host has %d available (%v)", host, r.available(), err)
+	}
+	for i, step := range []struct {
+		why            string
+		spare, request int64
+		fits           bool
+	}{
+		{"one task gets no more than there is", 9 * gib, 3 * gib, false},
+		{"an empty runner always takes one", 0, 2 * gib, true},
+		{"the host is full", gib, 2 * gib, false},
+		{"guests have given memory back", 2 * gib, 2 * gib, true},
+		{"the factor is the bound", 9 * gib, 2 * gib, false},
+		{"the factor is reached", 9 * gib, gib, true},
+	} {
+		r.available = func() int64 { return step.spare }
+		free, _ := r.usage()
+		if took := r.take(step.request) != nil; took != step.fits || (free >= step.request) != step.fits {
+			t.Errorf("step %d, %s: took it: %t, having reported %d bytes free", i, step.why, took, free)
 		}
 	}
 }

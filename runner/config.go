@@ -18,7 +18,10 @@ const (
 	DefaultImageCache = 20 * schemas.GiB
 )
 
-const shortestLease = time.Second
+const (
+	shortestLease = time.Second
+	maxOvercommit = 100
+)
 
 // Config is a runner's settings, named as its flags are. Zero fields take defaults.
 type Config struct {
@@ -33,6 +36,9 @@ type Config struct {
 	// overhead comes on top, and is bounded through MaxVMs.
 	Memory schemas.Size
 	MaxVMs int
+	// Overcommit multiplies what the tasks may ask for in total, and the default
+	// of MaxVMs, for tasks that seldom use all they ask for. Zero means 1.
+	Overcommit float64
 	// MaxVMsPerOwner caps one owner's running tasks in the whole fleet.
 	MaxVMsPerOwner int
 	Lease          time.Duration
@@ -56,6 +62,8 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--memory: %s holds no task: use %s or more", c.Memory, schemas.Size(smallestTask))
 	case c.MaxVMs < 0:
 		return fmt.Errorf("--max-vms: %d is negative", c.MaxVMs)
+	case c.Overcommit != 0 && !(c.Overcommit >= 1 && c.Overcommit <= maxOvercommit):
+		return fmt.Errorf("--overcommit: %v is not a factor from 1 to %d", c.Overcommit, maxOvercommit)
 	case c.MaxVMsPerOwner < 0:
 		return fmt.Errorf("--max-vms-per-owner: %d is negative", c.MaxVMsPerOwner)
 	}
@@ -109,7 +117,8 @@ func (c Config) complete() (_ Config, err error) {
 		if err != nil {
 			return c, fmt.Errorf("measure the host (or set --memory and --max-vms): %w", err)
 		}
-		c.Memory, c.MaxVMs = fit(host, c.Memory, c.MaxVMs)
+		memory, maxVMs := fit(host, c.Memory, c.MaxVMs)
+		c.Memory, c.MaxVMs = memory, cmp.Or(c.MaxVMs, int(float64(maxVMs)*max(c.Overcommit, 1)))
 	}
 	return c, nil
 }

@@ -26,6 +26,7 @@ func (r *Runner) dispatch(ctx, alive context.Context) {
 			select {
 			case <-ctx.Done():
 			case <-r.room.freed:
+			case <-time.After(time.Second): // guests give memory back unannounced
 			}
 			continue
 		}

@@ -4,8 +4,12 @@ import "sync"
 
 // room accounts for a runner's memory and VM slots, for tasks and sandboxes alike.
 type room struct {
-	memory int64
-	slots  int
+	// memory is the most that one VM may have, and promisable what all may have together.
+	memory, promisable int64
+	slots              int
+	// available is what the host has to spare at the moment. It is nil unless
+	// more is promised than there is.
+	available func() int64
 	// freed wakes the claim loop.
 	freed chan struct{}
 
@@ -17,8 +21,12 @@ type room struct {
 	diskFull bool
 }
 
-func newRoom(memory int64, slots int) *room {
-	return &room{memory: memory, slots: slots, freed: make(chan struct{}, 1)}
+func newRoom(cfg Config) *room {
+	r := &room{memory: int64(cfg.Memory), promisable: int64(cfg.Memory), slots: cfg.MaxVMs, freed: make(chan struct{}, 1)}
+	if cfg.Overcommit > 1 {
+		r.promisable, r.available = int64(float64(cfg.Memory)*cfg.Overcommit), availableMemory
+	}
+	return r
 }
 
 func (r *room) fits(memory int64) bool {
@@ -28,7 +36,16 @@ func (r *room) fits(memory int64) bool {
 }
 
 func (r *room) has(memory int64) bool {
-	return !r.diskFull && r.vms < r.slots && r.used+memory <= r.memory
+	return !r.diskFull && r.vms < r.slots && memory <= r.free()
+}
+
+// free is the memory that one more VM could have.
+func (r *room) free() int64 {
+	free := min(r.memory, r.promisable-r.used)
+	if r.available != nil && r.vms > 0 {
+		free = min(free, r.available())
+	}
+	return free
 }
 
 // take returns nil if there is no room. Its release can be repeated.
@@ -76,7 +93,7 @@ func (r *room) usage() (free int64, vms int) {
 	if r.holding || r.diskFull {
 		return 0, r.vms
 	}
-	return r.memory - r.used, r.vms
+	return r.free(), r.vms
 }
 
 // poke wakes whoever waits on a channel with a buffer of one.

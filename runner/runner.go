@@ -42,7 +42,7 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 		return nil, err
 	}
 	r := &Runner{
-		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(int64(cfg.Memory), cfg.MaxVMs),
+		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(cfg),
 		host:     &attempt.Host{Backend: backend, Driver: driver, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir, Address: cfg.Advertise},
 		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{},

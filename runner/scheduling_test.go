@@ -52,6 +52,23 @@ func TestFreshTasksStartWhileOverAThousandBackOff(t *testing.T) {
 	}
 }
 
+func TestOvercommitRunsMoreTasksThanFit(t *testing.T) {
+	f := newFleet(t, options{})
+	f.programs.Store("", sim.Program(func(g *sim.Guest) int {
+		for len(f.started()) < 3 && f.ctx.Err() == nil {
+			g.Sleep(10 * time.Millisecond)
+		}
+		return 0
+	}))
+	f.runner(runner.Config{Memory: 64 * schemas.MiB, Overcommit: 3})
+	for i := range 3 {
+		f.submit(schemas.Task{ID: fmt.Sprint("t", i), Memory: 64 * schemas.MiB}, nil)
+	}
+	for i := range 3 {
+		f.expect(fmt.Sprint("t", i), "succeeded", "succeeded")
+	}
+}
+
 func TestQueuesGoInPriorityOrder(t *testing.T) {
 	f := newFleet(t, options{})
 	for _, id := range []string{"low-1", "high-1", "low-2", "high-2", "other-1"} {
