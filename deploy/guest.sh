@@ -1,29 +1,35 @@
 #!/bin/sh
-# Makes the files that a VM boots from, out of Debian's cloud kernel. The
-# package is only unpacked, never installed, and none of this needs root.
+# Makes the files that a VM boots from, out of Debian's cloud kernel or of one
+# compiled from Debian's source. The packages are only unpacked, never
+# installed, and none of this needs root.
 #
 #   guest.sh fetch KERNEL_DIR
+#   guest.sh source SOURCE_DIR
+#   guest.sh compile SOURCE_DIR KERNEL_DIR CONFIG
 #   guest.sh vmlinux KERNEL_DIR OUTPUT
 #   guest.sh initramfs KERNEL_DIR OUTPUT INIT HELPER
 #
-# With KERNEL_DEB set, fetch unpacks that file and downloads nothing.
+# With KERNEL_DEB set, fetch unpacks that file and downloads nothing. So does
+# source with KERNEL_SOURCE_DEB. KERNEL_JOBS is how many compilers run at once.
 set -eu
 umask 022
 
 # Best first. Debian 12 has 6.12 under its own name; it is Debian 13's default.
 kernels="linux-image-6.12-cloud-amd64 linux-image-cloud-amd64"
-modules="virtio_mmio virtio_blk virtio_console virtio_net virtio-rng vmw_vsock_virtio_transport ext4 overlay"
+sources="linux-source-6.12"
+modules="virtio_mmio virtio_balloon virtio_blk virtio_console virtio_net virtio-rng vmw_vsock_virtio_transport ext4 overlay"
 
 die() {
 	echo "guest: $*" >&2
 	exit 1
 }
 
-# download [APT_OPTION]... puts the best kernel's package in the current folder.
+# download [APT_OPTION]... puts the first of $wanted that exists in the current
+# folder. In place of a name that stands for the newest kernel, it takes that.
 download() {
-	for meta in $kernels; do
-		package=$(apt-cache "$@" depends "$meta" 2>/dev/null | awk '/Depends: linux-image/ { print $2; exit }')
-		[ -n "$package" ] && apt-get -qq -o APT::Sandbox::User="$(id -un)" "$@" download "$package" && return
+	for name in $wanted; do
+		package=$(apt-cache "$@" depends "$name" 2>/dev/null | awk '/Depends: linux-image/ { print $2; exit }')
+		apt-get -qq -o APT::Sandbox::User="$(id -un)" "$@" download "${package:-$name}" 2>/dev/null && return
 	done
 	return 1
 }
@@ -36,18 +42,49 @@ download_with_own_lists() {
 	download "$@"
 }
 
-fetch() {
-	deb=${KERNEL_DEB-}
+# unpack FOLDER PACKAGES FILE VARIABLE unpacks the file, or else a download.
+unpack() {
+	wanted=$2 deb=$3
 	if [ -z "$deb" ]; then
 		(cd "$work" && command -v apt-get >/dev/null && { download || download_with_own_lists; }) ||
-			die "cannot download any of: $kernels. Get Debian's linux-image-VERSION-cloud-amd64 package and run: make KERNEL_DEB=FILE"
+			die "cannot download any of: $wanted. Get such a package from Debian and run make with $4=FILE"
 		deb=$(echo "$work"/*.deb)
 	fi
-	dpkg-deb -x "$deb" "$work/out"
+	dpkg-deb -x "$deb" "$1"
+}
+
+fetch() {
+	unpack "$work/out" "$kernels" "${KERNEL_DEB-}" KERNEL_DEB
 	# Debian 13 moved the modules to /usr/lib.
 	[ -e "$work/out/lib" ] || ln -s usr/lib "$work/out/lib"
 	ls "$work/out/lib/modules" >"$work/out/version" || die "$deb is not a kernel package"
 	rm -rf "$kernel"
+}
+
+fetch_source() {
+	unpack "$work/package" "$sources" "${KERNEL_SOURCE_DEB-}" KERNEL_SOURCE_DEB
+	mkdir "$work/out"
+	tar -x -C "$work/out" --strip-components 1 -f "$work"/package/usr/src/linux-source-*.tar.xz ||
+		die "$deb is not a package of the kernel's source"
+	rm -rf "$kernel"
+}
+
+kbuild() {
+	MAKEFLAGS='' KBUILD_BUILD_USER=rekindle KBUILD_BUILD_HOST=rekindle make -s -C "$kernel" "$@"
+}
+
+# compile CONFIG builds in the source's folder, so the next time only what has
+# changed is built. The result has no modules.
+compile() {
+	kbuild KCONFIG_ALLCONFIG="$(realpath "$1")" allnoconfig
+	if grep '^CONFIG_' "$1" | grep -vxFf "$kernel/.config" >&2; then
+		die "the kernel's rules overturned those lines of $1"
+	fi
+	kbuild -j "${KERNEL_JOBS:-$(nproc)}" vmlinux
+	mkdir "$work/out"
+	strip -o "$work/out/vmlinux" "$kernel/vmlinux"
+	cp "$kernel/include/config/kernel.release" "$work/out/version"
+	rm -rf "$output"
 }
 
 # number FILE OFFSET BYTES prints an unsigned integer from a file.
@@ -58,6 +95,10 @@ number() {
 # The ELF kernel inside a bzImage boots without decompressing itself. The
 # offsets are those of the x86 boot protocol; the payload ends with its size.
 vmlinux() {
+	if [ -e "$kernel/vmlinux" ]; then
+		install -m 644 "$kernel/vmlinux" "$work/out"
+		return
+	fi
 	image=$kernel/boot/vmlinuz-$(cat "$kernel/version")
 	start=$((($(number "$image" 0x1f1 1) + 1) * 512 + $(number "$image" 0x248 4)))
 	tail -c +$((start + 1)) "$image" | head -c $(($(number "$image" 0x24c 4) - 4)) >"$work/payload"
@@ -93,13 +134,13 @@ initramfs() {
 	install -m 755 "$1" "$work/root/init"
 	install -m 755 "$2" "$work/root/helper"
 	for module in $modules; do
-		add_module "$module"
+		[ -e "$kernel/vmlinux" ] || add_module "$module"
 	done
 	find "$work/root" -exec touch -d @0 {} +
 	(cd "$work/root" && find . | LC_ALL=C sort | cpio --quiet --reproducible -o -H newc -R 0:0) >"$work/out"
 }
 
-[ $# -ge 2 ] || die "usage: guest.sh fetch|vmlinux|initramfs KERNEL_DIR [OUTPUT [INIT HELPER]]"
+[ $# -ge 2 ] || die "usage: guest.sh fetch|source|compile|vmlinux|initramfs DIR [OUTPUT [FILE]...]"
 kernel=$2
 output=${3-$kernel}
 
@@ -111,6 +152,8 @@ trap 'exit 1' INT TERM
 
 case $1 in
 fetch) fetch ;;
+source) fetch_source ;;
+compile) compile "$4" ;;
 vmlinux) vmlinux ;;
 initramfs) initramfs "$4" "$5" ;;
 *) die "unknown step $1" ;;

@@ -23,10 +23,13 @@ func (s *Stack) checkRunner(context.Context) error {
 }
 
 func (s *Stack) startRunner(ctx context.Context) error {
-	driver, why, err := drivers.Open(ctx, drivers.Config{Name: s.cfg.Driver, Dir: DriverDir(s.cfg.Dir)})
+	driver, why, err := drivers.Open(ctx, drivers.Config{
+		Name: s.cfg.Driver, Dir: DriverDir(s.cfg.Dir), Templates: s.cfg.Templates, Log: s.cfg.Log,
+	})
 	if err != nil {
 		return err
 	}
+	s.onClose(driver.Close)
 	s.cfg.Log.Info(why)
 	s.Driver = driver.Name()
 

@@ -30,7 +30,9 @@ type Config struct {
 	Upkeep          jobs.Upkeep
 
 	Driver string
-	Runner runner.Config
+	// Templates is as in drivers.Config.
+	Templates string
+	Runner    runner.Config
 	// RunnerListen is where the runner serves its sandboxes; empty is a free loopback
 	// port. Advertise is where servers reach that, if it is another address.
 	RunnerListen, Advertise string

@@ -3,14 +3,17 @@
 package drivers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/template"
 )
 
 // Auto is the name that asks for the best driver that works.
@@ -24,11 +27,17 @@ type Config struct {
 	Dir string
 	// Guest is what machines boot. The default is what vm.FindGuest finds.
 	Guest vm.Guest
+	// Templates is the folder of the snapshots that machines are cloned from, or
+	// NoTemplates. Processes may share it. The default is a folder in Dir.
+	Templates string
+	// Log hears of trouble with templates. It may be nil.
+	Log *slog.Logger
 }
 
 // Open returns the best driver of that name that boots a guest here, and one
 // line that says which it is and why. It clears what dead runners left in Dir.
-func Open(ctx context.Context, config Config) (driver vm.Driver, why string, err error) {
+// The caller closes the driver.
+func Open(ctx context.Context, config Config) (_ *template.Driver, why string, err error) {
 	wanted, err := named(config.Name)
 	if err != nil {
 		return nil, "", err
@@ -37,7 +46,12 @@ func Open(ctx context.Context, config Config) (driver vm.Driver, why string, err
 	if err != nil {
 		return nil, "", err
 	}
-	return choose(ctx, host, wanted)
+	driver, why, err := choose(ctx, host, wanted)
+	if err != nil {
+		return nil, "", err
+	}
+	cloner, err := withTemplates(driver, cmp.Or(config.Templates, filepath.Join(host.dir, "templates")), config.Log)
+	return cloner, why, err
 }
 
 // host is what every candidate is opened with.

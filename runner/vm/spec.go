@@ -1,6 +1,9 @@
 package vm
 
-import "fmt"
+import (
+	"fmt"
+	"math/bits"
+)
 
 const mib = 1 << 20
 
@@ -36,8 +39,15 @@ func (s Spec) RAM() int64 {
 		perVCPU = 1 * mib
 	)
 	// Page descriptors take 1/64 of RAM; hash tables and reserves grow with it too.
-	ram := fixed + int64(s.VCPUs)*perVCPU + s.Memory + s.Memory/32
-	return (ram + mib - 1) / mib * mib
+	memory := class(s.Memory)
+	return fixed + int64(s.VCPUs)*perVCPU + memory + memory/32
+}
+
+// class rounds memory up, so that machines of nearly one size share a template:
+// to a multiple of 64 MiB, and from 1 GiB on to one of eight steps in a doubling.
+func class(memory int64) int64 {
+	step := max(64*mib, int64(1)<<bits.Len64(uint64(memory))/16)
+	return (memory + step - 1) / step * step
 }
 
 // Overhead is how many bytes of the host's memory a machine may need beyond

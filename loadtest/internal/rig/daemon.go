@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
 // Daemon is a running `rekindle dev`, `server` or `runner`.
@@ -36,8 +37,9 @@ func Dev(t testing.TB, dir string, flags ...string) *Daemon {
 
 // RunnerFlags choose the data folder, and the driver under test. That is emulated
 // QEMU unless REKINDLE_TEST_DRIVER says otherwise, which spares each daemon the search.
+// All daemons share their templates.
 func RunnerFlags(dir string) []string {
-	return []string{"--dir", dir, "--driver", cmp.Or(os.Getenv("REKINDLE_TEST_DRIVER"), "qemu-tcg")}
+	return []string{"--dir", dir, "--templates", vmtest.TemplateDir(), "--driver", cmp.Or(os.Getenv("REKINDLE_TEST_DRIVER"), "qemu-tcg")}
 }
 
 var (

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/template"
 	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
@@ -19,9 +20,9 @@ const patience = 5 * time.Minute
 const mib = 1 << 20
 
 // Open opens the driver under test on a folder, as a runner does when it starts.
-type Open func(dir string) (vm.Driver, error)
+type Open func(dir string) (*template.Driver, error)
 
-// Run checks a driver with real machines.
+// Run checks a driver with real machines. Most are clones, as they are in use.
 //
 // It takes any child of the test process for a monitor, so its test must not
 // be parallel. It also runs that test again in another process, to kill it.
@@ -31,15 +32,17 @@ func Run(t *testing.T, open Open) {
 		return
 	}
 	s := &suite{open: open, dir: awkwardDir(t), rootDisk: vmtest.RootDisk(t), test: t.Name()}
-	var err error
-	if s.driver, err = open(s.dir); err != nil {
-		t.Fatal(err)
-	}
+	driver, err := open(s.dir)
+	must(t, err)
+	s.driver, s.cold = cloner{driver}, driver.Driver
 	for _, c := range []struct {
 		name  string
 		check func(*testing.T)
 	}{
-		{"Hardware", s.hardware},
+		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
+		{"Cloned", s.hardware},
+		{"ClonesDiffer", s.clonesDiffer},
+		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
 		{"KilledMonitor", s.killedMonitor},
 		{"HostOOM", s.hostOOM},
@@ -58,9 +61,15 @@ func Run(t *testing.T, open Open) {
 type suite struct {
 	open     Open
 	driver   vm.Driver
+	cold     vm.Driver // boots every machine
 	dir      string
 	rootDisk string
 	test     string // the name of the test that called Run
+}
+
+func (s suite) withoutTemplates() *suite {
+	s.driver = s.cold
+	return &s
 }
 
 // awkwardDir is too long for a socket's path, and needs quoting in most syntaxes.

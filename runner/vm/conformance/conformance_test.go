@@ -1,21 +1,23 @@
 package conformance_test
 
 import (
+	"log/slog"
 	"os"
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/runner/drivers"
-	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/runner/vm/conformance"
+	"github.com/rekindle-vm/rekindle/runner/vm/template"
 	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
 // TestConformance checks the driver that REKINDLE_TEST_DRIVER names, or else
 // the one that a runner would pick on this host.
 func TestConformance(t *testing.T) {
-	conformance.Run(t, func(dir string) (vm.Driver, error) {
+	conformance.Run(t, func(dir string) (*template.Driver, error) {
 		driver, why, err := drivers.Open(t.Context(), drivers.Config{
 			Name: os.Getenv("REKINDLE_TEST_DRIVER"), Dir: dir, Guest: vmtest.Guest(t),
+			Templates: vmtest.TemplateDir(), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		})
 		t.Log("driver:", why)
 		return driver, err

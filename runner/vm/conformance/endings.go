@@ -111,14 +111,16 @@ func (s *suite) destroy(t *testing.T) {
 
 // cancelledStart cancels later and later, to land in each step of a start.
 func (s *suite) cancelledStart(t *testing.T) {
-	for delay := time.Duration(0); delay < 300*time.Millisecond; delay = 2*delay + time.Millisecond {
-		ctx, cancel := context.WithTimeout(t.Context(), delay)
-		m, err := s.driver.Start(ctx, smallSpec(s.rootDisk))
-		cancel()
-		if err == nil && delay > 0 {
-			must(t, m.Destroy())
-		} else if !errors.Is(err, context.DeadlineExceeded) {
-			t.Fatalf("a start cancelled after %v gave %v", delay, err)
+	for _, driver := range []vm.Driver{s.cold, s.driver} {
+		for delay := time.Duration(0); delay < 300*time.Millisecond; delay = 2*delay + time.Millisecond {
+			ctx, cancel := context.WithTimeout(t.Context(), delay)
+			m, err := driver.Start(ctx, smallSpec(s.rootDisk))
+			cancel()
+			if err == nil && delay > 0 {
+				must(t, m.Destroy())
+			} else if !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("a start cancelled after %v gave %v", delay, err)
+			}
 		}
 	}
 }

@@ -6,23 +6,29 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
 // guest is a machine that runs shell scripts.
-type guest struct{ *sandbox.Sandbox }
+type guest struct {
+	*sandbox.Sandbox
+	// startup is how long it took to start.
+	startup time.Duration
+}
 
 func (s *suite) boot(t *testing.T, config sandbox.Config) guest {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	config.RootDisk = s.rootDisk
+	began := time.Now()
 	box, err := sandbox.Start(ctx, vmtest.Watch(t, s.driver), config)
 	must(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
-	return guest{box}
+	return guest{box, time.Since(began)}
 }
 
 // try runs a script to its end, or the machine's.

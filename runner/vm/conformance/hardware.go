@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -76,7 +75,11 @@ func serve(t *testing.T, content []byte) (string, network.Config) {
 
 func checkDisks(t *testing.T, g guest, size int64) {
 	g.expect(t, "cat /sys/block/vda/ro /sys/block/vdb/ro | xargs", "1 0")
-	g.expect(t, "cat /sys/block/vdb/size", strconv.FormatInt(size/512, 10))
+	// A clone believes that its disk is larger, so the monitor must hold the bound.
+	g.output(t, "mknod /dev/vdb b $(tr : ' ' </sys/block/vdb/dev)")
+	const write = "dd if=/dev/zero of=/dev/vdb bs=4096 count=1 conv=fsync seek=%d 2>/dev/null && echo written || echo refused"
+	g.expect(t, fmt.Sprintf(write, size/4096-1), "written")
+	g.expect(t, fmt.Sprintf(write, size/4096), "refused")
 	if free := g.number(t, "stat -f -c %a /") * g.number(t, "stat -f -c %S /"); free < size*95/100 {
 		t.Errorf("%d bytes are free on a new disk of %d", free, size)
 	}
@@ -122,15 +125,15 @@ func checkClock(t *testing.T, g guest) {
 	}
 }
 
-// memoryLimit checks that the smallest guest has room for all that its
-// commands may use: they meet their cgroup's limit, not the kernel's.
+// memoryLimit checks that the smallest size of guest has room for the most that
+// its commands may use: they meet their cgroup's limit, not the kernel's.
 func (s *suite) memoryLimit(t *testing.T) {
-	const memory = 16 * mib
+	const memory = 64 * mib
 	g := s.boot(t, sandbox.Config{VCPUs: 1, Memory: memory, Disk: 1 << 30})
-	if free := g.number(t, "awk '/MemAvailable/ { print $2 }' /proc/meminfo") << 10; free < 2*memory {
+	if free := g.number(t, "awk '/MemAvailable/ { print $2 }' /proc/meminfo") << 10; free < memory+16*mib {
 		t.Errorf("the guest has only %d bytes available", free)
 	}
-	_, exit, err := g.try(t, "dd if=/dev/zero of=/dev/null bs=64M count=1")
+	_, exit, err := g.try(t, "dd if=/dev/zero of=/dev/null bs=256M count=1")
 	must(t, err)
 	if !exit.OOM {
 		t.Errorf("a command that took four times the limit ended as %+v", exit)

@@ -1,9 +1,9 @@
 package firecracker
 
 import (
-	"runtime"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
 )
 
 // thread is a thread of the operating system that runs only what it is given.
@@ -14,29 +14,14 @@ type thread struct {
 }
 
 func newThread() *thread {
-	t := &thread{work: make(chan func())}
-	ready := make(chan struct{})
-	go t.serve(ready)
-	<-ready
-	return t
-}
-
-func (t *thread) serve(ready chan struct{}) {
-	// A goroutine that ends while locked takes its thread with it.
-	runtime.LockOSThread()
-	if unix.Gettid() == unix.Getpid() {
-		// The main thread cannot end, and /proc/self shows its namespaces. While
-		// this goroutine holds it, the next one gets another.
-		defer runtime.UnlockOSThread()
-		go t.serve(ready)
-		<-ready
-		return
-	}
-	t.id = unix.Gettid()
-	close(ready)
-	for f := range t.work {
-		f()
-	}
+	id, work := make(chan int), make(chan func())
+	vmm.OnOwnThread(func() {
+		id <- unix.Gettid()
+		for f := range work {
+			f()
+		}
+	})
+	return &thread{id: <-id, work: work}
 }
 
 // do runs f on the thread.

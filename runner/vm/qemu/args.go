@@ -10,7 +10,7 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
 )
 
-func (d *Driver) args(spec vm.Spec) []string {
+func (d *Driver) hardware(spec vm.Spec) []string {
 	return slices.Concat(d.processor(), devices(), []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
@@ -18,10 +18,17 @@ func (d *Driver) args(spec vm.Spec) []string {
 		"-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,usb=off,pcie=off,mem-merge=off,dump-guest-core=off",
 		"-smp", strconv.Itoa(spec.VCPUs),
 		"-m", fmt.Sprintf("%dM", spec.RAM()>>20),
-		"-kernel", d.config.Guest.Kernel,
-		"-initrd", d.config.Guest.Initramfs,
-		"-append", strings.Join(d.kernelArgs(), " "),
 	})
+}
+
+func (d *Driver) bootArgs() []string {
+	args := d.kernelArgs()
+	if !d.config.KVM {
+		// An emulated guest reads the host's time-stamp counter. On a busy host
+		// its attempt to time that counter fails, and it hangs.
+		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()))
+	}
+	return []string{"-kernel", d.config.Guest.Kernel, "-initrd", d.config.Guest.Initramfs, "-append", strings.Join(args, " ")}
 }
 
 func (d *Driver) processor() []string {
@@ -37,9 +44,6 @@ func (d *Driver) processor() []string {
 func (d *Driver) kernelArgs() []string {
 	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
 	if !d.config.KVM {
-		// An emulated guest reads the host's time-stamp counter. On a busy host
-		// its attempt to time that counter fails, and it hangs.
-		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()))
 		// These harden a guest against its own tasks, and are slow to emulate.
 		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
 		// QEMU 7.2 can leave garbage in the flags after cmpxchg16b, on which the
@@ -60,8 +64,9 @@ func devices() []string {
 
 		"-drive", fmt.Sprintf(drive+"id=root,readonly=on", fd(rootFile)),
 		"-device", "virtio-blk-device,drive=root",
-		"-drive", fmt.Sprintf(drive+"id=disk,cache=unsafe,discard=unmap,werror=report", fd(diskFile)),
-		"-device", "virtio-blk-device,drive=disk",
+		"-drive", fmt.Sprintf(drive+"id=disk,cache=unsafe,werror=report", fd(diskFile)),
+		// These two may punch holes, which a clone only pretends to do.
+		"-device", "virtio-blk-device,drive=disk,discard=off,write-zeroes=off",
 
 		"-chardev", fmt.Sprintf("socket,id=control,fd=%d", fd(controlFile)),
 		"-device", "virtio-serial-device,max_ports=2",
@@ -71,5 +76,6 @@ func devices() []string {
 		"-device", "virtio-net-device,netdev=net,mac=" + vm.GuestMAC,
 
 		"-device", "virtio-rng-device",
+		"-device", "virtio-balloon-device,free-page-reporting=on",
 	}
 }

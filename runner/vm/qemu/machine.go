@@ -15,8 +15,8 @@ import (
 
 type machine struct {
 	*vmm.Process
-	control, network net.Conn
-	link             *link
+	control, network, qmp *net.UnixConn
+	link                  *link
 }
 
 func (m *machine) Control() io.ReadWriteCloser { return m.control }
@@ -29,7 +29,7 @@ func (m *machine) Destroy() error {
 
 func (m *machine) closeSockets() error {
 	var errs []error
-	for _, conn := range []net.Conn{m.control, m.network} {
+	for _, conn := range []*net.UnixConn{m.control, m.network, m.qmp} {
 		if conn == nil {
 			continue
 		}
@@ -40,33 +40,33 @@ func (m *machine) closeSockets() error {
 	return errors.Join(errs...)
 }
 
-// The files that QEMU inherits.
-const (
-	rootFile = iota
-	diskFile
-	controlFile
-	networkFile
-	fileCount
-)
-
-type inherited [fileCount]*os.File
-
-// fd is the descriptor under which QEMU finds an inherited file.
-func fd(file int) int { return 3 + file }
-
-func (files *inherited) close() {
-	for _, f := range files {
-		_ = f.Close() // Nothing was written through these, and some may be nil.
+// connect makes the machine's sockets. With a template's memory, that includes QMP.
+func (m *machine) connect(files *inherited, memory string) (err error) {
+	if m.control, files[controlFile], err = socketPair(); err != nil {
+		return err
 	}
+	if m.network, files[networkFile], err = socketPair(); err != nil {
+		return err
+	}
+	m.link = newLink(m.network)
+	if memory == "" {
+		return nil
+	}
+	if m.qmp, files[qmpFile], err = socketPair(); err != nil {
+		return err
+	}
+	files[memoryFile], err = os.Open(memory)
+	return err
 }
 
 // socketPair returns the two ends of a stream, one for us and one for QEMU.
-func socketPair() (net.Conn, *os.File, error) {
+func socketPair() (*net.UnixConn, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("make a socket pair: %w", err)
 	}
 	ours, theirs := os.NewFile(uintptr(fds[0]), "runner"), os.NewFile(uintptr(fds[1]), "qemu")
 	conn, err := net.FileConn(ours)
-	return conn, theirs, errors.Join(err, ours.Close())
+	unixConn, _ := conn.(*net.UnixConn) // nil after an error
+	return unixConn, theirs, errors.Join(err, ours.Close())
 }

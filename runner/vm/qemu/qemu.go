@@ -9,8 +9,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
+	"slices"
 
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
@@ -28,7 +28,7 @@ type Config struct {
 	KVM bool
 }
 
-// Driver is a vm.Driver.
+// Driver is a template.Monitor.
 type Driver struct {
 	config  Config
 	program string
@@ -55,10 +55,21 @@ func (d *Driver) Start(ctx context.Context, spec vm.Spec) (vm.Machine, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
+	return d.start(ctx, spec, booting, "", func(m *machine) error { return m.Await(ctx, m.control) })
+}
+
+// start launches QEMU and has it brought up, which destroys it if that fails.
+func (d *Driver) start(ctx context.Context, spec vm.Spec, role role, memory string, bringUp func(*machine) error) (vm.Machine, error) {
 	m := &machine{}
-	err := d.launch(ctx, spec, m)
+	var files inherited
+	err := m.connect(&files, memory)
 	if err == nil {
-		err = m.Await(ctx, m.control)
+		m.Process, err = d.launch(ctx, spec, role, &files)
+	}
+	// Only once QEMU alone holds its ends do ours break when it dies.
+	files.close()
+	if err == nil {
+		err = bringUp(m)
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.closeSockets())
@@ -66,34 +77,20 @@ func (d *Driver) Start(ctx context.Context, spec vm.Spec) (vm.Machine, error) {
 	return m, nil
 }
 
-// launch starts QEMU, and fills in m as it goes.
-func (d *Driver) launch(ctx context.Context, spec vm.Spec, m *machine) (err error) {
-	var files inherited
-	// Only once QEMU alone holds its ends do ours break when it dies.
-	defer files.close()
-
-	if files[rootFile], err = os.Open(spec.RootDisk); err != nil {
-		return fmt.Errorf("open the root disk: %w", err)
-	}
-	if m.control, files[controlFile], err = socketPair(); err != nil {
-		return err
-	}
-	if m.network, files[networkFile], err = socketPair(); err != nil {
-		return err
-	}
-	m.link = newLink(m.network)
-
+func (d *Driver) launch(ctx context.Context, spec vm.Spec, role role, files *inherited) (*vmm.Process, error) {
 	cell, err := vmm.NewCell(d.config.Dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if files[diskFile], err = cell.NewDisk(ctx, spec.Disk); err != nil {
-		return errors.Join(err, cell.Remove())
+	if err := files.addDisks(ctx, cell, spec, role); err != nil {
+		return nil, errors.Join(err, cell.Remove())
 	}
-	cmd := exec.Command(d.program, d.args(spec)...)
+	if role == cloning {
+		cell.Fork = startWithoutHoles
+	}
+	cmd := exec.Command(d.program, slices.Concat(d.hardware(spec), d.bootArgs(), role.args(spec))...)
 	cmd.ExtraFiles = files[:]
-	m.Process, err = cell.Start(cmd, spec, fatalMessages...)
-	return err
+	return cell.Start(cmd, spec, fatalMessages...)
 }
 
 // fatalMessages announce failures that QEMU's exit status does not: after the

@@ -7,6 +7,7 @@ package vmtest
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -47,10 +48,14 @@ func Driver(t testing.TB) vm.Driver {
 		Name:  os.Getenv("REKINDLE_TEST_DRIVER"),
 		Dir:   stateDir(t),
 		Guest: Guest(t),
+
+		Templates: TemplateDir(),
+		Log:       slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(driver.Wait) // A template that is finished serves every later test.
 	t.Log("driver:", why)
 	return Watch(t, driver)
 }
@@ -62,6 +67,15 @@ func stateDir(t testing.TB) string {
 		return filepath.Join(root, "build", "vmtest")
 	}
 	return t.TempDir()
+}
+
+// TemplateDir is the folder of templates that a checkout's tests share, so that
+// each is built once. Outside a checkout it is empty, which means the default.
+func TemplateDir() string {
+	if root, ok := checkout(); ok {
+		return filepath.Join(root, "build", "templates")
+	}
+	return ""
 }
 
 func checkout() (string, bool) {

@@ -47,10 +47,12 @@ func (s *settings) runnerFlags(f *pflag.FlagSet) {
 	r.ImageCache = runner.DefaultImageCache
 	f.StringVar(&s.Dir, "dir", stack.DefaultDir(), "`folder` for data")
 	f.StringVar(&s.Driver, "driver", drivers.Auto, "`name` of the VM driver: auto, firecracker or qemu")
+	f.StringVar(&s.Templates, "templates", "", "`folder` of the snapshots that VMs start from, or off (default: in --dir)")
 	f.StringVar(&r.Name, "name", "", "the runner's `name`, unique in the fleet (default: the host's)")
 	f.StringSliceVar(&r.Queues, "queue", []string{"default"}, "`name` of a queue to serve; repeat in priority order")
 	f.Var(&r.Memory, "memory", "memory that running tasks may ask for in total (default: what the host can hold)")
 	f.IntVar(&r.MaxVMs, "max-vms", 0, "most VMs at once (default: what the host can hold)")
+	f.Float64Var(&r.Overcommit, "overcommit", 1, "`factor` by which running tasks may ask for more than --memory, while the host has it to spare")
 	f.IntVar(&r.MaxVMsPerOwner, "max-vms-per-owner", 0, "most VMs of one owner in the whole fleet (default: no limit)")
 	f.Var(duration(&r.Lease, runner.DefaultLease), "lease", "how long a silent runner keeps its tasks")
 	f.StringSliceVar(&r.AllowNet, "allow-net", nil, "private range that a task may ask for, as `CIDR[:PORT]`; repeatable")

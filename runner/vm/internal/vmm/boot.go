@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 	"time"
 
@@ -30,29 +31,43 @@ func KernelArgs() []string {
 		// Huge pages would make the kernel keep tens of MiB free, and round up
 		// what a task is charged.
 		"transparent_hugepage=never",
+		// Free memory goes back to the host in runs of 128 KiB. With the default
+		// of 2 MiB, a quarter of it is too scattered to.
+		"page_reporting.page_reporting_order=5",
 	}
 }
 
-// Await reads the guest's greeting from a control connection, and nothing
-// more. If it fails, the machine has been destroyed and the error says why it
-// did not boot. The connection must break when the monitor ends.
+// Await is the Step that reads the guest's greeting from a control connection,
+// and nothing more.
 func (p *Process) Await(ctx context.Context, control io.Reader) error {
+	return p.Step(ctx, func() error {
+		got := make([]byte, len(greeting))
+		if _, err := io.ReadFull(control, got); err != nil {
+			return err
+		}
+		if string(got) != greeting {
+			return fmt.Errorf("the guest greeted with %q: its initramfs is not this version's", got)
+		}
+		return nil
+	})
+}
+
+// Step runs a part of a machine's start, which must fail when the monitor ends.
+// If it fails, the machine has been destroyed and the error says why.
+func (p *Process) Step(ctx context.Context, step func() error) error {
 	stop := context.AfterFunc(ctx, func() { p.Kill(vm.Destroyed, "") })
-	got := make([]byte, len(greeting))
-	_, err := io.ReadFull(control, got)
+	err := step()
 	switch {
 	case !stop():
 		err = context.Cause(ctx)
-	case err != nil:
+	case err == nil:
+		return nil
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.As(err, new(*net.OpError)):
 		// The monitor is on its way out, and its own reason is the better one.
 		select {
 		case <-p.done:
 		case <-time.After(5 * time.Second):
 		}
-	case string(got) != greeting:
-		err = fmt.Errorf("the guest greeted with %q: its initramfs is not this version's", got)
-	default:
-		return nil
 	}
 	return p.Abort(err)
 }

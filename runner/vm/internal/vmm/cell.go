@@ -26,8 +26,8 @@ const (
 type Cell struct {
 	// Dir is for the driver's own files. Its base name is unique and can serve as an id.
 	Dir string
-	// Fork, if set, is called in place of cmd.Start, on a locked thread that
-	// lasts as long as the monitor.
+	// Fork, if set, is called in place of cmd.Start, on a thread that ends
+	// with the monitor.
 	Fork func(cmd *exec.Cmd) error
 
 	lock    *os.File

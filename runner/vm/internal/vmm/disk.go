@@ -36,18 +36,15 @@ func FormatDisk(ctx context.Context, disk *os.File, size int64) error {
 	return nil
 }
 
-// NewDisk returns a formatted disk that has no name, and so vanishes with the
-// last process that holds it open.
-func (c *Cell) NewDisk(ctx context.Context, size int64) (*os.File, error) {
-	disk, err := os.CreateTemp(c.Dir, "disk")
+// NewFile returns an empty file that has no name, and so vanishes with the last
+// process that holds it open.
+func (c *Cell) NewFile() (*os.File, error) {
+	f, err := os.CreateTemp(c.Dir, "disk")
 	if err != nil {
 		return nil, fmt.Errorf("create the writable disk: %w", err)
 	}
-	if err = os.Remove(disk.Name()); err == nil {
-		err = FormatDisk(ctx, disk, size)
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
 	}
-	if err != nil {
-		return nil, errors.Join(err, disk.Close())
-	}
-	return disk, nil
+	return f, nil
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -55,7 +54,8 @@ func (c *Cell) Start(cmd *exec.Cmd, spec vm.Spec, fatal ...string) (*Process, er
 	if fork == nil {
 		fork = (*exec.Cmd).Start
 	}
-	go p.run(fork, started)
+	// The parent-death signal comes when the thread that forked ends.
+	OnOwnThread(func() { p.run(fork, started) })
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), c.Remove())
 	}
@@ -79,11 +79,6 @@ func (p *Process) isolate(fatal []string) {
 
 // run sees the monitor from its start to its end.
 func (p *Process) run(fork func(*exec.Cmd) error, started chan<- error) {
-	// The parent-death signal comes when the thread that forked ends, and Go
-	// ends threads as it likes unless they are spoken for.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-
 	oomKilled := watchOOM(p.cgroup)
 	if err := fork(p.cmd); err != nil {
 		started <- err

@@ -107,7 +107,10 @@ func TestDisksAreSparseAndNameless(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, cell.Remove()) }()
 	for _, size := range []int64{vm.MinDisk, 10_000_001, 8 << 30, 1 << 40} {
-		disk, err := cell.NewDisk(t.Context(), size)
+		disk, err := cell.NewFile()
+		if err == nil {
+			err = FormatDisk(t.Context(), disk, size)
+		}
 		must(t, err)
 		info, err := disk.Stat()
 		must(t, errors.Join(err, disk.Close()))

@@ -1,0 +1,38 @@
+package drivers
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/vm/template"
+)
+
+// NoTemplates, in place of their folder, makes every machine boot.
+const NoTemplates = "off"
+
+func withTemplates(driver vm.Driver, dir string, log *slog.Logger) (*template.Driver, error) {
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
+	if dir == NoTemplates {
+		return template.New(driver, "", log)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, fmt.Errorf("--templates: %w", err)
+	}
+	cloner, err := template.New(driver, dir, log)
+	if err != nil {
+		return nil, fmt.Errorf("--templates: %w", err)
+	}
+	// There, each page that a clone first touches would fill a hole for good.
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) == nil && disk.Type == unix.TMPFS_MAGIC {
+		log.Warn("every VM will boot, since templates cannot be kept on a tmpfs; name a folder on a disk with --templates", "folder", dir)
+		return template.New(driver, "", log)
+	}
+	return cloner, nil
+}

@@ -1,0 +1,92 @@
+package qemu
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// qmp is a client of QEMU's machine protocol. Its calls end when QEMU does.
+type qmp struct {
+	conn    *net.UnixConn
+	replies *json.Decoder
+	// migration is the status in the latest event about one.
+	migration string
+}
+
+type object = map[string]any
+
+func newQMP(conn *net.UnixConn) *qmp { return &qmp{conn: conn, replies: json.NewDecoder(conn)} }
+
+// call runs a command, and may pass a file with it.
+func (q *qmp) call(command string, arguments object, file *os.File) error {
+	request, err := json.Marshal(object{"execute": command, "arguments": arguments})
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if file != nil {
+		rights = unix.UnixRights(int(file.Fd()))
+	}
+	_, _, err = q.conn.WriteMsgUnix(request, rights, nil)
+	for answered := false; err == nil && !answered; {
+		answered, err = q.read()
+	}
+	if err != nil {
+		return fmt.Errorf("ask QEMU to %s: %w", command, err)
+	}
+	return nil
+}
+
+// read takes in one message, and reports whether it was an answer.
+func (q *qmp) read() (answered bool, err error) {
+	var message struct {
+		Return json.RawMessage
+		Error  *struct{ Desc string }
+		Event  string
+		Data   struct{ Status string }
+	}
+	if err := q.replies.Decode(&message); err != nil {
+		return false, err
+	}
+	if message.Error != nil {
+		return true, errors.New(message.Error.Desc)
+	}
+	if message.Event == "MIGRATION" {
+		q.migration = message.Data.Status
+	}
+	return message.Return != nil, nil
+}
+
+// migrate moves all of a machine's state but its RAM to a file or from one,
+// as the command is migrate or migrate-incoming.
+func (q *qmp) migrate(command string, state *os.File) error {
+	capabilities := []object{{"capability": "events", "state": true}, {"capability": "x-ignore-shared", "state": true}}
+	for _, step := range []struct {
+		command   string
+		arguments object
+		file      *os.File
+	}{
+		{"qmp_capabilities", object{}, nil},
+		{"migrate-set-capabilities", object{"capabilities": capabilities}, nil},
+		{"getfd", object{"fdname": "state"}, state},
+		{command, object{"uri": "fd:state"}, nil},
+	} {
+		if err := q.call(step.command, step.arguments, step.file); err != nil {
+			return err
+		}
+	}
+	for q.migration != "completed" {
+		if q.migration == "failed" {
+			return errors.New("QEMU failed to " + command)
+		}
+		if _, err := q.read(); err != nil {
+			return fmt.Errorf("wait for QEMU to %s: %w", command, err)
+		}
+	}
+	return nil
+}

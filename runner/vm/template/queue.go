@@ -1,0 +1,78 @@
+package template
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+const (
+	// maxQueued bounds the work that a burst of odd sizes can leave behind.
+	maxQueued = 16
+	// buildDeadline allows for an emulator inside an emulator.
+	buildDeadline = 10 * time.Minute
+	// retryAfter keeps a host on which builds fail from spending its time on them.
+	retryAfter = 10 * time.Minute
+)
+
+// queue runs builds in the background, one at a time and in order.
+type queue struct {
+	log    *slog.Logger
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	mu     sync.Mutex
+	queued map[string]bool
+	failed map[string]time.Time
+	last   chan struct{} // closed when the newest build is over
+}
+
+func newQueue(log *slog.Logger) *queue {
+	q := &queue{log: log, queued: map[string]bool{}, failed: map[string]time.Time{}, last: make(chan struct{})}
+	q.ctx, q.cancel = context.WithCancel(context.Background())
+	close(q.last)
+	return q
+}
+
+// add does nothing for a name that is queued already, or has failed of late.
+func (q *queue) add(name string, build func(context.Context) error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.queued[name] || len(q.queued) == maxQueued || time.Since(q.failed[name]) < retryAfter || q.ctx.Err() != nil {
+		return
+	}
+	previous, done := q.last, make(chan struct{})
+	q.queued[name], q.last = true, done
+	go func() {
+		defer close(done)
+		<-previous
+		q.run(name, build)
+	}()
+}
+
+func (q *queue) run(name string, build func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(q.ctx, buildDeadline)
+	defer cancel()
+	err := build(ctx)
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.queued, name)
+	if err != nil && q.ctx.Err() == nil {
+		q.failed[name] = time.Now()
+		q.log.Warn("cannot build a template; VMs of its size will boot instead", "template", name, "error", err)
+	}
+}
+
+func (q *queue) wait() {
+	q.mu.Lock()
+	last := q.last
+	q.mu.Unlock()
+	<-last
+}
+
+func (q *queue) close() {
+	q.cancel()
+	q.wait()
+}

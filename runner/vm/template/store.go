@@ -1,0 +1,159 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// suffix ends the name of each template's folder. Nothing else is ever deleted.
+	suffix = ".template"
+	// draft is where a template is built.
+	draft = "draft" + suffix
+	// sealFile holds a template's checksum, and its time is that of the last use.
+	// A folder without one is no template.
+	sealFile = "checksum"
+)
+
+var errAbsent = errors.New("there is no template")
+
+// store is a folder of templates. Whoever adds or removes one holds a lock on
+// that folder. Whoever uses one holds a shared lock on the template's own.
+type store struct {
+	dir   string
+	limit int64
+
+	mu sync.Mutex
+	// verified holds the stamps of templates' files when their checksum was right.
+	verified map[string]string
+}
+
+func openStore(dir string) (*store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(dir, &stat); err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	if int(stat.Uid) != os.Geteuid() || stat.Mode&0o022 != 0 {
+		return nil, fmt.Errorf("another user can write to %s, and so to every VM's memory; use a folder of this user's alone", dir)
+	}
+	return &store{dir: dir, limit: diskLimit, verified: map[string]string{}}, nil
+}
+
+func (s *store) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *store) seal(name string) string { return filepath.Join(s.dir, name, sealFile) }
+
+func (s *store) files(name string) Files {
+	return Files{Memory: filepath.Join(s.dir, name, "memory"), State: filepath.Join(s.dir, name, "state")}
+}
+
+// touch marks a template as used, and reports whether it exists.
+func (s *store) touch(name string) bool {
+	return os.Chtimes(s.seal(name), time.Time{}, time.Now()) == nil
+}
+
+// use returns a template that is intact, and keeps it in place until release.
+func (s *store) use(name string) (_ Files, release func(), err error) {
+	release, err = lock(s.path(name), unix.LOCK_SH)
+	if err == nil {
+		if err = s.verify(name); err == nil {
+			return s.files(name), release, nil
+		}
+		release()
+	}
+	if errors.Is(err, errBusy) || !s.touch(name) {
+		err = errAbsent
+	}
+	return Files{}, nil, err
+}
+
+// verify reads the files only when they are new to it, or have been written to.
+func (s *store) verify(name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	want, err := os.ReadFile(s.seal(name))
+	if err != nil {
+		return err
+	}
+	files := s.files(name)
+	stamp := Stamp(files.Memory, files.State) + string(want)
+	if s.verified[name] == stamp {
+		return nil
+	}
+	got, err := checksum(files)
+	if err != nil {
+		return err
+	}
+	if got != string(want) {
+		return errors.New("its files do not match their checksum")
+	}
+	s.verified[name] = stamp
+	return nil
+}
+
+// condemn makes a template absent. The next to add one clears it away.
+func (s *store) condemn(name string) error { return os.RemoveAll(s.seal(name)) }
+
+// add has a template written, unless another process was quicker.
+func (s *store) add(ctx context.Context, name string, write func(Files) error) (err error) {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	release, err := awaitLock(ctx, s.dir)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if s.touch(name) {
+		return nil
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(s.path(draft))) }()
+	if err := s.writeDraft(write); err != nil {
+		return err
+	}
+	if err := errors.Join(s.remove(ctx, name), s.trim()); err != nil {
+		return err
+	}
+	return os.Rename(s.path(draft), s.path(name))
+}
+
+// writeDraft syncs nothing, since no template outlives the host's boot.
+func (s *store) writeDraft(write func(Files) error) error {
+	files := s.files(draft)
+	err := errors.Join(os.RemoveAll(s.path(draft)), os.Mkdir(s.path(draft), 0o700),
+		os.WriteFile(files.Memory, nil, 0o600), os.WriteFile(files.State, nil, 0o600))
+	if err != nil {
+		return err
+	}
+	if err := write(files); err != nil {
+		return err
+	}
+	sum, err := checksum(files)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(s.seal(draft), []byte(sum), 0o600)
+}
+
+// remove deletes a template's folder, if there is one, once nobody is using it.
+func (s *store) remove(ctx context.Context, name string) error {
+	release, err := awaitLock(ctx, s.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	return os.RemoveAll(s.path(name))
+}
