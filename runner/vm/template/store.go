@@ -66,16 +66,16 @@ func (s *store) touch(name string) bool {
 // use returns a template that is intact, and keeps it in place until release.
 func (s *store) use(name string) (_ Files, release func(), err error) {
 	release, err = lock(s.path(name), unix.LOCK_SH)
-	if err == nil {
-		if err = s.verify(name); err == nil {
-			return s.files(name), release, nil
-		}
+	if errors.Is(err, errBusy) || errors.Is(err, fs.ErrNotExist) {
+		return Files{}, nil, errAbsent
+	} else if err != nil {
+		return Files{}, nil, err
+	}
+	if err := s.verify(name); err != nil {
 		release()
+		return Files{}, nil, err
 	}
-	if errors.Is(err, errBusy) || !s.touch(name) {
-		err = errAbsent
-	}
-	return Files{}, nil, err
+	return s.files(name), release, nil
 }
 
 // verify reads the files only when they are new to it, or have been written to.
@@ -83,7 +83,9 @@ func (s *store) verify(name string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	want, err := os.ReadFile(s.seal(name))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return errAbsent
+	} else if err != nil {
 		return err
 	}
 	files := s.files(name)
