@@ -40,15 +40,17 @@ func (s Spec) RAM() int64 {
 	)
 	// Page descriptors take 1/64 of RAM; hash tables and reserves grow with it too.
 	memory := class(s.Memory)
-	return fixed + int64(s.VCPUs)*perVCPU + memory + memory/32
+	return roundUp(fixed+int64(s.VCPUs)*perVCPU+memory+memory/32, mib)
 }
 
 // class rounds memory up, so that machines of nearly one size share a template:
-// to a multiple of 64 MiB, and from 1 GiB on to one of eight steps in a doubling.
+// to 64 MiB, and above that to one of eight steps in each doubling.
 func class(memory int64) int64 {
-	step := max(64*mib, int64(1)<<bits.Len64(uint64(memory))/16)
-	return (memory + step - 1) / step * step
+	memory = max(memory, 64*mib)
+	return roundUp(memory, int64(1)<<bits.Len64(uint64(memory))/16)
 }
+
+func roundUp(n, step int64) int64 { return (n + step - 1) / step * step }
 
 // Overhead is how many bytes of the host's memory a machine may need beyond
 // its Spec.Memory.

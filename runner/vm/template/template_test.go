@@ -14,7 +14,7 @@ import (
 func TestAMissBuildsTheSizeAndTheNext(t *testing.T) {
 	d := open(t, &fake{}, folder(t))
 	expect(t, d, sized(128), booted)
-	expect(t, d, vm.Spec{RootDisk: "another image", Disk: 1 << 40, VCPUs: 1, Memory: 100 * mib}, cloned)
+	expect(t, d, vm.Spec{RootDisk: "another image", Disk: 1 << 40, VCPUs: 1, Memory: 121 * mib}, cloned)
 	expect(t, d, sized(256), cloned)
 	expect(t, d, sized(512), cloned)
 	expect(t, d, sized(129), booted)
