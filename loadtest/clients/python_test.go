@@ -19,7 +19,7 @@ import (
 func TestPython(t *testing.T) {
 	pytest := pytestCommand(t)
 	busybox := rig.Busybox(t)
-	python := imagetest.Build(t, v1.Config{}, imagetest.Debian(t, "python3", "python3-pip"))
+	python := imagetest.Build(t, v1.Config{}, imagetest.Debian(t, imagetest.Standard...))
 	busyboxLayout, pythonLayout := imagetest.Layout(t, busybox), imagetest.Layout(t, python)
 
 	// The archive lies outside --local-images, so a client has to upload it.

@@ -37,7 +37,7 @@ func TestCheckpointEveryResumesACrawler(t *testing.T) {
 	}
 	sites := filepath.Join(t.TempDir(), "sites.csv")
 	must(t, os.WriteFile(sites, []byte(urls.String()), 0o644))
-	python := imagetest.Layout(t, imagetest.Build(t, v1.Config{}, imagetest.Debian(t, "python3", "python3-pip")))
+	python := imagetest.Layout(t, imagetest.Build(t, v1.Config{}, imagetest.Debian(t, imagetest.Standard...)))
 
 	f := startFleet(t)
 	runner := f.startRunner(t, "--local-images", python)

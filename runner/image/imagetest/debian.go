@@ -2,6 +2,7 @@ package imagetest
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,70 +26,95 @@ var bootstrapOptions = []string{
 	"--dpkgopt=path-include=/usr/share/man/man[1-9]",
 }
 
+// withoutJIT leaves out PostgreSQL's query compiler, which is a third of its image.
+var withoutJIT = []string{
+	"--dpkgopt=path-exclude=/usr/lib/*/libLLVM*",
+	"--dpkgopt=path-exclude=/usr/lib/*/libz3*",
+	"--dpkgopt=path-exclude=/usr/lib/postgresql/*/lib/bitcode/*",
+}
+
+// Standard is Python, pip and PostgreSQL. Each set of packages takes half a
+// minute to install, so this is the only one that `make test` may ask for.
+var Standard = []string{"postgresql", "python3-pip"}
+
 // Debian returns, as a layer, a root file system in which the named packages
 // are really installed: their scripts have run and their users exist.
-//
-// The first call for a set of packages runs mmdebstrap against this machine's
-// Debian mirrors, which needs root or user namespaces. The result is kept in
-// the checkout's build/rootfs.
 func Debian(t testing.TB, packages ...string) []byte {
 	t.Helper()
-	args := slices.Clone(bootstrapOptions)
-	for _, p := range slices.Sorted(slices.Values(packages)) {
-		args = append(args, "--include="+p)
-	}
-	dir := filepath.Join(moduleRoot(t), "build", "rootfs")
-	check(t, os.MkdirAll(dir, 0o755))
-	sum := sha256.Sum256([]byte(strings.Join(args, "\n")))
-	path := filepath.Join(dir, fmt.Sprintf("debian-%x.tar", sum[:6]))
-
-	lock := flock.New(path + ".lock") // packages' tests run as parallel processes
-	check(t, lock.Lock())
-	defer func() { check(t, lock.Unlock()) }()
-	if _, err := os.Stat(path); err != nil {
-		bootstrap(t, args, path)
-	}
+	path, err := Bootstrap(packages...)
+	check(t, err)
 	layer, err := os.ReadFile(path)
 	check(t, err)
 	return layer
 }
 
-func bootstrap(t testing.TB, args []string, path string) {
-	t.Helper()
-	suite, sources := debianSources(t)
+// Bootstrap returns the path of the layer that [Debian] reads.
+//
+// The first call for a set of packages runs mmdebstrap against this machine's
+// Debian mirrors, which needs root or user namespaces. The result is kept in
+// the checkout's build/rootfs.
+func Bootstrap(packages ...string) (path string, err error) {
+	args := slices.Clone(bootstrapOptions)
+	for _, p := range slices.Sorted(slices.Values(packages)) {
+		if args = append(args, "--include="+p); p == "postgresql" {
+			args = append(args, withoutJIT...)
+		}
+	}
+	dir, err := cacheDir()
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256([]byte(strings.Join(args, "\n")))
+	path = filepath.Join(dir, fmt.Sprintf("debian-%x.tar", sum[:6]))
+
+	lock := flock.New(path + ".lock") // packages' tests run as parallel processes
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, lock.Unlock()) }()
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	return path, mmdebstrap(args, path)
+}
+
+func mmdebstrap(args []string, path string) error {
+	suite, sources, err := debianSources()
+	if err != nil {
+		return err
+	}
 	cmd := exec.Command("mmdebstrap", slices.Concat(args, []string{suite, path + ".new"}, sources)...)
 	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("run mmdebstrap (Debian package mmdebstrap): %v\n%s", err, out)
+		return fmt.Errorf("run mmdebstrap (Debian package mmdebstrap): %w\n%s", err, out)
 	}
-	check(t, os.Rename(path+".new", path))
+	return os.Rename(path+".new", path)
 }
 
 // debianSources returns this machine's release, and those of its apt sources that are Debian's own.
-func debianSources(t testing.TB) (suite string, sources []string) {
-	t.Helper()
+func debianSources() (suite string, sources []string, _ error) {
 	out, err := exec.Command("apt-get", "indextargets", "--format", "$(CODENAME) deb $(REPO_URI) $(RELEASE) main",
 		"Origin: Debian", "Component: main", "Identifier: Packages").Output()
-	check(t, err)
+	if err != nil {
+		return "", nil, fmt.Errorf("list apt's sources: %w", err)
+	}
 	for line := range strings.Lines(string(out)) {
 		codename, source, _ := strings.Cut(strings.TrimSpace(line), " ")
 		suite, _, _ = strings.Cut(codename, "-") // as in bookworm-security
 		sources = append(sources, source)
 	}
 	if len(sources) == 0 {
-		t.Fatal("apt knows no Debian mirror; on Debian, run apt-get update")
+		return "", nil, errors.New("apt knows no Debian mirror; on Debian, run apt-get update")
 	}
-	return suite, slices.Compact(sources)
+	return suite, slices.Compact(sources), nil
 }
 
-func moduleRoot(t testing.TB) string {
-	t.Helper()
-	dir, err := os.Getwd()
-	check(t, err)
-	for ; dir != "/"; dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return dir
+func cacheDir() (string, error) {
+	root, err := os.Getwd()
+	for ; err == nil && root != "/"; root = filepath.Dir(root) {
+		if _, err := os.Stat(filepath.Join(root, "go.mod")); err == nil {
+			dir := filepath.Join(root, "build", "rootfs")
+			return dir, os.MkdirAll(dir, 0o755)
 		}
 	}
-	t.Fatal("the test does not run inside a checkout")
-	return ""
+	return "", errors.Join(errors.New("the test does not run inside a checkout"), err)
 }
