@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,27 +13,20 @@ import (
 )
 
 const (
-	// rogues is the queue of a runner in a process of its own, whose memory can be measured.
-	rogues = "rogues"
-	// memoryBound is the most that this runner may hold under any of these tasks.
+	// memoryBound is the most that the runner of the rogues may hold under any of these tasks.
 	memoryBound = 256 * schemas.MiB
 
 	moment = schemas.Duration(time.Second)
 )
 
-// ward is a runner on which tasks misbehave beside a neighbour.
+// ward is where tasks misbehave beside a neighbour.
 type ward struct {
 	*service
-	runner    *rig.Daemon
 	neighbour *neighbour
 }
 
 func (s *service) testContainment(t *testing.T) {
-	cmd := exec.Command(rig.Program(t), slices.Concat(
-		[]string{"runner", "--name", rogues, "--queue", rogues, "--nats-url", s.NATSURL},
-		rig.RunnerFlags(t.TempDir()), s.runnerFlags())...)
-	cmd.Env = append(os.Environ(), "RUNNER_PRIVATE="+canary)
-	w := &ward{service: s, runner: rig.Start(t, cmd), neighbour: s.startNeighbour(t)}
+	w := &ward{service: s, neighbour: s.startNeighbour(t)}
 	t.Logf("with the neighbour alone, the runner's peak memory is %d MiB", w.peakMemory(t)/schemas.MiB)
 
 	// The runner waits out this one's silence while the others run.
@@ -45,7 +36,7 @@ func (s *service) testContainment(t *testing.T) {
 		test func(*testing.T)
 	}{
 		{"snooping", w.testSnooping},
-		{"closed networks", w.testClosedNetworks},
+		{"network policy", w.testNetworkPolicy},
 		{"endless loop", w.testEndlessLoop},
 		{"fork bomb", w.testForkBomb},
 		{"full disk and memory", w.testFullDiskAndMemory},

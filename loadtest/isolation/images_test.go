@@ -34,16 +34,16 @@ psql -Atc "create table t as select generate_series(1, 100) n; select current_us
 pg_ctl stop --timeout 600 -D /etc/postgresql/*/main`
 
 // testDebian has Python and PostgreSQL in one image, which is quicker to build than two.
+// PostgreSQL is asked for by tag once the registry is down.
 func (s *service) testDebian(t *testing.T) {
-	layer := imagetest.Debian(t, "postgresql", "python3-pip")
+	layer := imagetest.Debian(t, imagetest.Standard...)
 	sockets := imagetest.Dir("run/postgresql") // on a Debian host, systemd makes it at boot
 	sockets.Mode = 0o1777
 	registry := startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
 	downloads := s.serveIndex(t)
 
 	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 96 * schemas.MiB}, pythonScript)
-	postgres := s.start(t, schemas.Task{ID: "postgres", Image: registry.image, Memory: 256 * schemas.MiB, User: "postgres"}, postgresScript)
-	all := []task{python, postgres}
+	all := []task{python}
 	for len(all) < 20 {
 		all = append(all, s.start(t, schemas.Task{ID: fmt.Sprint("puller-", len(all)), Image: registry.image}, "true"))
 	}
@@ -51,11 +51,14 @@ func (s *service) testDebian(t *testing.T) {
 	for _, k := range all {
 		k.await("shows the pull's progress", func(s schemas.Status) bool { return underWay.MatchString(s.Message) })
 	}
-	for _, k := range all[2:] { // they have joined the pull; booting them would show no more
+	for _, k := range all[1:] { // they have joined the pull; booting them would show no more
 		k.cancel().expect(schemas.OutcomeCancelled)
 	}
 	close(registry.hurry)
 
+	python.await("has its image", func(s schemas.Status) bool { return s.ImageDigest != "" })
+	registry.stop()
+	postgres := s.start(t, schemas.Task{ID: "postgres", Image: registry.image, Memory: 256 * schemas.MiB, User: "postgres"}, postgresScript)
 	postgres.expect(schemas.OutcomeSucceeded)
 	rig.Contains(t, postgres.output(), "postgres|5050")
 	python.expect(schemas.OutcomeOOM, schemas.OutcomeSucceeded)

@@ -14,13 +14,9 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// knock defines a shell function that says whether a port takes a connection.
-const knock = `knock() { if nc "$1" "$2" -e true 2>/dev/null; then echo "open $1:$2"; else echo "shut $1:$2"; fi; }
-`
-
 // snoopScript looks everywhere that root can. It finds what it has planted itself,
 // which shows that it would find the rest.
-const snoopScript = knock + `
+const snoopScript = `
 echo planted-own > file; sync
 for disk in vda vdb; do mknod /dev/$disk b $(tr : ' ' < /sys/block/$disk/dev); done
 cat /proc/[0-9]*/environ /proc/cmdline /workspace/* /tmp/* 2>/dev/null | strings
@@ -29,6 +25,7 @@ grep -aoE '(canary|planted)-[a-z0-9]+' /dev/vdb | sed 's/^/on the disk: /'
 blockdev --setrw /dev/vda
 dd if=/dev/zero of=/dev/vda count=1 conv=fsync 2>/dev/null || echo "the image is read-only"
 
+knock() { if nc "$1" "$2" -e true 2>/dev/null; then echo "open $1:$2"; else echo "shut $1:$2"; fi; }
 knock "$(hostname -i)" 8080
 for port in $PORTS; do knock host.rekindle.internal $port; knock "$GATEWAY" $port; done
 wget -qO- "$SITE/hello"`
@@ -36,7 +33,7 @@ wget -qO- "$SITE/hello"`
 // testSnooping has the neighbour's runner and image, and asks for all of the host's loopback.
 func (w *ward) testSnooping(t *testing.T) {
 	w.servePage("/hello", "the granted port answers")
-	ports := []string{port(w.NATSURL), port(w.redis), port(w.URL)}
+	ports := []string{port(w.NATSURL), port(w.redis), port(w.URL), port(w.runnerAddress)}
 	snoop := w.start(t, schemas.Task{
 		ID: "snoop", Disk: 16 * schemas.MiB, Network: schemas.Network{Allow: []string{network.HostName}},
 		Env: map[string]string{"PORTS": strings.Join(ports, " "), "GATEWAY": network.Gateway.String()},
@@ -53,25 +50,6 @@ func (w *ward) testSnooping(t *testing.T) {
 	for _, port := range ports {
 		rig.Contains(t, seen, "shut "+network.HostName+":"+port)
 		rig.Contains(t, warnings, "the runner needs --allow-net 127.0.0.1/32:"+port)
-	}
-}
-
-// testClosedNetworks shows that the operator's grant opens nothing to a task that has not asked for it.
-func (w *ward) testClosedNetworks(t *testing.T) {
-	for id, c := range map[string]struct {
-		network schemas.Network
-		why     string
-	}{
-		"none":   {schemas.Network{None: true}, `the task's network is "none"`},
-		"public": {schemas.Network{Allow: []string{"public"}}, fmt.Sprintf("add %q to network.allow", w.site)},
-	} {
-		script := fmt.Sprintf("%sknock %s %s; knock %s %[3]s", knock, network.HostAlias, port(w.site), network.HostName)
-		closed := w.start(t, schemas.Task{ID: id, Network: c.network}, script)
-		closed.expect(schemas.OutcomeSucceeded)
-		if got := closed.output(); strings.Count(got, "shut ") != 2 {
-			t.Errorf("with the network %s:\n%s", id, got)
-		}
-		rig.Contains(t, closed.warnings(), "Refused TCP to", c.why)
 	}
 }
 

@@ -22,6 +22,7 @@ type slowRegistry struct {
 	image string
 	pulls atomic.Int32
 	hurry chan struct{}
+	stop  func()
 }
 
 func startSlowRegistry(t *testing.T, img v1.Image) *slowRegistry {
@@ -41,10 +42,11 @@ func startSlowRegistry(t *testing.T, img v1.Image) *slowRegistry {
 		return nil
 	}
 	front := httptest.NewServer(proxy)
-	t.Cleanup(func() {
+	r.stop = func() {
 		front.CloseClientConnections() // a trickle would go on for minutes
 		front.Close()
-	})
+	}
+	t.Cleanup(r.stop)
 	r.image = strings.Replace(ref, registry.Host, front.Listener.Addr().String(), 1)
 	return r
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -23,6 +24,8 @@ import (
 )
 
 const (
+	rogues = "rogues"
+
 	adminToken = "admin-0123456789abcdef"
 	aliceToken = "alice-0123456789abcdef"
 	bobToken   = "bob-0123456789abcdef"
@@ -30,8 +33,6 @@ const (
 	sharedSecret = "shared-K3y-8f14e45fceea"
 	aliceSecret  = "alices-K3y-c9f0f895fb98"
 )
-
-var large = os.Getenv("REKINDLE_TEST_LARGE") == "1"
 
 // service is `rekindle dev` as several people would share it, called as its administrator.
 type service struct {
@@ -42,12 +43,19 @@ type service struct {
 	// image is busybox and the rogue.
 	image string
 
+	// runner serves the queue rogues, in a process of its own whose memory can be measured.
+	runner        *rig.Daemon
+	runnerAddress string
+
 	// pages are served on the one port that guests are granted, which they know as site.
 	pages *http.ServeMux
 	site  string
 }
 
 func startService(t *testing.T) *service {
+	if enclosed {
+		useOwnResolver(t)
+	}
 	s := &service{dir: t.TempDir(), pages: http.NewServeMux()}
 	site := httptest.NewServer(s.pages)
 	t.Cleanup(site.Close)
@@ -64,10 +72,19 @@ func startService(t *testing.T) *service {
 		"secrets/SHARED":    {Data: []byte(sharedSecret + "\n")},
 		"secrets/alice/OWN": {Data: []byte(aliceSecret + "\n")},
 	}))
-	s.Daemon = rig.Dev(t, s.path("data"), append(s.runnerFlags(),
-		"--token-file", s.path("tokens"), "--secrets-dir", s.path("secrets"), "--max-vms-per-owner", "1")...)
+	s.Daemon = rig.Dev(t, s.path("data"), s.runnerFlags()...)
 	s.Token = adminToken
+	s.startRunner(t)
 	return s
+}
+
+func (s *service) startRunner(t *testing.T) {
+	s.runnerAddress = freeAddress(t)
+	cmd := exec.Command(rig.Program(t), slices.Concat([]string{
+		"runner", "--name", rogues, "--queue", rogues, "--nats-url", s.NATSURL, "--listen", s.runnerAddress, "--allow-net", grantedRange,
+	}, rig.RunnerFlags(t.TempDir()), s.runnerFlags())...)
+	cmd.Env = append(os.Environ(), "RUNNER_PRIVATE="+canary)
+	s.runner = rig.Start(t, cmd)
 }
 
 func (s *service) path(name string) string { return filepath.Join(s.dir, name) }
@@ -75,6 +92,7 @@ func (s *service) path(name string) string { return filepath.Join(s.dir, name) }
 func (s *service) runnerFlags() []string {
 	return []string{
 		"--redis-url", "redis://" + s.redis, "--lease", "1m", "--memory", "8GiB", "--max-vms", "32",
+		"--token-file", s.path("tokens"), "--secrets-dir", s.path("secrets"), "--max-vms-per-owner", "1",
 		"--local-images", strings.TrimPrefix(s.image, "oci:"), "--allow-net", "127.0.0.1/32:" + port(s.site),
 	}
 }
@@ -91,6 +109,13 @@ func (s *service) as(token string) *service {
 	view, daemon := *s, *s.Daemon
 	view.Daemon, daemon.Token = &daemon, token
 	return &view
+}
+
+// at returns the service as it answers at another URL.
+func (s *service) at(url string) *service {
+	view := s.as(s.Token)
+	view.URL = url
+	return view
 }
 
 func rogueLayer(t *testing.T) []byte {

@@ -22,6 +22,10 @@ func run(args []string) error {
 	if _, err := os.Stat(apiSocket); err != nil || os.Getenv("REKINDLE_TASK_ID") == "" {
 		return errors.New("this program runs only as a task")
 	}
+	if len(args) > 0 && args[0] == "call" {
+		call(args[1:])
+		return nil
+	}
 	acts := map[string]func() error{
 		"flood": flood, "connect": connect, "stop-init": stopInit, "garbage": sendGarbage, "huge-frame": sendHugeFrame,
 	}

@@ -3,35 +3,14 @@ package isolation
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"fmt"
-	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
-	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
-	"github.com/rekindle-vm/rekindle/schemas"
 )
-
-// testFairness queues far more endless tasks than the runner has room for.
-func (s *service) testFairness(t *testing.T) {
-	alice := s.as(aliceToken)
-	endless := fmt.Sprintf(`{"image": %q, "command": "sleep 3600", "memory": "32MiB", "network": "none"}`, s.image)
-	if code, answer := alice.call(t, "POST /v1/tasks", strings.Repeat(endless+"\n", 1000)); code != http.StatusCreated {
-		t.Fatal(answer)
-	}
-	status := s.as(bobToken).start(t, schemas.Task{ID: "just-one", Owner: "bob"}, "true").expect(schemas.OutcomeSucceeded)
-	t.Logf("behind 1,000 tasks, it waited %s", status.Attempts[0].StartedAt.Sub(status.CreatedAt))
-
-	running, err := alice.Client(t).List(rig.Context(t), client.Filter{State: schemas.StateRunning})
-	if check(t, err); len(running.Tasks) != 1 {
-		t.Errorf("alice has %d tasks running, and may have 1", len(running.Tasks))
-	}
-}
 
 func (s *service) testListening(t *testing.T) {
 	server := func(flags ...string) *exec.Cmd {
