@@ -48,14 +48,16 @@ func (s *service) testSecretsAndOwners(t *testing.T) {
 
 	replies := alice.readAll(t) + s.readAll(t)
 	check(t, box.Remove(rig.Context(t)))
-	for _, place := range []struct{ name, text, masked string }{
+	rig.Eventually(t, "the spans have arrived", func() bool { return strings.Contains(s.traces(), "secret alice: unknown") })
+	for _, place := range []struct{ name, text, landmark string }{
 		{"NATS", overNATS(), "on stdout: ***"},
 		{"Redis", inRedis(), "in progress: ***"},
 		{"the API's replies", replies, "on stderr: ***"},
+		{"the traces", s.traces(), "secret ABSENT: unknown"},
 		{"the daemons' logs", s.Log() + s.runner.Log(), "on the console: ***"},
 	} {
-		if !strings.Contains(place.text, place.masked) {
-			t.Errorf("%q was not seen in %s, so the search there is blind", place.masked, place.name)
+		if !strings.Contains(place.text, place.landmark) {
+			t.Errorf("%q was not seen in %s, so the search there is blind", place.landmark, place.name)
 		}
 		for _, value := range []string{sharedSecret, aliceSecret[:9], aliceSecret[9:], aliceToken} {
 			if strings.Contains(place.text, value) {

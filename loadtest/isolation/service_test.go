@@ -38,8 +38,9 @@ const (
 type service struct {
 	*rig.Daemon
 	// dir holds its data and its settings.
-	dir   string
-	redis string
+	dir    string
+	redis  string
+	traces func() string
 	// image is busybox and the rogue.
 	image string
 
@@ -56,7 +57,7 @@ func startService(t *testing.T) *service {
 	if enclosed {
 		useOwnResolver(t)
 	}
-	s := &service{dir: t.TempDir(), pages: http.NewServeMux()}
+	s := &service{dir: t.TempDir(), pages: http.NewServeMux(), traces: tapTraces(t)}
 	site := httptest.NewServer(s.pages)
 	t.Cleanup(site.Close)
 	s.site = network.HostName + ":" + port(site.URL)

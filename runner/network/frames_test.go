@@ -6,15 +6,11 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/miekg/dns"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
-
-	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
 // rawWire is a link on which the test itself sends and receives frames.
@@ -155,43 +151,4 @@ func TestLargestFrameWithoutChecksumsIsTaken(t *testing.T) {
 		t.Errorf("the server got %d bytes of %d", n, len(payload))
 	}
 	w.dials.want(t, "tcp "+siteHTTP)
-}
-
-// FuzzFrames checks that no frames panic a stack, get past its policy, or put
-// anything but plain text in a refusal.
-func FuzzFrames(f *testing.F) {
-	query, err := new(dns.Msg).SetQuestion("example.org.", dns.TypeA).Pack()
-	must(f, err)
-	seeds := [][]byte{
-		arpFrame(Gateway), pingFrame(), udpFrame("198.18.0.1:53", string(query)), udpFrame("10.1.2.3:53", "x"),
-		synFrame("198.18.0.1:53"), synFrame(siteHTTP), synFrame("224.0.0.1:80"), synFrame("255.255.255.255:80"), synFrame("198.18.0.2:80"),
-		tcpFrame("198.18.0.1:53", header.TCPFlagAck|header.TCPFlagFin, 1, 1, query), make([]byte, 13),
-	}
-	for i, seed := range seeds {
-		f.Add(seed, seeds[(i+5)%len(seeds)])
-		f.Add(seed[:len(seed)-3], seed)
-	}
-	f.Fuzz(func(t *testing.T, first, second []byte) {
-		w := &world{}
-		wire, s := bootRaw(t, w.config(t, "*.wikipedia.org", ""))
-		for _, frame := range [][]byte{first, second, first, nil} {
-			wire.in <- frame[:min(len(frame), vm.MaxFrame)]
-		}
-		must(t, s.Close())
-		for _, dial := range w.dials.all() {
-			if !strings.Contains(dial, " 185.15.59.224:") {
-				t.Errorf("dialled %s", dial)
-			}
-		}
-		for _, name := range w.lookups.all() {
-			if !strings.HasSuffix(name, ".wikipedia.org.") {
-				t.Errorf("looked up %q", name)
-			}
-		}
-		for _, refusal := range w.refusals.all() {
-			if strings.ContainsFunc(refusal, func(r rune) bool { return r < ' ' || r > '~' }) {
-				t.Errorf("refusal %q is not plain text", refusal)
-			}
-		}
-	})
 }

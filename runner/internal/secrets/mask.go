@@ -23,14 +23,15 @@ type form struct {
 	text []byte
 }
 
-// NewMask hides each value as it is, and as it would stand in a JSON string.
+// NewMask hides each value as it is, as a terminal shows it, and as it would stand in a JSON string.
 func NewMask(values map[string]string) Mask {
 	var m Mask
 	for name, value := range values {
 		if value == "" {
 			continue
 		}
-		for _, text := range slices.Compact([]string{value, inJSON(value, false), inJSON(value, true)}) {
+		onTerminal := strings.ReplaceAll(value, "\n", "\r\n")
+		for _, text := range slices.Compact([]string{onTerminal, value, inJSON(value, false), inJSON(value, true)}) {
 			m.forms = append(m.forms, form{name, []byte(text)})
 		}
 	}

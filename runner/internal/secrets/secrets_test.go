@@ -47,6 +47,9 @@ func TestMaskHoldsHoweverTheStreamIsCut(t *testing.T) {
 			t.Fatalf("in writes of %d: got %s, %v", size, &got, err)
 		}
 	}
+	if got := NewMask(map[string]string{"PEM": "a\nb"}).String("a\nb a\r\nb"); got != "*** ***" {
+		t.Errorf("a value of two lines, in a pipe and on a terminal: got %q", got)
+	}
 	if name, found := mask.Find([]byte("..abcdef..")); !found || name != "B" {
 		t.Errorf("found %q", name)
 	}
