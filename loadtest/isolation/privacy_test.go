@@ -21,7 +21,8 @@ echo planted-own > file; sync
 for disk in vda vdb; do mknod /dev/$disk b $(tr : ' ' < /sys/block/$disk/dev); done
 cat /proc/[0-9]*/environ /proc/cmdline /workspace/* /tmp/* 2>/dev/null | strings
 dmesg | grep canary
-grep -aoE '(canary|planted)-[a-z0-9]+' /dev/vdb | sed 's/^/on the disk: /'
+dd if=/dev/vdb bs=1M count=16 2>/dev/null | grep -aoE '(canary|planted)-[a-z0-9]+' | sed 's/^/on the disk: /'
+dd if=/dev/zero of=/dev/vdb bs=1M seek=64 count=1 conv=fsync,notrunc 2>/dev/null || echo "the disk ends at its size"
 blockdev --setrw /dev/vda
 dd if=/dev/zero of=/dev/vda count=1 conv=fsync 2>/dev/null || echo "the image is read-only"
 
@@ -45,7 +46,7 @@ func (w *ward) testSnooping(t *testing.T) {
 	if strings.Contains(seen, canary) || strings.Contains(seen, "open ") {
 		t.Errorf("it saw:\n%s", seen)
 	}
-	rig.Contains(t, seen, "REKINDLE_TASK_ID=snoop", "on the disk: planted-own", "the image is read-only",
+	rig.Contains(t, seen, "REKINDLE_TASK_ID=snoop", "on the disk: planted-own", "the disk ends at its size", "the image is read-only",
 		fmt.Sprintf("shut %s:8080", network.GuestPrefix.Addr()), "the granted port answers")
 	for _, port := range ports {
 		rig.Contains(t, seen, "shut "+network.HostName+":"+port)
