@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/rekindle-vm/rekindle/guest/platform"
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 func main() {
@@ -13,6 +14,10 @@ func main() {
 	log.SetPrefix("rekindle-init: ")
 	if os.Getpid() != 1 {
 		log.Fatal("this program runs only as process 1 of a VM")
+	}
+	if os.Args[len(os.Args)-1] == proto.GVisorFlag {
+		log.Print(platform.RunUnderGVisor())
+		return
 	}
 	log.Print(platform.Run())
 	log.Fatal(platform.Reboot())

@@ -33,8 +33,8 @@ type Files interface {
 
 // Group holds a command and all of its descendants.
 type Group interface {
-	// Enter sets what makes a new process start inside the group.
-	Enter(attr *syscall.SysProcAttr)
+	// Enter sets what makes the next process start inside the group.
+	Enter(attr *syscall.SysProcAttr) error
 	Usage() (Usage, error)
 	// Kill returns once every process in the group is dead.
 	Kill() error

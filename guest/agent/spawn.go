@@ -96,10 +96,12 @@ func (a *Agent) exec(p *process, l launch, stdio []*os.File) (err error) {
 	for _, f := range stdio {
 		attr.Files = append(attr.Files, f.Fd())
 	}
-	p.group.Enter(attr.Sys)
 
 	a.frozen.Lock()
 	defer a.frozen.Unlock()
+	if err := p.group.Enter(attr.Sys); err != nil {
+		return err
+	}
 	if p.pid, p.exited, err = a.reaper.start(l.file, l.Args, attr); err != nil {
 		return executable.Explain(l.file, err)
 	}

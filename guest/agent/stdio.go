@@ -38,7 +38,8 @@ func pipe(l launch) (r, w *os.File, err error) {
 	if r, w, err = os.Pipe(); err != nil {
 		return nil, nil, err
 	}
-	if err := w.Chown(int(l.account.UID), int(l.account.GID)); err != nil {
+	// gVisor's pipes have no owner to change.
+	if err := w.Chown(int(l.account.UID), int(l.account.GID)); err != nil && !errors.Is(err, unix.EPERM) {
 		return nil, nil, errors.Join(err, r.Close(), w.Close())
 	}
 	return r, w, nil

@@ -34,7 +34,7 @@ func (a *Agent) configure(request proto.Frame, stream *proto.Stream) error {
 	}
 	files, err := a.platform.Setup(config, restore)
 	if errors.Is(err, syscall.ENOSPC) {
-		return proto.Permanentf("the checkpoint's files do not fit the disk: raise `disk`")
+		return proto.ErrNoRoom
 	}
 	if err != nil {
 		return err

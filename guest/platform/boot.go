@@ -1,6 +1,7 @@
 // Package platform makes a bare Linux kernel into a machine for the agent: it
 // loads drivers, finds the control connection, mounts the image under an
-// overlay, brings up the network and keeps the cgroups.
+// overlay, brings up the network and keeps the cgroups. Under gVisor, the host
+// does much of that, and this package makes up for the lack of cgroups.
 package platform
 
 import (
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/guest/agent"
+	"github.com/rekindle-vm/rekindle/guest/internal/mount"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -26,15 +28,23 @@ const (
 	helperFile = "/helper"
 )
 
-// Run is the life of a guest. It returns the reason for its end.
+// Run is the life of a VM's guest. It returns the reason for its end.
 func Run() error {
-	// The init's memory comes on top of every task's.
-	debug.SetGCPercent(50)
 	if err := boot(); err != nil {
 		return fmt.Errorf("boot: %w", err)
 	}
+	accept, err := listen()
+	if err != nil {
+		return fmt.Errorf("find the control connection: %w", err)
+	}
+	return live(new(machine), accept)
+}
+
+func live(p agent.Platform, accept acceptor) error {
+	// The init's memory comes on top of every task's.
+	debug.SetGCPercent(50)
 	ended := make(chan error, 1)
-	go func() { ended <- serve(agent.New(new(machine))) }()
+	go func() { ended <- serve(agent.New(p), accept) }()
 
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
@@ -54,11 +64,11 @@ func Reboot() error {
 // boot does all that is the same for every task, and so can be in a snapshot.
 // It touches no disk.
 func boot() error {
-	err := mountAll(
-		mount{kind: "proc", target: "/proc", flags: inert},
-		mount{kind: "sysfs", target: "/sys", flags: inert},
-		mount{kind: "devtmpfs", target: "/dev"},
-		mount{kind: "cgroup2", target: cgroupDir, flags: inert},
+	err := mount.All(
+		mount.Point{Kind: "proc", Target: "/proc", Flags: mount.Inert},
+		mount.Point{Kind: "sysfs", Target: "/sys", Flags: mount.Inert},
+		mount.Point{Kind: "devtmpfs", Target: "/dev"},
+		mount.Point{Kind: "cgroup2", Target: cgroupDir, Flags: mount.Inert},
 	)
 	if err != nil {
 		return err
@@ -91,11 +101,7 @@ func loadModule(file string) error {
 
 // serve answers control connections. A blank guest outlives its connection,
 // because a clone from a snapshot gets a new one. A configured guest does not.
-func serve(a *agent.Agent) error {
-	accept, err := listen()
-	if err != nil {
-		return fmt.Errorf("find the control connection: %w", err)
-	}
+func serve(a *agent.Agent, accept acceptor) error {
 	for {
 		conn, err := accept()
 		if err != nil {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/guest/agent"
+	"github.com/rekindle-vm/rekindle/guest/internal/mount"
 )
 
 const cgroupDir = "/sys/fs/cgroup"
@@ -28,7 +29,7 @@ type taskGroup struct {
 }
 
 func newTaskGroup(memory int64) (*taskGroup, error) {
-	pinned, err := pin(cgroupDir)
+	pinned, err := mount.Pin(cgroupDir)
 	if err != nil {
 		return nil, err
 	}
@@ -90,10 +91,11 @@ func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
 	return l, err
 }
 
-func (l leaf) Enter(attr *syscall.SysProcAttr) {
+func (l leaf) Enter(attr *syscall.SysProcAttr) error {
 	attr.UseCgroupFD, attr.CgroupFD = true, int(l.dir.Fd())
 	// As in a container, runtimes then look for their limit in /sys/fs/cgroup itself.
 	attr.Unshareflags |= unix.CLONE_NEWCGROUP
+	return nil
 }
 
 func (l leaf) Usage() (agent.Usage, error) {

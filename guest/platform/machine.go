@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/guest/agent"
+	"github.com/rekindle-vm/rekindle/guest/internal/mount"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/stage"
 )
 
 // machine is the [agent.Platform] of a VM.
@@ -31,11 +33,53 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, er
 	if m.tasks, err = newTaskGroup(config.Memory); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
-	files, err := buildRoot(config, restore, m.tasks)
-	if err == nil {
-		go func() { log.Printf("watch for starvation: %v", m.tasks.endStarvation()) }()
+	changes, err := stage.Assemble("/dev/vda", "/dev/vdb", 0, config.Persist, restore)
+	if err != nil {
+		return nil, err
 	}
-	return files, err
+	if err := m.moveIn(config); err != nil {
+		return nil, err
+	}
+	go func() { log.Printf("watch for starvation: %v", m.tasks.endStarvation()) }()
+	return files{changes, m.tasks}, nil
+}
+
+// moveIn furnishes the task's root, and makes it this process's.
+func (m *machine) moveIn(config proto.Config) error {
+	cgroups := inRoot("/sys") + "/fs/cgroup"
+	err := furnish(config,
+		mount.Point{Source: string(m.tasks.cgroup), Target: cgroups, Flags: unix.MS_BIND},
+		mount.Point{Target: cgroups, Flags: unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY | mount.Inert},
+		mount.Point{Kind: "devpts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Options: "gid=5,mode=620,ptmxmode=666"},
+	)
+	if err != nil {
+		return err
+	}
+	// After a plain chroot the kernel would refuse user namespaces, which browsers' sandboxes need.
+	if err := os.Chdir(stage.Root); err != nil {
+		return err
+	}
+	if err := mount.All(mount.Point{Source: ".", Target: "/", Flags: unix.MS_MOVE}); err != nil {
+		return err
+	}
+	return enterRoot(".")
+}
+
+// files is the [agent.Files] of a VM.
+type files struct {
+	*stage.Changes
+	tasks *taskGroup
+}
+
+func (f files) Scan(w io.Writer) error {
+	return f.tasks.frozen(func() error {
+		err := f.Changes.Scan(w)
+		if errors.Is(err, stage.ErrLostWrites) {
+			log.Print(err)
+			return Reboot()
+		}
+		return err
+	})
 }
 
 func (m *machine) NewGroup(oomGroup bool) (agent.Group, error) {

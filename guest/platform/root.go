@@ -3,103 +3,58 @@ package platform
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/guest/agent"
 	"github.com/rekindle-vm/rekindle/guest/internal/layout"
+	"github.com/rekindle-vm/rekindle/guest/internal/mount"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/stage"
 )
 
-// The task's root is an overlay of three layers. From the top:
-//
-//	upperDir   what the task has changed, which is what checkpoints hold
-//	fittingDir what every image is given: mount points and the helper's link
-//	imageDir   the image
-//
-// So nothing of ours is ever written to the upper layer.
-const (
-	imageDir   = "/stage/image"
-	diskDir    = "/stage/disk"
-	upperDir   = diskDir + "/upper"
-	workDir    = diskDir + "/work"
-	ownDir     = "/stage/own"
-	fittingDir = ownDir + "/layer"
-	rootDir    = "/stage/root"
-)
+// etcDir holds the contents of the stage.EtcFiles.
+const etcDir = "/etc"
 
-// The first three keep every change whole in the upper layer, where scans read
-// it. The disk ends with the VM, so volatile spares the task's fsyncs.
-const overlayOptions = "redirect_dir=off,metacopy=off,index=off,xino=off,volatile," +
-	"lowerdir=" + fittingDir + ":" + imageDir + ",upperdir=" + upperDir + ",workdir=" + workDir
+// inRoot is where a path of the task's is, before the init has entered its root.
+func inRoot(name string) string { return stage.Root + mount.Resolve(stage.Root, name) }
 
-// buildRoot assembles the task's file system, and makes it this process's root.
-func buildRoot(config proto.Config, restore io.Reader, tasks *taskGroup) (agent.Files, error) {
-	err := mountAll(
-		mount{kind: "ext4", source: "/dev/vda", target: imageDir, flags: unix.MS_RDONLY},
-		mount{kind: "ext4", source: "/dev/vdb", target: diskDir, flags: unix.MS_NOATIME, options: "nobarrier,noinit_itable"},
-		mount{kind: "tmpfs", target: ownDir, options: "mode=755"},
-	)
+// furnish mounts what a container has on top of its image, and then the platform's own.
+func furnish(config proto.Config, own ...mount.Point) error {
+	dev := inRoot("/dev")
+	err := mount.All(append([]mount.Point{
+		{Kind: "proc", Target: inRoot("/proc"), Flags: mount.Inert},
+		{Kind: "sysfs", Target: inRoot("/sys"), Flags: mount.Inert},
+		{Kind: "tmpfs", Target: dev, Flags: unix.MS_NOSUID, Options: "mode=755"},
+		{Kind: "tmpfs", Target: dev + "/shm", Flags: unix.MS_NOSUID | unix.MS_NODEV, Options: "size=" + strconv.FormatInt(config.Memory, 10)},
+		{Kind: "tmpfs", Target: inRoot(layout.Dir), Flags: unix.MS_NOSUID | unix.MS_NODEV, Options: "mode=755"},
+		{Kind: "tmpfs", Target: etcDir},
+	}, own...)...)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := errors.Join(os.Mkdir(upperDir, 0o755), os.Mkdir(workDir, 0o755)); err != nil {
-		return nil, err
+	if err := errors.Join(makeDevices(dev), os.Mkdir(inRoot(layout.Bin), 0o755)); err != nil {
+		return err
 	}
-	if err := fit(config); err != nil {
-		return nil, fmt.Errorf("prepare the image: %w", err)
+	errs := []error{bindFile(helperFile, inRoot(layout.Bin)+"/"+layout.Helper)}
+	for _, name := range stage.EtcFiles {
+		errs = append(errs,
+			os.WriteFile(name, []byte(etcContent(name, config)), 0o644),
+			bindFile(name, stage.Root+mount.ResolveParent(stage.Root, name)))
 	}
-	files, err := newChanges(config.Persist, tasks)
-	if err != nil {
-		return nil, err
-	}
-	if restore != nil {
-		if err := files.tree.Restore(restore); err != nil {
-			return nil, fmt.Errorf("restore the checkpoint's files: %w", err)
-		}
-	}
-	if err := mountAll(mount{kind: "overlay", target: rootDir, options: overlayOptions}); err != nil {
-		return nil, err
-	}
-	if err := furnish(config.Memory, tasks); err != nil {
-		return nil, err
-	}
-	return files, enterRoot()
+	return errors.Join(errs...)
 }
 
-// furnish mounts what a container has on top of its image.
-func furnish(memory int64, tasks *taskGroup) error {
-	at := func(name string) string { return rootDir + resolveIn(rootDir, name) }
-	own := at(layout.Dir)
-	err := mountAll(
-		mount{kind: "proc", target: at("/proc"), flags: inert},
-		mount{kind: "sysfs", target: at("/sys"), flags: inert},
-		mount{source: string(tasks.cgroup), target: at("/sys") + "/fs/cgroup", flags: unix.MS_BIND},
-		mount{target: at("/sys") + "/fs/cgroup", flags: unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY | inert},
-		mount{kind: "tmpfs", target: at("/dev"), flags: unix.MS_NOSUID, options: "mode=755"},
-		mount{kind: "devpts", target: at("/dev") + "/pts", flags: unix.MS_NOSUID | unix.MS_NOEXEC, options: "gid=5,mode=620,ptmxmode=666"},
-		mount{kind: "tmpfs", target: at("/dev") + "/shm", flags: unix.MS_NOSUID | unix.MS_NODEV, options: "size=" + strconv.FormatInt(memory, 10)},
-		mount{kind: "tmpfs", target: own, flags: unix.MS_NOSUID | unix.MS_NODEV, options: "mode=755"},
-	)
-	if err != nil {
-		return err
+func etcContent(name string, config proto.Config) string {
+	switch name {
+	case "/etc/hostname":
+		return config.Hostname + "\n"
+	case "/etc/hosts":
+		return fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n",
+			config.Network.Address.Addr(), config.Hostname)
 	}
-	if err := errors.Join(makeDevices(at("/dev")), os.Mkdir(at(layout.Bin), 0o755)); err != nil {
-		return err
-	}
-	helper := at(layout.Bin) + "/" + layout.Helper
-	if err := bindFile(helperFile, helper); err != nil {
-		return err
-	}
-	for _, name := range etcFiles {
-		if err := bindFile(ownDir+name, rootDir+resolveParent(rootDir, name)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return fmt.Sprintf("nameserver %s\n", config.Network.Gateway)
 }
 
 func bindFile(source, target string) error {
@@ -108,7 +63,7 @@ func bindFile(source, target string) error {
 			return err
 		}
 	}
-	return mountAll(mount{source: source, target: target, flags: unix.MS_BIND})
+	return mount.All(mount.Point{Source: source, Target: target, Flags: unix.MS_BIND})
 }
 
 // makeDevices gives a task Docker's devices, and so not the disks or the control port.
@@ -129,16 +84,8 @@ func makeDevices(dev string) error {
 	return errors.Join(errs...)
 }
 
-// enterRoot moves the overlay onto "/" first. After a plain chroot the kernel
-// would refuse user namespaces, which browsers' sandboxes need.
-func enterRoot() error {
-	if err := os.Chdir(rootDir); err != nil {
-		return err
-	}
-	if err := mountAll(mount{source: ".", target: "/", flags: unix.MS_MOVE}); err != nil {
-		return err
-	}
-	if err := unix.Chroot("."); err != nil {
+func enterRoot(dir string) error {
+	if err := unix.Chroot(dir); err != nil {
 		return fmt.Errorf("change root: %w", err)
 	}
 	return os.Chdir("/")

@@ -120,6 +120,9 @@ func Permanentf(format string, args ...any) *Error {
 	return &Error{Message: fmt.Sprintf(format, args...), Permanent: true}
 }
 
+// ErrNoRoom is the answer to a Config whose files fill the disk.
+var ErrNoRoom = Permanentf("the checkpoint's files do not fit the disk: raise `disk`")
+
 // Strings survive JSON byte for byte, as a secret that is not UTF-8 must.
 type Strings []string
 

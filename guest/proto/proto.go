@@ -35,6 +35,9 @@ const VsockPort = 1024
 // SerialPort names the virtio serial port that otherwise carries it.
 const SerialPort = "rekindle"
 
+// GVisorFlag tells the init that it runs under gVisor, with the connection as its standard input.
+const GVisorFlag = "-gvisor"
+
 // Workspace is the folder that every guest has, and its user can write.
 const Workspace = "/workspace"
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/runner/vm/firecracker"
+	"github.com/rekindle-vm/rekindle/runner/vm/gvisor"
 	"github.com/rekindle-vm/rekindle/runner/vm/qemu"
 )
 
@@ -64,6 +65,16 @@ var candidates = []candidate{
 	},
 }
 
+// byName are no VMs, and so never the choice of Auto.
+var byName = []candidate{{
+	names:    []string{"gvisor"},
+	title:    "gVisor",
+	programs: []string{gvisor.Program},
+	open: func(h host) (vm.Driver, error) {
+		return gvisor.New(gvisor.Config{Guest: h.guest, Dir: h.dir})
+	},
+}}
+
 // named returns the candidates that a name selects.
 func named(name string) ([]candidate, error) {
 	if name == "" || name == Auto {
@@ -71,7 +82,7 @@ func named(name string) ([]candidate, error) {
 	}
 	var selected []candidate
 	known := []string{Auto}
-	for _, c := range candidates {
+	for _, c := range slices.Concat(candidates, byName) {
 		if slices.Contains(c.names, name) {
 			selected = append(selected, c)
 		}

@@ -73,19 +73,23 @@ func (s *suite) freedMemory(t *testing.T) {
 	g := s.boot(t, config)
 	pid := monitor(t)
 	g.output(t, fmt.Sprintf("dd if=/dev/zero of=/dev/shm/ballast bs=1M count=%d", used/mib))
-	full := anonymous(t, pid)
+	full := anonymous(pid)
 	g.output(t, "rm /dev/shm/ballast")
-	eventually(t, "the host has most of the memory back", func() bool { return anonymous(t, pid) < full-used*2/3 })
-	t.Logf("the monitor held %d MiB, and now holds %d", full/mib, anonymous(t, pid)/mib)
+	eventually(t, "the host has most of the memory back", func() bool { return anonymous(pid) < full-used*2/3 })
+	t.Logf("the monitor held %d MiB, and now holds %d", full/mib, anonymous(pid)/mib)
 
 	const reuse = "cp /bin/busybox /dev/shm; cmp /bin/busybox /dev/shm/busybox"
 	g.output(t, reuse)
 	s.boot(t, config).output(t, reuse)
 }
 
-// anonymous is how many bytes a process holds that no file backs.
-func anonymous(t *testing.T, pid int) int64 {
-	kib, err := strconv.ParseInt(strings.Trim(status(pid, "RssAnon"), " kB"), 10, 64)
-	must(t, err)
-	return kib << 10
+// anonymous is how many bytes a process and its descendants hold that no disk backs.
+func anonymous(pid int) (bytes int64) {
+	for _, pid := range family(pid) {
+		for _, key := range []string{"RssAnon", "RssShmem"} {
+			kib, _ := strconv.ParseInt(strings.Trim(status(pid, key), " kB"), 10, 64) // One that has ended holds none.
+			bytes += kib << 10
+		}
+	}
+	return bytes
 }

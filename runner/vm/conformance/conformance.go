@@ -35,13 +35,12 @@ func Run(t *testing.T, open Open) {
 	driver, err := open(s.dir)
 	must(t, err)
 	s.driver, s.cold = cloner{driver}, driver.Driver
-	for _, c := range []struct {
-		name  string
-		check func(*testing.T)
-	}{
+	type check struct {
+		name string
+		run  func(*testing.T)
+	}
+	checks := []check{
 		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
-		{"Cloned", s.hardware},
-		{"ClonesDiffer", s.clonesDiffer},
 		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
 		{"KilledMonitor", s.killedMonitor},
@@ -50,10 +49,14 @@ func Run(t *testing.T, open Open) {
 		{"CancelledStart", s.cancelledStart},
 		{"FailedStart", s.failedStart},
 		{"KilledOwner", s.killedOwner},
-	} {
+	}
+	if _, clones := s.cold.(template.Monitor); clones {
+		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer})
+	}
+	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) {
 			s.forbidLeaks(t)
-			c.check(t)
+			c.run(t)
 		})
 	}
 }
@@ -66,6 +69,9 @@ type suite struct {
 	rootDisk string
 	test     string // the name of the test that called Run
 }
+
+// linux reports whether guests run Linux on virtual devices. gVisor has neither.
+func (s *suite) linux() bool { return s.driver.Name() != "gvisor" }
 
 func (s suite) withoutTemplates() *suite {
 	s.driver = s.cold

@@ -13,10 +13,17 @@ import (
 
 // TestConformance checks the driver that REKINDLE_TEST_DRIVER names, or else
 // the one that a runner would pick on this host.
-func TestConformance(t *testing.T) {
+func TestConformance(t *testing.T) { check(t, os.Getenv("REKINDLE_TEST_DRIVER")) }
+
+func TestGVisor(t *testing.T) {
+	vmtest.NeedGVisor(t)
+	check(t, "gvisor")
+}
+
+func check(t *testing.T, name string) {
 	conformance.Run(t, func(dir string) (*template.Driver, error) {
 		driver, why, err := drivers.Open(t.Context(), drivers.Config{
-			Name: os.Getenv("REKINDLE_TEST_DRIVER"), Dir: dir, Guest: vmtest.Guest(t),
+			Name: name, Dir: dir, Guest: vmtest.Guest(t),
 			Templates: vmtest.TemplateDir(), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		})
 		t.Log("driver:", why)

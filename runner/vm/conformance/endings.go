@@ -51,7 +51,7 @@ func (s *suite) hostOOM(t *testing.T) {
 	g := s.boot(t, sandbox.Config{VCPUs: 1, Memory: 512 * mib, Disk: 64 * mib})
 	group, err := cgroup.Of(monitor(t))
 	must(t, err)
-	if filepath.Dir(group.Dir) != parent.Dir || !slices.Equal(processesOf(t, group), []int{monitor(t)}) {
+	if filepath.Dir(group.Dir) != parent.Dir || !slices.Equal(processesOf(t, group), family(monitor(t))) {
 		t.Fatalf("the monitor has no cgroup of its own: it is in %s", group.Dir)
 	}
 	for _, file := range []string{"memory.swap.max", "memory.swappiness"} {
@@ -68,7 +68,7 @@ func processesOf(t *testing.T, group cgroup.Group) []int {
 	t.Helper()
 	pids, err := group.Processes()
 	must(t, err)
-	return pids
+	return slices.Sorted(slices.Values(pids))
 }
 
 // destroy destroys a paused machine, from several goroutines, under its readers.

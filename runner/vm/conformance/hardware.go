@@ -16,7 +16,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// hardware tries every device of one machine, and ends by rebooting it.
+// hardware tries every device of one machine, and ends by halting it.
 func (s *suite) hardware(t *testing.T) {
 	const disk = 3 << 30
 	payload := make([]byte, 512<<10) // larger than any ring or socket buffer on the way
@@ -36,21 +36,23 @@ func (s *suite) hardware(t *testing.T) {
 
 	t.Run("Streams", exchange)
 	t.Run("VCPUs", func(t *testing.T) { g.expect(t, "nproc", "2") })
-	t.Run("MAC", func(t *testing.T) { g.expect(t, "cat /sys/class/net/eth0/address", vm.GuestMAC) })
-	t.Run("Disks", func(t *testing.T) { checkDisks(t, g, disk) })
-	t.Run("Entropy", func(t *testing.T) {
-		g.expect(t, "cat /sys/class/misc/hw_random/rng_current", "virtio_rng.0")
-		g.expect(t, "head -c 64 /dev/random | wc -c", "64")
-	})
+	t.Run("MAC", func(t *testing.T) { g.expect(t, "ip link show eth0 | awk '/ether/ { print $2 }'", vm.GuestMAC) })
+	t.Run("Disk", func(t *testing.T) { checkDisk(t, g, disk) })
+	t.Run("Entropy", func(t *testing.T) { g.expect(t, "head -c 64 /dev/random | wc -c", "64") })
+	halt, lastWords := "kill 1", "signal"
+	if s.linux() {
+		t.Run("Devices", func(t *testing.T) { checkDevices(t, g, disk) })
+		halt, lastWords = "mknod /dev/kernel-log c 1 11; echo '<0>last words' >/dev/kernel-log; reboot -f", "last words"
+	}
 	t.Run("Confinement", checkConfinement)
 	t.Run("Pause", func(t *testing.T) {
 		checkPause(t, g)
 		exchange(t)
 	})
 	t.Run("Clock", func(t *testing.T) { checkClock(t, g) })
-	t.Run("Reboot", func(t *testing.T) {
-		_, _, err := g.try(t, "mknod /dev/kernel-log c 1 11; echo '<0>last words' >/dev/kernel-log; reboot -f; sleep 600")
-		if exit := lostAs(t, err, vm.Halted); !strings.Contains(exit.Console, "last words") {
+	t.Run("Halt", func(t *testing.T) {
+		_, _, err := g.try(t, halt+"; sleep 600")
+		if exit := lostAs(t, err, vm.Halted); !strings.Contains(exit.Console, lastWords) {
 			t.Errorf("the console lacks what the guest printed:\n%s", exit.Console)
 		}
 	})
@@ -73,16 +75,20 @@ func serve(t *testing.T, content []byte) (string, network.Config) {
 	}
 }
 
-func checkDisks(t *testing.T, g guest, size int64) {
+func checkDisk(t *testing.T, g guest, size int64) {
+	if free := g.number(t, "stat -f -c %a /") * g.number(t, "stat -f -c %S /"); free < size*95/100 || free > size {
+		t.Errorf("%d bytes are free on a new disk of %d", free, size)
+	}
+}
+
+func checkDevices(t *testing.T, g guest, size int64) {
+	g.expect(t, "cat /sys/class/misc/hw_random/rng_current", "virtio_rng.0")
 	g.expect(t, "cat /sys/block/vda/ro /sys/block/vdb/ro | xargs", "1 0")
 	// A clone believes that its disk is larger, so the monitor must hold the bound.
 	g.output(t, "mknod /dev/vdb b $(tr : ' ' </sys/block/vdb/dev)")
 	const write = "dd if=/dev/zero of=/dev/vdb bs=4096 count=1 conv=fsync seek=%d 2>/dev/null && echo written || echo refused"
 	g.expect(t, fmt.Sprintf(write, size/4096-1), "written")
 	g.expect(t, fmt.Sprintf(write, size/4096), "refused")
-	if free := g.number(t, "stat -f -c %a /") * g.number(t, "stat -f -c %S /"); free < size*95/100 {
-		t.Errorf("%d bytes are free on a new disk of %d", free, size)
-	}
 	g.output(t, "cp /bin/busybox /copy; sync; echo 3 >/proc/sys/vm/drop_caches; cmp /bin/busybox /copy")
 }
 
@@ -138,5 +144,8 @@ func (s *suite) memoryLimit(t *testing.T) {
 	if !exit.OOM {
 		t.Errorf("a command that took four times the limit ended as %+v", exit)
 	}
-	g.expect(t, "dmesg | grep -o 'constraint=[A-Z_]*' | sort -u", "constraint=CONSTRAINT_MEMCG")
+	g.expect(t, "echo alive", "alive")
+	if s.linux() {
+		g.expect(t, "dmesg | grep -o 'constraint=[A-Z_]*' | sort -u", "constraint=CONSTRAINT_MEMCG")
+	}
 }

@@ -70,8 +70,15 @@ func checkConfinement(t *testing.T) {
 	if env := procFile(pid, "environ"); env != "" {
 		t.Errorf("the monitor has an environment: %q", env)
 	}
-	if mode := status(pid, "Seccomp"); mode != "2" {
-		t.Errorf("the monitor's seccomp mode is %q, not a filter", mode)
+	// A monitor that has children is only their keeper.
+	workers := children(pid)
+	if len(workers) == 0 {
+		workers = []int{pid}
+	}
+	for _, worker := range workers {
+		if mode := status(worker, "Seccomp"); mode != "2" {
+			t.Errorf("the seccomp mode of process %d is %q, not a filter", worker, mode)
+		}
 	}
 	if adjust, err := strconv.Atoi(strings.TrimSpace(procFile(pid, "oom_score_adj"))); err != nil || adjust < 500 {
 		t.Errorf("the monitor's oom_score_adj is %d (%v)", adjust, err)
@@ -91,6 +98,15 @@ func monitor(t *testing.T) int {
 // monitorsOf leaves out the janitors, which are shells.
 func monitorsOf(owner int) []int {
 	return slices.DeleteFunc(children(owner), func(pid int) bool { return procFile(pid, "comm") == "sh\n" })
+}
+
+// family is a process and its descendants, in order.
+func family(pid int) []int {
+	pids := []int{pid}
+	for _, child := range children(pid) {
+		pids = append(pids, family(child)...)
+	}
+	return slices.Sorted(slices.Values(pids))
 }
 
 func children(parent int) []int {

@@ -38,17 +38,17 @@ const firstUID = 0x70000000
 type jail struct {
 	cell   string
 	root   string // where the tmpfs is, for the thread alone
-	thread *thread
+	thread *vmm.Thread
 	dir    *os.File // the tmpfs, for everyone else
-	link   *link
+	link   *vmm.PacketLink
 }
 
 // newJail builds a jail in a cell's folder, where the jailer expects the one
 // for the named program.
 func newJail(ctx context.Context, cell, program string, guest vm.Guest, spec vm.Spec) (*jail, error) {
-	j := &jail{cell: cell, thread: newThread()}
+	j := &jail{cell: cell, thread: vmm.NewThread()}
 	j.root = filepath.Join(cell, program, j.id(), "root")
-	err := j.thread.do(func() (err error) {
+	err := j.thread.Do(func() (err error) {
 		if err := j.mountRoot(); err != nil {
 			return fmt.Errorf("make the jail: %w", err)
 		}
@@ -75,7 +75,7 @@ func (j *jail) id() string { return filepath.Base(j.cell) }
 
 // uid is the monitor's user and group. The thread outlives the monitor, so no
 // two on the host share one, even if different runners started them.
-func (j *jail) uid() int { return firstUID + j.thread.id }
+func (j *jail) uid() int { return firstUID + j.thread.ID }
 
 // path names a file in the jail, briefly enough for a socket's address.
 func (j *jail) path(name string) string {
@@ -93,14 +93,11 @@ func (j *jail) args(program string) []string {
 	}
 }
 
-func (j *jail) fork(cmd *exec.Cmd) error { return j.thread.do(cmd.Start) }
+func (j *jail) fork(cmd *exec.Cmd) error { return j.thread.Do(cmd.Start) }
 
 func (j *jail) mountRoot() (err error) {
-	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET); err != nil {
-		return fmt.Errorf("make namespaces: %w; a container needs CAP_SYS_ADMIN", err)
-	}
-	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
-		return fmt.Errorf("keep mounts from the host: %w", err)
+	if err := vmm.EnterNamespaces(); err != nil {
+		return err
 	}
 	if err := os.MkdirAll(j.root, 0o700); err != nil {
 		return err
@@ -158,10 +155,10 @@ func (j *jail) bind(source, name string, flags uintptr) error {
 
 // close ends the namespaces. The monitor must have ended.
 func (j *jail) close() error {
-	defer j.thread.stop()
+	defer j.thread.Stop()
 	var errs []error
 	if j.link != nil {
-		errs = append(errs, j.link.close())
+		errs = append(errs, j.link.Close())
 	}
 	if j.dir != nil {
 		errs = append(errs, j.dir.Close())

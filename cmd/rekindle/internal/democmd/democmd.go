@@ -41,7 +41,7 @@ every report, and exits non-zero if anything is amiss.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&cfg.Driver, "driver", "auto", "VM driver: auto, firecracker or qemu")
+	cmd.Flags().StringVar(&cfg.Driver, "driver", "auto", "VM driver: auto, firecracker, qemu or gvisor")
 	cmd.Flags().StringVar(&cfg.Reports, "reports", "", "`folder` for the reports (default: a new one under $TMPDIR)")
 	return cmd
 }

@@ -113,7 +113,7 @@ func (p *Process) explain(waitErr error, oomKilled func() bool) vm.Exit {
 	switch {
 	// A caller may see the streams break, and destroy the machine, before the
 	// monitor is reaped. So an OOM kill that is certain comes first.
-	case sigkill && (killed == nil || p.cgroup != nil) && oomKilled():
+	case (p.cgroup != nil || sigkill && killed == nil) && oomKilled():
 		return vm.Exit{Cause: vm.HostOOM, Detail: "the host's kernel killed the monitor for lack of memory"}
 	case killed != nil && (sigkill || killed.Cause != vm.Destroyed):
 		return *killed
@@ -125,6 +125,9 @@ func (p *Process) explain(waitErr error, oomKilled func() bool) vm.Exit {
 
 // Pid is the monitor's process id.
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Family lists the monitor and its descendants. It needs a cgroup.
+func (p *Process) Family() ([]int, error) { return p.cgroup.Processes() }
 
 // Pause stops the monitor, and so the guest and all its devices.
 func (p *Process) Pause() error { return p.signal("pause", syscall.SIGSTOP) }

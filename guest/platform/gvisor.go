@@ -1,0 +1,62 @@
+package platform
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/guest/agent"
+	"github.com/rekindle-vm/rekindle/guest/internal/mount"
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/stage"
+)
+
+// RunUnderGVisor is Run where the host has made the network, and makes the root.
+func RunUnderGVisor() error {
+	var once sync.Once
+	return live(new(sandbox), func() (conn io.ReadWriteCloser, err error) {
+		err = errors.New("the host has hung up")
+		once.Do(func() { conn, err = os.Stdin, nil })
+		return conn, err
+	})
+}
+
+// sandbox is the [agent.Platform] under gVisor.
+type sandbox struct {
+	warden *warden
+}
+
+func (s *sandbox) Setup(config proto.Config, _ io.Reader) (_ agent.Files, err error) {
+	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
+		return nil, fmt.Errorf("set host name %q: %w", config.Hostname, err)
+	}
+	scope := stage.NewScope(stage.Root, config.Persist)
+	// gVisor mounts its only devpts itself.
+	if err := furnish(config, mount.Point{Source: "/dev/pts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_BIND}); err != nil {
+		return nil, err
+	}
+	if err := enterRoot(stage.Root); err != nil {
+		return nil, err
+	}
+	if s.warden, err = newWarden(config.Memory); err != nil {
+		return nil, fmt.Errorf("limit memory: %w", err)
+	}
+	go func() { log.Fatalf("limit memory: %v", s.warden.watch()) }()
+	return hostFiles{scope}, nil
+}
+
+func (s *sandbox) NewGroup(oomGroup bool) (agent.Group, error) {
+	return s.warden.newFamily(oomGroup), nil
+}
+
+// hostFiles are scanned by the host, which passes on neither call.
+type hostFiles struct{ stage.Scope }
+
+func (hostFiles) Scan(io.Writer) error { return errors.ErrUnsupported }
+
+func (hostFiles) Commit() {}

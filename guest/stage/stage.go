@@ -1,0 +1,78 @@
+// Package stage assembles a task's root from its image and its writable disk,
+// and tracks what the task changes there. In a VM the init does so. Under
+// gVisor, which can mount neither disk, the runner does.
+//
+// The root is an overlay of three layers. From the top:
+//
+//	upper     what the task has changed, which is what checkpoints hold
+//	fittings  what every image is given: mount points and the helper's link
+//	image     the image
+//
+// So nothing of ours is ever written to the upper layer.
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/guest/internal/mount"
+)
+
+// Root is where the task's root is mounted, in the working folder.
+const Root = "root"
+
+// The layers lie beside the working folder, which is all that gVisor shows its
+// guest. The paths are relative because mount options cannot hold every name.
+const (
+	imageDir   = "../image"
+	diskDir    = "../disk"
+	upperDir   = diskDir + "/upper"
+	workDir    = diskDir + "/work"
+	ownDir     = "../own"
+	fittingDir = ownDir + "/fittings"
+)
+
+// The first three keep every change whole in the upper layer, where scans read
+// it. The disk ends with the VM, so volatile spares the task's fsyncs.
+const overlayOptions = "redirect_dir=off,metacopy=off,index=off,xino=off,volatile," +
+	"lowerdir=" + fittingDir + ":" + imageDir + ",upperdir=" + upperDir + ",workdir=" + workDir
+
+// EtcFiles are mounted over the image's. As in a container, a task may edit
+// them but not replace them, and its edits end with the VM.
+var EtcFiles = []string{"/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
+
+// Assemble mounts Root, with the given flags, from two block devices. It restores
+// a checkpoint's files first, unless restore is nil.
+func Assemble(image, disk string, flags uintptr, persist []string, restore io.Reader) (*Changes, error) {
+	err := mount.All(
+		mount.Point{Kind: "ext4", Source: image, Target: imageDir, Flags: flags | unix.MS_RDONLY},
+		mount.Point{Kind: "ext4", Source: disk, Target: diskDir, Flags: flags | unix.MS_NOATIME, Options: "nobarrier,noinit_itable"},
+		mount.Point{Kind: "tmpfs", Target: ownDir, Options: "mode=755"},
+	)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Mkdir(upperDir, 0o755), os.Mkdir(workDir, 0o755)); err != nil {
+		return nil, err
+	}
+	if err := fit(); err != nil {
+		return nil, fmt.Errorf("prepare the image: %w", err)
+	}
+	changes, err := newChanges(NewScope(imageDir, persist))
+	if err != nil {
+		return nil, err
+	}
+	if restore != nil {
+		if err := changes.tree.Restore(restore); err != nil {
+			return nil, errors.Join(fmt.Errorf("restore the checkpoint's files: %w", err), changes.Close())
+		}
+	}
+	if err := mount.All(mount.Point{Kind: "overlay", Target: Root, Flags: flags, Options: overlayOptions}); err != nil {
+		return nil, errors.Join(err, changes.Close())
+	}
+	return changes, nil
+}

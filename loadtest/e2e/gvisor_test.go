@@ -1,0 +1,15 @@
+package e2e
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+)
+
+func TestDemoOnGVisor(t *testing.T) {
+	vmtest.NeedGVisor(t)
+	demo := exec.CommandContext(rig.Context(t), rig.Program(t), "demo", "--driver", "gvisor", "--reports", t.TempDir())
+	rig.Contains(t, rig.Capture(t, demo).OK(t), "out of memory", "All checks passed")
+}

@@ -1,0 +1,141 @@
+package gvisor
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/stage"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+)
+
+// deputy stands between the runner and the init. It serves what concerns the
+// disks, which only the host can see, and relays the rest.
+type deputy struct {
+	*machine
+	init *proto.Client
+
+	configured atomic.Bool
+	changes    atomic.Pointer[stage.Changes]
+	// writing is shared by the calls that change files, which a scan waits for.
+	writing sync.RWMutex
+}
+
+// serve returns once the control connection has ended.
+func (d *deputy) serve() {
+	// However it ended, the machine's own end says more.
+	_ = proto.Serve(d.deputy, d.handle)
+	_ = d.init.Close()
+	if changes := d.changes.Load(); changes != nil {
+		_ = changes.Close()
+	}
+}
+
+func (d *deputy) handle(request proto.Frame, call *proto.Stream) error {
+	if request.Kind == proto.KindConfigure {
+		return d.configure(request, call)
+	}
+	changes := d.changes.Load()
+	if changes == nil {
+		return errors.New("the guest is not configured")
+	}
+	switch request.Kind {
+	case proto.KindScan:
+		return d.scan(changes, call)
+	case proto.KindCommit:
+		changes.Commit()
+		return nil
+	case proto.KindPut, proto.KindRemove:
+		d.writing.RLock()
+		defer d.writing.RUnlock()
+	}
+	return d.relay(request, call)
+}
+
+func (d *deputy) configure(request proto.Frame, call *proto.Stream) error {
+	var config proto.Config
+	if err := request.Decode(&config); err != nil {
+		return err
+	}
+	var restore io.Reader
+	if config.Restore {
+		restore = call.Reader()
+		// The runner hears of a failure only once it has sent everything.
+		defer func() { _, _ = io.Copy(io.Discard, restore) }()
+	}
+	if d.configured.Swap(true) {
+		return errors.New("the guest is already configured")
+	}
+	changes, err := d.bundle.mountRoot(config.Persist, restore)
+	if changes != nil {
+		d.changes.Store(changes)
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return proto.ErrNoRoom
+	} else if err != nil {
+		return err
+	}
+
+	onward, err := d.init.Open()
+	if err != nil {
+		return err
+	}
+	defer onward.Close() //nolint:errcheck // The call is over either way.
+	config.Restore = false
+	if err := onward.SendJSON(proto.KindConfigure, config); err != nil {
+		return err
+	}
+	return onward.ReceiveDone()
+}
+
+func (d *deputy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
+	go func() {
+		// A runner that has given up reads no more, and only closing fails the blocked write.
+		_, _ = call.Receive()
+		_ = call.Close()
+	}()
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	defer func() { err = errors.Join(err, d.freezer.set(forScan, false)) }()
+	if err := d.freezer.set(forScan, true); err != nil {
+		return err
+	}
+	if err = changes.Scan(call.Writer(proto.KindData)); errors.Is(err, stage.ErrLostWrites) {
+		d.Kill(vm.Crashed, err.Error())
+	}
+	return err
+}
+
+// relay passes on a call's frames, and its end, in both directions.
+func (d *deputy) relay(request proto.Frame, call *proto.Stream) error {
+	onward, err := d.init.Open()
+	if err != nil {
+		return err
+	}
+	if err := onward.Send(request.Kind, request.Payload); err != nil {
+		return errors.Join(err, onward.Close())
+	}
+	var inward sync.WaitGroup
+	defer inward.Wait()
+	inward.Go(func() {
+		copyFrames(onward, call)
+		_ = onward.Close()
+	})
+	copyFrames(call, onward)
+	return errors.Join(call.Close(), onward.Close())
+}
+
+// copyFrames reads to the end even if it can write no more, since the last
+// frames in the other direction may still be on their way.
+func copyFrames(to, from *proto.Stream) {
+	for {
+		frame, err := from.Receive()
+		if err != nil {
+			return
+		}
+		_ = to.Send(frame.Kind, frame.Payload)
+	}
+}
