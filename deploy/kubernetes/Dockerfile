@@ -1,0 +1,10 @@
+# The image of servers and runners. Its context is a folder with the .deb of
+# `make package`, and firecracker and jailer from one official release.
+FROM debian:trixie-slim
+
+RUN --mount=target=/context apt-get update \
+    && apt-get install --yes --no-install-recommends /context/rekindle_*.deb tini \
+    && install -m 755 /context/firecracker /context/jailer /usr/local/bin \
+    && rm -rf /var/lib/apt/lists/*
+
+ENTRYPOINT ["tini", "--", "rekindle"]

@@ -1,0 +1,8 @@
+# Servers and runners. NATS, Redis and two Secrets are yours to make: see docs/operating.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: rekindle
+resources: [namespace.yaml, server.yaml, runner.yaml]
+images:
+  # Build the Dockerfile in this folder, and name the result here.
+  - {name: rekindle, newName: registry.example/rekindle, newTag: latest}

@@ -1,0 +1,56 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: rekindle-runner
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: rekindle-runner}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: rekindle-runner}
+    spec:
+      nodeSelector:
+        kubernetes.io/arch: amd64
+        rekindle-runner: "true"
+      automountServiceAccountToken: false
+      enableServiceLinks: false # they would be REKINDLE_ variables
+      # A drain takes up to the longest stop_grace_period, and one minute more.
+      terminationGracePeriodSeconds: 600
+      containers:
+        - name: runner
+          image: rekindle
+          args:
+            - runner
+            - --name=$(NODE_NAME)
+            - --driver=firecracker
+            - --listen=:8421
+            - --advertise=$(POD_IP):8421
+            - --token-file=/etc/rekindle/tokens
+            - --secrets-dir=/etc/rekindle-secrets
+            - --log-format=json
+            # A privileged container sees the node's memory. Keep these within the request below.
+            - --memory=12GiB
+            - --max-vms=24
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          envFrom:
+            - secretRef: {name: rekindle-env}
+          ports:
+            - {name: http, containerPort: 8421}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+          resources:
+            requests: {cpu: "2", memory: 20Gi}
+          securityContext:
+            privileged: true # for /dev/kvm, and for the jailer's namespaces
+          volumeMounts:
+            - {name: kvm, mountPath: /dev/kvm}
+            - {name: data, mountPath: /var/lib/rekindle}
+            - {name: files, mountPath: /etc/rekindle, readOnly: true}
+            - {name: secrets, mountPath: /etc/rekindle-secrets, readOnly: true}
+      volumes:
+        - {name: kvm, hostPath: {path: /dev/kvm, type: CharDevice}}
+        - {name: data, hostPath: {path: /var/lib/rekindle, type: DirectoryOrCreate}}
+        - {name: files, secret: {secretName: rekindle-files}}
+        - {name: secrets, secret: {secretName: rekindle-task-secrets, optional: true}}

@@ -1,0 +1,53 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: rekindle-server
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/name: rekindle-server}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: rekindle-server}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false # they would be REKINDLE_ variables
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: server
+          image: rekindle
+          args: [server, "--listen=:8420", --token-file=/etc/rekindle/tokens, --log-format=json]
+          envFrom:
+            - secretRef: {name: rekindle-env}
+          ports:
+            - {name: http, containerPort: 8420}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 6
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            initialDelaySeconds: 30
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: files, mountPath: /etc/rekindle, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: files, secret: {secretName: rekindle-files}}
+        - {name: tmp, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: rekindle
+spec:
+  selector: {app.kubernetes.io/name: rekindle-server}
+  ports:
+    - {name: http, port: 8420, targetPort: http}

@@ -1,0 +1,34 @@
+package deploy
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// A daemon ignores a variable that it does not know, and no test runs the manifests.
+func TestSettingsExist(t *testing.T) {
+	setting := regexp.MustCompile(`(?m)(?:[-,] "?--|^REKINDLE_)([\w-]+)=`)
+	for file, command := range map[string]string{
+		"kubernetes/server.yaml": "server",
+		"kubernetes/runner.yaml": "runner",
+		"../docs/operating.md":   "runner",
+	} {
+		help, err := exec.Command("../build/bin/rekindle", command, "--help").Output()
+		if err != nil {
+			t.Fatalf("%v: run `make build`", err)
+		}
+		text, err := os.ReadFile(file)
+		matches := setting.FindAllSubmatch(text, -1)
+		if len(matches) == 0 {
+			t.Errorf("found no settings in %s (error %v)", file, err)
+		}
+		for _, match := range matches {
+			if flag := "--" + strings.ReplaceAll(strings.ToLower(string(match[1])), "_", "-"); !strings.Contains(string(help), flag+" ") {
+				t.Errorf("%s sets %s, which `rekindle %s` lacks", file, flag, command)
+			}
+		}
+	}
+}
