@@ -59,6 +59,18 @@ func (s *Service) Status(ctx context.Context, id string) (schemas.Status, error)
 	return s.statuses(ctx, t)[0], nil
 }
 
+// Memory returns what a task's latest attempts held over time, oldest first.
+func (s *Service) Memory(ctx context.Context, id string) ([]schemas.MemorySample, error) {
+	r, samples, err := s.backend.Ledger.Memory(ctx, id)
+	if err != nil {
+		return nil, classify(err)
+	}
+	if err := s.sees(r); err != nil {
+		return nil, err
+	}
+	return samples, nil
+}
+
 // List returns a page of tasks, newest first.
 func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) {
 	f.Sandboxes = false

@@ -83,6 +83,14 @@ type Attempt struct {
 	EndedAt         time.Time `json:"ended_at,omitzero"`
 }
 
+// MemorySample is how much anonymous and shared memory an attempt held, from
+// this time until its next sample or its end.
+type MemorySample struct {
+	Attempt int       `json:"attempt"`
+	Time    time.Time `json:"time"`
+	Bytes   int64     `json:"bytes"`
+}
+
 // TaskPage is one page of a listing, newest task first.
 type TaskPage struct {
 	Tasks []Status `json:"tasks"`

@@ -19,6 +19,7 @@ const (
 type memoryWatch struct {
 	*process
 	childOOM func()
+	changed  func(held int64) // nil if the host does not watch
 
 	last Usage
 	// maxHeld and maxOther are the highest samples of held memory and of the rest.
@@ -37,6 +38,9 @@ func (m *memoryWatch) untilExit() syscall.WaitStatus {
 		}
 		before := m.last
 		m.sample()
+		if m.changed != nil && m.last.Held != before.Held {
+			m.changed(m.last.Held)
+		}
 		// The kernel counts a kill just before it sends the signal, so only the
 		// kills of the sample before have surely reached their victims.
 		if !m.oomGroup && before.OOMKills > m.reported && !doomed(m.pid) {

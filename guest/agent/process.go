@@ -47,7 +47,7 @@ func (a *Agent) run(request proto.Frame, stream *proto.Stream) error {
 	report.open()
 	go p.obey(stream, report)
 
-	exit := p.wait(stream)
+	exit := p.wait(stream, cmd.WatchMemory)
 	report.close()
 	a.reporters.remove(report)
 	a.release(p)
@@ -92,7 +92,7 @@ func (p *process) obey(stream *proto.Stream, report *reporter) {
 }
 
 // wait returns once the command's output is sent, and its processes are dead or left to linger.
-func (p *process) wait(stream *proto.Stream) proto.Exit {
+func (p *process) wait(stream *proto.Stream, watchMemory bool) proto.Exit {
 	var forwarding sync.WaitGroup
 	for _, out := range p.outputs {
 		forwarding.Go(func() { warn("forward output", out.forward(stream)) })
@@ -100,6 +100,9 @@ func (p *process) wait(stream *proto.Stream) proto.Exit {
 	memory := &memoryWatch{process: p, childOOM: func() {
 		warn("report OOM", stream.Send(proto.KindChildOOM, nil))
 	}}
+	if watchMemory {
+		memory.changed = func(held int64) { warn("report memory", stream.SendJSON(proto.KindMemory, held)) }
+	}
 	status := memory.untilExit()
 	if !p.linger || p.killed.Load() {
 		warn("kill leftover processes", p.group.Kill())

@@ -56,6 +56,8 @@ type Command struct {
 	Workdir string
 	// OOMGroup makes a kill for memory take all of the command's processes.
 	OOMGroup bool
+	// WatchMemory asks for a Memory frame whenever a sample differs from the last.
+	WatchMemory bool
 	// Stdin says that the host will send input. A Terminal always takes some.
 	Stdin    bool
 	Terminal *Window

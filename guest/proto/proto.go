@@ -18,12 +18,12 @@
 //	Remove     Target                     Done
 //	Dial       Port, Data... End          [Ready, Data... End], Done
 //
-// The events of Run are Stdout, Stderr, Progress, ChildOOM, Checkpoint and
-// Result. The host answers the last two with Done, and the guest sends neither
-// another of them nor Exit until it has. The host's other orders are Signal,
-// Resize, and input as Data up to End. The guest answers each piece of input
-// with Ready, and the host sends no other until it has. So a command that does
-// not read holds up nothing but its input.
+// The events of Run are Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint
+// and Result. The host answers the last two with Done, and the guest sends
+// neither another of them nor Exit until it has. The host's other orders are
+// Signal, Resize, and input as Data up to End. The guest answers each piece of
+// input with Ready, and the host sends no other until it has. So a command that
+// does not read holds up nothing but its input.
 package proto
 
 // Greeting is the first thing that a guest writes on a control connection.
@@ -74,6 +74,7 @@ const (
 	KindExit                        // an Exit
 	KindResize                      // a Window
 	KindEntry                       // an Entry
+	KindMemory                      // a number: the bytes that the command now holds
 )
 
 // Limits on what a guest sends, in bytes.
@@ -97,6 +98,8 @@ func (k Kind) limit() int {
 		return MaxData
 	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial:
 		return 16 << 10
+	case KindMemory:
+		return 32
 	case KindSignal:
 		return 1
 	case KindScan, KindCommit, KindTerminate, KindReady, KindEnd, KindChildOOM:

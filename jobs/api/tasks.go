@@ -30,6 +30,10 @@ type retryInput struct {
 	ID      string `path:"id"`
 }
 
+type memorySeries struct {
+	Samples []schemas.MemorySample `json:"samples" doc:"Oldest first: up to 128 for each of the last 8 attempts."`
+}
+
 func (s *server) addTaskRoutes() {
 	route(s, huma.Operation{
 		OperationID: "listTasks", Method: http.MethodGet, Path: "/v1/tasks", Summary: "List tasks, newest first",
@@ -40,6 +44,9 @@ func (s *server) addTaskRoutes() {
 	route(s, huma.Operation{
 		OperationID: "getStatus", Method: http.MethodGet, Path: "/status/{id}", Summary: "Get a task's status, by a shorter path",
 	}, getTask)
+	route(s, huma.Operation{
+		OperationID: "getMemory", Method: http.MethodGet, Path: "/v1/tasks/{id}/memory", Summary: "Get a task's memory use over time",
+	}, getMemory)
 	route(s, huma.Operation{
 		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task",
 	}, cancelTask)
@@ -85,6 +92,11 @@ func parseTags(pairs []string) (map[string]string, error) {
 
 func getTask(ctx context.Context, c caller, in *taskInput) (*reply[schemas.Status], error) {
 	return answer(c.service.Status(ctx, in.ID))
+}
+
+func getMemory(ctx context.Context, c caller, in *taskInput) (*reply[memorySeries], error) {
+	samples, err := c.service.Memory(ctx, in.ID)
+	return answer(memorySeries{Samples: orEmpty(samples)}, err)
 }
 
 func cancelTask(ctx context.Context, c caller, in *taskInput) (*reply[schemas.Status], error) {

@@ -17,6 +17,8 @@ type Ending struct {
 	Message    string
 	ExitCode   *int
 	PeakMemory int64
+	// Memory, unless it is empty, replaces what RecordMemory stored.
+	Memory []Reading
 	// Ran is how long the command ran.
 	Ran time.Duration
 	// Permanent marks a set-up failure that another try cannot mend.
@@ -43,6 +45,7 @@ func (c *Claim) WouldEnd(ctx context.Context, e Ending) (bool, error) {
 // ErrFenced may also mean that an earlier call, whose reply was lost, succeeded.
 func (c *Claim) Finish(ctx context.Context, e Ending) (*Task, error) {
 	return c.write(ctx, func(tx *txn) error {
+		tx.recordMemory(e.Memory)
 		tx.finish(e)
 		return nil
 	})

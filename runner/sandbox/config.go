@@ -79,7 +79,7 @@ type Command struct {
 }
 
 // Hooks receive what a command tells its runner. Any of them may be nil.
-// Checkpoint and Result run one at a time, beside the output and the other two.
+// Checkpoint and Result run one at a time, beside the output and the others.
 // Their errors reach the caller in the guest.
 type Hooks struct {
 	// Checkpoint stores the state with the sandbox's Changes. Its context has
@@ -90,6 +90,8 @@ type Hooks struct {
 	Result func(json []byte) error
 	// ChildOOM reports that a process was killed for memory and the command lives.
 	ChildOOM func()
+	// Memory receives the bytes that the command holds, as that changes.
+	Memory func(held int64)
 }
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

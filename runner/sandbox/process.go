@@ -47,6 +47,8 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (*Process, error) {
 		Stdin:    cmd.Stdin,
 		Terminal: cmd.Terminal,
 		Linger:   cmd.Linger,
+
+		WatchMemory: cmd.Hooks.Memory != nil,
 	}
 	if len(request.Args) == 0 {
 		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`"}

@@ -87,6 +87,8 @@ func (r *relay) deliver(ctx context.Context, frame proto.Frame) error {
 	switch frame.Kind {
 	case proto.KindProgress:
 		return r.progress(frame)
+	case proto.KindMemory:
+		return r.memory(frame)
 	case proto.KindChildOOM:
 		if r.Hooks.ChildOOM != nil {
 			r.Hooks.ChildOOM()
@@ -125,6 +127,15 @@ func (r *relay) progress(frame proto.Frame) error {
 		r.Hooks.Progress(p.Done, p.Total, p.Message)
 	}
 	return nil
+}
+
+func (r *relay) memory(frame proto.Frame) error {
+	var held int64
+	err := frame.Decode(&held)
+	if err == nil && r.Hooks.Memory != nil {
+		r.Hooks.Memory(max(0, min(held, r.sandbox.config.Memory)))
+	}
+	return err
 }
 
 // answer runs a hook while the output flows on, and sends the guest its outcome.

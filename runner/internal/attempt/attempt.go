@@ -47,6 +47,7 @@ type Attempt struct {
 	steps *telemetry.Attempt
 	lease *lease.Guard
 	mask  secrets.Mask
+	began time.Time
 
 	draining          <-chan struct{}
 	cancelled, fenced signal
@@ -72,7 +73,7 @@ func newSignal() signal {
 // before anyone can learn that it has ended.
 func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, vacate func()) *Attempt {
 	a := &Attempt{
-		host: h, claim: claim, spec: claim.Task.Spec, lease: lease.New(),
+		host: h, claim: claim, spec: claim.Task.Spec, lease: lease.New(), began: time.Now(),
 		log:      h.Backend.Telemetry.Log(claim.Task),
 		draining: draining, cancelled: newSignal(), fenced: newSignal(), vacate: vacate,
 	}

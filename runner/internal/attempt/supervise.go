@@ -25,6 +25,7 @@ type command struct {
 	machine *machine
 	reports *reporter
 	pulse   *pulse
+	memory  *gauge
 	result  atomic.Pointer[json.RawMessage]
 }
 
@@ -32,7 +33,7 @@ type command struct {
 // command, alive is true and its files can still be saved.
 func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) (_ ledger.Ending, alive bool) {
 	defer a.steps.Step(ctx, telemetry.Run)(nil) // the attempt's outcome says how it went
-	c := &command{Attempt: a, machine: m, reports: reports, pulse: newPulse(a.lease)}
+	c := &command{Attempt: a, machine: m, reports: reports, pulse: newPulse(a.lease), memory: &gauge{began: a.began}}
 	output := a.startOutput(ctx, c.pulse, reports)
 	defer output.close()
 	process, err := c.start(ctx, output)
@@ -52,7 +53,10 @@ func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) 
 	if result := c.result.Load(); result != nil {
 		ending.Result = *result
 	}
-	ending.Ran = a.lease.Held() - began
+	if exit.OOM {
+		c.memory.add(exit.PeakMemory) // the kill comes between two samples
+	}
+	ending.Ran, ending.Memory = a.lease.Held()-began, c.memory.unsaved()
 	return ending, err == nil
 }
 
@@ -77,6 +81,7 @@ func (c *command) start(ctx context.Context, output *output) (*sandbox.Process, 
 				c.reports.progress(schemas.Progress{Done: done, Total: total, Message: message})
 			},
 			Result: c.setResult,
+			Memory: c.memory.add,
 			ChildOOM: func() {
 				c.reports.warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.claim.Task.Memory)))
 			},
@@ -98,6 +103,7 @@ func (c *command) wait(ctx context.Context, process *sandbox.Process) (exit sand
 	running, ended := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	helpers.Go(func() { c.machine.checkpoints.commitOnTimer(ctx, running, c.pulse) })
+	helpers.Go(func() { c.memory.saveOnTimer(running, c.claim) })
 	helpers.Go(func() {
 		if stopped = c.awaitReasonToStop(running); stopped != nil {
 			c.terminate(running, process, stopped)

@@ -118,6 +118,12 @@ func (g *Guest) Progress(done, total int64, message string) {
 	_ = g.process.stream.SendJSON(proto.KindProgress, proto.Progress{Done: done, Total: total, Message: message})
 }
 
+// Hold reports how many bytes of memory the program now holds.
+func (g *Guest) Hold(bytes int64) {
+	g.yield()
+	_ = g.process.stream.SendJSON(proto.KindMemory, bytes) // as in Progress
+}
+
 // ChildOOM reports that a process other than the main one was killed for memory.
 func (g *Guest) ChildOOM() {
 	g.yield()

@@ -1,0 +1,40 @@
+package attempt
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+)
+
+func TestGaugeStaysSmallAndKeepsSpikes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const samples, spikeAt, spike = 20_000, 1234, 1 << 30
+		g := &gauge{began: time.Now()}
+		for i := range int64(samples) {
+			time.Sleep(time.Second)
+			if i == spikeAt {
+				g.add(spike)
+			} else {
+				g.add(i % 1000)
+			}
+			if len(g.readings) > maxReadings {
+				t.Fatalf("%d readings after %d samples", len(g.readings), i+1)
+			}
+		}
+		got := g.unsaved()
+		if !slices.Contains(got, ledger.Reading{At: (spikeAt + 1) * time.Second, Bytes: spike}) {
+			t.Errorf("the spike is gone: %v", got)
+		}
+		if last := got[len(got)-1]; last != (ledger.Reading{At: samples * time.Second, Bytes: 999}) {
+			t.Errorf("the series ends with %v, not the last sample", last)
+		}
+		for i := 1; i < len(got); i++ {
+			if gap := got[i].At - got[i-1].At; gap <= 0 || gap > samples*time.Second/20 {
+				t.Errorf("reading %d comes %v after the one before", i, gap)
+			}
+		}
+	})
+}
