@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/api/internal/dashboard"
 )
 
 // Config adjusts the handler. The zero value suits a loopback listener.
@@ -56,6 +57,9 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 	s.addSandboxFileRoutes()
 	s.addOperatorRoutes()
 	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))
+	for path, file := range dashboard.Files() {
+		routes.Handle("GET "+exactly(path), file)
+	}
 	return Guard(cfg.Tokens, routes)
 }
 

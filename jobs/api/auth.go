@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/api/internal/dashboard"
 )
 
 // caller is whom a request acts for.
@@ -70,7 +71,7 @@ func identify(tokens *Tokens, r *http.Request) (string, *problem) {
 	if tokens == nil {
 		return "", refuseForeign(r)
 	}
-	if r.URL.Path == healthPath || r.URL.Path == readyPath {
+	if r.URL.Path == healthPath || r.URL.Path == readyPath || dashboard.Files()[r.URL.Path] != nil {
 		return nobody, nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")

@@ -22,11 +22,21 @@ func bare(t *testing.T) peer { return peer{url: apitest.Serve(t, api.New(nil, ap
 
 func TestUnknownRoutesAreProblems(t *testing.T) {
 	p := bare(t)
-	for _, path := range []string{"/", "/docs", "/v1/task", "/v1/tasks/", "/v1/tasks/a/b"} {
+	for _, path := range []string{"/dashboard/", "/dashboard/index.html", "/docs", "/v1/task", "/v1/tasks/", "/v1/tasks/a/b"} {
 		p.do(t, "GET "+path, "").wantProblem(404, "/openapi.json")
 	}
 	p.do(t, "PUT /v1/tasks", "").wantProblem(405, "not PUT").wantHeader("Allow", "GET, HEAD, POST")
 	p.do(t, "GET /v1/tasks/a/cancel", "").wantProblem(405, "takes POST")
+}
+
+func TestDashboardNeedsNoTokenAndIsLockedDown(t *testing.T) {
+	p := peer{url: apitest.Serve(t, api.New(nil, api.Config{Tokens: apitest.Tokens(t)}))}
+	p.do(t, "GET /", "").want(200, "<title>Rekindle").
+		wantHeader("Content-Security-Policy", "default-src 'none'; script-src 'self';").
+		wantHeader("Content-Security-Policy", "require-trusted-types-for 'script'; trusted-types 'none'")
+	script := p.do(t, "GET /dashboard/main.js", "").want(200).wantHeader("Content-Type", "text/javascript")
+	p.with("If-None-Match", script.header.Get("ETag")).do(t, "GET /dashboard/main.js", "").want(304)
+	p.do(t, "GET /dashboard/../v1/runners", "").wantProblem(401, "needs a token")
 }
 
 func TestOversizedBodyIsRefused(t *testing.T) {

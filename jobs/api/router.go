@@ -17,6 +17,14 @@ func newRouter() router {
 	return r
 }
 
+// exactly is the pattern of one path. To ServeMux, a final slash takes in all below it.
+func exactly(path string) string {
+	if strings.HasSuffix(path, "/") {
+		return path + "{$}"
+	}
+	return path
+}
+
 // HandleFunc makes a final {path} an absolute path of any depth, which OpenAPI cannot express.
 func (r router) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
 	prefix, ok := strings.CutSuffix(pattern, "/{path}")

@@ -32,6 +32,14 @@ func TestLimits(t *testing.T) {
 			t.Errorf("a buffer of 16 MiB gave %+v", got.Exit)
 		}
 	})
+	t.Run("course", func(t *testing.T) {
+		var highest int64
+		cmd := script("dd if=/dev/zero of=/dev/shm/x bs=1M count=8; sleep 1.5; rm /dev/shm/x")
+		cmd.Hooks.Memory = func(held int64) { highest = max(highest, held) }
+		if run(t, box, cmd); highest < 8*mib || highest > 12*mib {
+			t.Errorf("8 MiB of shared memory was reported as %d bytes", highest)
+		}
+	})
 	t.Run("big file and full disk", func(t *testing.T) {
 		cmd := script("dd if=/dev/zero of=/tmp/big bs=1M; stat -c %s /tmp/big; rekindle checkpoint full; rm /tmp/big")
 		cmd.OOMGroup, cmd.Hooks = true, new(chain).hooks(t, box)

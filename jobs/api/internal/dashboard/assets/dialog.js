@@ -1,0 +1,31 @@
+// Asks before an action, and shows the server's refusal in the same place.
+
+import { h, render } from "./dom.js";
+import { button, notice } from "./widgets.js";
+
+export const field = (label, attributes) =>
+  h("label", {}, label, h("input", { autocomplete: "off", spellcheck: "false", ...attributes }));
+
+/** Opens a dialog. On confirmation, act gets the fields that were filled in. */
+export function ask({ title, text, fields = [], confirm, danger, act }) {
+  const refusal = h("div", { role: "alert" });
+  const submit = h("button", { class: danger ? "danger" : "primary" }, confirm);
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() },
+    h("form", { onsubmit }, h("h2", {}, title), h("p", {}, text), fields, refusal,
+      h("div", { class: "actions" }, button("Back", () => dialog.close()), submit)));
+
+  let acting = false;
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (acting) return;
+    acting = true;
+    const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
+    await act(Object.fromEntries(values.filter(([, value]) => value))).then(
+      () => dialog.close(),
+      (error) => render(refusal, notice(error.message)));
+    acting = false;
+  }
+
+  document.querySelector("main").append(dialog); // so that it goes with its page
+  dialog.showModal();
+}

@@ -1,0 +1,126 @@
+// One task: what it is doing, what happened to it, and what it made.
+
+import { json, lines, peek, Problem, request } from "./api.js";
+import { ask, field } from "./dialog.js";
+import { h, render } from "./dom.js";
+import { fileBrowser, preview, previewLimit } from "./files.js";
+import * as format from "./format.js";
+import { follow, poll } from "./live.js";
+import { logViewer } from "./logs.js";
+import { timeline } from "./timeline.js";
+import { aside, badge, button, card, code, facts, heading, notice, progress, specCard, table, tone, when } from "./widgets.js";
+
+const mostWarnings = 20;
+
+export function taskPage({ root, id, signal, reopen }) {
+  const path = `v1/tasks/${encodeURIComponent(id)}`;
+  const [top, middle, side] = [h("div", { class: "stack" }, heading(id)), h("div", { class: "stack" }), h("div", { class: "stack" })];
+  const events = eventHistory(path, signal, () => refresh());
+  const [chart, logs, files] = [timeline(signal), logViewer(path, signal), fileBrowser(path, signal)];
+  const body = h("div", { class: "stack", hidden: true }, chart.node, middle,
+    h("div", { class: "columns" }, h("div", { class: "stack" }, logs.node, files.node), side));
+  root.append(top, body);
+
+  let last, samples, state;
+  async function load() {
+    const task = await json(path, { signal });
+    if (last && last.created_at !== task.created_at) return reopen(); // its id was reused
+    const changed = (part) => !last || part(last) !== part(task);
+    const moved = changed((t) => `${t.state} ${t.attempts.length} ${t.ended_at}`);
+    const saved = changed((t) => `${t.checkpoint?.seq} ${t.ended_at}`);
+    if (moved || task.state === "running") ({ samples } = await json(`${path}/memory`, { signal }));
+    if (saved && task.checkpoint) state = await peek(`${path}/state`, previewLimit, { signal }).catch(ifMissing);
+    if (saved) files.refresh(task.spec.workdir);
+    if (moved) for (const stream of [events, logs]) stream.resume();
+    last = task;
+
+    body.hidden = false;
+    render(top, summary(task, actions(task, path, refresh)));
+    chart.show(task, samples, events);
+    render(middle, task.attempts.length > 0 && attemptsCard(task, samples), events.warnings.length > 0 && warningsCard(events.warnings));
+    render(side,
+      "result" in task && card("Result", code(JSON.stringify(task.result, null, 2), "Result")),
+      state && card("Checkpoint state", preview(state, "Checkpoint state")),
+      specCard("tasks", task, task.spec.tags));
+  }
+  const refresh = poll(signal, load, (problem) => {
+    body.hidden = true;
+    render(top, heading(id), notice(problem.message));
+  });
+}
+
+function ifMissing(error) {
+  if (!(error instanceof Problem) || error.status !== 404) throw error;
+}
+
+/** Gathers what only the events tell: the time of each checkpoint, and the warnings. */
+function eventHistory(path, signal, changed) {
+  const [checkpoints, warnings] = [[], []];
+  let seq = 0;
+  const resume = follow(signal, async (signal) => {
+    for await (const line of lines(`${path}/events`, { signal, headers: { "Last-Event-ID": seq } })) {
+      if (!line.startsWith("data: ")) continue;
+      const event = JSON.parse(line.slice("data: ".length));
+      seq = event.seq;
+      if (event.type === "checkpoint") checkpoints.push(event);
+      else if (event.type === "warning") warnings.splice(0, warnings.push(event) - mostWarnings);
+      else if (event.type !== "progress") changed();
+    }
+  });
+  return { checkpoints, warnings, resume };
+}
+
+function summary(task, buttons) {
+  const attempt = task.attempts.at(-1);
+  const start = Date.parse(task.created_at);
+  return [
+    heading(task.id, h("span", { role: "status" }, badge(task.state)), h("div", { class: "actions" }, buttons)),
+    task.message ? notice(task.message, tone(task.state)) : null,
+    facts("tiles", {
+      Progress: task.progress && [progress(task), aside(task.progress.message)],
+      Elapsed: [format.duration(format.endOf(task) - start), h("div", { class: "aside" }, "created ", when(task.created_at))],
+      Checkpoints: [String(task.checkpoint?.seq ?? 0), task.checkpoint && h("div", { class: "aside" }, "newest ", when(task.checkpoint.time))],
+      "Memory limit": attempt && [format.size(attempt.memory_bytes), aside(`at most ${format.spaced(task.spec.max_memory)}`)],
+      "Exit code": task.exit_code?.toString(),
+    }),
+  ];
+}
+
+function actions(task, path, refresh) {
+  const post = (verb) => (changes) => request(`${path}/${verb}`, { method: "POST", body: JSON.stringify(changes) }).then(refresh);
+  const cancel = () => ask({
+    title: `Cancel ${task.id}?`, confirm: "Cancel the task", danger: true, act: post("cancel"),
+    text: `If it is running, it gets SIGTERM and ${task.spec.stop_grace_period} to stop. You can retry it later.`,
+  });
+  const retry = () => ask({
+    title: `Retry ${task.id}`, confirm: "Retry", act: post("retry"),
+    text: `It ${task.checkpoint ? `continues from checkpoint ${task.checkpoint.seq}` : "starts again"}. An empty field stays as it is.`,
+    fields: Object.entries({ memory: "Memory", max_memory: "Most memory", timeout: "Timeout" }).map(([name, label]) =>
+      field(label, { name, placeholder: task.spec[name] })),
+  });
+  if (!task.ended_at) return button("Cancel", cancel);
+  return task.state !== "succeeded" && button("Retry", retry, "primary");
+}
+
+/** An attempt's own peak is known only once its command has ended. */
+function peak(attempt, samples) {
+  const sampled = samples.filter((sample) => sample.attempt === attempt.number).map((sample) => sample.bytes);
+  const bytes = attempt.peak_memory_bytes || Math.max(0, ...sampled);
+  return bytes ? format.size(bytes) : "–";
+}
+
+const attemptsCard = (task, samples) => card("Attempts", table(task.attempts, (attempt) => attempt.number, {
+  "#": (attempt) => attempt.number,
+  Outcome: (attempt) => badge(attempt.outcome, format.outcome(attempt)),
+  "Began with": (attempt) => (attempt.resumed_from ? `checkpoint ${attempt.resumed_from}` : "a fresh start"),
+  "Peak memory": (attempt) => `${peak(attempt, samples)} of ${format.size(attempt.memory_bytes)}`,
+  Lasted: (attempt) => format.duration(format.endOf(attempt) - Date.parse(attempt.started_at)),
+  Runner: (attempt) => [attempt.runner, h("span", { class: "faint" }, ` ${attempt.driver}`)],
+  Reason: (attempt) => h("bdi", { class: "faint" }, attempt.message),
+}));
+
+const warningsCard = (warnings) => card("Warnings", table(warnings, (event) => event.seq, {
+  Warning: (event) => h("bdi", {}, event.message),
+  Attempt: (event) => event.attempt,
+  When: (event) => when(event.time),
+}));

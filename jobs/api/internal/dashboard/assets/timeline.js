@@ -1,0 +1,114 @@
+// A task's attempts and checkpoints, above its memory and its limit, on one axis of time.
+
+import { h, render, svg } from "./dom.js";
+import * as format from "./format.js";
+import { sizeScale, timeScale } from "./scale.js";
+import { tone } from "./widgets.js";
+
+// The rows of the chart, in pixels from its top.
+const lane = { top: 6, height: 26, marks: 44 };
+const plot = { top: 80, bottom: 236, left: 76, right: 20 };
+const height = 264;
+const letterWidth = 6.6;
+
+export function timeline(signal) {
+  const canvas = h("div", { class: "chart" });
+  const key = (kind, label) => h("span", { class: `key ${kind}` }, label);
+  const legend = h("div", { class: "legend" },
+    key("held", "memory"), key("limit", "limit"), key("checkpoint", "checkpoint"), key("kill", "OOM kill"));
+  let shown, pointer;
+
+  function draw() {
+    if (!shown || canvas.clientWidth === 0) return;
+    const { task, samples, events } = shown;
+    const width = Math.max(canvas.clientWidth, 320);
+    const time = timeScale(task, plot.left, width - plot.right);
+    const sizes = sizeScale(Math.max(2 ** 20, ...task.attempts.map((attempt) => attempt.memory_bytes)), plot.top, plot.bottom);
+    const held = Map.groupBy(samples, (sample) => sample.attempt);
+    const point = (position) => {
+      pointer = position;
+      draw();
+    };
+    render(canvas, svg("svg", {
+      viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": describe(task),
+      onpointermove: (event) => point(event.clientX - canvas.getBoundingClientRect().left), onpointerleave: () => point(null),
+    },
+    axes(time, sizes, width, task.attempts.length > 0),
+    time.spans.map((span) => (span.attempt ? attempt(span, time, sizes, held.get(span.attempt.number) ?? []) : wait(span))),
+    checkpoints(events.checkpoints, time),
+    pointer >= plot.left && pointer <= width - plot.right && readout(pointer, width, time, held, events)));
+  }
+  addEventListener("resize", draw, { signal });
+
+  return {
+    node: h("section", { class: "card", "aria-label": "Timeline" }, h("header", {}, h("h2", {}, "Timeline"), legend), canvas),
+    show(task, samples, events) {
+      shown = { task, samples, events };
+      draw();
+    },
+  };
+}
+
+const describe = (task) =>
+  task.attempts.map((a) => `Attempt ${a.number}, with ${format.size(a.memory_bytes)}: ${format.outcome(a)}.`).join(" ") || "No attempt yet.";
+
+const text = (kind, x, y, words) => svg("text", { class: kind, x, y }, words);
+
+/** The first of the labels that has room in a span. */
+const fitting = (span, ...labels) => labels.find((label) => label.length * letterWidth + 16 < span.right - span.left);
+
+const axes = (time, sizes, width, ran) => svg("g", { class: "axes" },
+  text("end", plot.left - 10, lane.top + 17, "attempts"),
+  sizes.ticks.map((bytes) => [
+    svg("path", { d: `M${plot.left} ${sizes.y(bytes)}H${width - plot.right}` }),
+    ran && text("end", plot.left - 10, sizes.y(bytes) + 4, bytes ? format.size(bytes) : "0"),
+  ]),
+  time.ticks.map(({ since, x }) => [svg("path", { d: `M${x} ${plot.bottom}v5` }), text("middle", x, plot.bottom + 19, format.duration(since))]));
+
+function wait(span) {
+  const lasted = format.duration(span.to - span.from);
+  return svg("g", { class: "wait" },
+    span.folded && svg("rect", { x: span.left, width: span.right - span.left, y: plot.top, height: plot.bottom - plot.top }),
+    svg("path", { d: `M${span.left} ${lane.top + lane.height}H${span.right}` }),
+    text("middle", (span.left + span.right) / 2, lane.top + 17, fitting(span, `waited ${lasted}`, lasted)));
+}
+
+function attempt(span, time, sizes, samples) {
+  const { number, memory_bytes: limit, outcome } = span.attempt;
+  const [ceiling, words] = [sizes.y(limit), format.outcome(span.attempt)];
+  const points = samples.map((sample) => ({ x: Math.min(time.x(Date.parse(sample.time)), span.right), y: sizes.y(sample.bytes) }));
+  const course = `M${points[0]?.x} ${plot.bottom}${points.map(({ x, y }) => `H${x}V${y}`).join("")}H${span.right}`;
+  return svg("g", { class: `attempt ${tone(outcome)}` },
+    svg("rect", { x: span.left, width: Math.max(span.right - span.left - 1, 2), y: lane.top, height: lane.height, rx: 5 }),
+    text("title", span.left + 8, lane.top + 17, fitting(span, `Attempt ${number}: ${words}`, `${number}: ${words}`, String(number))),
+    samples.length > 0 && [svg("path", { class: "area", d: `${course}V${plot.bottom}Z` }), svg("path", { class: "held", d: course })],
+    svg("path", { class: "limit", d: `M${span.left} ${ceiling}H${span.right}` }),
+    text("note", span.left + 6, ceiling - 6, fitting(span, `limit ${format.size(limit)}`, format.size(limit))),
+    outcome === "oom" && svg("g", { class: "kill", transform: `translate(${span.right} ${ceiling})` },
+      svg("path", { class: "stem", d: `M0 0V${lane.top + lane.height - ceiling}` }),
+      svg("circle", { r: 8 }), svg("path", { d: "M-3-3l6 6m0-6l-6 6" })));
+}
+
+/** A diamond for each checkpoint, or for each few pixels where they crowd. */
+function checkpoints(events, time) {
+  const places = new Set(events.map((event) => 2 * Math.round(time.x(Date.parse(event.time)) / 2)));
+  return svg("path", { class: "checkpoint", d: [...places].map((x) => `M${x} ${lane.marks - 4}l4 4-4 4-4-4z`).join("") });
+}
+
+function readout(x, width, scale, held, events) {
+  const { span, time } = scale.at(x);
+  const latest = (records) => records?.findLast((record) => Date.parse(record.time) <= time);
+  const [sample, saved] = [latest(held.get(span.attempt?.number)), latest(events.checkpoints)];
+  const words = [
+    format.duration(time - scale.spans[0].from),
+    !span.attempt && "waiting",
+    sample && `${format.size(sample.bytes)} of ${format.size(span.attempt.memory_bytes)}`,
+    saved && `checkpoint ${saved.checkpoint}`,
+  ].filter(Boolean).join(" · ");
+  const boxWidth = words.length * letterWidth + 16;
+  const boxLeft = Math.max(Math.min(x - boxWidth / 2, width - boxWidth - 4), 4);
+  return svg("g", { class: "readout" },
+    svg("path", { d: `M${x} ${lane.top}V${plot.bottom}` }),
+    svg("rect", { x: boxLeft, y: plot.bottom + 3, width: boxWidth, height: 23, rx: 5 }),
+    text("middle", boxLeft + boxWidth / 2, plot.bottom + 19, words));
+}

@@ -1,0 +1,93 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/runner"
+	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// fleet is a server that asks for tokens, and a runner whose VMs are simulated.
+type fleet struct {
+	*client.Client // an administrator's
+	server         *httptest.Server
+	service        *jobs.Service
+	image          string
+
+	programs    sync.Map // by task id
+	down        atomic.Bool
+	sandboxUses atomic.Int32 // the calls that reached the runner
+}
+
+func startFleet(t *testing.T) *fleet {
+	service, backend := jobstest.Service(t)
+	tokens := apitest.Tokens(t)
+	f := &fleet{service: service}
+	f.image = "oci:" + imagetest.Layout(t, imagetest.Build(t, v1.Config{Cmd: []string{"program"}}, imagetest.Tar(t, imagetest.Dir("etc"))))
+
+	var host *runner.Runner
+	advertise := apitest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		f.sandboxUses.Add(1)
+		host.Handler(tokens).ServeHTTP(w, r)
+	}))
+	host = must(runner.New(t.Context(), backend, sim.New(f.runProgram), runner.Config{
+		Dir: t.TempDir(), Name: "host-a", Memory: 4 * schemas.GiB, MaxVMs: 8, LocalImages: []string{"/"}, Advertise: advertise,
+	}))
+	jobstest.Background(t, host.Run)
+
+	handler := api.New(service, api.Config{Tokens: tokens, Log: backend.Log})
+	f.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if f.down.Load() && strings.HasPrefix(r.URL.Path, "/v1/") {
+			panic(http.ErrAbortHandler)
+		}
+		handler.ServeHTTP(w, r)
+	}))
+	t.Cleanup(f.server.Close)
+	f.Client = must(client.New(f.server.URL, client.WithToken(apitest.AdminToken)))
+	return f
+}
+
+func (f *fleet) runProgram(g *sim.Guest) int {
+	if program, ok := f.programs.Load(g.Env["REKINDLE_TASK_ID"]); ok {
+		return program.(sim.Program)(g)
+	}
+	return gate(nil).wait(g)
+}
+
+// submit admits a task. With no program, it runs until it is stopped.
+func (f *fleet) submit(b browser, spec schemas.Task, program sim.Program) {
+	if spec.Image = cmp.Or(spec.Image, f.image); program != nil {
+		f.programs.Store(spec.ID, program)
+	}
+	_, _, err := f.service.Submit(b.Context(), spec, "")
+	check(err)
+}
+
+// gate holds a program until the test lets it go on, or it is told to stop.
+type gate chan struct{}
+
+func (c gate) wait(g *sim.Guest) int {
+	select {
+	case <-c:
+	case <-g.Terminated():
+	case <-g.Context().Done():
+	}
+	return 0
+}
+
+func say(g *sim.Guest, text string) { must(g.Stdout.Write([]byte(text))) }
