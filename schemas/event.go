@@ -32,7 +32,7 @@ type Event struct {
 	Seq         int64     `json:"seq" doc:"Rises within a task; a repeat is the same event. 0 on rejected."`
 	Time        time.Time `json:"time"`
 	Attempt     int       `json:"attempt"`
-	Type        EventType `json:"type"`
+	Type        EventType `json:"type" enum:"queued,started,progress,checkpoint,retrying,warning,succeeded,failed,cancelled,rejected"`
 
 	Message     string          `json:"message,omitempty"`
 	Submission  uint64          `json:"submission,omitempty" doc:"On queued and rejected: the sequence that JetStream acknowledged."`
@@ -41,7 +41,7 @@ type Event struct {
 	Checkpoint  int64           `json:"checkpoint,omitempty" doc:"The checkpoint's seq. On started: the one resumed from."`
 	Runner      string          `json:"runner,omitempty" doc:"On started."`
 	MemoryBytes int64           `json:"memory_bytes,omitempty" doc:"On started, and on retrying: the next attempt's."`
-	Outcome     Outcome         `json:"outcome,omitempty" doc:"On retrying and final events: how the attempt ended."`
+	Outcome     Outcome         `json:"outcome,omitempty" enum:"succeeded,exit,oom,stalled,lost,drained,setup,timeout,cancelled" doc:"On retrying and final events: how the attempt ended."`
 	ExitCode    *int            `json:"exit_code,omitempty"`
 	Result      json.RawMessage `json:"result,omitempty" doc:"On succeeded."`
 }

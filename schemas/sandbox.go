@@ -8,7 +8,7 @@ import (
 // SandboxSpec describes a machine that lasts as long as it is used. The fields
 // that it shares with a [Task] mean the same.
 type SandboxSpec struct {
-	ID    string `json:"id,omitempty" doc:"Names the sandbox. Creating the same id again returns the same sandbox."`
+	ID    string `json:"id,omitempty" pattern:"^[A-Za-z0-9_-]{1,64}$" doc:"Names the sandbox. Creating the same id again returns the same sandbox."`
 	Image string `json:"image,omitempty" doc:"Required, unless from_task is set."`
 	// FromTask also supplies each field that is left zero.
 	FromTask string `json:"from_task,omitempty" doc:"Start with this task's image, settings and newest saved files."`
@@ -28,7 +28,7 @@ type SandboxSpec struct {
 	Network Network `json:"network,omitzero"`
 
 	IdleTimeout Duration   `json:"idle_timeout,omitempty" doc:"Longest time with no call, foreground command or tunnel."`
-	OnIdle      IdlePolicy `json:"on_idle,omitempty" doc:"What becomes of the sandbox then."`
+	OnIdle      IdlePolicy `json:"on_idle,omitempty" enum:"sleep,delete" doc:"What becomes of the sandbox then."`
 
 	Owner string            `json:"owner,omitempty"`
 	Tags  map[string]string `json:"tags,omitempty"`

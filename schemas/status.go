@@ -71,7 +71,7 @@ type Checkpoint struct {
 // Attempt is one run of a task in one VM. Outcome is empty while it runs.
 type Attempt struct {
 	Number          int       `json:"number"`
-	Outcome         Outcome   `json:"outcome,omitempty"`
+	Outcome         Outcome   `json:"outcome,omitempty" enum:"succeeded,exit,oom,stalled,lost,drained,setup,timeout,cancelled"`
 	ExitCode        *int      `json:"exit_code,omitempty"`
 	Message         string    `json:"message,omitempty" doc:"Why it ended, in plain words."`
 	Runner          string    `json:"runner"`

@@ -5,7 +5,7 @@ import "encoding/json"
 // Task describes one job: a command in an image, and how to look after it.
 // A zero field takes its default; see [Task.WithDefaults].
 type Task struct {
-	ID    string `json:"id,omitempty" doc:"Names the task. The same id and spec again is the same task."`
+	ID    string `json:"id,omitempty" pattern:"^[A-Za-z0-9_-]{1,64}$" doc:"Names the task. The same id and spec again is the same task."`
 	Image string `json:"image" doc:"A registry reference, oci:PATH or docker-archive:PATH."`
 
 	// A nil Command or Entrypoint is the image's; an empty one clears it.
@@ -22,7 +22,7 @@ type Task struct {
 	Disk      Size      `json:"disk,omitempty" doc:"Room for changes on top of the image."`
 	Memory    Size      `json:"memory,omitempty" doc:"What the task's processes may use."`
 	MaxMemory Size      `json:"max_memory,omitempty" doc:"Each OOM kill doubles memory up to this."`
-	OnOOM     OOMPolicy `json:"on_oom,omitempty" doc:"Whether a child's OOM kill ends the attempt."`
+	OnOOM     OOMPolicy `json:"on_oom,omitempty" enum:"task,process" doc:"Whether a child's OOM kill ends the attempt."`
 
 	Timeout         Duration  `json:"timeout,omitempty" doc:"Running time, summed over attempts."`
 	StallTimeout    Duration  `json:"stall_timeout,omitempty" doc:"Longest time with no output, progress or checkpoint."`

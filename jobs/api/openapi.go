@@ -35,6 +35,8 @@ func humaConfig(needsToken bool) huma.Config {
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.ExitCodes](), reflect.TypeFor[exitCodesForms]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Persist](), reflect.TypeFor[persistForms]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Network](), reflect.TypeFor[networkForms]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Size](), reflect.TypeFor[sizeForms]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Duration](), reflect.TypeFor[durationForms]())
 
 	security := []map[string][]string{{"token": {}}}
 	if !needsToken {
@@ -58,11 +60,8 @@ func humaConfig(needsToken bool) huma.Config {
 
 // serveDescription stands in for huma's handler, whose cache is not safe for concurrent requests.
 func serveDescription(description *huma.OpenAPI) http.HandlerFunc {
-	// Answers may gain fields, which must not break a generated client. Requests are strict.
 	for name, schema := range description.Components.Schemas.Map() {
-		if !slices.Contains([]string{"Task", "Overrides", "Exec"}, name) {
-			schema.AdditionalProperties = nil
-		}
+		refine(name, schema)
 	}
 	encode := sync.OnceValues(func() ([]byte, error) { return json.Marshal(description) })
 	return func(w http.ResponseWriter, _ *http.Request) {
@@ -73,6 +72,24 @@ func serveDescription(description *huma.OpenAPI) http.HandlerFunc {
 		}
 		w.Header().Set("Content-Type", jsonType)
 		_, _ = w.Write(data) // fails only if the caller has gone
+	}
+}
+
+// refine says of a type what its Go struct cannot.
+func refine(name string, schema *huma.Schema) {
+	for _, field := range schema.Properties {
+		if field.Type == huma.TypeArray {
+			field.Nullable = false
+		}
+	}
+	if !slices.Contains([]string{"Task", "Overrides", "SandboxSpec", "Exec"}, name) {
+		schema.AdditionalProperties = nil // answers may gain fields, which must not break a generated client
+		return
+	}
+	for _, key := range []string{"command", "entrypoint"} {
+		if words := schema.Properties[key]; words != nil {
+			schema.Properties[key] = &huma.Schema{Description: words.Description, OneOf: []*huma.Schema{listOf(text()), text()}}
+		}
 	}
 }
 
@@ -97,40 +114,4 @@ func document[T any](s *server) *huma.RequestBody {
 // answers describes the JSON that a [raw] handler writes.
 func answers[T any](s *server, status string) responses {
 	return responses{status: {Content: media{jsonType: {Schema: schemaOf[T](s)}}}}
-}
-
-func oneOf(forms ...*huma.Schema) *huma.Schema { return &huma.Schema{OneOf: forms} }
-
-func text(values ...any) *huma.Schema { return &huma.Schema{Type: huma.TypeString, Enum: values} }
-
-func binary() *huma.Schema { return &huma.Schema{Type: huma.TypeString, Format: "binary"} }
-
-func listOf(item *huma.Schema) *huma.Schema { return &huma.Schema{Type: huma.TypeArray, Items: item} }
-
-func objectWith(key string, value *huma.Schema) *huma.Schema {
-	return &huma.Schema{Type: huma.TypeObject, Properties: map[string]*huma.Schema{key: value}, Required: []string{key}}
-}
-
-// These describe the fields of a task whose JSON is not that of their Go struct.
-type (
-	fileForms      struct{}
-	exitCodesForms struct{}
-	persistForms   struct{}
-	networkForms   struct{}
-)
-
-func (fileForms) Schema(huma.Registry) *huma.Schema {
-	return oneOf(text(), objectWith("blob", text()))
-}
-
-func (exitCodesForms) Schema(huma.Registry) *huma.Schema {
-	return oneOf(&huma.Schema{Type: huma.TypeBoolean}, listOf(&huma.Schema{Type: huma.TypeInteger}))
-}
-
-func (persistForms) Schema(huma.Registry) *huma.Schema {
-	return oneOf(text("all"), listOf(text()))
-}
-
-func (networkForms) Schema(huma.Registry) *huma.Schema {
-	return oneOf(text("public", "none"), objectWith("allow", listOf(text())))
 }

@@ -1,0 +1,57 @@
+package reference
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// testEvents replays all that the tests before it caused, against the schema and the manual's table.
+func (p product) testEvents(t *testing.T) {
+	ctx, conn := rig.Context(t), must(nats.Connect(p.NATSURL))
+	defer conn.Close()
+	js := must(jetstream.New(conn))
+	last := must(js.Publish(ctx, schemas.SubmitSubject, []byte("not a task")))
+	messages := must(must(js.OrderedConsumer(ctx, schemas.ProgressStream, jetstream.OrderedConsumerConfig{})).Messages())
+	defer messages.Stop()
+
+	schema := load[*jsonschema.Schema]("event.schema.json")
+	missing := slices.Clone(schema.Properties["type"].Enum)
+	for event := map[string]any{}; event["submission"] != float64(last.Sequence); {
+		msg := must(messages.Next(jetstream.NextContext(ctx)))
+		validate(t, msg.Subject(), schema, msg.Data())
+		clear(event)
+		check(json.Unmarshal(msg.Data(), &event))
+		missing = slices.DeleteFunc(missing, func(kind any) bool { return kind == event["type"] })
+		for field := range maps.Keys(event) {
+			if !documented(event["type"].(string), field) {
+				t.Errorf("docs/nats.md does not give the field %s for %s", field, msg.Data())
+			}
+		}
+	}
+	if len(missing) > 0 {
+		t.Errorf("no event of the types %v was checked", missing)
+	}
+}
+
+// documented looks for a row of the field's own, or for the field in the type's row.
+func documented(kind, field string) bool {
+	for row := range strings.Lines(string(must(os.ReadFile(filepath.Join(root, "docs/nats.md"))))) {
+		name, rest, _ := strings.Cut(row, " | ")
+		if name == "| `"+field+"`" && field != "checkpoint" || strings.Contains(name, "`"+kind+"`") && strings.Contains(rest, "`"+field+"`") {
+			return true
+		}
+	}
+	return false
+}
