@@ -32,21 +32,23 @@ func newRoot() *cobra.Command {
 		Short: "Run long tasks in microVMs, and resume them when they die",
 		Example: `  rekindle dev &
   rekindle run python:3.13-slim python -c 'print("hello")'`,
-		SilenceUsage: true, SilenceErrors: true,
+		Version: version, SilenceUsage: true, SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(cli.FlagError)
+	root.SetVersionTemplate(versionLine())
 	addGroup(root, "Run Rekindle:", hostCommands())
 	addGroup(root, "Work with tasks:", cli.Commands())
 	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), mcp.Command()})
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "rekindle %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-		},
+		Run: func(cmd *cobra.Command, _ []string) { _, _ = fmt.Fprint(cmd.OutOrStdout(), versionLine()) },
 	})
+	cli.AddHelp(root)
 	return root
+}
+
+func versionLine() string {
+	return fmt.Sprintf("rekindle %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func addGroup(root *cobra.Command, title string, commands []*cobra.Command) {

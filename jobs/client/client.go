@@ -33,6 +33,7 @@ type Client struct {
 	followPatience time.Duration
 	onOutage       func(error)
 	onSkippedFile  func(name string)
+	onUpload       func(bytes int)
 	reached        atomic.Bool // the address is right, so a refused connection is an outage
 }
 
@@ -68,6 +69,11 @@ func WithSkippedFileHandler(report func(name string)) Option {
 	return func(c *Client) { c.onSkippedFile = report }
 }
 
+// WithUploadHandler has report called with the size of each piece of a local file or image that is sent.
+func WithUploadHandler(report func(bytes int)) Option {
+	return func(c *Client) { c.onUpload = report }
+}
+
 // New returns a client of the server at serverURL. It makes no request.
 func New(serverURL string, opts ...Option) (*Client, error) {
 	base, err := parseURL(serverURL)
@@ -76,7 +82,7 @@ func New(serverURL string, opts ...Option) (*Client, error) {
 	}
 	c := &Client{
 		base: base, callPatience: 30 * time.Second, followPatience: 10 * time.Minute,
-		onOutage: func(error) {}, onSkippedFile: func(string) {},
+		onOutage: func(error) {}, onSkippedFile: func(string) {}, onUpload: func(int) {},
 	}
 	for _, opt := range opts {
 		opt(c)

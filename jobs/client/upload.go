@@ -120,7 +120,7 @@ func (c *Client) putBlob(ctx context.Context, owner string, write func(io.Writer
 	sent := make(chan string, 1)
 	err := c.stream(ctx, req, &blob, func(w io.Writer) error {
 		hash := sha256.New()
-		err := write(io.MultiWriter(hash, w))
+		err := write(io.MultiWriter(hash, w, tally(c.onUpload)))
 		sent <- fmt.Sprintf("sha256:%x", hash.Sum(nil))
 		return err
 	})
@@ -153,4 +153,12 @@ func (c *Client) stream(ctx context.Context, req request, out any, write func(io
 		}
 	}
 	return err
+}
+
+// tally is a writer that only reports sizes.
+type tally func(bytes int)
+
+func (t tally) Write(p []byte) (int, error) {
+	t(len(p))
+	return len(p), nil
 }

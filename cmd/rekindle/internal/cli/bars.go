@@ -22,6 +22,7 @@ type bars struct {
 	console  *console
 	progress *mpb.Progress
 	restore  func()
+	colour   bool
 
 	mu    sync.Mutex
 	tasks map[string]*taskBar
@@ -30,6 +31,8 @@ type bars struct {
 type taskBar struct {
 	bar   *mpb.Bar
 	label atomic.Pointer[label] // read by mpb's goroutines
+	// wait stands in for the label's message, until the next event.
+	wait atomic.Pointer[string]
 }
 
 // label is the text beside a bar.
@@ -40,7 +43,7 @@ type label struct {
 
 func newBars(c *console) *bars {
 	progress := mpb.New(mpb.WithOutput(c.stdout), mpb.PopCompletedMode())
-	return &bars{console: c, progress: progress, restore: c.divertRemarks(progress), tasks: map[string]*taskBar{}}
+	return &bars{console: c, progress: progress, restore: c.divertRemarks(progress), colour: colourful(c.stdout), tasks: map[string]*taskBar{}}
 }
 
 func (b *bars) show(e schemas.Event) error {
@@ -71,7 +74,24 @@ func (b *bars) show(e schemas.Event) error {
 	}
 	l.message = harmless(shorten(l.message, maxFieldWidth))
 	t.label.Store(&l)
+	t.wait.Store(nil)
 	return nil
+}
+
+func (b *bars) waiting(id, reason string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if t, ok := b.tasks[id]; ok {
+		t.wait.Store(new(harmless(shorten(reason, maxFieldWidth))))
+	}
+}
+
+func (t *taskBar) message(decor.Statistics) string {
+	l := t.label.Load()
+	if wait := t.wait.Load(); wait != nil && *wait != "" && !l.state.Final() {
+		return "  " + *wait
+	}
+	return "  " + l.message
 }
 
 func (b *bars) barOf(id string) (*taskBar, error) {
@@ -82,17 +102,18 @@ func (b *bars) barOf(id string) (*taskBar, error) {
 	}
 	t := &taskBar{}
 	t.label.Store(&label{state: schemas.StateQueued})
+	state := decor.Any(func(decor.Statistics) string { return string(t.label.Load().state) }, decor.WC{W: len("succeeded "), C: decor.DindentRight})
 	var err error
 	// A bar made without a total does not complete by itself when it fills up.
 	t.bar, err = b.progress.Add(0, mpb.NopStyle().Build(),
 		mpb.PrependDecorators(
 			decor.Name(shorten(id, 32), decor.WCSyncSpaceR),
-			decor.Any(func(decor.Statistics) string { return string(t.label.Load().state) }, decor.WC{W: len("succeeded "), C: decor.DindentRight}),
-			decor.Any(gauge),
+			decor.Meta(state, func(text string) string { return paintState(b.colour, text) }),
+			decor.Any(func(stats decor.Statistics) string { return gauge(stats.Current, barSteps) }),
 			decor.Any(func(decor.Statistics) string { return t.label.Load().count }, decor.WCSyncSpace),
 		),
 		mpb.BarFillerTrim(),
-		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return "  " + t.label.Load().message })))
+		mpb.AppendDecorators(decor.Any(t.message)))
 	if err != nil {
 		return nil, err
 	}
@@ -101,10 +122,10 @@ func (b *bars) barOf(id string) (*taskBar, error) {
 	return t, nil
 }
 
-// gauge draws the bar as a decorator: mpb gives a filler only the room that
+// gauge draws a bar. It serves as a decorator: mpb gives a filler only the room that
 // the decorators leave, so a long message would squeeze it out.
-func gauge(stats decor.Statistics) string {
-	full := int(stats.Current * barWidth / barSteps)
+func gauge(done, total int64) string {
+	full := int(min(done, total) * barWidth / total)
 	return "[" + strings.Repeat("=", full) + strings.Repeat("-", barWidth-full) + "]"
 }
 

@@ -8,7 +8,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -41,7 +40,8 @@ func connected(cmd *cobra.Command, act action) *cobra.Command {
 	var server serverFlags
 	server.register(cmd)
 	cmd.Flags().SortFlags = false
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
+	cmd.SetFlagErrorFunc(FlagError)
+	completeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cmd.SilenceUsage = true
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -53,6 +53,7 @@ func connected(cmd *cobra.Command, act action) *cobra.Command {
 		if s.Client, err = server.connect(s.console); err == nil {
 			err = act(ctx, s, args)
 		}
+		s.tick("")
 		return conclude(cmd, err)
 	}
 	return cmd
@@ -69,24 +70,7 @@ func conclude(cmd *cobra.Command, err error) error {
 	if errors.Is(err, context.Canceled) {
 		return ExitError{Code: exitInterrupted}
 	}
-	return &failure{text: harmless(err.Error()) + advice(err), cause: err, code: failureCode(cmd)}
-}
-
-func usageError(cmd *cobra.Command, text string) error {
-	cmd.SilenceUsage = true
-	return &failure{text: fmt.Sprintf("%s\nSee '%s --help'.", text, cmd.CommandPath()), code: failureCode(cmd)}
-}
-
-const unlimited = -1
-
-// takes checks the number of arguments, and names them in its error.
-func takes(least, most int, what string) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || (most != unlimited && len(args) > most) {
-			return usageError(cmd, cmd.Name()+" takes "+what)
-		}
-		return nil
-	}
+	return &failure{text: harmless(err.Error()) + unknownTaskAdvice(err) + advice(err), cause: err, code: failureCode(cmd)}
 }
 
 // forEach goes on past a task that the server refuses, as rm does past a missing file.
@@ -95,7 +79,7 @@ func (s session) forEach(ids []string, act func(id string) error) error {
 	for _, id := range ids {
 		err := act(id)
 		if errors.Is(err, client.ErrNotFound) || errors.Is(err, client.ErrConflict) {
-			s.remark("%v", err)
+			s.remark("%v%s", err, unknownTaskAdvice(err))
 			result = ExitError{Code: exitFailure}
 		} else if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -8,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
 
@@ -24,6 +24,7 @@ type console struct {
 
 	mu             sync.Mutex
 	stdout, stderr io.Writer
+	ticker         ticker
 }
 
 func newConsole(cmd *cobra.Command) *console {
@@ -38,7 +39,8 @@ func addJSONFlag(cmd *cobra.Command, asJSON *bool, record string) {
 func (c *console) remark(format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, _ = fmt.Fprintln(c.stderr, "rekindle:", harmless(fmt.Sprintf(format, args...))) // there is nowhere to report it
+	c.ticker.erase(c.stderr)
+	_, _ = fmt.Fprintln(c.stderr, paint(colourful(c.stderr), faint, "rekindle:"), harmless(fmt.Sprintf(format, args...))) // there is nowhere to report it
 }
 
 // divertRemarks sends remarks to w until restore is called.
@@ -53,6 +55,7 @@ func (c *console) divertRemarks(w io.Writer) (restore func()) {
 func (c *console) printLine(line string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.ticker.erase(c.stderr)
 	_, err := fmt.Fprintln(c.stdout, harmless(line))
 	return err
 }
@@ -60,6 +63,7 @@ func (c *console) printLine(line string) error {
 func (c *console) printJSON(record any) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.ticker.erase(c.stderr)
 	enc := json.NewEncoder(c.stdout)
 	enc.SetEscapeHTML(false)
 	return enc.Encode(record)
@@ -77,40 +81,14 @@ func (c *console) printTask(status schemas.Status, asJSON bool) error {
 func (c *console) printOutput(piece schemas.Output) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.ticker.erase(c.stderr)
+	c.ticker.midLine = !bytes.HasSuffix(piece.Data, []byte("\n"))
 	w := c.stdout
 	if piece.Stream == schemas.Stderr {
 		w = c.stderr
 	}
 	_, err := w.Write(piece.Data)
 	return err
-}
-
-// table is rows of cells, printed in aligned columns.
-type table [][]string
-
-func (t *table) add(cells ...string) { *t = append(*t, cells) }
-
-func (c *console) printTable(t table) error {
-	var aligned strings.Builder
-	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	for _, row := range t {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = harmless(cell)
-		}
-		if _, err := fmt.Fprintln(w, strings.Join(cells, "\t")); err != nil {
-			return err
-		}
-	}
-	if err := w.Flush(); err != nil {
-		return err
-	}
-	for line := range strings.Lines(aligned.String()) {
-		if err := c.printLine(strings.TrimRight(line, " \n")); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // harmless spells out whatever in text could move the cursor, start an escape

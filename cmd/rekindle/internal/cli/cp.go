@@ -25,7 +25,8 @@ With DEST -, a file goes to stdout as it is, and a folder as a tar.`,
 		Example: `  rekindle cp market-report-42:/workspace/report.md .
   rekindle cp market-report-42:/workspace ./results
   rekindle cp market-report-42:report.md - | less`,
-		Args: takes(2, 2, "a source, ID:PATH, and a local destination or -"),
+		Args:              takes(2, 2, "a source, ID:PATH, and a local destination or -"),
+		ValidArgsFunction: completeCopy,
 	}, copyOut)
 }
 

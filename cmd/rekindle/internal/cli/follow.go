@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,7 +28,9 @@ func (s session) followToEnd(ctx context.Context, id string) (schemas.Status, er
 	g, following := errgroup.WithContext(ctx)
 	var retried atomic.Value // the reason for the last retry, with which the status's message begins
 	retried.Store("")
-	go s.remarkOnWaits(following, id, &retried)
+	var waits sync.WaitGroup
+	waits.Go(func() { s.remarkOnWaits(following, id, &retried) })
+	defer waits.Wait()
 	g.Go(func() error { return s.printLogs(following, id, client.LogOptions{Follow: true}, false) })
 	g.Go(func() error { return s.remarkOnEvents(following, id, &retried) })
 	if err := g.Wait(); err != nil {
@@ -53,22 +56,38 @@ func (s session) remarkOnEvents(ctx context.Context, id string, retried *atomic.
 
 // remarkOnWaits polls, because the reason for a wait changes with the fleet and has no event.
 func (s session) remarkOnWaits(ctx context.Context, id string, retried *atomic.Value) {
-	var said string
-	var saidAt time.Time
-	for tick := time.Tick(waitPollInterval); ; {
+	var news news
+	for interval := waitPollInterval / 4; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick:
+		case <-time.After(interval):
 		}
 		status, err := s.Status(ctx, id) // the followers report failures
 		reason := strings.TrimLeft(strings.TrimPrefix(status.Message, retried.Load().(string)), "; ")
-		if err != nil || status.State.Final() || reason == "" || reason == said {
-			continue
+		if interval = min(2*interval, waitPollInterval); err != nil || status.State.Final() {
+			reason = ""
 		}
-		if time.Since(saidAt) > figuresInterval || figures.ReplaceAllString(reason, "") != figures.ReplaceAllString(said, "") {
-			said, saidAt = reason, time.Now()
-			s.remark("task %s is %s: %s", id, status.State, said)
+		if s.tick(reason) && reason != "" {
+			interval = waitPollInterval / 4
+		} else if interval == waitPollInterval && news.is(reason) {
+			s.remark("task %s is %s: %s", id, status.State, reason)
 		}
 	}
+}
+
+// news remembers the last reason that was given for a wait.
+type news struct {
+	said   string
+	saidAt time.Time
+}
+
+// is reports whether a reason is worth a line, and if so takes it as said.
+func (n *news) is(reason string) bool {
+	alike := figures.ReplaceAllString(reason, "") == figures.ReplaceAllString(n.said, "")
+	if reason == "" || reason == n.said || alike && time.Since(n.saidAt) < figuresInterval {
+		return false
+	}
+	n.said, n.saidAt = reason, time.Now()
+	return true
 }

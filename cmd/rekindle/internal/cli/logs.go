@@ -19,7 +19,8 @@ func logsCommand() *cobra.Command {
 		Long:  "Print what a task wrote, in all its attempts: its stdout to stdout and its stderr to stderr.",
 		Example: `  rekindle logs -f market-report-42
   rekindle logs --attempt 1 market-report-42 2>&1 | tail`,
-		Args: takes(1, 1, "one task id; `rekindle ls` lists them"),
+		Args:              takes(1, 1, "one task id; `rekindle ls` lists them"),
+		ValidArgsFunction: taskIDs(1),
 	}
 	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "go on until the task ends")
 	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "only the output of attempt `N`; the first is 1")

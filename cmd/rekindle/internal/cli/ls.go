@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -42,7 +43,7 @@ func summary(status schemas.Status) []string {
 	}
 	return []string{
 		status.ID, string(status.State), cmp.Or(fraction(status.Progress), "-"), strconv.Itoa(len(status.Attempts)),
-		ago(status.CreatedAt), shorten(status.Spec.Image, 32), shorten(harmless(message), 60),
+		ago(status.CreatedAt), shortImage(status.Spec.Image), shorten(harmless(message), 60),
 	}
 }
 
@@ -61,6 +62,8 @@ type listing[T any] struct {
 func (l listing[T]) command(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&l.filter.State), "state", "", "only "+l.plural+" in this `STATE`: "+l.states)
+	offer(cmd, "state", cobra.FixedCompletions(strings.Split(strings.Replace(l.states, " or ", ", ", 1), ", "), cobra.ShellCompDirectiveNoFileComp))
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	addFilterFlags(cmd, &l.filter)
 	flags.IntVarP(&l.limit, "limit", "n", 50, "list at most `N` "+l.plural)
 	flags.BoolVarP(&l.all, "all", "a", false, "list them all, however many")

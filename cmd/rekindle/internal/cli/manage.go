@@ -19,7 +19,8 @@ func cancelCommand() *cobra.Command {
 its stop_grace_period; wait tells when it has ended. It can be retried later.`,
 		Example: `  rekindle cancel market-report-42
   rekindle cancel $(rekindle ls --all --quiet --state queued)`,
-		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		ValidArgsFunction: taskIDs(unlimited, schemas.StateRunning, schemas.StateRetrying, schemas.StateQueued),
 	}
 	addJSONFlag(cmd, &asJSON, "each task's status")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
@@ -44,7 +45,8 @@ func retryCommand() *cobra.Command {
 		Long:  "Continue failed or cancelled tasks from their last checkpoint, with fresh budgets, and print their ids.",
 		Example: `  rekindle retry market-report-42
   rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42`,
-		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		ValidArgsFunction: taskIDs(unlimited, schemas.StateFailed, schemas.StateCancelled),
 	}
 	flags := cmd.Flags()
 	flags.VarP(sizeValue(&overrides.Memory), "memory", "m", "change the memory to `SIZE`")
@@ -72,7 +74,8 @@ func rmCommand() *cobra.Command {
 		Long:  "Remove ended tasks with their events, output and files, and print their ids, which are then free again.",
 		Example: `  rekindle rm market-report-42
   rekindle rm --force $(rekindle ls --all --quiet --tag batch=7)`,
-		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		ValidArgsFunction: taskIDs(unlimited),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "first cancel a task that has not ended, and wait for it")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {

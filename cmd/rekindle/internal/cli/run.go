@@ -19,6 +19,9 @@ const cancelPatience = 3 * time.Second
 
 var errDetached = errors.New("detached")
 
+// remedies are the flags of retry that help a task which ran out of something.
+var remedies = map[schemas.Outcome]string{schemas.OutcomeOOM: "--memory SIZE", schemas.OutcomeTimeout: "--timeout TIME"}
+
 type runOptions struct {
 	taskFlags
 	detach, remove bool
@@ -40,7 +43,8 @@ leaves without waiting for it to stop.`,
 		Example: `  rekindle run alpine echo hello
   rekindle run -m 128MiB --file crawl.py --file sites.csv --secret LLM_API_KEY python:3.13-slim python crawl.py
   rekindle run -d --id nightly --checkpoint-every 5m --network none docker-daemon:my-job`,
-		Args: takes(1, unlimited, "an image, and then the command if it is not the image's own"),
+		Args:              takes(1, unlimited, "an image, and then the command if it is not the image's own"),
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cmd.Flags().SetInterspersed(false)
 	cmd.Flags().BoolVarP(&opts.detach, "detach", "d", false, "print the task's id and return at once")
@@ -72,7 +76,7 @@ func (o *runOptions) run(ctx context.Context, s session, args []string) error {
 		}
 		return err
 	}
-	if o.detach {
+	if s.tick(""); o.detach {
 		return s.printLine(status.ID)
 	}
 	if status.State.Final() {
@@ -98,6 +102,9 @@ func (o *runOptions) attend(ctx context.Context, s session, id string, interrupt
 	// A command that exits with an error has said why itself.
 	if status.State != schemas.StateSucceeded && lastAttempt(status).Outcome != schemas.OutcomeExit {
 		s.remark("%s", ending(status))
+	}
+	if flag := remedies[lastAttempt(status).Outcome]; flag != "" && status.State == schemas.StateFailed && !o.remove {
+		s.remark("to give it more and go on from its last checkpoint: rekindle retry %s %s", flag, id)
 	}
 	if o.remove {
 		if err := s.Remove(ctx, id); err != nil {

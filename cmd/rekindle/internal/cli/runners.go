@@ -17,7 +17,8 @@ func runnersCommand() *cobra.Command {
 		Short: "List the live runners and their room",
 		Example: `  rekindle runners
   rekindle runners --json | jq .free_memory_bytes`,
-		Args: takes(0, 0, "no arguments"),
+		Args:              takes(0, 0, "no arguments"),
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	addJSONFlag(cmd, &asJSON, "each runner")
 	return connected(cmd, func(ctx context.Context, s session, _ []string) error {

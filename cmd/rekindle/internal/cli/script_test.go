@@ -27,6 +27,7 @@ import (
 func newRoot() *cobra.Command {
 	root := &cobra.Command{Use: "rekindle", SilenceErrors: true}
 	root.AddCommand(Commands()...)
+	AddHelp(root)
 	return root
 }
 
@@ -103,6 +104,8 @@ func (w *world) task(ts *testscript.TestScript, _ bool, args []string) {
 		attempt.Write(verb, args[0])
 	case "progress":
 		attempt.Progress(int64(number(0)), int64(number(1)), args[2])
+	case "explain":
+		attempt.Explain(args[0])
 	case "warn":
 		attempt.Warn(args[0])
 	case "cancelling":

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,7 @@ func (f *serverFlags) connect(out *console) (*client.Client, error) {
 	opts := []client.Option{
 		client.WithToken(os.Getenv("REKINDLE_TOKEN")),
 		client.WithSkippedFileHandler(func(name string) { out.remark("skipped %s: it is not a file, folder or link", name) }),
+		client.WithUploadHandler(out.showUploads()),
 		client.WithOutageHandler(func(cause error) {
 			once.Do(func() { out.remark("%v; trying again", cause) })
 		}),
@@ -59,6 +61,14 @@ func trusting(caFile string) (*http.Client, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return &http.Client{Transport: transport}, nil
+}
+
+// unknownTaskAdvice is a clause to add to an error about an id that names no task, or empty.
+func unknownTaskAdvice(err error) string {
+	if p, ok := errors.AsType[*client.Problem](err); ok && strings.HasPrefix(p.Detail, "no such task") {
+		return "; `rekindle ls` lists the ids"
+	}
+	return ""
 }
 
 // advice is a line to add to an error about reaching the server, or empty.

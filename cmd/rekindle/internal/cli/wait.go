@@ -27,7 +27,8 @@ The exit code is 0 if all succeeded, else that of the first that did not, as wit
 run. It is 124 when --timeout passes, which leaves the tasks running.`,
 		Example: `  rekindle wait market-report-42 && rekindle cp market-report-42:report.md .
   rekindle wait --timeout 10m --json market-report-42 | jq .result`,
-		Args: takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		ValidArgsFunction: taskIDs(unlimited),
 	}
 	cmd.Flags().Var(durationValue(&opts.timeout), "timeout", "give up after this `TIME`")
 	addJSONFlag(cmd, &opts.asJSON, "each task's status")

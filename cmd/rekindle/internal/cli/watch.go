@@ -30,6 +30,7 @@ Ctrl-C leaves the tasks running. For an exit code that tells how they did, use w
 		Example: `  rekindle watch market-report-42
   rekindle watch --follow --tag team=research
   rekindle watch --json market-report-42 | jq -r .type`,
+		ValidArgsFunction: taskIDs(unlimited),
 	}
 	addFilterFlags(cmd, &opts.filter)
 	cmd.Flags().BoolVarP(&opts.follow, "follow", "f", false, "with no ids: stay, and show new tasks as they come")
@@ -41,13 +42,14 @@ func (o *watchOptions) run(ctx context.Context, s session, ids []string) error {
 	if len(ids) > 0 && (o.filter.Owner != "" || o.filter.Tags != nil) {
 		return errors.New("give either task ids or filters, not both")
 	}
-	w := &watcher{session: s, display: lines{s.console, o.asJSON}, seen: map[string]schemas.Event{}, active: map[string]bool{}}
-	if !o.asJSON && isTerminal(s.stdout) {
+	w := &watcher{session: s, display: lines{s.console, o.asJSON, map[string]*news{}}, seen: map[string]schemas.Event{}, active: map[string]bool{}}
+	if !o.asJSON && redraws(s.stdout) {
 		bars := newBars(s.console)
 		defer bars.close()
 		w.display = bars
 	}
 	w.group, ctx = errgroup.WithContext(ctx)
+	go w.explainWaits(ctx)
 	w.group.SetLimit(maxWatched + 1)
 	w.group.Go(func() error {
 		if len(ids) == 0 {
@@ -65,6 +67,16 @@ func (o *watchOptions) run(ctx context.Context, s session, ids []string) error {
 type lines struct {
 	*console
 	asJSON bool
+	waits  map[string]*news
+}
+
+func (l lines) waiting(id, reason string) {
+	if l.waits[id] == nil {
+		l.waits[id] = &news{}
+	}
+	if l.waits[id].is(reason) {
+		l.remark("%s: %s", id, reason)
+	}
 }
 
 func (l lines) show(e schemas.Event) error {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -17,11 +18,15 @@ const (
 	// maxWatched bounds the connections of a watch. Further tasks are shown as these end.
 	maxWatched        = 200
 	discoveryInterval = time.Second
+	// maxAsked bounds how many tasks are asked in each interval what they wait for.
+	maxAsked = 10
 )
 
 // display shows the events of several tasks at once.
 type display interface {
 	show(schemas.Event) error
+	// waiting says what a task is waiting for, if anything.
+	waiting(id, reason string)
 	// ended says that no more events of the task are coming.
 	ended(id string)
 }
@@ -75,6 +80,30 @@ func (w *watcher) relay(ctx context.Context, id string, last schemas.Event) (sch
 		}
 	}
 	return last, nil
+}
+
+// explainWaits goes round the active tasks until ctx ends. A pull or a full fleet has no event.
+func (w *watcher) explainWaits(ctx context.Context) {
+	var due []string
+	for tick := time.Tick(discoveryInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if len(due) == 0 {
+			w.mu.Lock()
+			due = slices.Sorted(maps.Keys(w.active))
+			w.mu.Unlock()
+		}
+		asked := due[:min(len(due), maxAsked)]
+		due = due[len(asked):]
+		for _, id := range asked {
+			if status, err := w.Status(ctx, id); err == nil && !status.State.Final() { // the followers report failures
+				w.display.waiting(id, status.Message)
+			}
+		}
+	}
 }
 
 // discover watches the unfinished tasks that filter selects, and those that

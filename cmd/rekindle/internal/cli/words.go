@@ -96,6 +96,15 @@ func exitCode(code *int) string {
 	return strconv.Itoa(*code)
 }
 
+// shortImage keeps the end of a long path or name, which tells images apart, and the start of a digest.
+func shortImage(image string) string {
+	const width = 32
+	if name := []rune(image); len(name) > width && !strings.Contains(image, "sha256:") {
+		return "…" + string(name[len(name)-width+1:])
+	}
+	return shorten(image, width)
+}
+
 func pairs(m map[string]string) string {
 	var list []string
 	for _, key := range slices.Sorted(maps.Keys(m)) {

@@ -20,7 +20,9 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check that this machine can run tasks",
 		Long:  "Check each thing that a runner needs, boot a guest on each driver, and say how to mend what is missing.",
-		Args:  cobra.NoArgs,
+		Example: `  rekindle doctor
+  sudo rekindle doctor   # as a runner that is a service sees the machine`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := fromEnv(cmd.Flags()); err != nil {
 				return err

@@ -26,6 +26,8 @@ One hoards huge pages until the kernel kills it, then resumes with more memory.
 
 The demo starts all that it needs on free ports, and uses no internet. It checks
 every report, and exits non-zero if anything is amiss.`,
+		Example: `  rekindle demo
+  rekindle demo --reports ./reports`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A closed terminal or pipe must not skip the clean-up.

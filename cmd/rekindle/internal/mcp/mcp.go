@@ -31,6 +31,8 @@ func Command() *cobra.Command {
 		Short: "Offer sandboxes and tasks to a model, over MCP",
 		Long: `Serve the Model Context Protocol on standard input and output, for an MCP client to start.
 The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN.`,
+		Example: `  # In an MCP client's settings:
+  {"mcpServers": {"rekindle": {"command": "rekindle", "args": ["mcp"]}}}`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := client.FromEnv()
