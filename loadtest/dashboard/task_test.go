@@ -92,7 +92,7 @@ func (f *fleet) testCancelAndRetry(b browser) {
 	b.click("main", "Retry")
 	b.see("dialog", "continues from checkpoint 1")
 	b.press("1" + kb.Enter)
-	b.see("dialog [role=alert]", "memory: .*has no unit")
+	b.see("dialog [role=alert]", "^memory: .*has no unit")
 	b.photograph("retry")
 	b.press("GiB" + kb.Enter)
 	b.see("[role=status]", "succeeded")

@@ -80,12 +80,23 @@ func (a *auditor) check(what string, described *body, kind, text string) {
 	if described == nil || text != "" && described.Content[kind].Schema == nil {
 		a.t.Fatalf("%s, of type %s, is not described", what, kind)
 	}
+	for _, document := range documents(kind, text) {
+		schema := &jsonschema.Schema{AllOf: []*jsonschema.Schema{described.Content[kind].Schema}, Defs: a.Components.Schemas}
+		validate(a.t, what, schema, []byte(document))
+	}
+}
+
+// documents finds the JSON in a body of this media type.
+func documents(kind, text string) (found []string) {
+	if strings.HasSuffix(kind, "json") {
+		return []string{text}
+	}
 	for line := range strings.Lines(text) {
-		if data, isEvent := strings.CutPrefix(line, "data: "); isEvent || strings.Contains(kind, "json") {
-			schema := &jsonschema.Schema{AllOf: []*jsonschema.Schema{described.Content[kind].Schema}, Defs: a.Components.Schemas}
-			validate(a.t, what, schema, []byte(data))
+		if data, isEvent := strings.CutPrefix(line, "data: "); isEvent || kind == "application/jsonl" {
+			found = append(found, data)
 		}
 	}
+	return found
 }
 
 func (p product) testReplies(t *testing.T) {

@@ -22,7 +22,7 @@ export function ask({ title, text, fields = [], confirm, danger, act }) {
     const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
     await act(Object.fromEntries(values.filter(([, value]) => value))).then(
       () => dialog.close(),
-      (error) => render(refusal, notice(error.message)));
+      (error) => render(refusal, notice(error.message.replace(/^line 1: /, "")))); // of a body that the user never saw
     acting = false;
   }
 

@@ -12,7 +12,7 @@ const tickRoom = 72;
 export function timeScale(task, left, right) {
   const spans = spansOf(task);
   const worked = spans.reduce((sum, span) => sum + (span.attempt ? span.to - span.from : 0), 0);
-  const longestWait = worked / 6 || Infinity;
+  const longestWait = worked / 6;
   const weight = (span) => (span.attempt ? span.to - span.from : Math.min(span.to - span.from, longestWait));
   const pixelsPerMs = (right - left) / spans.reduce((sum, span) => sum + weight(span), 0);
   let edge = left;
@@ -41,7 +41,7 @@ function spansOf(task) {
     extend(Date.parse(attempt.started_at));
     extend(endOf(attempt), attempt);
   }
-  if (spans.length === 0 || endOf(task) > from + 50) extend(endOf(task));
+  if (endOf(task) > from + 50) extend(endOf(task));
   return spans;
 }
 

@@ -30,18 +30,19 @@ export function taskPage({ root, id, signal, reopen }) {
     const saved = changed((t) => `${t.checkpoint?.seq} ${t.ended_at}`);
     if (moved || task.state === "running") ({ samples } = await json(`${path}/memory`, { signal }));
     if (saved && task.checkpoint) state = await peek(`${path}/state`, previewLimit, { signal }).catch(ifMissing);
-    if (saved) files.refresh(task.spec.workdir);
     if (moved) for (const stream of [events, logs]) stream.resume();
     last = task;
 
     body.hidden = false;
     render(top, summary(task, actions(task, path, refresh)));
+    chart.node.hidden = task.attempts.length === 0;
     chart.show(task, samples, events);
     render(middle, task.attempts.length > 0 && attemptsCard(task, samples), events.warnings.length > 0 && warningsCard(events.warnings));
     render(side,
       "result" in task && card("Result", code(JSON.stringify(task.result, null, 2), "Result")),
       state && card("Checkpoint state", preview(state, "Checkpoint state")),
       specCard("tasks", task, task.spec.tags));
+    if (saved) await files.refresh(task.spec.workdir);
   }
   const refresh = poll(signal, load, (problem) => {
     body.hidden = true;

@@ -23,7 +23,7 @@ export function timeline(signal) {
     const { task, samples, events } = shown;
     const width = Math.max(canvas.clientWidth, 320);
     const time = timeScale(task, plot.left, width - plot.right);
-    const sizes = sizeScale(Math.max(2 ** 20, ...task.attempts.map((attempt) => attempt.memory_bytes)), plot.top, plot.bottom);
+    const sizes = sizeScale(Math.max(...task.attempts.map((attempt) => attempt.memory_bytes)), plot.top, plot.bottom);
     const held = Map.groupBy(samples, (sample) => sample.attempt);
     const point = (position) => {
       pointer = position;
@@ -33,7 +33,7 @@ export function timeline(signal) {
       viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": describe(task),
       onpointermove: (event) => point(event.clientX - canvas.getBoundingClientRect().left), onpointerleave: () => point(null),
     },
-    axes(time, sizes, width, task.attempts.length > 0),
+    axes(time, sizes, width),
     time.spans.map((span) => (span.attempt ? attempt(span, time, sizes, held.get(span.attempt.number) ?? []) : wait(span))),
     checkpoints(events.checkpoints, time),
     pointer >= plot.left && pointer <= width - plot.right && readout(pointer, width, time, held, events)));
@@ -50,18 +50,18 @@ export function timeline(signal) {
 }
 
 const describe = (task) =>
-  task.attempts.map((a) => `Attempt ${a.number}, with ${format.size(a.memory_bytes)}: ${format.outcome(a)}.`).join(" ") || "No attempt yet.";
+  task.attempts.map((a) => `Attempt ${a.number}, with ${format.size(a.memory_bytes)}: ${format.outcome(a)}.`).join(" ");
 
 const text = (kind, x, y, words) => svg("text", { class: kind, x, y }, words);
 
 /** The first of the labels that has room in a span. */
 const fitting = (span, ...labels) => labels.find((label) => label.length * letterWidth + 16 < span.right - span.left);
 
-const axes = (time, sizes, width, ran) => svg("g", { class: "axes" },
+const axes = (time, sizes, width) => svg("g", { class: "axes" },
   text("end", plot.left - 10, lane.top + 17, "attempts"),
   sizes.ticks.map((bytes) => [
     svg("path", { d: `M${plot.left} ${sizes.y(bytes)}H${width - plot.right}` }),
-    ran && text("end", plot.left - 10, sizes.y(bytes) + 4, bytes ? format.size(bytes) : "0"),
+    text("end", plot.left - 10, sizes.y(bytes) + 4, bytes ? format.size(bytes) : "0"),
   ]),
   time.ticks.map(({ since, x }) => [svg("path", { d: `M${x} ${plot.bottom}v5` }), text("middle", x, plot.bottom + 19, format.duration(since))]));
 
