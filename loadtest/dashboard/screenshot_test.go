@@ -28,7 +28,7 @@ func TestRealOOM(t *testing.T) {
 	api, task := dev.Client(t), job.Tasks()[0]
 	task.ID = "market-report-42"
 	must(api.Submit(t.Context(), task))
-	must(api.Wait(rig.Context(t), task.ID))
+	must(api.Wait(t.Context(), task.ID))
 
 	b := startBrowser(t, dev.URL)
 	b.do(chromedp.Navigate(b.url + "/#/tasks/" + task.ID))
@@ -38,7 +38,7 @@ func TestRealOOM(t *testing.T) {
 	b.see(".log", "attempt 3")
 	b.photograph("oom")
 
-	_ = must(api.CreateSandbox(rig.Context(t), schemas.SandboxSpec{ID: "debug", FromTask: task.ID}))
+	must(api.CreateSandbox(rig.Context(t), schemas.SandboxSpec{ID: "debug", FromTask: task.ID}))
 	b.open("#/sandboxes/debug")
 	b.click("main", "Look inside")
 	b.click(".files", "report.json")
