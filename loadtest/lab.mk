@@ -2,6 +2,6 @@
 
 .PHONY: test-kvm
 
-test-kvm: setup-test build
+test-kvm: setup-test build build/kernel/version
 	CGO_ENABLED=0 go test -c -o build/lab/ ./runner/vm/conformance ./runner/vm/firecracker
 	loadtest/lab/run.sh build

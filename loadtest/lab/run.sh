@@ -4,7 +4,8 @@
 #
 #   run.sh BUILD_DIR
 #
-# LAB_CPUS and LAB_MEMORY size the emulated host. LAB_DRIVERS narrows the run.
+# LAB_CPUS and LAB_MEMORY size the emulated host. LAB_DRIVERS and LAB_ONLY
+# narrow the run.
 set -eu
 umask 022
 
@@ -83,6 +84,8 @@ make_disk() {
 }
 
 echo "lab: KVM is not usable here, so the tests run in an emulated AMD host"
+# The guests may have the tuned kernel, which cannot be a host's.
+"$here/../../deploy/guest.sh" vmlinux "$build/kernel" "$work/vmlinux"
 make_initramfs
 make_disk
 
@@ -91,8 +94,8 @@ make_disk
 # cx16 is off. The second serial port carries the suite's exit status.
 timeout --foreground 2h qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
 	-machine q35 -accel tcg -cpu EPYC,+svm,+npt,-cx16,check=off -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-4G}" \
-	-kernel "$data/vmlinux" -initrd "$work/initramfs" \
-	-append "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog no_timer_check LAB_DRIVERS=\"${LAB_DRIVERS-}\"" \
+	-kernel "$work/vmlinux" -initrd "$work/initramfs" \
+	-append "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog no_timer_check LAB_DRIVERS=\"${LAB_DRIVERS-}\" LAB_ONLY=${LAB_ONLY-}" \
 	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -device virtio-rng-pci \
 	-serial stdio -serial "file:$work/status" </dev/null 3<>"$work/disk"
 

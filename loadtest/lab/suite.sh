@@ -33,7 +33,7 @@ check() {
 # check_test TITLE PACKAGE TEST
 check_test() {
 	check "$1" "^--- PASS: $3 " env REKINDLE_TEST_DRIVER="$driver" \
-		"$build/lab/$2.test" -test.v -test.timeout 45m -test.run "^$3\$"
+		"$build/lab/$2.test" -test.v -test.timeout 45m -test.run "^$3\$${LAB_ONLY:+/($LAB_ONLY)}"
 }
 
 demo() {
@@ -43,7 +43,8 @@ demo() {
 }
 
 check_driver() {
-	check_test "conformance suite" conformance TestConformance
+	check_test "conformance suite${LAB_ONLY:+, ONLY $LAB_ONLY}" conformance TestConformance
+	[ -z "${LAB_ONLY-}" ] || return 0
 	check "thirty-site job with OOM and resume" "^All checks passed" demo
 }
 
@@ -60,7 +61,7 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo "cgroup v2"; else echo "c
 qemu-system-x86_64 --version | head -n 1
 
 for driver in ${LAB_DRIVERS:-qemu-kvm firecracker}; do
-	if [ "$driver" != firecracker ]; then
+	if [ "$driver" != firecracker ] || [ -n "${LAB_ONLY-}" ]; then
 		check_driver
 	elif command -v firecracker >/dev/null && command -v jailer >/dev/null; then
 		check_firecracker

@@ -65,6 +65,20 @@ func checkTime(t *testing.T, g guest) {
 	}
 }
 
+// diskBound writes past the end of a disk that the clone believes to be larger.
+// It reads back, because Firecracker drops such a write without an error.
+func (s *suite) diskBound(t *testing.T) {
+	const (
+		blocks = 64 * mib / 4096
+		kept   = `echo mark | dd of=/dev/vdb bs=4096 seek=%d conv=sync,fsync 2>/dev/null || true
+			dd if=/dev/vdb bs=4096 skip=%[1]d count=1 iflag=direct 2>/dev/null | grep -c mark || true`
+	)
+	g := s.boot(t, sandbox.Config{VCPUs: 1, Memory: 16 * mib, Disk: blocks * 4096})
+	g.output(t, "mknod /dev/vdb b $(tr : ' ' </sys/block/vdb/dev)")
+	g.expect(t, fmt.Sprintf(kept, blocks-1), "1")
+	g.expect(t, fmt.Sprintf(kept, blocks), "0")
+}
+
 // freedMemory has a guest use memory and free it. That must not harm the
 // template, which shows in that the next machine is still a clone.
 func (s *suite) freedMemory(t *testing.T) {

@@ -51,7 +51,7 @@ func Run(t *testing.T, open Open) {
 		{"KilledOwner", s.killedOwner},
 	}
 	if _, clones := s.cold.(template.Monitor); clones {
-		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer})
+		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer}, check{"DiskBound", s.diskBound})
 	}
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) {

@@ -41,7 +41,7 @@ func (s *suite) hardware(t *testing.T) {
 	t.Run("Entropy", func(t *testing.T) { g.expect(t, "head -c 64 /dev/random | wc -c", "64") })
 	halt, lastWords := "kill 1", "signal"
 	if s.linux() {
-		t.Run("Devices", func(t *testing.T) { checkDevices(t, g, disk) })
+		t.Run("Devices", func(t *testing.T) { checkDevices(t, g) })
 		halt, lastWords = "mknod /dev/kernel-log c 1 11; echo '<0>last words' >/dev/kernel-log; reboot -f", "last words"
 	}
 	t.Run("Confinement", checkConfinement)
@@ -81,14 +81,9 @@ func checkDisk(t *testing.T, g guest, size int64) {
 	}
 }
 
-func checkDevices(t *testing.T, g guest, size int64) {
+func checkDevices(t *testing.T, g guest) {
 	g.expect(t, "cat /sys/class/misc/hw_random/rng_current", "virtio_rng.0")
 	g.expect(t, "cat /sys/block/vda/ro /sys/block/vdb/ro | xargs", "1 0")
-	// A clone believes that its disk is larger, so the monitor must hold the bound.
-	g.output(t, "mknod /dev/vdb b $(tr : ' ' </sys/block/vdb/dev)")
-	const write = "dd if=/dev/zero of=/dev/vdb bs=4096 count=1 conv=fsync seek=%d 2>/dev/null && echo written || echo refused"
-	g.expect(t, fmt.Sprintf(write, size/4096-1), "written")
-	g.expect(t, fmt.Sprintf(write, size/4096), "refused")
 	g.output(t, "cp /bin/busybox /copy; sync; echo 3 >/proc/sys/vm/drop_caches; cmp /bin/busybox /copy")
 }
 

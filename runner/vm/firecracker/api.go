@@ -64,7 +64,8 @@ func (a *api) Submit(op *runtime.ClientOperation) (any, error) {
 }
 
 // awaitSocket waits for the jailer to become Firecracker, and for that to listen.
-func (a *api) awaitSocket(ctx context.Context, _ *sdk.Machine) error {
+func (a *api) awaitSocket() error {
+	ctx := a.ctx
 	conn, err := backoff.RetryWithData(func() (net.Conn, error) { return a.http.DialContext(ctx, "", "") }, polling(ctx))
 	if err != nil {
 		return fmt.Errorf("wait for Firecracker's API: %w", orCause(ctx, err))
@@ -72,15 +73,17 @@ func (a *api) awaitSocket(ctx context.Context, _ *sdk.Machine) error {
 	return conn.Close()
 }
 
-// addEntropy adds a random number device, which is newer than the SDK.
-func (a *api) addEntropy(context.Context, *sdk.Machine) error {
+type object = map[string]any
+
+// send makes a request that is newer than the SDK, or has fields that are.
+func (a *api) send(method, path string, body object) error {
 	_, err := a.Submit(&runtime.ClientOperation{
-		Method:      http.MethodPut,
-		PathPattern: "/entropy",
+		Method:      method,
+		PathPattern: path,
 		Params: runtime.ClientRequestWriterFunc(func(r runtime.ClientRequest, _ strfmt.Registry) error {
-			return r.SetBodyParam(struct{}{})
+			return r.SetBodyParam(body)
 		}),
-		// It is answered like any other device: with nothing, or with a fault.
+		// It is answered as for any device: with nothing, or with a fault.
 		Reader: &operations.PutGuestVsockReader{},
 	})
 	return err

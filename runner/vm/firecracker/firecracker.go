@@ -35,7 +35,7 @@ type Config struct {
 	Dir string
 }
 
-// Driver is a vm.Driver.
+// Driver is a template.Monitor.
 type Driver struct {
 	config          Config
 	program, jailer string
@@ -75,24 +75,35 @@ func (*Driver) Name() string { return "firecracker" }
 
 // Start implements vm.Driver.
 func (d *Driver) Start(ctx context.Context, spec vm.Spec) (vm.Machine, error) {
+	m, err := d.start(ctx, spec,
+		func(j *jail) error { return errors.Join(j.addGuest(d.config.Guest), j.addDisks(ctx, spec)) },
+		func(a *api) error { return a.startGuest(hardware(spec)) })
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// start starts a monitor in a jail that furnish has filled, and has it run a guest.
+func (d *Driver) start(ctx context.Context, spec vm.Spec, furnish func(*jail) error, run func(*api) error) (*machine, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	if spec.VCPUs > maxVCPUs {
 		return nil, fmt.Errorf("a Firecracker machine has at most %d vCPUs, not %d", maxVCPUs, spec.VCPUs)
 	}
-	m, err := d.launch(ctx, spec)
+	m, err := d.launch(spec, furnish)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.boot(ctx, spec); err != nil {
+	if err := m.bringUp(ctx, run); err != nil {
 		return nil, errors.Join(err, m.release())
 	}
 	return m, nil
 }
 
 // launch builds a jail and starts the jailer in it.
-func (d *Driver) launch(ctx context.Context, spec vm.Spec) (*machine, error) {
+func (d *Driver) launch(spec vm.Spec, furnish func(*jail) error) (*machine, error) {
 	cell, err := vmm.NewCell(d.config.Dir)
 	if err != nil {
 		return nil, err
@@ -100,7 +111,7 @@ func (d *Driver) launch(ctx context.Context, spec vm.Spec) (*machine, error) {
 	if err := cell.StartJanitor(); err != nil {
 		return nil, errors.Join(err, cell.Remove())
 	}
-	j, err := newJail(ctx, cell.Dir, filepath.Base(d.program), d.config.Guest, spec)
+	j, err := newJail(cell.Dir, filepath.Base(d.program), furnish)
 	if err != nil {
 		return nil, errors.Join(err, cell.Remove())
 	}

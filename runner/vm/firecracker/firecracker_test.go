@@ -54,6 +54,7 @@ func TestRequests(t *testing.T) {
 		{Request: "PUT /network-interfaces/1", Body: `{"guest_mac":"02:00:00:00:00:02","host_dev_name":"tap0","iface_id":"1"}`},
 		{Request: "PUT /vsock", Body: `{"guest_cid":3,"uds_path":"vsock.sock"}`},
 		{Request: "PUT /entropy", Body: `{}`},
+		{Request: "PUT /balloon", Body: `{"amount_mib":0,"deflate_on_oom":false,"free_page_reporting":true}`},
 		{Request: "PUT /actions", Body: `{"action_type":"InstanceStart"}`},
 	}
 	if diff := cmp.Diff(want, r.journal()[1:]); diff != "" {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"strings"
 
@@ -15,29 +16,33 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
 )
 
-// startGuest describes the machine to the monitor behind a socket, and starts it.
-func startGuest(ctx context.Context, socket string, spec vm.Spec) error {
-	api := newAPI(ctx, socket)
-	defer api.close()
+// balloon is never inflated. The guest reports its free pages through it.
+var balloon = object{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}
 
+// startGuest describes the machine to the monitor, and starts it.
+func (a *api) startGuest(config sdk.Config) error {
 	// All that the SDK would log, it also returns.
 	silent := logrus.NewEntry(&logrus.Logger{Out: io.Discard, Level: logrus.PanicLevel})
-	m, err := sdk.NewMachine(ctx, hardware(spec), sdk.WithLogger(silent), sdk.WithClient(api.client(silent)))
+	m, err := sdk.NewMachine(a.ctx, config, sdk.WithLogger(silent), sdk.WithClient(a.client(silent)))
 	if err != nil {
 		return fmt.Errorf("describe the machine: %w", err)
 	}
 	// The SDK's usual list would also start the monitor, tie its life to ctx, and
 	// shuffle the kernel's arguments.
 	m.Handlers = sdk.Handlers{FcInit: sdk.HandlerList{}.Append(
-		sdk.Handler{Name: "rekindle.AwaitSocket", Fn: api.awaitSocket},
 		sdk.CreateMachineHandler,
 		sdk.CreateBootSourceHandler,
 		sdk.AttachDrivesHandler,
 		sdk.CreateNetworkInterfacesHandler,
 		sdk.AddVsocksHandler,
-		sdk.Handler{Name: "rekindle.AddEntropy", Fn: api.addEntropy},
+		a.addDevice("/entropy", object{}),
+		a.addDevice("/balloon", balloon),
 	)}
-	return m.Start(ctx)
+	return m.Start(a.ctx)
+}
+
+func (a *api) addDevice(path string, settings object) sdk.Handler {
+	return sdk.Handler{Name: path, Fn: func(context.Context, *sdk.Machine) error { return a.send(http.MethodPut, path, settings) }}
 }
 
 // hardware names every file as the jailed monitor sees it.

@@ -1,7 +1,6 @@
 package firecracker
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
 )
 
@@ -22,6 +20,8 @@ const (
 	initramfsFile = "initramfs"
 	rootFile      = "root.ext4"
 	diskFile      = "disk.ext4"
+	memoryFile    = "memory"
+	stateFile     = "state"
 	apiSocket     = "api.sock"
 	vsockSocket   = "vsock.sock"
 	tapName       = "tap0"
@@ -45,21 +45,14 @@ type jail struct {
 
 // newJail builds a jail in a cell's folder, where the jailer expects the one
 // for the named program.
-func newJail(ctx context.Context, cell, program string, guest vm.Guest, spec vm.Spec) (*jail, error) {
+func newJail(cell, program string, furnish func(*jail) error) (*jail, error) {
 	j := &jail{cell: cell, thread: vmm.NewThread()}
 	j.root = filepath.Join(cell, program, j.id(), "root")
 	err := j.thread.Do(func() (err error) {
 		if err := j.mountRoot(); err != nil {
 			return fmt.Errorf("make the jail: %w", err)
 		}
-		err = errors.Join(
-			j.share("the kernel", guest.Kernel, kernelFile),
-			j.share("the initramfs", guest.Initramfs, initramfsFile),
-			j.share("the root disk", spec.RootDisk, rootFile))
-		if err != nil {
-			return err
-		}
-		if err := j.addDisk(ctx, spec.Disk); err != nil {
+		if err := furnish(j); err != nil {
 			return err
 		}
 		j.link, err = newLink(j.uid())
@@ -107,50 +100,6 @@ func (j *jail) mountRoot() (err error) {
 	}
 	j.dir, err = os.Open(j.root)
 	return err
-}
-
-// share shows the monitor a file that it cannot change.
-func (j *jail) share(what, source, name string) error {
-	info, err := os.Stat(source)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", what, err)
-	}
-	if !info.Mode().IsRegular() || info.Mode()&0o004 == 0 {
-		return fmt.Errorf("open %s: %s has mode %v, and the jail needs a file that others may read", what, source, info.Mode())
-	}
-	return j.bind(source, name, unix.MS_RDONLY)
-}
-
-// addDisk makes the writable disk. Its mount is its only name, so it vanishes
-// with the jail.
-func (j *jail) addDisk(ctx context.Context, size int64) (err error) {
-	disk, err := os.CreateTemp(j.cell, "disk")
-	if err != nil {
-		return fmt.Errorf("create the writable disk: %w", err)
-	}
-	defer func() { err = errors.Join(err, disk.Close()) }()
-	if err := errors.Join(j.bind(disk.Name(), diskFile, 0), os.Remove(disk.Name())); err != nil {
-		return err
-	}
-	if err := disk.Chown(j.uid(), j.uid()); err != nil {
-		return fmt.Errorf("give the writable disk to user %d: %w", j.uid(), err)
-	}
-	return vmm.FormatDisk(ctx, disk, size)
-}
-
-func (j *jail) bind(source, name string, flags uintptr) error {
-	target := filepath.Join(j.root, name)
-	err := os.WriteFile(target, nil, 0o600)
-	if err == nil {
-		err = unix.Mount(source, target, "", unix.MS_BIND, "")
-	}
-	if err == nil { // a new bind mount ignores its flags
-		err = unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC|flags, "")
-	}
-	if err != nil {
-		return fmt.Errorf("mount %s in the jail: %w", source, err)
-	}
-	return nil
 }
 
 // close ends the namespaces. The monitor must have ended.

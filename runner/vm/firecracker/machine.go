@@ -42,10 +42,10 @@ func (m *machine) Destroy() error {
 	return errors.Join(m.Process.Destroy(), m.release())
 }
 
-// boot takes a fresh monitor to its guest's greeting. If it fails, the process
-// has been destroyed.
-func (m *machine) boot(ctx context.Context, spec vm.Spec) error {
-	if err := m.connect(ctx, spec); err != nil {
+// bringUp takes a fresh monitor to its guest's greeting. If it fails, the
+// process has been destroyed.
+func (m *machine) bringUp(ctx context.Context, run func(*api) error) error {
+	if err := m.connect(ctx, run); err != nil {
 		return m.Abort(err)
 	}
 	if err := m.Await(ctx, m.control); err != nil {
@@ -58,8 +58,8 @@ func (m *machine) boot(ctx context.Context, spec vm.Spec) error {
 	return nil
 }
 
-// connect starts the guest and dials its init, for as long as the monitor lives.
-func (m *machine) connect(ctx context.Context, spec vm.Spec) (err error) {
+// connect has the guest run and dials its init, for as long as the monitor lives.
+func (m *machine) connect(ctx context.Context, run func(*api) error) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -70,7 +70,7 @@ func (m *machine) connect(ctx context.Context, spec vm.Spec) (err error) {
 		}
 	}()
 
-	if err = startGuest(ctx, m.jail.path(apiSocket), spec); err == nil {
+	if err = m.ask(ctx, run); err == nil {
 		m.control, err = dialGuest(ctx, m.jail.path(vsockSocket))
 	}
 	if err != nil && !errors.As(err, new(refusal)) {
@@ -81,4 +81,14 @@ func (m *machine) connect(ctx context.Context, spec vm.Spec) (err error) {
 		}
 	}
 	return err
+}
+
+// ask makes requests of the monitor, once it listens.
+func (m *machine) ask(ctx context.Context, requests func(*api) error) error {
+	api := newAPI(ctx, m.jail.path(apiSocket))
+	defer api.close()
+	if err := api.awaitSocket(); err != nil {
+		return err
+	}
+	return requests(api)
 }
