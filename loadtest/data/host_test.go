@@ -25,15 +25,17 @@ const greedyScript = `
 	fi
 	cat note`
 
-func TestHostOOMKillResumes(t *testing.T) {
-	t.Parallel()
-	f, gate := startFleet(t), newGate(t)
-	runner := f.startRunner(t)
+func hostOOM(t *testing.T, f *fleet, runner *rig.Daemon) {
+	gate := newGate(t)
 	f.submit(t, schemas.Task{
 		ID: "greedy", Image: busybox(t), Command: shell(greedyScript), Memory: 512 * schemas.MiB, Retries: new(0),
 		Network: hostOnly, Env: map[string]string{"GATE": gate.command},
 	})
 	open := gate.await(t, f, "greedy")
+	defer func() { // a skip must not leave the task to the next test
+		open()
+		f.CLI(t, "wait", "greedy")
+	}()
 	squeeze(t, onlyMonitor(t, runner), 320*mib)
 	open()
 
@@ -89,10 +91,10 @@ const busyScript = `
 	$GATE
 	rekindle result '"successor"'`
 
-func TestThawedRunnerChangesNothing(t *testing.T) {
-	t.Parallel()
-	f, gate := startFleet(t), newGate(t)
-	frozen := f.startRunner(t, "--name", "frozen", "--lease", "10s")
+// freezeAndThaw leaves the runner stopped.
+func freezeAndThaw(t *testing.T, f *fleet, frozen *rig.Daemon) {
+	gate, chunks := newGate(t), openChunks(t, f)
+	mark := chunks.state(t).LastSeq
 	f.submit(t, schemas.Task{
 		ID: "busy", Image: busybox(t), Command: shell(busyScript), Network: hostOnly, Env: map[string]string{"GATE": gate.command},
 	})
@@ -118,7 +120,7 @@ func TestThawedRunnerChangesNothing(t *testing.T) {
 		t.Errorf("the task ended as %+v", s)
 	}
 	f.CLI(t, "rm", "busy").OK(t)
-	if n := openChunks(t, f).storedAfter(t, 0); n > 0 {
+	if n := chunks.storedAfter(t, mark); n > 0 {
 		t.Errorf("%d bytes outlive the task", n)
 	}
 }

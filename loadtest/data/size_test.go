@@ -2,7 +2,6 @@ package data
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -10,22 +9,14 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-const mib = 1 << 20
-
-var large = os.Getenv("REKINDLE_TEST_LARGE") != ""
-
-func TestSizeOfWorkspace(t *testing.T) {
-	t.Parallel()
-	shapes := []struct{ bytes, files int }{{16 * mib, 500}}
-	if large {
-		shapes = []struct{ bytes, files int }{{2048 * mib, 0}, {4 * mib, 20_000}}
-	}
-	for _, shape := range shapes {
-		t.Run(fmt.Sprintf("%d MiB and %d files", shape.bytes/mib, shape.files), func(t *testing.T) {
-			t.Parallel()
-			testWorkspace(t, shape.bytes, shape.files)
-		})
-	}
+// workspaces runs tasks one after another on one runner, and measures what they cost.
+type workspaces struct {
+	*fleet
+	runner *rig.Daemon
+	// idle is the runner's memory before its first task.
+	idle   int
+	chunks chunks
+	image  string
 }
 
 // workspaceScript fills a workspace in its first attempt. The second describes
@@ -46,43 +37,41 @@ const workspaceScript = `
 	rekindle checkpoint overwritten
 	$GATE`
 
-func testWorkspace(t *testing.T, bytes, files int) {
-	f, gate := startFleet(t), newGate(t)
-	runner, chunks := f.startRunner(t), openChunks(t, f)
-	idle := memoryOf(t, runner, "VmRSS")
+func (w workspaces) roundTrip(t *testing.T, id string, bytes, files int) {
+	f, gate := w.fleet, newGate(t)
 	f.submit(t, schemas.Task{
-		ID: "fill", Image: workspaceImage(t), Command: shell(workspaceScript), Network: hostOnly, RetryOnExit: schemas.ExitCodes{Codes: []int{75}},
+		ID: id, Image: w.image, Command: shell(workspaceScript), Network: hostOnly, RetryOnExit: schemas.ExitCodes{Codes: []int{75}},
 		Env: map[string]string{"BYTES": fmt.Sprint(bytes), "FILES": fmt.Sprint(files), "GATE": gate.command},
 	})
 	bounded := func(what string) {
-		growth := memoryOf(t, runner, "VmHWM") - idle
-		if t.Logf("%s: the runner's peak is %d MiB over its idle %d MiB", what, growth/mib, idle/mib); growth >= 100*mib {
+		growth := memoryOf(t, w.runner, "VmHWM") - w.idle
+		if t.Logf("%s: the runner's peak is %d MiB over its idle %d MiB", what, growth/mib, w.idle/mib); growth >= 100*mib {
 			t.Error("want less than 100 MiB")
 		}
 	}
 
-	open := gate.await(t, f, "fill")
+	open := gate.await(t, f, id)
 	bounded("saved")
 	open()
 
-	open = gate.await(t, f, "fill")
+	open = gate.await(t, f, id)
 	bounded("restored")
-	before := f.read(t, "fill", "/before")
-	expectSameLines(t, f.read(t, "fill", "/after"), before)
+	before := f.read(t, id, "/before")
+	expectSameLines(t, f.read(t, id, "/after"), before)
 	rig.Contains(t, before, fmt.Sprintf("size=%d 0-", bytes/2), "size=68719476736 5368709120-5368717312:", `user.note="a\x00b"`)
 	if n := strings.Count(before, "\n"); n < files {
 		t.Errorf("the workspace had only %d paths", n)
 	}
-	mark := chunks.state(t).LastSeq
+	mark := w.chunks.state(t).LastSeq
 	open()
 
-	open = gate.await(t, f, "fill")
-	stored := chunks.storedAfter(t, mark)
+	open = gate.await(t, f, id)
+	stored := w.chunks.storedAfter(t, mark)
 	if t.Logf("overwriting 1 MiB of %d MiB stored %d KiB", bytes/2/mib, stored>>10); stored < mib || stored >= 4*mib {
 		t.Error("want 1 to 4 MiB")
 	}
 	open()
-	f.finish(t, "fill", schemas.OutcomeExit, schemas.OutcomeSucceeded)
+	f.finish(t, id, schemas.OutcomeExit, schemas.OutcomeSucceeded)
 }
 
 // editScript tells the size of its files, in the state of its last checkpoint.
@@ -98,16 +87,10 @@ const editScript = `
 	fi
 	workspace list > /after`
 
-func TestSizeAfterManyCheckpoints(t *testing.T) {
-	t.Parallel()
-	rounds := int64(60)
-	if large {
-		rounds = 1000
-	}
-	f := startFleet(t)
-	f.startRunner(t)
+func (w workspaces) manyCheckpoints(t *testing.T) {
+	f, rounds, mark := w.fleet, int64(scaled(15, 1000)), w.chunks.state(t).LastSeq
 	f.submit(t, schemas.Task{
-		ID: "edit", Image: workspaceImage(t), Command: shell(editScript), RetryOnExit: schemas.ExitCodes{Codes: []int{75}},
+		ID: "edit", Image: w.image, Command: shell(editScript), RetryOnExit: schemas.ExitCodes{Codes: []int{75}},
 		Env: map[string]string{"ROUNDS": fmt.Sprint(rounds)},
 	})
 	if s := f.finish(t, "edit", schemas.OutcomeExit, schemas.OutcomeSucceeded); s.Attempts[1].ResumedFrom != rounds {
@@ -117,7 +100,7 @@ func TestSizeAfterManyCheckpoints(t *testing.T) {
 
 	state, err := f.client.State(rig.Context(t), "edit")
 	must(t, err)
-	live, stored := kibibytes(t, string(state)), openChunks(t, f).storedAfter(t, 0)
+	live, stored := kibibytes(t, string(state)), w.chunks.storedAfter(t, mark)
 	if t.Logf("%d checkpoints: %d KiB stored for %d KiB of files", rounds, stored>>10, live>>10); stored >= 2*live+64<<10 {
 		t.Error("want less than twice the files plus 64 KiB")
 	}

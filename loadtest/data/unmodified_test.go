@@ -23,6 +23,9 @@ import (
 )
 
 func TestCheckpointEveryResumesACrawler(t *testing.T) {
+	if !large {
+		t.Skip("Python is slow to emulate: run `make test-sizes`")
+	}
 	t.Parallel()
 	var requests journal
 	site := serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -55,10 +58,9 @@ func TestCheckpointEveryResumesACrawler(t *testing.T) {
 	}
 }
 
-func TestCheckpointEveryResumesADownload(t *testing.T) {
-	t.Parallel()
+func resumeDownload(t *testing.T, f *fleet, runner *rig.Daemon) {
 	var ranges journal
-	content := noise(4 * mib)
+	content := noise(mib)
 	half := content[:len(content)/2]
 	site := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if ranges.add(r.Header.Get("Range")) > 1 {
@@ -71,8 +73,6 @@ func TestCheckpointEveryResumesADownload(t *testing.T) {
 		<-r.Context().Done()
 	})
 
-	f := startFleet(t)
-	runner := f.startRunner(t)
 	f.runUnmodified(t, "fetch", busybox(t), "wget", "-c", site+"/data.bin")
 	f.awaitSaved(t, "fetch", "/workspace/data.bin", string(half))
 	killVM(t, runner)

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,10 +12,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-func TestUploads(t *testing.T) {
-	t.Parallel()
-	f, sites := startFleet(t), noise(50_000_000)
-	f.startRunner(t) // with no --local-images, it reads nothing of the submitter's
+func uploads(t *testing.T, f *fleet) {
+	sites := noise(scaled(3_000_000, 50_000_000))
 	run := func(dir string) rig.Result {
 		cmd := f.Command(t, "run", "--id", "upload", "--user", "app", "--file", "crawl.sh", "--file", "sites.csv", "--file", "lib",
 			"oci:image", "sh", "-e", "crawl.sh")
@@ -22,7 +21,7 @@ func TestUploads(t *testing.T) {
 		return rig.Capture(t, cmd)
 	}
 
-	const want = "from the folder\n50000000 app\napp 750\nempty\ntool\ntwo words\n"
+	want := fmt.Sprintf("from the folder\n%d app\napp 750\nempty\ntool\ntwo words\n", len(sites))
 	if got := run(project(t, sites)).OK(t); got != want {
 		t.Errorf("the task printed %q, want %q", got, want)
 	}
