@@ -108,7 +108,7 @@ func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
 	cfg.Runner = []string{simulatedRunner, "--max-vms", "16", "--memory", "1GiB"}
 	if !cfg.Simulated {
 		cfg.Runner = []string{
-			filepath.Join(r.Programs, "rekindle"), "runner", "--driver", r.Driver,
+			filepath.Join(r.Programs, "rekindle"), "runner", "--driver", r.Driver, "--templates", filepath.Join(r.Dir, "templates"),
 			"--max-vms", "1", "--memory", "1GiB", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.witness.port()),
 		}
 	}

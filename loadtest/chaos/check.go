@@ -114,7 +114,7 @@ func (c *checker) ending() {
 	case schemas.StateSucceeded:
 		deserved = exited(0) && c.Plan.Trouble != worker.Fails && len(c.State) == c.Plan.Steps
 	case schemas.StateFailed:
-		deserved = exited(worker.FailCode) && c.Plan.Trouble == worker.Fails || lostBudgetSpent(s.Attempts)
+		deserved = exited(worker.FailCode) && c.Plan.Trouble == worker.Fails || LostBudgetSpent(s.Attempts)
 	case schemas.StateCancelled:
 		deserved = c.CancelAfter > 0
 	}
@@ -125,9 +125,9 @@ func (c *checker) ending() {
 	}
 }
 
-// lostBudgetSpent reports whether the faults took so many attempts in a row,
+// LostBudgetSpent reports whether the faults took so many attempts in a row,
 // before any could advance, that the task was right to give up.
-func lostBudgetSpent(attempts []schemas.Attempt) bool {
+func LostBudgetSpent(attempts []schemas.Attempt) bool {
 	lost := 0
 	for _, a := range slices.Backward(attempts) {
 		if a.Outcome == schemas.OutcomeLost || a.Outcome == schemas.OutcomeSetup {

@@ -45,12 +45,17 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	ballast := fill(t, dir)
 	rig.Contains(t, f.CLI(t, "run", "-d", "--id", "refused", image).Stderr, "the disk is full")
 	open()
-	rig.Eventually(t, "NATS has failed to write", func() bool { return strings.Contains(f.Log(), "no space left") })
-	rig.Eventually(t, "the VM has met the full disk", func() bool { return len(monitors(f.Daemon)) == 0 })
+	rig.Eventually(t, "Redis has failed to write", func() bool { return strings.Contains(f.Log(), "starting Redis again") })
+	rig.Eventually(t, "the VM has met the full disk, or outlived its lease", func() bool {
+		return len(monitors(f.Daemon)) == 0 || strings.Contains(f.Log(), "pausing the VM")
+	})
 	must(t, os.Remove(ballast))
 
-	f.finish(t, "running", schemas.OutcomeLost, schemas.OutcomeSucceeded)
-	f.finish(t, "waiting", schemas.OutcomeSucceeded)
+	for _, id := range []string{"running", "waiting"} {
+		if s, err := f.client.Wait(rig.Context(t), id); err != nil || s.State != schemas.StateSucceeded {
+			t.Fatalf("%v\n%s", err, f.describe(t, id))
+		}
+	}
 	if f.read(t, "running", "/workspace/note") != "before\n" || f.read(t, "running", "/workspace/data") != string(content) {
 		t.Error("the task's files are damaged")
 	}

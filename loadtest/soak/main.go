@@ -83,6 +83,6 @@ func startFleet(ctx context.Context, cfg config, data string) (*fleet.Fleet, err
 	// Each round's sites have fresh ports, and its tasks ask for those alone.
 	return fleet.Start(ctx, fleet.Config{Dir: cfg.dir, Programs: programs, Servers: 2, Runners: 2, Runner: []string{
 		filepath.Join(programs, "rekindle"), "runner", "--driver", cfg.driver, "--max-vms", "1", "--memory", "1GiB",
-		"--local-images", data, "--allow-net", "127.0.0.1/32",
+		"--templates", filepath.Join(cfg.dir, "templates"), "--local-images", data, "--allow-net", "127.0.0.1/32",
 	}})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/chaos"
 	"github.com/rekindle-vm/rekindle/loadtest/demo"
 	"github.com/rekindle-vm/rekindle/loadtest/research"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -26,8 +27,8 @@ type rounds struct {
 	api            *client.Client
 	image, reports string
 
-	played   int
-	outcomes map[string]int
+	played, retried int
+	outcomes        map[string]int
 	// model holds the first round's pages, for each task in the job's order.
 	model [][]research.Page
 }
@@ -68,7 +69,7 @@ func (r *rounds) run(ctx context.Context, job *demo.Job) (err error) {
 
 // settle waits for a task, checks it and removes it.
 func (r *rounds) settle(ctx context.Context, index int, id string) error {
-	status, err := r.api.Wait(ctx, id)
+	status, err := r.wait(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -93,6 +94,22 @@ func (r *rounds) settle(ctx context.Context, index int, id string) error {
 		return err
 	}
 	return nil
+}
+
+// wait retries a task from which the faults took its whole budget of lost
+// attempts, as its user would. On a slow host they can come faster than its steps.
+func (r *rounds) wait(ctx context.Context, id string) (schemas.Status, error) {
+	for {
+		status, err := r.api.Wait(ctx, id)
+		if err != nil || status.State != schemas.StateFailed || !chaos.LostBudgetSpent(status.Attempts) {
+			return status, err
+		}
+		if _, err := r.api.Retry(ctx, id, schemas.Overrides{}); err == nil {
+			r.retried++
+		} else if !sleep(ctx, time.Second) {
+			return status, err
+		}
+	}
 }
 
 // pages tries again if a fault cuts the download off.

@@ -38,7 +38,7 @@ func soak(ctx context.Context, cfg config, f *fleet.Fleet, image string) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	fmt.Printf("%d rounds; attempts by outcome: %v\n", job.played, job.outcomes)
+	fmt.Printf("%d rounds; attempts by outcome: %v; %d tasks retried for their lost attempts\n", job.played, job.outcomes, job.retried)
 	for _, g := range gauges {
 		fmt.Println(g)
 		err = errors.Join(err, g.flat())
