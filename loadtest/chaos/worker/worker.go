@@ -105,7 +105,7 @@ func (w *worker) run() (code int, err error) {
 	if err := w.load(); err != nil {
 		return 0, err
 	}
-	if w.witness, err = net.Dial("tcp", w.plan.Witness); err != nil {
+	if w.witness, err = w.dialWitness(); err != nil {
 		return 0, err
 	}
 	defer func() { _ = w.witness.Close() }() // each note was confirmed
@@ -125,6 +125,16 @@ func (w *worker) run() (code int, err error) {
 		return 0, err
 	}
 	return 0, w.finish()
+}
+
+// dialWitness tries again, since a look-up times out while the runner is frozen or the VM paused.
+func (w *worker) dialWitness() (net.Conn, error) {
+	for tries := 1; ; tries++ {
+		conn, err := net.Dial("tcp", w.plan.Witness)
+		if err == nil || tries == 10 || !w.Sleep(time.Second) {
+			return conn, err
+		}
+	}
 }
 
 func (w *worker) load() error {
