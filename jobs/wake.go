@@ -15,7 +15,7 @@ import (
 const (
 	// maxStarts bounds how often one call has a sandbox started.
 	maxStarts = 3
-	// maxAsked bounds how many runners one placement asks.
+	// maxAsked bounds how many runners one placement asks, unless more report room.
 	maxAsked = 8
 	// silencePatience covers a runner that has just let a sandbox go, and is about to say so.
 	silencePatience = 2 * time.Second
@@ -120,7 +120,10 @@ func (b *Backend) place(ctx context.Context, t *ledger.Task) error {
 	rand.Shuffle(len(serving), func(i, j int) { serving[i], serving[j] = serving[j], serving[i] })
 	slices.SortStableFunc(serving, func(a, b schemas.Runner) int { return cmp.Compare(free(b), free(a)) })
 
-	for _, runner := range serving[:min(len(serving), maxAsked)] {
+	for i, runner := range serving {
+		if i >= maxAsked && free(runner) < t.Memory {
+			break
+		}
 		switch answer, _ := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: t.Ticket(), Memory: t.Memory}); answer {
 		case queue.Yes, queue.Later:
 			return nil

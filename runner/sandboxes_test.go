@@ -167,6 +167,18 @@ func TestAnIdleSandboxCanBeDeleted(t *testing.T) {
 	})
 }
 
+func TestOnlyASleepingSandboxExpires(t *testing.T) {
+	f := newFleet(t, options{upkeep: jobs.Upkeep{Retention: time.Second}})
+	f.runner(runner.Config{})
+	must(f.create(schemas.SandboxSpec{ID: "awake"}))
+	must(f.create(schemas.SandboxSpec{ID: "asleep", IdleTimeout: moment}))
+	jobstest.Eventually(t, "it has expired", func() bool {
+		_, err := f.Sandbox(f.ctx, "asleep")
+		return errors.Is(err, jobs.ErrNotFound)
+	})
+	f.awaitSandbox("awake", schemas.SandboxRunning)
+}
+
 func TestALostSandboxSaysSoUntilItIsWoken(t *testing.T) {
 	f := newSandboxFleet(t)
 	stores, reach := f.cuttable()
