@@ -38,7 +38,7 @@ func newRoot() *cobra.Command {
 	root.SetVersionTemplate(versionLine())
 	addGroup(root, "Run Rekindle:", hostCommands())
 	addGroup(root, "Work with tasks:", cli.Commands())
-	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), mcp.Command()})
+	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), mcp.Command(version)})
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { _, _ = fmt.Fprint(cmd.OutOrStdout(), versionLine()) },

@@ -9,6 +9,8 @@ package client
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -27,7 +29,7 @@ const DefaultURL = "http://127.0.0.1:8420"
 // for concurrent use.
 type Client struct {
 	base           *url.URL
-	token          string
+	token, caFile  string
 	http           http.Client
 	callPatience   time.Duration
 	followPatience time.Duration
@@ -45,8 +47,13 @@ func WithToken(token string) Option {
 	return func(c *Client) { c.token = strings.TrimSpace(token) }
 }
 
-// WithHTTPClient sends requests through hc, for instance to trust a private
-// certificate authority. Leave its Timeout zero, or it cuts long transfers.
+// WithCAFile also trusts the certificate authorities in a PEM file, unless the
+// path is empty. A transport from [WithHTTPClient] is left as it is.
+func WithCAFile(path string) Option {
+	return func(c *Client) { c.caFile = path }
+}
+
+// WithHTTPClient sends requests through hc. Leave its Timeout zero, or it cuts long transfers.
 func WithHTTPClient(hc *http.Client) Option {
 	return func(c *Client) { c.http = *hc }
 }
@@ -90,14 +97,20 @@ func New(serverURL string, opts ...Option) (*Client, error) {
 	if strings.ContainsFunc(c.token, unicode.IsControl) {
 		return nil, errors.New("the token holds a line break or another control character")
 	}
+	if c.caFile != "" && c.http.Transport == nil {
+		if c.http.Transport, err = trusting(c.caFile); err != nil {
+			return nil, fmt.Errorf("read certificate authorities: %w", err)
+		}
+	}
 	// A followed redirect would turn a submission into a listing, and look like success.
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return c, nil
 }
 
-// FromEnv returns a client of $REKINDLE_URL, else [DefaultURL], that sends $REKINDLE_TOKEN.
+// FromEnv returns a client of $REKINDLE_URL, else [DefaultURL], that sends
+// $REKINDLE_TOKEN and also trusts $REKINDLE_CA_FILE.
 func FromEnv(opts ...Option) (*Client, error) {
-	opts = append([]Option{WithToken(os.Getenv("REKINDLE_TOKEN"))}, opts...)
+	opts = append([]Option{WithToken(os.Getenv("REKINDLE_TOKEN")), WithCAFile(os.Getenv("REKINDLE_CA_FILE"))}, opts...)
 	return New(cmp.Or(os.Getenv("REKINDLE_URL"), DefaultURL), opts...)
 }
 
@@ -112,4 +125,21 @@ func parseURL(text string) (*url.URL, error) {
 	}
 	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
 	return u, nil
+}
+
+func trusting(caFile string) (http.RoundTripper, error) {
+	pem, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	return transport, nil
 }

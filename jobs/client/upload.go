@@ -138,6 +138,8 @@ func (c *Client) putBlob(ctx context.Context, owner string, write func(io.Writer
 func (c *Client) stream(ctx context.Context, req request, out any, write func(io.Writer) error) error {
 	r, w := io.Pipe()
 	defer discard(r)
+	// A request does not end while its body is being read, and write may be waiting for a terminal.
+	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
 	// The result is there before the request can end because of it.
 	written := make(chan error, 1)
 	go func() {

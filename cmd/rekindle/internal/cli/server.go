@@ -2,11 +2,8 @@ package cli
 
 import (
 	"cmp"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -30,37 +27,14 @@ func (f *serverFlags) connect(out *console) (*client.Client, error) {
 	once := rate.Sometimes{Interval: 10 * time.Second}
 	opts := []client.Option{
 		client.WithToken(os.Getenv("REKINDLE_TOKEN")),
+		client.WithCAFile(cmp.Or(f.caFile, os.Getenv("REKINDLE_CA_FILE"))),
 		client.WithSkippedFileHandler(func(name string) { out.remark("skipped %s: it is not a file, folder or link", name) }),
 		client.WithUploadHandler(out.showUploads()),
 		client.WithOutageHandler(func(cause error) {
 			once.Do(func() { out.remark("%v; trying again", cause) })
 		}),
 	}
-	if caFile := cmp.Or(f.caFile, os.Getenv("REKINDLE_CA_FILE")); caFile != "" {
-		hc, err := trusting(caFile)
-		if err != nil {
-			return nil, fmt.Errorf("read certificate authorities: %w", err)
-		}
-		opts = append(opts, client.WithHTTPClient(hc))
-	}
 	return client.New(cmp.Or(f.url, os.Getenv("REKINDLE_URL"), client.DefaultURL), opts...)
-}
-
-func trusting(caFile string) (*http.Client, error) {
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, err
-	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		return nil, err
-	}
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
-	}
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
-	return &http.Client{Transport: transport}, nil
 }
 
 // unknownTaskAdvice is a clause to add to an error about an id that names no task, or empty.

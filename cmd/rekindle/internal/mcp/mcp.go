@@ -6,7 +6,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,12 +24,12 @@ Use a sandbox for interactive work: create one, run commands and edit files in i
 Use a task for one long unattended job: it is queued, outlives this session, and is resumed if it runs out of memory or its machine dies.`
 
 // Command returns `rekindle mcp`.
-func Command() *cobra.Command {
+func Command(version string) *cobra.Command {
 	return &cobra.Command{
 		Use:   "mcp",
 		Short: "Offer sandboxes and tasks to a model, over MCP",
 		Long: `Serve the Model Context Protocol on standard input and output, for an MCP client to start.
-The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN.`,
+The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN and $REKINDLE_CA_FILE.`,
 		Example: `  # In an MCP client's settings:
   {"mcpServers": {"rekindle": {"command": "rekindle", "args": ["mcp"]}}}`,
 		Args: cobra.NoArgs,
@@ -41,7 +40,7 @@ The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN.`,
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			err = newServer(c, cmp.Or(cmd.Root().Version, "devel")).Run(ctx, &sdk.StdioTransport{})
+			err = newServer(c, version).Run(ctx, &sdk.StdioTransport{})
 			if ctx.Err() != nil {
 				return nil
 			}
