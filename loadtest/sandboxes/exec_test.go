@@ -66,6 +66,7 @@ func testLeavingKills(t *testing.T, _ *world, b box) {
 func testLimits(t *testing.T, _ *world, b box) {
 	const atOnce, remembered = 48, 64
 	ctx := rig.Context(t)
+	check(t, b.RemoveProcess(ctx, "service"))
 	var ids []string
 	for range atOnce {
 		ids = append(ids, b.start(schemas.Exec{Command: []string{"sleep", "600"}}))

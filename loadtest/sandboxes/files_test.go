@@ -1,6 +1,7 @@
 package sandboxes
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -38,6 +38,11 @@ func testFiles(t *testing.T, w *world, b box) {
 
 	cut := errors.New("cut off")
 	refused(t, b.WriteFile(ctx, folder+"/"+odd, io.MultiReader(noise(1<<20), iotest.ErrReader(cut))), cut)
+	stalled, typing := io.Pipe()
+	impatient, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	refused(t, b.WriteFile(impatient, folder+"/"+odd, stalled), context.DeadlineExceeded)
+	check(t, typing.Close())
 	rig.Eventually(t, "only the old file is there", func() bool { return b.sh("cd "+folder+"; ls -A | grep -c rekindle; cat *") == "0\nold" })
 
 	refused(t, b.WriteFile(ctx, folder, noise(8<<20)), client.ErrConflict, folder)
@@ -65,13 +70,15 @@ func testLargeFile(t *testing.T, w *world, b box) {
 	}
 	dir := t.TempDir()
 	copyFiles := func(cmd *exec.Cmd) {
+		if large { // on a busy machine, that outlasts the usual patience
+			cmd.Cancel = nil
+		}
 		began := time.Now()
-		rig.Capture(t, cmd).OK(t)
-		peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
+		peak, daemon := runWatched(t, cmd), peakMemory(w.PID())
 		t.Logf("%s: %d MiB in %s; peak memory of the client %d MiB, of the daemon %d MiB",
-			cmd.Args[2:4], size>>20, time.Since(began).Round(time.Millisecond), peak>>20, peakMemory(t, w.PID())>>20)
-		if large && max(peak, peakMemory(t, w.PID())) > bound {
-			t.Errorf("that is over %d MiB", bound>>20)
+			cmd.Args[2:4], size>>20, time.Since(began).Round(time.Millisecond), peak>>20, daemon>>20)
+		if large && (min(peak, daemon) == 0 || max(peak, daemon) > bound) {
+			t.Errorf("that is not within %d MiB", bound>>20)
 		}
 	}
 	in := w.Command(t, "sandbox", "cp", "-", "chat:large/file")
@@ -85,18 +92,34 @@ func testLargeFile(t *testing.T, w *world, b box) {
 	check(t, errors.Join(copied.Close(), b.RemoveAll(rig.Context(t), "large")))
 }
 
-func peakMemory(t *testing.T, pid int) (bytes int64) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	check(t, err)
+// runWatched returns a command's peak memory. Its rusage would not do: that starts at its parent's peak.
+func runWatched(t *testing.T, cmd *exec.Cmd) (peak int64) {
+	cmd.Stderr = t.Output()
+	check(t, cmd.Start())
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			check(t, err)
+			return peak
+		case <-time.After(50 * time.Millisecond):
+			peak = max(peak, peakMemory(cmd.Process.Pid))
+		}
+	}
+}
+
+// peakMemory is 0 for a process that has ended.
+func peakMemory(pid int) (bytes int64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(rest, &bytes)
-	check(t, err)
+	_, _ = fmt.Sscan(rest, &bytes)
 	return bytes << 10
 }
 
 func testForward(t *testing.T, w *world, b box) {
 	_, err := b.Dial(rig.Context(t), 7000)
-	refused(t, err, client.ErrUnavailable, "nothing in the sandbox listens on port 7000")
+	refused(t, err, client.ErrUnavailable, "nothing in the sandbox listens on port 7000", "ended with exit code 1")
 
 	// It answers only at the end of its input, so each direction has to close alone.
 	server := b.start(shell("nc -ll -p 7000 -e sha256sum"))

@@ -1,14 +1,22 @@
 package sandboxes
 
 import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -19,9 +27,25 @@ func postgresImage(t *testing.T, prefix string) string {
 	layer, err := exec.Command("tar", "--create", "--directory", "/", "--exclude", "*.a", "--exclude", "include", prefix[1:]).Output()
 	check(t, err)
 	return "oci:" + imagetest.Layout(t, imagetest.Build(t, v1.Config{
-		User: "nobody", Env: []string{"PATH=" + prefix + "/bin:/usr/bin:/bin", "PGDATA=/workspace/data"},
+		User: "nobody", Env: []string{"PATH=" + prefix + "/bin:/usr/bin:/bin", "PGDATA=/workspace/data", "TZ=UTC"},
 		Cmd: []string{"sh", "-c", "[ -d data ] || initdb --no-sync --username postgres --auth trust; exec postgres"},
-	}, imagetest.Debian(t), layer))
+	}, imagetest.Debian(t, "python3", "python3-pip"), layer)) // the Debian that other tests have cached
+}
+
+// awaitPostgres follows the service's log until it is ready.
+func awaitPostgres(t *testing.T, db box) {
+	log, w := io.Pipe()
+	ctx, detach := context.WithCancel(t.Context())
+	defer detach()
+	go func() {
+		exit, err := db.Attach(ctx, "service", client.Streams{Stdout: w, Stderr: w})
+		w.CloseWithError(cmp.Or(err, fmt.Errorf("the service has ended: %+v", exit)))
+	}()
+	lines := bufio.NewScanner(log)
+	for lines.Scan() && !strings.Contains(lines.Text(), "ready to accept connections") {
+		t.Log(lines.Text())
+	}
+	check(t, errors.Join(lines.Err(), log.Close()))
 }
 
 func TestPsqlOnTheHostTalksToPgvectorInASandbox(t *testing.T) {
@@ -31,6 +55,8 @@ func TestPsqlOnTheHostTalksToPgvectorInASandbox(t *testing.T) {
 	}
 	dev := rig.Dev(t, t.TempDir())
 	dev.CLI(t, "sandbox", "create", "--id", "db", "--start", "--idle-timeout", "15s", "--network", "none", postgresImage(t, prefix)).OK(t)
+	db := open(t, dev, "db")
+	awaitPostgres(t, db)
 	host, port, err := net.SplitHostPort(forward(t, dev, "db", "5432"))
 	check(t, err)
 	psql := func(sql string) rig.Result {
@@ -39,17 +65,17 @@ func TestPsqlOnTheHostTalksToPgvectorInASandbox(t *testing.T) {
 	}
 	nearest := func() {
 		t.Helper()
-		rig.Eventually(t, "PostgreSQL has started", func() bool { return psql("SELECT 1").Code == 0 })
 		equal(t, psql("SELECT name FROM things ORDER BY place <-> '[0, 0.9, 0.2]' LIMIT 1").OK(t), "pear\n")
 	}
 
-	rig.Eventually(t, "PostgreSQL has started", func() bool { return psql("SELECT 1").Code == 0 })
 	psql(`CREATE EXTENSION vector;
 		CREATE TABLE things (name text, place vector(3));
 		INSERT INTO things VALUES ('apple', '[1, 0, 0]'), ('pear', '[0, 1, 0]'), ('plum', '[0, 0, 1]');
 		CREATE INDEX ON things USING hnsw (place vector_l2_ops)`).OK(t)
 	nearest()
-	open(t, dev, "db").await(schemas.SandboxSleeping)
-	nearest() // the connection wakes it
+	db.await(schemas.SandboxSleeping)
+	// A connection wakes it. PostgreSQL turns away the first ones, while it starts.
+	rig.Eventually(t, "it answers again", func() bool { return psql("SELECT 1").Code == 0 })
+	nearest()
 	t.Log(psql("SELECT version(), extversion FROM pg_extension WHERE extname = 'vector'").OK(t))
 }

@@ -20,7 +20,7 @@ func TestOneSandbox(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(secrets, "KEY"), []byte("hunter2-hunter2"), 0o600))
 	w := newWorld(t, "--secrets-dir", secrets)
 	equal(t, w.CLI(t, "sandbox", "create", "--id", "chat", "-m", "64MiB", "--cpus", "2", "-e", "GREETING=hello", "--secret", "KEY",
-		"--network", "none", "--tag", "user=42", w.image).OK(t), "chat\n")
+		"--network", "none", "--tag", "user=42", w.image, "false").OK(t), "chat\n")
 
 	for _, test := range []struct {
 		name string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -50,9 +51,19 @@ func (s *Session) tunnel(w http.ResponseWriter, r *http.Request) error {
 		case !refused:
 			return err
 		case !s.awaitService(ctx):
-			return refusef(http.StatusBadGateway, "nothing in the sandbox listens on port %d", port)
+			return s.nobodyListens(port)
 		}
 	}
+}
+
+func (s *Session) nobodyListens(port uint64) error {
+	detail := fmt.Sprintf("nothing in the sandbox listens on port %d", port)
+	if s.service != nil {
+		if exit := s.service.describe().Exit; exit != nil {
+			detail += fmt.Sprintf(": its process \"service\" has ended with exit code %d; attach to it for its output", exit.ExitCode)
+		}
+	}
+	return refusef(http.StatusBadGateway, "%s", detail)
 }
 
 // awaitService gives a service that has just started a moment to listen, since
