@@ -29,7 +29,7 @@ func postgresImage(t *testing.T, prefix string) string {
 	return "oci:" + imagetest.Layout(t, imagetest.Build(t, v1.Config{
 		User: "nobody", Env: []string{"PATH=" + prefix + "/bin:/usr/bin:/bin", "PGDATA=/workspace/data", "TZ=UTC"},
 		Cmd: []string{"sh", "-c", "[ -d data ] || initdb --no-sync --username postgres --auth trust; exec postgres"},
-	}, imagetest.Debian(t, "python3", "python3-pip"), layer)) // the Debian that other tests have cached
+	}, imagetest.Debian(t, imagetest.Standard...), layer)) // the Debian that other tests have cached
 }
 
 // awaitPostgres follows the service's log until it is ready.
