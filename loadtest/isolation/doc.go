@@ -3,5 +3,5 @@
 //
 // The tests run in a network namespace with no way out. Where they cannot make
 // one, guests aim only at loopback servers that the test has started.
-// REKINDLE_TEST_LARGE=1 adds Chromium, and makes the floods ten times as long.
+// `make test-isolation` adds Chromium, and makes the floods and the queue ten times as long.
 package isolation

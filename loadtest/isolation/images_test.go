@@ -104,7 +104,7 @@ const chromiumScript = `HOME=/tmp exec chromium --headless --disable-gpu --no-fi
 
 func (s *service) testChromium(t *testing.T) {
 	if !large {
-		t.Skip("Chromium takes minutes to install and to emulate: set REKINDLE_TEST_LARGE=1")
+		t.Skip("Chromium takes minutes to install and to emulate: run `make test-isolation`")
 	}
 	image := imagetest.StartRegistry(t).Push(t, "chromium:1", imagetest.Build(t, v1.Config{User: "nobody"}, imagetest.Debian(t, "chromium")))
 	s.servePage("/page", `<p id="p"></p><script>p.textContent = "six sevens are " + 6 * 7</script>`)

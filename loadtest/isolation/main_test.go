@@ -17,6 +17,8 @@ const enclosedVariable = "REKINDLE_TEST_ENCLOSED"
 var (
 	enclosed = os.Getenv(enclosedVariable) == "1"
 	large    = os.Getenv("REKINDLE_TEST_LARGE") == "1"
+	// scale multiplies the floods and the queue.
+	scale = map[bool]int{false: 1, true: 10}[large]
 )
 
 // TestMain runs the tests again in a network with no way out, where a guard that

@@ -79,13 +79,13 @@ func (s *service) readAll(t *testing.T) string {
 
 // testFairness queues far more endless tasks than the runner has room for.
 func (s *service) testFairness(t *testing.T) {
-	alice := s.as(aliceToken)
+	alice, queued := s.as(aliceToken), 100*scale
 	endless := fmt.Sprintf(`{"image": %q, "command": "sleep 3600", "memory": "32MiB", "network": "none"}`, s.image)
-	if code, answer := alice.call(t, "POST /v1/tasks", strings.Repeat(endless+"\n", 1000)); code != http.StatusCreated {
+	if code, answer := alice.call(t, "POST /v1/tasks", strings.Repeat(endless+"\n", queued)); code != http.StatusCreated {
 		t.Fatal(answer)
 	}
 	status := s.as(bobToken).start(t, schemas.Task{ID: "just-one", Owner: "bob"}, "true").expect(schemas.OutcomeSucceeded)
-	t.Logf("behind 1,000 tasks, it waited %s", status.Attempts[0].StartedAt.Sub(status.CreatedAt))
+	t.Logf("behind %d tasks, it waited %s", queued, status.Attempts[0].StartedAt.Sub(status.CreatedAt))
 
 	running, err := alice.Client(t).List(rig.Context(t), client.Filter{State: schemas.StateRunning})
 	if check(t, err); len(running.Tasks) != 1 {

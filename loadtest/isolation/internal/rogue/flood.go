@@ -77,9 +77,15 @@ func connect() error {
 	if err != nil {
 		return err
 	}
-	const tries = 3000
+	// With a small window, the downloads pile up in the runner and cost the guest little.
+	dialer := net.Dialer{Control: func(_, _ string, conn syscall.RawConn) error {
+		return conn.Control(func(fd uintptr) {
+			_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4<<10) // without it, this is only slower
+		})
+	}}
+	const tries = 2000
 	for range tries {
-		if conn, err := net.DialTCP("tcp4", nil, site); err == nil {
+		if conn, err := dialer.Dial("tcp4", site.String()); err == nil {
 			held = append(held, conn)
 			if _, err := io.WriteString(conn, "GET /download HTTP/1.0\r\n\r\n"); err != nil {
 				return err
