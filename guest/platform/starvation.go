@@ -16,10 +16,14 @@ import (
 // The init notices that, and has the kernel make the kill that is overdue.
 const (
 	starvationSampling = 100 * time.Millisecond
-	// A task is starved once it has had almost no room for its code in this
-	// many samples in a row, and has meanwhile read back this many bytes.
+	// A task is starved once it has had almost no room, and waited for its code,
+	// in this many samples, and has meanwhile read back this many bytes in this
+	// many faults.
 	starvedSamples = 5
 	starvedRefault = 16 << 20
+	starvedFaults  = 64
+	// On a slow host a starved task has samples with no fault. This many in a row mean that it has recovered.
+	calmSamples = 20
 )
 
 // pressure is a sample of the task's memory.
@@ -43,22 +47,24 @@ func (g *taskGroup) pressure() (pressure, error) {
 // starvation judges a series of samples.
 type starvation struct {
 	limit int64
-	// first is the sample before the current run of bad ones, and bad their number.
+	// first is the sample before the current run of bad ones, bad their number,
+	// and calm the number since the last.
 	first, last pressure
-	bad         int
+	bad, calm   int
 }
 
 // observe reports whether the task is starved. One that merely reads more than
 // its cache holds is not: it has room left, or waits for no mapped page.
 func (s *starvation) observe(now pressure) bool {
 	cramped := s.limit-now.pinned < min(s.limit/16, 16<<20)
-	if cramped && now.majorFaults > s.last.majorFaults {
-		s.bad++
-	} else {
+	if s.calm++; cramped && now.majorFaults > s.last.majorFaults {
+		s.bad, s.calm = s.bad+1, 0
+	} else if !cramped || s.bad == 0 || s.calm >= calmSamples {
 		s.first, s.bad = now, 0
 	}
 	s.last = now
-	return s.bad >= starvedSamples && now.refaulted-s.first.refaulted >= starvedRefault
+	return s.bad >= starvedSamples && now.refaulted-s.first.refaulted >= starvedRefault &&
+		now.majorFaults-s.first.majorFaults >= starvedFaults
 }
 
 // endStarvation runs for the life of the guest, and sleeps while the task stays
