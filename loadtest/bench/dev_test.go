@@ -1,0 +1,119 @@
+package bench
+
+import (
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// memory is that of every task and sandbox.
+const memory = 128 * schemas.MiB
+
+// dev is a `rekindle dev`, and an image that holds busybox and the probe.
+type dev struct {
+	*rig.Daemon
+	b     *testing.B
+	api   *client.Client
+	image string
+	probe string // on the host
+}
+
+func startDev(b *testing.B, flags ...string) *dev {
+	d := &dev{b: b, probe: filepath.Join(b.TempDir(), "probe")}
+	rig.Capture(b, exec.Command("go", "build", "-o", d.probe, "./probe")).OK(b)
+	program, err := os.ReadFile(d.probe)
+	check(b, err)
+	layer := imagetest.Tar(b, imagetest.Executable("probe", string(program)))
+	d.image = "oci:" + imagetest.Layout(b, imagetest.Build(b, v1.Config{}, vmtest.BusyboxTar(b), layer))
+	d.Daemon = rig.Dev(b, b.TempDir(), append([]string{"--memory", "1TiB", "--max-vms", "1000"}, flags...)...)
+	d.api = d.Client(b)
+	return d
+}
+
+// warmUp returns once the image is cached, and the templates that a sandbox asks for are built.
+func (d *dev) warmUp() {
+	idle := len(d.Descendants())
+	d.remove(d.create(schemas.Network{}))
+	calm := 0
+	rig.Eventually(d.b, "no VM has run for a second", func() bool {
+		if calm++; len(d.Descendants()) > idle {
+			calm = 0
+		}
+		return calm > 20
+	})
+}
+
+func (d *dev) create(network schemas.Network) *client.Sandbox {
+	box, err := d.api.CreateSandbox(d.b.Context(), schemas.SandboxSpec{
+		Image: d.image, Memory: memory, Network: network, IdleTimeout: schemas.Duration(2 * time.Hour),
+	})
+	check(d.b, err)
+	return d.api.Sandbox(box.ID)
+}
+
+// remove returns once the sandbox's VM is gone too.
+func (d *dev) remove(box *client.Sandbox) {
+	check(d.b, box.Remove(d.b.Context()))
+	d.awaitNoVM()
+}
+
+func (d *dev) awaitNoVM() {
+	rig.Eventually(d.b, "the runner is empty", func() bool {
+		runners, err := d.api.Runners(d.b.Context())
+		return err == nil && runners[0].VMs == 0
+	})
+}
+
+func (d *dev) exec(box *client.Sandbox, command ...string) string {
+	result, err := box.Exec(d.b.Context(), schemas.Exec{Command: command})
+	check(d.b, err)
+	if result.ExitCode != 0 {
+		d.b.Fatalf("%q: %+v", command, result)
+	}
+	return result.Stdout
+}
+
+// firstCommand times the creation of a sandbox and one command in it.
+func (d *dev) firstCommand() float64 {
+	var box *client.Sandbox
+	defer func() { d.remove(box) }()
+	return timed(func() {
+		box = d.create(schemas.Network{})
+		d.exec(box, "echo", "up")
+	})
+}
+
+// idleMemory creates sandboxes, and returns what each adds to the PSS of the daemon and all below it.
+func (d *dev) idleMemory(sandboxes int) float64 {
+	total := func() float64 { return pss(append(slices.Collect(maps.Keys(d.Descendants())), d.PID())...) }
+	before := total()
+	for range sandboxes {
+		d.exec(d.create(schemas.Network{}), "true")
+	}
+	time.Sleep(settling)
+	return (total() - before) / float64(sandboxes)
+}
+
+// settling is how long guests get to hand back the memory that they have freed.
+const settling = 10 * time.Second
+
+// probed reads what the probe printed.
+func probed(b *testing.B, output string) float64 {
+	nanos, err := strconv.ParseInt(strings.TrimSpace(output), 10, 64)
+	check(b, err)
+	return millis(time.Duration(nanos))
+}
