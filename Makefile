@@ -7,9 +7,9 @@ VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo devel)
 LINT_VERSION := 2.12.2
 GOTESTSUM_VERSION := v1.13.0
 
-# Tests boot VMs, so more packages at once than processors only slows each down.
+# Many tests wait out leases, so two packages share each processor. The lint has run vet already.
 TEST_PACKAGES ?= ./...
-TEST_FLAGS ?= -race -p $(shell nproc) -timeout 15m
+TEST_FLAGS ?= -race -vet=off -p $(shell echo $$((2 * $$(nproc)))) -timeout 15m
 
 BIN := build/bin
 SHARE := build/share/rekindle
