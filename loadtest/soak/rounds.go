@@ -89,11 +89,26 @@ func (r *rounds) settle(ctx context.Context, index int, id string) error {
 	if err := compare(pages, r.model[index], status.Attempts); err != nil {
 		return err
 	}
-	// "Not found" answers the repeat of a removal whose reply a fault took.
-	if err := r.api.Remove(ctx, id); !errors.Is(err, client.ErrNotFound) {
-		return err
+	return r.remove(ctx, id)
+}
+
+// remove asks again after a fault. The client does not, since the id might be another task's by then.
+func (r *rounds) remove(ctx context.Context, id string) error {
+	for {
+		err := r.api.Remove(ctx, id)
+		if err == nil || errors.Is(err, client.ErrNotFound) {
+			return nil
+		}
+		if !passing(err) || !sleep(ctx, time.Second) {
+			return err
+		}
 	}
-	return nil
+}
+
+// passing reports whether an error is one that a fault may cause.
+func passing(err error) bool {
+	_, cut := errors.AsType[*client.UnreachableError](err)
+	return cut || errors.Is(err, client.ErrUnavailable)
 }
 
 // wait retries a task from which the faults took its whole budget of lost
@@ -121,7 +136,7 @@ func (r *rounds) pages(ctx context.Context, id string) ([]research.Page, error) 
 		}
 		var report research.Report
 		err = errors.Join(json.NewDecoder(file).Decode(&report), file.Close())
-		if _, cut := errors.AsType[*client.UnreachableError](err); !cut || !sleep(ctx, time.Second) {
+		if !passing(err) || !sleep(ctx, time.Second) {
 			return report.Pages, err
 		}
 	}
