@@ -5,7 +5,6 @@ NATS_CLI := $(CURDIR)/$(TOOLS)/natscli-$(NATS_CLI_VERSION)
 
 .PHONY: screenshots nats-examples
 
-# docs/dashboard.png is the top of oom-light.png.
 screenshots: setup-test build
 	mkdir -p build/screenshots
 	REKINDLE_TEST_LARGE=1 REKINDLE_TEST_SCREENSHOTS="$(CURDIR)/build/screenshots" CGO_ENABLED=0 go test -count=1 ./loadtest/dashboard

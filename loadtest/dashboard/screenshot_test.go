@@ -13,14 +13,14 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// TestRealOOM follows the demo's greedy task through real VMs, and takes the manual's picture.
+// TestRealOOM follows the demo's greedy task through real VMs, and opens its files in a sandbox.
 func TestRealOOM(t *testing.T) {
 	if os.Getenv("REKINDLE_TEST_LARGE") == "" {
 		t.Skip("it repeats the demo in real VMs: run `make screenshots`")
 	}
 	job := must(demo.NewJob("oci:" + filepath.Join(vmtest.DataDir(t), "research")))
 	defer func() { check(job.Close()) }()
-	flags := []string{"--name", "host-a"}
+	flags := []string{"--name", "host-a", "--templates", "off"}
 	for _, address := range job.AllowNet() {
 		flags = append(flags, "--allow-net", address)
 	}

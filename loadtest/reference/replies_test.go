@@ -55,7 +55,8 @@ func newAuditor(t *testing.T, url string) *auditor {
 func (a *auditor) call(route, sent string, status int) string {
 	a.t.Helper()
 	method, path, _ := strings.Cut(route, " ")
-	resp := must(http.DefaultClient.Do(must(http.NewRequestWithContext(rig.Context(a.t), method, a.url+path, strings.NewReader(sent)))))
+	resp, err := http.DefaultClient.Do(must(http.NewRequestWithContext(rig.Context(a.t), method, a.url+path, strings.NewReader(sent))))
+	check(err)
 	defer func() { check(resp.Body.Close()) }()
 	got := string(must(io.ReadAll(resp.Body)))
 	if resp.StatusCode != status {
