@@ -116,7 +116,7 @@ func (l *Ledger) page(ctx context.Context, index, cursor string, n int) (ids []s
 	if cursor != "" {
 		from = "(" + cursor
 	}
-	positions, err := l.redis.ZRevRangeByLex(ctx, index, &redis.ZRangeBy{Min: "-", Max: from, Count: int64(n)}).Result()
+	positions, err := l.redis.ZRangeArgs(ctx, redis.ZRangeArgs{Key: index, ByLex: true, Rev: true, Start: from, Stop: "-", Count: int64(n)}).Result()
 	if err != nil {
 		return nil, "", fmt.Errorf("list tasks: %w", err)
 	}

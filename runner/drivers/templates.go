@@ -12,7 +12,7 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm/template"
 )
 
-// NoTemplates, in place of their folder, makes every machine boot.
+// NoTemplates takes the place of their folder, and makes every machine boot.
 const NoTemplates = "off"
 
 func withTemplates(driver vm.Driver, dir string, log *slog.Logger) (*template.Driver, error) {

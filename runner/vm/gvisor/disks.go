@@ -58,7 +58,7 @@ func attachLoop(file *os.File, flags uint32) (_ *os.File, err error) {
 			return device, nil
 		}
 		// A busy one was taken meanwhile.
-		if closeErr := device.Close(); err != unix.EBUSY || closeErr != nil {
+		if closeErr := device.Close(); !errors.Is(err, unix.EBUSY) || closeErr != nil {
 			return nil, fmt.Errorf("attach %s: %w", device.Name(), errors.Join(err, closeErr))
 		}
 	}

@@ -109,8 +109,11 @@ func (f forwarder) carry(ctx context.Context, local *net.TCPConn) {
 	ended := make(chan error, 2)
 	go func() { ended <- pour(tunnel, local) }()
 	go func() { ended <- pour(local, tunnel) }()
-	if <-ended != nil || <-ended != nil {
-		reset()
+	for range cap(ended) {
+		if <-ended != nil {
+			reset()
+			return
+		}
 	}
 }
 
