@@ -7,16 +7,18 @@ VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo devel)
 LINT_VERSION := 2.12.2
 GOTESTSUM_VERSION := v1.13.0
 
-# Many tests wait out leases, so two packages share each processor. The lint has run vet already.
 TEST_PACKAGES ?= ./...
-TEST_FLAGS ?= -race -vet=off -p $(shell echo $$((2 * $$(nproc)))) -timeout 15m
+# The lint has run vet already.
+TEST_FLAGS ?= -vet=off -p $(shell nproc) -timeout 15m
 
 BIN := build/bin
 SHARE := build/share/rekindle
 PARTS := build/parts
 TOOLS := build/tools
 
-GO_BUILD := CGO_ENABLED=0 go build
+# The Go tools get more memory, to spend less time collecting it.
+ROOMY := GOGC=300
+GO_BUILD := CGO_ENABLED=0 $(ROOMY) go build
 # Without a revision stamp, a commit that leaves the guest alone does not rebuild it.
 GUEST_BUILD := GOOS=linux $(GO_BUILD) -buildvcs=false -ldflags='-s -w'
 
@@ -25,7 +27,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest build install demo lint test clean FORCE
+.PHONY: setup setup-test guest build install demo lint test test-race test-programs clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -50,12 +52,24 @@ demo: build
 	$(BIN)/rekindle demo
 
 lint: $(LINT)
-	CGO_ENABLED=0 go vet ./...
-	CGO_ENABLED=0 $(LINT) run --allow-serial-runners ./...
+	CGO_ENABLED=0 $(ROOMY) go vet ./...
+	CGO_ENABLED=0 $(ROOMY) $(LINT) run --allow-serial-runners ./...
+
+# Many tests wait out leases, so the two halves run side by side.
+test: setup-test build $(LINT) $(GOTESTSUM)
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-programs
 
 # gotestsum ends with the name and the reason of each skipped or failed test.
-test: setup-test build lint $(GOTESTSUM)
-	CGO_ENABLED=1 $(GOTESTSUM) --format pkgname -- $(TEST_FLAGS) $(TEST_PACKAGES)
+run-tests = $(if $2,$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
+GO_TEST := $(GOTESTSUM) --format pkgname --
+PROGRAM_TESTS := github.com/rekindle-vm/rekindle/loadtest/%
+
+test-race:
+	@$(call run-tests,CGO_ENABLED=1 $(GO_TEST) -race,$(filter-out $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
+
+# These drive the built programs, into which the race detector cannot see. They share what the lint compiles.
+test-programs: lint
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST),$(filter $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
 
 clean:
 	rm -rf build

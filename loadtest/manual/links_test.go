@@ -12,7 +12,7 @@ import (
 
 var (
 	checkout    = os.DirFS("../..")
-	localLink   = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	localLink   = regexp.MustCompile(`\]\(([^):# ]*)(?:#([^)]*))?\)`)
 	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	punctuation = regexp.MustCompile(`[^\w\- ]`)
 )
