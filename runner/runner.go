@@ -26,6 +26,11 @@ type Runner struct {
 	intake  *queue.Intake
 	room    *room
 
+	// alive outlasts the drain, through which leases must be renewed.
+	alive         context.Context
+	die           context.CancelCauseFunc
+	stopAccepting func() error
+
 	running  sync.WaitGroup
 	draining chan struct{}
 	beatNow  chan struct{} // asks for a heartbeat ahead of time
@@ -35,7 +40,7 @@ type Runner struct {
 	attempts map[*ledger.Claim]*attempt.Attempt
 }
 
-// New joins the fleet. The runner takes no task until Run.
+// New joins the fleet. The caller must go on to Run, before which the runner takes no task.
 func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Config) (*Runner, error) {
 	cfg, err := cfg.complete()
 	if err != nil {
@@ -54,29 +59,38 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 	if err != nil {
 		return nil, err
 	}
-	if r.intake, err = backend.Intake(ctx, cfg.Queues, cfg.Lease); err != nil {
-		return nil, err
-	}
-	if err := r.report(ctx, cfg.Lease); err != nil {
+	if err := r.join(ctx); err != nil {
 		return nil, err
 	}
 	r.log.Info("runner ready", "name", cfg.Name, "url", cfg.Advertise, "queues", cfg.Queues, "memory", cfg.Memory.String(), "max_vms", cfg.MaxVMs)
 	return r, nil
 }
 
+// join reports the runner last, since a server may ask it for a sandbox at once.
+func (r *Runner) join(ctx context.Context) (err error) {
+	r.alive, r.die = context.WithCancelCause(context.WithoutCancel(ctx))
+	if r.stopAccepting, err = r.acceptSandboxes(r.alive); err != nil {
+		return err
+	}
+	// The reply to this also shows that NATS has the subscription above.
+	if r.intake, err = r.backend.Intake(ctx, r.cfg.Queues, r.cfg.Lease); err == nil {
+		err = r.report(ctx, r.cfg.Lease)
+	}
+	if err != nil {
+		r.die(err)
+		return errors.Join(err, r.stopAccepting())
+	}
+	return nil
+}
+
 // Run takes work until ctx is done, and then drains: it returns once its tasks
 // are back in the queue and its sandboxes are asleep.
 func (r *Runner) Run(ctx context.Context) error {
+	alive, die := r.alive, r.die
+	defer die(nil)
 	unsubscribe, err := r.backend.Queue.OnCancelHint(r.onCancelHint)
 	if err != nil {
-		return err
-	}
-	// Leases must be renewed through the drain, so they get a context that outlives ctx.
-	alive, die := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer die(nil)
-	stopAccepting, err := r.acceptSandboxes(alive)
-	if err != nil {
-		return errors.Join(err, unsubscribe())
+		return errors.Join(err, r.stopAccepting())
 	}
 	var heart sync.WaitGroup
 	heart.Go(func() { die(r.heartbeat(alive)) })
@@ -84,7 +98,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	claiming, stopClaiming := context.WithCancel(ctx)
 	defer context.AfterFunc(alive, stopClaiming)()
 	r.dispatch(claiming, alive)
-	err = errors.Join(stopAccepting(), unsubscribe())
+	err = errors.Join(r.stopAccepting(), unsubscribe())
 
 	if _, vms := r.room.usage(); vms > 0 {
 		r.log.Info("draining", "vms", vms)
