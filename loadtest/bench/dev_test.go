@@ -3,7 +3,6 @@ package bench
 import (
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
 	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
@@ -34,7 +34,7 @@ type dev struct {
 
 func startDev(b *testing.B, flags ...string) *dev {
 	d := &dev{b: b, probe: filepath.Join(b.TempDir(), "probe")}
-	rig.Capture(b, exec.Command("go", "build", "-o", d.probe, "./probe")).OK(b)
+	check(b, fleet.Build(b.Context(), filepath.Dir(d.probe), "./probe"))
 	program, err := os.ReadFile(d.probe)
 	check(b, err)
 	layer := imagetest.Tar(b, imagetest.Executable("probe", string(program)))
