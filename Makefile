@@ -15,6 +15,8 @@ BIN := build/bin
 SHARE := build/share/rekindle
 PARTS := build/parts
 TOOLS := build/tools
+# The guest's kernel: the tuned one once `make kernel` has built it, or else Debian's.
+KERNEL ?= $(if $(wildcard build/kernel-tuned/version),build/kernel-tuned,build/kernel)
 
 # The Go tools get more memory, to spend less time collecting it.
 ROOMY := GOGC=300
@@ -27,7 +29,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest build install demo lint test test-race test-programs clean FORCE
+.PHONY: setup setup-test guest kernel build install demo lint test test-race test-programs clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -36,6 +38,11 @@ setup-test: setup
 	@deploy/setup.sh test
 
 guest: $(SHARE)/vmlinux $(SHARE)/initramfs
+
+kernel: build/kernel-source/Makefile
+	@deploy/setup.sh kernel
+	deploy/guest.sh compile $(<D) build/kernel-tuned guest/kernel/config
+	$(MAKE) guest
 
 build: guest $(SHARE)/research/index.json build/firecracker-checked
 	$(GO_BUILD) -buildvcs=false -ldflags='-X main.version=$(VERSION)' -o $(BIN)/rekindle ./cmd/rekindle
@@ -77,11 +84,18 @@ clean:
 build/kernel/version: | setup
 	deploy/guest.sh fetch $(@D)
 
-$(SHARE)/vmlinux: build/kernel/version deploy/guest.sh
-	deploy/guest.sh vmlinux build/kernel $@
+build/kernel-source/Makefile: | setup
+	deploy/guest.sh source $(@D)
 
-$(SHARE)/initramfs: build/kernel/version deploy/guest.sh $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
-	deploy/guest.sh initramfs build/kernel $@ $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
+# This changes when the choice of kernel does.
+$(PARTS)/kernel: FORCE
+	@mkdir -p $(@D) && echo $(KERNEL) | cmp -s - $@ || echo $(KERNEL) >$@
+
+$(SHARE)/vmlinux: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh
+	deploy/guest.sh vmlinux $(KERNEL) $@
+
+$(SHARE)/initramfs: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
+	deploy/guest.sh initramfs $(KERNEL) $@ $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
 
 # Firecracker is of use only where KVM boots a guest, which takes the kernel to find out.
 build/firecracker-checked: | $(SHARE)/vmlinux

@@ -3,6 +3,7 @@
 #
 #   setup.sh        what building and running needs (packages.txt)
 #   setup.sh test   what the tests need besides (packages-test.txt)
+#   setup.sh kernel what compiling the tuned kernel needs (packages-kernel.txt)
 set -eu
 
 here=$(dirname "$0")
@@ -87,8 +88,8 @@ install_packages() {
 
 case ${1-} in
 "") list=packages.txt ;;
-test) list=packages-test.txt ;;
-*) die "unknown argument $1; usage: setup.sh [test]" ;;
+test | kernel) list=packages-$1.txt ;;
+*) die "unknown argument $1; usage: setup.sh [test|kernel]" ;;
 esac
 
 [ "$(uname -sm)" = "Linux x86_64" ] ||
