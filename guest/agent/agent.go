@@ -112,22 +112,10 @@ func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
 }
 
 func (a *Agent) scan(files Files, stream *proto.Stream) error {
-	closeOnHangUp(stream)
+	stream.CloseOnHangUp()
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	a.frozen.Lock()
 	defer a.frozen.Unlock()
 	return files.Scan(stream.Writer(proto.KindData))
-}
-
-// closeOnHangUp serves a call in which the host has nothing more to send. A host
-// that has given up reads no more, and only closing fails the blocked write.
-func closeOnHangUp(stream *proto.Stream) (closed <-chan struct{}) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_, _ = stream.Receive()
-		_ = stream.Close()
-	}()
-	return done
 }

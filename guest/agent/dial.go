@@ -30,7 +30,7 @@ func dial(request proto.Frame, stream *proto.Stream) error {
 		_, err := io.Copy(conn, stream.Reader())
 		if written <- err; err == nil {
 			_ = conn.CloseWrite()
-			<-closeOnHangUp(stream)
+			<-stream.CloseOnHangUp()
 		} else if !errors.Is(err, proto.ErrBroken) {
 			return // The server has stopped reading, but may have more to say.
 		}

@@ -22,7 +22,7 @@ func (a *Agent) serveFile(t *task, request proto.Frame, stream *proto.Stream) er
 	}
 	path := string(target.Path)
 	if request.Kind == proto.KindGet {
-		closeOnHangUp(stream)
+		stream.CloseOnHangUp()
 		return get(path, target.Tree, stream)
 	}
 	a.writing.RLock()

@@ -33,7 +33,7 @@ func (a *Agent) pruneLingering() {
 
 // terminate serves a Terminate call. The host bounds the wait, by hanging up.
 func (a *Agent) terminate(stream *proto.Stream) error {
-	hungUp := closeOnHangUp(stream)
+	hungUp := stream.CloseOnHangUp()
 	const everyOtherProcess = -1
 	if err := syscall.Kill(everyOtherProcess, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return err

@@ -153,6 +153,18 @@ func (s *Stream) Close() error {
 	return errors.Join(s.conn.SetDeadline(time.Unix(1, 0)), s.conn.Close())
 }
 
+// CloseOnHangUp serves a call in which the host has nothing more to send. A host
+// that has given up reads no more, and only closing fails the blocked write.
+func (s *Stream) CloseOnHangUp() (closed <-chan struct{}) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = s.Receive()
+		_ = s.Close()
+	}()
+	return done
+}
+
 // broken hides the cause from errors.Is: an io.EOF in mid-call must never pass
 // for the end of the content.
 func broken(cause error) error {

@@ -92,11 +92,7 @@ func (d *deputy) configure(request proto.Frame, call *proto.Stream) error {
 }
 
 func (d *deputy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
-	go func() {
-		// A runner that has given up reads no more, and only closing fails the blocked write.
-		_, _ = call.Receive()
-		_ = call.Close()
-	}()
+	call.CloseOnHangUp()
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	defer func() { err = errors.Join(err, d.freezer.set(forScan, false)) }()
