@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -16,24 +17,64 @@ import (
 // maxReason bounds a rejection, which may quote what was submitted.
 const maxReason = 4 << 10
 
-// judge gives each task of a message on the submit subject its verdict: a
-// queued or a rejected event. An error means that the message must come again.
-func (b *Backend) judge(ctx context.Context, s queue.Submission) error {
+// admission gives each task on the submit subject its verdict: a queued or a
+// rejected event.
+type admission struct {
+	*Backend
+	// busy holds the ids that submissions under way have named.
+	busy sync.Map
+}
+
+// judge is a [queue.Judge].
+func (a *admission) judge(s queue.Submission) func(context.Context) error {
 	specs, err := schemas.ParseTasks(s.Data)
 	if err != nil {
-		return b.reject(ctx, s, schemas.PeekID(s.Data), err)
+		specs = []schemas.Task{{ID: schemas.PeekID(s.Data)}}
 	}
+	contested, release := a.reserve(s, specs)
+	return func(ctx context.Context) error {
+		defer release()
+		if contested || len(specs) > 1 {
+			s.Turn.Await()
+		}
+		if err != nil {
+			return a.reject(ctx, s, specs[0].ID, err)
+		}
+		return a.admitAll(ctx, s, specs)
+	}
+}
+
+// reserve reports whether an earlier submission, which must win, names one of the same ids.
+func (a *admission) reserve(s queue.Submission, specs []schemas.Task) (contested bool, release func()) {
+	for _, spec := range specs {
+		if spec.ID != "" {
+			_, taken := a.busy.Swap(spec.ID, s.Sequence)
+			contested = contested || taken
+		}
+	}
+	return contested, func() {
+		for _, spec := range specs {
+			a.busy.CompareAndDelete(spec.ID, s.Sequence)
+		}
+	}
+}
+
+// admitAll returns an error if the message must come again.
+func (b *Backend) admitAll(ctx context.Context, s queue.Submission, specs []schemas.Task) error {
 	for i, spec := range specs {
 		if i > 0 {
 			if err := s.Keep(); err != nil {
 				return err
 			}
 		}
-		givenID := spec.ID
+		givenID, turn := spec.ID, queue.Turn{}
 		if givenID == "" {
 			spec.ID = derivedID(s, i)
 		}
-		t, _, err := b.admit(ctx, ledger.Submission{Spec: spec, Traceparent: s.Traceparent, Sequence: s.Sequence})
+		if i == len(specs)-1 {
+			turn = s.Turn
+		}
+		t, _, err := b.admit(ctx, ledger.Submission{Spec: spec, Traceparent: s.Traceparent, Sequence: s.Sequence}, turn)
 		if err == nil {
 			err = b.confirm(ctx, s, t)
 		} else if err = classify(err); errors.Is(err, ErrInvalid) || errors.Is(err, ErrConflict) || errors.Is(err, ErrFull) {

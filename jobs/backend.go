@@ -90,7 +90,7 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return fmt.Errorf("open JetStream: %w", err)
 	}
-	if b.Queue, err = awaitLeader(ctx, b.Log, func() (*queue.Queue, error) { return queue.Open(ctx, js, cfg.Streams) }); err != nil {
+	if b.Queue, err = awaitLeader(ctx, b.Log, func() (*queue.Queue, error) { return queue.Open(ctx, b.nats, cfg.Streams) }); err != nil {
 		if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
 			return fmt.Errorf("%w (is JetStream on? start nats-server with -js)", err)
 		}
@@ -137,6 +137,9 @@ func (b *Backend) Intake(ctx context.Context, queues []string, lease time.Durati
 func (b *Backend) Close() error {
 	if b.nats != nil {
 		b.nats.Close()
+	}
+	if b.Ledger != nil {
+		b.Ledger.Flush()
 	}
 	if b.redis != nil {
 		return b.redis.Close()

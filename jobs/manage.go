@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -46,7 +47,7 @@ func (s *Service) Retry(ctx context.Context, id string, overrides schemas.Overri
 	if t, err = s.backend.Ledger.Retry(ctx, &t.Record, spec); err != nil {
 		return schemas.Status{}, classify(err)
 	}
-	if err := s.backend.offer(ctx, t); err != nil {
+	if err := s.backend.offer(ctx, t, queue.Turn{}); err != nil {
 		s.backend.Log.Warn("leave a retried task to the reconciler", "task", id, "error", err)
 	}
 	return s.statuses(ctx, t)[0], nil

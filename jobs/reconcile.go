@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -75,7 +76,7 @@ func (r *reconciler) requeue(ctx context.Context, state schemas.State, cursor *s
 		if err != nil {
 			return err
 		}
-		return r.offer(ctx, t)
+		return r.offer(ctx, t, queue.Turn{})
 	})
 }
 

@@ -23,7 +23,7 @@ func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent str
 		spec.ID = schemas.NewID()
 	}
 	// A client that hangs up must not leave a task recorded but not yet queued.
-	t, created, err := s.backend.admit(context.WithoutCancel(ctx), ledger.Submission{Spec: spec, Traceparent: traceparent})
+	t, created, err := s.backend.admit(context.WithoutCancel(ctx), ledger.Submission{Spec: spec, Traceparent: traceparent}, queue.Turn{})
 	if err == nil && !created && t.State.Final() {
 		err = s.backend.Queue.Repeat(ctx, t.FinalEvent())
 	}
@@ -35,7 +35,7 @@ func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent str
 
 // admit checks a task, records it and offers it to the runners. Each step can
 // be repeated.
-func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Task, created bool, err error) {
+func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Turn) (_ *ledger.Task, created bool, err error) {
 	traceparent, end := b.Telemetry.Submit(s.Spec.ID, s.Traceparent)
 	defer end(&err)
 	if err := s.Spec.ValidateSubmitted(); err != nil {
@@ -56,7 +56,7 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission) (_ *ledger.Tas
 	if err != nil {
 		return nil, false, err
 	}
-	return t, created, b.offer(ctx, t)
+	return t, created, b.offer(ctx, t, turn)
 }
 
 // canQueue checks that a spec's uploads exist, and that there is room for it.
@@ -88,11 +88,11 @@ func (b *Backend) keepBlobs(ctx context.Context, spec schemas.Task) error {
 
 // offer queues a recorded task. If the queue has filled up since it was
 // checked, the task stands all the same: the reconciler queues it later.
-func (b *Backend) offer(ctx context.Context, t *ledger.Task) error {
+func (b *Backend) offer(ctx context.Context, t *ledger.Task, turn queue.Turn) error {
 	if t.State.Final() {
 		return nil
 	}
-	if err := b.Queue.Offer(ctx, t); !errors.Is(err, queue.ErrFull) {
+	if err := b.Queue.Offer(ctx, t, turn); !errors.Is(err, queue.ErrFull) {
 		return err
 	}
 	return nil
@@ -107,5 +107,5 @@ func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
 	} else if err != nil {
 		return err
 	}
-	return b.offer(ctx, t)
+	return b.offer(ctx, t, queue.Turn{})
 }

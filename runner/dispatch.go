@@ -74,6 +74,13 @@ func (r *Runner) occupy(release, run func()) {
 // meanwhile. The hold lasts as long as the task has already waited. So it is
 // bounded, and yet doubles until it outlasts whatever is in the way.
 func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (memory int64, release func(), _ error) {
+	r.checkDisk()
+	// A fresh task needs what its spec says, and the claim checks that it does.
+	if memory = int64(d.Spec.Memory); d.Fresh() && r.cfg.MaxVMsPerOwner == 0 {
+		if release = r.room.take(memory); release != nil {
+			return memory, release, nil
+		}
+	}
 	defer r.room.hold(false)
 	var giveUp time.Time
 	for {

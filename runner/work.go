@@ -16,7 +16,7 @@ import (
 // work claims a delivery's task, runs one attempt, and settles the message.
 func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, memory)
+	claim, err := r.claim(ctx, d.Ticket, memory, r.host.Images.Peek(d.Spec.Image))
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}
@@ -43,10 +43,10 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 
 // claim keeps asking for up to a lease, since a claim whose reply was lost would
 // otherwise cost the task an attempt.
-func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, memory int64) (*ledger.Claim, error) {
+func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, memory int64, imageDigest string) (*ledger.Claim, error) {
 	by := ledger.Claimant{
 		Token: ledger.NewToken(), Runner: r.cfg.Name, Driver: r.host.Driver.Name(),
-		Lease: r.cfg.Lease, Memory: memory, OwnerCap: r.cfg.MaxVMsPerOwner,
+		Lease: r.cfg.Lease, Memory: memory, OwnerCap: r.cfg.MaxVMsPerOwner, ImageDigest: imageDigest,
 	}
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxElapsedTime(r.cfg.Lease))
 	return backoff.RetryWithData(func() (*ledger.Claim, error) {

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,11 +20,13 @@ type Ticket struct {
 	ID          string `json:"id"`
 	Incarnation string `json:"incarnation"`
 	Round       int    `json:"round"`
+	// Published is the seq of the last event that was out by then. Its outbox may still hold it.
+	Published int64 `json:"published,omitempty"`
 }
 
 // Ticket is the ticket for the task's current round.
 func (t *Task) Ticket() Ticket {
-	return Ticket{Ledger: t.Ledger, ID: t.ID, Incarnation: t.Incarnation, Round: t.Round}
+	return Ticket{Ledger: t.Ledger, ID: t.ID, Incarnation: t.Incarnation, Round: t.Round, Published: t.published}
 }
 
 // The reasons why a ticket does not start an attempt.
@@ -103,6 +106,8 @@ type Claimant struct {
 	Memory int64
 	// OwnerCap limits the running tasks of one owner, on all runners. Zero is no limit.
 	OwnerCap int
+	// ImageDigest is pinned with the claim, unless the task has one. It may be empty.
+	ImageDigest string
 }
 
 // Claim is the right to write to one task, for one attempt. Each of its writes
@@ -114,6 +119,7 @@ type Claim struct {
 
 	ledger *Ledger
 	mu     sync.Mutex // spares its own writes from racing each other
+	last   *Task      // as the last of them left it, or nil if that is in doubt
 	seq    int64      // of the last checkpoint
 }
 
@@ -130,6 +136,7 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 		if tx.Memory != by.Memory { // it ran elsewhere since it was inspected
 			return &WaitError{}
 		}
+		tx.published = ticket.Published
 		tx.start(by)
 		return nil
 	})
@@ -138,7 +145,9 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 	} else if err != nil {
 		return nil, err
 	}
-	return &Claim{Task: t, State: state, ledger: l, seq: t.CheckpointSeq()}, nil
+	c := &Claim{Task: t, State: state, ledger: l, seq: t.CheckpointSeq()}
+	c.remember(t)
+	return c, nil
 }
 
 func (tx *txn) start(by Claimant) {
@@ -147,6 +156,7 @@ func (tx *txn) start(by Claimant) {
 		tx.Round, tx.Attempts, tx.EndedAt = tx.Round+1, nil, time.Time{}
 	}
 	tx.State, tx.Message, tx.Token, tx.Lease = schemas.StateRunning, "", by.Token, by.Lease
+	tx.ImageDigest = cmp.Or(tx.ImageDigest, by.ImageDigest)
 	tx.Attempts = append(tx.Attempts, retry.Attempt{Attempt: schemas.Attempt{
 		Number: len(tx.Attempts) + 1, Runner: by.Runner, Driver: by.Driver,
 		ResumedFrom: tx.CheckpointSeq(), MemoryBytes: tx.Memory, StartedAt: tx.Now,
@@ -168,13 +178,23 @@ func (c *Claim) TimeLeft() time.Duration {
 func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Task, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.ledger.update(ctx, c.Task.ID, nil, func(tx *txn) error {
+	t, err := c.ledger.updateFrom(ctx, c.last, c.Task.ID, nil, func(tx *txn) error {
 		if !c.holds(tx) {
 			return ErrFenced
 		}
-		tx.Spec = c.Task.Spec
+		if tx.Spec = c.Task.Spec; c.last != nil {
+			tx.published = c.last.published
+		}
 		return change(tx)
 	})
+	c.remember(t)
+	return t, err
+}
+
+func (c *Claim) remember(t *Task) {
+	if c.last = nil; t != nil && len(t.outbox) == 0 {
+		c.last = t
+	}
 }
 
 // holds is the fence.

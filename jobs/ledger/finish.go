@@ -33,12 +33,16 @@ type Ending struct {
 // WouldEnd reports whether finishing like this would end the task for good, in
 // which case its files are worth saving first.
 func (c *Claim) WouldEnd(ctx context.Context, e Ending) (bool, error) {
-	var final bool
-	_, err := c.write(ctx, func(tx *txn) error {
-		final = tx.decide(e).State.Final()
-		return errUnchanged
-	})
-	return final, err
+	ends := func(t *Task) bool { return begin(loaded{Task: t.clone()}).decide(e).State.Final() }
+	c.mu.Lock()
+	last := c.last
+	c.mu.Unlock()
+	// All that the claim may have missed is a cancellation, which ends a task too.
+	if last != nil && ends(last) {
+		return true, nil
+	}
+	t, err := c.write(ctx, func(*txn) error { return errUnchanged })
+	return err == nil && ends(t), err
 }
 
 // Finish ends the attempt, and moves the task on as the retry policy says.

@@ -52,17 +52,22 @@ type Ledger struct {
 	redis    *redis.Client
 	replicas int
 	events   Publisher
+	seen     sighting
+	trims    trimmer
 }
 
 // Open readies a Redis database for use as a ledger. No read or write counts
 // until the given number of replicas have confirmed it.
 func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
-	l := &Ledger{redis: client, replicas: replicas, events: events}
+	l := &Ledger{redis: client, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
 	if _, err := l.Pulse(ctx, 0); err != nil {
 		return nil, fmt.Errorf("open ledger: %w", err)
 	}
 	return l, nil
 }
+
+// Flush finishes what the ledger does in the background. Call it before closing Redis.
+func (l *Ledger) Flush() { l.trims.flush() }
 
 // NewToken returns a random name for a claim, an incarnation or a revision.
 // A counter would not do: it can repeat after a failover.

@@ -100,6 +100,7 @@ func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([
 		if tasks[i], err = decode(cmd.Val().([]any), fields); err != nil {
 			return nil, fmt.Errorf("read task %q: %w", ids[i], err)
 		}
+		l.seen.note(tasks[i].Ledger, tasks[i].Now)
 	}
 	return tasks, nil
 }

@@ -21,7 +21,7 @@ type Submission struct {
 // then returned with created false.
 func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Task, created bool, _ error) {
 	incarnation := NewToken()
-	t, err := l.update(ctx, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
+	t, err := l.updateFrom(ctx, &Task{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
 		}

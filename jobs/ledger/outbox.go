@@ -31,19 +31,19 @@ func (l *Ledger) Publish(ctx context.Context, id string) error {
 // publish sends events oldest first, each after the last was stored. So however
 // many callers publish one outbox at once, the stream gets its events in order.
 func (l *Ledger) publish(ctx context.Context, t *Task) error {
-	if len(t.outbox) == 0 {
-		return nil
-	}
-	for _, encoded := range t.outbox {
+	for ; len(t.outbox) > 0; t.outbox = t.outbox[1:] {
+		encoded := t.outbox[0]
 		var event schemas.Event
 		if err := json.Unmarshal([]byte(encoded), &event); err != nil {
 			return fmt.Errorf("read outbox of task %q: %w", t.ID, err)
 		}
-		if err := l.events.PublishEvent(ctx, event); err != nil {
-			return err
+		if event.Seq > t.published && !l.trims.has(encoded) {
+			if err := l.events.PublishEvent(ctx, event); err != nil {
+				return err
+			}
 		}
+		l.trims.add(t.ID, encoded)
+		t.published = max(t.published, event.Seq)
 	}
-	// This needs no replicas: if it is undone, events are only repeated.
-	keys := []string{outboxKey(t.ID), unpublishedKey}
-	return trimScript.Run(ctx, l.redis, keys, append([]string{t.ID}, t.outbox...)).Err()
+	return nil
 }

@@ -109,6 +109,8 @@ type Task struct {
 	leaseEnd time.Time
 	lapsed   bool
 	outbox   []string
+	// published is the seq of an event that is known to be out, with all before it.
+	published int64
 }
 
 // Status is the task as users see it.

@@ -22,9 +22,6 @@ func (c *Claim) Explain(ctx context.Context, message string) error {
 // PinImage records the digest that this and every later attempt runs.
 func (c *Claim) PinImage(ctx context.Context, digest string) error {
 	_, err := c.write(ctx, func(tx *txn) error {
-		if tx.ImageDigest == digest && tx.Message == "" {
-			return errUnchanged
-		}
 		tx.ImageDigest, tx.Message = digest, ""
 		return nil
 	})

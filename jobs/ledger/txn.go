@@ -17,7 +17,11 @@ var errUnchanged = errors.New("unchanged")
 // txn is one try at a change: the task as read, edited in place.
 type txn struct {
 	loaded
-	before   Record // a shallow copy, as read
+	// ledger, before and indexed are as read. The record is a shallow copy.
+	ledger  string
+	before  Record
+	indexed []string
+
 	commands [][]any
 	err      error
 
@@ -36,37 +40,58 @@ func (l *Ledger) update(ctx context.Context, id string, fields []string, change 
 		if err != nil {
 			return nil, err
 		}
-		var indexed []string
-		if t.exists() {
-			indexed = t.indexes()
-		}
-		tx := &txn{loaded: t, before: t.Record}
+		tx := begin(t)
 		if err = change(tx); err == nil {
-			err = l.commit(ctx, tx, indexed)
+			err = l.commit(ctx, tx)
 		}
-		if errors.Is(err, errMoved) {
-			continue
-		}
-		if err != nil && !errors.Is(err, errUnchanged) {
+		switch {
+		case errors.Is(err, errMoved):
+		case err == nil, errors.Is(err, errUnchanged):
+			return l.announce(ctx, tx.Task), nil
+		default:
 			return nil, err
 		}
-		if err == nil && tx.State != tx.before.State && l.OnTransition != nil {
-			l.OnTransition(tx.before.State, tx.Task)
-		}
-		// What cannot be published now stays in the outbox, for the next change or the reconciler.
-		_ = l.publish(ctx, tx.Task)
-		return tx.Task, nil
 	}
+}
+
+// updateFrom is update with a guess at the task, which may be nil. Only a commit
+// proves a guess, so a refusal is tried again on what is really there.
+func (l *Ledger) updateFrom(ctx context.Context, guess *Task, id string, fields []string, change func(*txn) error) (*Task, error) {
+	if guess = l.seen.guess(guess); guess == nil {
+		return l.update(ctx, id, fields, change)
+	}
+	if tx := begin(loaded{Task: guess}); change(tx) == nil {
+		if err := l.commit(ctx, tx); err == nil {
+			return l.announce(ctx, tx.Task), nil
+		} else if !errors.Is(err, errMoved) && !errors.Is(err, ErrFull) {
+			return nil, err
+		}
+	}
+	return l.update(ctx, id, fields, change)
+}
+
+func begin(t loaded) *txn {
+	tx := &txn{loaded: t, before: t.Record, ledger: t.Ledger}
+	if t.exists() {
+		tx.indexed = t.indexes()
+	}
+	return tx
+}
+
+func (l *Ledger) announce(ctx context.Context, t *Task) *Task {
+	// What cannot be published now stays in the outbox, for the next change or the reconciler.
+	_ = l.publish(ctx, t)
+	return t
 }
 
 var errMoved = errors.New("changed since it was read")
 
-func (l *Ledger) commit(ctx context.Context, tx *txn, indexed []string) error {
-	args := []any{tx.ID, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap}
+func (l *Ledger) commit(ctx context.Context, tx *txn) error {
+	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap}
 	if tx.removes {
-		tx.erase(indexed)
+		tx.erase()
 	} else {
-		tx.store(indexed)
+		tx.store()
 	}
 	if tx.err != nil {
 		return fmt.Errorf("encode task %q: %w", tx.ID, tx.err)
@@ -78,19 +103,27 @@ func (l *Ledger) commit(ctx context.Context, tx *txn, indexed []string) error {
 	if tx.grows {
 		script = growScript
 	}
-	reply, err := l.run(ctx, script, []string{taskKey(tx.ID), runningIndex(tx.Owner)}, args...)
+	cmd, err := l.run(ctx, script, []string{taskKey(tx.ID), runningIndex(tx.Owner)}, args...)
 	if err != nil {
 		return err
 	}
-	return map[any]error{"moved": errMoved, "capped": ErrCapped}[reply.Val()]
+	reply := cmd.Val().([]any)
+	if err := map[any]error{"moved": errMoved, "capped": ErrCapped}[reply[0]]; err != nil {
+		return err
+	}
+	l.seen.note(tx.Ledger, time.UnixMicro(reply[1].(int64)).UTC())
+	if tx.State != tx.before.State && l.OnTransition != nil {
+		l.OnTransition(tx.before.State, tx.Task)
+	}
+	return nil
 }
 
 // store writes the record, and keeps all that derives from it in step.
-func (tx *txn) store(indexed []string) {
+func (tx *txn) store() {
 	tx.rev = NewToken()
 	tx.do("HSET", taskKey(tx.ID), revField, tx.rev, recordField, tx.encode(&tx.Record),
 		tokenField, tx.Token, termField, tx.Lease.Milliseconds(), cancelField, tx.CancelRequested)
-	tx.reindex(indexed, tx.indexes())
+	tx.reindex(tx.indexed, tx.indexes())
 	tx.line()
 	if tx.Token == "" {
 		tx.do("ZREM", leasesKey, tx.ID)
@@ -102,12 +135,12 @@ func (tx *txn) store(indexed []string) {
 	}
 }
 
-func (tx *txn) erase(indexed []string) {
+func (tx *txn) erase() {
 	tx.do("DEL", taskKey(tx.ID), outboxKey(tx.ID))
 	tx.do("ZREM", finishedKey, tx.ID)
 	tx.do("ZREM", unpublishedKey, tx.ID)
 	tx.do("ZREM", leasesKey, tx.ID)
-	tx.reindex(indexed, nil)
+	tx.reindex(tx.indexed, nil)
 	tx.outbox = nil
 }
 

@@ -92,6 +92,12 @@ type Delivery struct {
 	rank   int
 }
 
+// Fresh reports whether this is the first delivery of a task that was never retried.
+func (d *Delivery) Fresh() bool {
+	meta, err := d.msg.Metadata()
+	return err == nil && meta.NumDelivered == 1 && d.Ticket.Round == 0
+}
+
 // Keep postpones redelivery by a lease. It must not be called after HandBack,
 // whose delay it would replace.
 func (d *Delivery) Keep() error { return d.msg.InProgress() }

@@ -28,16 +28,21 @@ type Queue struct {
 	js   jetstream.JetStream
 
 	submissions, work, events, logs jetstream.Stream
+
+	allowance allowance
 }
 
 // Open creates the streams that are missing.
-func Open(ctx context.Context, js jetstream.JetStream, sizing Sizing) (*Queue, error) {
-	q := &Queue{conn: js.Conn(), js: js}
+func Open(ctx context.Context, conn *nats.Conn, sizing Sizing) (*Queue, error) {
+	js, err := jetstream.New(conn, jetstream.WithPublishAsyncTimeout(callTimeout))
+	if err != nil {
+		return nil, fmt.Errorf("open JetStream: %w", err)
+	}
+	q := &Queue{conn: conn, js: js}
 	for _, s := range []struct {
 		handle *jetstream.Stream
 		layout
 	}{{&q.submissions, submitLayout}, {&q.work, workLayout}, {&q.events, eventsLayout}, {&q.logs, logsLayout}} {
-		var err error
 		if *s.handle, err = s.open(ctx, js, sizing); err != nil {
 			return nil, fmt.Errorf("open stream %s: %w", s.config.Name, err)
 		}
@@ -46,7 +51,12 @@ func Open(ctx context.Context, js jetstream.JetStream, sizing Sizing) (*Queue, e
 }
 
 // Ping checks that the work stream answers.
-func (q *Queue) Ping(ctx context.Context) error { return q.HasRoom(ctx, 0) }
+func (q *Queue) Ping(ctx context.Context) error {
+	if _, err := q.info(ctx, workStream); err != nil {
+		return fmt.Errorf("reach the work queue: %w", err)
+	}
+	return nil
+}
 
 // call bounds a request, and fails it at once while NATS is unreachable.
 func (q *Queue) call(ctx context.Context, request func(context.Context) error) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -15,6 +16,8 @@ import (
 const (
 	submissionAckWait = 10 * time.Second
 	submissionRetry   = time.Second
+	// sideBySide is how many submissions a server admits at once, so that they share the stores' syncs.
+	sideBySide = 32
 )
 
 // Submission is a message from the submit subject.
@@ -24,6 +27,8 @@ type Submission struct {
 	// Sequence and Time are the same on every delivery of the message.
 	Sequence uint64
 	Time     time.Time
+	// Turn is for its last task's offer. Any before that must await it.
+	Turn Turn
 
 	msg jetstream.Msg
 }
@@ -31,39 +36,54 @@ type Submission struct {
 // Keep postpones redelivery, for a submission that takes long to admit.
 func (s Submission) Keep() error { return s.msg.InProgress() }
 
-// ServeSubmissions hands submissions to admit, in order, until ctx is done. One
-// is acknowledged when admit returns nil, and otherwise comes again. Faults that
-// may pass go to report.
-func (q *Queue) ServeSubmissions(ctx context.Context, admit func(context.Context, Submission) error, report func(error)) error {
+// A Judge is given submissions one at a time, in order. It returns the slow part
+// of the work on one, which runs beside that of others.
+type Judge func(Submission) (finish func(context.Context) error)
+
+// ServeSubmissions hands submissions to judge until ctx is done. One is
+// acknowledged when it is finished with no error, and otherwise comes again.
+// Faults that may pass go to report.
+func (q *Queue) ServeSubmissions(ctx context.Context, judge Judge, report func(error)) error {
 	consumer, err := q.submissions.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: "admission", AckWait: submissionAckWait, MaxAckPending: -1,
 	})
 	if err != nil {
 		return fmt.Errorf("subscribe to %s: %w", schemas.SubmitSubject, err)
 	}
+	var turns line
+	var underWay errgroup.Group
+	underWay.SetLimit(sideBySide)
 	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
-		if err := serve(ctx, msg, admit); err != nil && ctx.Err() == nil {
+		s, err := readSubmission(msg)
+		if err != nil {
 			report(err)
+			return
 		}
-	}, jetstream.PullMaxMessages(8), jetstream.PullExpiry(5*time.Second))
+		s.Turn = turns.join()
+		finish := judge(s)
+		underWay.Go(func() error {
+			defer s.Turn.take(func() {})
+			if err := s.settle(finish(ctx)); err != nil && ctx.Err() == nil {
+				report(err)
+			}
+			return nil
+		})
+	}, jetstream.PullMaxMessages(sideBySide), jetstream.PullExpiry(5*time.Second))
 	if err != nil {
 		return fmt.Errorf("subscribe to %s: %w", schemas.SubmitSubject, err)
 	}
 	closed := consuming.Closed()
-	select {
-	case <-ctx.Done():
-		consuming.Stop()
-		<-closed
-		return nil
-	case <-closed:
-		return fmt.Errorf("the consumer of %s was deleted", schemas.SubmitSubject)
+	defer context.AfterFunc(ctx, consuming.Stop)()
+	if <-closed; ctx.Err() == nil {
+		err = fmt.Errorf("the consumer of %s was deleted", schemas.SubmitSubject)
 	}
+	return errors.Join(err, underWay.Wait())
 }
 
-func serve(ctx context.Context, msg jetstream.Msg, admit func(context.Context, Submission) error) error {
+func readSubmission(msg jetstream.Msg) (Submission, error) {
 	meta, err := msg.Metadata()
 	if err != nil {
-		return err
+		return Submission{}, err
 	}
 	s := Submission{Data: msg.Data(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, msg: msg}
 	for name, values := range msg.Headers() {
@@ -71,8 +91,12 @@ func serve(ctx context.Context, msg jetstream.Msg, admit func(context.Context, S
 			s.Traceparent = values[0]
 		}
 	}
-	if err := admit(ctx, s); err != nil {
-		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, err), msg.NakWithDelay(submissionRetry))
+	return s, nil
+}
+
+func (s Submission) settle(fault error) error {
+	if fault != nil {
+		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, fault), s.msg.NakWithDelay(submissionRetry))
 	}
-	return msg.Ack()
+	return s.msg.Ack()
 }

@@ -28,10 +28,10 @@ func workSubject(r *ledger.Record) string {
 }
 
 // Offer publishes a task's work message, unless the queue already holds it.
-func (q *Queue) Offer(ctx context.Context, t *ledger.Task) error {
+func (q *Queue) Offer(ctx context.Context, t *ledger.Task, turn Turn) error {
 	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.Spec, Traceparent: t.Traceparent})
 	if err == nil {
-		_, err = q.publish(ctx, &nats.Msg{Subject: workSubject(&t.Record), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
+		err = q.publishInTurn(ctx, turn, &nats.Msg{Subject: workSubject(&t.Record), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
 	}
 	switch errorCode(err) {
 	case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
@@ -45,6 +45,22 @@ func (q *Queue) Offer(ctx context.Context, t *ledger.Task) error {
 	return nil
 }
 
+// publishInTurn holds up later turns while it sends, and not while the message is stored.
+func (q *Queue) publishInTurn(ctx context.Context, turn Turn, msg *nats.Msg, opts ...jetstream.PublishOpt) (err error) {
+	var stored jetstream.PubAckFuture
+	if turn.take(func() { stored, err = q.js.PublishMsgAsync(msg, opts...) }); err != nil {
+		return err
+	}
+	select {
+	case <-stored.Ok():
+		return nil
+	case err := <-stored.Err():
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Offered reports whether the queue holds a task's work message.
 func (q *Queue) Offered(ctx context.Context, r *ledger.Record) (bool, error) {
 	msg, err := q.last(ctx, q.work, workSubject(r))
@@ -56,20 +72,6 @@ func (q *Queue) Withdraw(ctx context.Context, r *ledger.Record) error {
 	return q.call(ctx, func(ctx context.Context) error {
 		return q.work.Purge(ctx, jetstream.WithPurgeSubject(workSubject(r)))
 	})
-}
-
-// HasRoom returns ErrFull if the queue could not take a message of this size.
-func (q *Queue) HasRoom(ctx context.Context, size int) error {
-	const envelope = 1 << 10 // a generous bound on the subject, ticket and headers
-	info, err := q.info(ctx, workStream)
-	switch {
-	case err != nil:
-		return fmt.Errorf("reach the work queue: %w", err)
-	case size > 0 && info.Config.MaxBytes > 0 && int64(info.State.Bytes)+int64(size)+envelope > info.Config.MaxBytes:
-		return fmt.Errorf("%w: %d tasks fill its %s; try again when some have finished, or raise --storage",
-			ErrFull, info.State.Msgs, schemas.Size(info.Config.MaxBytes))
-	}
-	return nil
 }
 
 // cancelSubject carries hints, which are not stored: a runner that misses one

@@ -111,6 +111,19 @@ func (c *Cache) Get(ctx context.Context, req Request) (*Image, error) {
 	return &Image{Digest: e.Digest(), Disk: e.Disk(), Config: e.Config(), release: sync.OnceFunc(e.Release)}, nil
 }
 
+// Peek returns the digest that Get would give for a local image that is cached,
+// and otherwise "". It is quick, since it asks no other host and unpacks nothing.
+func (c *Cache) Peek(ref string) string {
+	if !source.IsLocal(ref) {
+		return ""
+	}
+	src, err := c.host.Parse(ref, "", nil)
+	if err != nil {
+		return ""
+	}
+	return c.store.DigestOf(src.Alias())
+}
+
 func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

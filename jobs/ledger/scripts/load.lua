@@ -2,7 +2,7 @@
 local id = ARGV[1]
 local task = redis.call('HMGET', KEYS[1], 'rev', 'record', 'term', unpack(ARGV, 2))
 return {
-  clock[1] * 1000000 + clock[2],
+  micros,
   redis.call('HGET', meta, 'id'),
   tonumber(redis.call('ZSCORE', leases, id)) or 0,
   lapsed(id, tonumber(task[3]) or 0) and 1 or 0,

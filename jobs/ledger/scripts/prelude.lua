@@ -2,7 +2,8 @@
 local meta, leases = 'rekindle:meta', 'rekindle:leases'
 
 local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local micros = clock[1] * 1000000 + clock[2]
+local now = math.floor(micros / 1000)
 
 -- A lease has lapsed once a pulse has come after its end, and the ledger has
 -- been reachable for a whole term since its last outage. So after an outage,

@@ -46,17 +46,23 @@ func (a *Attempt) boot(ctx context.Context, reports *reporter, secrets map[strin
 
 func (a *Attempt) pull(ctx context.Context, reports *reporter) (_ *image.Image, err error) {
 	defer a.steps.Step(ctx, telemetry.Image)(&err)
-	pace := rate.Sometimes{Interval: time.Second}
+	pace, explained := rate.Sometimes{Interval: time.Second}, false
 	img, err := a.host.Images.Get(ctx, image.Request{
 		Ref: a.spec.Image, Digest: a.claim.Task.ImageDigest, OpenBlob: a.openBlob,
 		Progress: func(done, total int64) {
+			explained = true
 			pace.Do(func() { reports.explain(fmt.Sprintf("pulling %s: %d%%", a.spec.Image, 100*done/max(total, 1))) })
 		},
 	})
 	if err != nil {
 		return nil, err
 	}
-	reports.explain("")
+	if explained {
+		reports.explain("")
+	}
+	if a.claim.Task.ImageDigest != "" {
+		return img, nil
+	}
 	if err := insist(ctx, func() error { return a.claim.PinImage(ctx, img.Digest) }); err != nil {
 		img.Release()
 		return nil, err

@@ -120,10 +120,7 @@ func (c *checkpoints) commit(ctx, call context.Context, state []byte) (err error
 // save stores what has changed since the last checkpoint. The task is frozen
 // only while its changes go to the spool, not while they are uploaded.
 func (c *checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
-	spool, err := newSpool(c.host.SpoolDir, int64(c.spec.Disk))
-	if err != nil {
-		return nil, err
-	}
+	spool := newSpool(c.host.SpoolDir, int64(c.spec.Disk))
 	defer spool.discard()
 	if err := c.box.Changes(ctx, spool); err != nil {
 		return nil, fmt.Errorf("read changed files: %w", err)

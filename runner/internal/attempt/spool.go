@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,28 +13,36 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
 )
 
+// inMemory is how much a spool holds before it needs a file. Most checkpoints change little.
+const inMemory = 64 << 10
+
 // spool is a capped file on the host.
 type spool struct {
-	file       *os.File
+	dir        string
+	head       []byte
+	tail       *os.File
 	size, most int64
 }
 
-// newSpool makes room for the changes of a disk of some size, and for their framing.
-func newSpool(dir string, diskSize int64) (*spool, error) {
-	file, err := scratch.File(dir)
-	if err != nil {
-		return nil, spoolError(err)
-	}
-	return &spool{file: file, most: diskSize + diskSize/8}, nil
+// newSpool has room for the changes of a disk of some size, and for their framing.
+func newSpool(dir string, diskSize int64) *spool {
+	return &spool{dir: dir, most: diskSize + diskSize/8}
 }
 
-func (s *spool) Write(p []byte) (int, error) {
-	if s.size+int64(len(p)) > s.most {
+func (s *spool) Write(p []byte) (n int, err error) {
+	if s.size += int64(len(p)); s.size > s.most {
 		return 0, errors.New("the changes are larger than the task's disk")
 	}
-	n, err := s.file.Write(p)
-	s.size += int64(n)
-	if err != nil {
+	if s.size <= inMemory {
+		s.head = append(s.head, p...)
+		return len(p), nil
+	}
+	if s.tail == nil {
+		if s.tail, err = scratch.File(s.dir); err != nil {
+			return 0, spoolError(err)
+		}
+	}
+	if n, err = s.tail.Write(p); err != nil {
 		return n, spoolError(err)
 	}
 	return n, nil
@@ -49,6 +58,15 @@ func spoolError(err error) error {
 	return fmt.Errorf("spool changes on the runner: %w", err)
 }
 
-func (s *spool) reader() io.Reader { return bufio.NewReader(io.NewSectionReader(s.file, 0, s.size)) }
+func (s *spool) reader() io.Reader {
+	if s.tail == nil {
+		return bytes.NewReader(s.head)
+	}
+	return io.MultiReader(bytes.NewReader(s.head), bufio.NewReader(io.NewSectionReader(s.tail, 0, s.size-int64(len(s.head)))))
+}
 
-func (s *spool) discard() { _ = s.file.Close() } // nothing in it is needed
+func (s *spool) discard() {
+	if s.tail != nil {
+		_ = s.tail.Close() // nothing in it is needed
+	}
+}

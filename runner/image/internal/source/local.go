@@ -53,16 +53,23 @@ func (h *Host) local(text string, preferLayout bool, pin v1.Hash) (Source, error
 
 func (s *localSource) Key(context.Context) (string, error) { return imageKey(s.want.pin), nil }
 
-// Alias stands for one version of an archive, which may be compressed and so
-// costly to look into. A folder needs none: its index is cheap to read.
+// Alias stands for one version of an archive, or of a layout's index, which
+// names all the rest by digest.
 func (s *localSource) Alias() string {
+	if isSet(s.want.pin) {
+		return ""
+	}
 	f, info, err := s.open()
+	if err == nil && info.IsDir() && s.want.preferLayout {
+		discard(f)
+		f, info, err = openOrdinary(s.host.Dirs, filepath.Join(s.path, "index.json"))
+	}
 	if err != nil {
 		return ""
 	}
 	defer discard(f)
 	stat, ok := info.Sys().(*syscall.Stat_t)
-	if !ok || info.IsDir() || isSet(s.want.pin) {
+	if !ok || info.IsDir() {
 		return ""
 	}
 	return fmt.Sprintf("file %q tag %q layout %t inode %d size %d changed %d",

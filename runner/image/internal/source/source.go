@@ -66,7 +66,7 @@ func (h *Host) Parse(ref, pinned string, openBlob BlobOpener) (Source, error) {
 		}
 	}
 	switch scheme, rest, _ := strings.Cut(ref, ":"); {
-	case scheme == "oci", scheme == "docker-archive":
+	case IsLocal(ref):
 		return h.local(rest, scheme == "oci", pin)
 	case scheme == "blob" && strings.HasPrefix(rest, "sha256:"):
 		return h.upload(rest, openBlob)
@@ -75,6 +75,11 @@ func (h *Host) Parse(ref, pinned string, openBlob BlobOpener) (Source, error) {
 	default:
 		return h.registry(ref, pin)
 	}
+}
+
+// IsLocal reports whether ref names a path on this host.
+func IsLocal(ref string) bool {
+	return strings.HasPrefix(ref, "oci:") || strings.HasPrefix(ref, "docker-archive:")
 }
 
 func isSet(h v1.Hash) bool { return h != v1.Hash{} }

@@ -1,0 +1,55 @@
+package ledger
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// A change usually knows what it would read: a new task is absent, and a claim's
+// task is as its last write left it. So it first tries to commit on that guess.
+// The commit checks a guess as it does a read, and a wrong one costs a round trip.
+
+// sightingLife is how long Redis's time is reckoned from one reply.
+const sightingLife = time.Second
+
+// sighting is what the latest replies said of the ledger as a whole.
+type sighting struct {
+	mu     sync.Mutex
+	ledger string
+	// now was Redis's time, somewhat before at was this host's.
+	now, at time.Time
+}
+
+func (s *sighting) note(ledger string, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A reply that was slow to arrive must not turn the clock back.
+	if age := time.Since(s.at); ledger != s.ledger || age > sightingLife || now.After(s.now.Add(age)) {
+		s.ledger, s.now, s.at = ledger, now, time.Now()
+	}
+}
+
+// guess returns a task as if it had just been read, or nil without a recent sighting.
+// The zero Task stands for one that does not exist.
+func (s *sighting) guess(t *Task) *Task {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	age := time.Since(s.at)
+	if t == nil || age > sightingLife {
+		return nil
+	}
+	guess := t.clone()
+	guess.Ledger, guess.Now = s.ledger, s.now.Add(age).Truncate(time.Microsecond)
+	return guess
+}
+
+// clone copies what a change edits in place.
+func (t *Task) clone() *Task {
+	c := *t
+	c.Attempts, c.outbox = slices.Clone(t.Attempts), slices.Clone(t.outbox)
+	if t.Sandbox != nil {
+		c.Sandbox = new(*t.Sandbox)
+	}
+	return &c
+}
