@@ -57,7 +57,7 @@ func (b *Backend) wake(ctx context.Context, t *ledger.Task, revive bool) (_ *led
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-time.After(min(time.Since(w.began)/20+time.Millisecond, 250*time.Millisecond)):
+		case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
 		}
 		if t, err = b.reread(ctx, t); err != nil {
 			return nil, err

@@ -17,7 +17,6 @@ func (a *Agent) release(p *process) {
 		go out.discard()
 	}
 	a.lingering.add(p.group)
-	a.pruneLingering()
 }
 
 // pruneLingering removes the groups whose last process has gone.

@@ -51,6 +51,7 @@ func (a *Agent) run(request proto.Frame, stream *proto.Stream) error {
 	report.close()
 	a.reporters.remove(report)
 	a.release(p)
+	defer a.pruneLingering() // the host need not wait for that
 	return errors.Join(stream.SendJSON(proto.KindExit, exit), stream.Close())
 }
 

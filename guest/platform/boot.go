@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -30,14 +31,15 @@ const (
 
 // Run is the life of a VM's guest. It returns the reason for its end.
 func Run() error {
-	if err := boot(); err != nil {
+	m, err := boot()
+	if err != nil {
 		return fmt.Errorf("boot: %w", err)
 	}
 	accept, err := listen()
 	if err != nil {
 		return fmt.Errorf("find the control connection: %w", err)
 	}
-	return live(new(machine), accept)
+	return live(m, accept)
 }
 
 func live(p agent.Platform, accept acceptor) error {
@@ -63,7 +65,7 @@ func Reboot() error {
 
 // boot does all that is the same for every task, and so can be in a snapshot.
 // It touches no disk.
-func boot() error {
+func boot() (*machine, error) {
 	err := mount.All(
 		mount.Point{Kind: "proc", Target: "/proc", Flags: mount.Inert},
 		mount.Point{Kind: "sysfs", Target: "/sys", Flags: mount.Inert},
@@ -71,9 +73,21 @@ func boot() error {
 		mount.Point{Kind: "cgroup2", Target: cgroupDir, Flags: mount.Inert},
 	)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(loadModules(), tune())
+	if err := errors.Join(loadModules(), tune()); err != nil {
+		return nil, err
+	}
+	if err := configureNetwork(); err != nil {
+		return nil, fmt.Errorf("configure network: %w", err)
+	}
+	tasks, err := newTaskGroup()
+	if err != nil {
+		return nil, fmt.Errorf("make the task's cgroup: %w", err)
+	}
+	proto.Rehearse()
+	runtime.GC() // or the first collection would fall into each clone's start
+	return &machine{tasks: tasks}, nil
 }
 
 func loadModules() error {

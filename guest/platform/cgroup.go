@@ -28,7 +28,7 @@ type taskGroup struct {
 	leaves atomic.Int64
 }
 
-func newTaskGroup(memory int64) (*taskGroup, error) {
+func newTaskGroup() (*taskGroup, error) {
 	pinned, err := mount.Pin(cgroupDir)
 	if err != nil {
 		return nil, err
@@ -40,20 +40,22 @@ func newTaskGroup(memory int64) (*taskGroup, error) {
 	if err := root.set("cgroup.subtree_control", "+memory +pids"); err != nil {
 		return nil, err
 	}
-	g := &taskGroup{cgroup: root + "/task", memory: memory}
+	g := &taskGroup{cgroup: root + "/task"}
 	if err := os.Mkdir(string(g.cgroup), 0o755); err != nil {
 		return nil, err
 	}
 	if err := g.set("memory.swap.max", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	return g, g.set("cgroup.subtree_control", "+memory")
+}
+
+// size sets the limits, before any command runs.
+func (g *taskGroup) size(memory int64) error {
+	g.memory = memory
 	// Far below the kernel's own limits, which the init shares.
 	pids := min(max(memory/(256<<10), 64), 16384)
-	return g, errors.Join(
-		g.limit(memory),
-		g.set("pids.max", strconv.FormatInt(pids, 10)),
-		g.set("cgroup.subtree_control", "+memory"),
-	)
+	return errors.Join(g.limit(memory), g.set("pids.max", strconv.FormatInt(pids, 10)))
 }
 
 // frozen runs f while no command runs.

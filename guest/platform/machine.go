@@ -23,14 +23,10 @@ type machine struct {
 }
 
 func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, error) {
-	err := individualize(config)
-	if err != nil {
+	if err := individualize(config); err != nil {
 		return nil, err
 	}
-	if err := configureNetwork(config.Network); err != nil {
-		return nil, fmt.Errorf("configure network: %w", err)
-	}
-	if m.tasks, err = newTaskGroup(config.Memory); err != nil {
+	if err := m.tasks.size(config.Memory); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
 	changes, err := stage.Assemble("/dev/vda", "/dev/vdb", 0, config.Persist, restore)

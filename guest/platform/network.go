@@ -13,7 +13,7 @@ import (
 
 // configureNetwork uses the old ioctls: for one address and one route, a
 // netlink library would be dead weight in every VM.
-func configureNetwork(config proto.Network) (err error) {
+func configureNetwork() (err error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -23,7 +23,7 @@ func configureNetwork(config proto.Network) (err error) {
 	inet4 := func(address []byte) func(*unix.Ifreq) error {
 		return func(r *unix.Ifreq) error { return r.SetInet4Addr(address) }
 	}
-	mtu := func(r *unix.Ifreq) error { r.SetUint32(uint32(config.MTU)); return nil }
+	mtu := func(r *unix.Ifreq) error { r.SetUint32(proto.MTU); return nil }
 	up := func(r *unix.Ifreq) error { r.SetUint16(unix.IFF_UP); return nil }
 	for _, step := range []struct {
 		device  string
@@ -32,8 +32,8 @@ func configureNetwork(config proto.Network) (err error) {
 	}{
 		{"lo", unix.SIOCSIFFLAGS, up},
 		{"eth0", unix.SIOCSIFMTU, mtu},
-		{"eth0", unix.SIOCSIFADDR, inet4(config.Address.Addr().AsSlice())},
-		{"eth0", unix.SIOCSIFNETMASK, inet4(net.CIDRMask(config.Address.Bits(), 32))},
+		{"eth0", unix.SIOCSIFADDR, inet4(proto.GuestPrefix.Addr().AsSlice())},
+		{"eth0", unix.SIOCSIFNETMASK, inet4(net.CIDRMask(proto.GuestPrefix.Bits(), 32))},
 		{"eth0", unix.SIOCSIFFLAGS, up},
 	} {
 		request, err := unix.NewIfreq(step.device)
@@ -44,7 +44,7 @@ func configureNetwork(config proto.Network) (err error) {
 			return fmt.Errorf("%s: ioctl %#x: %w", step.device, step.request, err)
 		}
 	}
-	return addDefaultRoute(fd, config.Gateway.As4())
+	return addDefaultRoute(fd, proto.Gateway.As4())
 }
 
 // route is the kernel's struct rtentry.

@@ -52,9 +52,9 @@ func etcContent(name string, config proto.Config) string {
 		return config.Hostname + "\n"
 	case "/etc/hosts":
 		return fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n",
-			config.Network.Address.Addr(), config.Hostname)
+			proto.GuestPrefix.Addr(), config.Hostname)
 	}
-	return fmt.Sprintf("nameserver %s\n", config.Network.Gateway)
+	return fmt.Sprintf("nameserver %s\n", proto.Gateway)
 }
 
 func bindFile(source, target string) error {

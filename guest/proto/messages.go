@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"syscall"
 	"time"
 )
@@ -15,7 +14,6 @@ type Config struct {
 	Time     time.Time
 	Entropy  []byte
 	Hostname string
-	Network  Network
 	// Memory is how many bytes all commands together may use.
 	Memory int64
 	// Persist lists the folders that scans cover. Empty means all.
@@ -28,14 +26,6 @@ type Config struct {
 	Input   []byte
 	// State is that of the last checkpoint, or nil if there is none.
 	State []byte
-}
-
-// Network describes the guest's only interface.
-type Network struct {
-	Address netip.Prefix
-	// Gateway is the resolver too.
-	Gateway netip.Addr
-	MTU     int
 }
 
 // File asks the guest to write a file, or to unpack a folder.
@@ -148,4 +138,14 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 		(*s)[i] = string(text)
 	}
 	return nil
+}
+
+// Rehearse builds the JSON codecs that a guest's start needs. Done before a
+// snapshot, that spares every clone the work.
+func Rehearse() {
+	for _, message := range []any{new(Config), new(Command), new(Exit)} {
+		if data, err := json.Marshal(message); err == nil {
+			_ = json.Unmarshal(data, message) // only its side effect counts
+		}
+	}
 }

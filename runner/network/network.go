@@ -12,17 +12,15 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// The addresses that every VM sees. They come from a range reserved for
-// benchmarks, so they hide no host that a task could want.
+// The addresses that every VM sees.
 var (
-	// GuestPrefix is the guest's address and subnet.
-	GuestPrefix = netip.MustParsePrefix("198.18.0.2/24")
-	// Gateway is the guest's router and name server.
-	Gateway = netip.MustParseAddr("198.18.0.1")
+	// GuestPrefix is the guest's address and subnet, and Gateway its router and name server.
+	GuestPrefix, Gateway = proto.GuestPrefix, proto.Gateway
 	// HostAlias stands for the host's 127.0.0.1.
 	HostAlias = netip.MustParseAddr("198.18.0.254")
 )
@@ -30,11 +28,8 @@ var (
 // HostName resolves to [HostAlias].
 const HostName = "host.rekindle.internal"
 
-// MTU is what the guest's interface, and any tap behind it, must be set to.
-// It is large because a guest pays by the packet. It stops short of 32 KiB
-// because, without offloads, Linux needs each frame in contiguous memory, and
-// a small guest cannot count on finding more than that.
-const MTU = 32000
+// MTU is that of the guest's interface.
+const MTU = proto.MTU
 
 // Config is the policy of one VM, and its way to the outside.
 type Config struct {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
-	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
 // setUp configures the guest and gives it its files. Only the end of the
@@ -34,7 +33,6 @@ func (s *Sandbox) configure(stream *proto.Stream) error {
 		Time:     time.Now().UTC(),
 		Entropy:  []byte(rand.Text() + rand.Text() + rand.Text()),
 		Hostname: c.hostname(),
-		Network:  proto.Network{Address: network.GuestPrefix, Gateway: network.Gateway, MTU: network.MTU},
 		Memory:   c.Memory,
 		Persist:  c.Persist,
 		Restore:  c.Restore != nil,

@@ -1,7 +1,6 @@
 package qemu
 
 import (
-	"context"
 	"fmt"
 	"os"
 
@@ -26,7 +25,7 @@ type inherited [fileCount]*os.File
 // fd is the descriptor under which QEMU finds an inherited file.
 func fd(file int) int { return 3 + file }
 
-func (files *inherited) addDisks(ctx context.Context, cell *vmm.Cell, spec vm.Spec, role role) (err error) {
+func (files *inherited) addDisks(cell *vmm.Cell, spec vm.Spec, role role) (err error) {
 	if files[diskFile], err = cell.NewFile(); err != nil {
 		return err
 	}
@@ -37,7 +36,10 @@ func (files *inherited) addDisks(ctx context.Context, cell *vmm.Cell, spec vm.Sp
 	if files[rootFile], err = os.Open(spec.RootDisk); err != nil {
 		return fmt.Errorf("open the root disk: %w", err)
 	}
-	return vmm.FormatDisk(ctx, files[diskFile], spec.Disk)
+	if err := files[diskFile].Truncate(spec.Disk); err != nil {
+		return fmt.Errorf("size the writable disk: %w", err)
+	}
+	return nil
 }
 
 func (files *inherited) close() {

@@ -82,7 +82,7 @@ func (d *Driver) launch(ctx context.Context, spec vm.Spec, role role, files *inh
 	if err != nil {
 		return nil, err
 	}
-	if err := files.addDisks(ctx, cell, spec, role); err != nil {
+	if err := files.addDisks(cell, spec, role); err != nil {
 		return nil, errors.Join(err, cell.Remove())
 	}
 	if role == cloning {
@@ -90,7 +90,15 @@ func (d *Driver) launch(ctx context.Context, spec vm.Spec, role role, files *inh
 	}
 	cmd := exec.Command(d.program, slices.Concat(d.hardware(spec), d.bootArgs(), role.args(spec))...)
 	cmd.ExtraFiles = files[:]
-	return cell.Start(cmd, spec, fatalMessages...)
+	p, err := cell.Start(cmd, spec, fatalMessages...)
+	if err != nil || role == saving {
+		return p, err
+	}
+	// This overlaps QEMU's own start. The guest mounts nothing until it is told to.
+	if err := vmm.FormatDisk(ctx, files[diskFile], spec.Disk); err != nil {
+		return nil, errors.Join(err, p.Destroy())
+	}
+	return p, nil
 }
 
 // fatalMessages announce failures that QEMU's exit status does not: after the
