@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -165,6 +167,26 @@ func TestConnectionErrorsHoldNoPassword(t *testing.T) {
 		change(&cfg)
 		if _, err := jobs.Connect(t.Context(), cfg); err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "-url") {
 			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestABurstKeepsItsOrder(t *testing.T) {
+	p := newPublisher(t)
+	const tasks = 40
+	for i := range tasks {
+		for _, image := range []string{"first", "second"} {
+			must(p.js.PublishAsync(schemas.SubmitSubject, fmt.Appendf(nil, "{id: t%d, image: %s}", i, image)))
+		}
+	}
+	work := must(must(p.js.Stream(t.Context(), "REKINDLE_WORK")).CreateConsumer(t.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy}))
+	for i := range tasks {
+		var offered queue.Work
+		if err := json.Unmarshal(must(work.Next()).Data(), &offered); err != nil {
+			t.Fatal(err)
+		}
+		if id := fmt.Sprint("t", i); offered.Spec.ID != id || offered.Spec.Image != "first" {
+			t.Fatalf("the queue has %s with image %s, in place of the first %s", offered.Spec.ID, offered.Spec.Image, id)
 		}
 	}
 }

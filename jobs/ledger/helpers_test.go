@@ -15,9 +15,10 @@ import (
 
 // recorder stands where NATS does, and keeps each event's first publication.
 type recorder struct {
-	mu     sync.Mutex
-	down   bool
-	events []schemas.Event
+	mu      sync.Mutex
+	down    bool
+	events  []schemas.Event
+	repeats int
 }
 
 func (r *recorder) PublishEvent(_ context.Context, e schemas.Event) error {
@@ -28,6 +29,8 @@ func (r *recorder) PublishEvent(_ context.Context, e schemas.Event) error {
 	}
 	if !slices.ContainsFunc(r.events, func(old schemas.Event) bool { return old.Incarnation == e.Incarnation && old.Seq == e.Seq }) {
 		r.events = append(r.events, e)
+	} else {
+		r.repeats++
 	}
 	return nil
 }

@@ -191,3 +191,18 @@ func TestLocalDirs(t *testing.T) {
 	c.wantError(t, image.Request{Ref: "oci:" + outside, Digest: digest}, permanent, refusal)
 	newCache(t, image.Config{}).wantError(t, ref("oci:"+allowed+"/app"), permanent, refusal)
 }
+
+func TestPeekKnowsOnlyWhatGetWouldGive(t *testing.T) {
+	c, dir := newCache(t, anyPath), imagetest.Layout(t, saying(t, "old"))
+	wantPeek := func(when, want string) {
+		t.Helper()
+		if got := c.Peek("oci:" + dir); got != want {
+			t.Errorf("%s: got %q, want %q", when, got, want)
+		}
+	}
+	wantPeek("before the first use", "")
+	wantPeek("after it", c.wantMessage(t, ref("oci:"+dir), "old").Digest)
+	check(t, must(layout.Write(dir, empty.Index)).AppendImage(saying(t, "new")))
+	wantPeek("once the layout has changed", "")
+	wantPeek("after the next use", c.wantMessage(t, ref("oci:"+dir), "new").Digest)
+}

@@ -1,0 +1,53 @@
+package ledger_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+func TestAClaimSeesWhatOthersWroteMeanwhile(t *testing.T) {
+	f := open(t)
+	task := f.admit(spec("a"))
+	claim := f.claim(task, time.Hour)
+	lost := ledger.Ending{Outcome: schemas.OutcomeLost}
+	if must(claim.WouldEnd(f.ctx, lost)) {
+		t.Error("a first lost attempt would end the task")
+	}
+	must(f.Cancel(f.ctx, &task.Record))
+	if !must(claim.WouldEnd(f.ctx, lost)) {
+		t.Error("a lost attempt would not end a task that was cancelled")
+	}
+	check(claim.Progress(f.ctx, schemas.Progress{Done: 1}))
+	if got := must(claim.Finish(f.ctx, lost)); got.State != schemas.StateCancelled || got.Progress.Done != 1 {
+		t.Errorf("the task ended as %s, with progress %+v", got.State, got.Progress)
+	}
+}
+
+func TestATicketNamesTheLedgerThatHoldsItsTask(t *testing.T) {
+	f := open(t)
+	before := f.admit(spec("a")).Ticket()
+	check(f.redis.Client.FlushAll(f.ctx).Err())
+	after := f.admit(spec("b")).Ticket()
+	if stored := must(f.Get(f.ctx, "b")).Ledger; after.Ledger != stored || after.Ledger == before.Ledger {
+		t.Errorf("tickets name ledger %s and then %s, and Redis holds %s", before.Ledger, after.Ledger, stored)
+	}
+}
+
+func TestAnUndisturbedTaskRepeatsNoEvent(t *testing.T) {
+	f := open(t)
+	runner := must(ledger.Open(f.ctx, f.redis.Client, 0, f.events))
+	task := f.admit(spec("a"))
+	claim := must(runner.Claim(f.ctx, task.Ticket(), claimant(task, time.Hour)))
+	check(claim.Checkpoint(f.ctx, []byte("state"), ""))
+	must(claim.Finish(f.ctx, ledger.Ending{Outcome: schemas.OutcomeSucceeded}))
+	if events := f.events.of(task.Incarnation); len(events) != 4 || f.events.repeats != 0 {
+		t.Errorf("%d repeats of %+v", f.events.repeats, events)
+	}
+	jobstest.Eventually(t, "the outbox is empty", func() bool {
+		return len(must(f.Unpublished(f.ctx, time.Now().Add(time.Hour), 1))) == 0
+	})
+}
