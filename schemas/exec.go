@@ -50,7 +50,7 @@ type Process struct {
 // Control is a text message on the WebSocket of an attached process. Input and
 // output travel as binary messages.
 type Control struct {
-	Type ControlType `json:"type" enum:"resize,signal,eof,skip,exit"`
+	Type ControlType `json:"type" enum:"resize,signal,eof,skip,ping,exit"`
 	// Terminal goes with resize.
 	Terminal *Terminal `json:"terminal,omitempty"`
 	// Signal goes with signal: a name such as TERM, or a number.

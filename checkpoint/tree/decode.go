@@ -84,7 +84,7 @@ func (d *Decoder) Blocks() iter.Seq2[Block, error] {
 func (d *Decoder) entry() *Entry {
 	e := &Entry{Kind: Kind(d.byte())}
 	e.Opaque = d.uint("flags", flagOpaque) != 0
-	e.Path = d.string("path length", MaxPath)
+	e.Path = d.string("path length", maxPath)
 	if d.err != nil {
 		return nil
 	}
@@ -94,7 +94,7 @@ func (d *Decoder) entry() *Entry {
 	e.ModTime = time.Unix(int64(d.uint("seconds", math.MaxUint64)), int64(d.uint("nanoseconds", 1e9-1))).UTC()
 	e.Size = int64(d.uint("size", math.MaxInt64))
 	e.Major, e.Minor = d.uint32("device"), d.uint32("device")
-	e.Target = d.string("target length", MaxPath)
+	e.Target = d.string("target length", maxPath)
 	e.Xattrs = d.xattrs()
 	d.fail(e.validate())
 	if Compare(previous, e.Path) >= 0 {
@@ -107,7 +107,7 @@ func (d *Decoder) entry() *Entry {
 func (d *Decoder) xattrs() []Xattr {
 	const maxCount = 4096
 	var xattrs []Xattr
-	room := MaxXattrs
+	room := maxXattrs
 	for range d.uint("number of extended attributes", maxCount) {
 		name := d.string("length of an extended attribute's name", min(room, maxName))
 		value := d.string("length of an extended attribute", room-len(name))

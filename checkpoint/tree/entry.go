@@ -20,9 +20,9 @@ import (
 // The limits of the stream.
 const (
 	BlockSize = 256 << 10 // bytes in a Block
-	MaxPath   = 16 << 10  // bytes in a path or a link's target
+	maxPath   = 16 << 10  // bytes in a path or a link's target
 	MaxDepth  = 1024      // names in a path
-	MaxXattrs = 128 << 10 // bytes in the extended attributes of one file
+	maxXattrs = 128 << 10 // bytes in the extended attributes of one file
 
 	maxName = 255
 )
@@ -115,7 +115,7 @@ func (e *Entry) validate() error {
 	switch e.Kind {
 	case File, Dir, FIFO, CharDevice, BlockDevice, Whiteout, Gone:
 	case Symlink:
-		if e.Target == "" || len(e.Target) > MaxPath || strings.Contains(e.Target, "\x00") {
+		if e.Target == "" || len(e.Target) > maxPath || strings.Contains(e.Target, "\x00") {
 			return errors.New("the link's target is not a path")
 		}
 	case HardLink:
@@ -136,8 +136,8 @@ func (e *Entry) validate() error {
 
 func validatePath(path string) error {
 	switch {
-	case len(path) > MaxPath:
-		return fmt.Errorf("the path is longer than %d bytes", MaxPath)
+	case len(path) > maxPath:
+		return fmt.Errorf("the path is longer than %d bytes", maxPath)
 	case strings.Count(path, "/") > MaxDepth:
 		return fmt.Errorf("the path is more than %d folders deep", MaxDepth)
 	case !strings.HasPrefix(path, "/"):
@@ -159,8 +159,8 @@ func validateXattrs(xattrs []Xattr) error {
 		}
 		size += len(x.Name) + len(x.Value)
 	}
-	if size > MaxXattrs {
-		return fmt.Errorf("the extended attributes are larger than %d bytes", MaxXattrs)
+	if size > maxXattrs {
+		return fmt.Errorf("the extended attributes are larger than %d bytes", maxXattrs)
 	}
 	return nil
 }

@@ -4,7 +4,6 @@
 package agent
 
 import (
-	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -60,9 +59,9 @@ type Agent struct {
 	platform Platform
 	reaper   *reaper
 
-	// claimed is set by the first Configure, and task once that has succeeded.
-	claimed atomic.Bool
-	task    atomic.Pointer[task]
+	configurer proto.Configurer
+	// task is set once the guest is configured.
+	task atomic.Pointer[task]
 	// reporters are the running commands'. The socket's requests go to the oldest.
 	reporters list[*reporter]
 	// lingering are the groups that have outlived their main process.
@@ -80,16 +79,16 @@ func New(platform Platform) *Agent {
 
 // Blank reports whether no task data has entered yet, so that the guest may
 // serve another control connection.
-func (a *Agent) Blank() bool { return !a.claimed.Load() }
+func (a *Agent) Blank() bool { return a.configurer.Blank() }
 
 // Handle is the agent's [proto.Handler].
 func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
 	if request.Kind == proto.KindConfigure {
-		return a.configure(request, stream)
+		return a.configurer.Serve(request, stream, a.setUp)
 	}
 	task := a.task.Load()
 	if task == nil {
-		return errors.New("the guest is not configured")
+		return proto.ErrBlank
 	}
 	switch request.Kind {
 	case proto.KindWriteFile:

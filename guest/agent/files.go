@@ -34,7 +34,7 @@ func (a *Agent) serveFile(t *task, request proto.Frame, stream *proto.Stream) er
 		return err
 	}
 	content := stream.Reader()
-	defer drain(content)
+	defer proto.Drain(content)
 	if target.Tree {
 		return t.writer().Folder(path, content)
 	}

@@ -19,23 +19,8 @@ type task struct {
 	user  account.Account
 }
 
-func (a *Agent) configure(request proto.Frame, stream *proto.Stream) error {
-	var config proto.Config
-	if err := request.Decode(&config); err != nil {
-		return err
-	}
-	var restore io.Reader
-	if config.Restore {
-		restore = stream.Reader()
-		defer drain(restore)
-	}
-	if a.claimed.Swap(true) {
-		return errors.New("the guest is already configured")
-	}
+func (a *Agent) setUp(config proto.Config, restore io.Reader) error {
 	files, err := a.platform.Setup(config, restore)
-	if errors.Is(err, syscall.ENOSPC) {
-		return proto.ErrNoRoom
-	}
 	if err != nil {
 		return err
 	}
@@ -53,10 +38,6 @@ func (a *Agent) configure(request proto.Frame, stream *proto.Stream) error {
 	a.task.Store(t)
 	return nil
 }
-
-// drain reads the rest of an upload, since the host hears of a failure only
-// once it has sent everything. If the stream is broken, nobody is left to tell.
-func drain(upload io.Reader) { _, _ = io.Copy(io.Discard, upload) }
 
 func lookupUser(spec string) (account.Account, error) {
 	user, err := account.Lookup(os.DirFS("/"), spec)
@@ -122,7 +103,7 @@ func (t *task) writeFile(request proto.Frame, stream *proto.Stream) error {
 		return err
 	}
 	content := stream.Reader()
-	defer drain(content)
+	defer proto.Drain(content)
 	write := w.File
 	if file.Blob {
 		write = w.Blob

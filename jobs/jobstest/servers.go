@@ -5,6 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -63,6 +65,7 @@ type Redis struct {
 	t    testing.TB
 	args []string
 	cmd  *exec.Cmd
+	gone chan struct{}
 }
 
 // StartRedis starts a server with safe settings, which args may override, until
@@ -96,10 +99,20 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 func (r *Redis) Start() {
 	r.t.Helper()
 	cmd := exec.Command("redis-server", r.args...)
-	if err := cmd.Start(); err != nil {
+	// It dies with the thread that starts it, and so with a test that panics.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	started, gone := make(chan error), make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(gone)
+		started <- cmd.Start()
+		_ = cmd.Wait() // it reports the kill
+	}()
+	if err := <-started; err != nil {
 		r.t.Fatalf("%v: run `make setup`", err)
 	}
-	r.cmd = cmd
+	r.cmd, r.gone = cmd, gone
 	Eventually(r.t, "Redis answers", func() bool { return r.Client.DBSize(r.t.Context()).Err() == nil })
 }
 
@@ -107,7 +120,7 @@ func (r *Redis) Start() {
 func (r *Redis) Stop() {
 	if r.cmd != nil {
 		_ = r.cmd.Process.Kill() // it may be dead already
-		_ = r.cmd.Wait()         // it reports the kill
+		<-r.gone
 		r.cmd = nil
 	}
 }

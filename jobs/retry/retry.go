@@ -14,8 +14,8 @@ const (
 	// LostBudget is how many attempts in a row may be lost, or fail to start
 	// for a passing reason, and still be resumed.
 	LostBudget = 5
-	// MaxAttempts is the ceiling on a task's attempts, drains aside.
-	MaxAttempts = 100
+	// maxAttempts is the ceiling on a task's attempts, drains aside.
+	maxAttempts = 100
 )
 
 // Attempt is an attempt with the facts that only the policy needs.
@@ -151,7 +151,7 @@ func (b budgets) exhausted(spec schemas.Task) string {
 		return fmt.Sprintf("no retries are left (retries: %d)", *spec.Retries)
 	case b.losses > LostBudget:
 		return fmt.Sprintf("gave up after %d attempts in a row were lost or could not start", b.losses)
-	case b.attempts >= MaxAttempts:
+	case b.attempts >= maxAttempts:
 		return fmt.Sprintf("gave up after %d attempts", b.attempts)
 	case b.timeLeft <= 0:
 		return fmt.Sprintf("its timeout of %s is used up", spec.Timeout)

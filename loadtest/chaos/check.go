@@ -14,15 +14,15 @@ type Rule string
 
 // The rules.
 const (
-	NoLoss       Rule = "no accepted task is lost"
-	OneEnd       Rule = "one final state, which never changes"
-	RightEnd     Rule = "a task ends as its work deserves"
-	NoRollback   Rule = "no acknowledged checkpoint is rolled back"
-	FilesMatch   Rule = "state and files match"
-	NoStaleWrite Rule = "no write by a stale attempt"
-	WholeStreams Rule = "events and output arrive whole and in order"
-	NoLeak       Rule = "nothing is left behind"
-	NoCrash      Rule = "daemons end only when told to, and cleanly"
+	noLoss       Rule = "no accepted task is lost"
+	oneEnd       Rule = "one final state, which never changes"
+	rightEnd     Rule = "a task ends as its work deserves"
+	noRollback   Rule = "no acknowledged checkpoint is rolled back"
+	filesMatch   Rule = "state and files match"
+	noStaleWrite Rule = "no write by a stale attempt"
+	wholeStreams Rule = "events and output arrive whole and in order"
+	noLeak       Rule = "nothing is left behind"
+	noCrash      Rule = "daemons end only when told to, and cleanly"
 )
 
 // Violation is one breach of a rule.
@@ -47,10 +47,10 @@ func Check(h *History) (found []Violation) {
 		found = append(found, c.found...)
 	}
 	for _, leak := range h.Leaks {
-		found = append(found, Violation{Rule: NoLeak, Detail: leak})
+		found = append(found, Violation{Rule: noLeak, Detail: leak})
 	}
 	for _, incident := range h.Incidents {
-		found = append(found, Violation{Rule: NoCrash, Detail: incident})
+		found = append(found, Violation{Rule: noCrash, Detail: incident})
 	}
 	return found
 }
@@ -70,15 +70,15 @@ func (c *checker) require(ok bool, rule Rule, format string, args ...any) bool {
 }
 
 func (c *checker) check() {
-	c.require(c.Complaint == "", NoLoss, "its user gave up: %s", c.Complaint)
+	c.require(c.Complaint == "", noLoss, "its user gave up: %s", c.Complaint)
 	c.verdict()
 	if c.Invalid {
-		c.require(c.Status.State == "", RightEnd, "it is invalid, and yet %s", c.Status.State)
+		c.require(c.Status.State == "", rightEnd, "it is invalid, and yet %s", c.Status.State)
 		return
 	}
 	c.polls()
 	c.testimony()
-	if c.require(c.Status.State.Final(), NoLoss, "its state in the end is %q", c.Status.State) {
+	if c.require(c.Status.State.Final(), noLoss, "its state in the end is %q", c.Status.State) {
 		c.events()
 		c.ending()
 		c.remains()
@@ -92,16 +92,16 @@ func (c *checker) verdict() {
 		want = schemas.EventRejected
 	}
 	answers := func(e schemas.Event) bool { return e.Type == want && e.Submission == c.Submission }
-	c.require(c.Submission == 0 || slices.ContainsFunc(c.Stored, answers), NoLoss, "submission %d has no %s event", c.Submission, want)
+	c.require(c.Submission == 0 || slices.ContainsFunc(c.Stored, answers), noLoss, "submission %d has no %s event", c.Submission, want)
 }
 
 // polls were read one after another, so none may be older than the one before.
 func (c *checker) polls() {
 	for i := 1; i < len(c.Polls); i++ {
 		before, now := c.Polls[i-1], c.Polls[i]
-		c.require(!before.State.Final(), OneEnd, "its status went from %+v to %+v", before, now)
+		c.require(!before.State.Final(), oneEnd, "its status went from %+v to %+v", before, now)
 		c.require(now.Checkpoint >= before.Checkpoint && now.Attempts >= before.Attempts,
-			NoRollback, "its status went from %+v to %+v", before, now)
+			noRollback, "its status went from %+v to %+v", before, now)
 	}
 }
 
@@ -118,10 +118,10 @@ func (c *checker) ending() {
 	case schemas.StateCancelled:
 		deserved = c.CancelAfter > 0
 	}
-	c.require(deserved, RightEnd, "it is %s (%s) after %d steps of the plan %+v", s.State, s.Message, len(c.State), c.Plan)
+	c.require(deserved, rightEnd, "it is %s (%s) after %d steps of the plan %+v", s.State, s.Message, len(c.State), c.Plan)
 	if s.State == schemas.StateSucceeded && c.Plan.Trouble == worker.Hoards {
 		oom := func(a schemas.Attempt) bool { return a.Outcome == schemas.OutcomeOOM }
-		c.require(slices.ContainsFunc(s.Attempts, oom), RightEnd, "it hoarded, and no attempt ran out of memory")
+		c.require(slices.ContainsFunc(s.Attempts, oom), rightEnd, "it hoarded, and no attempt ran out of memory")
 	}
 }
 

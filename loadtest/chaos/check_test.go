@@ -44,25 +44,25 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		spoil func(*Account)
 		want  Rule
 	}{
-		"vanished":           {func(a *Account) { a.Status = schemas.Status{} }, NoLoss},
-		"never ended":        {func(a *Account) { a.Status.State = "retrying" }, NoLoss},
-		"no verdict":         {func(a *Account) { a.Submission = 8 }, NoLoss},
-		"end changed":        {func(a *Account) { a.Polls = append(a.Polls, Poll{State: "failed", Attempts: 2, Checkpoint: 2}) }, OneEnd},
-		"ended twice":        {func(a *Account) { a.Stored = append(a.Stored, schemas.Event{Seq: 8, Type: "succeeded"}) }, OneEnd},
-		"failed for nothing": {func(a *Account) { a.Status.State = "failed" }, RightEnd},
-		"cancelled by none":  {func(a *Account) { a.Status.State = "cancelled" }, RightEnd},
-		"state rolled back":  {func(a *Account) { a.State = worker.Trail{2, 2} }, NoRollback},
-		"status went back":   {func(a *Account) { a.Polls[0].Checkpoint = 3 }, NoRollback},
-		"restored old files": {func(a *Account) { a.Testimony[2].Files = worker.Files{}.Sum() }, FilesMatch},
-		"lost its report":    {func(a *Account) { a.Files = a.State.Files().Sum() }, FilesMatch},
-		"stale checkpoint":   {func(a *Account) { a.Testimony[1].Trail = worker.Trail{1, 1} }, NoStaleWrite},
-		"stale progress":     {func(a *Account) { a.Stored[5].Message = worker.Signature(1) }, NoStaleWrite},
-		"stale result":       {func(a *Account) { a.Status.Result = []byte(`{"Attempt":1,"Trail":[1,2]}`) }, NoStaleWrite},
-		"attempt ran twice":  {func(a *Account) { a.Testimony = append(a.Testimony, a.Testimony[2]) }, NoStaleWrite},
-		"event missing":      {func(a *Account) { a.Stored = slices.Delete(a.Stored, 3, 4) }, WholeStreams},
-		"event rewritten":    {func(a *Account) { a.Heard[0].Outcome = "oom" }, WholeStreams},
-		"follower skipped":   {func(a *Account) { a.Followed = a.Followed[1:] }, WholeStreams},
-		"output missing":     {func(a *Account) { a.Output = nil }, WholeStreams},
+		"vanished":           {func(a *Account) { a.Status = schemas.Status{} }, noLoss},
+		"never ended":        {func(a *Account) { a.Status.State = "retrying" }, noLoss},
+		"no verdict":         {func(a *Account) { a.Submission = 8 }, noLoss},
+		"end changed":        {func(a *Account) { a.Polls = append(a.Polls, Poll{State: "failed", Attempts: 2, Checkpoint: 2}) }, oneEnd},
+		"ended twice":        {func(a *Account) { a.Stored = append(a.Stored, schemas.Event{Seq: 8, Type: "succeeded"}) }, oneEnd},
+		"failed for nothing": {func(a *Account) { a.Status.State = "failed" }, rightEnd},
+		"cancelled by none":  {func(a *Account) { a.Status.State = "cancelled" }, rightEnd},
+		"state rolled back":  {func(a *Account) { a.State = worker.Trail{2, 2} }, noRollback},
+		"status went back":   {func(a *Account) { a.Polls[0].Checkpoint = 3 }, noRollback},
+		"restored old files": {func(a *Account) { a.Testimony[2].Files = worker.Files{}.Sum() }, filesMatch},
+		"lost its report":    {func(a *Account) { a.Files = a.State.Files().Sum() }, filesMatch},
+		"stale checkpoint":   {func(a *Account) { a.Testimony[1].Trail = worker.Trail{1, 1} }, noStaleWrite},
+		"stale progress":     {func(a *Account) { a.Stored[5].Message = worker.Signature(1) }, noStaleWrite},
+		"stale result":       {func(a *Account) { a.Status.Result = []byte(`{"Attempt":1,"Trail":[1,2]}`) }, noStaleWrite},
+		"attempt ran twice":  {func(a *Account) { a.Testimony = append(a.Testimony, a.Testimony[2]) }, noStaleWrite},
+		"event missing":      {func(a *Account) { a.Stored = slices.Delete(a.Stored, 3, 4) }, wholeStreams},
+		"event rewritten":    {func(a *Account) { a.Heard[0].Outcome = "oom" }, wholeStreams},
+		"follower skipped":   {func(a *Account) { a.Followed = a.Followed[1:] }, wholeStreams},
+		"output missing":     {func(a *Account) { a.Output = nil }, wholeStreams},
 	} {
 		a := sound()
 		c.spoil(a)
@@ -71,7 +71,7 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 			t.Errorf("%s: found %v, want a violation of %q", name, found, c.want)
 		}
 	}
-	want := []Violation{{Rule: NoLeak, Detail: "a key"}, {Rule: NoCrash, Detail: "a panic"}}
+	want := []Violation{{Rule: noLeak, Detail: "a key"}, {Rule: noCrash, Detail: "a panic"}}
 	if found := Check(&History{Leaks: []string{"a key"}, Incidents: []string{"a panic"}}); !slices.Equal(found, want) {
 		t.Errorf("found %v, want %v", found, want)
 	}

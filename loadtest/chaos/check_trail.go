@@ -21,36 +21,36 @@ func (c *checker) testimony() {
 			c.started(note)
 		}
 	}
-	c.require(slices.IsSorted(c.State), NoStaleWrite, "an attempt wrote after its successor: the state is %v", c.State)
+	c.require(slices.IsSorted(c.State), noStaleWrite, "an attempt wrote after its successor: the state is %v", c.State)
 }
 
 func (c *checker) acknowledged(acked worker.Note) {
-	c.require(c.State.Extends(acked.Trail), NoRollback, "attempt %d committed %v, and the final state is %v", acked.Attempt, acked.Trail, c.State)
+	c.require(c.State.Extends(acked.Trail), noRollback, "attempt %d committed %v, and the final state is %v", acked.Attempt, acked.Trail, c.State)
 	for _, start := range c.Testimony {
 		if start.Acked || start.Attempt <= acked.Attempt || start.Trail.Extends(acked.Trail) {
 			continue
 		}
 		// Which came first cannot be told from here, and either breaks a promise.
-		c.require(false, NoStaleWrite, "attempt %d committed %v, and attempt %d started from %v: one is stale or the other rolled back",
+		c.require(false, noStaleWrite, "attempt %d committed %v, and attempt %d started from %v: one is stale or the other rolled back",
 			acked.Attempt, acked.Trail, start.Attempt, start.Trail)
 	}
 }
 
 func (c *checker) started(start worker.Note) {
 	want := start.Trail.Files().Sum()
-	c.require(start.Files == want, FilesMatch, "attempt %d started from %v with %s, not %s", start.Attempt, start.Trail, start.Files, want)
-	if c.require(c.State.Extends(start.Trail), NoRollback, "attempt %d started from %v, and the final state is %v", start.Attempt, start.Trail, c.State) {
+	c.require(start.Files == want, filesMatch, "attempt %d started from %v with %s, not %s", start.Attempt, start.Trail, start.Files, want)
+	if c.require(c.State.Extends(start.Trail), noRollback, "attempt %d started from %v, and the final state is %v", start.Attempt, start.Trail, c.State) {
 		stale := func(attempt int) bool { return attempt < start.Attempt }
 		c.require(!slices.ContainsFunc(c.State[len(start.Trail):], stale),
-			NoStaleWrite, "attempt %d started from %v, and the final state is %v", start.Attempt, start.Trail, c.State)
+			noStaleWrite, "attempt %d started from %v, and the final state is %v", start.Attempt, start.Trail, c.State)
 	}
-	if attempts := c.Status.Attempts; c.require(start.Attempt <= len(attempts), NoRollback, "attempt %d ran, and the status has %d", start.Attempt, len(attempts)) {
+	if attempts := c.Status.Attempts; c.require(start.Attempt <= len(attempts), noRollback, "attempt %d ran, and the status has %d", start.Attempt, len(attempts)) {
 		from := attempts[start.Attempt-1].ResumedFrom
-		c.require(from == int64(len(start.Trail)), NoRollback, "attempt %d started from %v, and the status says checkpoint %d", start.Attempt, start.Trail, from)
+		c.require(from == int64(len(start.Trail)), noRollback, "attempt %d started from %v, and the status says checkpoint %d", start.Attempt, start.Trail, from)
 	}
 	again := func(n worker.Note) bool { return n.Acked || n.Attempt != start.Attempt }
 	starts := len(slices.DeleteFunc(slices.Clone(c.Testimony), again))
-	c.require(starts == 1, NoStaleWrite, "attempt %d ran %d times", start.Attempt, starts)
+	c.require(starts == 1, noStaleWrite, "attempt %d ran %d times", start.Attempt, starts)
 }
 
 // remains checks the result and the files that a task has left.
@@ -62,12 +62,12 @@ func (c *checker) remains() {
 		var result worker.Result
 		err := json.Unmarshal(c.Status.Result, &result)
 		c.require(err == nil && result.Attempt == last && slices.Equal(result.Trail, c.State),
-			NoStaleWrite, "attempt %d succeeded with the state %v, and the result is %s", last, c.State, c.Status.Result)
+			noStaleWrite, "attempt %d succeeded with the state %v, and the result is %s", last, c.State, c.Status.Result)
 		c.require(slices.ContainsFunc(c.Testimony, func(n worker.Note) bool { return n.Attempt == last }),
-			RightEnd, "attempt %d succeeded, and was never heard from", last)
+			rightEnd, "attempt %d succeeded, and was never heard from", last)
 		allowed = []string{c.State.FinalFiles(last).Sum()}
 	case schemas.StateCancelled: // at any point of a step, or of its finish
 		allowed = append(allowed, append(slices.Clone(c.State), last).Files().Sum(), c.State.FinalFiles(last).Sum())
 	}
-	c.require(slices.Contains(allowed, c.Files), FilesMatch, "it is %s with the state %v and %s, not %s", c.Status.State, c.State, c.Files, allowed[0])
+	c.require(slices.Contains(allowed, c.Files), filesMatch, "it is %s with the state %v and %s, not %s", c.Status.State, c.State, c.Files, allowed[0])
 }

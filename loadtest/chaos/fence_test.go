@@ -52,8 +52,8 @@ func TestTheCheckerFailsWithoutTheFence(t *testing.T) {
 	for _, v := range violations[:min(len(violations), 8)] {
 		t.Log(v)
 	}
-	if !slices.ContainsFunc(violations, func(v Violation) bool { return v.Rule == NoStaleWrite }) {
-		t.Errorf("none of %d violations is of %q", len(violations), NoStaleWrite)
+	if !slices.ContainsFunc(violations, func(v Violation) bool { return v.Rule == noStaleWrite }) {
+		t.Errorf("none of %d violations is of %q", len(violations), noStaleWrite)
 	}
 }
 

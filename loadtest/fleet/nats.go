@@ -71,8 +71,8 @@ func (f *Fleet) routes(from int) (urls []string, err error) {
 	return urls, nil
 }
 
-// AwaitNATS returns once every node's copy of every stream is current.
-func (f *Fleet) AwaitNATS(ctx context.Context) (err error) {
+// awaitNATS returns once every node's copy of every stream is current.
+func (f *Fleet) awaitNATS(ctx context.Context) (err error) {
 	for _, n := range f.NATS {
 		err = errors.Join(err, poll(ctx, n.Name, func(ctx context.Context) error { return n.ready(ctx, "") }))
 	}

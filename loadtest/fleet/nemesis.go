@@ -120,7 +120,7 @@ func (n *Nemesis) inflict(ctx context.Context, fault Fault) (injury Injury, err 
 	case err != nil:
 		return injury, err
 	case fault.kind.part == natsCluster:
-		return injury, n.fleet.AwaitNATS(ctx)
+		return injury, n.fleet.awaitNATS(ctx)
 	case fault.kind.part == redisGroup:
 		return injury, n.fleet.AwaitRedis(ctx)
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/image/internal/store"
 )
 
-// DefaultMaxBytes is the size limit of a cache whose Config sets none.
-const DefaultMaxBytes = 32 << 30
+// defaultMaxBytes is the size limit of a cache whose Config sets none.
+const defaultMaxBytes = 32 << 30
 
 // Config describes a cache.
 type Config struct {
@@ -85,7 +85,7 @@ func NewCache(cfg Config) (*Cache, error) {
 	if cfg.Dir == "" || cfg.MaxBytes < 0 {
 		return nil, errors.New("open image cache: it needs a folder, and a size limit that is not negative")
 	}
-	maxBytes := cmp.Or(cfg.MaxBytes, DefaultMaxBytes)
+	maxBytes := cmp.Or(cfg.MaxBytes, defaultMaxBytes)
 	dirs, err := source.NewDirs(cfg.LocalDirs)
 	if err != nil {
 		return nil, fmt.Errorf("open image cache: %w", err)

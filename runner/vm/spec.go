@@ -9,7 +9,7 @@ const mib = 1 << 20
 
 // The bounds of a Spec.
 const (
-	MaxVCPUs = 255
+	maxVCPUs = 255
 	MinDisk  = 1 * mib
 )
 
@@ -20,8 +20,8 @@ const MonitorMemory = 128 * mib
 // Validate reports a Spec that no driver can build.
 func (s Spec) Validate() error {
 	switch {
-	case s.VCPUs < 1 || s.VCPUs > MaxVCPUs:
-		return fmt.Errorf("a machine has 1 to %d vCPUs, not %d", MaxVCPUs, s.VCPUs)
+	case s.VCPUs < 1 || s.VCPUs > maxVCPUs:
+		return fmt.Errorf("a machine has 1 to %d vCPUs, not %d", maxVCPUs, s.VCPUs)
 	case s.Memory <= 0:
 		return fmt.Errorf("a machine needs memory, not %d bytes", s.Memory)
 	case s.Disk < MinDisk:

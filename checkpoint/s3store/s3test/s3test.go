@@ -18,15 +18,15 @@ import (
 
 // The server's one account, and its one bucket.
 const (
-	AccessKey = "test-key"
-	SecretKey = "test-secret"
+	accessKey = "test-key"
+	secretKey = "test-secret"
 	Bucket    = "chunks"
 )
 
 // Env is the environment that signs a program in, and overrides the developer's own AWS settings.
 func Env() []string {
 	return []string{
-		"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey,
+		"AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + secretKey,
 		"AWS_SESSION_TOKEN=", "AWS_ENDPOINT_URL=", "AWS_REGION=",
 	}
 }
@@ -55,7 +55,7 @@ func Start(t testing.TB) *Server {
 		removeSockets(t, ports)
 	})
 	client, err := minio.New(fmt.Sprint("127.0.0.1:", ports[0]),
-		&minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), MaxRetries: 1})
+		&minio.Options{Creds: credentials.NewStaticV4(accessKey, secretKey, ""), MaxRetries: 1})
 	must(t, err)
 	makeBucket(t, client)
 	return &Server{client}

@@ -20,7 +20,7 @@ const (
 
 // Errors in a request.
 var (
-	ErrMalformed = errors.New("malformed HTTP request")
+	errMalformed = errors.New("malformed HTTP request")
 	ErrTooLarge  = errors.New("request body too large")
 )
 
@@ -40,7 +40,7 @@ func ReadRequest(conn io.ReadWriter) (*Request, error) {
 	line, err := r.line()
 	words := strings.Fields(line)
 	if err != nil || len(words) != 3 || !strings.HasPrefix(words[2], "HTTP/1.") {
-		return nil, ErrMalformed
+		return nil, errMalformed
 	}
 	r.Method = words[0]
 	r.Path, _, _ = strings.Cut(words[1], "?")
@@ -55,7 +55,7 @@ func ReadRequest(conn io.ReadWriter) (*Request, error) {
 			break
 		}
 	}
-	return nil, ErrMalformed
+	return nil, errMalformed
 }
 
 // header takes note of one header, and reports whether it is acceptable.
@@ -89,7 +89,7 @@ func (r *Request) Body(limit int) ([]byte, error) {
 			return ErrTooLarge
 		}
 		if _, err := io.CopyN(&body, r.in, int64(size)); err != nil {
-			return ErrMalformed
+			return errMalformed
 		}
 		return nil
 	}
@@ -111,7 +111,7 @@ func (r *Request) chunks(take func(size uint64) error) error {
 		digits, _, _ := strings.Cut(line, ";")
 		size, err := strconv.ParseUint(digits, 16, 63)
 		if err != nil {
-			return ErrMalformed
+			return errMalformed
 		}
 		if size == 0 {
 			return nil
@@ -120,7 +120,7 @@ func (r *Request) chunks(take func(size uint64) error) error {
 			return err
 		}
 		if end, err := r.line(); err != nil || end != "" {
-			return ErrMalformed
+			return errMalformed
 		}
 	}
 }
@@ -128,7 +128,7 @@ func (r *Request) chunks(take func(size uint64) error) error {
 func (r *Request) line() (string, error) {
 	line, err := r.in.ReadSlice('\n')
 	if err != nil {
-		return "", ErrMalformed
+		return "", errMalformed
 	}
 	return strings.TrimRight(string(line), "\r\n"), nil
 }

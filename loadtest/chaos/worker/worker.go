@@ -33,7 +33,7 @@ type Trouble string
 const (
 	Fails   Trouble = "fails"   // exits with FailCode, unless FixVariable is set
 	Flakes  Trouble = "flakes"  // exits with FlakeCode, unless it has just resumed
-	Hoards  Trouble = "hoards"  // needs HoardBytes of memory
+	Hoards  Trouble = "hoards"  // needs hoardBytes of memory
 	Lingers Trouble = "lingers" // waits for SIGTERM
 )
 
@@ -42,7 +42,7 @@ const (
 	FailCode    = 3
 	FlakeCode   = 4
 	FixVariable = "FIXED"
-	HoardBytes  = 80 << 20
+	hoardBytes  = 80 << 20
 )
 
 // brokenCode says that the worker's world has failed it.
@@ -163,7 +163,7 @@ func (w *worker) trouble(resumedAt int) (code int, ends bool) {
 	case Lingers:
 		return 0, !w.Sleep(24 * time.Hour)
 	case Hoards:
-		w.Hoard(HoardBytes)
+		w.Hoard(hoardBytes)
 	}
 	return 0, false
 }

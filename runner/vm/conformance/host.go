@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
 )
 
 // forbidLeaks fails a test that ends with more of anything than it began with.
@@ -126,11 +127,7 @@ func alive(pid int) bool {
 	return state != "" && (state[0] != 'Z' || status(pid, "Threads") != "1")
 }
 
-func status(pid int, key string) string {
-	_, rest, _ := strings.Cut(procFile(pid, "status"), "\n"+key+":\t")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value
-}
+func status(pid int, key string) string { return vmm.StatusField(procFile(pid, "status"), key) }
 
 // procFile is empty for a process that is gone.
 func procFile(pid int, name string) string {

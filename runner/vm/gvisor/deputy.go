@@ -5,7 +5,6 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/guest/stage"
@@ -18,7 +17,7 @@ type deputy struct {
 	*machine
 	init *proto.Client
 
-	configured atomic.Bool
+	configurer proto.Configurer
 	changes    atomic.Pointer[stage.Changes]
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
@@ -36,11 +35,11 @@ func (d *deputy) serve() {
 
 func (d *deputy) handle(request proto.Frame, call *proto.Stream) error {
 	if request.Kind == proto.KindConfigure {
-		return d.configure(request, call)
+		return d.configurer.Serve(request, call, d.setUp)
 	}
 	changes := d.changes.Load()
 	if changes == nil {
-		return errors.New("the guest is not configured")
+		return proto.ErrBlank
 	}
 	switch request.Kind {
 	case proto.KindScan:
@@ -55,27 +54,12 @@ func (d *deputy) handle(request proto.Frame, call *proto.Stream) error {
 	return d.relay(request, call)
 }
 
-func (d *deputy) configure(request proto.Frame, call *proto.Stream) error {
-	var config proto.Config
-	if err := request.Decode(&config); err != nil {
-		return err
-	}
-	var restore io.Reader
-	if config.Restore {
-		restore = call.Reader()
-		// The runner hears of a failure only once it has sent everything.
-		defer func() { _, _ = io.Copy(io.Discard, restore) }()
-	}
-	if d.configured.Swap(true) {
-		return errors.New("the guest is already configured")
-	}
+func (d *deputy) setUp(config proto.Config, restore io.Reader) error {
 	changes, err := d.bundle.mountRoot(config.Persist, restore)
 	if changes != nil {
 		d.changes.Store(changes)
 	}
-	if errors.Is(err, syscall.ENOSPC) {
-		return proto.ErrNoRoom
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 

@@ -101,16 +101,11 @@ func (f *freezer) threads() ([]thread, error) {
 }
 
 func parseStatus(status string) thread {
-	field := func(key string) string {
-		_, rest, _ := strings.Cut(status, "\n"+key+":\t")
-		value, _, _ := strings.Cut(rest, "\n")
-		return value
-	}
 	number := func(key string) int {
-		n, _ := strconv.Atoi(field(key)) // The kernel wrote it.
+		n, _ := strconv.Atoi(vmm.StatusField(status, key)) // The kernel wrote it.
 		return n
 	}
-	state, _, _ := strings.Cut(field("State"), " ")
+	state, _, _ := strings.Cut(vmm.StatusField(status, "State"), " ")
 	return thread{
 		pid: number("Tgid"), id: number("Pid"), parent: number("PPid"),
 		running: !strings.Contains("TtZX", state), traced: number("TracerPid") != 0,

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"errors"
 	"io"
 	"sync/atomic"
 
@@ -10,8 +9,9 @@ import (
 
 // agent is the simulated guest's init.
 type agent struct {
-	machine *Machine
-	task    atomic.Pointer[task]
+	machine    *Machine
+	configurer proto.Configurer
+	task       atomic.Pointer[task]
 }
 
 // task is what a configured guest knows.
@@ -22,11 +22,11 @@ type task struct {
 
 func (a *agent) handle(request proto.Frame, stream *proto.Stream) error {
 	if request.Kind == proto.KindConfigure {
-		return a.configure(request, stream)
+		return a.configurer.Serve(request, stream, a.setUp)
 	}
 	t := a.task.Load()
 	if t == nil {
-		return errors.New("the guest is not configured")
+		return proto.ErrBlank
 	}
 	switch request.Kind {
 	case proto.KindWriteFile:
@@ -42,23 +42,14 @@ func (a *agent) handle(request proto.Frame, stream *proto.Stream) error {
 	return request.Unexpected()
 }
 
-func (a *agent) configure(request proto.Frame, stream *proto.Stream) error {
-	t := new(task)
-	if err := request.Decode(&t.config); err != nil {
-		return err
-	}
-	t.files = newFiles(t.config.Persist)
-	if t.config.Restore {
-		upload := stream.Reader()
-		err := t.files.restore(upload)
-		// The host hears of the outcome only once it has sent everything.
-		if _, rest := io.Copy(io.Discard, upload); err != nil || rest != nil {
-			return errors.Join(err, rest)
+func (a *agent) setUp(config proto.Config, restore io.Reader) error {
+	t := &task{config: config, files: newFiles(config.Persist)}
+	if restore != nil {
+		if err := t.files.restore(restore); err != nil {
+			return err
 		}
 	}
-	if !a.task.CompareAndSwap(nil, t) {
-		return errors.New("the guest is already configured")
-	}
+	a.task.Store(t)
 	return nil
 }
 

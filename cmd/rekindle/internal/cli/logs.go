@@ -26,6 +26,9 @@ func logsCommand() *cobra.Command {
 	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "only the output of attempt `N`; the first is 1")
 	addJSONFlag(cmd, &asJSON, "each piece of output")
 	return connected(cmd, func(ctx context.Context, s session, args []string) error {
+		if opts.Attempt < 1 && cmd.Flags().Changed("attempt") {
+			return usageError(cmd, "attempts count from 1; leave --attempt out for all of them")
+		}
 		return s.printLogs(ctx, args[0], opts, asJSON)
 	})
 }

@@ -20,7 +20,7 @@ type Thread struct {
 // NewThread starts a Thread.
 func NewThread() *Thread {
 	id, work := make(chan int), make(chan func())
-	OnOwnThread(func() {
+	onOwnThread(func() {
 		id <- unix.Gettid()
 		for f := range work {
 			f()

@@ -55,7 +55,7 @@ func (c *Cell) Start(cmd *exec.Cmd, spec vm.Spec, fatal ...string) (*Process, er
 		fork = (*exec.Cmd).Start
 	}
 	// The parent-death signal comes when the thread that forked ends.
-	OnOwnThread(func() { p.run(fork, started) })
+	onOwnThread(func() { p.run(fork, started) })
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), c.Remove())
 	}

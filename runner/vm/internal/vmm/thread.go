@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// OnOwnThread starts f on a thread of the operating system that runs nothing
+// onOwnThread starts f on a thread of the operating system that runs nothing
 // else, and ends with it. So f may change the thread in ways that its children
 // inherit, and that cannot be undone.
-func OnOwnThread(f func()) {
+func onOwnThread(f func()) {
 	placed := make(chan struct{})
 	go func() {
 		// A goroutine that ends while locked takes its thread with it.
@@ -21,7 +21,7 @@ func OnOwnThread(f func()) {
 		}
 		// The main thread cannot end, and /proc/self shows its state. While this
 		// goroutine holds it, the next one gets another.
-		OnOwnThread(f)
+		onOwnThread(f)
 		runtime.UnlockOSThread()
 		close(placed)
 	}()
