@@ -30,6 +30,13 @@ var (
 // ParseSize reads a number and a unit. As in Docker every unit is binary:
 // "128MB", "128m", "128Mi" and "128 MiB" are the same. Only 0 needs no unit.
 func ParseSize(s string) (Size, error) {
+	for _, unit := range sizeUnits { // the form in which sizes are stored, and so read most often
+		if number, ok := strings.CutSuffix(s, unit.name); ok {
+			if n, err := strconv.ParseUint(number, 10, 20); err == nil {
+				return Size(n) * unit.size, nil
+			}
+		}
+	}
 	text := strings.ToLower(strings.TrimSpace(s))
 	m := sizePattern.FindStringSubmatch(text)
 	if m == nil {

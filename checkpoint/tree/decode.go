@@ -28,7 +28,7 @@ type Decoder struct {
 
 // NewDecoder reads the start of the stream in r.
 func NewDecoder(r io.Reader) (*Decoder, error) {
-	d := &Decoder{r: bufio.NewReaderSize(r, bufferSize)}
+	d := &Decoder{r: bufio.NewReader(r)}
 	if string(d.bytes(len(magic))) != magic {
 		d.fail(errors.New("not a stream of files"))
 	}

@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"bufio"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -38,16 +37,13 @@ type Header struct {
 // Encoder writes a stream. Its caller keeps the order: entries as by [Compare],
 // a folder before anything in it, and each file's blocks by offset.
 type Encoder struct {
-	w   *bufio.Writer
-	buf []byte
+	w   io.Writer
+	buf []byte // what has yet to be written. It grows with need, since most streams are tiny
 }
 
 // NewEncoder starts a stream on w.
 func NewEncoder(w io.Writer, h Header) *Encoder {
-	return &Encoder{
-		w:   bufio.NewWriterSize(w, bufferSize),
-		buf: appendUints([]byte(magic), version, h.Seq, h.Base),
-	}
+	return &Encoder{w: w, buf: appendUints([]byte(magic), version, h.Seq, h.Base)}
 }
 
 // Entry writes e.
@@ -83,7 +79,10 @@ func (enc *Encoder) Block(block Block) error {
 		flags, block.Size = flags|flagData, len(block.Data)
 	}
 	b := appendUints(append(enc.buf, tagBlock, flags), uint64(block.Offset), uint64(block.Size))
-	if err := enc.write(append(b, sum...)); err != nil {
+	if b = append(b, sum...); len(block.Data) < bufferSize {
+		return enc.write(append(b, block.Data...))
+	}
+	if err := enc.flush(b); err != nil {
 		return err
 	}
 	_, err := enc.w.Write(block.Data)
@@ -91,15 +90,17 @@ func (enc *Encoder) Block(block Block) error {
 }
 
 // Close ends the stream, which is invalid without it. The writer stays open.
-func (enc *Encoder) Close() error {
-	if err := enc.write(append(enc.buf, tagEnd)); err != nil {
-		return err
+func (enc *Encoder) Close() error { return enc.flush(append(enc.buf, tagEnd)) }
+
+// write takes b, an extension of enc.buf, and sends it once it is worth a call.
+func (enc *Encoder) write(b []byte) error {
+	if enc.buf = b; len(b) < bufferSize {
+		return nil
 	}
-	return enc.w.Flush()
+	return enc.flush(b)
 }
 
-// write sends b, an extension of enc.buf, and keeps its memory for the next record.
-func (enc *Encoder) write(b []byte) error {
+func (enc *Encoder) flush(b []byte) error {
 	enc.buf = b[:0]
 	_, err := enc.w.Write(b)
 	return err

@@ -114,17 +114,20 @@ func (s *Stack) Close() error {
 	return nil
 }
 
+var frameBuffers = sync.Pool{New: func() any { return new([vm.MaxFrame]byte) }}
+
 func (s *Stack) receive(ctx context.Context, wire vm.Link) {
 	defer s.cancel()
-	buf := make([]byte, vm.MaxFrame)
+	buf := frameBuffers.Get().(*[vm.MaxFrame]byte)
+	defer frameBuffers.Put(buf)
 	for ctx.Err() == nil {
-		n, err := wire.ReadFrame(buf)
+		n, err := wire.ReadFrame(buf[:])
 		if err != nil {
 			return
 		}
 		s.handling.Lock()
 		if ctx.Err() == nil {
-			s.handleFrame(ctx, buf[:n])
+			s.handleFrame(ctx, buf[:n:n])
 		}
 		s.handling.Unlock()
 	}

@@ -62,7 +62,8 @@ func (s *spool) reader() io.Reader {
 	if s.tail == nil {
 		return bytes.NewReader(s.head)
 	}
-	return io.MultiReader(bytes.NewReader(s.head), bufio.NewReader(io.NewSectionReader(s.tail, 0, s.size-int64(len(s.head)))))
+	tail := io.NewSectionReader(s.tail, 0, s.size-int64(len(s.head)))
+	return io.MultiReader(bytes.NewReader(s.head), bufio.NewReaderSize(tail, inMemory))
 }
 
 func (s *spool) discard() {

@@ -50,27 +50,35 @@ func (d Dirs) locate(path string) (dir, rel string, ok bool) {
 
 // open opens a file or folder that lies, links followed, inside the allowed folders.
 func (d Dirs) open(path string) (*os.File, error) {
-	const flags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY // a pipe must not block us
 	if slices.Contains(d, "/") {
-		return os.OpenFile(path, flags, 0)
+		return os.OpenFile(path, readFlags, 0)
 	}
+	f, err := d.openInside(path)
+	// A Root refuses all absolute links, so follow those that stay inside.
+	// The Root still decides, which leaves no time to swap a link in.
+	if errors.Is(err, errOutside) {
+		if _, _, ok := d.locate(path); ok {
+			if resolved, err := filepath.EvalSymlinks(path); err == nil {
+				return d.openInside(resolved)
+			}
+		}
+	}
+	return f, err
+}
+
+const readFlags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY // a pipe must not block us
+
+func (d Dirs) openInside(path string) (*os.File, error) {
 	dir, rel, ok := d.locate(path)
 	if !ok {
 		return nil, errOutside
-	}
-	// A Root refuses all absolute links, so follow first those that stay inside.
-	// The Root still decides, which leaves no time to swap a link in.
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		if realDir, realRel, ok := d.locate(resolved); ok {
-			dir, rel = realDir, realRel
-		}
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer discard(root)
-	f, err := root.OpenFile(rel, flags, 0)
+	f, err := root.OpenFile(rel, readFlags, 0)
 	if err != nil && !errors.As(err, new(syscall.Errno)) { // the Root's own refusal
 		return nil, errOutside
 	}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -40,6 +41,9 @@ func (h *Host) local(text string, preferLayout bool, pin v1.Hash) (Source, error
 			continue
 		}
 		found = &localSource{h, path, selection{text[min(end+1, len(text)):], pin, preferLayout}}
+		if !strings.Contains(text[:end], ":") { // there is no shorter one
+			break
+		}
 		if f, err := h.Dirs.open(path); err == nil {
 			discard(f)
 			break
@@ -59,10 +63,12 @@ func (s *localSource) Alias() string {
 	if isSet(s.want.pin) {
 		return ""
 	}
-	f, info, err := s.open()
-	if err == nil && info.IsDir() && s.want.preferLayout {
+	f, info, err := openOrdinary(s.host.Dirs, filepath.Join(s.path, "index.json"))
+	if err == nil && !s.want.preferLayout {
 		discard(f)
-		f, info, err = openOrdinary(s.host.Dirs, filepath.Join(s.path, "index.json"))
+		return ""
+	} else if err != nil {
+		f, info, err = s.open()
 	}
 	if err != nil {
 		return ""

@@ -92,7 +92,10 @@ func (e *Entry) intact() bool {
 }
 
 func (e *Entry) touch() {
-	e.used = time.Now()
+	if e.used = time.Now(); e.store.newest == e {
+		return
+	}
+	e.store.newest = e
 	// A failure only blurs the order of eviction after a restart.
 	_ = os.Chtimes(filepath.Join(e.dir(), recordFile), e.used, e.used)
 }

@@ -26,6 +26,8 @@ type Store struct {
 
 	mu      sync.Mutex
 	entries map[string]*Entry
+	// newest was used last, as its record's time already says.
+	newest *Entry
 }
 
 // Open loads the store in dir, and clears what a crash left there.
