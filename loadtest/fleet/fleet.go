@@ -73,6 +73,11 @@ func (f *Fleet) start(ctx context.Context) (err error) {
 	if err := f.planDaemons(); err != nil {
 		return err
 	}
+	return f.Up(ctx)
+}
+
+// Up starts every node of a fleet that is down, and returns once all are healthy.
+func (f *Fleet) Up(ctx context.Context) error {
 	if err := startAll(ctx, slices.Concat(f.NATS, f.Redis)); err != nil {
 		return err
 	}
@@ -84,6 +89,17 @@ func (f *Fleet) start(ctx context.Context) (err error) {
 		return err
 	}
 	return startAll(ctx, slices.Concat(f.Servers, f.Runners))
+}
+
+// Down stops every node in order, as for a backup.
+func (f *Fleet) Down(ctx context.Context) {
+	for _, tier := range [][]*Node{f.Runners, f.Servers, f.Sentinels, slices.Concat(f.Redis, f.NATS)} {
+		var stopping sync.WaitGroup
+		for _, n := range tier {
+			stopping.Go(func() { n.Stop(ctx) })
+		}
+		stopping.Wait()
+	}
 }
 
 func startAll(ctx context.Context, nodes []*Node) error {
