@@ -16,10 +16,12 @@ const (
 	passOn = 100 * time.Millisecond
 	// shortestHold is the least time for which a runner keeps its room for a big task.
 	shortestHold = 10 * time.Second
+	// largestBatch keeps one runner from taking a whole burst from the others.
+	largestBatch = 8
 )
 
-// dispatch is the claim loop: wait for room, pull one message, and start its
-// task. It ends with ctx, and the attempts that it starts end with alive.
+// dispatch is the claim loop: wait for room, pull as many messages as are likely
+// to fit, and start their tasks. It ends with ctx, and the attempts that it starts end with alive.
 func (r *Runner) dispatch(ctx, alive context.Context) {
 	for failing := false; ctx.Err() == nil; {
 		if !r.room.fits(smallestTask) {
@@ -30,7 +32,7 @@ func (r *Runner) dispatch(ctx, alive context.Context) {
 			}
 			continue
 		}
-		err := r.dispatchOne(ctx, alive)
+		err := r.dispatchBatch(ctx, alive)
 		if err != nil && ctx.Err() == nil {
 			if !failing {
 				r.log.Warn("cannot take work; will keep trying", "error", err)
@@ -41,21 +43,30 @@ func (r *Runner) dispatch(ctx, alive context.Context) {
 	}
 }
 
-func (r *Runner) dispatchOne(ctx, alive context.Context) error {
-	d, err := r.intake.Next(ctx)
-	if d == nil {
-		return err
-	}
-	memory, release, err := r.awaitRoom(ctx, d)
-	if err != nil {
-		return r.decline(alive, d, err)
-	}
-	r.occupy(release, func() {
-		if err := r.work(alive, d, memory, release); err != nil {
-			r.log.Warn("the task will be delivered again", "task", d.Ticket.ID, "error", err)
+func (r *Runner) dispatchBatch(ctx, alive context.Context) error {
+	batch, faults := r.intake.Next(ctx, min(r.room.likelyToFit(), largestBatch))
+	r.checkDisk()
+	for len(batch) > 0 {
+		d := batch[0]
+		batch = batch[1:]
+		// The rest must not wait unseen while this one is held.
+		memory, release, err := r.awaitRoom(ctx, d, func() {
+			for _, next := range batch {
+				faults = errors.Join(faults, next.HandBack(0))
+			}
+			batch = nil
+		})
+		if err != nil {
+			faults = errors.Join(faults, r.decline(alive, d, err))
+			continue
 		}
-	})
-	return nil
+		r.occupy(release, func() {
+			if err := r.work(alive, d, memory, release); err != nil {
+				r.log.Warn("the task will be delivered again", "task", d.Ticket.ID, "error", err)
+			}
+		})
+	}
+	return faults
 }
 
 // occupy runs something in room that has been taken, and tells the fleet.
@@ -73,10 +84,9 @@ func (r *Runner) occupy(release, run func()) {
 // A task that would fit an emptier runner is held, and nothing else is taken
 // meanwhile. The hold lasts as long as the task has already waited. So it is
 // bounded, and yet doubles until it outlasts whatever is in the way.
-func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (memory int64, release func(), _ error) {
-	r.checkDisk()
-	// A fresh task needs what its spec says, and the claim checks that it does.
-	if memory = int64(d.Spec.Memory); d.Fresh() && r.cfg.MaxVMsPerOwner == 0 {
+func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()) (memory int64, release func(), _ error) {
+	// A new task needs no inspection: the claim finds out if it has changed.
+	if memory = int64(d.Spec.Memory); d.Newborn != nil && r.cfg.MaxVMsPerOwner == 0 {
 		if release = r.room.take(memory); release != nil {
 			return memory, release, nil
 		}
@@ -104,6 +114,7 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery) (memory int64
 			return 0, nil, &ledger.WaitError{For: time.Second}
 		}
 		r.room.hold(true)
+		onHold()
 		if err := d.Keep(); err != nil {
 			return 0, nil, err
 		}

@@ -1,6 +1,9 @@
 package runner
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // room accounts for a runner's memory and VM slots, for tasks and sandboxes alike.
 type room struct {
@@ -13,9 +16,11 @@ type room struct {
 	// freed wakes the claim loop.
 	freed chan struct{}
 
-	mu      sync.Mutex
-	used    int64
-	vms     int
+	mu   sync.Mutex
+	used int64
+	vms  int
+	// last is what the latest VM took.
+	last    int64
 	holding bool
 	// diskFull shuts the room, since every VM would fail.
 	diskFull bool
@@ -33,6 +38,13 @@ func (r *room) fits(memory int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.has(memory)
+}
+
+// likelyToFit is how many more VMs like the latest there is room for, and at least one.
+func (r *room) likelyToFit() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return max(min(r.slots-r.vms, int(r.free()/cmp.Or(r.last, r.memory))), 1)
 }
 
 func (r *room) has(memory int64) bool {
@@ -60,7 +72,7 @@ func (r *room) takeIf(memory int64, holder bool) (release func()) {
 	if !r.has(memory) || r.holding && !holder {
 		return nil
 	}
-	r.used, r.vms = r.used+memory, r.vms+1
+	r.used, r.vms, r.last = r.used+memory, r.vms+1, memory
 	return sync.OnceFunc(func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -45,7 +45,7 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 		return queue.Full
 	}
 	asked := time.Now()
-	claim, err := r.claim(ctx, p.Ticket, p.Memory, "")
+	claim, err := r.claim(ctx, p.Ticket, ledger.Claimant{Memory: p.Memory})
 	if err != nil {
 		release()
 		if errors.Is(err, ledger.ErrCapped) {

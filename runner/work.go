@@ -16,7 +16,9 @@ import (
 // work claims a delivery's task, runs one attempt, and settles the message.
 func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, memory, r.host.Images.Peek(d.Spec.Image))
+	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{
+		Memory: memory, ImageDigest: r.host.Images.Peek(d.Spec.Image), Guess: d.Newborn.Task(d.Spec),
+	})
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}
@@ -43,11 +45,9 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 
 // claim keeps asking for up to a lease, since a claim whose reply was lost would
 // otherwise cost the task an attempt.
-func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, memory int64, imageDigest string) (*ledger.Claim, error) {
-	by := ledger.Claimant{
-		Token: ledger.NewToken(), Runner: r.cfg.Name, Driver: r.host.Driver.Name(),
-		Lease: r.cfg.Lease, Memory: memory, OwnerCap: r.cfg.MaxVMsPerOwner, ImageDigest: imageDigest,
-	}
+func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Claimant) (*ledger.Claim, error) {
+	by.Token, by.Runner, by.Driver = ledger.NewToken(), r.cfg.Name, r.host.Driver.Name()
+	by.Lease, by.OwnerCap = r.cfg.Lease, r.cfg.MaxVMsPerOwner
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxElapsedTime(r.cfg.Lease))
 	return backoff.RetryWithData(func() (*ledger.Claim, error) {
 		claim, err := r.backend.Ledger.Claim(ctx, ticket, by)

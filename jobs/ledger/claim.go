@@ -23,6 +23,8 @@ type Claimant struct {
 	OwnerCap int
 	// ImageDigest is pinned with the claim, unless the task has one. It may be empty.
 	ImageDigest string
+	// Guess, which may be nil, comes from [Newborn.Task].
+	Guess *Task
 }
 
 // Claim is the right to write to one task, for one attempt. Each of its writes
@@ -41,7 +43,7 @@ type Claim struct {
 // Claim starts an attempt, under a lease that runs from no earlier than this call.
 func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim, error) {
 	var state []byte
-	t, err := l.update(ctx, ticket.ID, []string{specField, stateField}, func(tx *txn) error {
+	t, err := l.updateFrom(ctx, by.Guess, ticket.ID, []string{specField, stateField}, func(tx *txn) error {
 		if state = tx.state(); tx.Token == by.Token {
 			return errUnchanged
 		}
@@ -76,7 +78,7 @@ func (tx *txn) start(by Claimant) {
 		Number: len(tx.Attempts) + 1, Runner: by.Runner, Driver: by.Driver,
 		ResumedFrom: tx.CheckpointSeq(), MemoryBytes: tx.Memory, StartedAt: tx.Now,
 	}})
-	tx.do("ZADD", leasesKey, tx.Now.Add(by.Lease).UnixMilli(), tx.ID)
+	tx.grant = by.Lease
 	tx.emit(schemas.Event{Type: schemas.EventStarted, Runner: by.Runner, MemoryBytes: tx.Memory, Checkpoint: tx.CheckpointSeq()})
 }
 

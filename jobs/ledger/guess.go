@@ -4,11 +4,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// A change usually knows what it would read: a new task is absent, and a claim's
-// task is as its last write left it. So it first tries to commit on that guess.
-// The commit checks a guess as it does a read, and a wrong one costs a round trip.
+// A change usually knows what it would read: a new task is absent, a fresh one is
+// as its work message says, and a claim's is as its last write left it.
+// So it first tries to commit on that guess. The commit checks a guess as it does a
+// read, and a wrong one costs a round trip.
 
 // sightingLife is how long Redis's time is reckoned from one reply.
 const sightingLife = time.Second
@@ -41,7 +44,32 @@ func (s *sighting) guess(t *Task) *Task {
 	}
 	guess := t.clone()
 	guess.Ledger, guess.Now = s.ledger, s.now.Add(age).Truncate(time.Microsecond)
+	if guess.Now.Before(t.Now) { // another host's reckoning may be a little ahead
+		guess.Now = t.Now
+	}
 	return guess
+}
+
+// Newborn is a record as it was admitted.
+type Newborn struct {
+	Record Record `json:"record"`
+	Rev    string `json:"rev"`
+}
+
+// Newborn is nil unless the task's only event is its first, and is published.
+func (t *Task) Newborn() *Newborn {
+	if t.Events != 1 || len(t.outbox) > 0 {
+		return nil
+	}
+	return &Newborn{t.Record, t.rev}
+}
+
+// Task is the guess that a first claim starts from. It is nil if n is.
+func (n *Newborn) Task(spec schemas.Task) *Task {
+	if n == nil {
+		return nil
+	}
+	return &Task{Record: n.Record, Spec: spec, Now: n.Record.CreatedAt, rev: n.Rev}
 }
 
 // clone copies what a change edits in place.

@@ -26,6 +26,7 @@ type txn struct {
 	grows    bool          // refuse it if Redis is full
 	takeover time.Duration // refuse it unless a lease of this term has lapsed
 	ownerCap int           // refuse it if the owner has this many tasks running
+	grant    time.Duration // a new lease's term
 	removes  bool
 }
 
@@ -36,12 +37,12 @@ func (tx *txn) store() {
 		tokenField, tx.Token, termField, tx.Lease.Milliseconds(), cancelField, tx.CancelRequested)
 	tx.reindex(tx.indexed, tx.indexes())
 	tx.line()
-	if tx.Token == "" {
+	if tx.Token == "" && tx.before.Token != "" {
 		tx.do("ZREM", leasesKey, tx.ID)
 	}
 	if tx.AtRest() {
 		tx.do("ZADD", finishedKey, tx.EndedAt.UnixMilli(), tx.ID)
-	} else {
+	} else if tx.before.AtRest() {
 		tx.do("ZREM", finishedKey, tx.ID)
 	}
 }

@@ -56,14 +56,15 @@ func begin(t loaded) *txn {
 
 func (l *Ledger) announce(ctx context.Context, t *Task) *Task {
 	// What cannot be published now stays in the outbox, for the next change or the reconciler.
-	_ = l.publish(ctx, t)
+	// The change itself may end the caller's context, as a finish does by ending its claim.
+	_ = l.publish(context.WithoutCancel(ctx), t)
 	return t
 }
 
 var errMoved = errors.New("changed since it was read")
 
 func (l *Ledger) commit(ctx context.Context, tx *txn) error {
-	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap}
+	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.grant.Milliseconds()}
 	if tx.removes {
 		tx.erase()
 	} else {

@@ -20,12 +20,14 @@ const (
 	minHandBack = 5 * time.Millisecond
 )
 
-// Intake pulls work for one runner, a message at a time. It buffers none, since
-// a buffered message's timer would run while no one else could have it.
+// Intake pulls work for one runner. It buffers none, since a buffered message's
+// timer would run while no one else could have it.
 type Intake struct {
 	queue     *Queue
 	lease     time.Duration
 	consumers []jetstream.Consumer
+	// backlog says that more was waiting behind the last message.
+	backlog bool
 }
 
 // Intake joins the named queues, given in priority order. A message that is not
@@ -46,15 +48,18 @@ func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration)
 	return in, nil
 }
 
-// Next waits a moment for a message, and returns nil if none came.
-func (in *Intake) Next(ctx context.Context) (*Delivery, error) {
+// Next waits a moment for work. It returns several messages, up to most, only if
+// they were waiting already. Some may come with an error.
+func (in *Intake) Next(ctx context.Context, most int) ([]*Delivery, error) {
 	wait := soleQueuePoll
 	if len(in.consumers) > 1 {
 		wait = sharedPoll
+	}
+	if len(in.consumers) > 1 || in.backlog {
 		for rank, consumer := range in.consumers {
-			batch, err := consumer.FetchNoWait(1)
-			if d, err := in.take(rank, batch, err); d != nil || err != nil {
-				return d, err
+			batch, err := consumer.FetchNoWait(most)
+			if got, err := in.take(rank, batch, err); len(got) > 0 || err != nil {
+				return got, err
 			}
 		}
 	}
@@ -64,22 +69,33 @@ func (in *Intake) Next(ctx context.Context) (*Delivery, error) {
 	return in.take(0, batch, err)
 }
 
-func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (*Delivery, error) {
-	var msg jetstream.Msg
+func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (got []*Delivery, faults error) {
+	in.backlog = false
 	if err == nil {
-		msg = <-batch.Messages()
+		for msg := range batch.Messages() {
+			if d, err := in.read(rank, msg); err != nil {
+				faults = errors.Join(faults, err)
+			} else {
+				got = append(got, d)
+			}
+		}
 		err = batch.Error()
 	}
-	if msg == nil {
-		if err == nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) {
-			return nil, nil
-		}
-		return nil, fmt.Errorf("pull work: %w", err)
+	if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrTimeout) {
+		faults = errors.Join(faults, fmt.Errorf("pull work: %w", err))
 	}
+	return got, faults
+}
+
+func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
 	d := &Delivery{msg: msg, intake: in, rank: rank}
-	if err := json.Unmarshal(msg.Data(), &d.Work); err != nil {
+	meta, err := msg.Metadata()
+	if err = errors.Join(err, json.Unmarshal(msg.Data(), &d.Work)); err != nil {
 		// If it stood for a task, the reconciler will publish a sound one.
 		return nil, errors.Join(fmt.Errorf("drop unreadable message on %s: %w", msg.Subject(), err), msg.Term())
+	}
+	if in.backlog = meta.NumPending > 0; meta.NumDelivered > 1 {
+		d.Newborn = nil // the task may have run since
 	}
 	return d, nil
 }
@@ -90,12 +106,6 @@ type Delivery struct {
 	msg    jetstream.Msg
 	intake *Intake
 	rank   int
-}
-
-// Fresh reports whether this is the first delivery of a task that was never retried.
-func (d *Delivery) Fresh() bool {
-	meta, err := d.msg.Metadata()
-	return err == nil && meta.NumDelivered == 1 && d.Ticket.Round == 0
 }
 
 // Keep postpones redelivery by a lease. It must not be called after HandBack,

@@ -9,8 +9,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// envelope is a generous bound on a work message's subject, ticket and headers.
-const envelope = 1 << 10
+// envelope is a generous bound on a work message's subject, ticket, record and headers.
+const envelope = 2 << 10
 
 // HasRoom returns ErrFull if the queue could not take a message of this size.
 func (q *Queue) HasRoom(ctx context.Context, size int) error {

@@ -1,8 +1,9 @@
 -- Runs commands if a task is as it was read, and replies with a verdict and the time.
 -- KEYS: its hash, and a set whose size is capped. ARGV: its id, the ledger's id and
--- the revision as read, the term of a lease that must have lapsed (or 0), the cap
--- (or 0), then each command as a count and its words.
-local id, ledger, rev, term, cap = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+-- the revision as read, the term of a lease that must have lapsed, the cap, and the
+-- term of a lease to grant (each of them or 0), then each command as a count and its words.
+local id, ledger, rev = ARGV[1], ARGV[2], ARGV[3]
+local term, cap, grant = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 
 if (redis.call('HGET', KEYS[1], 'rev') or '') ~= rev or (redis.call('HGET', meta, 'id') or '') ~= ledger then
   return {'moved', micros}
@@ -15,7 +16,10 @@ if cap > 0 and redis.call('ZCARD', KEYS[2]) >= cap then
   return {'capped', micros}
 end
 
-local i = 6
+if grant > 0 then
+  redis.call('ZADD', leases, now + grant, id)
+end
+local i = 7
 while i <= #ARGV do
   local count = tonumber(ARGV[i])
   redis.call(unpack(ARGV, i + 1, i + count))
