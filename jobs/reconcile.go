@@ -13,8 +13,8 @@ const (
 	reconcileEvery = time.Second
 	// batch bounds how many tasks one pass of one chore looks at.
 	batch = 200
-	// outboxPatience is how long an event's own writer has to publish it.
-	outboxPatience = 3 * time.Second
+	// writerPatience is how long the writer of an event or a task has to publish it.
+	writerPatience = 3 * time.Second
 )
 
 // reconciler finishes what a process that died between two steps had begun.
@@ -46,19 +46,19 @@ func (r *reconciler) repair(ctx context.Context) error {
 	}
 	return errors.Join(
 		r.publishOutboxes(ctx, now),
-		r.requeue(ctx, schemas.StateQueued, &r.cursors[0]),
-		r.requeue(ctx, schemas.StateRetrying, &r.cursors[1]),
+		r.requeue(ctx, now, schemas.StateQueued, &r.cursors[0]),
+		r.requeue(ctx, now, schemas.StateRetrying, &r.cursors[1]),
 		r.expireTasks(ctx, now.Add(-r.retention)),
 	)
 }
 
 func (r *reconciler) publishOutboxes(ctx context.Context, now time.Time) error {
-	ids, err := r.Ledger.Unpublished(ctx, now.Add(-outboxPatience), batch)
+	ids, err := r.Ledger.Unpublished(ctx, now.Add(-writerPatience), batch)
 	return each(ids, err, func(id string) error { return r.Ledger.Publish(ctx, id) })
 }
 
 // requeue offers again the waiting tasks whose work messages are missing.
-func (r *reconciler) requeue(ctx context.Context, state schemas.State, cursor *string) error {
+func (r *reconciler) requeue(ctx context.Context, now time.Time, state schemas.State, cursor *string) error {
 	ids, next, err := r.Ledger.InState(ctx, state, *cursor, batch)
 	if err != nil {
 		return err
@@ -66,7 +66,8 @@ func (r *reconciler) requeue(ctx context.Context, state schemas.State, cursor *s
 	*cursor = next
 	records, err := r.Ledger.Records(ctx, ids...)
 	return each(ids, err, func(id string) error {
-		if records[id] == nil {
+		// A task that has just been admitted may be waiting for its turn to be offered.
+		if records[id] == nil || now.Sub(records[id].CreatedAt) < writerPatience {
 			return nil
 		}
 		if offered, err := r.Queue.Offered(ctx, records[id]); offered || err != nil {
