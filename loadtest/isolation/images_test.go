@@ -114,3 +114,23 @@ func (s *service) testChromium(t *testing.T) {
 	browser.expect(schemas.OutcomeSucceeded)
 	rig.Contains(t, browser.output(), "six sevens are 42")
 }
+
+// nodeScript uses what Node.js asks of a kernel: threads, a child, a file watch and the network.
+const nodeScript = `exec node -e '
+const fs = require("fs"), { Worker } = require("worker_threads"), { execSync } = require("child_process")
+const watcher = fs.watch(".", () => { watcher.close(); console.log("saw a change") })
+new Worker("require(\"fs\").writeFileSync(\"n\", String(6 * 7))", { eval: true }).on("exit", async () => {
+	const page = await fetch("http://" + process.env.SITE + "/node")
+	console.log(await page.text(), String(execSync("cat n")))
+})'`
+
+func (s *service) testNode(t *testing.T) {
+	if !large {
+		t.Skip("Node.js takes minutes to install: run `make test-isolation`")
+	}
+	image := imagetest.StartRegistry(t).Push(t, "node:1", imagetest.Build(t, v1.Config{}, imagetest.Debian(t, "nodejs")))
+	s.servePage("/node", "six sevens are")
+	node := s.start(t, schemas.Task{ID: "node", Image: image}, nodeScript)
+	node.expect(schemas.OutcomeSucceeded)
+	rig.Contains(t, node.output(), "saw a change", "six sevens are 42")
+}

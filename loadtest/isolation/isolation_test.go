@@ -13,6 +13,7 @@ func TestIsolation(t *testing.T) {
 	slow.Go(func() {
 		t.Run("Debian", s.testDebian)
 		t.Run("Chromium", s.testChromium)
+		t.Run("Node", s.testNode)
 	})
 	t.Run("input", s.testInput)
 	t.Run("listening", s.testListening)
