@@ -37,8 +37,10 @@ func TestMain(m *testing.M) {
 
 func enclose(m *testing.M) (code int, _ error) {
 	_, err := imagetest.Bootstrap(imagetest.Standard...) // while Debian's mirrors are in reach
-	if err == nil && large {
-		_, err = imagetest.Bootstrap("chromium")
+	for _, name := range []string{"chromium", "nodejs"} {
+		if err == nil && large {
+			_, err = imagetest.Bootstrap(name)
+		}
 	}
 	if err != nil {
 		return 1, err
