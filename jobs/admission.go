@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -23,6 +24,8 @@ type admission struct {
 	*Backend
 	// busy holds the ids that submissions under way have named.
 	busy sync.Map
+	// lists counts those that hold several tasks.
+	lists atomic.Int32
 }
 
 // judge is a [queue.Judge].
@@ -31,10 +34,10 @@ func (a *admission) judge(s queue.Submission) func(context.Context) error {
 	if err != nil {
 		specs = []schemas.Task{{ID: schemas.PeekID(s.Data)}}
 	}
-	contested, release := a.reserve(s, specs)
+	mustWait, release := a.reserve(s, specs)
 	return func(ctx context.Context) error {
 		defer release()
-		if contested || len(specs) > 1 {
+		if mustWait {
 			s.Turn.Await()
 		}
 		if err != nil {
@@ -44,15 +47,23 @@ func (a *admission) judge(s queue.Submission) func(context.Context) error {
 	}
 }
 
-// reserve reports whether an earlier submission, which must win, names one of the same ids.
-func (a *admission) reserve(s queue.Submission, specs []schemas.Task) (contested bool, release func()) {
+// reserve reports whether a submission must wait for those before it. Of two that
+// name one id, the first must win. A list is slow, and a task that was recorded
+// meanwhile would be queued ahead of it by the reconciler.
+func (a *admission) reserve(s queue.Submission, specs []schemas.Task) (mustWait bool, release func()) {
+	var list int32
+	if len(specs) > 1 {
+		list = 1
+	}
+	mustWait = a.lists.Add(list) > 0
 	for _, spec := range specs {
 		if spec.ID != "" {
 			_, taken := a.busy.Swap(spec.ID, s.Sequence)
-			contested = contested || taken
+			mustWait = mustWait || taken
 		}
 	}
-	return contested, func() {
+	return mustWait, func() {
+		a.lists.Add(-list)
 		for _, spec := range specs {
 			a.busy.CompareAndDelete(spec.ID, s.Sequence)
 		}
@@ -62,11 +73,6 @@ func (a *admission) reserve(s queue.Submission, specs []schemas.Task) (contested
 // admitAll returns an error if the message must come again.
 func (b *Backend) admitAll(ctx context.Context, s queue.Submission, specs []schemas.Task) error {
 	for i, spec := range specs {
-		if i > 0 {
-			if err := s.Keep(); err != nil {
-				return err
-			}
-		}
 		givenID, turn := spec.ID, queue.Turn{}
 		if givenID == "" {
 			spec.ID = derivedID(s, i)

@@ -86,7 +86,8 @@ func (r *Runner) occupy(release, run func()) {
 // bounded, and yet doubles until it outlasts whatever is in the way.
 func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()) (memory int64, release func(), _ error) {
 	// A new task needs no inspection: the claim finds out if it has changed.
-	if memory = int64(d.Spec.Memory); d.Newborn != nil && r.cfg.MaxVMsPerOwner == 0 {
+	// But a claim insists, so a runner that has lost Redis must not begin one.
+	if memory = int64(d.Spec.Memory); d.Newborn != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Answering() {
 		if release = r.room.take(memory); release != nil {
 			return memory, release, nil
 		}

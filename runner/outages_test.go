@@ -135,6 +135,17 @@ func TestACutOffRunnerPausesItsVMAndChangesNothing(t *testing.T) {
 	}
 }
 
+func TestACutOffRunnerLeavesNewTasksToOthers(t *testing.T) {
+	f := newFleet(t, options{})
+	stores, reach := f.cuttable()
+	f.runnerOn(stores, runner.Config{Name: "cut", Lease: time.Hour})
+	reach(false)
+	defer reach(true)
+	f.submit(schemas.Task{ID: "a"}, nil)
+	f.runner(runner.Config{Name: "other", Lease: time.Hour})
+	f.expect("a", "succeeded", "succeeded")
+}
+
 func (c gate) awaitOpen(f *fleet) {
 	f.t.Helper()
 	select {

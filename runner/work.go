@@ -15,10 +15,11 @@ import (
 
 // work claims a delivery's task, runs one attempt, and settles the message.
 func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
+	// An image that is at hand is pinned with the claim, which spares a write.
+	cached := r.host.Images.Peek(d.Spec.Image)
+	defer cached.Release()
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{
-		Memory: memory, ImageDigest: r.host.Images.Peek(d.Spec.Image), Guess: d.Newborn.Task(d.Spec),
-	})
+	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.Newborn.Task(d.Spec)})
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}

@@ -53,7 +53,7 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 		if tx.Memory != by.Memory { // it ran elsewhere since it was inspected
 			return &WaitError{}
 		}
-		tx.published = ticket.Published
+		tx.published = min(ticket.Published, tx.Events)
 		tx.start(by)
 		return nil
 	})
@@ -100,7 +100,7 @@ func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Task, erro
 			return ErrFenced
 		}
 		if tx.Spec = c.Task.Spec; c.last != nil {
-			tx.published = c.last.published
+			tx.published = min(c.last.published, tx.Events) // a restored Redis numbers events anew
 		}
 		return change(tx)
 	})

@@ -33,6 +33,15 @@ func (s *sighting) note(ledger string, now time.Time) {
 	}
 }
 
+func (s *sighting) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.at = time.Time{}
+}
+
+// Answering reports whether Redis has just answered, and has not failed since.
+func (l *Ledger) Answering() bool { return l.seen.guess(&Task{}) != nil }
+
 // guess returns a task as if it had just been read, or nil without a recent sighting.
 // The zero Task stands for one that does not exist.
 func (s *sighting) guess(t *Task) *Task {
@@ -50,7 +59,7 @@ func (s *sighting) guess(t *Task) *Task {
 	return guess
 }
 
-// Newborn is a record as it was admitted.
+// Newborn is a record as it was admitted, less the large parts that its spec has too.
 type Newborn struct {
 	Record Record `json:"record"`
 	Rev    string `json:"rev"`
@@ -61,7 +70,9 @@ func (t *Task) Newborn() *Newborn {
 	if t.Events != 1 || len(t.outbox) > 0 {
 		return nil
 	}
-	return &Newborn{t.Record, t.rev}
+	n := &Newborn{t.Record, t.rev}
+	n.Record.Tags, n.Record.Blobs = nil, nil
+	return n
 }
 
 // Task is the guess that a first claim starts from. It is nil if n is.
@@ -69,7 +80,9 @@ func (n *Newborn) Task(spec schemas.Task) *Task {
 	if n == nil {
 		return nil
 	}
-	return &Task{Record: n.Record, Spec: spec, Now: n.Record.CreatedAt, rev: n.Rev}
+	t := &Task{Record: n.Record, Spec: spec, Now: n.Record.CreatedAt, rev: n.Rev}
+	t.Tags, t.Blobs = spec.Tags, spec.Blobs()
+	return t
 }
 
 // clone copies what a change edits in place.

@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -50,4 +51,26 @@ func TestAnUndisturbedTaskRepeatsNoEvent(t *testing.T) {
 	jobstest.Eventually(t, "the outbox is empty", func() bool {
 		return len(must(f.Unpublished(f.ctx, time.Now().Add(time.Hour), 1))) == 0
 	})
+}
+
+func TestAClaimOnAGuessKeepsTheWholeRecord(t *testing.T) {
+	f := open(t)
+	tagged := spec("a")
+	tagged.Tags = map[string]string{"team": "research"}
+	task := f.admit(tagged)
+	by := claimant(task, time.Hour)
+	by.Guess = task.Newborn().Task(task.Spec)
+	must(f.Claim(f.ctx, task.Ticket(), by))
+	if got := must(f.Get(f.ctx, "a")); got.State != schemas.StateRunning || got.Tags["team"] != "research" || !got.CreatedAt.Equal(task.CreatedAt) {
+		t.Errorf("the record is %+v", got.Record)
+	}
+
+	by.Token = ledger.NewToken()
+	if _, err := f.Claim(f.ctx, task.Ticket(), by); !errors.As(err, new(*ledger.WaitError)) {
+		t.Errorf("a second claim on the same guess got %v, want to wait", err)
+	}
+	f.redis.Stop()
+	if _, err := f.Get(f.ctx, "a"); err == nil || f.Answering() {
+		t.Errorf("Redis is stopped, but a read gives %v and Answering is %t", err, f.Answering())
+	}
 }

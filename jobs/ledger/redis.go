@@ -64,6 +64,7 @@ func (l *Ledger) exec(ctx context.Context, queue func(redis.Pipeliner)) error {
 	case redis.IsOOMError(err):
 		return ErrFull
 	default:
+		l.seen.forget()
 		return fmt.Errorf("redis: %w", err)
 	}
 }

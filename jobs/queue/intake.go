@@ -53,7 +53,8 @@ func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration)
 func (in *Intake) Next(ctx context.Context, most int) ([]*Delivery, error) {
 	wait := soleQueuePoll
 	if len(in.consumers) > 1 {
-		wait = sharedPoll
+		// What a runner hands back is not seen by [Delivery.Outranked], so it takes no surplus.
+		wait, most = sharedPoll, 1
 	}
 	if len(in.consumers) > 1 || in.backlog {
 		for rank, consumer := range in.consumers {

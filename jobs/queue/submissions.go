@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -33,9 +34,6 @@ type Submission struct {
 	msg jetstream.Msg
 }
 
-// Keep postpones redelivery, for a submission that takes long to admit.
-func (s Submission) Keep() error { return s.msg.InProgress() }
-
 // A Judge is given submissions one at a time, in order. It returns the slow part
 // of the work on one, which runs beside that of others.
 type Judge func(Submission) (finish func(context.Context) error)
@@ -63,7 +61,7 @@ func (q *Queue) ServeSubmissions(ctx context.Context, judge Judge, report func(e
 		finish := judge(s)
 		underWay.Go(func() error {
 			defer s.Turn.take(func() {})
-			if err := s.settle(finish(ctx)); err != nil && ctx.Err() == nil {
+			if err := s.serve(ctx, finish); err != nil && ctx.Err() == nil {
 				report(err)
 			}
 			return nil
@@ -94,8 +92,23 @@ func readSubmission(msg jetstream.Msg) (Submission, error) {
 	return s, nil
 }
 
-func (s Submission) settle(fault error) error {
-	if fault != nil {
+// serve postpones the message's redelivery for as long as finish takes, and then settles it.
+func (s Submission) serve(ctx context.Context, finish func(context.Context) error) error {
+	done := make(chan struct{})
+	var keeper sync.WaitGroup
+	keeper.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(submissionAckWait / 3):
+				_ = s.msg.InProgress() // at worst it comes again, and is the same task
+			}
+		}
+	})
+	fault := finish(ctx)
+	close(done)
+	if keeper.Wait(); fault != nil {
 		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, fault), s.msg.NakWithDelay(submissionRetry))
 	}
 	return s.msg.Ack()

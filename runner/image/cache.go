@@ -108,20 +108,24 @@ func (c *Cache) Get(ctx context.Context, req Request) (*Image, error) {
 	if err != nil {
 		return nil, fmt.Errorf("get image %.300q: %w", req.Ref, err)
 	}
-	return &Image{Digest: e.Digest(), Disk: e.Disk(), Config: e.Config(), release: sync.OnceFunc(e.Release)}, nil
+	return imageOf(e), nil
 }
 
-// Peek returns the digest that Get would give for a local image that is cached,
-// and otherwise "". It is quick, since it asks no other host and unpacks nothing.
-func (c *Cache) Peek(ref string) string {
-	if !source.IsLocal(ref) {
-		return ""
+// Peek is Get for a local image that is cached, and for any other returns the zero
+// Image. It is quick, since it asks no other host and unpacks nothing.
+func (c *Cache) Peek(ref string) *Image {
+	if source.IsLocal(ref) {
+		if src, err := c.host.Parse(ref, "", nil); err == nil {
+			if e := c.store.AcquireAlias(src.Alias()); e != nil {
+				return imageOf(e)
+			}
+		}
 	}
-	src, err := c.host.Parse(ref, "", nil)
-	if err != nil {
-		return ""
-	}
-	return c.store.DigestOf(src.Alias())
+	return &Image{}
+}
+
+func imageOf(e *store.Entry) *Image {
+	return &Image{Digest: e.Digest(), Disk: e.Disk(), Config: e.Config(), release: sync.OnceFunc(e.Release)}
 }
 
 func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) {

@@ -196,8 +196,9 @@ func TestPeekKnowsOnlyWhatGetWouldGive(t *testing.T) {
 	c, dir := newCache(t, anyPath), imagetest.Layout(t, saying(t, "old"))
 	wantPeek := func(when, want string) {
 		t.Helper()
-		if got := c.Peek("oci:" + dir); got != want {
-			t.Errorf("%s: got %q, want %q", when, got, want)
+		got := c.Peek("oci:" + dir)
+		if got.Release(); got.Digest != want {
+			t.Errorf("%s: got %q, want %q", when, got.Digest, want)
 		}
 	}
 	wantPeek("before the first use", "")

@@ -19,8 +19,10 @@ import (
 
 // The addresses that every VM sees.
 var (
-	// GuestPrefix is the guest's address and subnet, and Gateway its router and name server.
-	GuestPrefix, Gateway = proto.GuestPrefix, proto.Gateway
+	// GuestPrefix is the guest's address and subnet.
+	GuestPrefix = proto.GuestPrefix
+	// Gateway is the guest's router and name server.
+	Gateway = proto.Gateway
 	// HostAlias stands for the host's 127.0.0.1.
 	HostAlias = netip.MustParseAddr("198.18.0.254")
 )

@@ -82,23 +82,9 @@ func (s *Store) Acquire(key string) *Entry {
 func (s *Store) AcquireAlias(alias string) *Entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.acquire(s.aliased(alias))
-}
-
-// DigestOf is the digest of the entry that last got the given alias, or "".
-func (s *Store) DigestOf(alias string) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e := s.aliased(alias); e != nil {
-		return e.Digest()
-	}
-	return ""
-}
-
-func (s *Store) aliased(alias string) *Entry {
 	for _, e := range s.entries {
 		if slices.Contains(e.record.Aliases, alias) {
-			return e
+			return s.acquire(e)
 		}
 	}
 	return nil
