@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"math"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"testing"
@@ -32,12 +33,14 @@ func round(x float64) string {
 }
 
 // interleave takes turns among the measures, so that the host's moods touch them
-// alike. A first round, which fills the caches, does not count.
+// alike. The order is shuffled, since each warms the caches for the next. A first
+// round does not count.
 func interleave(rounds int, measures ...func() float64) []sample {
 	samples := make([]sample, len(measures))
+	order := rand.New(rand.NewPCG(1, 1))
 	for round := range rounds + 1 {
-		for i, measure := range measures {
-			if value := measure(); round > 0 {
+		for _, i := range order.Perm(len(measures)) {
+			if value := measures[i](); round > 0 {
 				samples[i] = append(samples[i], value)
 			}
 		}
@@ -83,7 +86,7 @@ var comparisons, figures []string
 // compare adds a row to the table of targets.
 func compare(what string, ours, baseline sample, t target) {
 	ratio := ours.median() / baseline.median()
-	comparisons = append(comparisons, fmt.Sprintf("%s\t%d\t%s\t%s\t%.2fx\t%s", what, len(ours), ours, baseline, ratio, t.verdict(ratio)))
+	comparisons = append(comparisons, fmt.Sprintf("%s\t%d\t%s\t%s\t%.3gx\t%s", what, len(ours), ours, baseline, ratio, t.verdict(ratio)))
 }
 
 // note adds a row, with tabs between its cells, to the figures that have no target.

@@ -28,6 +28,10 @@ func KernelArgs() []string {
 		"i8042.noaux", "i8042.nomux", "i8042.nopnp", "i8042.dumbkbd",
 		"initcall_blacklist=jent_mod_init,bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init,slab_late_init",
 
+		// No policy is ever loaded, nobody reads the pressure figures, and commands
+		// have cgroups of their own. Yet these would add to each mount, open and exec.
+		"lsm=landlock,yama", "psi=0", "noautogroup",
+
 		// Huge pages would make the kernel keep tens of MiB free, and round up
 		// what a task is charged.
 		"transparent_hugepage=never",
