@@ -11,6 +11,7 @@ import (
 
 const (
 	reconcileEvery = time.Second
+	auditEvery     = 3 * time.Second
 	// batch bounds how many tasks one pass of one chore looks at.
 	batch = 200
 	// writerPatience is how long the writer of an event or a task has to publish it.
@@ -21,6 +22,7 @@ const (
 type reconciler struct {
 	*Backend
 	retention time.Duration
+	auditor   *queue.Auditor
 	// cursors walk the waiting tasks round and round, a batch at a time.
 	cursors [2]string
 }
@@ -78,6 +80,13 @@ func (r *reconciler) requeue(ctx context.Context, now time.Time, state schemas.S
 			return err
 		}
 		return r.offer(ctx, t, queue.Turn{})
+	})
+}
+
+// audit brings back the messages that are in a stream, but that NATS no longer delivers.
+func (r *reconciler) audit(ctx context.Context) error {
+	return r.auditor.Audit(ctx, func(consumer, why string) {
+		r.Log.Info("rewound a consumer", "consumer", consumer, "reason", why)
 	})
 }
 

@@ -25,13 +25,14 @@ type Upkeep struct {
 // has outlived its use. It rides out outages of the stores.
 func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	retention := cmp.Or(upkeep.Retention, DefaultRetention)
-	reconciler := &reconciler{Backend: b, retention: retention}
+	reconciler := &reconciler{Backend: b, retention: retention, auditor: b.Queue.Auditor()}
 	sweeper := &sweeper{Backend: b, retention: retention, grace: min(retention, 24*time.Hour)}
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "take submissions", b.serveSubmissions) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
+	g.Go(func() error { return b.every(ctx, auditEvery, "audit the queues", reconciler.audit) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
 	return g.Wait()
 }

@@ -1,0 +1,95 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Auditor rewinds the consumers that may have forgotten a message.
+//
+// After crashes, the replicas of a consumer can disagree on what is unacknowledged.
+// If the one that is elected has forgotten a message, the stream keeps it and no one
+// gets it again. A rewind delivers all that the stream holds once more, in order,
+// which is safe: the ledger starts no task twice.
+type Auditor struct {
+	queue *Queue
+	seen  map[string]sighting
+}
+
+// sighting is a consumer as the last audit left it.
+type sighting struct {
+	elected time.Time
+	// settled is the sequence up to which it took everything for acknowledged.
+	settled uint64
+}
+
+func (s sighting) updated(info *jetstream.ConsumerInfo) sighting {
+	if s.settled = info.AckFloor.Stream; info.NumAckPending == 0 {
+		s.settled = info.Delivered.Stream
+	}
+	if info.Cluster != nil && info.Cluster.LeaderSince != nil {
+		s.elected = *info.Cluster.LeaderSince
+	}
+	return s
+}
+
+// Auditor returns one that has seen nothing yet. It is not safe for concurrent use.
+func (q *Queue) Auditor() *Auditor { return &Auditor{queue: q, seen: map[string]sighting{}} }
+
+// Audit looks at each consumer of accepted work, and reports those that it rewinds.
+// Audits must be seconds apart, for NATS to delete what has been acknowledged.
+func (a *Auditor) Audit(ctx context.Context, report func(consumer, why string)) (faults error) {
+	for _, stream := range []jetstream.Stream{a.queue.submissions, a.queue.work} {
+		var names []string
+		err := a.queue.call(ctx, func(ctx context.Context) error {
+			list := stream.ConsumerNames(ctx)
+			for name := range list.Name() {
+				names = append(names, name)
+			}
+			return list.Err()
+		})
+		if err != nil {
+			return errors.Join(faults, fmt.Errorf("list consumers: %w", err))
+		}
+		for _, name := range names {
+			err := a.queue.call(ctx, func(ctx context.Context) error { return a.audit(ctx, stream, name, report) })
+			if err != nil {
+				faults = errors.Join(faults, fmt.Errorf("consumer %s: %w", name, err))
+			}
+		}
+	}
+	return faults
+}
+
+func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name string, report func(consumer, why string)) error {
+	consumer, err := stream.Consumer(ctx, name)
+	if err != nil {
+		return err
+	}
+	info, before := consumer.CachedInfo(), a.seen[name]
+	now := before.updated(info)
+	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
+	why := "it has a new leader"
+	if before.elected.IsZero() || before.elected.Equal(now.elected) {
+		oldest, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(cmp.Or(info.Config.FilterSubject, ">")))
+		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		}
+		if err != nil || oldest.Sequence > min(before.settled, now.settled) {
+			a.seen[name] = now
+			return nil
+		}
+		why = fmt.Sprintf("it has forgotten message %d", oldest.Sequence)
+	}
+	if _, err := stream.ResetConsumerToSequence(ctx, name, 1); err != nil {
+		return fmt.Errorf("rewind, since %s: %w", why, err)
+	}
+	a.seen[name] = sighting{elected: now.elected}
+	report(name, why)
+	return nil
+}

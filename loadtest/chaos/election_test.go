@@ -1,0 +1,48 @@
+package chaos
+
+import (
+	"errors"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+)
+
+// An older message that is still held keeps the consumer's floor below the forgotten one.
+func TestAnElectionBringsBackAForgottenTask(t *testing.T) {
+	ctx, cfg := config(t)
+	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
+	must(t, err)
+	defer func() { must(t, r.close()) }()
+
+	// No runner serves this queue, so the test plays one.
+	queue := jetstream.ConsumerConfig{Durable: "queue-idle", FilterSubject: "rekindle.work.idle.>", AckWait: time.Hour}
+	consumer, err := r.js.CreateConsumer(ctx, "REKINDLE_WORK", queue)
+	must(t, err)
+	for range 2 {
+		spec := r.spec(r.open(Order{}).Order)
+		spec.Queue = "idle"
+		_, err = r.api.Submit(ctx, spec)
+		must(t, err)
+	}
+	older, err := consumer.Next()
+	must(t, err)
+	jobstest.Forget(t, r.js, "REKINDLE_WORK", queue)
+
+	// A server must have seen the consumer under one leader, to notice the next.
+	var elect time.Time
+	eventually(ctx, t, func() error {
+		if time.Now().After(elect) {
+			elect = time.Now().Add(10 * time.Second)
+			must(t, r.js.Conn().Publish("$JS.API.CONSUMER.LEADER.STEPDOWN.REKINDLE_WORK.queue-idle", nil))
+		}
+		msg, err := consumer.Next(jetstream.FetchMaxWait(time.Second))
+		if err == nil && msg.Subject() == older.Subject() {
+			err = errors.New("only the older task came")
+		}
+		return err
+	})
+}
