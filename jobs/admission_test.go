@@ -30,11 +30,21 @@ type publisher struct {
 }
 
 func newPublisher(t *testing.T) *publisher {
+	p := unservedPublisher(t)
+	p.serve()
+	return p
+}
+
+func (p *publisher) serve() {
+	jobstest.Background(p.t, func(ctx context.Context) error { return p.backend.Serve(ctx, jobs.Upkeep{}) })
+}
+
+// unservedPublisher has no server until serve is called.
+func unservedPublisher(t *testing.T) *publisher {
 	t.Parallel()
 	p := &publisher{t: t, stores: jobstest.Start(t), heard: make(chan *nats.Msg, 100)}
 	p.backend = jobstest.Connect(t, p.stores.Config(t))
 	p.service = jobs.NewService(p.backend)
-	jobstest.Background(t, func(ctx context.Context) error { return p.backend.Serve(ctx, jobs.Upkeep{}) })
 	conn := must(nats.Connect(p.stores.NATS.URL))
 	t.Cleanup(conn.Close)
 	must(conn.ChanSubscribe(schemas.ProgressSubject("*"), p.heard))

@@ -1,31 +1,22 @@
 package jobs_test
 
 import (
-	"context"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
-	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 func TestAForgottenSubmissionIsAdmitted(t *testing.T) {
-	t.Parallel()
-	stores := jobstest.Start(t)
-	backend := jobstest.Connect(t, stores.Config(t))
-	conn := must(nats.Connect(stores.NATS.URL))
-	t.Cleanup(conn.Close)
-	js := must(jetstream.New(conn))
-	must(js.Publish(t.Context(), schemas.SubmitSubject, []byte("{id: a, image: app}")))
-	jobstest.Forget(t, js, "REKINDLE_SUBMIT", jetstream.ConsumerConfig{Durable: "admission"})
+	p := unservedPublisher(t)
+	p.submit("{id: a, image: app}")
+	jobstest.Forget(t, p.js, "REKINDLE_SUBMIT", jetstream.ConsumerConfig{Durable: "admission"})
 
-	jobstest.Background(t, func(ctx context.Context) error { return backend.Serve(ctx, jobs.Upkeep{}) })
+	p.serve()
 	jobstest.Eventually(t, "the task exists", func() bool {
-		_, err := backend.Ledger.Get(t.Context(), "a")
+		_, err := p.backend.Ledger.Get(t.Context(), "a")
 		return err == nil
 	})
 }

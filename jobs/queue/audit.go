@@ -73,23 +73,35 @@ func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name strin
 	}
 	info, before := consumer.CachedInfo(), a.seen[name]
 	now := before.updated(info)
-	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
-	why := "it has a new leader"
-	if before.elected.IsZero() || before.elected.Equal(now.elected) {
-		oldest, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(cmp.Or(info.Config.FilterSubject, ">")))
-		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return err
-		}
-		if err != nil || oldest.Sequence > min(before.settled, now.settled) {
-			a.seen[name] = now
-			return nil
-		}
-		why = fmt.Sprintf("it has forgotten message %d", oldest.Sequence)
+	why, err := suspect(ctx, stream, info.Config.FilterSubject, before, now)
+	if err != nil {
+		return err
 	}
-	if _, err := stream.ResetConsumerToSequence(ctx, name, 1); err != nil {
-		return fmt.Errorf("rewind, since %s: %w", why, err)
+	if why != "" {
+		if _, err := stream.ResetConsumerToSequence(ctx, name, 1); err != nil {
+			return fmt.Errorf("rewind, since %s: %w", why, err)
+		}
+		now.settled = 0
+		report(name, why)
 	}
-	a.seen[name] = sighting{elected: now.elected}
-	report(name, why)
+	a.seen[name] = now
 	return nil
+}
+
+// suspect says why a consumer may have forgotten a message, or nothing if it is sound.
+func suspect(ctx context.Context, stream jetstream.Stream, filter string, before, now sighting) (why string, _ error) {
+	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
+	if !before.elected.IsZero() && !before.elected.Equal(now.elected) {
+		return "it has a new leader", nil
+	}
+	oldest, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(cmp.Or(filter, ">")))
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return "", nil
+	case err != nil:
+		return "", err
+	case oldest.Sequence > min(before.settled, now.settled):
+		return "", nil
+	}
+	return fmt.Sprintf("it has forgotten message %d", oldest.Sequence), nil
 }

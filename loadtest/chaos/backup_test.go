@@ -14,14 +14,11 @@ import (
 
 // TestARestoredBackupResumesItsTasks follows "Backup" in docs/operating.md.
 func TestARestoredBackupResumesItsTasks(t *testing.T) {
-	ctx, cfg := config(t)
-	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
-	must(t, err)
-	defer func() { must(t, r.close()) }()
+	ctx, r := started(t)
 	stores, backup := slices.Concat(r.fleet.NATS, r.fleet.Redis, r.fleet.Sentinels), t.TempDir()
 
 	a := r.open(Order{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
-	_, err = r.api.Submit(ctx, r.spec(a.Order))
+	_, err := r.api.Submit(ctx, r.spec(a.Order))
 	must(t, err)
 	eventually(ctx, t, func() error {
 		if status, err := r.api.Status(ctx, a.ID); err != nil || status.Checkpoint == nil {

@@ -50,6 +50,15 @@ func config(t *testing.T) (context.Context, Config) {
 	return ctx, Config{Driver: Simulated, Programs: built, Dir: dir, Out: t.Output()}
 }
 
+// started is a healthy simulated fleet, which lasts as long as the test.
+func started(t *testing.T) (context.Context, *run) {
+	ctx, cfg := config(t)
+	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
+	must(t, err)
+	t.Cleanup(func() { must(t, r.close()) })
+	return ctx, r
+}
+
 func TestShortChaos(t *testing.T) {
 	ctx, cfg := config(t)
 	// These faults freeze a runner past its lease, and kill one of each kind of process.

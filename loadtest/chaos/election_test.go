@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"errors"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -13,10 +12,7 @@ import (
 
 // An older message that is still held keeps the consumer's floor below the forgotten one.
 func TestAnElectionBringsBackAForgottenTask(t *testing.T) {
-	ctx, cfg := config(t)
-	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
-	must(t, err)
-	defer func() { must(t, r.close()) }()
+	ctx, r := started(t)
 
 	// No runner serves this queue, so the test plays one.
 	queue := jetstream.ConsumerConfig{Durable: "queue-idle", FilterSubject: "rekindle.work.idle.>", AckWait: time.Hour}

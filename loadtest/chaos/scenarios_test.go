@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -19,10 +18,7 @@ import (
 )
 
 func TestReplicatedStores(t *testing.T) {
-	ctx, cfg := config(t)
-	r, err := start(ctx, cfg, filepath.Join(cfg.Programs, "chaos-runner"))
-	must(t, err)
-	defer func() { must(t, r.close()) }()
+	ctx, r := started(t)
 	t.Run("a thawed runner changes nothing", func(t *testing.T) {
 		for _, v := range freezeAndThaw(ctx, t, r) {
 			t.Error(v)
