@@ -2,7 +2,7 @@
 
 # SEED repeats a run's tasks and faults. DRIVER is for the runs in real VMs.
 SEED ?=
-DRIVER ?= auto
+DRIVER ?= qemu-tcg
 DURATION ?= 2h
 REST ?= 0s
 

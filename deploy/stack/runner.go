@@ -24,7 +24,7 @@ func (s *Stack) checkRunner(context.Context) error {
 
 func (s *Stack) startRunner(ctx context.Context) error {
 	driver, why, err := drivers.Open(ctx, drivers.Config{
-		Name: s.cfg.Driver, Dir: DriverDir(s.cfg.Dir), Templates: s.cfg.Templates, Log: s.cfg.Log,
+		Name: s.cfg.Driver, MayEmulate: s.cfg.mayEmulate, Dir: DriverDir(s.cfg.Dir), Templates: s.cfg.Templates, Log: s.cfg.Log,
 	})
 	if err != nil {
 		return err

@@ -36,6 +36,9 @@ type Config struct {
 	// RunnerListen is where the runner serves its sandboxes; empty is a free loopback
 	// port. Advertise is where servers reach that, if it is another address.
 	RunnerListen, Advertise string
+
+	// mayEmulate is as in drivers.Config. Only Start sets it.
+	mayEmulate bool
 }
 
 // Stack is a running daemon.
@@ -59,6 +62,7 @@ type Stack struct {
 
 // Start runs everything on one machine. It returns once a task could run.
 func Start(ctx context.Context, cfg Config) (*Stack, error) {
+	cfg.mayEmulate = true
 	if len(cfg.Runner.LocalImages) == 0 && isLoopback(cfg.Listen) && isLoopback(cfg.NATSListen) && cfg.Stores.NATSURL == "" && cfg.TokenFile == "" {
 		cfg.Runner.LocalImages = []string{"/"} // whoever can submit is on this machine already
 	}

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -39,8 +40,10 @@ func TestInstalled(t *testing.T) {
 			t.Errorf("reports are %v, want four", found)
 		}
 	})
+	var findings string
 	t.Run("doctor", func(t *testing.T) {
-		rig.Contains(t, rig.Capture(t, installed("doctor")).OK(t), "qemu", "redis")
+		findings = rig.Capture(t, installed("doctor")).OK(t)
+		rig.Contains(t, findings, "qemu", "redis")
 	})
 	t.Run("dev", func(t *testing.T) {
 		cmd := installed("dev", "--nats-listen", "127.0.0.1:0")
@@ -49,6 +52,13 @@ func TestInstalled(t *testing.T) {
 		dev.CLI(t, "run", "--id", "empty", "oci:"+filepath.Join(prefix, "share", "rekindle", "research"))
 		if s := status(t, dev, "empty"); len(s.Attempts) != 1 || s.Attempts[0].Runner != "from-env" || s.Attempts[0].Outcome != "exit" {
 			t.Errorf("the workload, given no URL, should have run and complained: %+v", s)
+		}
+		if strings.Contains(findings, "pick emulated QEMU") {
+			redis := "unix://" + filepath.Join(home, ".local", "state", "rekindle", "redis", "redis.sock")
+			for _, driver := range []string{"auto", "qemu"} {
+				runner := installed("runner", "--driver", driver, "--dir", filepath.Join(home, "runner"), "--nats-url", dev.NATSURL, "--redis-url", redis)
+				rig.Contains(t, rig.Capture(t, runner).Stderr, "no security boundary", "--driver qemu-tcg")
+			}
 		}
 		dev.Stop(t)
 		if _, err := os.Stat(filepath.Join(home, ".local", "state", "rekindle", "redis")); err != nil {

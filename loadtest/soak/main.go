@@ -37,7 +37,7 @@ func main() {
 	flag.DurationVar(&cfg.duration, "duration", 2*time.Hour, "how long to inject faults")
 	flag.DurationVar(&cfg.gap, "gap", 15*time.Second, "the time between faults")
 	flag.DurationVar(&cfg.rest, "rest", 0, "the time between rounds, to spare a shared machine")
-	flag.StringVar(&cfg.driver, "driver", "auto", "a driver of `rekindle runner`")
+	flag.StringVar(&cfg.driver, "driver", "qemu-tcg", "a driver of `rekindle runner`")
 	flag.Parse()
 	if err := run(cfg); err != nil {
 		log.Fatal("soak: ", err)

@@ -20,6 +20,8 @@ type candidate struct {
 	// names select it; the last is its alone.
 	names []string
 	title string
+	// emulated marks the one that is no security boundary.
+	emulated bool
 	// programs are those whose replacement could change whether it boots.
 	programs []string
 	// open fails at once where something that it needs is plainly missing.
@@ -55,8 +57,9 @@ var candidates = []candidate{
 		fix: kvmFix,
 	},
 	{
-		names:    []string{"qemu", "qemu-tcg"},
+		names:    []string{"qemu", Emulated},
 		title:    "emulated QEMU",
+		emulated: true,
 		programs: []string{qemu.Program},
 		open: func(h host) (vm.Driver, error) {
 			return qemu.New(qemu.Config{Guest: h.guest, Dir: h.dir})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 	"github.com/rekindle-vm/rekindle/runner/vm"
@@ -67,12 +66,20 @@ func diagnoseBoot(ctx context.Context, dir string, guest vm.Guest) []Check {
 			checks = append(checks, Check{Name: t.title, Detail: "boots a guest", Fix: t.fix}.unless(t.err))
 		}
 	}
-	choice := Check{Name: "driver", Required: true, Detail: "none boots a guest", Fix: "fix one of the drivers above"}
-	if i := slices.IndexFunc(trials, func(t *trial) bool { return t.err == nil }); i >= 0 {
-		choice.Detail = fmt.Sprintf("%s picks %s", Auto, trials[i].title)
-		choice = choice.unless(nil)
+	return append(checks, diagnoseChoice(best(trials))...)
+}
+
+func diagnoseChoice(winner *trial) []Check {
+	switch {
+	case winner == nil:
+		return []Check{{Name: "driver", Required: true, Detail: "none boots a guest", Fix: "fix one of the drivers above"}}
+	case winner.emulated:
+		return []Check{
+			{Name: "driver for dev", OK: true, Required: true, Detail: fmt.Sprintf("`dev` and `demo` pick %s, which is no security boundary", winner.title)},
+			{Name: "driver for runner", Detail: "`runner` refuses to start, since no guest boots on KVM", Fix: "get KVM, as above; " + withoutKVM},
+		}
 	}
-	return append(checks, choice)
+	return []Check{{Name: "driver", OK: true, Required: true, Detail: fmt.Sprintf("%s picks %s", Auto, winner.title)}}
 }
 
 // unless returns the check as passed, unless there is an error.

@@ -16,13 +16,19 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm/template"
 )
 
-// Auto is the name that asks for the best driver that works.
-const Auto = "auto"
+const (
+	// Auto is the name that asks for the best driver that works.
+	Auto = "auto"
+	// Emulated is the name of QEMU without KVM, which is no security boundary.
+	Emulated = "qemu-tcg"
+)
 
 // Config says which driver to open.
 type Config struct {
 	// Name is Auto, which is the default, or a driver's name.
 	Name string
+	// MayEmulate lets a name other than Emulated fall back to emulation.
+	MayEmulate bool
 	// Dir holds the machines' files and the remembered choice. Processes may share it.
 	Dir string
 	// Guest is what machines boot. The default is what vm.FindGuest finds.
@@ -46,7 +52,7 @@ func Open(ctx context.Context, config Config) (_ *template.Driver, why string, e
 	if err != nil {
 		return nil, "", err
 	}
-	driver, why, err := choose(ctx, host, wanted)
+	driver, why, err := choose(ctx, host, wanted, config.MayEmulate || config.Name == Emulated)
 	if err != nil {
 		return nil, "", err
 	}
@@ -78,24 +84,50 @@ func newHost(dir string, guest vm.Guest) (h host, err error) {
 	return host{dir: dir, guest: guest}, nil
 }
 
-func choose(ctx context.Context, h host, wanted []candidate) (vm.Driver, string, error) {
+func choose(ctx context.Context, h host, wanted []candidate, mayEmulate bool) (vm.Driver, string, error) {
 	trials := prepare(h, wanted)
-	memory := memoryOf(h, trials)
-	if !memory.recall(trials) {
-		if err := race(ctx, h.guest, trials); err != nil {
-			return nil, "", err
+	refused := func(t *trial) bool { return t != nil && t.emulated && !mayEmulate }
+	// Refused or not, emulation joins the race, which needs its time to tell that KVM hangs.
+	if !refused(best(trials)) {
+		memory := memoryOf(h, trials)
+		// One lost race must not keep a runner from starting for as long as it is remembered.
+		if !memory.recall(trials) || refused(best(trials)) {
+			if err := race(ctx, h.guest, trials); err != nil {
+				return nil, "", err
+			}
+			memory.keep(trials)
 		}
-		memory.keep(trials)
 	}
 
+	winner := best(trials)
 	var passedOver []string
 	for _, t := range trials {
-		if t.err == nil {
-			return t.driver, explain(t.title, passedOver), nil
+		if t == winner {
+			break
 		}
 		passedOver = append(passedOver, fmt.Sprintf("%s: %v", t.title, t.err))
 	}
-	return nil, "", fmt.Errorf("no VM boots here; `rekindle doctor` says how to fix that (%s)", strings.Join(passedOver, "; "))
+	switch {
+	case winner == nil:
+		return nil, "", fmt.Errorf("no VM boots here; `rekindle doctor` says how to fix that (%s)", strings.Join(passedOver, "; "))
+	case refused(winner):
+		return nil, "", fmt.Errorf("no VM boots on KVM here, and emulation is no security boundary (%s). "+
+			"`rekindle doctor` says how to get KVM; %s", strings.Join(passedOver, "; "), withoutKVM)
+	}
+	return winner.driver, explain(winner.title, passedOver), nil
+}
+
+// withoutKVM is what an operator can do on a host that will never have KVM.
+const withoutKVM = "without it, pass --driver gvisor, or --driver " + Emulated + " to emulate if you trust every task"
+
+// best returns the first trial that is not out, or nil.
+func best(trials []*trial) *trial {
+	for _, t := range trials {
+		if t.err == nil {
+			return t
+		}
+	}
+	return nil
 }
 
 func explain(title string, passedOver []string) string {

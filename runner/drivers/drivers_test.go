@@ -55,7 +55,7 @@ func (m scriptedMachine) Destroy() error {
 func candidatesOf(drivers ...*scripted) []candidate {
 	var list []candidate
 	for _, d := range drivers {
-		list = append(list, candidate{title: d.name, open: func(host) (vm.Driver, error) { return d, d.openErr }})
+		list = append(list, candidate{title: d.name, emulated: d.name == Emulated, open: func(host) (vm.Driver, error) { return d, d.openErr }})
 	}
 	return list
 }
@@ -83,7 +83,7 @@ func TestChoice(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c.best.name, c.worst.name = "best", "worst"
 				start := time.Now()
-				driver, why, err := choose(t.Context(), testHost(t), candidatesOf(c.best, c.worst))
+				driver, why, err := choose(t.Context(), testHost(t), candidatesOf(c.best, c.worst), false)
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -103,7 +103,7 @@ func TestChoiceIsRemembered(t *testing.T) {
 		h, hung, slow := testHost(t), &scripted{name: "hung", boot: never}, &scripted{name: "slow", boot: time.Second}
 		expect := func(when string, races int32) {
 			t.Helper()
-			driver, why, err := choose(t.Context(), h, candidatesOf(hung, slow))
+			driver, why, err := choose(t.Context(), h, candidatesOf(hung, slow), false)
 			if err != nil || driver != slow || !strings.Contains(why, "hung: ") || slow.starts.Load() != races {
 				t.Fatalf("%s: %d races, want %d; %q, %v", when, slow.starts.Load(), races, why, err)
 			}
@@ -129,19 +129,52 @@ func TestChoiceIsRemembered(t *testing.T) {
 func TestNoChoiceIsNotRemembered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, only := testHost(t), &scripted{name: "only", boot: never}
-		if _, _, err := choose(t.Context(), h, candidatesOf(only)); err == nil || !strings.Contains(err.Error(), "only: the guest hangs") {
+		if _, _, err := choose(t.Context(), h, candidatesOf(only), false); err == nil || !strings.Contains(err.Error(), "only: the guest hangs") {
 			t.Errorf("with a hung driver: %v", err)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if _, _, err := choose(ctx, h, candidatesOf(only)); !errors.Is(err, context.DeadlineExceeded) {
+		if _, _, err := choose(ctx, h, candidatesOf(only), false); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("when cancelled: %v", err)
 		}
 		only.boot = time.Second
-		if driver, _, err := choose(t.Context(), h, candidatesOf(only)); err != nil || driver != only {
+		if driver, _, err := choose(t.Context(), h, candidatesOf(only), false); err != nil || driver != only {
 			t.Errorf("once it works: %v, %v", driver, err)
 		}
 	})
+}
+
+func TestEmulationIsNoFallback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, kvm, emulator := testHost(t), &scripted{name: "kvm", openErr: errors.New("absent")}, &scripted{name: Emulated, boot: time.Second}
+		wantRefusal := func(cause string, after time.Duration) {
+			t.Helper()
+			start := time.Now()
+			_, _, err := choose(t.Context(), h, candidatesOf(kvm, emulator), false)
+			if err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), "--driver qemu-tcg") || time.Since(start) != after {
+				t.Errorf("got %v after %v, want %q and what to do after %v", err, time.Since(start), cause, after)
+			}
+		}
+		wantRefusal("kvm: absent", 0)
+
+		kvm.openErr, kvm.boot = nil, never
+		if driver, _, err := choose(t.Context(), h, candidatesOf(kvm, emulator), true); driver != emulator {
+			t.Errorf("where it is allowed: %v, %v", driver, err)
+		}
+		wantRefusal("kvm: the guest hangs", 2*time.Second)
+
+		kvm.boot = time.Second
+		if driver, _, err := choose(t.Context(), h, candidatesOf(kvm, emulator), false); driver != kvm {
+			t.Errorf("once KVM works: %v, %v", driver, err)
+		}
+	})
+}
+
+func TestDiagnoseSaysThatARunnerNeedsMoreThanEmulation(t *testing.T) {
+	checks := diagnoseChoice(&trial{candidate: candidates[len(candidates)-1]})
+	if len(checks) != 2 || !checks[0].OK || checks[1].OK || checks[1].Required || !strings.Contains(checks[1].Fix, "--driver qemu-tcg") {
+		t.Errorf("got %+v, want dev to pass, and the runner to fail with its fix", checks)
+	}
 }
 
 func TestUnknownNameIsRefused(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // TestConformance checks the driver that REKINDLE_TEST_DRIVER names, or else
-// the one that a runner would pick on this host.
+// the one that `rekindle dev` would pick on this host.
 func TestConformance(t *testing.T) { check(t, os.Getenv("REKINDLE_TEST_DRIVER")) }
 
 func TestGVisor(t *testing.T) {
@@ -23,7 +23,7 @@ func TestGVisor(t *testing.T) {
 func check(t *testing.T, name string) {
 	conformance.Run(t, func(dir string) (*template.Driver, error) {
 		driver, why, err := drivers.Open(t.Context(), drivers.Config{
-			Name: name, Dir: dir, Guest: vmtest.Guest(t),
+			Name: name, MayEmulate: true, Dir: dir, Guest: vmtest.Guest(t),
 			Templates: vmtest.TemplateDir(), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		})
 		t.Log("driver:", why)

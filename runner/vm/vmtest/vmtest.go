@@ -49,8 +49,9 @@ func Driver(t testing.TB) vm.Driver {
 		Dir:   stateDir(t),
 		Guest: Guest(t),
 
-		Templates: TemplateDir(),
-		Log:       slog.New(slog.NewTextHandler(t.Output(), nil)),
+		MayEmulate: true,
+		Templates:  TemplateDir(),
+		Log:        slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	if err != nil {
 		t.Fatal(err)
