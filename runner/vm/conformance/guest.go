@@ -3,8 +3,10 @@ package conformance
 import (
 	"bytes"
 	"context"
+	"io"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -44,6 +46,24 @@ func (g guest) try(t *testing.T, script string) (output string, exit sandbox.Exi
 		return "", exit, err
 	}
 	return out.String(), exit, nil
+}
+
+// background returns once a script runs. The script must go on until it is stopped.
+func (g guest) background(t *testing.T, script string) (stop func()) {
+	began, stdout := io.Pipe()
+	p, err := g.Run(t.Context(), sandbox.Command{Args: []string{"sh", "-ec", "echo; " + script}, Stdout: stdout, Stderr: io.Discard})
+	must(t, err)
+	_, err = began.Read(make([]byte, 1))
+	must(t, err)
+	return func() {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		must(t, p.Signal(ctx, syscall.SIGKILL))
+		exit, err := p.Wait(ctx)
+		if must(t, err); exit.Code != 128+int(syscall.SIGKILL) {
+			t.Errorf("%s ended by itself, as %+v", script, exit)
+		}
+	}
 }
 
 // output runs a script that must succeed.

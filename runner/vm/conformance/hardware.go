@@ -38,6 +38,7 @@ func (s *suite) hardware(t *testing.T) {
 	t.Run("VCPUs", func(t *testing.T) { g.expect(t, "nproc", "2") })
 	t.Run("MAC", func(t *testing.T) { g.expect(t, "ip link show eth0 | awk '/ether/ { print $2 }'", vm.GuestMAC) })
 	t.Run("Disk", func(t *testing.T) { checkDisk(t, g, disk) })
+	t.Run("Changes", func(t *testing.T) { checkChanges(t, g) })
 	t.Run("Entropy", func(t *testing.T) { g.expect(t, "head -c 64 /dev/random | wc -c", "64") })
 	halt, lastWords := "kill 1", "signal"
 	if s.linux() {
@@ -87,8 +88,24 @@ func checkDevices(t *testing.T, g guest) {
 	g.output(t, "cp /bin/busybox /copy; sync; echo 3 >/proc/sys/vm/drop_caches; cmp /bin/busybox /copy")
 }
 
-// checkPause pauses the machine with a command under way.
+// checkChanges scans again and again while processes start and end, as a shell script's do.
+func checkChanges(t *testing.T, g guest) {
+	defer g.background(t, "while :; do /bin/true | /bin/true; done")()
+	for i := range 5 {
+		text := fmt.Sprint("written before scan ", i)
+		g.output(t, "echo "+text+" >/written")
+		var changes strings.Builder
+		must(t, g.Changes(t.Context(), &changes))
+		if !strings.Contains(changes.String(), text) {
+			t.Fatalf("the changed files lack %q", text)
+		}
+	}
+}
+
+// checkPause pauses the machine with two commands under way. One makes no
+// system calls, and so would run on if only the guest's kernel stopped.
 func checkPause(t *testing.T, g guest) {
+	defer g.background(t, "while :; do :; done")()
 	done := make(chan string, 1)
 	go func() {
 		out, _, err := g.try(t, "sleep 1; echo awake")
@@ -96,10 +113,14 @@ func checkPause(t *testing.T, g guest) {
 	}()
 	must(t, g.Pause())
 	must(t, g.Pause())
+	before := cpuTime(monitor(t))
 	select {
 	case out := <-done:
 		t.Fatalf("a paused guest finished a command: %q", out)
 	case <-time.After(2 * time.Second):
+	}
+	if used := cpuTime(monitor(t)) - before; used > 100*time.Millisecond {
+		t.Errorf("a paused guest ran for %v", used)
 	}
 	must(t, g.Resume())
 	if out := <-done; out != "awake\n<nil>" {

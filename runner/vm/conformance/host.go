@@ -8,11 +8,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
-	"github.com/rekindle-vm/rekindle/runner/vm/internal/vmm"
 )
 
 // forbidLeaks fails a test that ends with more of anything than it began with.
@@ -28,10 +28,8 @@ func (s *suite) forbidLeaks(t *testing.T) {
 		if left := s.files(t); len(left) > 0 {
 			t.Errorf("machines' folders are left: %v", left)
 		}
-		if parent, err := cgroup.Parent(); err == nil {
-			if left := cgroupsOf(t, parent, os.Getpid()); len(left) > 0 {
-				t.Errorf("cgroups are left: %v", left)
-			}
+		if left := cgroupsOf(t, os.Getpid()); len(left) > 0 {
+			t.Errorf("cgroups are left: %v", left)
 		}
 		eventually(t, "the goroutines have ended", func() bool { return goleak.Find(goroutines) == nil })
 		if left := slices.DeleteFunc(openFiles(t), func(f string) bool { return slices.Contains(descriptors, f) }); len(left) > 0 {
@@ -43,8 +41,13 @@ func (s *suite) forbidLeaks(t *testing.T) {
 // files lists what machines keep in the driver's folder.
 func (s *suite) files(t *testing.T) []string { return glob(t, s.dir, "vm-*") }
 
-func cgroupsOf(t *testing.T, parent cgroup.Group, owner int) []string {
-	return glob(t, parent.Dir, fmt.Sprintf("rekindle-%d-*", owner))
+func cgroupsOf(t *testing.T, owner int) (names []string) {
+	for _, find := range []func() (cgroup.Group, error){cgroup.Parent, cgroup.FreezerParent} {
+		if parent, err := find(); err == nil {
+			names = append(names, glob(t, parent.Dir, fmt.Sprintf("rekindle-%d-*", owner))...)
+		}
+	}
+	return names
 }
 
 func glob(t *testing.T, dir, pattern string) []string {
@@ -110,6 +113,20 @@ func family(pid int) []int {
 	return slices.Sorted(slices.Values(pids))
 }
 
+// cpuTime is how long a process and its descendants have run.
+func cpuTime(pid int) (total time.Duration) {
+	const tick = 10 * time.Millisecond
+	for _, pid := range family(pid) {
+		stat := procFile(pid, "stat")
+		if fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:]); len(fields) > 12 {
+			user, _ := strconv.Atoi(fields[11]) // The kernel wrote both.
+			system, _ := strconv.Atoi(fields[12])
+			total += time.Duration(user+system) * tick
+		}
+	}
+	return total
+}
+
 func children(parent int) []int {
 	var pids []int
 	entries, _ := os.ReadDir("/proc") // Callers notice an empty list.
@@ -127,7 +144,12 @@ func alive(pid int) bool {
 	return state != "" && (state[0] != 'Z' || status(pid, "Threads") != "1")
 }
 
-func status(pid int, key string) string { return vmm.StatusField(procFile(pid, "status"), key) }
+// status finds a value in /proc/PID/status, or else is empty.
+func status(pid int, key string) string {
+	_, rest, _ := strings.Cut(procFile(pid, "status"), "\n"+key+":\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
+}
 
 // procFile is empty for a process that is gone.
 func procFile(pid int, name string) string {

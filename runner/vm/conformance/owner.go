@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 )
 
 // These make a test process the owner that killedOwner kills.
@@ -53,10 +51,8 @@ func (s *suite) killedOwner(t *testing.T) {
 
 	_, err = s.open(s.dir)
 	must(t, err)
-	if parent, err := cgroup.Parent(); err == nil {
-		if left := cgroupsOf(t, parent, owner.Process.Pid); len(left) > 0 {
-			t.Errorf("the next start left the cgroups %v", left)
-		}
+	if left := cgroupsOf(t, owner.Process.Pid); len(left) > 0 {
+		t.Errorf("the next start left the cgroups %v", left)
 	}
 }
 

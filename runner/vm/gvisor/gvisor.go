@@ -45,6 +45,9 @@ func New(config Config) (*Driver, error) {
 	if _, err := cgroup.Parent(); err != nil {
 		return nil, fmt.Errorf("only a cgroup can bound its memory: %w", err)
 	}
+	if _, err := cgroup.FreezerParent(); err != nil {
+		return nil, fmt.Errorf("only a cgroup can freeze it: %w", err)
+	}
 	if _, err := os.Stat(loopControl); err != nil {
 		return nil, fmt.Errorf("it needs loop devices: %w", err)
 	}

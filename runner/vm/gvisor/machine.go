@@ -40,7 +40,11 @@ func launch(cell *vmm.Cell, b *bundle, program string, spec vm.Spec) (_ *machine
 	if err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
-	m := &machine{Process: process, bundle: b, freezer: freezer{process: process}, guest: ours}
+	group, err := cell.NewFreezer(process)
+	if err != nil {
+		return nil, errors.Join(err, process.Destroy(), ours.Close())
+	}
+	m := &machine{Process: process, bundle: b, freezer: freezer{group: group, ended: process.Done()}, guest: ours}
 	m.control, m.deputy = net.Pipe()
 	m.destroy = sync.OnceValue(func() error {
 		err := process.Destroy()

@@ -17,7 +17,7 @@ import (
 )
 
 // prelude is process 1 of a new PID namespace, so that all of gVisor ends with
-// it. It waits for a line, which says that it is in its cgroup.
+// it. It waits for a line, which says that it is in its cgroups.
 //
 // runsc tells the guest the memory that it reads from /proc/meminfo. It takes a
 // network namespace for the host's own if it finds rmem_default there, which
@@ -30,7 +30,9 @@ const prelude = `read -r _ &&
 
 func command(program, dir string, control *os.File) *exec.Cmd {
 	cmd := exec.Command("/bin/sh", "-c", prelude, "sh",
-		program, "--root", dir+"/state", "--ignore-cgroups", "--network", "sandbox", "run", "--bundle", dir, "rekindle")
+		program, "--root", dir+"/state", "--ignore-cgroups", "--network", "sandbox",
+		"--overlay2", "none", // or runsc keeps the task's writes to itself, where no scan finds them
+		"run", "--bundle", dir, "rekindle")
 	cmd.Dir, cmd.Stdin = dir, control
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
 	return cmd

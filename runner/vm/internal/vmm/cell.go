@@ -18,6 +18,8 @@ const (
 	// cgroupLink, in a cell, points to its cgroup. The runner that sweeps it up
 	// may itself run elsewhere in the hierarchy.
 	cgroupLink = "cgroup"
+	// freezerLink points to a second cgroup, where the first cannot be frozen.
+	freezerLink = "freezer"
 )
 
 // Cell is one machine's place on the host: a private folder, and the cgroup of
@@ -57,13 +59,15 @@ func NewCell(root string) (_ *Cell, err error) {
 	return &Cell{Dir: dir, lock: lock}, nil
 }
 
-// Remove deletes the cell and its cgroup. The monitor must have ended.
+// Remove deletes the cell and its cgroups. The monitor must have ended.
 func (c *Cell) Remove() error {
 	var err error
-	if path, linkErr := os.Readlink(filepath.Join(c.Dir, cgroupLink)); linkErr == nil {
-		err = cgroup.Remove(path)
+	for _, link := range []string{cgroupLink, freezerLink} {
+		if path, linkErr := os.Readlink(filepath.Join(c.Dir, link)); linkErr == nil {
+			err = errors.Join(err, cgroup.Remove(path))
+		}
 	}
-	if err == nil { // otherwise the link stays, for the next sweep
+	if err == nil { // otherwise the links stay, for the next sweep
 		err = os.RemoveAll(c.Dir)
 	}
 	return errors.Join(err, c.dismissJanitor(), unlock(c.lock))

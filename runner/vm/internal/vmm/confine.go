@@ -21,15 +21,37 @@ func (c *Cell) newCgroup(limit int64) (*cgroup.Group, error) {
 	if err != nil {
 		return nil, nil
 	}
-	g := parent.Child(fmt.Sprintf("rekindle-%d-%s", os.Getpid(), filepath.Base(c.Dir)))
-	// The link comes first, so that no crash leaves a group unrecorded.
-	if err := os.Symlink(g.Dir, filepath.Join(c.Dir, cgroupLink)); err != nil {
-		return nil, err
-	}
-	if err := os.Mkdir(g.Dir, 0o755); err != nil {
+	g, err := c.makeGroup(parent, cgroupLink)
+	if err != nil {
 		return nil, err
 	}
 	return &g, g.SetLimit(limit)
+}
+
+// NewFreezer returns a cgroup that can freeze the cell's monitor, together with
+// the processes that it starts from now on.
+func (c *Cell) NewFreezer(p *Process) (cgroup.Group, error) {
+	if p.cgroup != nil && p.cgroup.V2 {
+		return *p.cgroup, nil
+	}
+	parent, err := cgroup.FreezerParent()
+	if err != nil {
+		return cgroup.Group{}, err
+	}
+	g, err := c.makeGroup(parent, freezerLink)
+	if err != nil {
+		return g, err
+	}
+	return g, g.Add(p.Pid())
+}
+
+func (c *Cell) makeGroup(parent cgroup.Group, link string) (cgroup.Group, error) {
+	g := parent.Child(fmt.Sprintf("rekindle-%d-%s", os.Getpid(), filepath.Base(c.Dir)))
+	// The link comes first, so that no crash leaves a group unrecorded.
+	if err := os.Symlink(g.Dir, filepath.Join(c.Dir, link)); err != nil {
+		return g, err
+	}
+	return g, os.Mkdir(g.Dir, 0o755)
 }
 
 // confine puts a new monitor in its cgroup, if any, and first in line for the OOM killer.

@@ -126,9 +126,6 @@ func (p *Process) explain(waitErr error, oomKilled func() bool) vm.Exit {
 // Pid is the monitor's process id.
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
-// Family lists the monitor and its descendants. It needs a cgroup.
-func (p *Process) Family() ([]int, error) { return p.cgroup.Processes() }
-
 // Pause stops the monitor, and so the guest and all its devices.
 func (p *Process) Pause() error { return p.signal("pause", syscall.SIGSTOP) }
 
