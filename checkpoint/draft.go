@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 )
 
 // Draft is a stored checkpoint that the ledger has yet to take or refuse.
@@ -30,6 +32,7 @@ type draftState int
 
 const (
 	undecided draftState = iota
+	staged
 	committed
 	discarded
 )
@@ -46,23 +49,48 @@ func (d *Draft) Committed(ctx context.Context) error {
 	case w.parent != d.parent:
 		return errors.New("commit checkpoint: another was committed after it was saved")
 	case d.Changed:
-		needed := d.manifest.objects()
-		for name := range d.parent.objects() {
-			if !needed[name] {
-				w.garbage = append(w.garbage, name)
-			}
-		}
-		w.parent, w.scan = d.manifest, d.scan
+		w.advance(d, d.manifest)
 	}
 	d.state = committed
 	return w.collect(ctx)
 }
 
+// Stage makes d the parent of the next checkpoint without committing it, so that
+// the next need not store d's blocks again. The ledger's checkpoint stays whole.
+func (d *Draft) Stage(ctx context.Context) error {
+	w := d.writer
+	if d.state != undecided || w.parent != d.parent {
+		return errors.New("stage checkpoint: it is not the newest draft")
+	}
+	d.state = staged
+	w.advance(d, w.committed)
+	return w.collect(ctx)
+}
+
+// advance makes d the parent, and notes as garbage what neither it nor committed needs.
+func (w *Writer) advance(d *Draft, committed *manifest) {
+	before, needed := objectsOf(w.parent, w.committed), objectsOf(d.manifest, committed)
+	for name := range before {
+		if !needed[name] {
+			w.garbage = append(w.garbage, name)
+		}
+	}
+	w.committed, w.parent, w.scan = committed, d.manifest, d.scan
+}
+
+func objectsOf(manifests ...*manifest) map[string]bool {
+	names := map[string]bool{}
+	for _, m := range slices.Compact(manifests) {
+		maps.Copy(names, m.objects())
+	}
+	return names
+}
+
 // Discard deletes the objects that d added. The ledger must surely have refused it.
 func (d *Draft) Discard(ctx context.Context) error {
 	switch d.state {
-	case committed:
-		return errors.New("discard checkpoint: it was committed")
+	case staged, committed:
+		return errors.New("discard checkpoint: it was committed or staged")
 	case undecided:
 		d.state = discarded
 		d.writer.garbage = append(d.writer.garbage, d.fresh...)

@@ -22,9 +22,10 @@ type Writer struct {
 	serial int
 	quota  int64
 
-	parent  *manifest
-	scan    uint64   // the guest's last scan that parent is known to match
-	garbage []string // objects that it has yet to delete
+	committed *manifest // the ledger's checkpoint
+	parent    *manifest // what the next stream builds on: committed, or a staged draft
+	scan      uint64    // the guest's last scan that parent is known to match
+	garbage   []string  // objects that it has yet to delete
 }
 
 // NewWriter returns a Writer that continues from parent, and names its objects
@@ -41,10 +42,10 @@ func NewWriter(ctx context.Context, store Store, scope Scope, token string, pare
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{store: store, prefix: scope.prefix(), stem: token + "." + nonce() + "-", quota: quota, parent: m}, nil
+	return &Writer{store: store, prefix: scope.prefix(), stem: token + "." + nonce() + "-", quota: quota, committed: m, parent: m}, nil
 }
 
-// Restore writes the last committed checkpoint as a whole stream, for a fresh tree.
+// Restore writes the last committed or staged checkpoint as a whole stream, for a fresh tree.
 func (w *Writer) Restore(ctx context.Context, out io.Writer) error {
 	w.scan = 0
 	contents := newContents(ctx, source{w.store, w.prefix, locate(w.parent.packs)}, blocksOf(w.parent.files))
@@ -55,8 +56,8 @@ func (w *Writer) Restore(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-// Save stores the last committed checkpoint with the given changes, a stream
-// that it does not trust. If it fails, it deletes what it stored, or leaves
+// Save stores the last committed or staged checkpoint with the given changes, a
+// stream that it does not trust. If it fails, it deletes what it stored, or leaves
 // that to the next Draft if the store is down.
 func (w *Writer) Save(ctx context.Context, changes io.Reader) (*Draft, error) {
 	dec, err := tree.NewDecoder(changes)
@@ -80,7 +81,7 @@ func (w *Writer) Save(ctx context.Context, changes io.Reader) (*Draft, error) {
 		w.scan = dec.Header.Seq
 	}
 	return &Draft{
-		Ref: next.ref, Changed: next != w.parent,
+		Ref: next.ref, Changed: next != w.committed,
 		writer: w, parent: w.parent, manifest: next, scan: dec.Header.Seq, fresh: s.upload.names,
 	}, nil
 }

@@ -45,9 +45,8 @@ func (s *Service) plan(ctx context.Context, spec schemas.SandboxSpec) (machine s
 		return machine, "", sandbox, kindError{ErrInvalid, err}
 	}
 	sandbox.Settings = ledger.Settings{
-		FromTask: spec.FromTask, Start: spec.Start,
-		IdleTimeout: cmp.Or(spec.IdleTimeout, schemas.DefaultIdleTimeout), OnIdle: cmp.Or(spec.OnIdle, schemas.IdleSleep),
-	}
+		FromTask: spec.FromTask, Start: spec.Start, CheckpointEvery: spec.CheckpointEvery, IdleTimeout: spec.IdleTimeout, OnIdle: spec.OnIdle,
+	}.WithDefaults()
 	if machine = spec.Machine(); spec.FromTask != "" {
 		task, err := s.task(ctx, spec.FromTask)
 		if err != nil {

@@ -1,6 +1,7 @@
 package runner_test
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,6 +29,14 @@ func shell(g *sim.Guest) int {
 		_, _ = fmt.Fprint(g.Stdout, strings.ReplaceAll(strings.Join(g.Files(), " "), "/workspace/", ""))
 	case "sleep":
 		g.Sleep(must(time.ParseDuration(g.Args[1])))
+	case "checkpoint":
+		check(g.Checkpoint([]byte("state")))
+	case "fill":
+		noise := make([]byte, must(schemas.ParseSize(g.Args[2])))
+		must(rand.Read(noise))
+		g.WriteFile(g.Args[1], noise)
+	case "rm":
+		g.Remove(g.Args[1])
 	case "crash":
 		g.Crash()
 	}
@@ -183,7 +192,7 @@ func TestALostSandboxSaysSoUntilItIsWoken(t *testing.T) {
 	f := newSandboxFleet(t)
 	stores, reach := f.cuttable()
 	f.runnerOn(stores, runner.Config{Name: "doomed", Lease: 3 * time.Second})
-	must(f.create(schemas.SandboxSpec{ID: "a"}))
+	must(f.create(schemas.SandboxSpec{ID: "a", CheckpointEvery: schemas.Off}))
 	for cause, lose := range map[string]func(){
 		"crashed":                  func() { _, _ = f.exec("a", "crash") },
 		"runner doomed was silent": func() { reach(false) },

@@ -21,12 +21,13 @@ func ParseSandbox(data []byte) (SandboxSpec, error) {
 	fields := d.taskFields(&machine)
 	for _, name := range []string{
 		"entrypoint", "input", "max_memory", "on_oom", "timeout", "stall_timeout",
-		"stop_grace_period", "retries", "retry_on_exit", "checkpoint_every",
+		"stop_grace_period", "retries", "retry_on_exit",
 	} {
 		delete(fields, name)
 	}
 	fields["from_task"] = func(f field) { spec.FromTask = d.text(f) }
 	fields["start"] = func(f field) { spec.Start = d.boolean(f) }
+	fields["checkpoint_every"] = func(f field) { spec.CheckpointEvery = cmp.Or(Interval(d.durationOrOff(f)), Off) }
 	fields["idle_timeout"] = func(f field) { spec.IdleTimeout = nonZero(d, f, d.duration) }
 	fields["on_idle"] = func(f field) { d.expect(f, scalar, `"sleep" or "delete"`); spec.OnIdle = IdlePolicy(word(f)) }
 	d.record(source, fields)

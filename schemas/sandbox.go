@@ -27,6 +27,8 @@ type SandboxSpec struct {
 	Persist Persist `json:"persist,omitzero"`
 	Network Network `json:"network,omitzero"`
 
+	CheckpointEvery Interval `json:"checkpoint_every,omitempty" doc:"How soon changed files are saved, or off. Default 5s."`
+
 	IdleTimeout Duration   `json:"idle_timeout,omitempty" doc:"Longest time with no call, foreground command or tunnel."`
 	OnIdle      IdlePolicy `json:"on_idle,omitempty" enum:"sleep,delete" doc:"What becomes of the sandbox then."`
 
@@ -64,7 +66,8 @@ type Sandbox struct {
 	Tags        map[string]string `json:"tags"`
 	Runner      string            `json:"runner,omitempty" doc:"Where it runs, or last ran."`
 	Driver      string            `json:"driver,omitempty"`
-	Checkpoint  *Checkpoint       `json:"checkpoint,omitempty" doc:"When its files were last saved."`
+	Checkpoint  *Checkpoint       `json:"checkpoint,omitempty" doc:"Its newest checkpoint."`
+	SavedAt     time.Time         `json:"saved_at,omitzero" doc:"Its saved files hold all that was written before this time. Absent until there are any."`
 	Spec        SandboxSpec       `json:"spec"`
 	ImageDigest string            `json:"image_digest,omitempty"`
 	CreatedAt   time.Time         `json:"created_at"`
@@ -76,8 +79,11 @@ type SandboxPage struct {
 	Next      string    `json:"next" doc:"The cursor of the next page; empty on the last."`
 }
 
-// DefaultIdleTimeout is the default of [SandboxSpec.IdleTimeout].
-const DefaultIdleTimeout = Duration(15 * time.Minute)
+// The defaults of a [SandboxSpec].
+const (
+	DefaultIdleTimeout     = Duration(15 * time.Minute)
+	DefaultCheckpointEvery = Interval(5 * time.Second)
+)
 
 // Machine is the task that boots the same VM: the fields that the two share.
 func (s SandboxSpec) Machine() Task {
@@ -103,6 +109,9 @@ func (s SandboxSpec) Validate() error {
 	machine := s.Machine()
 	if s.FromTask != "" && s.Image == "" {
 		machine.Image = "inherited"
+	}
+	if s.CheckpointEvery != Off {
+		machine.CheckpointEvery = Duration(s.CheckpointEvery) // it has a task's range
 	}
 	switch {
 	case s.Start && s.Command != nil:

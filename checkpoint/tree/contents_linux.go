@@ -17,13 +17,14 @@ var zeroPage [pageSize]byte
 // sendContents cuts a file at multiples of BlockSize, so that a write in place
 // changes only the blocks it touches, and leaves out holes and zeros.
 func (s *scanner) sendContents(d folder, n *node, size int64) (err error) {
-	f, err := d.openFile(n.name, unix.O_RDONLY)
+	f, err := d.openFile(n.name, unix.O_RDONLY|unix.O_NONBLOCK) // it may have become a fifo
 	if err != nil {
 		return err
 	}
 	defer closeInto(&err, f)
 	for offset := int64(0); offset < size; offset += BlockSize {
-		if size > BlockSize {
+		// On ext4 a seek also waits for a write that is under way, whose stamp is already set.
+		if size > BlockSize || s.live() {
 			offset, err = f.Seek(offset, unix.SEEK_DATA)
 			if errors.Is(err, unix.ENXIO) {
 				return nil // the rest is a hole

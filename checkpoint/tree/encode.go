@@ -39,6 +39,7 @@ type Header struct {
 type Encoder struct {
 	w   io.Writer
 	buf []byte // what has yet to be written. It grows with need, since most streams are tiny
+	err error  // of the first write that failed. Nothing is written after it
 }
 
 // NewEncoder starts a stream on w.
@@ -85,8 +86,7 @@ func (enc *Encoder) Block(block Block) error {
 	if err := enc.flush(b); err != nil {
 		return err
 	}
-	_, err := enc.w.Write(block.Data)
-	return err
+	return enc.send(block.Data)
 }
 
 // Close ends the stream, which is invalid without it. The writer stays open.
@@ -102,8 +102,14 @@ func (enc *Encoder) write(b []byte) error {
 
 func (enc *Encoder) flush(b []byte) error {
 	enc.buf = b[:0]
-	_, err := enc.w.Write(b)
-	return err
+	return enc.send(b)
+}
+
+func (enc *Encoder) send(b []byte) error {
+	if enc.err == nil {
+		_, enc.err = enc.w.Write(b)
+	}
+	return enc.err
 }
 
 func appendUints(b []byte, values ...uint64) []byte {

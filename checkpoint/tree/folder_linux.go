@@ -14,7 +14,6 @@ import (
 // symbolic link, and reaches paths that are too long for one system call.
 type folder struct {
 	fd   int
-	root string
 	path string // within the tree; "" for the root
 }
 
@@ -23,7 +22,7 @@ func openRoot(root string) (folder, error) {
 	if err != nil {
 		return folder{}, &fs.PathError{Op: "open", Path: root, Err: err}
 	}
-	return folder{fd: fd, root: root}, nil
+	return folder{fd: fd}, nil
 }
 
 func (d folder) Close() error { return unix.Close(d.fd) }
@@ -45,7 +44,7 @@ func (d folder) open(name string, flags int) (int, error) {
 
 func (d folder) enter(name string) (folder, error) {
 	fd, err := d.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
-	return folder{fd: fd, root: d.root, path: d.join(name)}, err
+	return folder{fd: fd, path: d.join(name)}, err
 }
 
 func (d folder) openFile(name string, flags int) (*os.File, error) {
@@ -73,17 +72,15 @@ func (d folder) names(buf []byte) ([]string, error) {
 			return nil, errTooMany
 		case n == 0:
 			slices.Sort(names)
-			return names, nil
+			return slices.Compact(names), nil // a name that is replaced meanwhile may come twice
 		default:
 			_, _, names = unix.ParseDirent(buf[:n], -1, names)
 		}
 	}
 }
 
-// address gives a path to name for the calls that take no folder.
+// address gives a path to name for the calls that take no folder. A path from
+// the root would not do: during a live scan, a folder on it may become a link.
 func (d folder) address(name string) string {
-	if p := d.root + d.join(name); len(p) < unix.PathMax {
-		return p
-	}
 	return fmt.Sprintf("/proc/self/fd/%d/%s", d.fd, name)
 }

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,6 +14,9 @@ const maxPaths = 500_000
 
 var errTooMany = fmt.Errorf("there are more than %d files: delete some, keep them in /tmp, or narrow persist", maxPaths)
 
+// errOvertaken means that a path changed before a live scan could describe it.
+var errOvertaken = errors.New("changed during the scan")
+
 // scanner is one walk over a tree. An unchanged path costs it one stat.
 type scanner struct {
 	tree  *Tree
@@ -21,18 +25,42 @@ type scanner struct {
 	paths int
 	names map[uint64]string // the first name of each inode that has several
 	held  map[Sum]bool      // the blocks the receiver holds; filled when first needed
+
+	// settled is set for a live scan. A path that has changed since then may
+	// change further without getting another stamp.
+	settled time.Time
+	reading time.Duration // spent on changed paths
 }
 
-// scan writes how t differs from t.base, and returns the new index.
-func scan(t *Tree, enc *Encoder) (_ *node, err error) {
+// run writes how t differs from t.base, and returns the new index.
+func (s *scanner) run(t *Tree, enc *Encoder) (_ *node, err error) {
 	root, err := openRoot(t.root)
 	if err != nil {
 		return nil, err
 	}
 	defer closeInto(&err, root)
-	s := &scanner{tree: t, enc: enc, buf: make([]byte, BlockSize), names: map[uint64]string{}}
+	s.tree, s.enc, s.buf, s.names = t, enc, make([]byte, BlockSize), map[uint64]string{}
 	children, err := s.walk(root, t.base.children, true)
 	return &node{children: children}, err
+}
+
+func (s *scanner) live() bool { return !s.settled.IsZero() }
+
+// vanished reports whether err only says that a path went away under a live scan.
+func (s *scanner) vanished(err error) bool { return s.live() && errors.Is(err, unix.ENOENT) }
+
+// overtaken reports whether name has changed under a live scan since it had
+// the status st, which excuses a failure to read it.
+func (s *scanner) overtaken(d folder, name string, st *unix.Stat_t) bool {
+	if !s.live() {
+		return false
+	}
+	var now unix.Stat_t
+	return s.vanished(d.stat(name, &now)) || stampOf(&now) != stampOf(st)
+}
+
+func (s *scanner) recent(st *unix.Stat_t) bool {
+	return s.live() && st.Ctim.Nano() >= s.settled.UnixNano()
 }
 
 // walk visits the contents of d, which were old. Unless d itself has changed,
@@ -41,7 +69,7 @@ func (s *scanner) walk(d folder, old []*node, changed bool) ([]*node, error) {
 	present := old
 	if changed {
 		var err error
-		if present, err = s.list(d); err != nil {
+		if present, err = s.list(d); err != nil && !s.vanished(err) {
 			return nil, err
 		}
 	}
@@ -83,7 +111,9 @@ func (s *scanner) list(d folder) ([]*node, error) {
 // node, or nil for what cannot be saved.
 func (s *scanner) visit(d folder, name string, was *node) (*node, error) {
 	var st unix.Stat_t
-	if err := d.stat(name, &st); err != nil {
+	if err := d.stat(name, &st); s.vanished(err) {
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	kind, ok := kindOf(&st)
@@ -97,19 +127,28 @@ func (s *scanner) visit(d folder, name string, was *node) (*node, error) {
 	n := was
 	if was.stamp != now || was.link != link {
 		n = &node{name: name, stamp: now, link: link}
-		if err := s.send(d, n, kind, &st); err != nil {
+		if s.recent(&st) {
+			n.stamp = stamp{}
+		}
+		if err := s.send(d, n, kind, &st); errors.Is(err, errOvertaken) {
+			// Its name stays in the index, since its folder may not be listed again.
+			delete(s.names, st.Ino)
+			return &node{name: name}, s.enc.Entry(&Entry{Path: d.join(name), Kind: Gone})
+		} else if err != nil {
 			return nil, err
 		}
 	}
 	if kind == Dir {
-		return s.descend(d, n, was)
+		return s.descend(d, n, was, &st)
 	}
 	return n, nil
 }
 
-func (s *scanner) descend(parent folder, n, was *node) (_ *node, err error) {
+func (s *scanner) descend(parent folder, n, was *node, st *unix.Stat_t) (_ *node, err error) {
 	d, err := parent.enter(n.name)
-	if err != nil {
+	if err != nil && s.overtaken(parent, n.name, st) {
+		return &node{name: n.name}, s.drop(parent.join(n.name), was.children)
+	} else if err != nil {
 		return nil, err
 	}
 	defer closeInto(&err, d)
@@ -118,6 +157,16 @@ func (s *scanner) descend(parent folder, n, was *node) (_ *node, err error) {
 		return n, err
 	}
 	return &node{name: n.name, stamp: n.stamp, children: children}, nil
+}
+
+// drop says that the contents of a folder are gone.
+func (s *scanner) drop(dir string, children []*node) error {
+	for _, child := range children {
+		if err := s.enc.Entry(&Entry{Path: dir + "/" + child.name, Kind: Gone}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // earlierName returns the path at which this scan first met the same inode, if it has.
@@ -133,6 +182,7 @@ func (s *scanner) earlierName(d folder, name string, kind Kind, st *unix.Stat_t)
 }
 
 func (s *scanner) send(d folder, n *node, kind Kind, st *unix.Stat_t) error {
+	defer func(began time.Time) { s.reading += time.Since(began) }(time.Now())
 	if err := n.stamp.outwait(); err != nil {
 		return err
 	}
@@ -140,7 +190,9 @@ func (s *scanner) send(d folder, n *node, kind Kind, st *unix.Stat_t) error {
 		return s.enc.Entry(&Entry{Path: d.join(n.name), Kind: HardLink, Target: n.link})
 	}
 	e, err := d.describe(n.name, kind, st, s.buf)
-	if err != nil {
+	if err != nil && s.overtaken(d, n.name, st) {
+		return errOvertaken
+	} else if err != nil {
 		return err
 	}
 	if !s.tree.included(e.Path) {
@@ -149,5 +201,9 @@ func (s *scanner) send(d folder, n *node, kind Kind, st *unix.Stat_t) error {
 	if err := s.enc.Entry(e); err != nil || e.Size == 0 {
 		return err
 	}
-	return s.sendContents(d, n, e.Size)
+	if err = s.sendContents(d, n, e.Size); err != nil && s.overtaken(d, n.name, st) {
+		n.stamp = stamp{} // the rest of it is a hole until the next scan
+		return s.enc.err
+	}
+	return err
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // Options selects the paths that a Tree saves. They are absolute, with the
@@ -15,12 +16,15 @@ import (
 type Options struct {
 	Include []string // none: everything
 	Exclude []string // wins over Include
+	// SkipPrefix, unless empty, leaves out the files and folders whose names start with it.
+	SkipPrefix string
 }
 
 // Tree tracks the changes to a folder. Its methods may be called from any goroutine.
 type Tree struct {
 	root             string
 	include, exclude []string
+	skipPrefix       string
 
 	mu      sync.Mutex
 	header  Header // of the last scan
@@ -34,7 +38,7 @@ func New(root string, opts Options) *Tree {
 	if len(opts.Include) == 0 {
 		opts.Include = []string{"/"}
 	}
-	return &Tree{root: root, include: cleanAll(opts.Include), exclude: cleanAll(opts.Exclude), base: &node{}}
+	return &Tree{root: root, include: cleanAll(opts.Include), exclude: cleanAll(opts.Exclude), skipPrefix: opts.SkipPrefix, base: &node{}}
 }
 
 // Restore fills the folder, which must be empty, from a whole stream.
@@ -55,7 +59,22 @@ func (t *Tree) Restore(r io.Reader) error {
 // Nothing may write to the folder meanwhile, and the caller must have synced
 // its file system: only that makes the next write through a shared mapping
 // update the file's times.
-func (t *Tree) Scan(w io.Writer) error {
+func (t *Tree) Scan(w io.Writer) error { return t.scan(w, &scanner{}) }
+
+// ScanLive is Scan while programs go on writing, after a sync that began at
+// synced. The stream is valid, but its files may be torn, and from different
+// moments. The next scan sends again all that may have changed since the sync.
+//
+// It returns the time that it spent on changed paths.
+func (t *Tree) ScanLive(w io.Writer, synced time.Time) (reading time.Duration, err error) {
+	// File times come from a coarse clock, and are set a moment before the write.
+	const margin = 100 * time.Millisecond
+	s := &scanner{settled: synced.Add(-margin)}
+	err = t.scan(w, s)
+	return s.reading, err
+}
+
+func (t *Tree) scan(w io.Writer, s *scanner) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pending != nil {
@@ -65,7 +84,7 @@ func (t *Tree) Scan(w io.Writer) error {
 	}
 	t.header.Seq++
 	enc := NewEncoder(w, t.header)
-	index, err := scan(t, enc)
+	index, err := s.run(t, enc)
 	if err == nil {
 		t.pending = index // even if Close fails: the end mark may have got through
 		err = enc.Close()
@@ -91,7 +110,7 @@ func (t *Tree) included(p string) bool { return covers(t.include, p) }
 
 // wanted reports whether p is saved, for its own sake or as the way to an included path.
 func (t *Tree) wanted(p string) bool {
-	if covers(t.exclude, p) {
+	if covers(t.exclude, p) || t.skipPrefix != "" && strings.HasPrefix(path.Base(p), t.skipPrefix) {
 		return false
 	}
 	return t.included(p) || slices.ContainsFunc(t.include, func(inc string) bool { return Below(inc, p) })

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
@@ -25,6 +26,10 @@ type Platform interface {
 type Files interface {
 	// Scan writes the changes since the last Commit, with all commands frozen.
 	Scan(w io.Writer) error
+	// ScanLive is Scan while the commands run. It may hold their writes back for pause.
+	ScanLive(w io.Writer, pause time.Duration) (proto.Scanned, error)
+	// Changed reports, at next to no cost, whether a scan might find anything.
+	Changed() (bool, error)
 	Commit()
 	// Persisted reports whether scans cover a path.
 	Persisted(path string) bool
@@ -70,11 +75,14 @@ type Agent struct {
 	frozen sync.Mutex
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
+	// busy counts the calls under way that may change files, and stirred has a value once one has begun.
+	busy    atomic.Int32
+	stirred chan struct{}
 }
 
 // New returns an agent, which from now on reaps all children of this process.
 func New(platform Platform) *Agent {
-	return &Agent{platform: platform, reaper: newReaper()}
+	return &Agent{platform: platform, reaper: newReaper(), stirred: make(chan struct{}, 1)}
 }
 
 // Blank reports whether no task data has entered yet, so that the guest may
@@ -90,6 +98,9 @@ func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
 	if task == nil {
 		return proto.ErrBlank
 	}
+	if request.Kind == proto.KindRun || request.Kind == proto.KindPut || request.Kind == proto.KindRemove {
+		defer a.stir()()
+	}
 	switch request.Kind {
 	case proto.KindWriteFile:
 		return task.writeFile(request, stream)
@@ -97,6 +108,10 @@ func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
 		return a.run(request, stream)
 	case proto.KindScan:
 		return a.scan(task.files, stream)
+	case proto.KindLiveScan:
+		return proto.ServeLiveScan(request, stream, task.files.ScanLive)
+	case proto.KindWatch:
+		return a.watch(task.files, request, stream)
 	case proto.KindCommit:
 		task.files.Commit()
 		return nil

@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -54,9 +55,15 @@ func (s *sandbox) NewGroup(oomGroup bool) (agent.Group, error) {
 	return s.warden.newFamily(oomGroup), nil
 }
 
-// hostFiles are scanned by the host, which passes on neither call.
+// hostFiles are scanned by the host, which passes on none of these calls.
 type hostFiles struct{ stage.Scope }
 
 func (hostFiles) Scan(io.Writer) error { return errors.ErrUnsupported }
+
+func (hostFiles) ScanLive(io.Writer, time.Duration) (proto.Scanned, error) {
+	return proto.Scanned{}, errors.ErrUnsupported
+}
+
+func (hostFiles) Changed() (bool, error) { return false, errors.ErrUnsupported }
 
 func (hostFiles) Commit() {}

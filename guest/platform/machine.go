@@ -7,6 +7,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -68,14 +69,25 @@ type files struct {
 }
 
 func (f files) Scan(w io.Writer) error {
-	return f.tasks.frozen(func() error {
-		err := f.Changes.Scan(w)
-		if errors.Is(err, stage.ErrLostWrites) {
-			log.Print(err)
-			return Reboot()
-		}
-		return err
-	})
+	return f.tasks.frozen(func() error { return rebootIfDamaged(f.Changes.Scan(w)) })
+}
+
+func (f files) ScanLive(w io.Writer, pause time.Duration) (proto.Scanned, error) {
+	scanned, err := f.Changes.ScanLive(w, pause, f.FreezeDisk)
+	return scanned, rebootIfDamaged(err)
+}
+
+func (f files) Changed() (bool, error) {
+	changed, err := f.Changes.Changed()
+	return changed, rebootIfDamaged(err)
+}
+
+func rebootIfDamaged(err error) error {
+	if errors.Is(err, stage.ErrLostWrites) {
+		log.Print(err)
+		return Reboot()
+	}
+	return err
 }
 
 func (m *machine) NewGroup(oomGroup bool) (agent.Group, error) {

@@ -10,6 +10,8 @@
 //	Configure  Config, [Data... End]      Done
 //	WriteFile  File, [Data... End]        [Ready], Done
 //	Scan       nothing more               Data..., Done
+//	Watch      Watch                      Done
+//	LiveScan   LiveScan                   Data..., Scanned, Done
 //	Commit     nothing more               Done
 //	Run        Command, then orders       Done, then events, then Exit
 //	Terminate  nothing more               Done
@@ -56,6 +58,8 @@ const (
 	KindPut                       // a Target: replace it
 	KindRemove                    // a Target: delete it
 	KindDial                      // a Port: connect to it on localhost
+	KindWatch                     // a Watch: answer once files may have changed since the last commit
+	KindLiveScan                  // a LiveScan: as KindScan, while the commands run on
 )
 
 // The frames within a call.
@@ -75,6 +79,7 @@ const (
 	KindResize                      // a Window
 	KindEntry                       // an Entry
 	KindMemory                      // a number: the bytes that the command now holds
+	KindScanned                     // a Scanned
 )
 
 // Limits on what a guest sends, in bytes.
@@ -96,7 +101,7 @@ func (k Kind) limit() int {
 		return MaxDocument
 	case KindData, KindStdout, KindStderr:
 		return MaxData
-	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial:
+	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial, KindWatch, KindLiveScan, KindScanned:
 		return 16 << 10
 	case KindMemory:
 		return 32

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"sync"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
+	"github.com/rekindle-vm/rekindle/guest/internal/layout"
 	"github.com/rekindle-vm/rekindle/guest/internal/mount"
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 // Scope is the part of a root that checkpoints cover.
@@ -19,7 +20,7 @@ type Scope tree.Options
 // NewScope takes the folders to persist, or none for all.
 func NewScope(root string, persist []string) Scope {
 	// The upper layer knows files by their real paths: /lib/x is /usr/lib/x there.
-	var s Scope
+	s := Scope{SkipPrefix: layout.DraftPrefix}
 	for _, dir := range persist {
 		s.Include = append(s.Include, mount.Resolve(root, dir))
 	}
@@ -40,40 +41,98 @@ func (s Scope) Persisted(name string) bool {
 	return included && !slices.ContainsFunc(s.Exclude, covers)
 }
 
-// ErrLostWrites must end the machine. The kernel reports it only once, so the
-// next scan would take damaged files for sound.
-var ErrLostWrites = errors.New("the host has lost writes to the disk; its own may be full")
-
 // Changes tracks the overlay's upper layer, from any thread and any root.
 type Changes struct {
 	Scope
 	tree *tree.Tree
-	disk *os.File
+	disk *disk
+
+	mu sync.Mutex
+	// What the disk's counter read at the start of the last scan, and of the last that was committed.
+	scanned, committed uint64
 }
 
 func newChanges(scope Scope) (*Changes, error) {
-	disk, err := os.Open(diskDir)
+	disk, err := openDisk(diskDir)
 	if err != nil {
 		return nil, err
 	}
-	upper := fmt.Sprintf("/proc/self/fd/%d/upper", disk.Fd())
+	upper := fmt.Sprintf("/proc/self/fd/%d/upper", disk.root.Fd())
 	return &Changes{Scope: scope, tree: tree.New(upper, tree.Options(scope)), disk: disk}, nil
 }
 
+// Changed reports whether anything was written to the disk, in scope or not, since
+// the last committed scan began. It reads no file and stops no program.
+func (c *Changes) Changed() (bool, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	written, err := c.disk.sync()
+	return written != c.committed, err
+}
+
 // Scan writes the changes since the last Commit. The task must be frozen.
-func (c *Changes) Scan(w io.Writer) error {
-	// Writing pages out makes the next store through a mapping change the
-	// file's times. A full disk has lost no data that a scan could see.
-	if err := unix.Syncfs(int(c.disk.Fd())); errors.Is(err, unix.EIO) {
-		return ErrLostWrites
-	} else if err != nil && !errors.Is(err, unix.ENOSPC) {
-		return fmt.Errorf("sync the disk: %w", err)
+func (c *Changes) Scan(w io.Writer) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.scanned, err = c.disk.sync(); err != nil {
+		return err
 	}
 	return c.tree.Scan(w)
 }
 
-// Commit records that the last Scan is stored.
-func (c *Changes) Commit() { c.tree.Commit() }
+// ScanLive is Scan while the task runs. Its outcome is consistent if nothing
+// was written meanwhile. To see to that, it has freeze hold writes back until
+// the scan is over, or for pause if that is sooner.
+func (c *Changes) ScanLive(w io.Writer, pause time.Duration, freeze func(frozen bool) error) (_ proto.Scanned, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if pause == 0 {
+		return c.scanLive(w, func() bool { return false })
+	}
+	// This leaves little to write out during the pause.
+	if _, err := c.disk.sync(); err != nil {
+		return proto.Scanned{}, err
+	}
+	thaw := sync.OnceValue(func() error { return freeze(false) })
+	defer func() { err = errors.Join(err, thaw()) }()
+	if err := freeze(true); err != nil {
+		return proto.Scanned{}, err
+	}
+	overdue := time.AfterFunc(pause, func() { _ = thaw() }) // The deferred call reports its error.
+	defer overdue.Stop()
+	return c.scanLive(w, overdue.Stop)
+}
+
+func (c *Changes) scanLive(w io.Writer, stillFrozen func() bool) (scanned proto.Scanned, err error) {
+	synced := time.Now()
+	if c.scanned, err = c.disk.sync(); err != nil {
+		return scanned, err
+	}
+	began := time.Now()
+	if scanned.Reading, err = c.tree.ScanLive(w, synced); err != nil {
+		return scanned, err
+	}
+	scanned.Walking = time.Since(began) - scanned.Reading
+	if scanned.Consistent = stillFrozen(); !scanned.Consistent {
+		var written uint64
+		written, err = c.disk.sync()
+		scanned.Consistent = written == c.scanned
+	}
+	return scanned, err
+}
+
+// FreezeDisk makes every write to the disk wait, or lets them go on. Programs
+// that write nothing do not notice. Only a guest may call it: on a host, the
+// writers could not even be killed if their runner died meanwhile.
+func (c *Changes) FreezeDisk(frozen bool) error { return c.disk.freeze(frozen) }
+
+// Commit records that the last scan is stored.
+func (c *Changes) Commit() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tree.Commit()
+	c.committed = c.scanned
+}
 
 // Close lets go of the disk.
 func (c *Changes) Close() error { return c.disk.Close() }

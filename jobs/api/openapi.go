@@ -37,6 +37,7 @@ func humaConfig(needsToken bool) huma.Config {
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Network](), reflect.TypeFor[networkForms]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Size](), reflect.TypeFor[sizeForms]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Duration](), reflect.TypeFor[durationForms]())
+	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Interval](), reflect.TypeFor[durationForms]())
 
 	security := []map[string][]string{{"token": {}}}
 	if !needsToken {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -57,6 +58,11 @@ func (c *Claim) Warn(ctx context.Context, message string) error {
 // error it may have been, so the files must be kept, and the same call repeated
 // until it succeeds or is fenced.
 func (c *Claim) Checkpoint(ctx context.Context, state []byte, files checkpoint.Ref) error {
+	return c.CheckpointAsOf(ctx, state, files, time.Now())
+}
+
+// CheckpointAsOf is Checkpoint for files that were read at an earlier time, by this host's clock.
+func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, files checkpoint.Ref, read time.Time) error {
 	once := func(change func(*txn)) (*Task, error) {
 		return c.write(ctx, func(tx *txn) error {
 			if tx.CheckpointSeq() > c.seq {
@@ -66,7 +72,11 @@ func (c *Claim) Checkpoint(ctx context.Context, state []byte, files checkpoint.R
 			return nil
 		})
 	}
-	t, err := once(func(tx *txn) { tx.checkpoint(state, files) })
+	t, err := once(func(tx *txn) {
+		if tx.checkpoint(state, files); tx.Sandbox != nil {
+			tx.Sandbox.SavedAt = read.UTC()
+		}
+	})
 	if errors.Is(err, ErrFull) {
 		// This write also changes the revision, which voids any earlier try still in flight.
 		t, err = once(func(tx *txn) {

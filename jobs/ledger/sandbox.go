@@ -1,9 +1,11 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -37,14 +39,25 @@ type Sandbox struct {
 	Address string `json:"address,omitempty"`
 	// Opened is set once it has had an address.
 	Opened bool `json:"opened,omitempty"`
+	// SavedAt is when the files of its checkpoint were read.
+	SavedAt time.Time `json:"saved_at,omitzero"`
 }
 
 // Settings are the fields of a sandbox's spec that a task's lacks.
 type Settings struct {
-	FromTask    string             `json:"from_task,omitempty"`
-	Start       bool               `json:"start,omitempty"`
-	IdleTimeout schemas.Duration   `json:"idle_timeout"`
-	OnIdle      schemas.IdlePolicy `json:"on_idle"`
+	FromTask        string             `json:"from_task,omitempty"`
+	Start           bool               `json:"start,omitempty"`
+	CheckpointEvery schemas.Interval   `json:"checkpoint_every,omitempty"`
+	IdleTimeout     schemas.Duration   `json:"idle_timeout"`
+	OnIdle          schemas.IdlePolicy `json:"on_idle"`
+}
+
+// WithDefaults fills in what is not set, as a field is not in records older than it.
+func (s Settings) WithDefaults() Settings {
+	s.CheckpointEvery = cmp.Or(s.CheckpointEvery, schemas.DefaultCheckpointEvery)
+	s.IdleTimeout = cmp.Or(s.IdleTimeout, schemas.DefaultIdleTimeout)
+	s.OnIdle = cmp.Or(s.OnIdle, schemas.IdleSleep)
+	return s
 }
 
 // Seed names a task's saved files.
@@ -55,11 +68,17 @@ type Seed struct {
 
 // SandboxStatus is the sandbox as users see it.
 func (t *Task) SandboxStatus() schemas.Sandbox {
-	settings := t.Sandbox.Settings
-	spec := schemas.SandboxSpec{FromTask: settings.FromTask, Start: settings.Start, IdleTimeout: settings.IdleTimeout, OnIdle: settings.OnIdle}
+	settings := t.Sandbox.WithDefaults()
+	spec := schemas.SandboxSpec{
+		FromTask: settings.FromTask, Start: settings.Start,
+		CheckpointEvery: settings.CheckpointEvery, IdleTimeout: settings.IdleTimeout, OnIdle: settings.OnIdle,
+	}
 	s := schemas.Sandbox{
 		ID: t.Spec.ID, State: schemas.SandboxState(t.State), Message: t.Message, Tags: map[string]string{},
 		Checkpoint: t.Checkpoint, Spec: spec.WithMachine(t.Spec), ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt,
+	}
+	if t.Checkpoint != nil {
+		s.SavedAt = cmp.Or(t.Sandbox.SavedAt, t.Checkpoint.Time)
 	}
 	if maps.Copy(s.Tags, t.Tags); t.last() != nil {
 		s.Runner, s.Driver = t.last().Runner, t.last().Driver
@@ -74,7 +93,7 @@ func (l *Ledger) CreateSandbox(ctx context.Context, machine schemas.Task, imageD
 	incarnation := NewToken()
 	t, err := l.update(ctx, SandboxKey(machine.ID), whole, func(tx *txn) error {
 		switch {
-		case tx.exists() && tx.Spec.Equal(machine) && tx.Sandbox.Settings == sandbox.Settings:
+		case tx.exists() && tx.Spec.Equal(machine) && tx.Sandbox.WithDefaults() == sandbox.WithDefaults():
 			return errUnchanged
 		case tx.exists():
 			return conflict(fmt.Sprintf("id %q belongs to a sandbox with another spec: choose another id, or remove that sandbox", machine.ID))

@@ -1,10 +1,12 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
@@ -29,6 +31,51 @@ func scan(stream *proto.Stream, w io.Writer) error {
 		return fmt.Errorf("save changed files: %w", err)
 	}
 	return last.Outcome()
+}
+
+// LiveChanges is Changes while the commands run on. Their writes are held back
+// for at most pause. Files that are not consistent are fit only to build on.
+func (s *Sandbox) LiveChanges(ctx context.Context, w io.Writer, pause time.Duration) (proto.Scanned, error) {
+	out := &gate{w: w}
+	defer out.shut()
+	var scanned proto.Scanned
+	err := await(ctx, func() error {
+		return s.call(ctx, func(stream *proto.Stream) error { return scanLive(stream, out, pause, &scanned) })
+	})
+	if err != nil {
+		return proto.Scanned{}, err
+	}
+	return scanned, nil
+}
+
+func scanLive(stream *proto.Stream, w io.Writer, pause time.Duration, scanned *proto.Scanned) error {
+	if err := stream.SendJSON(proto.KindLiveScan, proto.LiveScan{Pause: pause}); err != nil {
+		return err
+	}
+	last, err := download(stream, w)
+	if err != nil {
+		return fmt.Errorf("save changed files: %w", err)
+	}
+	if last.Kind != proto.KindScanned {
+		return cmp.Or(last.Outcome(), last.Unexpected())
+	}
+	if err := last.Decode(scanned); err != nil {
+		return err
+	}
+	return stream.ReceiveDone()
+}
+
+// AwaitChanges returns once files may have changed since the last
+// ChangesCommitted. The guest looks that often, while anything runs in it.
+func (s *Sandbox) AwaitChanges(ctx context.Context, every time.Duration) error {
+	return await(ctx, func() error {
+		return s.call(ctx, func(stream *proto.Stream) error {
+			if err := stream.SendJSON(proto.KindWatch, proto.Watch{Every: every}); err != nil {
+				return err
+			}
+			return stream.ReceiveDone()
+		})
+	})
 }
 
 // ChangesCommitted tells the guest that the last Changes are stored, so that

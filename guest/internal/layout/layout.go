@@ -14,3 +14,6 @@ const (
 	SystemBin = "/usr/bin"
 	Helper    = "rekindle"
 )
+
+// DraftPrefix starts the name of a file that is still being uploaded. Checkpoints leave those out.
+const DraftPrefix = ".rekindle-draft-"

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/rekindle-vm/rekindle/guest/internal/layout"
 )
 
 // Replace writes a file so that no reader sees half of it. It follows a link at
@@ -26,12 +28,17 @@ func (w Writer) Replace(path string, mode *fs.FileMode, content io.Reader) error
 		stat := old.Sys().(*syscall.Stat_t)
 		w.UID, w.GID, kept = int(stat.Uid), int(stat.Gid), old.Mode().Perm()
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".rekindle-")
+	return w.place(path, *cmp.Or(mode, &kept), content)
+}
+
+// place writes a draft beside path, and renames it once it is whole.
+func (w Writer) place(path string, mode fs.FileMode, content io.Reader) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), layout.DraftPrefix)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(draft, content)
-	if err = cmp.Or(err, draft.Close(), w.own(draft.Name(), *cmp.Or(mode, &kept))); err == nil {
+	if err = cmp.Or(err, draft.Close(), w.own(draft.Name(), mode)); err == nil {
 		err = os.Rename(draft.Name(), path)
 	}
 	if err != nil {

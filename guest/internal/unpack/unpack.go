@@ -40,13 +40,10 @@ func (w Writer) File(path string, content io.Reader) error {
 	if head, _ := in.Peek(4); bytes.HasPrefix(head, []byte("#!")) || string(head) == "\x7fELF" {
 		mode = 0o755
 	}
-	if err := w.makeRoom(path); err != nil {
+	if err := w.prepare(path); err != nil {
 		return err
 	}
-	if err := create(path, in); err != nil {
-		return err
-	}
-	return w.own(path, mode)
+	return w.place(path, mode, in)
 }
 
 // MkdirAll makes a folder and its missing parents. Those it makes are the user's.
@@ -101,15 +98,19 @@ func (w Writer) entry(root, path string, header *tar.Header, content io.Reader) 
 		}
 		return w.own(path, mode)
 	}
-	if err := w.makeRoom(path); err != nil {
+	if err := w.prepare(path); err != nil {
+		return err
+	}
+	if header.Typeflag == tar.TypeReg {
+		if err := w.place(path, mode, content); err != nil {
+			return err
+		}
+		return os.Chtimes(path, header.ModTime, header.ModTime)
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	switch header.Typeflag {
-	case tar.TypeReg:
-		if err := create(path, content); err != nil {
-			return err
-		}
-		return errors.Join(w.own(path, mode), os.Chtimes(path, header.ModTime, header.ModTime))
 	case tar.TypeSymlink:
 		return errors.Join(os.Symlink(header.Linkname, path), os.Lchown(path, w.UID, w.GID))
 	case tar.TypeLink:
@@ -118,20 +119,15 @@ func (w Writer) entry(root, path string, header *tar.Header, content io.Reader) 
 	return fmt.Errorf("entry %q is not a file, a folder or a link", header.Name)
 }
 
-// makeRoom removes what the image has at path, so that a link there is
-// replaced rather than followed.
-func (w Writer) makeRoom(path string) error {
+// prepare makes the folders above path, and refuses to replace a folder.
+func (w Writer) prepare(path string) error {
 	if err := w.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	info, err := os.Lstat(path)
-	if err != nil {
-		return nil // Either it is absent, or creating it will say what is wrong.
-	}
-	if info.IsDir() {
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		return fmt.Errorf("%s is a folder", path)
 	}
-	return os.Remove(path)
+	return nil
 }
 
 func (w Writer) own(path string, mode fs.FileMode) error {
@@ -139,13 +135,4 @@ func (w Writer) own(path string, mode fs.FileMode) error {
 		return err
 	}
 	return os.Chmod(path, mode)
-}
-
-func create(path string, content io.Reader) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	return errors.Join(err, f.Close())
 }

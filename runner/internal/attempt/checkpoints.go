@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -36,6 +37,8 @@ type checkpoints struct {
 	// automatic ends when the task commits a state, which files saved at other
 	// moments would not match.
 	automatic bool
+	// failing is set from a failure to the next success.
+	failing bool
 }
 
 func (a *Attempt) newCheckpoints(box *sandbox.Sandbox, writer *checkpoint.Writer, reports *reporter) *checkpoints {
@@ -89,18 +92,39 @@ func (c *checkpoints) commitAutomatic(ctx, call context.Context) bool {
 
 func (c *checkpoints) commit(ctx, call context.Context, state []byte) (err error) {
 	defer c.steps.Step(call, telemetry.Checkpoint)(&err)
+	read := time.Now()
 	draft, err := c.save(call)
 	if err != nil {
-		if call.Err() == nil {
-			c.reports.warn("checkpoint failed: " + err.Error())
-		}
+		c.warn(call, err, state != nil)
 		return err
 	}
 	if state == nil && !draft.Changed {
 		return nil
 	}
+	return c.record(ctx, state, draft, read)
+}
+
+// warn reports a failure. Of those that nobody asked for, only the first in a row is news.
+func (c *checkpoints) warn(call context.Context, err error, asked bool) {
+	if call.Err() == nil && (asked || !c.failing) {
+		c.failing = true
+		c.reports.warn("checkpoint failed: " + err.Error())
+	}
+}
+
+// recovered withdraws the warning that a sandbox shows as its message.
+func (c *checkpoints) recovered() {
+	if c.failing && c.claim.Task.Sandbox != nil {
+		c.reports.flush()
+		c.reports.explain("")
+	}
+	c.failing = false
+}
+
+// record makes a draft, whose files were read at some time, the ledger's checkpoint.
+func (c *checkpoints) record(ctx context.Context, state []byte, draft *checkpoint.Draft, read time.Time) error {
 	c.reports.flush() // so that events come in the order in which the task made them
-	err = insist(ctx, func() error { return c.claim.Checkpoint(ctx, state, draft.Ref) })
+	err := insist(ctx, func() error { return c.claim.CheckpointAsOf(ctx, state, draft.Ref, read) })
 	if errors.Is(err, ledger.ErrFull) {
 		return errors.Join(err, draft.Discard(ctx))
 	} else if err != nil {
@@ -110,19 +134,29 @@ func (c *checkpoints) commit(ctx, call context.Context, state []byte) (err error
 	if err := draft.Committed(ctx); err != nil {
 		c.log.Warn("leave dropped chunks to the next sweep", "error", err)
 	}
-	// The checkpoint stands even if the guest misses this: it then reports the same changes again.
+	c.recovered()
+	c.acknowledge(ctx)
+	return nil
+}
+
+// acknowledge tells the guest that its last scan is stored. If it misses that,
+// it reports the same changes again.
+func (c *checkpoints) acknowledge(ctx context.Context) {
 	told, done := c.within(ctx, killPatience, "the guest did not answer")
 	defer done()
 	_ = c.box.ChangesCommitted(told)
-	return nil
 }
 
 // save stores what has changed since the last checkpoint. The task is frozen
 // only while its changes go to the spool, not while they are uploaded.
 func (c *checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
+	return c.saveScan(ctx, c.box.Changes)
+}
+
+func (c *checkpoints) saveScan(ctx context.Context, scan func(context.Context, io.Writer) error) (*checkpoint.Draft, error) {
 	spool := newSpool(c.host.SpoolDir, int64(c.spec.Disk))
 	defer spool.discard()
-	if err := c.box.Changes(ctx, spool); err != nil {
+	if err := scan(ctx, spool); err != nil {
 		return nil, fmt.Errorf("read changed files: %w", err)
 	}
 	return c.writer.Save(ctx, spool.reader())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -48,12 +49,15 @@ func (a *Attempt) hostSandbox(ctx context.Context, m *machine) ledger.Ending {
 		return a.failure(ctx, err)
 	}
 
-	settings := a.claim.Task.Sandbox.Settings
+	settings := a.claim.Task.Sandbox.WithDefaults()
+	stopSaving := a.startAutosave(ctx, m, settings.CheckpointEvery)
+	defer stopSaving()
 	for {
 		stopped := a.awaitIdle(ctx, m, time.Duration(settings.IdleTimeout))
 		switch {
 		case errors.Is(stopped, stopDrained):
 			a.door.shut()
+			stopSaving()
 			return a.sleep(ctx, m, s, stopDrained.message, false)
 		case stopped != nil:
 			return a.failure(ctx, stopped)
@@ -63,9 +67,23 @@ func (a *Attempt) hostSandbox(ctx context.Context, m *machine) ledger.Ending {
 		}
 		// Save before anything is stopped: a sandbox whose files do not fit the store stays awake.
 		if a.saveFiles(ctx, m) == nil {
+			stopSaving()
 			return a.sleep(ctx, m, s, fmt.Sprintf("idle for %s", settings.IdleTimeout), true)
 		}
 		a.door.open(s)
+	}
+}
+
+// startAutosave saves the files as they change, until stop has returned.
+func (a *Attempt) startAutosave(ctx context.Context, m *machine, within schemas.Interval) (stop func()) {
+	awake, cancel := context.WithCancel(ctx)
+	var saving sync.WaitGroup
+	if within != schemas.Off {
+		saving.Go(func() { m.checkpoints.autosave(ctx, awake, time.Duration(within)) })
+	}
+	return func() {
+		cancel()
+		saving.Wait()
 	}
 }
 

@@ -41,6 +41,7 @@ func Run(t *testing.T, open Open) {
 	}
 	checks := []check{
 		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
+		{"Changes", s.changes},
 		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
 		{"KilledMonitor", s.killedMonitor},

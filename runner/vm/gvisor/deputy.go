@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/guest/stage"
@@ -21,6 +22,8 @@ type deputy struct {
 	changes    atomic.Pointer[stage.Changes]
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
+	// scanning keeps a scan that was abandoned from thawing the sandbox under the next.
+	scanning sync.Mutex
 }
 
 // serve returns once the control connection has ended.
@@ -44,6 +47,10 @@ func (d *deputy) handle(request proto.Frame, call *proto.Stream) error {
 	switch request.Kind {
 	case proto.KindScan:
 		return d.scan(changes, call)
+	case proto.KindLiveScan:
+		return d.scanLive(changes, request, call)
+	case proto.KindWatch:
+		return d.killIfDamaged(proto.ServeWatch(request, call, func(<-chan struct{}) (bool, error) { return changes.Changed() }))
 	case proto.KindCommit:
 		changes.Commit()
 		return nil
@@ -79,11 +86,26 @@ func (d *deputy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
 	call.CloseOnHangUp()
 	d.writing.Lock()
 	defer d.writing.Unlock()
+	d.scanning.Lock()
+	defer d.scanning.Unlock()
 	defer func() { err = errors.Join(err, d.freezer.set(forScan, false)) }()
 	if err := d.freezer.set(forScan, true); err != nil {
 		return err
 	}
-	if err = changes.Scan(call.Writer(proto.KindData)); errors.Is(err, stage.ErrLostWrites) {
+	return d.killIfDamaged(changes.Scan(call.Writer(proto.KindData)))
+}
+
+func (d *deputy) scanLive(changes *stage.Changes, request proto.Frame, call *proto.Stream) error {
+	return proto.ServeLiveScan(request, call, func(w io.Writer, pause time.Duration) (proto.Scanned, error) {
+		d.scanning.Lock()
+		defer d.scanning.Unlock()
+		scanned, err := changes.ScanLive(w, pause, func(frozen bool) error { return d.freezer.set(forScan, frozen) })
+		return scanned, d.killIfDamaged(err)
+	})
+}
+
+func (d *deputy) killIfDamaged(err error) error {
+	if errors.Is(err, stage.ErrLostWrites) {
 		d.Kill(vm.Crashed, err.Error())
 	}
 	return err

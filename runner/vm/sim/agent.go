@@ -3,6 +3,7 @@ package sim
 import (
 	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
@@ -35,6 +36,12 @@ func (a *agent) handle(request proto.Frame, stream *proto.Stream) error {
 		return t.run(a.machine, request, stream)
 	case proto.KindScan:
 		return t.files.scan(stream.Writer(proto.KindData))
+	case proto.KindLiveScan:
+		return proto.ServeLiveScan(request, stream, func(w io.Writer, _ time.Duration) (proto.Scanned, error) {
+			return proto.Scanned{Consistent: true}, t.files.scan(w)
+		})
+	case proto.KindWatch:
+		return proto.ServeWatch(request, stream, func(<-chan struct{}) (bool, error) { return t.files.unsaved(), nil })
 	case proto.KindCommit:
 		t.files.commit()
 		return nil

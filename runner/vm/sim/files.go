@@ -67,6 +67,12 @@ func (f *files) change(name string, apply func()) {
 	}
 }
 
+func (f *files) unsaved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.changed) > 0
+}
+
 // restore takes the regular files of a checkpoint.
 func (f *files) restore(r io.Reader) error {
 	dec, err := tree.NewDecoder(r)

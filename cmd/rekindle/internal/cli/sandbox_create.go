@@ -59,6 +59,7 @@ func (o *createOptions) register(set *pflag.FlagSet) {
 	}
 	set.StringVar(&o.spec.FromTask, "from-task", "", "start with the image, settings and newest files of the task `ID`")
 	set.BoolVar(&o.spec.Start, "start", false, "run the image's own command as the service")
+	set.Var(&o.spec.CheckpointEvery, "checkpoint-every", withDefault("save changed files within this `TIME`, or off", schemas.DefaultCheckpointEvery))
 	set.Var(durationValue(&o.spec.IdleTimeout), "idle-timeout", withDefault("the longest `TIME` with no call, foreground command or tunnel", schemas.DefaultIdleTimeout))
 	set.StringVar((*string)(&o.spec.OnIdle), "on-idle", "", withDefault("the `ACTION` after that time: sleep or delete", schemas.IdleSleep))
 }

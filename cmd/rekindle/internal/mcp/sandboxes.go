@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -21,7 +22,7 @@ func (t sandboxTools) addTo(server *sdk.Server) {
 Left idle it sleeps, and the next call wakes it with its files and installed packages, but without its processes or /tmp.
 Calling this again with the same id and arguments returns the same sandbox, and brings a lost one back with its last saved files.`}, t.create)
 	add(server, &sdk.Tool{Name: "list_sandboxes", Annotations: reads,
-		Description: "List the newest sandboxes, with their states, images and tags."}, t.list)
+		Description: "List the newest sandboxes, with their states, images and tags, and when their files were last saved."}, t.list)
 	add(server, &sdk.Tool{Name: "delete_sandbox", Annotations: destroys,
 		Description: "Delete a sandbox for good, with its processes and all its files."}, t.remove)
 	add(server, &sdk.Tool{Name: "run_command", Annotations: destroys, Description: `Run a shell command in a sandbox, and return its exit code, stdout and stderr. Of long output, the start and the end are shown.
@@ -30,16 +31,17 @@ Start a server or long work in the background, as in "make >/tmp/make.log 2>&1 &
 }
 
 type createArgs struct {
-	Image       string            `json:"image,omitempty" jsonschema:"A container image with a shell, such as python:3.13-slim. Required, unless from_task is set."`
-	FromTask    string            `json:"from_task,omitempty" jsonschema:"A task's id: start with its image, settings and saved files, to debug it."`
-	ID          string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Default: generated."`
-	Env         map[string]string `json:"env,omitempty" jsonschema:"Environment variables for every command."`
-	Secrets     []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
-	Memory      string            `json:"memory,omitempty" jsonschema:"With a unit. Default 512MiB."`
-	VCPUs       int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
-	Network     string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
-	IdleTimeout string            `json:"idle_timeout,omitempty" jsonschema:"How long after the last call it goes to sleep, with a unit. Default 15m."`
-	Tags        map[string]string `json:"tags,omitempty" jsonschema:"Labels to find the sandbox by."`
+	Image           string            `json:"image,omitempty" jsonschema:"A container image with a shell, such as python:3.13-slim. Required, unless from_task is set."`
+	FromTask        string            `json:"from_task,omitempty" jsonschema:"A task's id: start with its image, settings and saved files, to debug it."`
+	ID              string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Default: generated."`
+	Env             map[string]string `json:"env,omitempty" jsonschema:"Environment variables for every command."`
+	Secrets         []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
+	Memory          string            `json:"memory,omitempty" jsonschema:"With a unit. Default 512MiB."`
+	VCPUs           int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
+	Network         string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
+	IdleTimeout     string            `json:"idle_timeout,omitempty" jsonschema:"How long after the last call it goes to sleep, with a unit. Default 15m."`
+	CheckpointEvery string            `json:"checkpoint_every,omitempty" jsonschema:"How soon changed files are saved, to outlive a crash: with a unit, or off. Default 5s."`
+	Tags            map[string]string `json:"tags,omitempty" jsonschema:"Labels to find the sandbox by."`
 }
 
 func (t sandboxTools) create(ctx context.Context, args []byte) (string, error) {
@@ -65,6 +67,9 @@ func (t sandboxTools) list(ctx context.Context, args listArgs) (string, error) {
 		line := fmt.Sprintf("%s: %s, %s", box.ID, box.State, box.Spec.Image)
 		for _, key := range slices.Sorted(maps.Keys(box.Tags)) {
 			line += fmt.Sprintf(", %s=%s", key, box.Tags[key])
+		}
+		if !box.SavedAt.IsZero() {
+			line += ", saved at " + box.SavedAt.Format(time.RFC3339)
 		}
 		lines = append(lines, line)
 	}

@@ -127,6 +127,7 @@ class SandboxStatus:
     runner: str = ""
     driver: str = ""
     checkpoint: Checkpoint | None = None
+    saved_at: datetime | None = None
     spec: dict[str, Any] = field(repr=False)
     image_digest: str = ""
     created_at: datetime

@@ -33,6 +33,7 @@ class _MachineSpec(TypedDict, total=False):
     owner: str
     tags: Mapping[str, str]
     queue: str
+    checkpoint_every: Duration
 
 
 class TaskSpec(_MachineSpec, total=False):
@@ -45,7 +46,6 @@ class TaskSpec(_MachineSpec, total=False):
     stop_grace_period: Duration
     retries: int
     retry_on_exit: bool | Sequence[int]
-    checkpoint_every: Duration
 
 
 class Overrides(TypedDict, total=False):

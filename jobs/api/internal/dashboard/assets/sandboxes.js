@@ -73,7 +73,10 @@ const summary = (box, buttons) => [
     Runner: box.runner && [box.runner, aside(box.driver)],
     Memory: [format.spaced(box.spec.memory), aside(format.count(box.spec.vcpus, "vCPU"))],
     "When idle": [box.spec.on_idle, aside(`after ${box.spec.idle_timeout}`)],
-    "Files saved": box.checkpoint ? when(box.checkpoint.time) : "not yet",
+    "Files saved": [
+      box.saved_at ? when(box.saved_at) : "not yet",
+      aside(box.spec.checkpoint_every === "off" ? "only when it sleeps" : `within ${box.spec.checkpoint_every} of a change`),
+    ],
     Created: when(box.created_at),
   }),
 ];
