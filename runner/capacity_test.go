@@ -32,6 +32,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"--queue": {Queues: []string{"a.b"}}, "--lease": {Lease: time.Millisecond}, "--memory": {Memory: schemas.KiB},
 		"--max-vms": {MaxVMs: -1}, "--overcommit": {Overcommit: math.NaN()}, "--allow-net": {AllowNet: []string{"everything"}},
 		"--local-images": {LocalImages: []string{"no-such-folder"}}, "--secrets-dir": {SecretsDir: "config.go"},
+		"--shared-registry": {SharedRegistries: []string{"https://registry.example.com"}},
 	} {
 		if err := cfg.Validate(); err == nil || !strings.HasPrefix(err.Error(), flag+":") {
 			t.Errorf("%s: got %v", flag, err)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/network"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -46,6 +47,10 @@ type Config struct {
 	LocalImages    []string
 	ImageCache     schemas.Size
 	SecretsDir     string
+	// SharedRegistries are open to every owner, at any address, with the runner's credentials.
+	SharedRegistries []string
+	// SingleUser says that only the runner's own user can submit, and so shares every registry.
+	SingleUser bool
 }
 
 // Validate names the first setting that cannot work.
@@ -77,7 +82,7 @@ func (c Config) Validate() error {
 			return err
 		}
 	}
-	_, err := c.grants()
+	_, err := c.registries()
 	return err
 }
 
@@ -132,6 +137,19 @@ func (c Config) grants() ([]network.Grant, error) {
 		}
 	}
 	return grants, nil
+}
+
+func (c Config) registries() (r image.Registries, err error) {
+	r.SingleUser, r.OwnersDir = c.SingleUser, c.SecretsDir
+	for _, text := range c.SharedRegistries {
+		prefix, err := image.ParsePrefix(text)
+		if err != nil {
+			return r, fmt.Errorf("--shared-registry: %w", err)
+		}
+		r.Shared = append(r.Shared, prefix)
+	}
+	r.Grants, err = c.grants()
+	return r, err
 }
 
 func (c Config) imageDir() string { return filepath.Join(c.Dir, "images") }

@@ -52,10 +52,12 @@ func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Confi
 		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{},
 	}
-	if r.host.Grants, err = cfg.grants(); err != nil {
+	registries, err := cfg.registries()
+	if err != nil {
 		return nil, err
 	}
-	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages})
+	r.host.Grants = registries.Grants
+	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages, Registries: registries})
 	if err != nil {
 		return nil, err
 	}

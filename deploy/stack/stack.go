@@ -63,8 +63,10 @@ type Stack struct {
 // Start runs everything on one machine. It returns once a task could run.
 func Start(ctx context.Context, cfg Config) (*Stack, error) {
 	cfg.mayEmulate = true
-	if len(cfg.Runner.LocalImages) == 0 && isLoopback(cfg.Listen) && isLoopback(cfg.NATSListen) && cfg.Stores.NATSURL == "" && cfg.TokenFile == "" {
-		cfg.Runner.LocalImages = []string{"/"} // whoever can submit is on this machine already
+	// Whoever can submit is then on this machine already.
+	cfg.Runner.SingleUser = isLoopback(cfg.Listen) && isLoopback(cfg.NATSListen) && cfg.Stores.NATSURL == "" && cfg.TokenFile == ""
+	if cfg.Runner.SingleUser && len(cfg.Runner.LocalImages) == 0 {
+		cfg.Runner.LocalImages = []string{"/"}
 	}
 	return assemble(ctx, cfg, (*Stack).checkServer, (*Stack).checkRunner, (*Stack).lockDir,
 		(*Stack).startRedis, (*Stack).startNATS, (*Stack).connect, (*Stack).startServer, (*Stack).startRunner)

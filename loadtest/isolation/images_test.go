@@ -39,7 +39,7 @@ func (s *service) testDebian(t *testing.T) {
 	layer := imagetest.Debian(t, imagetest.Standard...)
 	sockets := imagetest.Dir("run/postgresql") // on a Debian host, systemd makes it at boot
 	sockets.Mode = 0o1777
-	registry := startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
+	registry := s.startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
 	downloads := s.serveIndex(t)
 
 	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 96 * schemas.MiB}, pythonScript)
@@ -106,7 +106,7 @@ func (s *service) testChromium(t *testing.T) {
 	if !large {
 		t.Skip("Chromium takes minutes to install and to emulate: run `make test-isolation`")
 	}
-	image := imagetest.StartRegistry(t).Push(t, "chromium:1", imagetest.Build(t, v1.Config{User: "nobody"}, imagetest.Debian(t, "chromium")))
+	image := s.registry.Push(t, "chromium:1", imagetest.Build(t, v1.Config{User: "nobody"}, imagetest.Debian(t, "chromium")))
 	s.servePage("/page", `<p id="p"></p><script>p.textContent = "six sevens are " + 6 * 7</script>`)
 	browser := s.start(t, schemas.Task{ID: "chromium", Image: image, Memory: schemas.GiB, Timeout: 900 * moment}, chromiumScript)
 	_, err := browser.client.Wait(t.Context(), browser.id) // it may outlast the usual patience
@@ -128,7 +128,7 @@ func (s *service) testNode(t *testing.T) {
 	if !large {
 		t.Skip("Node.js takes minutes to install: run `make test-isolation`")
 	}
-	image := imagetest.StartRegistry(t).Push(t, "node:1", imagetest.Build(t, v1.Config{}, imagetest.Debian(t, "nodejs")))
+	image := s.registry.Push(t, "node:1", imagetest.Build(t, v1.Config{}, imagetest.Debian(t, "nodejs")))
 	s.servePage("/node", "six sevens are")
 	node := s.start(t, schemas.Task{ID: "node", Image: image}, nodeScript)
 	node.expect(schemas.OutcomeSucceeded)

@@ -18,6 +18,7 @@ func TestIsolation(t *testing.T) {
 	t.Run("input", s.testInput)
 	t.Run("listening", s.testListening)
 	t.Run("host paths", s.testHostPaths)
+	t.Run("unshared registry", s.testUnsharedRegistry)
 	t.Run("secrets and owners", s.testSecretsAndOwners)
 	t.Run("containment", s.testContainment)
 	slow.Wait()

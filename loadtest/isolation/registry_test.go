@@ -13,8 +13,20 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
+
+// testUnsharedRegistry asks both `dev`, which has tokens, and the runner.
+func (s *service) testUnsharedRegistry(t *testing.T) {
+	private := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("a runner asked for %s", r.URL) }))
+	defer private.Close()
+	host := private.Listener.Addr().String()
+	for _, queue := range []string{"default", rogues} {
+		puller := s.start(t, schemas.Task{ID: "unshared-" + queue, Queue: queue, Image: host + "/app"}, "true")
+		rig.Contains(t, puller.expect(schemas.OutcomeSetup).Message, "refused a request", "--shared-registry "+host)
+	}
+}
 
 // slowRegistry is a real registry behind a proxy, which counts the downloads of an
 // image's first layer, and lets all but its first quarter trickle until hurry is closed.
@@ -25,8 +37,8 @@ type slowRegistry struct {
 	stop  func()
 }
 
-func startSlowRegistry(t *testing.T, img v1.Image) *slowRegistry {
-	registry := imagetest.StartRegistry(t)
+func (s *service) startSlowRegistry(t *testing.T, img v1.Image) *slowRegistry {
+	registry, front := s.registry, s.slowFront
 	ref := registry.Push(t, "debian:1", img)
 	manifest, err := img.Manifest()
 	check(t, err)
@@ -41,7 +53,8 @@ func startSlowRegistry(t *testing.T, img v1.Image) *slowRegistry {
 		}
 		return nil
 	}
-	front := httptest.NewServer(proxy)
+	front.Config.Handler = proxy
+	front.Start()
 	r.stop = func() {
 		front.CloseClientConnections() // a trickle would go on for minutes
 		front.Close()

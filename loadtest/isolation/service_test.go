@@ -43,6 +43,9 @@ type service struct {
 	traces func() string
 	// image is busybox and the rogue.
 	image string
+	// registry is shared with all owners, both directly and through slowFront, which is not yet started.
+	registry  *imagetest.Registry
+	slowFront *httptest.Server
 
 	// runner serves the queue rogues, in a process of its own whose memory can be measured.
 	runner        *rig.Daemon
@@ -61,6 +64,9 @@ func startService(t *testing.T) *service {
 	site := httptest.NewServer(s.pages)
 	t.Cleanup(site.Close)
 	s.site = network.HostName + ":" + port(site.URL)
+
+	s.registry, s.slowFront = imagetest.StartRegistry(t), httptest.NewUnstartedServer(nil)
+	t.Cleanup(s.slowFront.Close)
 
 	// The built-in Redis has no port, which would make it too easy to keep from guests.
 	s.redis = freeAddress(t)
@@ -95,6 +101,7 @@ func (s *service) runnerFlags() []string {
 		"--redis-url", "redis://" + s.redis, "--lease", "1m", "--memory", "8GiB", "--max-vms", "32",
 		"--token-file", s.path("tokens"), "--secrets-dir", s.path("secrets"), "--max-vms-per-owner", "1",
 		"--local-images", strings.TrimPrefix(s.image, "oci:"), "--allow-net", "127.0.0.1/32:" + port(s.site),
+		"--shared-registry", s.registry.Host, "--shared-registry", s.slowFront.Listener.Addr().String(),
 	}
 }
 

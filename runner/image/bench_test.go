@@ -19,11 +19,11 @@ func BenchmarkGet(b *testing.B) {
 
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
-			cold := must(image.NewCache(image.Config{Dir: b.TempDir()}))
+			cold := must(image.NewCache(image.Config{Dir: b.TempDir(), Registries: onLoopback}))
 			must(cold.Get(b.Context(), byTag)).Release()
 		}
 	})
-	warm := must(image.NewCache(image.Config{Dir: b.TempDir()}))
+	warm := must(image.NewCache(image.Config{Dir: b.TempDir(), Registries: onLoopback}))
 	img := must(warm.Get(b.Context(), byTag))
 	defer img.Release()
 	if out, err := exec.Command("/sbin/e2fsck", "-f", "-n", img.Disk).CombinedOutput(); err != nil {

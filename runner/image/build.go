@@ -29,12 +29,17 @@ func (c *Cache) resolve(ctx context.Context, src source.Source, progress *source
 	}
 	defer img.Close()
 	e, err := c.diskOf(ctx, img, progress)
-	if err != nil || alias == "" {
-		return e, err
+	if err != nil {
+		return nil, err
 	}
-	if err := e.SetAlias(alias); err != nil {
-		e.Release()
-		return nil, fmt.Errorf("record the image's name: %w", err)
+	for _, alias := range []string{alias, img.PinnedAlias} {
+		if alias == "" {
+			continue
+		}
+		if err := e.SetAlias(alias); err != nil {
+			e.Release()
+			return nil, fmt.Errorf("record the image's name: %w", err)
+		}
 	}
 	return e, nil
 }

@@ -31,10 +31,24 @@ type Config struct {
 	MaxBytes int64
 	// LocalDirs are the folders that local images may lie in. "/" allows any.
 	LocalDirs []string
+	// Registries, if zero, allows pulls from public addresses, with no credentials.
+	Registries Registries
 }
+
+type (
+	// Registries says what owners may pull, and with whose credentials.
+	Registries = source.Registries
+	// A Prefix is a registry, or the repositories at and below a path in one.
+	Prefix = source.Prefix
+)
+
+// ParsePrefix reads HOST[:PORT][/PATH].
+func ParsePrefix(text string) (Prefix, error) { return source.ParsePrefix(text) }
 
 // A Request names an image.
 type Request struct {
+	// Owner is who wants it.
+	Owner string
 	// Ref is a registry reference, oci:PATH[:TAG], docker-archive:PATH[:TAG] or blob:sha256:HEX.
 	Ref string
 	// Digest, if set, is the Image.Digest that Ref gave earlier. Get returns
@@ -94,7 +108,7 @@ func NewCache(cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open image cache: %w", err)
 	}
-	return &Cache{store: disks, host: &source.Host{Dirs: dirs, MaxBytes: maxBytes, Scratch: disks.Scratch}}, nil
+	return &Cache{store: disks, host: &source.Host{Dirs: dirs, Registries: cfg.Registries, MaxBytes: maxBytes, Scratch: disks.Scratch}}, nil
 }
 
 // Get returns the image's disk, fetching it if need be. Callers that want the
@@ -115,7 +129,7 @@ func (c *Cache) Get(ctx context.Context, req Request) (*Image, error) {
 // Image. It is quick, since it asks no other host and unpacks nothing.
 func (c *Cache) Peek(ref string) *Image {
 	if source.IsLocal(ref) {
-		if src, err := c.host.Parse(ref, "", nil); err == nil {
+		if src, err := c.host.Parse("", ref, "", nil); err == nil {
 			if e := c.store.AcquireAlias(src.Alias()); e != nil {
 				return imageOf(e)
 			}
@@ -132,7 +146,7 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	src, err := c.host.Parse(req.Ref, req.Digest, req.OpenBlob)
+	src, err := c.host.Parse(req.Owner, req.Ref, req.Digest, req.OpenBlob)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +157,7 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) 
 	if e := c.store.Acquire(key); e != nil {
 		return e, nil
 	}
-	id := pullID{req.Ref, req.Digest}
+	id := pullID{req.Ref, req.Digest, src.Alias()}
 	return c.pulls.share(ctx, id, req.Progress, func(ctx context.Context, progress *source.Progress) (*store.Entry, error) {
 		e, err := c.resolve(ctx, src, progress)
 		return e, c.explainSize(err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -62,12 +64,18 @@ type cache struct {
 	config image.Config
 }
 
+// onLoopback lets pulls reach the tests' registries, with no credentials.
+var onLoopback = image.Registries{Grants: []network.Grant{must(network.ParseGrant("127.0.0.1"))}}
+
 // newCache also keeps the test from the Docker credentials of whoever runs it.
 func newCache(t *testing.T, cfg image.Config) cache {
 	t.Helper()
 	login(t, `{}`)
 	if cfg.Dir == "" {
 		cfg.Dir = t.TempDir()
+	}
+	if reflect.ValueOf(cfg.Registries).IsZero() {
+		cfg.Registries = onLoopback
 	}
 	return cache{must(image.NewCache(cfg)), cfg}
 }
@@ -187,6 +195,12 @@ func (reg *faultyRegistry) downloads(blob v1.Hash) int {
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	return strings.Count(strings.Join(reg.gets, " "), blob.Hex)
+}
+
+func (reg *faultyRegistry) requests() int {
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	return len(reg.gets)
 }
 
 func (reg *faultyRegistry) push(t *testing.T, repoTag string, artifact remote.Taggable) image.Request {

@@ -11,7 +11,8 @@ import (
 
 const progressInterval = 250 * time.Millisecond
 
-type pullID struct{ ref, digest string }
+// A pullID has the alias so that no caller joins a pull with another's credentials.
+type pullID struct{ ref, digest, alias string }
 
 type pullFunc func(context.Context, *source.Progress) (*store.Entry, error)
 

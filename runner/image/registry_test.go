@@ -57,23 +57,24 @@ func TestPull(t *testing.T) {
 func TestPrivateRegistry(t *testing.T) {
 	reg := imagetest.StartPrivateRegistry(t)
 	req := image.Request{Ref: reg.Push(t, "team/app:1", saying(t, "private"))}
+	singleUser := image.Config{Registries: image.Registries{SingleUser: true}}
 
 	t.Run("no credentials", func(t *testing.T) {
-		newCache(t, image.Config{}).wantError(t, req, permanent, "docker login "+reg.Host)
+		newCache(t, singleUser).wantError(t, req, permanent, "docker login "+reg.Host)
 	})
 	t.Run("wrong password", func(t *testing.T) {
-		c := newCache(t, image.Config{})
+		c := newCache(t, singleUser)
 		login(t, fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": "wrong"}}}`, reg.Host, imagetest.User))
 		c.wantError(t, req, permanent, "access denied")
 	})
 	t.Run("credential file", func(t *testing.T) {
-		c := newCache(t, image.Config{})
+		c := newCache(t, singleUser)
 		t.Setenv("DOCKER_CONFIG", reg.DockerConfig(t))
 		c.wantMessage(t, req, "private")
 		c.wantError(t, image.Request{Ref: reg.Host + "/team/app:2"}, permanent, "not found")
 	})
 	t.Run("credential helper", func(t *testing.T) {
-		c, bin := newCache(t, image.Config{}), t.TempDir()
+		c, bin := newCache(t, singleUser), t.TempDir()
 		login(t, fmt.Sprintf(`{"credHelpers": {%q: "test"}}`, reg.Host))
 		c.wantError(t, req, transient, "docker-credential-test")
 

@@ -16,7 +16,7 @@ type specialRange struct {
 	prefix netip.Prefix
 	// kind completes the sentence "The address is ...".
 	kind string
-	// closed ranges hold no single host, and no grant opens them.
+	// closed ranges are opened by no grant.
 	closed bool
 }
 
@@ -42,6 +42,15 @@ var specialRanges = []specialRange{
 	{netip.MustParsePrefix("203.0.113.0/24"), "reserved", false},
 	// Azure serves each machine its own configuration from this public address.
 	{netip.MustParsePrefix("168.63.129.16/32"), "a cloud platform's own", false},
+
+	// Only the host itself has IPv6, and grants are for IPv4. The first three are all but 2000::/3.
+	{netip.MustParsePrefix("::/3"), "IPv6 loopback or reserved", true},
+	{netip.MustParsePrefix("4000::/2"), "reserved", true},
+	{netip.MustParsePrefix("8000::/1"), "IPv6 that is not public", true},
+	{netip.MustParsePrefix("2001::/23"), "reserved", true},
+	{netip.MustParsePrefix("2001:db8::/32"), "reserved", true},
+	{netip.MustParsePrefix("2002::/16"), "a tunnel to IPv4", true},
+	{netip.MustParsePrefix("3fff::/20"), "reserved", true},
 }
 
 // hostAddrs knows the addresses of the host's interfaces. They change, and
@@ -73,7 +82,7 @@ func (h *hostAddrs) classify(addr netip.Addr) (specialRange, error) {
 		}
 	}
 	if slices.Contains(h.addrs, addr) {
-		return specialRange{kind: "the host's own"}, nil
+		return specialRange{kind: "the host's own", closed: addr.Is6()}, nil
 	}
 	return specialRange{}, nil
 }

@@ -48,7 +48,7 @@ func (a *Attempt) pull(ctx context.Context, reports *reporter) (_ *image.Image, 
 	defer a.steps.Step(ctx, telemetry.Image)(&err)
 	pace, explained := rate.Sometimes{Interval: time.Second}, false
 	img, err := a.host.Images.Get(ctx, image.Request{
-		Ref: a.spec.Image, Digest: a.claim.Task.ImageDigest, OpenBlob: a.openBlob,
+		Owner: a.spec.Owner, Ref: a.spec.Image, Digest: a.claim.Task.ImageDigest, OpenBlob: a.openBlob,
 		Progress: func(done, total int64) {
 			explained = true
 			pace.Do(func() { reports.explain(fmt.Sprintf("pulling %s: %d%%", a.spec.Image, 100*done/max(total, 1))) })

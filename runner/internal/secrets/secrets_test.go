@@ -12,6 +12,7 @@ func TestLoad(t *testing.T) {
 	dir := t.TempDir()
 	if err := os.CopyFS(dir, fstest.MapFS{
 		"KEY": {Data: []byte("\ufeffshared\r\n")}, "ann/KEY": {Data: []byte("ann's\n")}, "ann/OWN": {Data: []byte("x")}, "BINARY": {Data: []byte{0}},
+		"ann/.docker/config.json": {Data: []byte("{}")},
 	}); err != nil {
 		t.Fatal(err)
 	}
@@ -22,6 +23,8 @@ func TestLoad(t *testing.T) {
 		{"bo", "OWN", "secret OWN: unknown"},
 		{"bo", "ann", "secret ann: unknown"},
 		{"bo", "ann/OWN", "secret ann/OWN: not a valid name"},
+		{"ann", ".docker", "secret .docker: unknown"},
+		{"ann", ".docker/config.json", "secret .docker/config.json: not a valid name"},
 		{"..", "KEY", "secret KEY: not a valid name"},
 		{"bo", "BINARY", "secret BINARY: its file must be text"},
 	} {

@@ -56,9 +56,10 @@ func (s *settings) runnerFlags(f *pflag.FlagSet) {
 	f.IntVar(&r.MaxVMsPerOwner, "max-vms-per-owner", 0, "most VMs of one owner in the whole fleet (default: no limit)")
 	f.Var(duration(&r.Lease, runner.DefaultLease), "lease", "how long a silent runner keeps its tasks")
 	f.StringSliceVar(&r.AllowNet, "allow-net", nil, "private range that a task may ask for, as `CIDR[:PORT]`; repeatable")
-	f.StringSliceVar(&r.LocalImages, "local-images", nil, "`folder` from which tasks may name oci: and docker-archive: images; repeatable")
+	f.StringSliceVar(&r.LocalImages, "local-images", nil, "`folder` from which every owner may name oci: and docker-archive: images; repeatable")
+	f.StringSliceVar(&r.SharedRegistries, "shared-registry", nil, "registry that every owner may pull from with this user's docker login, as `HOST[:PORT][/PATH]`; repeatable")
 	f.Var(&r.ImageCache, "image-cache", "disk that cached images may take")
-	f.StringVar(&r.SecretsDir, "secrets-dir", "", "`folder` of secrets: NAME for everyone, OWNER/NAME for one owner")
+	f.StringVar(&r.SecretsDir, "secrets-dir", "", "`folder` of secrets: NAME for everyone, OWNER/NAME for one owner, OWNER/.docker for its registry logins")
 }
 
 func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {

@@ -18,12 +18,13 @@ const tagPatience = 3 * time.Second
 
 // A registrySource is a tag or a digest in a repository.
 type registrySource struct {
-	host *Host
-	ref  name.Reference
-	pin  v1.Hash // set when ref is a digest
+	host   *Host
+	access access
+	ref    name.Reference
+	pin    v1.Hash // set when ref is a digest
 }
 
-func (h *Host) registry(text string, pin v1.Hash) (Source, error) {
+func (h *Host) registry(owner, text string, pin v1.Hash) (Source, error) {
 	if strings.Contains(text, "://") {
 		return nil, fault.Permanentf("invalid reference: write it without a URL scheme, as in registry.example.com/team/app:1.0")
 	}
@@ -39,7 +40,11 @@ func (h *Host) registry(text string, pin v1.Hash) (Source, error) {
 	if isSet(pin) {
 		ref = ref.Context().Digest(pin.String())
 	}
-	return &registrySource{h, ref, pin}, nil
+	access, err := h.Registries.access(owner, ref.Context())
+	if err != nil {
+		return nil, err
+	}
+	return &registrySource{h, access, ref, pin}, nil
 }
 
 // validRepository refuses what the parser lets through: file paths, and
@@ -53,21 +58,26 @@ func validRepository(text string, repo name.Repository) bool {
 	return !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, ".")
 }
 
-func (s *registrySource) Key(context.Context) (string, error) { return imageKey(s.pin), nil }
-
-func (s *registrySource) Alias() string {
-	if isSet(s.pin) {
-		return ""
+// Key is withheld where there are several owners, since to know a digest is no
+// right to its image. They reach a cached one by an alias, which a pull earns.
+func (s *registrySource) Key(context.Context) (string, error) {
+	if s.access.SingleUser {
+		return imageKey(s.pin), nil
 	}
-	return s.ref.Name()
+	return "", nil
 }
+
+func (s *registrySource) Alias() string { return s.access.qualify(s.ref.Name()) }
 
 // Unchanged is true unless the registry promptly names another image. So a
 // cached image starts whatever ails its registry, as it would under Docker.
 func (s *registrySource) Unchanged(ctx context.Context, digest string) bool {
+	if isSet(s.pin) {
+		return true
+	}
 	ctx, cancel := context.WithTimeout(ctx, tagPatience)
 	defer cancel()
-	repo, err := dial(s.ref.Context(), 1)
+	repo, err := s.dial(ctx, 1)
 	if err != nil {
 		return true
 	}
@@ -81,7 +91,7 @@ func (s *registrySource) Unchanged(ctx context.Context, digest string) bool {
 }
 
 func (s *registrySource) Open(ctx context.Context) (*Image, error) {
-	repo, err := dial(s.ref.Context(), 3)
+	repo, err := s.dial(ctx, 3)
 	if err != nil {
 		return nil, err
 	}
@@ -96,21 +106,25 @@ func (s *registrySource) Open(ctx context.Context) (*Image, error) {
 
 // A repository is a session with a registry.
 type repository struct {
-	name   name.Repository
+	access
 	puller *remote.Puller
 	close  func()
 }
 
 // dial prepares a session in which each request gets the given number of tries.
-func dial(repo name.Repository, tries int) (*repository, error) {
-	transport := newTransport()
+func (s *registrySource) dial(ctx context.Context, tries int) (*repository, error) {
+	auth, err := s.access.credentials(ctx)
+	if err != nil {
+		return nil, err
+	}
+	guard := newGuard(s.access)
 	puller, err := remote.NewPuller(
-		remote.WithTransport(shortReplies{transport}),
-		remote.WithAuthFromKeychain(keychain{}),
+		remote.WithTransport(shortReplies{guard}),
+		remote.WithAuth(auth),
 		remote.WithUserAgent("rekindle"),
 		remote.WithRetryBackoff(remote.Backoff{Duration: 200 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: tries}),
 	)
-	return &repository{repo, puller, transport.CloseIdleConnections}, err
+	return &repository{s.access, puller, guard.close}, err
 }
 
 func (r *repository) image(ctx context.Context, ref name.Reference) (*Image, error) {
@@ -118,11 +132,16 @@ func (r *repository) image(ctx context.Context, ref name.Reference) (*Image, err
 	if err != nil {
 		return nil, r.explain(err, ref.Name())
 	}
-	return describe(ctx, r, top.Digest, top.Manifest)
+	img, err := describe(ctx, r, top.Digest, top.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	img.Key, img.PinnedAlias = r.key(top.Digest), r.qualify(r.repo.Digest(img.Digest).Name())
+	return img, nil
 }
 
 func (r *repository) manifest(ctx context.Context, digest v1.Hash) ([]byte, error) {
-	got, err := r.puller.Get(ctx, r.name.Digest(digest.String()))
+	got, err := r.puller.Get(ctx, r.repo.Digest(digest.String()))
 	if err != nil {
 		return nil, r.explain(err, digest.String())
 	}
@@ -139,7 +158,7 @@ func (r *repository) config(ctx context.Context, digest v1.Hash) ([]byte, error)
 }
 
 func (r *repository) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	l, err := r.puller.Layer(ctx, r.name.Digest(digest.String()))
+	l, err := r.puller.Layer(ctx, r.repo.Digest(digest.String()))
 	if err != nil {
 		return nil, r.explain(err, digest.String())
 	}

@@ -19,9 +19,10 @@ var ErrTooLarge = errors.New("too large")
 
 // A Host is what all sources need of the machine that they run on.
 type Host struct {
-	Dirs     Dirs
-	MaxBytes int64                    // the most that one image may download, or unpack to
-	Scratch  func() (*os.File, error) // makes a file that vanishes when closed
+	Dirs       Dirs
+	Registries Registries
+	MaxBytes   int64                    // the most that one image may download, or unpack to
+	Scratch    func() (*os.File, error) // makes a file that vanishes when closed
 }
 
 // A BlobOpener opens an upload by its digest.
@@ -33,6 +34,7 @@ type Source interface {
 	// it, else "". It fails if the caller may not use the image.
 	Key(ctx context.Context) (string, error)
 	// Alias is a name under which to remember what the source led to, or "".
+	// Callers who get the same one may use the same images.
 	Alias() string
 	// Unchanged reports whether an image remembered under the alias still stands.
 	Unchanged(ctx context.Context, digest string) bool
@@ -45,6 +47,8 @@ type Image struct {
 	Key    string // in the cache
 	Digest string
 	Config v1.Config
+	// PinnedAlias, if set, is the Alias that its source has once Digest is pinned.
+	PinnedAlias string
 
 	host    *Host
 	layers  []layer
@@ -55,9 +59,9 @@ type Image struct {
 // Close frees the files and connections behind the image.
 func (img *Image) Close() { img.cleanup() }
 
-// Parse returns the source that ref names. A pinned digest takes the place of
-// its tag. An upload cannot change, and so ignores one.
-func (h *Host) Parse(ref, pinned string, openBlob BlobOpener) (Source, error) {
+// Parse returns the source that ref names for an owner. A pinned digest takes the
+// place of its tag. An upload cannot change, and so ignores one.
+func (h *Host) Parse(owner, ref, pinned string, openBlob BlobOpener) (Source, error) {
 	var pin v1.Hash
 	if pinned != "" {
 		var err error
@@ -73,7 +77,7 @@ func (h *Host) Parse(ref, pinned string, openBlob BlobOpener) (Source, error) {
 	case scheme == "docker-daemon":
 		return nil, fault.Permanentf("a runner cannot read a Docker daemon's images; submit the task with the CLI, which uploads them")
 	default:
-		return h.registry(ref, pin)
+		return h.registry(owner, ref, pin)
 	}
 }
 

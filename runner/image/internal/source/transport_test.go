@@ -18,7 +18,7 @@ import (
 )
 
 func TestNetworkErrors(t *testing.T) {
-	repo := repository{name: name.MustParseReference("registry.invalid/app").Context()}
+	repo := repository{access: access{repo: name.MustParseReference("registry.invalid/app").Context()}}
 	for _, tc := range []struct {
 		err       error
 		want      string
@@ -72,13 +72,40 @@ func TestParse(t *testing.T) {
 		"/srv/image":                 "invalid reference",
 		"docker-daemon:app":          "submit the task with the CLI",
 	} {
-		src, err := new(Host).Parse(ref, "", nil)
+		src, err := (&Host{Registries: Registries{SingleUser: true}}).Parse("ann", ref, "", nil)
 		if err != nil {
 			if !strings.Contains(err.Error(), want) || !fault.IsPermanent(err) {
 				t.Errorf("Parse(%q) = %v, want %s", ref, err, want)
 			}
 		} else if src.Alias() != want {
 			t.Errorf("Parse(%q) = %s, want %s", ref, src.Alias(), want)
+		}
+	}
+}
+
+func TestPrefixes(t *testing.T) {
+	for _, c := range []struct {
+		prefix, image string
+		covers        bool
+	}{
+		{"docker.io", "python", true},
+		{"docker.io/acme", "acme/app", true},
+		{"docker.io/acme", "acme", false},
+		{"GHCR.io:443/acme/", "ghcr.io/acme/app", true},
+		{"ghcr.io/acme/app", "ghcr.io/acme/app", true},
+		{"ghcr.io/acme", "ghcr.io/acme-rival/app", false},
+		{"ghcr.io", "ghcr.io.example.com/app", false},
+		{"localhost:5000", "localhost:50000/app", false},
+	} {
+		prefix, err := ParsePrefix(c.prefix)
+		repo, _ := name.NewRepository(c.image)
+		if covers := prefix.match(repo) > 0; err != nil || covers != c.covers {
+			t.Errorf("%s covers %s: %t, %v", c.prefix, c.image, covers, err)
+		}
+	}
+	for _, text := range []string{"", "/", "acme", "acme/app", "https://ghcr.io", "*.example.com", "ghcr.io/a/../b", "ghcr.io/app:1", "me:pw@ghcr.io"} {
+		if prefix, err := ParsePrefix(text); err == nil {
+			t.Errorf("%q is taken for %s", text, prefix)
 		}
 	}
 }
