@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
@@ -20,7 +21,11 @@ func (s *Service) CreateSandbox(ctx context.Context, spec schemas.SandboxSpec) (
 		return schemas.Sandbox{}, false, classify(err)
 	}
 	for {
-		t, created, err := s.backend.Ledger.CreateSandbox(ctx, machine, digest, sandbox)
+		var t *ledger.Task
+		err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
+			t, created, err = s.backend.Ledger.CreateSandbox(ctx, machine, digest, sandbox)
+			return err
+		})
 		if err != nil {
 			return schemas.Sandbox{}, false, classify(err)
 		}
@@ -66,7 +71,18 @@ func (s *Service) plan(ctx context.Context, spec schemas.SandboxSpec) (machine s
 		return machine, "", sandbox, kindError{ErrInvalid, err}
 	}
 	machine = machine.WithDefaults()
-	return machine, imageDigest, sandbox, s.backend.keepBlobs(ctx, machine)
+	return machine, imageDigest, sandbox, s.backend.keepBlobsPromptly(ctx, machine)
+}
+
+// keepBlobsPromptly bounds the time for each blob, since a sandbox may have many.
+func (b *Backend) keepBlobsPromptly(ctx context.Context, machine schemas.Task) error {
+	for _, digest := range machine.Blobs() {
+		one := schemas.Task{Owner: machine.Owner, Files: map[string]schemas.File{"": {Blob: digest}}}
+		if err := promptly(ctx, "the chunk store", func(ctx context.Context) error { return b.keepBlobs(ctx, one) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // inherit fills a sandbox's zero fields from the task that it is to debug.
@@ -96,11 +112,28 @@ func inherit(own schemas.Task, from *ledger.Task) schemas.Task {
 func (b *Backend) forgetUnopened(ctx context.Context, t *ledger.Task) {
 	t, err := b.reread(ctx, t)
 	if err == nil && !t.Sandbox.Opened {
-		err = b.remove(ctx, &t.Record)
+		if err = b.Ledger.Remove(ctx, &t.Record); err == nil {
+			b.sweepSoon(ctx, t)
+		}
 	}
 	if err != nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrConflict) {
 		b.Log.Warn("leave a sandbox that never started to retention", "error", err)
 	}
+}
+
+// sweepSoon frees a removed sandbox's chunks in the background, and closes the
+// channel that it returns when it is done. What it fails to delete, the sweeper does.
+func (b *Backend) sweepSoon(ctx context.Context, t *ledger.Task) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		if t.Round > 0 { // or it has never run, and has none
+			_ = b.SweepChunks(ctx, t.Scope())
+		}
+	}()
+	return done
 }
 
 // Sandbox returns a sandbox's status, without waking it.
@@ -148,11 +181,17 @@ func (s *Service) RemoveSandbox(ctx context.Context, id string) error {
 	if t, err = s.backend.Ledger.RemoveSandbox(ctx, &t.Record); err != nil {
 		return classify(err)
 	}
+	// It is gone. The caller waits a moment for its room to be free again.
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
 	if t.Token != "" {
 		// A runner that misses this is fenced at its next renewal.
 		_, _ = s.backend.Queue.CallSandbox(ctx, t.Token, queue.Drop)
 	}
-	s.backend.sweepNow(ctx, &t.Record)
+	select {
+	case <-s.backend.sweepSoon(ctx, t):
+	case <-ctx.Done():
+	}
 	return nil
 }
 

@@ -3,8 +3,6 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -12,19 +10,17 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-const (
-	// maxStarts bounds how often one call has a sandbox started.
-	maxStarts = 3
-	// maxAsked bounds how many runners one placement asks, unless more report room.
-	maxAsked = 8
-	// silencePatience covers a runner that has just let a sandbox go, and is about to say so.
-	silencePatience = 2 * time.Second
-)
+// maxStarts bounds how often one call has a sandbox started.
+const maxStarts = 3
 
 // WakeSandbox returns a sandbox once it can run a command. A lost one comes back
 // with its last saved files.
 func (s *Service) WakeSandbox(ctx context.Context, id string) (schemas.Sandbox, error) {
-	t, err := s.sandbox(ctx, id)
+	var t *ledger.Task
+	err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
+		t, err = s.sandbox(ctx, id)
+		return err
+	})
 	if err != nil {
 		return schemas.Sandbox{}, err
 	}
@@ -59,6 +55,7 @@ func (b *Backend) wake(ctx context.Context, t *ledger.Task, revive bool) (_ *led
 			return nil, ctx.Err()
 		case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
 		}
+		w.read = time.Now()
 		if t, err = b.reread(ctx, t); err != nil {
 			return nil, err
 		}
@@ -68,10 +65,14 @@ func (b *Backend) wake(ctx context.Context, t *ledger.Task, revive bool) (_ *led
 // waking is one call's progress towards a ready sandbox.
 type waking struct {
 	*Backend
-	revive      bool
-	began       time.Time
-	round       int // the last one that ended before the call
-	silentSince time.Time
+	revive bool
+	began  time.Time
+	round  int       // the last one that ended before the call
+	read   time.Time // when the ledger was last asked
+
+	// silent is the claim whose runner has yet to answer, and has until deadline.
+	silent   string
+	deadline time.Time
 }
 
 func (w *waking) step(ctx context.Context, t *ledger.Task) (ready bool, _ error) {
@@ -91,49 +92,22 @@ func (w *waking) step(ctx context.Context, t *ledger.Task) (ready bool, _ error)
 	return false, w.place(ctx, t)
 }
 
+// touch asks a sandbox's runner to keep it awake for a call. A runner also falls
+// silent when it has just let the sandbox go, so silence is an error only once
+// the ledger, read after it, still names that claim.
 func (w *waking) touch(ctx context.Context, t *ledger.Task) (ready bool, _ error) {
-	asked := time.Now()
-	answer, err := w.Queue.CallSandbox(ctx, t.Token, queue.Touch)
+	if w.silent != t.Token {
+		w.silent, w.deadline = t.Token, time.Now().Add(answerTimeout)
+	} else if !w.read.Before(w.deadline) {
+		return false, cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
+			"runner %s, which has sandbox %q, does not answer; unless it does within %s, the sandbox is lost",
+			t.Attempts[0].Runner, t.Spec.ID, t.Lease))
+	}
+	asking, cancel := context.WithDeadline(ctx, w.deadline)
+	defer cancel()
+	answer, err := w.Queue.CallSandbox(asking, t.Token, queue.Touch)
 	if err == nil {
-		w.silentSince = time.Time{}
-		return answer == queue.Yes, nil
+		w.silent = ""
 	}
-	if w.silentSince = cmp.Or(w.silentSince, asked); time.Since(w.silentSince) < silencePatience {
-		return false, nil
-	}
-	return false, errorf(ErrUnavailable, "runner %s, which has sandbox %q, does not answer; unless it does within %s, the sandbox is lost",
-		t.Attempts[0].Runner, t.Spec.ID, t.Lease)
-}
-
-// place asks runners to host a sandbox, the emptiest first. It asks full ones
-// too, since their reports may be a moment old.
-func (b *Backend) place(ctx context.Context, t *ledger.Task) error {
-	fleet, err := b.Ledger.Fleet(ctx)
-	if err != nil {
-		return err
-	}
-	serving := fleet.Serving(t.Queue)
-	if serving.Largest() < t.Memory {
-		return errorf(ErrNoRoom, "no room for sandbox %q: %s", t.Spec.ID, whyWaiting(t, fleet))
-	}
-	free := func(r schemas.Runner) int64 { return r.FreeMemoryBytes * int64(min(r.MaxVMs-r.VMs, 1)) }
-	rand.Shuffle(len(serving), func(i, j int) { serving[i], serving[j] = serving[j], serving[i] })
-	slices.SortStableFunc(serving, func(a, b schemas.Runner) int { return cmp.Compare(free(b), free(a)) })
-
-	for i, runner := range serving {
-		if i >= maxAsked && free(runner) < t.Memory {
-			break
-		}
-		switch answer, _ := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: t.Ticket(), Memory: t.Memory}); answer {
-		case queue.Yes, queue.Later:
-			return nil
-		case queue.Capped:
-			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may", t.Spec.ID, t.Owner)
-		default: // full, or silent
-		}
-	}
-	if now, err := b.reread(ctx, t); err != nil || now.Round != t.Round {
-		return err // another server has placed it, perhaps in the last room
-	}
-	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free", t.Spec.ID, t.Queue, schemas.Size(t.Memory))
+	return answer == queue.Yes, nil
 }

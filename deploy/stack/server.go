@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs"
@@ -28,8 +27,8 @@ func (s *Stack) startServer(ctx context.Context) (err error) {
 	if cfg.Tokens, err = s.tokens(); err != nil {
 		return err
 	}
-	// Runners' certificates are checked as the stores' are. No proxy sits between.
-	cfg.Runners = &http.Transport{TLSClientConfig: s.cfg.Stores.TLS.Clone(), MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true}
+	// Runners' certificates are checked as the stores' are.
+	cfg.Runners = api.RunnerTransport(s.cfg.Stores.TLS)
 	listener, url, err := s.listen(ctx, s.cfg.Listen, s.cfg.TLSCert != "")
 	if err != nil {
 		return err

@@ -26,8 +26,8 @@ type Config struct {
 	Ready func(context.Context) error
 	// Log receives the causes of internal errors, which callers are not told.
 	Log *slog.Logger
-	// Runners carries requests to the runners that host sandboxes. By default
-	// they are dialled directly, whatever proxy the environment names.
+	// Runners carries requests to the runners that host sandboxes. The default is
+	// a [RunnerTransport].
 	Runners http.RoundTripper
 }
 
@@ -44,7 +44,7 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
 	if cfg.Runners == nil {
-		cfg.Runners = directTransport()
+		cfg.Runners = RunnerTransport(nil)
 	}
 	routes := newRouter()
 	s := &server{Config: cfg, everyone: svc, api: humago.New(routes, humaConfig(cfg.Tokens != nil))}

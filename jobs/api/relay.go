@@ -2,26 +2,41 @@ package api
 
 import (
 	"context"
-	"errors"
+	"crypto/tls"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 )
 
-// directTransport is the default of [Config.Runners]. It limits no answer's
-// time, since a command may run for hours.
-func directTransport() http.RoundTripper {
+const (
+	// dialTimeout allows for one lost packet, and still answers a caller within two seconds.
+	dialTimeout = 1500 * time.Millisecond
+	// maxDeliveries bounds how often one call follows a sandbox that has just left its runner.
+	maxDeliveries = 3
+)
+
+// RunnerTransport dials runners directly, whatever proxy the environment names.
+// It limits no answer's time, since a command may run for hours. A nil config
+// trusts the system's roots.
+func RunnerTransport(config *tls.Config) http.RoundTripper {
+	dialer := &net.Dialer{Timeout: dialTimeout}
 	return &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		DisableCompression:  true,
-		MaxIdleConnsPerHost: 64,
-		IdleConnTimeout:     30 * time.Second,
+		DialContext:           dialer.DialContext,
+		DialTLSContext:        (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext,
+		ExpectContinueTimeout: 10 * time.Second,
+		DisableCompression:    true,
+		MaxIdleConnsPerHost:   64,
+		IdleConnTimeout:       time.Minute,
 	}
 }
 
@@ -30,38 +45,19 @@ func directTransport() http.RoundTripper {
 func relay[In any](s *server, op huma.Operation) {
 	route(s, op, func(ctx context.Context, c caller, _ *In) (*huma.StreamResponse, error) {
 		return raw(func(w http.ResponseWriter, r *http.Request) {
-			runner, err := locate(ctx, c, r.PathValue("id"))
-			if err != nil {
-				s.explain(ctx, err).write(w)
-				return
-			}
-			s.proxy(w, r, runner)
+			s.proxy(w, r, &delivery{server: s, ctx: ctx, caller: c, id: r.PathValue("id")})
 		}), nil
 	})
 }
 
-func locate(ctx context.Context, c caller, id string) (*url.URL, error) {
-	address, err := c.service.Locate(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	runner, err := url.Parse(address)
-	if err != nil {
-		return nil, fmt.Errorf("locate sandbox %s: %w", id, err)
-	}
-	return runner, nil
-}
-
 // proxy passes a request on, with its token, and holds back nothing in either direction.
-func (s *server) proxy(w http.ResponseWriter, r *http.Request, runner *url.URL) {
+func (s *server) proxy(w http.ResponseWriter, r *http.Request, d *delivery) {
 	proxy := httputil.ReverseProxy{
-		Transport:     s.Runners,
+		Transport:     d,
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(runner)
 			r.Out.Header.Del("Origin") // it was checked against this server's name, and is foreign to the runner's
-			r.Out.Header.Del("Expect") // relaying a 100 Continue would clear the answer's headers
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			for name := range inertHeaders {
@@ -70,21 +66,92 @@ func (s *server) proxy(w http.ResponseWriter, r *http.Request, runner *url.URL) 
 			resp.Header.Set("X-Accel-Buffering", "no")
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { s.explainRelay(r, err).write(w) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { s.explain(d.ctx, err).write(w) },
 	}
 	proxy.ServeHTTP(w, r)
 }
 
-// explainRelay keeps 503 for requests that never left, which alone are safe to repeat.
-func (s *server) explainRelay(r *http.Request, err error) *problem {
-	ctx, id := r.Context(), r.PathValue("id")
-	if ctx.Err() != nil { // or the caller has gone, and hears nothing
-		return problemf(http.StatusBadGateway, "the server stopped before sandbox %q answered; the request may have taken effect", id)
+// delivery takes one call to wherever its sandbox runs.
+type delivery struct {
+	*server
+	// ctx replaces the proxy's, which would relay a 100 Continue and so clear the answer's headers.
+	ctx    context.Context
+	caller caller
+	id     string
+}
+
+// RoundTrip wakes the sandbox if need be. If that falls asleep before the call
+// arrives, its runner answers 503 without asking for the body, and the call starts over.
+func (d *delivery) RoundTrip(r *http.Request) (*http.Response, error) {
+	for try := 1; ; try++ {
+		runner, err := d.locate()
+		if err != nil {
+			return nil, err
+		}
+		body := &lentBody{Reader: r.Body}
+		resp, err := d.send(r, runner, body)
+		if err != nil || resp.StatusCode != http.StatusServiceUnavailable || try == maxDeliveries || !body.takeBack() {
+			return resp, err
+		}
+		_ = resp.Body.Close() // it was not read, and has nothing to lose
 	}
-	s.Log.WarnContext(ctx, "runner did not answer", "sandbox", id, "error", err)
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-		return problemf(http.StatusServiceUnavailable,
-			"the server cannot reach the runner of sandbox %q; if that lasts, check the runner's --listen and --advertise", id)
+}
+
+func (d *delivery) locate() (*url.URL, error) {
+	address, err := d.caller.service.Locate(d.ctx, d.id)
+	if err != nil {
+		return nil, err
 	}
-	return problemf(http.StatusBadGateway, "the connection to the runner of sandbox %q broke; the request may have taken effect", id)
+	runner, err := url.Parse(address)
+	if err != nil {
+		return nil, fmt.Errorf("locate sandbox %s: %w", d.id, err)
+	}
+	return runner, nil
+}
+
+// send keeps 503 for requests that never left, which alone are safe to repeat.
+func (d *delivery) send(r *http.Request, runner *url.URL, body io.ReadCloser) (*http.Response, error) {
+	var connected atomic.Bool
+	out := r.Clone(httptrace.WithClientTrace(d.ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}))
+	(&httputil.ProxyRequest{In: r, Out: out}).SetURL(runner)
+	if out.Header.Del("Expect"); r.Body != nil {
+		out.Body = body
+		out.Header.Set("Expect", "100-continue")
+	}
+	resp, err := d.Runners.RoundTrip(out)
+	switch {
+	case err == nil:
+		return resp, nil
+	case d.ctx.Err() != nil: // or the caller has gone, and hears nothing
+		return nil, problemf(http.StatusBadGateway, "the server stopped before sandbox %q answered; the request may have taken effect", d.id)
+	}
+	d.Log.WarnContext(d.ctx, "runner did not answer", "sandbox", d.id, "error", err)
+	if !connected.Load() {
+		return nil, problemf(http.StatusServiceUnavailable,
+			"the server cannot reach the runner of sandbox %q; if that lasts, check the runner's --listen and --advertise", d.id)
+	}
+	return nil, problemf(http.StatusBadGateway, "the connection to the runner of sandbox %q broke; the request may have taken effect", d.id)
+}
+
+// lentBody is a request's body, which its lender can have back as long as it is unread.
+type lentBody struct {
+	io.Reader
+	// claim runs for whichever comes first, the first Read or takeBack.
+	claim sync.Once
+	taken bool
+}
+
+func (b *lentBody) Read(p []byte) (int, error) {
+	if b.claim.Do(func() {}); b.taken {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	return b.Reader.Read(p)
+}
+
+// Close leaves the body open, for the proxy to close.
+func (*lentBody) Close() error { return nil }
+
+func (b *lentBody) takeBack() bool {
+	b.claim.Do(func() { b.taken = true })
+	return b.taken
 }

@@ -72,6 +72,9 @@ func (q *Queue) OnSandboxCall(token string, answer func(Verb) Answer) (stop func
 	return answerCalls(q, sandboxSubject(token), answer)
 }
 
+// RoundTrip checks that the NATS server answers, with no need for JetStream.
+func (q *Queue) RoundTrip(ctx context.Context) error { return q.call(ctx, q.conn.FlushWithContext) }
+
 func (q *Queue) ask(ctx context.Context, subject string, question any) (answer Answer, _ error) {
 	data, err := json.Marshal(question)
 	if err != nil {
@@ -98,7 +101,8 @@ func answerCalls[T any](q *Queue, subject string, answer func(T) Answer) (stop f
 		return nil, fmt.Errorf("subscribe to %s: %w", subject, err)
 	}
 	return func() error {
-		if err := sub.Unsubscribe(); !errors.Is(err, nats.ErrConnectionClosed) {
+		// Unlike Unsubscribe, this answers the calls that are already on their way.
+		if err := sub.Drain(); !errors.Is(err, nats.ErrConnectionClosed) {
 			return err
 		}
 		return nil
