@@ -26,6 +26,7 @@ var (
 // A Snapshot is safe for concurrent use. It does not keep its checkpoint alive:
 // once a newer one is committed, reading contents may fail with ErrNotFound.
 type Snapshot struct {
+	ref   Ref
 	files []*file
 	src   source
 }
@@ -36,8 +37,11 @@ func Open(ctx context.Context, store Store, ref Ref) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Snapshot{files: m.files, src: source{store, m.prefix, locate(m.packs)}}, nil
+	return &Snapshot{ref: ref, files: m.files, src: source{store, m.prefix, locate(m.packs)}}, nil
 }
+
+// Ref names the checkpoint.
+func (s *Snapshot) Ref() Ref { return s.ref }
 
 // Stat describes the file at name. The result's Sys is a tree.Entry.
 func (s *Snapshot) Stat(name string) (fs.FileInfo, error) {

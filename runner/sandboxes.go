@@ -13,9 +13,13 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 )
 
-// acceptSandboxes answers servers' placements until stop has returned. The
-// sandboxes that it starts end with ctx.
+// acceptSandboxes answers servers' placements and masked reads until stop has
+// returned. The sandboxes that it starts end with ctx.
 func (r *Runner) acceptSandboxes(ctx context.Context) (stop func() error, err error) {
+	stopReads, err := r.serveMaskedReads()
+	if err != nil {
+		return nil, err
+	}
 	var gate sync.RWMutex // no sandbox may start once the drain is being waited for
 	accepting := true
 	unsubscribe, err := r.backend.Queue.OnPlace(r.cfg.Name, func(p queue.Placement) queue.Answer {
@@ -26,12 +30,15 @@ func (r *Runner) acceptSandboxes(ctx context.Context) (stop func() error, err er
 		}
 		return r.place(ctx, p)
 	})
+	if err != nil {
+		return nil, errors.Join(err, stopReads())
+	}
 	return func() error {
 		gate.Lock()
 		defer gate.Unlock()
 		accepting = false
-		return unsubscribe()
-	}, err
+		return errors.Join(unsubscribe(), stopReads())
+	}, nil
 }
 
 func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {

@@ -17,12 +17,14 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
+	"github.com/rekindle-vm/rekindle/jobs"
 )
 
 type filesInput struct {
 	ID     string `path:"id"`
 	Path   string `path:"path" doc:"The absolute path, slashes included."`
 	Format string `query:"format" enum:"list,tar" doc:"Left out, a file gives its bytes and a folder its listing."`
+	Mask   bool   `query:"mask" doc:"Replace the values of its secrets with ***, in a file or a listing. Range is then ignored."`
 }
 
 type listing struct {
@@ -79,25 +81,47 @@ func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.S
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, problemf(http.StatusNotFound, "task %q has saved no %q; only what a task wrote is saved, and not under /tmp or /run", in.ID, name)
 	}
+	var masked *jobs.Masked
+	if err == nil && in.Mask {
+		masked, err = c.service.Masked(ctx, in.ID, files)
+	}
 	switch {
 	case err != nil:
 		return nil, err
+	case in.Format == "tar" && in.Mask:
+		return nil, problemf(http.StatusUnprocessableEntity, "mask: a tar cannot be masked")
 	case in.Format == "tar":
 		return raw(func(w http.ResponseWriter, r *http.Request) {
 			Attach(w, cmp.Or(strings.Trim(info.Name(), "/"), in.ID)+".tar")
 			s.serveStream(w, r, tarType, func(out *stream) error { return files.WriteTar(ctx, out, name) })
 		}), nil
 	case in.Format == "list" || info.IsDir():
-		return s.list(files, in.ID, name)
+		return s.list(ctx, files, masked, in.ID, name)
 	}
 	content, err := files.Open(ctx, name)
-	return raw(func(w http.ResponseWriter, r *http.Request) { s.serveFile(w, r, info, content) }), err
+	if masked == nil {
+		return raw(func(w http.ResponseWriter, r *http.Request) { s.serveFile(w, r, info, content) }), err
+	}
+	return raw(func(w http.ResponseWriter, r *http.Request) {
+		Attach(w, info.Name())
+		w.Header().Set("Rekindle-File-Mode", octal(info))
+		s.serveStream(w, r, bytesType, func(out *stream) error { return masked.Copy(ctx, out, name) })
+	}), err
 }
 
-func (s *server) list(files *checkpoint.Snapshot, id, folder string) (*huma.StreamResponse, error) {
+// list masks the names, unless masked is nil.
+func (s *server) list(ctx context.Context, files *checkpoint.Snapshot, masked *jobs.Masked, id, folder string) (*huma.StreamResponse, error) {
 	found, err := files.ReadDir(folder)
 	if err != nil {
 		return nil, err
+	}
+	var names []string
+	if masked != nil {
+		if names, err = masked.Names(ctx, folder); err != nil {
+			return nil, err
+		} else if len(names) != 2*len(found) {
+			return nil, fmt.Errorf("list %q: a runner masked %d names for %d entries", folder, len(names), len(found))
+		}
 	}
 	list := listing{Path: folder, Entries: make([]Entry, len(found))}
 	for i, f := range found {
@@ -106,7 +130,12 @@ func (s *server) list(files *checkpoint.Snapshot, id, folder string) (*huma.Stre
 			return nil, err
 		}
 		saved, _ := info.Sys().(tree.Entry)
-		list.Entries[i] = DescribeFile(info, saved.Target, "/v1/tasks/"+id+"/files"+path.Join(folder, f.Name()))
+		name, target := f.Name(), saved.Target
+		if masked != nil {
+			name, target = names[2*i], names[2*i+1]
+		}
+		list.Entries[i] = DescribeFile(info, target, "/v1/tasks/"+id+"/files"+path.Join(folder, name))
+		list.Entries[i].Name = name
 	}
 	return raw(func(w http.ResponseWriter, r *http.Request) {
 		s.serveStream(w, r, jsonType, func(out *stream) error { return writeJSON(out, list) })

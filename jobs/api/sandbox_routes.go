@@ -30,6 +30,10 @@ type (
 		Mode   string `query:"mode" doc:"The file's permission bits, in octal."`
 		Unpack bool   `query:"unpack" doc:"The body is a tar, to unpack into the folder at this path."`
 	}
+	editInput struct {
+		ID   string `path:"id"`
+		Path string `path:"path" doc:"The absolute path, slashes included."`
+	}
 	deleteInput struct {
 		ID        string `path:"id"`
 		Path      string `path:"path" doc:"The absolute path, slashes included."`
@@ -93,6 +97,11 @@ func (s *server) addSandboxFileRoutes() {
 		OperationID: "putSandboxFile", Method: http.MethodPut, Path: filePath, Summary: "Write a file, or unpack a tar into a folder",
 		DefaultStatus: http.StatusNoContent,
 		RequestBody:   &huma.RequestBody{Content: media{bytesType: {Schema: binary()}, tarType: {Schema: binary()}}},
+	})
+	relay[editInput](s, huma.Operation{
+		OperationID: "editSandboxFile", Method: http.MethodPatch, Path: filePath, Summary: "Replace text in a file, outside the values of secrets",
+		RequestBody: &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: schemaOf[schemas.Edit](s)}}},
+		Responses:   answers[schemas.EditResult](s, "200"),
 	})
 	relay[deleteInput](s, huma.Operation{
 		OperationID: "removeSandboxFile", Method: http.MethodDelete, Path: filePath, Summary: "Remove a file or folder from a sandbox",

@@ -36,6 +36,7 @@ type Client struct {
 	onOutage       func(error)
 	onSkippedFile  func(name string)
 	onUpload       func(bytes int)
+	masked         bool
 	reached        atomic.Bool // the address is right, so a refused connection is an outage
 }
 
@@ -79,6 +80,12 @@ func WithSkippedFileHandler(report func(name string)) Option {
 // WithUploadHandler has report called with the size of each piece of a local file or image that is sent.
 func WithUploadHandler(report func(bytes int)) Option {
 	return func(c *Client) { c.onUpload = report }
+}
+
+// WithMaskedFiles has the values of secrets replaced with *** in every file and
+// listing that is read, as they are in output. Folders cannot be copied out then.
+func WithMaskedFiles() Option {
+	return func(c *Client) { c.masked = true }
 }
 
 // New returns a client of the server at serverURL. It makes no request.

@@ -111,8 +111,22 @@ func (f files) at(ctx context.Context, name string, query url.Values) (request, 
 	return req, err
 }
 
+// read returns a request to read a path in a format, or in its own if that is empty.
+func (f files) read(ctx context.Context, name, format string) (request, error) {
+	query := url.Values{}
+	if format != "" {
+		query.Set("format", format)
+	}
+	if f.client.masked {
+		query.Set("mask", "true")
+	}
+	req, err := f.at(ctx, name, query)
+	req.needsVM = req.needsVM || f.client.masked // a runner does the masking
+	return req, err
+}
+
 func (f files) openFile(ctx context.Context, name string) (*File, error) {
-	req, err := f.at(ctx, name, nil)
+	req, err := f.read(ctx, name, "")
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +147,7 @@ func (f files) openFile(ctx context.Context, name string) (*File, error) {
 }
 
 func (f files) openFolder(ctx context.Context, name string) (io.ReadCloser, error) {
-	req, err := f.at(ctx, name, url.Values{"format": {"tar"}})
+	req, err := f.read(ctx, name, "tar")
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +156,7 @@ func (f files) openFolder(ctx context.Context, name string) (io.ReadCloser, erro
 }
 
 func (f files) readDir(ctx context.Context, name string) ([]Entry, error) {
-	req, err := f.at(ctx, name, url.Values{"format": {"list"}})
+	req, err := f.read(ctx, name, "list")
 	if err != nil {
 		return nil, err
 	}

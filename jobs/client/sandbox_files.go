@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // OpenFile reads a file. Here and in the other calls, a relative name starts at
@@ -44,6 +46,19 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader)
 		_, err := io.Copy(w, content)
 		return err
 	})
+}
+
+// EditFile replaces text in a file of up to 8 MiB, and returns in how many places.
+// Text that occurs never, or more often than the edit allows, is an [ErrConflict].
+func (s *Sandbox) EditFile(ctx context.Context, name string, edit schemas.Edit) (replacements int, _ error) {
+	req, err := s.files().at(ctx, name, nil)
+	if err != nil {
+		return 0, err
+	}
+	req.method, req.body, req.once = http.MethodPatch, edit, true
+	var result schemas.EditResult
+	err = s.client.call(ctx, req, &result)
+	return result.Replacements, err
 }
 
 // RemoveFile removes a file, a link or an empty folder.

@@ -153,6 +153,7 @@ func (a *auditor) sandboxes() {
 	a.call("POST "+box+"/processes", `{"command": ["no-such-program"]}`, 422)
 	a.call("POST "+box+"/processes", `{"command": ["true"], "terminal": {"rows": 24, "cols": 80}}`, 201)
 	a.call("PUT "+box+"/files/workspace/new", "content", 204)
+	a.call("PATCH "+box+"/files/workspace/new", `{"old_text": "con", "new_text": "in"}`, 200)
 	for _, path := range []string{"/v1/sandboxes", box, box + "/processes", box + "/processes/service", box + "/files/workspace"} {
 		a.call("GET "+path, "", 200)
 	}

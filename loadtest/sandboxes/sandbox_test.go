@@ -30,6 +30,7 @@ func TestOneSandbox(t *testing.T) {
 		{"Streaming", testStreaming}, {"Reconnecting", testReconnecting}, {"LateReader", testLateReader},
 		{"Terminal", testTerminal}, {"Interrupt", testInterrupt},
 		{"Files", testFiles}, {"LargeFile", testLargeFile}, {"Forward", testForward},
+		{"MCPMasksSecrets", testMCPMasksSecrets}, {"MCPStops", testMCPStops},
 		{"Owners", testOwners}, {"Commands", testCommands}, {"Removal", testRemoval},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, w, open(t, w.Daemon, "chat")) })
@@ -59,7 +60,7 @@ func testOwners(t *testing.T, w *world, b box) {
 			}
 		}
 	}
-	equal(t, tried, 15)
+	equal(t, tried, 16)
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?tag=user=42", "").want(t, 200, `"sandboxes":[]`)
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?owner=alice", "").want(t, 403)
 	call(t, w.Daemon, bobToken, "POST /v1/sandboxes", "{image: alpine, owner: alice}").want(t, 403)

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -87,6 +89,41 @@ scan:
 		out, data = append(out, data[0]), data[1:]
 	}
 	return out, nil
+}
+
+// Split cuts data into the values and the text around them, and says which part is a value.
+func (m Mask) Split(data []byte) iter.Seq2[[]byte, bool] {
+	return func(yield func(part []byte, secret bool) bool) {
+		start := 0
+		for i := 0; i < len(data); i++ {
+			found := slices.IndexFunc(m.forms, func(f form) bool { return bytes.HasPrefix(data[i:], f.text) })
+			if found < 0 {
+				continue
+			}
+			end := i + len(m.forms[found].text)
+			if !yield(data[start:i], false) || !yield(data[i:end], true) {
+				return
+			}
+			start, i = end, end-1
+		}
+		yield(data[start:], false)
+	}
+}
+
+// Page masks the start of r, until it has about size bytes. The next page begins
+// used bytes into r, which is never inside a value. The last comes with [io.EOF].
+func (m Mask) Page(r io.Reader, size int) (page []byte, used int64, err error) {
+	var out bytes.Buffer
+	w := &maskWriter{mask: m, w: &out}
+	for err == nil && out.Len() < size {
+		var n int64
+		n, err = io.CopyN(w, r, int64(size/4))
+		used += n
+	}
+	if errors.Is(err, io.EOF) {
+		_ = w.Close() // a buffer takes any write
+	}
+	return out.Bytes(), used - int64(len(w.rest)), err
 }
 
 // Writer masks a stream, in which a value may be split between writes. Close

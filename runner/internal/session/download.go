@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 )
 
 // download turns what a guest sends for a path into an answer, as it comes. It
@@ -18,6 +19,9 @@ import (
 type download struct {
 	w                   http.ResponseWriter
 	route, path, format string
+	// mask applies to names, and through content to a file's bytes.
+	mask    secrets.Mask
+	content io.WriteCloser
 
 	begun, listing bool
 	entries        int
@@ -51,7 +55,7 @@ func (d *download) Write(p []byte) (int, error) {
 	if d.listing {
 		return 0, proto.Violationf("data in a listing")
 	}
-	return d.w.Write(p)
+	return d.content.Write(p)
 }
 
 func (d *download) Entry(entry proto.Entry) error {
@@ -61,6 +65,7 @@ func (d *download) Entry(entry proto.Entry) error {
 	if d.entries++; d.entries > 1 {
 		_, _ = io.WriteString(d.w, ",") // the next write fails too
 	}
+	entry.Name, entry.Link = d.mask.Bytes(entry.Name), d.mask.Bytes(entry.Link)
 	route := d.route + path.Join(d.path, string(entry.Name))
 	return json.NewEncoder(d.w).Encode(api.DescribeFile(fileInfo{entry}, string(entry.Link), route))
 }
@@ -72,6 +77,8 @@ func (d *download) end(err error) error {
 	}
 	if d.listing {
 		_, _ = io.WriteString(d.w, "]}\n") // the caller has left
+	} else if d.begun {
+		_ = d.content.Close() // likewise
 	}
 	return err
 }

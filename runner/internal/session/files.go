@@ -36,6 +36,16 @@ func (s *Session) getFile(w http.ResponseWriter, r *http.Request) error {
 	if d.format != "" && d.format != "list" && d.format != "tar" {
 		return refusef(http.StatusUnprocessableEntity, "format: %q is neither list nor tar", d.format)
 	}
+	masked, err := flag(r, "mask")
+	switch {
+	case err != nil:
+		return err
+	case masked && d.format == "tar":
+		return refusef(http.StatusUnprocessableEntity, "mask: a tar cannot be masked")
+	case masked:
+		d.mask = s.cfg.Mask
+	}
+	d.content = d.mask.Writer(w)
 	return d.end(s.box.Get(r.Context(), name, d.format == "tar", d))
 }
 

@@ -5,6 +5,7 @@ package session
 import (
 	"context"
 	"net/http"
+	"sync"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
@@ -36,6 +37,8 @@ type Session struct {
 	calls     chan struct{}
 	processes table
 	service   *process // nil if there is none
+	// editing is held for an edit. Of two at once, only the last would hold.
+	editing sync.Mutex
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -55,6 +58,7 @@ func Start(ctx context.Context, box *sandbox.Sandbox, cfg Config) (*Session, err
 		"GET /v1/sandboxes/{id}/processes/{pid}/attach":  s.withProcess(attach),
 		"GET /v1/sandboxes/{id}/files/{path...}":         s.asCall(s.getFile),
 		"PUT /v1/sandboxes/{id}/files/{path...}":         s.asCall(s.putFile),
+		"PATCH /v1/sandboxes/{id}/files/{path...}":       s.asCall(s.editFile),
 		"DELETE /v1/sandboxes/{id}/files/{path...}":      s.asCall(s.deleteFile),
 		"GET /v1/sandboxes/{id}/ports/{port}":            s.asCall(s.tunnel),
 		"/": func(_ http.ResponseWriter, r *http.Request) error {

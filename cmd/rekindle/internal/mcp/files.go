@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -14,18 +13,15 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// maxEdit bounds a file that is edited, since that happens in memory.
-const maxEdit = 8 << 20
-
 type fileTools struct {
 	client *client.Client
-	// Models call tools in parallel, and of two edits of one file at once only the last would hold.
+	// Models call tools in parallel, and an edit must not undo a write that comes while it runs.
 	changing sync.Mutex
 }
 
 func (t *fileTools) addTo(server *sdk.Server) {
 	add(server, &sdk.Tool{Name: "read_file", Annotations: reads,
-		Description: "Read a text file in a sandbox. A long one comes in pages, each of which ends with the offset of the next."}, t.read)
+		Description: "Read a text file in a sandbox. A long one comes in pages, each of which ends with the offset of the next. A secret's value shows as ***: to keep it, change such a file with edit_file."}, t.read)
 	add(server, &sdk.Tool{Name: "write_file", Annotations: destroys,
 		Description: "Create or replace a text file in a sandbox, and the folders that lead to it."}, t.write)
 	add(server, &sdk.Tool{Name: "edit_file", Annotations: destroys,
@@ -100,41 +96,9 @@ func (t *fileTools) edit(ctx context.Context, args editArgs) (string, error) {
 	}
 	t.changing.Lock()
 	defer t.changing.Unlock()
-	box := t.client.Sandbox(args.Sandbox)
-	text, err := readWhole(ctx, box, args.Path)
-	if err != nil {
-		return "", err
-	}
-	count := strings.Count(text, args.Old)
-	switch {
-	case args.Old == "":
-		return "", errors.New("old_text is empty; to write a whole file, use write_file")
-	case count == 0:
-		return "", fmt.Errorf("old_text is not in %s; read the file, and copy the text exactly", args.Path)
-	case count > 1 && !args.All:
-		return "", fmt.Errorf("old_text is in %s %d times; include more of the text around it, or set replace_all", args.Path, count)
-	case len(text)+count*(len(args.New)-len(args.Old)) > maxEdit:
-		return "", tooLarge(args.Path)
-	}
-	err = box.WriteFile(ctx, args.Path, strings.NewReader(strings.ReplaceAll(text, args.Old, args.New)))
+	// The runner makes the edit, since the text that this process can read is masked.
+	count, err := t.client.Sandbox(args.Sandbox).EditFile(ctx, args.Path, schemas.Edit{Old: args.Old, New: args.New, All: args.All})
 	return fmt.Sprintf("replacements: %d", count), err
-}
-
-func readWhole(ctx context.Context, box *client.Sandbox, name string) (string, error) {
-	file, err := box.OpenFile(ctx, name)
-	if err != nil {
-		return "", err
-	}
-	defer discard(file)
-	data, err := io.ReadAll(io.LimitReader(file, maxEdit+1))
-	if len(data) > maxEdit {
-		return "", tooLarge(name)
-	}
-	return string(data), err
-}
-
-func tooLarge(name string) error {
-	return fmt.Errorf("%s is or would be over %s, too large to edit; change it with run_command", name, schemas.Size(maxEdit))
 }
 
 // discard closes what was only read, and so has nothing to lose.

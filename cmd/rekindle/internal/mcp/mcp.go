@@ -34,18 +34,32 @@ The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN and $REKINDLE
   {"mcpServers": {"rekindle": {"command": "rekindle", "args": ["mcp"]}}}`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := client.FromEnv()
+			c, err := client.FromEnv(client.WithMaskedFiles())
 			if err != nil {
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			err = newServer(c, version).Run(ctx, &sdk.StdioTransport{})
+			server := newServer(c, version)
+			server.AddReceivingMiddleware(cancelWith(ctx))
+			err = server.Run(ctx, &sdk.StdioTransport{})
 			if ctx.Err() != nil {
 				return nil
 			}
 			return err
 		},
+	}
+}
+
+// cancelWith ends the calls under way when life ends. The SDK would wait for them.
+func cancelWith(life context.Context) sdk.Middleware {
+	return func(next sdk.MethodHandler) sdk.MethodHandler {
+		return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(life, cancel)()
+			return next(ctx, method, req)
+		}
 	}
 }
 
