@@ -27,80 +27,102 @@ const (
 	maxRetryDelay = 30 * time.Second
 )
 
-// autosave saves a sandbox's files within some time of their changing, until awake ends.
-// It goes on after a command has committed a state.
-func (c *checkpoints) autosave(ctx, awake context.Context, within time.Duration) {
-	// The rest of the time is for the save itself.
-	period := within * 2 / 5
-	delay := period
+// autosaver saves a sandbox's files as they change, even after a command has committed a state.
+type autosaver struct {
+	*checkpoints
+	// every is how soon a change is to be saved.
+	every time.Duration
+	// opening is the pause of a try's first scan. It is zero unless the last try
+	// met a few writes that never stop, which would only spoil a scan without one.
+	opening time.Duration
+}
+
+// run saves until awake ends.
+func (s *autosaver) run(ctx, awake context.Context) {
+	look := s.every * 2 / 5
+	delay := look
 	var unsavedSince time.Duration
 	for saved := true; ; {
 		select {
 		case <-awake.Done():
 			return
-		case <-c.lease.After(awake, delay):
+		case <-s.lease.After(awake, delay):
 		}
-		if err := c.box.AwaitChanges(awake, period); err != nil {
+		if err := s.box.AwaitChanges(awake, look); err != nil {
 			continue // if the guest has gone, awake is about to end
 		}
-		began := c.lease.Held()
+		began := s.lease.Held()
 		if saved {
 			unsavedSince = began
 		}
 		var err error
-		if saved, err = c.commitLive(ctx, awake, max(shortPause, (began-unsavedSince)/pauseShare)); err != nil {
-			delay = max(period, min(2*delay, maxRetryDelay))
+		if saved, err = s.try(ctx, awake, max(shortPause, (began-unsavedSince)/pauseShare)); err != nil {
+			delay = max(look, min(2*delay, maxRetryDelay))
 		} else {
-			delay = max(period-(c.lease.Held()-began), period/2)
+			delay = s.rest(s.lease.Held() - began)
 		}
 	}
 }
 
-// commitLive tries for a checkpoint that holds writes back for about pause at
-// most. It reports false, and no error, if the files change too fast for that.
-func (c *checkpoints) commitLive(ctx, awake context.Context, pause time.Duration) (saved bool, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	call, done := c.within(awake, c.transferLimit(), "the files were not saved")
-	defer done()
-	defer c.steps.Step(call, telemetry.Checkpoint)(&err)
+// rest is the time to leave after a try. A write that it just missed is then
+// saved in time, if the next takes as long. Where tries are too slow for that,
+// the programs still get the processor to themselves for a while.
+func (s *autosaver) rest(took time.Duration) time.Duration {
+	return max(s.every*7/10-2*took, min(took, s.every/2))
+}
 
-	var limit time.Duration // of the next scan's pause
-	var last proto.Scanned
+// try makes a checkpoint, unless more is left to read than fits in a pause.
+func (s *autosaver) try(ctx, awake context.Context, pause time.Duration) (saved bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	call, done := s.within(awake, s.transferLimit(), "the files were not saved")
+	defer done()
+	defer s.steps.Step(call, telemetry.Checkpoint)(&err)
+
+	limit, last := s.opening, proto.Scanned{}
+	s.opening = 0
 	for i := range maxScans {
 		read := time.Now()
-		draft, scanned, err := c.saveLive(call, limit)
+		draft, scanned, err := s.scan(call, limit)
 		if err != nil {
-			c.warn(call, err, false)
+			s.warn(call, err, false)
 			return false, err
 		}
+		if i == 0 && draft.Changed && (limit > 0 || !scanned.Consistent) {
+			s.opening = pauseAfter(scanned, shortPause)
+		}
 		if scanned.Consistent && draft.Changed {
-			err := c.record(ctx, nil, draft, read)
+			err := s.record(ctx, nil, draft, read)
 			return err == nil, err
 		}
 		if err := draft.Stage(call); err != nil {
-			c.log.Warn("leave dropped chunks to the next checkpoint", "error", err)
+			s.log.Warn("leave dropped chunks to the next checkpoint", "error", err)
 		}
-		c.acknowledge(ctx)
-		switch {
-		case !draft.Changed: // the writes were to files that are not saved
-			c.recovered()
+		s.acknowledge(ctx)
+		if !draft.Changed { // the writes were to files that are not saved
+			s.recovered()
 			return true, nil
-		case scanned.Reading <= pause && limit == 0:
-			limit = 2 * (scanned.Walking + pause)
-		case i == 0 || scanned.Reading < last.Reading*3/4:
-			limit = 0
-		default:
-			return false, nil
+		}
+		if limit = pauseAfter(scanned, pause); limit == 0 && i > 0 && scanned.Reading > last.Reading*3/4 {
+			break // the scans are not catching up
 		}
 		last = scanned
 	}
 	return false, nil
 }
 
-func (c *checkpoints) saveLive(ctx context.Context, pause time.Duration) (draft *checkpoint.Draft, scanned proto.Scanned, err error) {
-	draft, err = c.saveScan(ctx, func(ctx context.Context, w io.Writer) (err error) {
-		scanned, err = c.box.LiveChanges(ctx, w, pause)
+// pauseAfter returns how long the scan that follows one may hold writes back,
+// or zero if it would need too long. No scan is quicker than its walk.
+func pauseAfter(scanned proto.Scanned, pause time.Duration) time.Duration {
+	if pause = max(pause, scanned.Walking); scanned.Reading > pause {
+		return 0
+	}
+	return 2 * (scanned.Walking + pause)
+}
+
+func (s *autosaver) scan(ctx context.Context, pause time.Duration) (draft *checkpoint.Draft, scanned proto.Scanned, err error) {
+	draft, err = s.saveScan(ctx, func(ctx context.Context, w io.Writer) (err error) {
+		scanned, err = s.box.LiveChanges(ctx, w, pause)
 		return err
 	})
 	return draft, scanned, err

@@ -75,11 +75,12 @@ func (a *Attempt) hostSandbox(ctx context.Context, m *machine) ledger.Ending {
 }
 
 // startAutosave saves the files as they change, until stop has returned.
-func (a *Attempt) startAutosave(ctx context.Context, m *machine, within schemas.Interval) (stop func()) {
+func (a *Attempt) startAutosave(ctx context.Context, m *machine, every schemas.Interval) (stop func()) {
 	awake, cancel := context.WithCancel(ctx)
 	var saving sync.WaitGroup
-	if within != schemas.Off {
-		saving.Go(func() { m.checkpoints.autosave(ctx, awake, time.Duration(within)) })
+	if every != schemas.Off {
+		saver := &autosaver{checkpoints: m.checkpoints, every: time.Duration(every)}
+		saving.Go(func() { saver.run(ctx, awake) })
 	}
 	return func() {
 		cancel()
