@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -151,7 +152,7 @@ func whyWaiting(t *ledger.Task, fleet ledger.Fleet) string {
 	case serving.Largest() < t.Memory:
 		return fmt.Sprintf("needs %s; the largest runner on queue %s has %s", schemas.Size(t.Memory), t.Queue, schemas.Size(serving.Largest()))
 	case t.NotBefore.After(t.Now):
-		return fmt.Sprintf("next attempt in %.0fs", t.NotBefore.Sub(t.Now).Seconds())
+		return fmt.Sprintf("next attempt in %s", t.NotBefore.Sub(t.Now).Round(time.Second))
 	case !serving.HasRoom(t.Memory):
 		return fmt.Sprintf("waiting for room on queue %s", t.Queue)
 	}

@@ -23,6 +23,8 @@ type Ending struct {
 	Ran time.Duration
 	// Permanent marks a set-up failure that another try cannot mend.
 	Permanent bool
+	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
+	RetryAfter time.Duration
 	// LargestRunner caps the memory that an OOM earns. Zero means unknown.
 	LargestRunner int64
 	// Result is kept if the task succeeds, and Files if it ends for good.
@@ -84,7 +86,7 @@ func (tx *txn) decide(e Ending) retry.Decision {
 func (tx *txn) closeAttempt(e Ending) {
 	a := tx.last()
 	a.Outcome, a.Message, a.ExitCode, a.EndedAt = e.Outcome, e.Message, e.ExitCode, tx.Now
-	a.PeakMemoryBytes, a.Ran, a.Permanent = e.PeakMemory, e.Ran, e.Permanent
+	a.PeakMemoryBytes, a.Ran, a.Permanent, a.RetryAfter = e.PeakMemory, e.Ran, e.Permanent, e.RetryAfter
 }
 
 func (tx *txn) finish(e Ending) {

@@ -14,8 +14,12 @@ const (
 	// LostBudget is how many attempts in a row may be lost, or fail to start
 	// for a passing reason, and still be resumed.
 	LostBudget = 5
-	// maxAttempts is the ceiling on a task's attempts, drains aside.
+	// maxAttempts is the ceiling on a task's attempts, drains and rate limits aside.
 	maxAttempts = 100
+	// A task asks a registry that limits it less and less often, down to once in
+	// slowestPoll. It gives up after longestLimit, so that its history stays bounded.
+	slowestPoll  = 15 * time.Minute
+	longestLimit = 7 * 24 * time.Hour
 )
 
 // Attempt is an attempt with the facts that only the policy needs.
@@ -27,6 +31,8 @@ type Attempt struct {
 	Advanced bool `json:"advanced,omitempty"`
 	// Permanent marks a set-up failure that another try cannot mend.
 	Permanent bool `json:"permanent,omitempty"`
+	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
+	RetryAfter time.Duration `json:"retry_after,omitempty"`
 }
 
 // History is all that a decision rests on.
@@ -78,6 +84,8 @@ func Decide(h History) Decision {
 		next.Message += fmt.Sprintf("; resuming with %s", schemas.Size(memory))
 	case last.Outcome == schemas.OutcomeExit:
 		next.Delay = delay(spent.failures)
+	case last.RetryAfter > 0:
+		next.Delay = max(last.RetryAfter, min(spent.limited/4, slowestPoll))
 	case last.Outcome == schemas.OutcomeSetup:
 		next.Delay = delay(spent.losses)
 	}
@@ -119,6 +127,8 @@ func (h History) nextMemory(last Attempt) int64 {
 type budgets struct {
 	failures, losses, attempts int
 	timeLeft                   time.Duration
+	// limited is how long the attempts have met nothing but a rate limit.
+	limited time.Duration
 }
 
 func (h History) tally(nextMemory int64) budgets {
@@ -127,12 +137,17 @@ func (h History) tally(nextMemory int64) budgets {
 		if a.Advanced {
 			b.failures, b.losses = 0, 0
 		}
+		if a.RetryAfter == 0 {
+			b.limited = 0
+		} else if i > 0 && h.Attempts[i-1].RetryAfter > 0 {
+			b.limited += a.EndedAt.Sub(h.Attempts[i-1].EndedAt)
+		}
 		following := nextMemory
 		if i+1 < len(h.Attempts) {
 			following = h.Attempts[i+1].MemoryBytes
 		}
 		switch {
-		case a.Outcome == schemas.OutcomeDrained:
+		case a.Outcome == schemas.OutcomeDrained, a.RetryAfter > 0:
 			continue
 		case a.Outcome == schemas.OutcomeLost, a.Outcome == schemas.OutcomeSetup:
 			b.losses++
@@ -153,6 +168,8 @@ func (b budgets) exhausted(spec schemas.Task) string {
 		return fmt.Sprintf("gave up after %d attempts in a row were lost or could not start", b.losses)
 	case b.attempts >= maxAttempts:
 		return fmt.Sprintf("gave up after %d attempts", b.attempts)
+	case b.limited >= longestLimit:
+		return "gave up after a week of this"
 	case b.timeLeft <= 0:
 		return fmt.Sprintf("its timeout of %s is used up", spec.Timeout)
 	}

@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,5 +78,30 @@ func TestDecide(t *testing.T) {
 				t.Errorf("got %+v; want %s with %d MiB after %s, saying %q", d, c.state, c.mib, c.delay, c.message)
 			}
 		})
+	}
+}
+
+func TestARateLimitSpendsNoBudget(t *testing.T) {
+	// limit refuses every attempt until the task ends, and returns each one's delay.
+	limit := func(retryAfter time.Duration) (delays []time.Duration, waited time.Duration) {
+		h := History{Spec: schemas.Task{Retries: new(0)}.WithDefaults()}
+		for {
+			ended := schemas.Attempt{Outcome: schemas.OutcomeSetup, EndedAt: time.Time{}.Add(waited)}
+			h.Attempts = append(h.Attempts, Attempt{Attempt: ended, RetryAfter: retryAfter})
+			d := Decide(h)
+			if d.State.Final() {
+				return delays, waited
+			}
+			delays, waited = append(delays, d.Delay), waited+d.Delay
+		}
+	}
+	for _, retryAfter := range []time.Duration{time.Second, 6 * time.Hour} {
+		delays, waited := limit(retryAfter)
+		if waited < longestLimit || len(delays) > 750 {
+			t.Fatalf("told to wait %s, it gave up after %s and %d attempts", retryAfter, waited, len(delays))
+		}
+		if delays[0] != retryAfter || !slices.IsSorted(delays) || slices.Max(delays) != max(retryAfter, slowestPoll) {
+			t.Errorf("told to wait %s, it waited %v", retryAfter, delays)
+		}
 	}
 }

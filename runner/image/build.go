@@ -23,6 +23,16 @@ func (c *Cache) resolve(ctx context.Context, src source.Source, progress *source
 		}
 		e.Release()
 	}
+	e, err := c.fetch(ctx, src, alias, progress)
+	if RetryAfter(err) > 0 {
+		// During the pause no one could ask again, and an image that is known to be outdated would start.
+		err = errors.Join(err, c.store.DropAlias(alias))
+	}
+	return e, err
+}
+
+// fetch opens src, gets its disk, and remembers that under the alias.
+func (c *Cache) fetch(ctx context.Context, src source.Source, alias string, progress *source.Progress) (*store.Entry, error) {
 	img, err := src.Open(ctx)
 	if err != nil {
 		return nil, err

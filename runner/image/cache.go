@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -84,6 +85,15 @@ func (img *Image) Release() {
 // IsPermanent reports whether a failed Get would fail again until someone
 // changes the request, the image or the runner's settings.
 func IsPermanent(err error) bool { return fault.IsPermanent(err) }
+
+// RetryAfter is how much longer the registry wants to be left alone, if that is
+// why a Get failed, and otherwise 0.
+func RetryAfter(err error) time.Duration {
+	if limit, ok := errors.AsType[*source.RateLimitError](err); ok {
+		return max(time.Until(limit.Until), time.Millisecond)
+	}
+	return 0
+}
 
 // A Cache fetches images and keeps their disks. It is safe for concurrent use,
 // and runs nothing between calls.

@@ -123,7 +123,7 @@ func TestBadReferences(t *testing.T) {
 func TestRegistryErrors(t *testing.T) {
 	reg, c := newRegistry(t), newCache(t, image.Config{})
 	req := reg.push(t, "app:1", saying(t, "hello"))
-	for status, isPermanent := range map[int]bool{400: permanent, 403: permanent, 429: transient, 503: transient} {
+	for status, isPermanent := range map[int]bool{400: permanent, 403: permanent, 408: transient, 503: transient} {
 		reg.replace("/manifests/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "internal page", status) })
 		if text := c.wantError(t, req, isPermanent, strconv.Itoa(status)); strings.Contains(text, "internal page") {
 			t.Errorf("the error repeats the reply's body: %s", text)

@@ -21,6 +21,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
+// sandboxPullWait is how long a sandbox, whose caller is waiting, sits out a
+// registry's rate limit. A task waits in the queue instead, and holds no room.
+const sandboxPullWait = 15 * time.Second
+
 // machine is a booted sandbox, with what it holds on the host.
 type machine struct {
 	*sandbox.Sandbox
@@ -47,12 +51,16 @@ func (a *Attempt) boot(ctx context.Context, reports *reporter, secrets map[strin
 func (a *Attempt) pull(ctx context.Context, reports *reporter) (_ *image.Image, err error) {
 	defer a.steps.Step(ctx, telemetry.Image)(&err)
 	pace, explained := rate.Sometimes{Interval: time.Second}, false
-	img, err := a.host.Images.Get(ctx, image.Request{
+	req := image.Request{
 		Owner: a.spec.Owner, Ref: a.spec.Image, Digest: a.claim.Task.ImageDigest, OpenBlob: a.openBlob,
 		Progress: func(done, total int64) {
 			explained = true
 			pace.Do(func() { reports.explain(fmt.Sprintf("pulling %s: %d%%", a.spec.Image, 100*done/max(total, 1))) })
 		},
+	}
+	img, err := a.getImage(ctx, req, func(limit error) {
+		explained = true
+		reports.explain(limit.Error())
 	})
 	if err != nil {
 		return nil, err
@@ -68,6 +76,23 @@ func (a *Attempt) pull(ctx context.Context, reports *reporter) (_ *image.Image, 
 		return nil, err
 	}
 	return img, nil
+}
+
+// getImage tells onWait of each rate limit that it sits out.
+func (a *Attempt) getImage(ctx context.Context, req image.Request, onWait func(limit error)) (*image.Image, error) {
+	for deadline := time.Now().Add(sandboxPullWait); ; {
+		img, err := a.host.Images.Get(ctx, req)
+		wait := image.RetryAfter(err)
+		if wait == 0 || a.claim.Task.Sandbox == nil || wait > time.Until(deadline) {
+			return img, err
+		}
+		onWait(err)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(wait):
+		}
+	}
 }
 
 func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter, secrets map[string]string) (_ *machine, err error) {

@@ -99,7 +99,7 @@ func (a *Attempt) failure(ctx context.Context, err error) ledger.Ending {
 	lost, ok := errors.AsType[*sandbox.LostError](err)
 	switch {
 	case !ok:
-		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: image.IsPermanent(err)}
+		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: image.IsPermanent(err), RetryAfter: image.RetryAfter(err)}
 	case lost.Cause == vm.HostOOM:
 		return ledger.Ending{
 			Outcome: schemas.OutcomeOOM, Message: "the host's kernel killed its VM for memory",

@@ -26,6 +26,9 @@ func (r *repository) explain(err error, object string) error {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return r.explainRefusal(refused)
 	}
+	if limit, ok := errors.AsType[*RateLimitError](err); ok {
+		return limit
+	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		return fault.Permanentf("unknown registry host %s; check the image's name", dns.Name)
 	}
@@ -67,7 +70,7 @@ func (r *repository) explainStatus(code int, object string) error {
 		return fault.Permanentf("not found: registry %s has no %s", registry, object)
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
 		return fault.Permanentf("access denied, or the image does not exist (%s); check its name, or %s", answer, r.howToLogIn())
-	case code >= http.StatusInternalServerError, code == http.StatusRequestTimeout, code == http.StatusTooManyRequests:
+	case code >= http.StatusInternalServerError, code == http.StatusRequestTimeout:
 		return errors.New(answer)
 	default:
 		return fault.Permanentf("%s", answer)

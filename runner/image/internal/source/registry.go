@@ -117,9 +117,14 @@ func (s *registrySource) dial(ctx context.Context, tries int) (*repository, erro
 	if err != nil {
 		return nil, err
 	}
-	guard := newGuard(s.access)
+	account, err := auth.Authorization()
+	if err != nil {
+		return nil, err
+	}
+	repo, guard := s.ref.Context(), newGuard(s.access)
+	limited := rateLimited{guard, &s.host.limits, limitKey{s.access.qualify(repo.Name()), account.Username}, repo.RegistryStr()}
 	puller, err := remote.NewPuller(
-		remote.WithTransport(shortReplies{guard}),
+		remote.WithTransport(shortReplies{limited}),
 		remote.WithAuth(auth),
 		remote.WithUserAgent("rekindle"),
 		remote.WithRetryBackoff(remote.Backoff{Duration: 200 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: tries}),

@@ -23,6 +23,8 @@ type Host struct {
 	Registries Registries
 	MaxBytes   int64                    // the most that one image may download, or unpack to
 	Scratch    func() (*os.File, error) // makes a file that vanishes when closed
+
+	limits rateLimits
 }
 
 // A BlobOpener opens an upload by its digest.

@@ -36,13 +36,18 @@ type shortReplies struct{ next http.RoundTripper }
 
 func (t shortReplies) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	for req.Response != nil { // back through the redirects
-		req = req.Response.Request
-	}
-	if err == nil && path.Base(path.Dir(req.URL.Path)) != "blobs" {
+	if err == nil && !forBlob(req) {
 		resp.Body = http.MaxBytesReader(nil, resp.Body, maxManifest)
 	}
 	return resp, err
+}
+
+// forBlob reports whether a request is for a layer or a configuration.
+func forBlob(req *http.Request) bool {
+	for req.Response != nil { // back through the redirects
+		req = req.Response.Request
+	}
+	return req.Method == http.MethodGet && path.Base(path.Dir(req.URL.Path)) == "blobs"
 }
 
 // A watchedConn fails once it has carried nothing for a while.

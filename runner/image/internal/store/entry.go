@@ -65,22 +65,32 @@ func (e *Entry) Release() {
 func (e *Entry) SetAlias(alias string) error {
 	e.store.mu.Lock()
 	defer e.store.mu.Unlock()
-	for _, other := range e.store.entries {
-		i := slices.Index(other.record.Aliases, alias)
-		if i < 0 {
-			continue
-		}
-		if other == e {
-			return nil
-		}
-		other.record.Aliases = slices.Delete(other.record.Aliases, i, i+1)
-		if err := other.record.save(other.dir()); err != nil {
-			return err
-		}
+	if slices.Contains(e.record.Aliases, alias) {
+		return nil
+	}
+	if err := e.store.dropAlias(alias); err != nil {
+		return err
 	}
 	aliases := append(e.record.Aliases, alias)
 	e.record.Aliases = aliases[max(len(aliases)-maxAliases, 0):]
 	return e.record.save(e.dir())
+}
+
+// DropAlias makes alias lead nowhere.
+func (s *Store) DropAlias(alias string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.dropAlias(alias)
+}
+
+func (s *Store) dropAlias(alias string) error {
+	for _, e := range s.entries {
+		if i := slices.Index(e.record.Aliases, alias); i >= 0 {
+			e.record.Aliases = slices.Delete(e.record.Aliases, i, i+1)
+			return e.record.save(e.dir())
+		}
+	}
+	return nil
 }
 
 func (e *Entry) dir() string { return filepath.Join(e.store.dir, e.key) }
