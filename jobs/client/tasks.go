@@ -52,7 +52,7 @@ func (c *Client) Cancel(ctx context.Context, id string) (schemas.Status, error) 
 	return c.callTask(ctx, id, request{method: http.MethodPost, path: "/cancel"})
 }
 
-// Retry continues a failed or cancelled task from its last checkpoint, with fresh budgets.
+// Retry runs a failed or cancelled task again with fresh budgets, from its last checkpoint if any.
 // A local image in overrides is treated as by [Client.Submit].
 func (c *Client) Retry(ctx context.Context, id string, overrides schemas.Overrides) (schemas.Status, error) {
 	if isLocalImage(overrides.Image) {

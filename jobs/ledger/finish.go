@@ -78,7 +78,7 @@ func (l *Ledger) Expire(ctx context.Context, id string) (*Task, error) {
 func (tx *txn) decide(e Ending) retry.Decision {
 	tx.closeAttempt(e)
 	return retry.Decide(retry.History{
-		Spec: tx.Spec, Attempts: tx.Attempts[tx.RoundStart:],
+		Spec: tx.Spec, Attempts: tx.Attempts[tx.RoundStart:], Checkpoint: tx.CheckpointSeq(),
 		Cancelled: tx.CancelRequested, LargestRunner: e.LargestRunner,
 	})
 }

@@ -12,7 +12,7 @@ import (
 
 const (
 	// LostBudget is how many attempts in a row may be lost, or fail to start
-	// for a passing reason, and still be resumed.
+	// for a passing reason, and still be followed by another.
 	LostBudget = 5
 	// maxAttempts is the ceiling on a task's attempts, drains and rate limits aside.
 	maxAttempts = 100
@@ -42,6 +42,8 @@ type History struct {
 	// Attempts are the ended attempts since the task was submitted or last
 	// retried by a user. There is at least one.
 	Attempts []Attempt
+	// Checkpoint is the seq of the task's last checkpoint, or 0.
+	Checkpoint int64
 	// Cancelled is set when a user has asked for the task to stop.
 	Cancelled bool
 	// LargestRunner caps the growth of memory. Zero means unknown.
@@ -79,9 +81,10 @@ func Decide(h History) Decision {
 		return end(schemas.StateFailed, last.Message+"; "+reason)
 	}
 	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory}
+	if last.Outcome != schemas.OutcomeSetup { // which has undone no work
+		next.Message += "; " + h.nextStart(memory, last)
+	}
 	switch {
-	case memory > last.MemoryBytes:
-		next.Message += fmt.Sprintf("; resuming with %s", schemas.Size(memory))
 	case last.Outcome == schemas.OutcomeExit:
 		next.Delay = delay(spent.failures)
 	case last.RetryAfter > 0:
@@ -90,6 +93,18 @@ func Decide(h History) Decision {
 		next.Delay = delay(spent.losses)
 	}
 	return next
+}
+
+// nextStart says what the next attempt begins with.
+func (h History) nextStart(memory int64, last Attempt) string {
+	grown := ""
+	if memory > last.MemoryBytes {
+		grown = fmt.Sprintf(" with %s", schemas.Size(memory))
+	}
+	if h.Checkpoint == 0 {
+		return fmt.Sprintf("starting over%s, since there is no checkpoint", grown)
+	}
+	return fmt.Sprintf("resuming%s from checkpoint %d", grown, h.Checkpoint)
 }
 
 // TimeLeft is how long the next attempt's command may run.

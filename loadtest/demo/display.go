@@ -39,7 +39,7 @@ func narrate(e schemas.Event) string {
 	case e.Type == schemas.EventStarted:
 		return fmt.Sprintf("attempt %d, %v", e.Attempt, memory)
 	case e.Type == schemas.EventRetrying && e.Outcome == schemas.OutcomeOOM:
-		return fmt.Sprintf("out of memory; resuming with %v", memory)
+		return e.Message
 	case e.Type == schemas.EventSucceeded:
 		return fmt.Sprintf("succeeded on attempt %d", e.Attempt)
 	case e.Type == schemas.EventRetrying, e.Type == schemas.EventWarning, e.Type.Final():

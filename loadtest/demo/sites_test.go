@@ -79,8 +79,8 @@ func TestPlainDisplay(t *testing.T) {
 	show := newDisplay(&out).add("greedy")
 	show(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: 5})
 	show(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: 6})
-	show(schemas.Event{Type: schemas.EventRetrying, Outcome: schemas.OutcomeOOM, MemoryBytes: 256 << 20})
-	want := []string{"greedy    5/30 pages", "greedy    out of memory; resuming with 256 MiB", ""}
+	show(schemas.Event{Type: schemas.EventRetrying, Outcome: schemas.OutcomeOOM, Message: "out of memory; starting over"})
+	want := []string{"greedy    5/30 pages", "greedy    out of memory; starting over", ""}
 	if got := out.String(); got != strings.Join(want, "\n") {
 		t.Errorf("got %q", got)
 	}

@@ -103,6 +103,7 @@ func testOOM(t *testing.T, dev *rig.Daemon, image string) {
 		t.Errorf("the resumed attempt saw %q", got.Stdout)
 	}
 	s := status(t, dev, "oom")
+	rig.Contains(t, got.Stderr, "resuming with 64 MiB from checkpoint 1")
 	if outcomes(s) != "oom succeeded" || s.Attempts[1].ResumedFrom != 1 || s.Attempts[1].MemoryBytes != 64<<20 || *s.Attempts[0].ExitCode != 137 {
 		t.Errorf("attempts are %+v", s.Attempts)
 	}

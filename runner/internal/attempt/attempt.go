@@ -103,7 +103,11 @@ func (a *Attempt) Run(ctx context.Context) (*ledger.Task, error) {
 	defer abandon(nil)
 	go a.abandonWhenDue(ctx, abandon)
 
-	a.log.Info("attempt started", "image", a.spec.Image, "memory", schemas.Size(a.claim.Task.Memory).String(), "resumed_from", a.claim.Task.CheckpointSeq())
+	from := slog.String("began_with", "nothing")
+	if seq := a.claim.Task.CheckpointSeq(); seq > 0 {
+		from = slog.Int64("resumed_from", seq)
+	}
+	a.log.Info("attempt started", "image", a.spec.Image, "memory", schemas.Size(a.claim.Task.Memory).String(), from)
 	ending := a.run(ctx)
 	if a.vacate(); a.discarded {
 		return nil, a.discard(ctx)

@@ -27,7 +27,7 @@ func TestWatchDrawsBarsOnATerminal(t *testing.T) {
 
 	got := colours.ReplaceAllString(screen.end(0), "")
 	for _, want := range []string{
-		`good +succeeded \[={24}\] +99/3`, `greedy +failed +\[={12}-{12}\] +15/30 +gave up\\x1b`, `greedy: .*out of memory; resuming with 1 GiB`,
+		`good +succeeded \[={24}\] +99/3`, `greedy +failed +\[={12}-{12}\] +15/30 +gave up\\x1b`, `greedy: .*out of memory; starting over with 1 GiB`,
 	} {
 		if !regexp.MustCompile(want).MatchString(got) {
 			t.Errorf("no %s in %q", want, got)

@@ -41,8 +41,8 @@ func retryCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "retry ID...",
-		Short: "Continue failed or cancelled tasks from their last checkpoint",
-		Long:  "Continue failed or cancelled tasks from their last checkpoint, with fresh budgets, and print their ids.",
+		Short: "Run failed or cancelled tasks again, from their last checkpoint if any",
+		Long:  "Run failed or cancelled tasks again, with fresh budgets, and print their ids.\nA task resumes from its last checkpoint, or starts over if it has none.",
 		Example: `  rekindle retry market-report-42
   rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42`,
 		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),

@@ -18,6 +18,8 @@ func describe(e schemas.Event) string {
 		text := fmt.Sprintf("attempt %d started on %s with %s", e.Attempt, e.Runner, size(e.MemoryBytes))
 		if e.Checkpoint > 0 {
 			text += fmt.Sprintf(", from checkpoint %d", e.Checkpoint)
+		} else if e.Attempt > 1 {
+			text += ", from the beginning"
 		}
 		return text
 	case schemas.EventProgress:

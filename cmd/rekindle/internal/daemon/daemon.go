@@ -58,7 +58,7 @@ func runnerCommand() *cobra.Command {
 	cmd := s.command(stack.StartRunner, &cobra.Command{
 		Use:     "runner",
 		Short:   "Claim tasks and boot their VMs",
-		Long:    "Claim tasks and boot a VM for each. Run one on each host. SIGTERM drains it: its tasks resume elsewhere, and its sandboxes sleep.",
+		Long:    "Claim tasks and boot a VM for each. Run one on each host. SIGTERM drains it: its tasks move to other runners, and its sandboxes sleep.",
 		Example: "  rekindle runner --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --queue urgent --queue default",
 	})
 	s.runnerFlags(cmd.Flags())

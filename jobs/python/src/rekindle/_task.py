@@ -96,7 +96,7 @@ class AsyncTask(FileReader):
         return decode(TaskStatus, await self._server.call("POST", f"{self._route}/cancel"))
 
     async def retry(self, **overrides: Unpack[Overrides]) -> TaskStatus:
-        """Continue a failed or cancelled task from its last checkpoint, with fresh budgets."""
+        """Run a failed or cancelled task again with fresh budgets, from its last checkpoint if any."""
         changes = document(overrides)
         if "image" in changes:
             changes = await Uploader(self._server, (await self.status()).spec).resolve(changes)
