@@ -28,6 +28,13 @@ const (
 	markDoom = "doom"
 )
 
+const stampSyntax = `\d{19}-` + nonceSyntax
+
+var (
+	partPattern = regexp.MustCompile(`^p\.([^.]+)\.(` + stampSyntax + `)\.\d+$`)
+	markPattern = regexp.MustCompile(`^b\.([^.]+)\.([0-9a-f]{64})\.((?:head|used|doom\.` + stampSyntax + `)\.` + stampSyntax + `)$`)
+)
+
 // stamp is a unique token that sorts by the time at which it was made.
 type stamp string
 
@@ -80,7 +87,9 @@ func (b blob) marks(ctx context.Context) (marks, error) {
 	names, err := listAll(ctx, b.store, b.prefix())
 	var m marks
 	for _, name := range names {
-		m.add(strings.TrimPrefix(name, b.prefix()))
+		if markPattern.MatchString(name) {
+			m.add(strings.TrimPrefix(name, b.prefix()))
+		}
 	}
 	return m, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -31,13 +30,25 @@ func SweepBlobs(ctx context.Context, store Store, olderThan time.Duration, used 
 	return nil
 }
 
+// Blob names one owner's upload.
+type Blob struct{ Owner, Digest string }
+
+// Blobs lists the blobs of all owners.
+func Blobs(ctx context.Context, store Store) (blobs []Blob, _ error) {
+	found, err := listBlobs(ctx, store, blobPrefix)
+	for key := range found {
+		blobs = append(blobs, Blob{key.owner, blob{hex: key.hex}.digest()})
+	}
+	return blobs, err
+}
+
 type blobKey struct{ owner, hex string }
 
 func listBlobs(ctx context.Context, store Store, prefix string) (map[blobKey]*marks, error) {
 	names, err := listAll(ctx, store, prefix)
 	blobs := map[blobKey]*marks{}
 	for _, name := range names {
-		if parts := strings.SplitN(name, ".", 4); len(parts) == 4 {
+		if parts := markPattern.FindStringSubmatch(name); parts != nil {
 			key := blobKey{parts[1], parts[2]}
 			if blobs[key] == nil {
 				blobs[key] = &marks{}
@@ -93,7 +104,7 @@ func sweepParts(ctx context.Context, store Store, cutoff stamp) error {
 	}
 	owners := map[string]map[stamp][]string{}
 	for _, name := range names {
-		if parts := strings.Split(name, "."); len(parts) == 4 && stamp(parts[2]) < cutoff {
+		if parts := partPattern.FindStringSubmatch(name); parts != nil && stamp(parts[2]) < cutoff {
 			owner, upload := parts[1], stamp(parts[2])
 			if owners[owner] == nil {
 				owners[owner] = map[stamp][]string{}

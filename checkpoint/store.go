@@ -89,13 +89,29 @@ const taskPrefix = "t."
 
 func (s Scope) prefix() string { return taskPrefix + s.ID + "." + s.Incarnation + "." }
 
+// Every name that this package writes holds a nonce, and it deletes no name that
+// lacks one. So another program's keys are safe in the same bucket.
+const nonceSyntax = `[A-Z2-7]{12}`
+
+var objectPattern = regexp.MustCompile(`^t\.([^.]+)\.([^.]+)\.([^.]+)\.` + nonceSyntax + `-\d+$`)
+
 // parseName returns the scope of a checkpoint's object, and the token of the claim that wrote it.
 func parseName(name string) (scope Scope, token string, ok bool) {
-	parts := strings.Split(name, ".")
-	if len(parts) != 5 || !strings.HasPrefix(name, taskPrefix) {
+	parts := objectPattern.FindStringSubmatch(name)
+	if parts == nil {
 		return Scope{}, "", false
 	}
 	return Scope{ID: parts[1], Incarnation: parts[2]}, parts[3], true
+}
+
+// Origin says whose an object is, as far as its name tells: a checkpoint's has a
+// scope, and a blob's an owner. For any other name, ok is false.
+func Origin(name string) (scope Scope, owner string, ok bool) {
+	if markPattern.MatchString(name) || partPattern.MatchString(name) {
+		return Scope{}, strings.Split(name, ".")[1], true
+	}
+	scope, _, ok = parseName(name)
+	return scope, "", ok
 }
 
 // Ref names a checkpoint's files. The empty Ref has none.

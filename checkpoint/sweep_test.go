@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"strings"
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -52,10 +53,33 @@ func TestSweepDeletesNothingWhenInDoubt(t *testing.T) {
 	before := storetest.Names(t, store, "")
 	for _, ledgerErr := range []error{errors.New("outage"), nil} {
 		if err := checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (string, []checkpoint.Ref, error) {
-			return "", []checkpoint.Ref{"t.task.first.a.missing"}, ledgerErr
+			return "", []checkpoint.Ref{"t.task.first.a.MISSINGAAAAA-1"}, ledgerErr
 		}); err == nil {
 			t.Error("Sweep succeeded")
 		}
 		expectObjects(t, store, before)
 	}
+}
+
+func TestSweepsLeaveOtherProgramsKeys(t *testing.T) {
+	store := newSpy()
+	for _, name := range []string{
+		"t.backup.2024.tar.gz", "t.task.first.tar.gz", "p.backup.0.gz", "p.ann.0000000000000000001.7",
+		"b.ann.index.head.html", "b.ann." + strings.Repeat("a", 64) + ".used.0",
+	} {
+		must(t, store.Put(t.Context(), name, []byte("precious")))
+	}
+	foreign := storetest.Names(t, store, "")
+	commit(t, newWriter(t, store, "a", ""), regular("/a", []byte("a")))
+	_, _, err := checkpoint.PutBlob(t.Context(), store, "ann", strings.NewReader("unused"), 0)
+	must(t, err)
+
+	scopes, err := checkpoint.Scopes(t.Context(), store)
+	must(t, err)
+	if len(scopes) != 1 {
+		t.Errorf("Scopes = %v, want only %v", scopes, scope)
+	}
+	sweep(t, store, "")
+	must(t, checkpoint.SweepBlobs(t.Context(), store, 0, func(context.Context, string, string) (bool, error) { return false, nil }))
+	expectObjects(t, store, foreign)
 }

@@ -144,8 +144,8 @@ func compress(t *testing.T, data []byte) []byte {
 
 func TestNewerFormatIsRefused(t *testing.T) {
 	store := newSpy()
-	must(t, store.Put(t.Context(), "t.task.first.a.1", compress(t, []byte(`{"version": 2, "files": "elsewhere"}`))))
-	_, err := checkpoint.Open(t.Context(), store, "t.task.first.a.1")
+	must(t, store.Put(t.Context(), "t.task.first.a.NEWERAAAAAAA-1", compress(t, []byte(`{"version": 2, "files": "elsewhere"}`))))
+	_, err := checkpoint.Open(t.Context(), store, "t.task.first.a.NEWERAAAAAAA-1")
 	expectError(t, err, "format version 2")
 }
 

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -34,6 +35,8 @@ type Config struct {
 	RedisURL string
 	// RedisReplicas is how many replicas must confirm each write.
 	RedisReplicas int
+	// RedisDurable is the operator's word for what Redis does not show. See [ledger.CheckDurable].
+	RedisDurable bool
 	// TLS serves tls:// and rediss:// URLs. Nil trusts the system's roots.
 	TLS *tls.Config
 	// ChunksURL names an S3 bucket for checkpoints and uploads. Empty is JetStream.
@@ -59,6 +62,9 @@ type Backend struct {
 	nats     *nats.Conn
 	redis    *redis.Client
 	localDir string
+
+	marked       []markedStore
+	otherLedgers atomic.Pointer[[]string]
 }
 
 // Connect opens the stores, and creates what is missing in them. Once open,
@@ -73,14 +79,15 @@ func Connect(ctx context.Context, cfg Config) (*Backend, error) {
 	}
 	b.Telemetry = telemetry.New(cfg.Traces, b.Log)
 	b.Ledger.OnTransition = b.Telemetry.Transition
-	for _, warning := range b.Ledger.UnsafeSettings(ctx) {
-		b.Log.Warn(warning)
-	}
+	b.Telemetry.CountOtherLedgers(func() int { return len(b.OtherLedgers()) })
 	return b, nil
 }
 
 func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if b.redis, err = dialRedis(ctx, cfg); err != nil {
+		return err
+	}
+	if err := ledger.CheckDurable(ctx, b.redis, cfg.RedisReplicas, cfg.RedisDurable); err != nil {
 		return err
 	}
 	if b.nats, err = dialNATS(cfg, b.Log); err != nil {
@@ -99,7 +106,18 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if b.Ledger, err = ledger.Open(ctx, b.redis, cfg.RedisReplicas, b.Queue); err != nil {
 		return err
 	}
-	b.Chunks, err = b.openChunks(ctx, js, cfg)
+	if b.Chunks, err = b.openChunks(ctx, js, cfg); err != nil {
+		return err
+	}
+	marks, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
+	if err != nil {
+		return err
+	}
+	b.marked = []markedStore{{marks, []examiner{b.historyEvidence, b.chunkEvidence}}}
+	if cfg.ChunksURL != "" {
+		b.marked = []markedStore{{marks, []examiner{b.historyEvidence}}, {b.Chunks, []examiner{b.chunkEvidence}}}
+	}
+	_, err = awaitLeader(ctx, b.Log, func() (ledger.Identity, error) { return b.checkIdentity(ctx, nil) })
 	return err
 }
 
@@ -114,18 +132,21 @@ func (b *Backend) openChunks(ctx context.Context, js jetstream.JetStream, cfg Co
 	if err := b.Ledger.BindChunks(ctx, "JetStream"); err != nil {
 		return nil, err
 	}
-	return awaitLeader(ctx, b.Log, func() (checkpoint.Store, error) { return openChunkStream(ctx, js, cfg.Streams) })
+	return b.openStream(ctx, js, cfg.Streams, natsstore.Stream, queue.ChunksPercent)
 }
 
-func openChunkStream(ctx context.Context, js jetstream.JetStream, sizing queue.Sizing) (checkpoint.Store, error) {
-	err := sizing.Provision(ctx, js, natsstore.Stream, queue.ChunksPercent, func(maxBytes int64, replicas int) error {
-		_, err := natsstore.Open(ctx, js, natsstore.Config{MaxBytes: maxBytes, Replicas: replicas})
-		return err
+// openStream opens a store in JetStream, with a percentage of the storage. Zero reserves none.
+func (b *Backend) openStream(ctx context.Context, js jetstream.JetStream, sizing queue.Sizing, name string, percent int64) (checkpoint.Store, error) {
+	return awaitLeader(ctx, b.Log, func() (checkpoint.Store, error) {
+		err := sizing.Provision(ctx, js, name, percent, func(maxBytes int64, replicas int) error {
+			_, err := natsstore.Open(ctx, js, natsstore.Config{Stream: name, MaxBytes: maxBytes, Replicas: replicas})
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("open stream %s: %w", name, err)
+		}
+		return natsstore.Open(ctx, js, natsstore.Config{Stream: name})
 	})
-	if err != nil {
-		return nil, fmt.Errorf("open stream %s: %w", natsstore.Stream, err)
-	}
-	return natsstore.Open(ctx, js, natsstore.Config{})
 }
 
 // Intake joins the named queues, for a runner that is starting.

@@ -91,6 +91,9 @@ func (r *reconciler) audit(ctx context.Context) error {
 }
 
 func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
+	if len(r.OtherLedgers()) > 0 { // this may be an old copy of the ledger, in which a sandbox in use still sleeps
+		return nil
+	}
 	ids, err := r.Ledger.Ended(ctx, before, batch)
 	return each(ids, err, func(id string) error {
 		t, err := r.Ledger.Get(ctx, id)

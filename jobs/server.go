@@ -18,6 +18,8 @@ const DefaultRetention = 7 * 24 * time.Hour
 type Upkeep struct {
 	// Retention is how long a task outlives its end.
 	Retention time.Duration
+	// Forget names other ledgers whose data in the stores may be deleted.
+	Forget []string
 }
 
 // Serve does a server's work in the background until ctx is done: it admits
@@ -26,7 +28,7 @@ type Upkeep struct {
 func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	retention := cmp.Or(upkeep.Retention, DefaultRetention)
 	reconciler := &reconciler{Backend: b, retention: retention, auditor: b.Queue.Auditor()}
-	sweeper := &sweeper{Backend: b, retention: retention, grace: min(retention, 24*time.Hour)}
+	sweeper := &sweeper{Backend: b, retention: retention, grace: min(retention, 24*time.Hour), forget: upkeep.Forget}
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "take submissions", b.serveSubmissions) })

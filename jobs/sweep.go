@@ -19,7 +19,10 @@ type sweeper struct {
 	*Backend
 	retention time.Duration
 	// grace is how long an upload or a rejection waits for a task to claim it.
-	grace time.Duration
+	grace  time.Duration
+	forget []string
+	// self is the ledger that the stores were found to belong to, at the start of this sweep.
+	self ledger.Identity
 	// swept remembers the scopes found clean, to spare reading their manifests again.
 	swept map[checkpoint.Scope]scopeMark
 }
@@ -30,9 +33,23 @@ type scopeMark struct {
 	events  int64
 }
 
-func (s *sweeper) sweep(ctx context.Context) error {
-	return errors.Join(s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
-		checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.Ledger.UsesBlob))
+func (s *sweeper) sweep(ctx context.Context) (err error) {
+	if s.self, err = s.checkIdentity(ctx, s.forget); err != nil || len(s.OtherLedgers()) > 0 {
+		return err
+	}
+	return errors.Join(s.renewMarks(ctx, s.self), s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
+		checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.usesBlob))
+}
+
+// confirm follows each answer of the ledger that leads to a deletion, since Redis may be emptied during a sweep.
+func (s *sweeper) confirm(ctx context.Context) error { return s.Ledger.Still(ctx, s.self) }
+
+func (s *sweeper) usesBlob(ctx context.Context, owner, digest string) (bool, error) {
+	used, err := s.Ledger.UsesBlob(ctx, owner, digest)
+	if err != nil || used {
+		return used, err
+	}
+	return false, s.confirm(ctx)
 }
 
 func (s *sweeper) chunks(ctx context.Context) error {
@@ -43,16 +60,16 @@ func (s *sweeper) chunks(ctx context.Context) error {
 	var failed error
 	swept := make(map[checkpoint.Scope]scopeMark, len(scopes))
 	for scope, objects := range scopes {
-		records, err := s.Ledger.Records(ctx, ledger.IDOf(scope))
+		r, err := s.recordOf(ctx, scope)
 		if err != nil {
 			return err
 		}
 		mark := scopeMark{objects: objects}
-		if r := records[ledger.IDOf(scope)]; r != nil && r.Scope() == scope {
+		if r != nil {
 			mark.events = r.Events
 		}
 		if mark.events == 0 || s.swept[scope] != mark {
-			if err := s.SweepChunks(ctx, scope); err != nil {
+			if err := s.sweepScope(ctx, scope, s.confirm); err != nil {
 				failed = err // one damaged task must not shield the rest
 				continue
 			}
@@ -63,18 +80,34 @@ func (s *sweeper) chunks(ctx context.Context) error {
 	return failed
 }
 
-// SweepChunks deletes those of a task's objects that neither its checkpoint, its
-// final files nor its running attempt can need.
+// SweepChunks deletes the objects of a record that the caller has just removed.
 func (b *Backend) SweepChunks(ctx context.Context, scope checkpoint.Scope) error {
+	return b.sweepScope(ctx, scope, func(context.Context) error { return nil })
+}
+
+// sweepScope deletes those of a task's objects that neither its checkpoint, its
+// final files nor its running attempt can need, unless confirm fails.
+func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confirm func(context.Context) error) error {
 	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (string, []checkpoint.Ref, error) {
-		records, err := b.Ledger.Records(ctx, ledger.IDOf(scope))
-		r := records[ledger.IDOf(scope)]
-		if err != nil || r == nil || r.Scope() != scope {
+		r, err := b.recordOf(ctx, scope)
+		if err == nil {
+			err = confirm(ctx)
+		}
+		if err != nil || r == nil {
 			return "", nil, err
 		}
 		refs := slices.DeleteFunc([]checkpoint.Ref{r.Files, r.FinalFiles}, func(ref checkpoint.Ref) bool { return ref == "" })
 		return r.Token, refs, nil
 	})
+}
+
+// recordOf returns the record that a scope belongs to, or nil.
+func (b *Backend) recordOf(ctx context.Context, scope checkpoint.Scope) (*ledger.Record, error) {
+	records, err := b.Ledger.Records(ctx, ledger.IDOf(scope))
+	if r := records[ledger.IDOf(scope)]; r != nil && r.Scope() == scope {
+		return r, err
+	}
+	return nil, err
 }
 
 // histories erases the events and output of ids that no task has.
@@ -85,6 +118,9 @@ func (s *sweeper) histories(ctx context.Context) error {
 	}
 	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batch) {
 		records, err := s.Ledger.Records(ctx, page...)
+		if err == nil {
+			err = s.confirm(ctx)
+		}
 		err = each(page, err, func(id string) error {
 			if records[id] != nil {
 				return nil

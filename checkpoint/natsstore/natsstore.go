@@ -19,17 +19,16 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint"
 )
 
-// Stream is the name of the stream.
+// Stream is the name of the stream that holds checkpoints and blobs.
 const Stream = "REKINDLE_CHUNKS"
 
-const (
-	subjectPrefix = "rekindle.chunks."
-	// requestTimeout bounds each call: a request that a failing server drops gets no answer at all.
-	requestTimeout = 20 * time.Second
-)
+// requestTimeout bounds each call: a request that a failing server drops gets no answer at all.
+const requestTimeout = 20 * time.Second
 
-// Config sizes the stream. A zero field leaves an existing stream as it is.
+// Config names and sizes the stream. A zero size leaves an existing stream as it is.
 type Config struct {
+	// Stream defaults to [Stream]. The subjects of REKINDLE_NAME start with rekindle.name.
+	Stream   string
 	Replicas int   // for a new stream, zero means 1
 	MaxBytes int64 // for a new stream, zero means no limit
 }
@@ -38,26 +37,32 @@ type Config struct {
 type Store struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
+	name   string
+}
+
+func subjectPrefix(stream string) string {
+	return strings.ToLower(strings.ReplaceAll(stream, "_", ".")) + "."
 }
 
 // Open creates the stream, or brings it in line with cfg.
 func Open(ctx context.Context, js jetstream.JetStream, cfg Config) (*Store, error) {
+	cfg.Stream = cmp.Or(cfg.Stream, Stream)
 	stream, err := openStream(ctx, js, cfg)
 	if err != nil {
-		return nil, fmt.Errorf("open stream %s: %w", Stream, err)
+		return nil, fmt.Errorf("open stream %s: %w", cfg.Stream, err)
 	}
-	return &Store{js: js, stream: stream}, nil
+	return &Store{js: js, stream: stream, name: cfg.Stream}, nil
 }
 
 func openStream(ctx context.Context, js jetstream.JetStream, cfg Config) (jetstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	stream, err := js.Stream(ctx, Stream)
+	stream, err := js.Stream(ctx, cfg.Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = js.CreateStream(ctx, streamConfig(cfg))
 	}
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		stream, err = js.Stream(ctx, Stream) // another process was first
+		stream, err = js.Stream(ctx, cfg.Stream) // another process was first
 	}
 	if err != nil {
 		return nil, err
@@ -77,9 +82,8 @@ func openStream(ctx context.Context, js jetstream.JetStream, cfg Config) (jetstr
 
 func streamConfig(cfg Config) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name:              Stream,
-		Description:       "Rekindle's checkpoints and blobs",
-		Subjects:          []string{subjectPrefix + ">"},
+		Name:              cfg.Stream,
+		Subjects:          []string{subjectPrefix(cfg.Stream) + ">"},
 		Storage:           jetstream.FileStorage,
 		Replicas:          cfg.Replicas,
 		MaxBytes:          cfg.MaxBytes,
@@ -92,7 +96,7 @@ func streamConfig(cfg Config) jetstream.StreamConfig {
 
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {
-	return request(ctx, "put", name, func(ctx context.Context, subject string) error {
+	return s.request(ctx, "put", name, func(ctx context.Context, subject string) error {
 		_, err := s.js.Publish(ctx, subject, data)
 		if isFull(err) {
 			return fmt.Errorf("%w: %w", checkpoint.ErrFull, err)
@@ -103,7 +107,7 @@ func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 
 // Get implements checkpoint.Store.
 func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
-	err = request(ctx, "get", name, func(ctx context.Context, subject string) error {
+	err = s.request(ctx, "get", name, func(ctx context.Context, subject string) error {
 		msg, err := s.stream.GetLastMsgForSubject(ctx, subject)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return checkpoint.ErrNotFound
@@ -118,7 +122,7 @@ func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 
 // Delete implements checkpoint.Store. A purge writes no message, so it needs no room.
 func (s *Store) Delete(ctx context.Context, name string) error {
-	return request(ctx, "delete", name, func(ctx context.Context, subject string) error {
+	return s.request(ctx, "delete", name, func(ctx context.Context, subject string) error {
 		return s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
 	})
 }
@@ -132,7 +136,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error
 			return
 		}
 		for subject := range subjects {
-			if !yield(strings.TrimPrefix(subject, subjectPrefix), nil) {
+			if !yield(strings.TrimPrefix(subject, subjectPrefix(s.name)), nil) {
 				return
 			}
 		}
@@ -145,11 +149,11 @@ func (s *Store) subjects(ctx context.Context, prefix string) (map[string]uint64,
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	stream, err := s.js.Stream(ctx, Stream) // a handle of its own: Info writes to it without a lock
+	stream, err := s.js.Stream(ctx, s.name) // a handle of its own: Info writes to it without a lock
 	if err != nil {
 		return nil, err
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subjectPrefix+prefix+">"))
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subjectPrefix(s.name)+prefix+">"))
 	if err != nil {
 		return nil, err
 	}
@@ -159,12 +163,12 @@ func (s *Store) subjects(ctx context.Context, prefix string) (map[string]uint64,
 	return info.State.Subjects, nil
 }
 
-func request(ctx context.Context, op, name string, call func(ctx context.Context, subject string) error) error {
+func (s *Store) request(ctx context.Context, op, name string, call func(ctx context.Context, subject string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err := cmp.Or(checkpoint.CheckName(name), ctx.Err())
 	if err == nil {
-		err = call(ctx, subjectPrefix+name)
+		err = call(ctx, subjectPrefix(s.name)+name)
 	}
 	if err != nil {
 		return fmt.Errorf("%s object %s: %w", op, name, err)

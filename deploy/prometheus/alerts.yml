@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "{{ $labels.store }} is over 85% full. Remove tasks, shorten --retention, or raise its limit."
 
+      - alert: RekindleStoresMismatched
+        expr: min(rekindle_other_ledgers) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis is not the one that the stored files belong to, so nothing is swept. A server's log says what to do.
+
       - alert: RekindleQueueUnserved
         expr: max by (queue) (rekindle_queue_depth) > 0 and max by (queue) (rekindle_queue_runners) == 0
         for: 5m

@@ -14,6 +14,11 @@ func (s *Stack) checkServer(context.Context) error {
 	if s.cfg.Upkeep.Retention != 0 && s.cfg.Upkeep.Retention < time.Second {
 		return fmt.Errorf("--retention: %s is too short: use 1s or more", s.cfg.Upkeep.Retention)
 	}
+	for _, label := range s.cfg.Upkeep.Forget {
+		if err := jobs.CheckLedgerLabel(label); err != nil {
+			return fmt.Errorf("--forget-ledger: %w", err)
+		}
+	}
 	return s.checkListen(s.cfg.Listen)
 }
 

@@ -9,7 +9,7 @@ import (
 
 // The keys of format 1. Scores and times are milliseconds on Redis's clock.
 const (
-	// metaKey is a hash: format, id, pulse, resumed and barrier.
+	// metaKey is a hash: format, id, generation, chunks, pulse, resumed and barrier.
 	metaKey = "rekindle:meta"
 	// leasesKey scores each leased task by when its lease ends.
 	leasesKey = "rekindle:leases"

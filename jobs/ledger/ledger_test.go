@@ -107,19 +107,6 @@ func TestAFullRedisRefusesGrowthAndStillDrains(t *testing.T) {
 	}
 }
 
-func TestUnsafeSettingsAreNamed(t *testing.T) {
-	f := open(t)
-	if warnings := f.UnsafeSettings(f.ctx); len(warnings) > 0 {
-		t.Errorf("safe settings gave %q", warnings)
-	}
-	for name, value := range map[string]string{"appendonly": "no", "appendfsync": "everysec", "maxmemory-policy": "allkeys-lru"} {
-		check(f.redis.Client.ConfigSet(f.ctx, name, value).Err())
-		if warnings := strings.Join(f.UnsafeSettings(f.ctx), "\n"); !strings.Contains(warnings, name+" "+value) {
-			t.Errorf("%s is not named in %q", name, warnings)
-		}
-	}
-}
-
 func TestAWriteNeedsItsReplicas(t *testing.T) {
 	f := open(t)
 	if _, err := ledger.Open(f.ctx, f.redis.Client, 1, f.events); err == nil || !strings.Contains(err.Error(), "only 0 of 1 replicas") {

@@ -60,6 +60,13 @@ func New(provider trace.TracerProvider, log *slog.Logger) *Recorder {
 	return r
 }
 
+// CountOtherLedgers reports how many other ledgers have data in this one's stores.
+func (r *Recorder) CountOtherLedgers(count func() int) {
+	promauto.With(r.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "rekindle_other_ledgers", Help: "Other ledgers that have data in NATS or the bucket. While there is one, nothing is swept.",
+	}, func() float64 { return float64(count()) })
+}
+
 // counter starts each of its series at zero, or Prometheus would miss the first increase.
 func counter[T ~string](add promauto.Factory, name, help, label string, values ...T) *prometheus.CounterVec {
 	c := add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})

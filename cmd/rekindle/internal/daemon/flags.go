@@ -34,6 +34,7 @@ func (s *settings) serverFlags(f *pflag.FlagSet) {
 	f.StringVar(&s.Listen, "listen", "127.0.0.1:8420", "`address` of the HTTP API")
 	s.httpFlags(f)
 	f.Var(duration(&s.Upkeep.Retention, jobs.DefaultRetention), "retention", "how long a finished task or a sleeping sandbox is kept")
+	f.StringSliceVar(&s.Upkeep.Forget, "forget-ledger", nil, "delete what another Redis left in the stores; the log gives its `name`")
 }
 
 func (s *settings) httpFlags(f *pflag.FlagSet) {
@@ -70,6 +71,7 @@ func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {
 	f.Var((*schemas.Size)(&st.Streams.Storage), "storage", "total size of the streams (default: as they are; new ones get up to 32GiB)")
 	f.StringVar(&st.RedisURL, "redis-url", redisURL, "`URL` of Redis, or of its Sentinels with ?master_name=NAME&addr=HOST:PORT")
 	f.IntVar(&st.RedisReplicas, "redis-replicas", 0, "replicas that must confirm each write: all that can be promoted")
+	f.BoolVar(&st.RedisDurable, "redis-durable", false, "vouch for what Redis does not show: its hidden settings are safe, and no other replica is ever promoted")
 	f.StringVar(&st.ChunksURL, "chunks-url", "", "`URL` of an S3 bucket for checkpoints and uploads (default: JetStream)")
 	f.StringVar(&s.storeCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS, Redis and runners")
 	f.StringVar(&s.storeCert, "store-cert", "", "client certificate `file` for NATS and Redis")

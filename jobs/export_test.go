@@ -1,0 +1,11 @@
+package jobs
+
+import (
+	"context"
+	"time"
+)
+
+// SweepOnce sweeps with no grace, as a server that is told to forget those ledgers would.
+func (b *Backend) SweepOnce(ctx context.Context, forget ...string) error {
+	return (&sweeper{Backend: b, retention: time.Hour, forget: forget}).sweep(ctx)
+}

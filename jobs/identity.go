@@ -1,0 +1,204 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+)
+
+// A sweep deletes what the ledger does not know. That is only right if the ledger
+// is the one that the data was written for. So each ledger leaves a mark, named
+// ledger.ID.GENERATION, in NATS and in the bucket, and nothing is swept or expired
+// while either holds the mark of another.
+const (
+	identityStream = "REKINDLE_IDENTITY"
+	markPrefix     = "ledger."
+)
+
+var markPattern = regexp.MustCompile(`^ledger\.([a-z2-7]{20}|unknown)\.(\d{1,18})$`)
+
+// unknownLedger marks data that was there before any mark, and that this ledger knows nothing of.
+var unknownLedger = ledger.Identity{ID: "unknown"}
+
+// label is how an operator names a ledger.
+func label(i ledger.Identity) string { return fmt.Sprintf("%s.%d", i.ID, i.Generation) }
+
+// CheckLedgerLabel returns an error unless the text could name a ledger in [Upkeep.Forget].
+func CheckLedgerLabel(text string) error {
+	if !markPattern.MatchString(markPrefix + text) {
+		return fmt.Errorf("%q names no ledger: copy the value from the server's log", text)
+	}
+	return nil
+}
+
+// markedStore is a store that ledgers leave their marks in.
+type markedStore struct {
+	marks checkpoint.Store
+	// contents are consulted when it has no mark yet.
+	contents []examiner
+}
+
+type examiner = func(context.Context) (evidence, error)
+
+// checkIdentity marks the stores as the ledger's, and notes which others have marked them.
+// It first removes the marks whose labels are in forget.
+func (b *Backend) checkIdentity(ctx context.Context, forget []string) (self ledger.Identity, _ error) {
+	var others []string
+	for _, store := range b.marked {
+		// The marks are read first, since another server may raise the generation meanwhile.
+		marks, err := store.read(ctx)
+		if err == nil {
+			self, err = b.Ledger.Identity(ctx)
+		}
+		if err == nil {
+			marks, err = store.join(ctx, self, marks)
+		}
+		if err != nil {
+			return self, fmt.Errorf("check whose the stores are: %w", err)
+		}
+		for _, mark := range marks {
+			switch {
+			case self.Succeeds(mark):
+			case !slices.Contains(forget, label(mark)):
+				others = append(others, label(mark))
+			default:
+				b.Log.Warn("forgetting another ledger; what it left will be deleted", "ledger", label(mark))
+				if err := store.marks.Delete(ctx, markPrefix+label(mark)); err != nil {
+					return self, err
+				}
+			}
+		}
+	}
+	slices.Sort(others)
+	if b.otherLedgers.Store(new(slices.Compact(others))); len(others) > 0 {
+		b.Log.Error("NATS or the bucket holds data of another Redis, or of a newer state of this one, so nothing is swept or expired. " +
+			"Correct --redis-url or --chunks-url, or restore Redis. If that data is of no more use, delete it by starting a server with --forget-ledger " +
+			strings.Join(b.OtherLedgers(), ","))
+	}
+	return self, nil
+}
+
+// OtherLedgers names the other ledgers that had marked the stores at the last check.
+func (b *Backend) OtherLedgers() []string { return *b.otherLedgers.Load() }
+
+// renewMarks moves the ledger and its marks on a generation, so that no older copy of it passes for it.
+func (b *Backend) renewMarks(ctx context.Context, self ledger.Identity) error {
+	next, err := b.Ledger.NextGeneration(ctx, self)
+	for _, store := range b.marked {
+		if err == nil {
+			err = store.renew(ctx, next)
+		}
+	}
+	return err
+}
+
+func (s markedStore) read(ctx context.Context) (marks []ledger.Identity, _ error) {
+	for name, err := range s.marks.List(ctx, markPrefix) {
+		if err != nil {
+			return nil, err
+		}
+		if parts := markPattern.FindStringSubmatch(name); parts != nil {
+			generation, _ := strconv.ParseInt(parts[2], 10, 64) // the pattern has checked it
+			marks = append(marks, ledger.Identity{ID: parts[1], Generation: generation})
+		}
+	}
+	return marks, nil
+}
+
+// join adds the ledger's mark to those that were read, unless it is among them.
+func (s markedStore) join(ctx context.Context, self ledger.Identity, marks []ledger.Identity) ([]ledger.Identity, error) {
+	if len(marks) == 0 {
+		ours, err := s.ours(ctx)
+		if err == nil && !ours {
+			marks, err = append(marks, unknownLedger), s.put(ctx, unknownLedger)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if slices.ContainsFunc(marks, self.Succeeds) {
+		return marks, nil
+	}
+	return marks, s.put(ctx, self)
+}
+
+// ours reports whether the store is empty, or holds something that the ledger refers to.
+func (s markedStore) ours(ctx context.Context) (bool, error) {
+	empty := true
+	for _, examine := range s.contents {
+		e, err := examine(ctx)
+		if err != nil || e.known {
+			return e.known, err
+		}
+		empty = empty && !e.found
+	}
+	return empty, nil
+}
+
+func (s markedStore) renew(ctx context.Context, next ledger.Identity) error {
+	marks, err := s.read(ctx)
+	if err == nil {
+		err = s.marks.Put(ctx, markPrefix+label(next), nil)
+	}
+	for _, mark := range marks {
+		if err == nil && mark != next && next.Succeeds(mark) {
+			err = s.marks.Delete(ctx, markPrefix+label(mark))
+		}
+	}
+	return ignoreFull(err)
+}
+
+func (s markedStore) put(ctx context.Context, mark ledger.Identity) error {
+	return ignoreFull(s.marks.Put(ctx, markPrefix+label(mark), nil))
+}
+
+// ignoreFull lets a full store be swept. The next check writes the mark.
+func ignoreFull(err error) error {
+	if errors.Is(err, checkpoint.ErrFull) {
+		return nil
+	}
+	return err
+}
+
+// evidence is what the data in a store says of whose it is.
+type evidence struct {
+	// found means that there is data, and known that the ledger refers to some of it.
+	found, known bool
+}
+
+func (b *Backend) historyEvidence(ctx context.Context) (evidence, error) {
+	ids, err := b.Queue.Histories(ctx)
+	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batch) {
+		if records, err := b.Ledger.Records(ctx, page...); err != nil || len(records) > 0 {
+			return evidence{found: true, known: true}, err
+		}
+	}
+	return evidence{found: len(ids) > 0}, err
+}
+
+func (b *Backend) chunkEvidence(ctx context.Context) (evidence, error) {
+	scopes, err := checkpoint.Scopes(ctx, b.Chunks)
+	if err != nil {
+		return evidence{}, err
+	}
+	for scope := range scopes {
+		if r, err := b.recordOf(ctx, scope); err != nil || r != nil {
+			return evidence{found: true, known: true}, err
+		}
+	}
+	blobs, err := checkpoint.Blobs(ctx, b.Chunks)
+	for _, blob := range blobs {
+		if used, err := b.Ledger.UsesBlob(ctx, blob.Owner, blob.Digest); err != nil || used {
+			return evidence{found: true, known: true}, err
+		}
+	}
+	return evidence{found: len(scopes)+len(blobs) > 0}, err
+}

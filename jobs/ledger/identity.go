@@ -1,0 +1,58 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+var identityScript = script("identity", "allow-oom")
+
+// ErrReplaced means that Redis has lost its data since the ledger was last identified.
+var ErrReplaced = errors.New("the ledger has been replaced")
+
+// Identity tells a ledger from every other, and from older copies of itself.
+type Identity struct {
+	// ID is drawn when an empty Redis is first used.
+	ID string
+	// Generation only rises, so a restored backup has a lower one.
+	Generation int64
+}
+
+// Identity reads the ledger's identity.
+func (l *Ledger) Identity(ctx context.Context) (Identity, error) { return l.identify(ctx, "") }
+
+// NextGeneration raises the generation of the ledger that was seen, and returns the new identity.
+func (l *Ledger) NextGeneration(ctx context.Context, seen Identity) (Identity, error) {
+	next, err := l.identify(ctx, seen.ID)
+	if err == nil && next.ID != seen.ID {
+		err = ErrReplaced
+	}
+	return next, err
+}
+
+// Still returns ErrReplaced unless the ledger is the one that was seen, and no older.
+func (l *Ledger) Still(ctx context.Context, seen Identity) error {
+	now, err := l.Identity(ctx)
+	if err == nil && !now.Succeeds(seen) {
+		err = ErrReplaced
+	}
+	return err
+}
+
+// Succeeds reports whether i is the other identity, or a later generation of it.
+func (i Identity) Succeeds(other Identity) bool {
+	return i.ID == other.ID && i.Generation >= other.Generation
+}
+
+func (l *Ledger) identify(ctx context.Context, raise string) (Identity, error) {
+	cmd, err := l.run(ctx, identityScript, nil, raise)
+	if err != nil {
+		return Identity{}, fmt.Errorf("identify the ledger: %w", err)
+	}
+	reply := cmd.Val().([]any)
+	if reply[0] == "" { // Redis was emptied since the last pulse
+		return Identity{}, ErrReplaced
+	}
+	return Identity{ID: reply[0].(string), Generation: reply[1].(int64)}, nil
+}
