@@ -16,12 +16,14 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
 	"github.com/rekindle-vm/rekindle/checkpoint/s3store"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/jobs/share"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 )
 
@@ -63,6 +65,11 @@ type Backend struct {
 	redis    *redis.Client
 	localDir string
 
+	// queueShares and chunkShares keep each owner within a share. The latter is nil for a store of no known size.
+	queueShares, chunkShares *share.Store
+	// rereads bounds how many followers ask the ledger at once.
+	rereads *semaphore.Weighted
+
 	marked       []markedStore
 	otherLedgers atomic.Pointer[[]string]
 }
@@ -70,7 +77,7 @@ type Backend struct {
 // Connect opens the stores, and creates what is missing in them. Once open,
 // they reconnect by themselves for as long as it takes.
 func Connect(ctx context.Context, cfg Config) (*Backend, error) {
-	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir}
+	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, rereads: semaphore.NewWeighted(8)}
 	if b.Log == nil {
 		b.Log = slog.New(slog.DiscardHandler)
 	}
@@ -109,6 +116,7 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if b.Chunks, err = b.openChunks(ctx, js, cfg); err != nil {
 		return err
 	}
+	b.openShares()
 	marks, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
 	if err != nil {
 		return err
@@ -156,6 +164,9 @@ func (b *Backend) Intake(ctx context.Context, queues []string, lease time.Durati
 
 // Close closes the connections.
 func (b *Backend) Close() error {
+	if b.Queue != nil {
+		b.Queue.Close()
+	}
 	if b.nats != nil {
 		b.nats.Close()
 	}

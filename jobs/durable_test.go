@@ -4,6 +4,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
@@ -47,7 +48,7 @@ func TestAReplicaThatWritesDoNotWaitForIsRefused(t *testing.T) {
 	must(0, listener.Close())
 	stores := &jobstest.Stores{NATS: jobstest.StartNATS(t), Redis: jobstest.StartRedis(t, "--port", port, "--repl-diskless-sync-delay", "0")}
 	jobstest.StartRedis(t, "--replicaof", "127.0.0.1", port)
-	jobstest.Eventually(t, "the replica has joined", func() bool { return stores.Redis.Client.Wait(t.Context(), 1, 1e8).Val() == 1 })
+	jobstest.Eventually(t, "the replica has joined", func() bool { return stores.Redis.Client.Wait(t.Context(), 1, 100*time.Millisecond).Val() == 1 })
 
 	cfg := stores.Config(t)
 	wantRefusal(t, cfg, "has 1 replicas and writes wait for 0", "--redis-replicas 1")

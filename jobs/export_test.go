@@ -9,3 +9,6 @@ import (
 func (b *Backend) SweepOnce(ctx context.Context, forget ...string) error {
 	return (&sweeper{Backend: b, retention: time.Hour, forget: forget}).sweep(ctx)
 }
+
+// Recount is what a server does at its start.
+func (b *Backend) Recount(ctx context.Context) error { return b.recount(ctx) }

@@ -63,6 +63,6 @@ func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (diges
 	if err := disk.HasRoom(s.backend.localDir); err != nil {
 		return "", 0, classify(err)
 	}
-	digest, size, err = checkpoint.PutBlob(ctx, s.backend.Chunks, owner, r, int64(maxBlob))
+	digest, size, err = checkpoint.PutBlob(ctx, s.backend.ChunksFor(owner), owner, r, int64(maxBlob))
 	return digest, size, classify(err)
 }

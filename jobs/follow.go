@@ -10,10 +10,6 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// endPoll is how often a follower asks the ledger whether its task has ended,
-// in case the event that says so never comes.
-const endPoll = 2 * time.Second
-
 // Events replays a task's events after a seq, and follows them. It gives each
 // once, and ends after the final event of a task that is in a final state.
 func (s *Service) Events(ctx context.Context, id string, after int64) iter.Seq2[schemas.Event, error] {
@@ -31,6 +27,9 @@ func (s *Service) Events(ctx context.Context, id string, after int64) iter.Seq2[
 func (b *Backend) follow(ctx context.Context, t *ledger.Task, after int64, visit func(schemas.Event) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if !t.State.Final() {
+		_ = b.Queue.Listen(ctx) // without it, the follower polls
+	}
 	for {
 		hint := make(chan struct{}, 1)
 		for e, err := range b.Queue.Events(ctx, t.ID, b.whenEnded(ctx, t, hint)) {
@@ -61,7 +60,7 @@ func (b *Backend) follow(ctx context.Context, t *ledger.Task, after int64, visit
 }
 
 // whenEnded returns a channel that is closed once the task is final or gone.
-// A hint makes it look at once.
+// It polls, in case the event that says so never comes. A hint makes it look at once.
 func (b *Backend) whenEnded(ctx context.Context, t *ledger.Task, hint <-chan struct{}) <-chan struct{} {
 	ended := make(chan struct{})
 	go func() {
@@ -70,11 +69,11 @@ func (b *Backend) whenEnded(ctx context.Context, t *ledger.Task, hint <-chan str
 			case <-ctx.Done():
 				return
 			case <-hint:
-			case <-time.After(endPoll):
+			case <-time.After(b.Queue.PollInterval()):
 			}
 			// A final event still in the outbox may have others before it: wait for them.
 			now, err := b.reread(ctx, t)
-			final = errors.Is(err, ErrNotFound) || err == nil && now.State.Final() && b.Ledger.Publish(ctx, t.ID) == nil
+			final = errors.Is(err, ErrNotFound) || err == nil && now.State.Final() && (now.AllPublished() || b.Ledger.Publish(ctx, t.ID) == nil)
 		}
 		close(ended)
 	}()
@@ -83,6 +82,10 @@ func (b *Backend) whenEnded(ctx context.Context, t *ledger.Task, hint <-chan str
 
 // reread reads the same incarnation of a task again.
 func (b *Backend) reread(ctx context.Context, t *ledger.Task) (*ledger.Task, error) {
+	if err := b.rereads.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer b.rereads.Release(1)
 	now, err := b.Ledger.Get(ctx, t.ID)
 	if errors.Is(err, ErrNotFound) || err == nil && now.Incarnation != t.Incarnation {
 		return nil, errorf(ErrNotFound, "%q was removed", t.Spec.ID)
@@ -90,56 +93,5 @@ func (b *Backend) reread(ctx context.Context, t *ledger.Task) (*ledger.Task, err
 	return now, err
 }
 
-// LogOptions select a task's output.
-type LogOptions struct {
-	// Follow waits for more, until the task or the attempt has ended.
-	Follow bool
-	// Attempt selects one attempt. Zero is all.
-	Attempt int
-	// After is the cursor of the last piece that the reader already has.
-	After uint64
-}
-
-// Logs replays a task's output.
-func (s *Service) Logs(ctx context.Context, id string, opts LogOptions) iter.Seq2[schemas.Output, error] {
-	return func(yield func(schemas.Output, error) bool) {
-		t, err := s.task(ctx, id)
-		if err == nil && opts.Attempt > len(t.Attempts) && (t.State.Final() || !opts.Follow) {
-			err = errorf(ErrNotFound, "task %q has no attempt %d: it has had %d", id, opts.Attempt, len(t.Attempts))
-		}
-		if err != nil {
-			yield(schemas.Output{}, err)
-			return
-		}
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		end := make(chan struct{})
-		go func() {
-			if err := s.backend.awaitOutputEnd(ctx, t, opts); err != nil {
-				cancel(err)
-			} else {
-				close(end)
-			}
-		}()
-		for out, err := range s.backend.Queue.Output(ctx, &t.Record, opts.After, end) {
-			if err != nil && ctx.Err() != nil {
-				err = context.Cause(ctx)
-			}
-			if (err != nil || opts.Attempt == 0 || out.Attempt == opts.Attempt) && !yield(out, classify(err)) {
-				return
-			}
-		}
-	}
-}
-
-// awaitOutputEnd returns once no more of the selected output will be written.
-// A runner stores all of an attempt's output before it reports the attempt's end.
-func (b *Backend) awaitOutputEnd(ctx context.Context, t *ledger.Task, opts LogOptions) error {
-	attemptOver := opts.Attempt > 0 && opts.Attempt <= len(t.Attempts) && t.Attempts[opts.Attempt-1].Outcome != ""
-	if !opts.Follow || t.State.Final() || attemptOver {
-		return nil
-	}
-	return b.follow(ctx, t, t.Events, func(e schemas.Event) bool {
-		return opts.Attempt == 0 || e.Type != schemas.EventRetrying || e.Attempt < opts.Attempt
-	})
-}
+// Listen readies the server for followers. It fails if they could not be served just now.
+func (s *Service) Listen(ctx context.Context) error { return classify(s.backend.Queue.Listen(ctx)) }

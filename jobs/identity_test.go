@@ -36,9 +36,14 @@ func install(t *testing.T, stores *jobstest.Stores, change ...func(*jobs.Config)
 	return &installation{Server: apitest.Server{Backend: b, Service: jobs.NewService(b)}, t: t, stores: stores}
 }
 
-func (in *installation) start(owner, id string) *apitest.Attempt {
+func (in *installation) admit(owner, id string) *ledger.Task {
 	_, _, err := in.Service.Submit(in.t.Context(), schemas.Task{ID: id, Owner: owner, Image: "app"}, "")
 	must(0, err)
+	return must(in.Backend.Ledger.Get(in.t.Context(), id))
+}
+
+func (in *installation) start(owner, id string) *apitest.Attempt {
+	in.admit(owner, id)
 	return in.Claim(in.t, id)
 }
 

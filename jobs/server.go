@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
 )
 
 // DefaultRetention is how long a finished task is kept.
@@ -36,6 +37,11 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
 	g.Go(func() error { return b.every(ctx, auditEvery, "audit the queues", reconciler.audit) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
+	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "count what owners hold", b.recount) })
+	for _, log := range []*queue.Log{b.Queue.EventLog, b.Queue.OutputLog} {
+		evictor := &evictor{Backend: b, log: log}
+		g.Go(func() error { return b.every(ctx, evictEvery, "make room in "+log.Name, evictor.evict) })
+	}
 	return g.Wait()
 }
 

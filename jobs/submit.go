@@ -71,7 +71,10 @@ func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 	if err != nil {
 		return kindError{ErrInvalid, err}
 	}
-	return b.Queue.HasRoom(ctx, len(encoded))
+	if err := b.Queue.Connected(); err != nil {
+		return fmt.Errorf("reach the work queue: %w", err)
+	}
+	return b.queueShares.Check(ctx, spec.Owner, int64(len(encoded)+ledger.Envelope))
 }
 
 // keepBlobs checks that a spec's uploads exist, and keeps them from a sweep now under way.

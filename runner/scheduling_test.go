@@ -45,6 +45,7 @@ func TestFreshTasksStartWhileOverAThousandBackOff(t *testing.T) {
 		record.NotBefore = time.Now().Add(time.Hour)
 		check(f.stores.Redis.Client.HSet(f.ctx, "rekindle:task:"+id, "record", must(json.Marshal(record))).Err())
 	}
+	check(f.stores.Redis.Client.ConfigSet(f.ctx, "appendfsync", "always").Err())
 	f.runner(runner.Config{Lease: time.Minute})
 	f.submit(schemas.Task{ID: "fresh"}, nil)
 	if f.expect("fresh", "succeeded", "succeeded"); len(f.started()) != 1 {

@@ -53,6 +53,8 @@ type Output struct {
 	Data    []byte `json:"data"`
 	// Cursor rises within a task. A reader that gives it back gets what follows.
 	Cursor uint64 `json:"cursor"`
+	Offset int64  `json:"offset,omitempty" doc:"How many bytes the task had written by the end of this piece, in all its attempts."`
+	Lost   int64  `json:"lost,omitempty" doc:"How many bytes before this piece are no longer kept. At the end, a piece with no data says so."`
 }
 
 // The values of [Output.Stream].

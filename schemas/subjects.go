@@ -13,6 +13,7 @@ const (
 	StreamHeader      = "Rekindle-Stream"
 	AttemptHeader     = "Rekindle-Attempt"
 	IncarnationHeader = "Rekindle-Incarnation"
+	OffsetHeader      = "Rekindle-Offset"
 )
 
 // ProgressSubject carries a task's events. The id "*" matches every task.

@@ -27,11 +27,12 @@ type Store struct {
 	client *minio.Client
 	bucket string
 	prefix string
+	size   int64
 }
 
 // Open connects to an existing bucket, given as
 //
-//	s3://BUCKET[/PREFIX]?endpoint=https://HOST[:PORT][&region=REGION]
+//	s3://BUCKET[/PREFIX]?endpoint=https://HOST[:PORT][&region=REGION][&size=SIZE]
 //
 // The endpoint and the region default to AWS_ENDPOINT_URL and AWS_REGION.
 // Credentials come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
@@ -68,11 +69,14 @@ func connect(ctx context.Context, at address) (*Store, error) {
 	case !exists:
 		return nil, errors.New("it does not exist: create it first")
 	}
-	return &Store{client: client, bucket: at.bucket, prefix: at.prefix}, nil
+	return &Store{client: client, bucket: at.bucket, prefix: at.prefix, size: int64(at.size)}, nil
 }
 
 // String names the bucket and the prefix. It leaves out the endpoint, which hosts may reach by different names.
 func (s *Store) String() string { return "s3://" + s.bucket + "/" + s.prefix }
+
+// Size is how much the URL says that the bucket can hold, or zero. S3 has no way to ask.
+func (s *Store) Size() int64 { return s.size }
 
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {

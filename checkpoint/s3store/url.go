@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"os"
 	"strings"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 type address struct {
@@ -14,6 +16,7 @@ type address struct {
 	region   string
 	bucket   string
 	prefix   string // empty, or ending in a slash
+	size     schemas.Size
 }
 
 // parseURL never repeats the URL in an error, as someone may have put a secret in it.
@@ -30,13 +33,18 @@ func parseURL(raw string) (address, error) {
 		return address{}, fmt.Errorf("the URL's parameters: %w", err)
 	}
 	for key := range query {
-		if key != "endpoint" && key != "region" {
-			return address{}, fmt.Errorf("unknown parameter %q: the URL takes endpoint and region", key)
+		if key != "endpoint" && key != "region" && key != "size" {
+			return address{}, fmt.Errorf("unknown parameter %q: the URL takes endpoint, region and size", key)
 		}
 	}
 	at := address{bucket: u.Host, region: cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"))}
 	if prefix := strings.Trim(u.Path, "/"); prefix != "" {
 		at.prefix = prefix + "/"
+	}
+	if size := query.Get("size"); size != "" {
+		if err := at.size.Set(size); err != nil {
+			return address{}, fmt.Errorf("the URL's size: %w", err)
+		}
 	}
 	at.endpoint, err = parseEndpoint(cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL")))
 	return at, err

@@ -6,6 +6,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -29,12 +30,15 @@ type Config struct {
 	// Runners carries requests to the runners that host sandboxes. The default is
 	// a [RunnerTransport].
 	Runners http.RoundTripper
+	// MaxFollowers bounds the streams of events and output. Zero suits it to the process's limit on files.
+	MaxFollowers int
 }
 
 type server struct {
 	Config
-	everyone *jobs.Service // handlers go through [caller.service] instead
-	api      huma.API
+	everyone  *jobs.Service // handlers go through [caller.service] instead
+	api       huma.API
+	followers followers
 }
 
 // New returns the handler of the whole API. Streams end when their request's
@@ -46,8 +50,10 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 	if cfg.Runners == nil {
 		cfg.Runners = RunnerTransport(nil)
 	}
+	cfg.MaxFollowers = cmp.Or(cfg.MaxFollowers, followerLimit())
 	routes := newRouter()
 	s := &server{Config: cfg, everyone: svc, api: humago.New(routes, humaConfig(cfg.Tokens != nil))}
+	s.followers.byOwner = map[string]int64{}
 	s.addSubmitRoutes()
 	s.addTaskRoutes()
 	s.addStreamRoutes()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -29,6 +30,8 @@ type logsInput struct {
 	Follow  bool   `query:"follow" doc:"Go on until the task ends."`
 	Attempt int    `query:"attempt" minimum:"1" doc:"Only this attempt's output."`
 	After   uint64 `query:"after" doc:"Resume after the piece with this cursor."`
+	Offset  int64  `query:"offset" minimum:"0" doc:"That piece's offset, so that what is lost after it can be counted exactly."`
+	Partial bool   `query:"partial" doc:"As text, end in good order even if some output is no longer kept."`
 	Format  string `query:"format" enum:"text,jsonl" default:"text" doc:"jsonl gives each piece's attempt, stream and cursor."`
 }
 
@@ -50,6 +53,9 @@ func (s *server) addStreamRoutes() {
 
 func (s *server) followEvents(ctx context.Context, c caller, in *eventsInput) (*huma.StreamResponse, error) {
 	status, err := c.service.Status(ctx, in.ID)
+	if err == nil {
+		err = s.admitFollower(ctx, c, !status.State.Final())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -91,15 +97,18 @@ func writeEvents(out *stream, events iter.Seq2[schemas.Event, error]) error {
 
 func (s *server) getLogs(ctx context.Context, c caller, in *logsInput) (*huma.StreamResponse, error) {
 	status, err := c.service.Status(ctx, in.ID)
+	follow := in.Follow && !status.State.Final()
+	if err == nil {
+		err = s.admitFollower(ctx, c, follow)
+	}
 	if err != nil {
 		return nil, err
 	}
-	follow := in.Follow && !status.State.Final()
 	contentType, write := textType, writeText
 	if in.Format == "jsonl" {
 		contentType, write = linesType, writeJSON
 	}
-	pieces := c.service.Logs(ctx, in.ID, jobs.LogOptions{Follow: follow, Attempt: in.Attempt, After: in.After})
+	pieces := c.service.Logs(ctx, in.ID, jobs.LogOptions{Follow: follow, Attempt: in.Attempt, After: in.After, Offset: in.Offset})
 	return raw(func(w http.ResponseWriter, r *http.Request) {
 		s.serveStream(w, r, contentType, func(out *stream) error {
 			if follow {
@@ -107,24 +116,34 @@ func (s *server) getLogs(ctx context.Context, c caller, in *logsInput) (*huma.St
 					return err
 				}
 			}
-			return writeLogs(out, pieces, write)
+			lost, err := writeLogs(out, pieces, write)
+			if err == nil && lost > 0 && in.Format != "jsonl" && !in.Partial {
+				// Text has no other way to fail. What is kept goes out first.
+				return errors.Join(problemf(http.StatusGone, "%d bytes of output are no longer kept", lost), out.goLive())
+			}
+			return err
 		})
 	}), nil
 }
 
-func writeLogs(w io.Writer, pieces iter.Seq2[schemas.Output, error], write func(io.Writer, schemas.Output) error) error {
+func writeLogs(w io.Writer, pieces iter.Seq2[schemas.Output, error], write func(io.Writer, schemas.Output) error) (lost int64, _ error) {
 	for piece, err := range pieces {
-		if err != nil {
-			return err
+		if err == nil {
+			err = write(w, piece)
 		}
-		if err := write(w, piece); err != nil {
-			return err
+		if lost += piece.Lost; err != nil {
+			return lost, err
 		}
 	}
-	return nil
+	return lost, nil
 }
 
 func writeText(w io.Writer, piece schemas.Output) error {
+	if piece.Lost > 0 {
+		if _, err := fmt.Fprintf(w, "\n[rekindle: %d bytes of output are no longer kept]\n", piece.Lost); err != nil {
+			return err
+		}
+	}
 	_, err := w.Write(piece.Data)
 	return err
 }

@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -77,6 +79,94 @@ func TestLogs(t *testing.T) {
 	if rest.Stream != schemas.Stderr || rest.Attempt != 2 {
 		t.Errorf("resumed with %+v", rest)
 	}
+}
+
+func TestLogsSayWhatIsLost(t *testing.T) {
+	server, p := start(t)
+	p.do(t, "POST /v1/tasks", "{id: a, image: alpine}").want(201)
+	first := server.Claim(t, "a")
+	first.Lose(100)
+	first.Write(schemas.Stdout, "one")
+	first.Lose(20)
+	first.End(schemas.OutcomeOOM, 137, "out of memory")
+	second := server.Claim(t, "a")
+	second.Write(schemas.Stdout, "two")
+	second.End(schemas.OutcomeOOM, 137, "out of memory")
+	third := server.Claim(t, "a")
+	third.Lose(3)
+	third.Succeed("")
+
+	for query, want := range map[string]string{
+		"":                   `100 "one",20 "two",3 "",`,
+		"attempt=1":          `100 "one",20 "",`,
+		"attempt=2":          `0 "two",`,
+		"attempt=3":          `3 "",`,
+		"after=1":            `20 "two",3 "",`,
+		"after=2&offset=126": `3 "",`,
+		"after=2&offset=129": ``,
+	} {
+		got := ""
+		for line := range strings.Lines(p.do(t, "GET /v1/tasks/a/logs?format=jsonl&"+query, "").want(200).body) {
+			piece := decode[schemas.Output](response{t: t, body: line})
+			got += fmt.Sprintf("%d %q,", piece.Lost, piece.Data)
+		}
+		if got != want {
+			t.Errorf("%q gave %s, want %s", query, got, want)
+		}
+	}
+
+	const text = "\n[rekindle: 100 bytes of output are no longer kept]\none\n[rekindle: 20 bytes of output are no longer kept]\n"
+	p.do(t, "GET /v1/tasks/a/logs?attempt=1&partial=true", "").wantBody(200, text)
+	_, body := p.open(t, "GET /v1/tasks/a/logs?attempt=1", "")
+	if got, err := io.ReadAll(body); string(got) != text || !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("as text: %q, %v", got, err)
+	}
+}
+
+func TestTenThousandFollowers(t *testing.T) {
+	followers, tasks := 1200, 60
+	if os.Getenv("REKINDLE_TEST_LARGE") != "" {
+		followers, tasks = 10_000, 5_000
+	}
+	server, p := start(t)
+	for i := range tasks {
+		p.do(t, "POST /v1/tasks", fmt.Sprintf("{id: t%d, image: alpine}", i)).want(201)
+	}
+	streams := make([]io.Reader, followers)
+	for i := range streams {
+		task := i % tasks * (i / tasks % 2) // half of them follow the same task
+		var head response
+		head, streams[i] = p.open(t, fmt.Sprintf("GET /v1/tasks/t%d/events", task), "")
+		head.want(200)
+	}
+	for i := range tasks {
+		server.Claim(t, fmt.Sprint("t", i)).Succeed("")
+	}
+	for i, stream := range streams {
+		body, err := io.ReadAll(stream)
+		if got := frame.ReplaceAllString(strings.ReplaceAll(string(body), ": keep-alive\n\n", ""), "$2 "); got != "queued started succeeded " || err != nil {
+			t.Fatalf("follower %d got %q, %v", i, got, err)
+		}
+	}
+}
+
+func TestAFollowerPastItsOwnersShareIsRefused(t *testing.T) {
+	server, _ := start(t)
+	p := peer{url: apitest.Serve(t, api.New(server.Service, api.Config{Tokens: apitest.Tokens(t), MaxFollowers: 20}))}
+	alice, bob := p.with("Authorization", "Bearer "+apitest.AliceToken), p.with("Authorization", "Bearer "+apitest.BobToken)
+	alice.do(t, "POST /v1/tasks", "{id: a, image: alpine}").want(201)
+	bob.do(t, "POST /v1/tasks", "{id: b, image: alpine}").want(201)
+	for range 18 {
+		head, _ := alice.open(t, "GET /v1/tasks/a/events", "")
+		head.want(200)
+	}
+	alice.do(t, "GET /v1/tasks/a/events", "").wantProblem(429, "has 18 on this server, whose limit of 20")
+	alice.do(t, "GET /v1/tasks/a/logs?follow=true", "").wantProblem(429, "too many followers")
+	head, _ := bob.open(t, "GET /v1/tasks/b/events", "")
+	head.want(200)
+
+	alice.do(t, "POST /v1/tasks/a/cancel", "").want(200)
+	jobstest.Eventually(t, "the places are free again", func() bool { return alice.do(t, "GET /v1/tasks/a/events", "").status == 200 })
 }
 
 func TestStoppingServerCutsItsStreams(t *testing.T) {

@@ -15,9 +15,6 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// ErrOutputLost means that a process wrote more than is kept while nobody was attached.
-var ErrOutputLost = errors.New("the earlier output is no longer kept")
-
 // Streams connects a process to the caller. Any field may be left zero.
 type Streams struct {
 	// Stdin is sent to the process, and its end closes the process's input.
@@ -167,7 +164,7 @@ func (a *attachment) deliver(message []byte) error {
 
 func (a *attachment) skip(to int64) error {
 	if a.Skipped == nil {
-		return fmt.Errorf("%w: what is kept starts at offset %d", ErrOutputLost, to)
+		return &OutputLostError{Bytes: to - a.Offset}
 	}
 	a.Skipped(to - a.Offset)
 	a.Offset = to

@@ -23,9 +23,23 @@ var (
 	ErrNoRoom = fmt.Errorf("no room: %w", ErrUnavailable)
 	// ErrLost means that a sandbox has died. [Sandbox.Wake] brings back its last saved files.
 	ErrLost = errors.New("sandbox lost")
-	// ErrBusy means that a sandbox has as many commands, transfers and tunnels under way as it may.
-	ErrBusy = errors.New("sandbox busy")
+	// ErrBusy means that a sandbox has as many commands, transfers and tunnels under way
+	// as it may, or that the caller has as many followers on a server.
+	ErrBusy = errors.New("busy")
 )
+
+// ErrOutputLost means that some output of a task or a process is no longer kept. An [OutputLostError] says how much.
+var ErrOutputLost = errors.New("output is no longer kept")
+
+// OutputLostError reports output that was gone before it was read.
+type OutputLostError struct{ Bytes int64 }
+
+func (e *OutputLostError) Error() string {
+	return fmt.Sprintf("%d bytes of output are no longer kept", e.Bytes)
+}
+
+// Unwrap returns [ErrOutputLost].
+func (*OutputLostError) Unwrap() error { return ErrOutputLost }
 
 var kinds = map[int]error{
 	http.StatusBadRequest:            ErrInvalid,

@@ -61,23 +61,30 @@ type LogOptions struct {
 	Follow  bool   // go on until the task ends
 	Attempt int    // only this attempt's; zero for all
 	After   uint64 // only what follows the piece with this cursor
+	Offset  int64  // that piece's offset; without it, all the output before a gap counts as lost
 }
 
-// Logs yields what a task wrote, in order and once each. An error is the last thing yielded.
+// Logs yields what a task wrote, in order and once each. A running task waits for a slow
+// caller. An error is the last thing yielded: if some output is no longer kept, it is an
+// [OutputLostError], after all that is.
 func (c *Client) Logs(ctx context.Context, id string, opts LogOptions) iter.Seq2[schemas.Output, error] {
 	return func(yield func(schemas.Output, error) bool) {
 		opts := opts
+		var lost int64
 		next := func() request { return request{path: "/logs", query: opts.query()} }
 		err := c.follow(ctx, id, next, func(line []byte) error {
 			var piece schemas.Output
 			if err := json.Unmarshal(line, &piece); err != nil {
 				return fmt.Errorf("read the output of task %s: %w", id, err)
 			}
-			if opts.After = piece.Cursor; !yield(piece, nil) {
+			if opts.After, opts.Offset, lost = piece.Cursor, piece.Offset, lost+piece.Lost; !yield(piece, nil) {
 				return errStopped
 			}
 			return nil
 		})
+		if err == nil && lost > 0 {
+			err = &OutputLostError{Bytes: lost}
+		}
 		if err != nil && !errors.Is(err, errStopped) {
 			yield(schemas.Output{}, err)
 		}
@@ -88,6 +95,9 @@ func (o LogOptions) query() url.Values {
 	query := url.Values{"format": {"jsonl"}, "follow": {strconv.FormatBool(o.Follow)}, "after": {strconv.FormatUint(o.After, 10)}}
 	if o.Attempt != 0 {
 		query.Set("attempt", strconv.Itoa(o.Attempt))
+	}
+	if o.Offset != 0 {
+		query.Set("offset", strconv.FormatInt(o.Offset, 10))
 	}
 	return query
 }

@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -43,10 +42,9 @@ func (l *Ledger) Census(ctx context.Context) (c Census, err error) {
 	if err != nil {
 		return Census{}, fmt.Errorf("count tasks: %w", err)
 	}
-	memory := l.redis.InfoMap(ctx, "memory") // a hosted Redis may forbid it
-	c.UsedBytes, _ = strconv.ParseInt(memory.Item("Memory", "used_memory"), 10, 64)
-	c.MaxBytes, _ = strconv.ParseInt(memory.Item("Memory", "maxmemory"), 10, 64)
-	return c, nil
+	memory, err := l.memory(ctx)
+	c.UsedBytes, c.MaxBytes = memory.used, memory.limit
+	return c, err
 }
 
 func (l *Ledger) count(ctx context.Context, sandboxes bool, states ...schemas.State) (map[schemas.State]int64, error) {

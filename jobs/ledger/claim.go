@@ -38,6 +38,8 @@ type Claim struct {
 	mu     sync.Mutex // spares its own writes from racing each other
 	last   *Task      // as the last of them left it, or nil if that is in doubt
 	seq    int64      // of the last checkpoint
+	// stateSize is that of the last checkpoint's state.
+	stateSize int
 }
 
 // Claim starts an attempt, under a lease that runs from no earlier than this call.
@@ -62,7 +64,7 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 	} else if err != nil {
 		return nil, err
 	}
-	c := &Claim{Task: t, State: state, ledger: l, seq: t.CheckpointSeq()}
+	c := &Claim{Task: t, State: state, ledger: l, seq: t.CheckpointSeq(), stateSize: len(state)}
 	c.remember(t)
 	return c, nil
 }

@@ -19,6 +19,8 @@ type Ending struct {
 	PeakMemory int64
 	// Memory, unless it is empty, replaces what RecordMemory stored.
 	Memory []Reading
+	// OutputEnd is how many bytes the task had written by then, in all its attempts.
+	OutputEnd int64
 	// Ran is how long the command ran.
 	Ran time.Duration
 	// Permanent marks a set-up failure that another try cannot mend.
@@ -87,6 +89,7 @@ func (tx *txn) closeAttempt(e Ending) {
 	a := tx.last()
 	a.Outcome, a.Message, a.ExitCode, a.EndedAt = e.Outcome, e.Message, e.ExitCode, tx.Now
 	a.PeakMemoryBytes, a.Ran, a.Permanent, a.RetryAfter = e.PeakMemory, e.Ran, e.Permanent, e.RetryAfter
+	a.OutputEnd = e.OutputEnd
 }
 
 func (tx *txn) finish(e Ending) {

@@ -19,6 +19,8 @@ const (
 	finishedKey = "rekindle:finished"
 	// waitingKey holds "QUEUE READY ID" for each task that waits, in the order of that text.
 	waitingKey = "rekindle:waiting"
+	// beingReadKey scores each task by when the last place in its readersKey expires.
+	beingReadKey = "rekindle:being-read"
 	// runnersKey is a hash from a runner's name to its last report.
 	runnersKey = "rekindle:runners"
 	// runnersAliveKey scores each runner by when its report goes stale.
@@ -43,6 +45,9 @@ func taskKey(id string) string { return "rekindle:task:" + id }
 
 // outboxKey is a sorted set of unpublished events, scored by seq.
 func outboxKey(id string) string { return "rekindle:outbox:" + id }
+
+// readersKey is a hash from each reader of a task's output to "CURSOR EXPIRY".
+func readersKey(id string) string { return "rekindle:readers:" + id }
 
 // An index is a sorted set of positions, which order records by creation. Tasks
 // and sandboxes each have their own, as named by Filter.indexes, and share these two.

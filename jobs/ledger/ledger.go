@@ -20,6 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/rekindle-vm/rekindle/jobs/share"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -33,7 +34,7 @@ var (
 	ErrConflict = errors.New("conflict")
 	// ErrFenced means that the claim is over: it will never write again.
 	ErrFenced = errors.New("the attempt no longer owns its task")
-	ErrFull   = errors.New("the ledger is full: Redis has reached maxmemory")
+	ErrFull   = errors.New("the ledger is full")
 	// ErrNewerFormat means that a later release has written to this Redis.
 	ErrNewerFormat = errors.New("the ledger is too new")
 )
@@ -54,12 +55,14 @@ type Ledger struct {
 	events   Publisher
 	seen     sighting
 	trims    trimmer
+	shares   *share.Store
 }
 
 // Open readies a Redis database for use as a ledger. No read or write counts
 // until the given number of replicas have confirmed it.
 func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
 	l := &Ledger{redis: client, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
+	l.shares = l.memoryShares()
 	if _, err := l.Pulse(ctx, 0); err != nil {
 		return nil, fmt.Errorf("open ledger: %w", err)
 	}

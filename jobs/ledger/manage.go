@@ -55,7 +55,9 @@ func (tx *txn) sameAs(spec schemas.Task) error {
 
 func (tx *txn) setSpec(spec schemas.Task) {
 	tx.Spec, tx.Blobs = spec, spec.Blobs()
-	tx.set(specField, tx.encode(spec))
+	encoded := tx.encode(spec)
+	tx.set(specField, encoded)
+	tx.adds = len(encoded) + recordSize
 }
 
 // manage changes the task that a caller has read, and no later one of that id.

@@ -19,6 +19,9 @@ func (tx *txn) note(e schemas.Event) {
 	}
 }
 
+// AllPublished reports whether the task's outbox was empty when it was read.
+func (t *Task) AllPublished() bool { return len(t.outbox) == 0 }
+
 // Publish sends whatever is left in a task's outbox.
 func (l *Ledger) Publish(ctx context.Context, id string) error {
 	t, err := l.load(ctx, id)

@@ -62,7 +62,7 @@ func (l *Ledger) exec(ctx context.Context, queue func(redis.Pipeliner)) error {
 	case err == nil:
 		return nil
 	case redis.IsOOMError(err):
-		return ErrFull
+		return fmt.Errorf("%w: Redis has reached maxmemory", ErrFull)
 	default:
 		l.seen.forget()
 		return fmt.Errorf("redis: %w", err)

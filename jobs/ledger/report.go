@@ -73,21 +73,25 @@ func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, files checkpoi
 		})
 	}
 	t, err := once(func(tx *txn) {
+		tx.adds = len(state) - c.stateSize
 		if tx.checkpoint(state, files); tx.Sandbox != nil {
 			tx.Sandbox.SavedAt = read.UTC()
 		}
 	})
-	if errors.Is(err, ErrFull) {
+	refusal := err
+	if errors.Is(refusal, ErrFull) {
 		// This write also changes the revision, which voids any earlier try still in flight.
 		t, err = once(func(tx *txn) {
-			tx.note(schemas.Event{Type: schemas.EventWarning, Message: "checkpoint refused: " + ErrFull.Error()})
+			tx.note(schemas.Event{Type: schemas.EventWarning, Message: "checkpoint refused: " + refusal.Error()})
 		})
 	}
 	switch {
 	case err != nil:
 		return err
 	case t.CheckpointSeq() == c.seq:
-		return ErrFull
+		return refusal
+	case state != nil:
+		c.stateSize = len(state)
 	}
 	c.seq = t.CheckpointSeq()
 	return nil

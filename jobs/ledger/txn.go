@@ -24,6 +24,7 @@ type txn struct {
 	err      error
 
 	grows    bool          // refuse it if Redis is full
+	adds     int           // refuse it unless the owner's share has room for this many bytes
 	takeover time.Duration // refuse it unless a lease of this term has lapsed
 	ownerCap int           // refuse it if the owner has this many tasks running
 	grant    time.Duration // a new lease's term
@@ -47,8 +48,17 @@ func (tx *txn) store() {
 	}
 }
 
+// envelope is what the record's work message holds beside the spec, or 0 if it has no message.
+func (tx *txn) envelope() int {
+	if tx.removes || tx.Sandbox != nil || tx.State.Final() {
+		return 0
+	}
+	return Envelope
+}
+
 func (tx *txn) erase() {
-	tx.do("DEL", taskKey(tx.ID), outboxKey(tx.ID))
+	tx.do("DEL", taskKey(tx.ID), outboxKey(tx.ID), readersKey(tx.ID))
+	tx.do("ZREM", beingReadKey, tx.ID)
 	tx.do("ZREM", finishedKey, tx.ID)
 	tx.do("ZREM", unpublishedKey, tx.ID)
 	tx.do("ZREM", leasesKey, tx.ID)

@@ -64,7 +64,12 @@ func (l *Ledger) announce(ctx context.Context, t *Task) *Task {
 var errMoved = errors.New("changed since it was read")
 
 func (l *Ledger) commit(ctx context.Context, tx *txn) error {
-	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.grant.Milliseconds()}
+	if tx.adds > 0 {
+		if err := l.shares.Check(ctx, tx.Owner, int64(tx.adds)); err != nil {
+			return err
+		}
+	}
+	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.grant.Milliseconds(), tx.Owner, tx.envelope()}
 	if tx.removes {
 		tx.erase()
 	} else {

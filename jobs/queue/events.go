@@ -33,7 +33,7 @@ func (q *Queue) Reject(ctx context.Context, e schemas.Event) error {
 func (q *Queue) publishEvent(ctx context.Context, subject string, e schemas.Event, opts ...jetstream.PublishOpt) error {
 	data, err := wire.Marshal(e)
 	if err == nil {
-		_, err = q.publish(ctx, &nats.Msg{Subject: subject, Data: data}, opts...)
+		err = q.publish(ctx, &nats.Msg{Subject: subject, Data: data}, opts...)
 	}
 	if err != nil {
 		return fmt.Errorf("publish %s event on %s: %w", e.Type, subject, err)
@@ -45,9 +45,9 @@ func (q *Queue) publishEvent(ctx context.Context, subject string, e schemas.Even
 // incarnations included. It follows until end is closed, and then catches up.
 func (q *Queue) Events(ctx context.Context, id string, end <-chan struct{}) iter.Seq2[schemas.Event, error] {
 	return func(yield func(schemas.Event, error) bool) {
-		err := q.read(ctx, q.events, schemas.ProgressSubject(id), 0, end, func(msg jetstream.Msg, _ uint64) bool {
+		err := q.EventLog.read(ctx, id, 0, end, func(msg message) bool {
 			var e schemas.Event
-			return json.Unmarshal(msg.Data(), &e) != nil || yield(e, nil) // what is no event is not ours
+			return json.Unmarshal(msg.data, &e) != nil || yield(e, nil) // what is no event is not ours
 		})
 		if err != nil {
 			yield(schemas.Event{}, err)

@@ -3,13 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // History marks how far one id's events and output had reached at some moment.
@@ -23,47 +17,42 @@ type History struct {
 
 // History marks an id's events and output as they are now.
 func (q *Queue) History(ctx context.Context, id string) (History, error) {
-	event, err1 := q.last(ctx, q.events, schemas.ProgressSubject(id))
-	output, err2 := q.last(ctx, q.logs, schemas.LogsSubject(id))
-	h := History{ID: id, Newest: event.Time, events: event.Sequence, logs: output.Sequence}
-	if output.Time.After(h.Newest) {
-		h.Newest = output.Time
+	event, err1 := q.EventLog.last(ctx, id)
+	output, err2 := q.OutputLog.last(ctx, id)
+	h := History{ID: id, Newest: event.time, events: event.seq, logs: output.seq}
+	if output.time.After(h.Newest) {
+		h.Newest = output.time
 	}
 	return h, errors.Join(err1, err2)
 }
 
 // Erase deletes a history.
 func (q *Queue) Erase(ctx context.Context, h History) error {
-	return errors.Join(
-		q.purge(ctx, q.events, schemas.ProgressSubject(h.ID), h.events),
-		q.purge(ctx, q.logs, schemas.LogsSubject(h.ID), h.logs),
-	)
+	return errors.Join(q.EventLog.purge(ctx, h.ID, h.events), q.OutputLog.purge(ctx, h.ID, h.logs))
 }
 
 // EraseRejections deletes the rejected subject's events once the newest has
 // reached an age. Until then, the cap on a subject bounds them.
 func (q *Queue) EraseRejections(ctx context.Context, age time.Duration) error {
-	newest, err := q.last(ctx, q.events, schemas.RejectedSubject)
-	if err != nil || time.Since(newest.Time) < age {
+	newest, err := q.EventLog.last(ctx, rejections)
+	if err != nil || time.Since(newest.time) < age {
 		return err
 	}
-	return q.purge(ctx, q.events, schemas.RejectedSubject, newest.Sequence)
+	return q.EventLog.purge(ctx, rejections, newest.seq)
 }
 
 // Histories lists the ids that have events or output.
 func (q *Queue) Histories(ctx context.Context) (map[string]bool, error) {
 	ids := map[string]bool{}
-	for stream, subject := range map[string]func(string) string{
-		schemas.ProgressStream: schemas.ProgressSubject,
-		schemas.LogsStream:     schemas.LogsSubject,
-	} {
-		info, err := q.info(ctx, stream, jetstream.WithSubjectFilter(subject("*")))
+	for _, log := range []*Log{q.EventLog, q.OutputLog} {
+		counts, err := log.Counts(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("list subjects of %s: %w", stream, err)
+			return nil, err
 		}
-		for name := range info.State.Subjects {
-			ids[strings.TrimPrefix(name, subject(""))] = true
+		for id := range counts {
+			ids[id] = true
 		}
 	}
+	delete(ids, rejections)
 	return ids, nil
 }

@@ -7,12 +7,15 @@ package queue
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // ErrFull means that a stream has no room for more.
@@ -27,9 +30,9 @@ type Queue struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
 
-	submissions, work, events, logs jetstream.Stream
-
-	allowance allowance
+	submissions, work jetstream.Stream
+	// EventLog and OutputLog hold a subject for each task.
+	EventLog, OutputLog *Log
 }
 
 // Open creates the streams that are missing.
@@ -39,15 +42,23 @@ func Open(ctx context.Context, conn *nats.Conn, sizing Sizing) (*Queue, error) {
 		return nil, fmt.Errorf("open JetStream: %w", err)
 	}
 	q := &Queue{conn: conn, js: js}
+	var events, output jetstream.Stream
 	for _, s := range []struct {
 		handle *jetstream.Stream
 		layout
-	}{{&q.submissions, submitLayout}, {&q.work, workLayout}, {&q.events, eventsLayout}, {&q.logs, logsLayout}} {
+	}{{&q.submissions, submitLayout}, {&q.work, workLayout}, {&events, eventsLayout}, {&output, logsLayout}} {
 		if *s.handle, err = s.open(ctx, js, sizing); err != nil {
 			return nil, fmt.Errorf("open stream %s: %w", s.config.Name, err)
 		}
 	}
+	q.EventLog, q.OutputLog = newLog(q, events, schemas.ProgressSubject), newLog(q, output, schemas.LogsSubject)
 	return q, nil
+}
+
+// Close stops the queue's work in the background. It leaves the connection open.
+func (q *Queue) Close() {
+	q.EventLog.arrivals.stop()
+	q.OutputLog.arrivals.stop()
 }
 
 // Ping checks that the work stream answers.
@@ -60,23 +71,19 @@ func (q *Queue) Ping(ctx context.Context) error {
 
 // call bounds a request, and fails it at once while NATS is unreachable.
 func (q *Queue) call(ctx context.Context, request func(context.Context) error) error {
-	if !q.conn.IsConnected() {
-		return nats.ErrDisconnected
+	if err := q.Connected(); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return request(ctx)
 }
 
-func (q *Queue) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (seq uint64, err error) {
-	err = q.call(ctx, func(ctx context.Context) error {
-		ack, err := q.js.PublishMsg(ctx, msg, opts...)
-		if err == nil {
-			seq = ack.Sequence
-		}
-		return err
+func (q *Queue) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) error {
+	return q.call(ctx, func(ctx context.Context) error {
+		_, err := q.js.PublishMsg(ctx, msg, opts...)
+		return orFull(err)
 	})
-	return seq, err
 }
 
 // info reads a stream's state through a handle of its own: a handle caches what
@@ -96,30 +103,50 @@ func (q *Queue) info(ctx context.Context, name string, opts ...jetstream.StreamI
 }
 
 // last is the newest message on a subject, or the zero message if it has none.
-func (q *Queue) last(ctx context.Context, stream jetstream.Stream, subject string) (msg jetstream.RawStreamMsg, err error) {
-	err = q.call(ctx, func(ctx context.Context) error {
-		found, err := stream.GetLastMsgForSubject(ctx, subject)
-		if err == nil {
-			msg = *found
-		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return fmt.Errorf("read %s: %w", subject, err)
+// It asks the stream's leader, where nats.go would take a lagging replica's word.
+func (q *Queue) last(ctx context.Context, stream, subject string) (message, error) {
+	var reply struct {
+		Error   *jetstream.APIError
+		Message struct {
+			Seq        uint64
+			Time       time.Time
+			Hdrs, Data []byte
 		}
-		return nil
+	}
+	err := q.call(ctx, func(ctx context.Context) error {
+		msg, err := q.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+stream, fmt.Appendf(nil, `{"last_by_subj":%q}`, subject))
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(msg.Data, &reply)
 	})
-	return msg, err
+	found := message{seq: reply.Message.Seq, time: reply.Message.Time, data: reply.Message.Data}
+	if reply.Error != nil && reply.Error.ErrorCode != jetstream.JSErrCodeMessageNotFound {
+		err = reply.Error
+	} else if len(reply.Message.Hdrs) > 0 {
+		found.header, err = nats.DecodeHeadersMsg(reply.Message.Hdrs)
+	}
+	if err != nil {
+		return message{}, fmt.Errorf("read %s: %w", subject, err)
+	}
+	return found, nil
 }
 
-// purge deletes a subject's messages up to and including a sequence.
-func (q *Queue) purge(ctx context.Context, stream jetstream.Stream, subject string, upTo uint64) error {
-	if upTo == 0 {
-		return nil
+// message is one that a stream holds.
+type message struct {
+	seq    uint64
+	time   time.Time
+	header nats.Header
+	data   []byte
+}
+
+// orFull gives ErrFull to the errors with which JetStream refuses a message for want of room.
+func orFull(err error) error {
+	switch errorCode(err) {
+	case codeAccountFull, codeServerFull, codeStreamStoreError:
+		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	return q.call(ctx, func(ctx context.Context) error {
-		if err := stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(upTo+1)); err != nil {
-			return fmt.Errorf("purge %s: %w", subject, err)
-		}
-		return nil
-	})
+	return err
 }
 
 // The codes of JetStream's errors that its client does not name.

@@ -3,74 +3,144 @@ package queue
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// read visits a subject's messages after a sequence, until visit returns false.
-// It waits for new ones until end is closed, and then stops at the last one stored.
-func (q *Queue) read(ctx context.Context, stream jetstream.Stream, subject string, after uint64, end <-chan struct{}, visit func(jetstream.Msg, uint64) bool) error {
-	messages, stop, err := q.subscribe(ctx, stream, subject, after)
-	if err != nil {
-		return fmt.Errorf("read %s: %w", subject, err)
-	}
-	defer stop()
+// Readers fetch pages straight from the stream. A consumer for each would cost NATS
+// memory, timers and, on a cluster, a round of consensus.
 
-	goal := ^uint64(0)
-	var recheck <-chan time.Time
-	for after < goal {
+const (
+	pageMessages = 256
+	pageBytes    = 128 << 10
+	// replicaLag is the pause before asking again for what only the leader has so far.
+	replicaLag = 20 * time.Millisecond
+	// outagePause is the pause of a follower while NATS does not answer.
+	outagePause = time.Second
+)
+
+// page is the next few messages on a subject.
+type page struct {
+	messages []message
+	// more is how many follow them.
+	more uint64
+}
+
+// read visits a task's messages after a cursor, until visit returns false. It waits for
+// new ones, through outages too, until end is closed, and then stops at the last one stored.
+func (l *Log) read(ctx context.Context, id string, after uint64, end <-chan struct{}, visit func(message) bool) error {
+	w, leave := l.arrivals.watch(l.subject(id))
+	defer leave()
+	for {
+		select {
+		case <-end:
+			newest, err := l.last(ctx, id)
+			if err == nil {
+				_, _, err = l.catchUp(ctx, id, after, newest.seq, func(msg message) bool { return msg.seq <= newest.seq && visit(msg) })
+			}
+			return err
+		default:
+		}
+		newest, arrived := w.newest()
+		reached, stopped, err := l.catchUp(ctx, id, after, newest, visit)
+		if after = reached; stopped {
+			return nil
+		}
+		pause := l.arrivals.pollInterval()
+		if err != nil {
+			pause = outagePause
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case msg := <-messages:
-			meta, err := msg.Metadata()
-			if err != nil {
-				return fmt.Errorf("read %s: %w", subject, err)
-			}
-			if after = meta.Sequence.Stream; !visit(msg, after) {
-				return nil
-			}
-			continue
 		case <-end:
-			end = nil
-		case <-recheck: // the goal may have been purged since
+		case <-arrived:
+		case <-time.After(pause):
 		}
-		last, err := q.last(ctx, stream, subject)
+	}
+}
+
+// catchUp visits what is stored after a cursor, and does not return before the goal,
+// a cursor that is known to have been stored. It returns the last cursor that it visited.
+func (l *Log) catchUp(ctx context.Context, id string, after, goal uint64, visit func(message) bool) (_ uint64, stopped bool, _ error) {
+	for {
+		// With the goal in the key, nobody shares a request that was sent before it was stored.
+		shared, err, _ := l.fetches.Do(fmt.Sprint(id, " ", after, " ", goal), func() (any, error) {
+			return l.fetch(context.WithoutCancel(ctx), id, after, pageMessages)
+		})
+		if err != nil {
+			return after, false, err
+		}
+		p := shared.(page)
+		for _, msg := range p.messages {
+			if after = msg.seq; !visit(msg) {
+				return after, true, nil
+			}
+		}
+		if after >= goal && p.more == 0 || ctx.Err() != nil {
+			return after, false, ctx.Err()
+		}
+		if len(p.messages) == 0 { // the goal has been purged, or a replica lags
+			newest, err := l.last(ctx, id)
+			if err != nil || newest.seq <= after {
+				return after, false, err
+			}
+			time.Sleep(replicaLag)
+		}
+	}
+}
+
+// walk visits the messages after a cursor that any one replica has.
+func (l *Log) walk(ctx context.Context, id string, after uint64, visit func(message) bool) error {
+	_, _, err := l.catchUp(ctx, id, after, 0, visit)
+	return err
+}
+
+// fetch gets up to n messages after a cursor, with a batched direct get, which nats.go does not offer.
+func (l *Log) fetch(ctx context.Context, id string, after uint64, n int) (p page, err error) {
+	if err := l.requests.Acquire(ctx, 1); err != nil {
+		return page{}, err
+	}
+	defer l.requests.Release(1)
+	conn := l.queue.conn
+	err = l.queue.call(ctx, func(ctx context.Context) error {
+		replies, err := conn.SubscribeSync(conn.NewInbox())
 		if err != nil {
 			return err
 		}
-		goal, recheck = min(goal, last.Sequence), time.After(time.Second)
-	}
-	return nil
-}
-
-// subscribe delivers a subject's messages in order, across reconnects, and no
-// faster than they are taken.
-func (q *Queue) subscribe(ctx context.Context, stream jetstream.Stream, subject string, after uint64) (_ <-chan jetstream.Msg, stop func(), err error) {
-	var consumer jetstream.Consumer
-	err = q.call(ctx, func(ctx context.Context) (err error) {
-		consumer, err = stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-			FilterSubjects: []string{subject}, InactiveThreshold: 15 * time.Second,
-			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-		})
-		return err
+		defer func() { _ = replies.Unsubscribe() }() // it fails only with the connection
+		request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":%d,"max_bytes":%d}`, after+1, l.subject(id), n, pageBytes)
+		if err := conn.PublishRequest(jetstream.DefaultAPIPrefix+"DIRECT.GET."+l.Name, replies.Subject, request); err != nil {
+			return err
+		}
+		for previous := "0"; ; {
+			msg, err := replies.NextMsgWithContext(ctx)
+			if err != nil {
+				return err
+			}
+			seq := msg.Header.Get(jetstream.SequenceHeader)
+			switch status := msg.Header.Get("Status"); {
+			case seq == "" && status == "404": // there is none
+				return nil
+			case seq == "" && status != "204": // which ends a batch
+				return fmt.Errorf("NATS answered %s %s", status, msg.Header.Get("Description"))
+			case msg.Header.Get(jetstream.LastSequenceHeader) != previous:
+				return fmt.Errorf("the reply after message %s went missing", previous)
+			case seq == "":
+				p.more, _ = strconv.ParseUint(msg.Header.Get("Nats-Num-Pending"), 10, 64)
+				return nil
+			}
+			cursor, err := strconv.ParseUint(seq, 10, 64)
+			if err != nil {
+				return err
+			}
+			p.messages, previous = append(p.messages, message{seq: cursor, header: msg.Header, data: msg.Data}), seq
+		}
 	})
 	if err != nil {
-		return nil, nil, err
+		return page{}, fmt.Errorf("read %s: %w", l.subject(id), err)
 	}
-	messages, stopped := make(chan jetstream.Msg), make(chan struct{})
-	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
-		select {
-		case messages <- msg:
-		case <-stopped:
-		}
-	}, jetstream.PullMaxMessages(64), jetstream.PullExpiry(5*time.Second))
-	if err != nil {
-		return nil, nil, err
-	}
-	return messages, func() {
-		close(stopped)
-		consuming.Stop()
-	}, nil
+	return p, nil
 }

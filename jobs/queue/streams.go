@@ -15,8 +15,10 @@ const (
 	submitStream = "REKINDLE_SUBMIT"
 	workStream   = "REKINDLE_WORK"
 
-	// maxPerTask caps a task's events, and its pieces of output. The newest are kept.
-	maxPerTask = 20_000
+	// maxEvents caps a task's events. The newest are kept.
+	maxEvents = 20_000
+	// maxConsumers replaces NATS's default of 1,000, for users who follow tasks with consumers of their own.
+	maxConsumers = 100_000
 )
 
 // layout is a stream, and its percentage of the storage. Each stream has its own
@@ -29,8 +31,8 @@ type layout struct {
 // ChunksPercent is the storage that these streams leave for checkpoints.
 const ChunksPercent = 86
 
-// Streams of accepted work refuse when full; JetStream's default is to drop the
-// oldest. Events and output do drop their oldest, and skip the sync.
+// Every stream refuses when full. JetStream's default is to drop the oldest message,
+// whoever's it is. Events and output skip the sync, and are read without consumers.
 var (
 	submitLayout = layout{1, jetstream.StreamConfig{
 		Name: submitStream, Subjects: []string{schemas.SubmitSubject},
@@ -42,11 +44,13 @@ var (
 	}}
 	eventsLayout = layout{3, jetstream.StreamConfig{
 		Name: schemas.ProgressStream, Subjects: []string{schemas.ProgressSubject("*"), schemas.RejectedSubject},
-		MaxMsgsPerSubject: maxPerTask, PersistMode: jetstream.AsyncPersistMode,
+		Discard: jetstream.DiscardNew, MaxMsgsPerSubject: maxEvents,
+		PersistMode: jetstream.AsyncPersistMode, AllowDirect: true, MaxConsumers: maxConsumers,
 	}}
 	logsLayout = layout{7, jetstream.StreamConfig{
 		Name: schemas.LogsStream, Subjects: []string{schemas.LogsSubject("*")},
-		MaxMsgsPerSubject: maxPerTask, PersistMode: jetstream.AsyncPersistMode,
+		Discard:     jetstream.DiscardNew,
+		PersistMode: jetstream.AsyncPersistMode, AllowDirect: true, MaxConsumers: maxConsumers,
 	}}
 )
 
@@ -105,7 +109,8 @@ func (s Sizing) Provision(ctx context.Context, js jetstream.JetStream, name stri
 // canShrink refuses a size that the server would reach by dropping accepted work.
 func canShrink(info *jetstream.StreamInfo, maxBytes int64) error {
 	held := int64(info.State.Bytes)
-	if info.Config.Discard == jetstream.DiscardNew && maxBytes > 0 && maxBytes != info.Config.MaxBytes && maxBytes < held {
+	isHistory := info.Config.Name == schemas.ProgressStream || info.Config.Name == schemas.LogsStream
+	if !isHistory && maxBytes > 0 && maxBytes != info.Config.MaxBytes && maxBytes < held {
 		return fmt.Errorf("it holds %s, so it cannot shrink to %s: raise --storage, or let it drain first", schemas.Size(held), schemas.Size(maxBytes))
 	}
 	return nil
@@ -117,7 +122,7 @@ func cannotReserve(err error) bool {
 }
 
 func (l layout) open(ctx context.Context, js jetstream.JetStream, sizing Sizing) (jetstream.Stream, error) {
-	err := sizing.Provision(ctx, js, l.config.Name, l.percent, func(maxBytes int64, replicas int) error {
+	apply := func(maxBytes int64, replicas int) error {
 		config := l.config
 		config.MaxBytes, config.Replicas = maxBytes, replicas
 		// A replicated stream cannot skip the sync, and no stream can change its mind.
@@ -126,9 +131,16 @@ func (l layout) open(ctx context.Context, js jetstream.JetStream, sizing Sizing)
 		}
 		_, err := js.CreateOrUpdateStream(ctx, config)
 		return err
-	})
+	}
+	if err := sizing.Provision(ctx, js, l.config.Name, l.percent, apply); err != nil {
+		return nil, err
+	}
+	stream, err := js.Stream(ctx, l.config.Name)
 	if err != nil {
 		return nil, err
 	}
-	return js.Stream(ctx, l.config.Name)
+	if have := stream.CachedInfo().Config; have.Discard != l.config.Discard { // an earlier release made it
+		err = apply(have.MaxBytes, have.Replicas)
+	}
+	return stream, err
 }

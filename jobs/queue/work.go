@@ -38,11 +38,9 @@ func (q *Queue) Offer(ctx context.Context, t *ledger.Task, turn Turn) error {
 	switch errorCode(err) {
 	case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return nil
-	case codeAccountFull, codeServerFull, codeStreamStoreError:
-		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	if err != nil {
-		return fmt.Errorf("queue task %q: %w", t.ID, err)
+		return fmt.Errorf("queue task %q: %w", t.ID, orFull(err))
 	}
 	return nil
 }
@@ -65,8 +63,8 @@ func (q *Queue) publishInTurn(ctx context.Context, turn Turn, msg *nats.Msg, opt
 
 // Offered reports whether the queue holds a task's work message.
 func (q *Queue) Offered(ctx context.Context, r *ledger.Record) (bool, error) {
-	msg, err := q.last(ctx, q.work, workSubject(r))
-	return msg.Sequence > 0, err
+	msg, err := q.last(ctx, workStream, workSubject(r))
+	return msg.seq > 0, err
 }
 
 // Withdraw deletes a task's work message.

@@ -33,6 +33,8 @@ type Attempt struct {
 	Permanent bool `json:"permanent,omitempty"`
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration `json:"retry_after,omitempty"`
+	// OutputEnd is how many bytes the task had written when the attempt ended, or 0 if that is unknown.
+	OutputEnd int64 `json:"output_end,omitempty"`
 }
 
 // History is all that a decision rests on.

@@ -27,6 +27,7 @@ type fleet struct {
 	*client.Client // an administrator's
 	server         *httptest.Server
 	service        *jobs.Service
+	backend        *jobs.Backend
 	image          string
 
 	programs    sync.Map // by task id
@@ -37,7 +38,7 @@ type fleet struct {
 func startFleet(t *testing.T) *fleet {
 	service, backend := jobstest.Service(t)
 	tokens := apitest.Tokens(t)
-	f := &fleet{service: service}
+	f := &fleet{service: service, backend: backend}
 	f.image = "oci:" + imagetest.Layout(t, imagetest.Build(t, v1.Config{Cmd: []string{"program"}}, imagetest.Tar(t, imagetest.Dir("etc"))))
 
 	var host *runner.Runner

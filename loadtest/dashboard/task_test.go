@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/runner/vm/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -156,6 +158,11 @@ func (f *fleet) testMuchOutput(b browser) {
 	b.await("^true$", "(log => log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 2)(document.querySelector('.log'))")
 	b.click(".files", "all")
 	b.see(".files .empty", "only the first 64 KiB")
+
+	must(f.backend.Queue.OutputLog.Trim(context.Background(), "chatty", 0, queue.NoLimit))
+	b.open("#/tasks")
+	b.open("#/tasks/chatty")
+	b.see("[aria-label=Output] .notice", "^538,894 bytes of output are no longer kept")
 }
 
 func (f *fleet) testOutage(b browser) {

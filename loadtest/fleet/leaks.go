@@ -36,8 +36,9 @@ func (f *Fleet) AwaitIdle(ctx context.Context) error {
 // It restarts the servers with a short retention, which is also how often they sweep.
 func (f *Fleet) AwaitEmpty(ctx context.Context) error {
 	ofTask := func(key string) bool { return key != "rekindle:meta" && !strings.HasPrefix(key, "rekindle:runners") }
+	ofRecord := func(key string) bool { return ofTask(key) && !strings.HasPrefix(key, "rekindle:usage:chunks") }
 	// The ledger comes first, or that retention would hide a task that was not removed.
-	if err := poll(ctx, "the ledger to be empty", func(ctx context.Context) error { return f.noKeys(ctx, ofTask) }); err != nil {
+	if err := poll(ctx, "the ledger to be empty", func(ctx context.Context) error { return f.noKeys(ctx, ofRecord) }); err != nil {
 		return err
 	}
 	for _, n := range f.Servers {
@@ -47,7 +48,7 @@ func (f *Fleet) AwaitEmpty(ctx context.Context) error {
 		}
 	}
 	return poll(ctx, "the streams to be empty", func(ctx context.Context) error {
-		return f.noMessages(ctx, natsstore.Stream, schemas.ProgressStream, schemas.LogsStream)
+		return errors.Join(f.noMessages(ctx, natsstore.Stream, schemas.ProgressStream, schemas.LogsStream), f.noKeys(ctx, ofTask))
 	})
 }
 

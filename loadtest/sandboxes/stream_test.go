@@ -93,7 +93,7 @@ func testReconnecting(t *testing.T, w *world, b box) {
 }
 
 // The newest output is kept, and a late reader is told of the gap.
-func testLateReader(t *testing.T, _ *world, b box) {
+func testLateReader(t *testing.T, w *world, b box) {
 	const kept, extra = 16 << 20, 1000
 	ctx := rig.Context(t)
 	id := b.start(shell(fmt.Sprintf("dd if=/dev/zero bs=1M count=16 2>/dev/null; head -c %d /dev/zero", extra)))
@@ -110,5 +110,9 @@ func testLateReader(t *testing.T, _ *world, b box) {
 	check(t, err)
 	equal(t, exit, schemas.Exit{})
 	equal(t, [2]int{int(skipped), output.Len()}, [2]int{extra, kept})
+
+	late := w.CLI(t, "sandbox", "attach", b.ID(), id)
+	equal(t, [2]int{late.Code, len(late.Stdout)}, [2]int{125, kept})
+	rig.Contains(t, late.Stderr, "1000 bytes of output are no longer kept; the command exited with code 0")
 	check(t, b.RemoveProcess(ctx, id))
 }

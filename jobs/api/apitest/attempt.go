@@ -26,6 +26,7 @@ type Attempt struct {
 	backend *jobs.Backend
 	claim   *ledger.Claim
 	pieces  int
+	offset  int64
 }
 
 // Claim starts the next attempt of a task, once it exists and may start.
@@ -41,7 +42,7 @@ func (s *Server) Claim(t Failer, id string) *Attempt {
 		_, early := errors.AsType[*ledger.WaitError](err)
 		if (!early && !errors.Is(err, ledger.ErrNotFound)) || time.Now().After(deadline) {
 			check(t, err)
-			return &Attempt{t: t, ctx: ctx, backend: s.Backend, claim: claim}
+			return &Attempt{t: t, ctx: ctx, backend: s.Backend, claim: claim, offset: claim.Task.OutputEnd(claim.Attempt())}
 		}
 	}
 }
@@ -49,10 +50,13 @@ func (s *Server) Claim(t Failer, id string) *Attempt {
 // Write adds to the attempt's output.
 func (a *Attempt) Write(stream, text string) {
 	a.pieces++
-	piece := schemas.Output{Attempt: a.claim.Attempt(), Stream: stream, Data: []byte(text)}
-	_, err := a.backend.Queue.PublishOutput(a.ctx, &a.claim.Task.Record, a.pieces, piece)
-	check(a.t, err)
+	a.offset += int64(len(text))
+	piece := schemas.Output{Attempt: a.claim.Attempt(), Stream: stream, Data: []byte(text), Offset: a.offset}
+	check(a.t, a.backend.Queue.PublishOutput(a.ctx, &a.claim.Task.Record, a.pieces, piece))
 }
+
+// Lose adds output that is gone before anyone reads it.
+func (a *Attempt) Lose(bytes int64) { a.offset += bytes }
 
 // Progress reports progress.
 func (a *Attempt) Progress(done, total int64, message string) {
@@ -80,6 +84,7 @@ func (a *Attempt) End(outcome schemas.Outcome, code int, message string) {
 }
 
 func (a *Attempt) finish(ending ledger.Ending) {
+	ending.OutputEnd = a.offset
 	_, err := a.claim.Finish(a.ctx, ending)
 	check(a.t, err)
 }
@@ -99,7 +104,7 @@ func (a *Attempt) Checkpoint(state string, files ...File) {
 	var changes bytes.Buffer
 	check(a.t, encode(&changes, files))
 	task := a.claim.Task
-	w, err := checkpoint.NewWriter(a.ctx, a.backend.Chunks, task.Scope(), task.Token, "", 0)
+	w, err := checkpoint.NewWriter(a.ctx, a.backend.ChunksFor(task.Owner), task.Scope(), task.Token, "", 0)
 	check(a.t, err)
 	draft, err := w.Save(a.ctx, &changes)
 	check(a.t, err)

@@ -1,9 +1,11 @@
 -- Runs commands if a task is as it was read, and replies with a verdict and the time.
 -- KEYS: its hash, and a set whose size is capped. ARGV: its id, the ledger's id and
 -- the revision as read, the term of a lease that must have lapsed, the cap, and the
--- term of a lease to grant (each of them or 0), then each command as a count and its words.
+-- term of a lease to grant (each of them or 0), its owner, what its work message adds
+-- to its spec (0 if it has none), then each command as a count and its words.
 local id, ledger, rev = ARGV[1], ARGV[2], ARGV[3]
 local term, cap, grant = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local owner, envelope = ARGV[7], tonumber(ARGV[8])
 
 if (redis.call('HGET', KEYS[1], 'rev') or '') ~= rev or (redis.call('HGET', meta, 'id') or '') ~= ledger then
   return {'moved', micros}
@@ -19,10 +21,19 @@ end
 if grant > 0 then
   redis.call('ZADD', leases, now + grant, id)
 end
-local i = 7
+local i = 9
 while i <= #ARGV do
   local count = tonumber(ARGV[i])
   redis.call(unpack(ARGV, i + 1, i + count))
   i = i + count + 1
 end
+
+-- Whole KiB, so that most changes leave the figures alone. One more is for its place in the indexes.
+local spec = redis.call('HSTRLEN', KEYS[1], 'spec')
+local size = spec
+for _, field in ipairs({'record', 'submitted', 'state', 'result'}) do
+  size = size + redis.call('HSTRLEN', KEYS[1], field)
+end
+charge('ledger', id, owner, size > 0 and (math.ceil(size / 1024) + 1) * 1024 or 0)
+charge('queue', id, owner, envelope > 0 and spec + envelope or 0)
 return {'done', micros}

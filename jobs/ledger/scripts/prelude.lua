@@ -14,3 +14,31 @@ local function lapsed(id, term)
   local pulse, resumed = tonumber(health[1]) or 0, tonumber(health[2]) or 0
   return ends ~= nil and pulse > ends and pulse > resumed + term
 end
+
+local function tally(owners, owner, bytes)
+  for _, field in ipairs({owner, '*'}) do
+    if redis.call('HINCRBY', owners, field, bytes) <= 0 then
+      redis.call('HDEL', owners, field)
+    end
+  end
+end
+
+-- Sets what one item takes up in a store, and keeps its owner's total in step.
+-- A size of 0 forgets the item. It can be repeated.
+local function charge(store, item, owner, bytes)
+  local owners, items = 'rekindle:usage:' .. store, 'rekindle:usage:' .. store .. ':items'
+  local before, after = redis.call('HGET', items, item), bytes > 0 and string.format('%d %s', bytes, owner)
+  if before == after then
+    return
+  end
+  if before then
+    local size, holder = string.match(before, '^(%d+) (.*)$')
+    tally(owners, holder, '-' .. size)
+  end
+  if after then
+    tally(owners, owner, bytes)
+    redis.call('HSET', items, item, after)
+  else
+    redis.call('HDEL', items, item)
+  end
+end

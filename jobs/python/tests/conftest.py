@@ -38,6 +38,17 @@ def client(busybox):
         yield client
 
 
+FLOOD = 18 << 20
+
+
+@pytest.fixture(scope="session")
+def flooded(client, busybox):
+    """A task that has printed more than is kept."""
+    task = client.submit(busybox, f"dd if=/dev/zero bs={FLOOD // 18} count=18 2>/dev/null", memory="64MiB")
+    assert task.wait().state == "succeeded"
+    return task
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

@@ -10,6 +10,7 @@ import tarfile
 
 import pytest
 from conftest import snapshot
+from websockets.asyncio.server import serve
 
 import rekindle
 import rekindle_task
@@ -132,6 +133,23 @@ def test_both_clients_have_the_same_calls(name):
 def test_a_bad_address_is_refused(url):
     with pytest.raises(ValueError, match="not an HTTP URL"):
         rekindle.Client(url)
+
+
+@pytest.mark.anyio
+async def test_an_attachment_that_missed_output_ends_with_an_error():
+    async def runner(socket):
+        await socket.send('{"type": "skip", "offset": 1000}')
+        await socket.send(b"\x01rest")
+        await socket.send('{"type": "exit", "exit": {"exit_code": 0, "oom": false, "timed_out": false}}')
+        await socket.wait_closed()
+
+    async with serve(runner, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with rekindle.AsyncClient(url) as client:
+            attachment = await client.sandbox("box").process("p").attach()
+            assert (await anext(attachment)).data == b"rest"
+            with pytest.raises(rekindle.OutputLostError, match=r"^1000 bytes"):
+                await anext(attachment)
 
 
 def test_errors_cross_processes():

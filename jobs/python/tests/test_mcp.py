@@ -54,6 +54,11 @@ async def test_every_tool_and_argument_is_described(tools):
         assert all(argument["description"] for argument in tool.input_schema["properties"].values())
 
 
+async def test_output_that_is_gone_is_an_error(tools, flooded):
+    text = await tools.refusal("task_output", task=flooded.id)
+    assert re.match(r"\d+ bytes of output are no longer kept. This is the rest:\n", text)
+
+
 async def test_a_task_is_submitted_and_followed(tools, busybox):
     script = "seq 50000; seq 3 > out; rekindle progress 3 3 all; rekindle result - < /run/rekindle/input.json"
     spec = {"image": busybox, "command": "sh job", "files": {"job": script}, "input": {"big": 2**70 + 1}}

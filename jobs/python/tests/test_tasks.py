@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from conftest import SecondServer, make_folder, setting, snapshot
+from conftest import FLOOD, SecondServer, make_folder, setting, snapshot
 
 import rekindle
 
@@ -74,6 +74,14 @@ def test_events_and_output_replay_from_any_point(report):
     assert b"".join(p.data for p in pieces if p.stream == "stdout") == b"ran\n<text>\n\xff\n"
     assert b"".join(p.data for p in pieces if p.stream == "stderr") == b"oops\n"
     assert list(report.output(follow=False, attempt=1, after=pieces[0].cursor)) == pieces[1:]
+
+
+def test_output_that_is_gone_is_an_error_after_the_rest(flooded):
+    kept = 0
+    with pytest.raises(rekindle.OutputLostError, match="bytes of output are no longer kept") as caught:
+        for piece in flooded.output():
+            kept += len(piece.data)
+    assert kept > caught.value.lost == FLOOD - kept
 
 
 def test_files_come_back_as_they_went(report, project, tmp_path):

@@ -16,15 +16,12 @@ const (
 	pieceCost = 128
 )
 
-// backlog queues output, and joins small writes into pieces. When full it makes
-// the writer wait, or, if lossy, drops its oldest so that the task can go on.
+// backlog queues output, and joins small writes into pieces. When full it makes the writer wait.
 type backlog struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	pieces  []schemas.Output
 	size    int
-	dropped int
-	lossy   bool
 	closed  bool
 }
 
@@ -51,11 +48,7 @@ func (b *backlog) add(stream string, data []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for b.size >= maxBacklog {
-		if b.lossy {
-			b.dropped += len(b.pop().Data)
-		} else {
-			b.changed.Wait()
-		}
+		b.changed.Wait()
 	}
 	last := len(b.pieces) - 1
 	if last < 0 || b.pieces[last].Stream != stream || len(b.pieces[last].Data)+len(data) > maxPiece {
@@ -78,25 +71,10 @@ func (b *backlog) next() (schemas.Output, bool) {
 		b.changed.Wait()
 	}
 	b.changed.Broadcast()
-	return b.pop(), true
-}
-
-func (b *backlog) pop() schemas.Output {
 	piece := b.pieces[0]
 	b.pieces[0], b.pieces = schemas.Output{}, b.pieces[1:]
 	b.size -= len(piece.Data) + pieceCost
-	return piece
-}
-
-// setLossy returns how many bytes were dropped, when losses end.
-func (b *backlog) setLossy(lossy bool) (dropped int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.lossy = lossy; !lossy {
-		dropped, b.dropped = b.dropped, 0
-	}
-	b.changed.Broadcast()
-	return dropped
+	return piece, true
 }
 
 func (b *backlog) close() {

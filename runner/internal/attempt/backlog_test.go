@@ -8,7 +8,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-func TestBacklogWaitsUnlessLossy(t *testing.T) {
+func TestBacklogHoldsUpItsWriterAndDropsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, written := newBacklog(), make(chan int, 1)
 		flood := append(bytes.Repeat([]byte("x"), 3*maxBacklog), "end"...)
@@ -19,16 +19,17 @@ func TestBacklogWaitsUnlessLossy(t *testing.T) {
 		if synctest.Wait(); len(written) > 0 {
 			t.Fatal("a full backlog did not hold the writer up")
 		}
-		b.setLossy(true)
-		<-written
-		b.close()
+		go func() {
+			<-written
+			b.close()
+		}()
 
 		var kept []byte
 		for piece, ok := b.next(); ok; piece, ok = b.next() {
 			kept = append(kept, piece.Data...)
 		}
-		if dropped := b.setLossy(false); len(kept) > maxBacklog+maxPiece || dropped+len(kept) != len(flood) || !bytes.HasSuffix(kept, []byte("end")) {
-			t.Errorf("kept %d and dropped %d of %d bytes", len(kept), dropped, len(flood))
+		if !bytes.Equal(kept, flood) {
+			t.Errorf("kept %d of %d bytes", len(kept), len(flood))
 		}
 	})
 }

@@ -44,7 +44,9 @@ type patientStore struct {
 	lease *lease.Guard
 }
 
-func (a *Attempt) store() checkpoint.Store { return patientStore{a.host.Backend.Chunks, a.lease} }
+func (a *Attempt) store() checkpoint.Store {
+	return patientStore{a.host.Backend.ChunksFor(a.spec.Owner), a.lease}
+}
 
 func (s patientStore) Put(ctx context.Context, name string, data []byte) error {
 	_, err := patiently(ctx, func(ctx context.Context) ([]byte, error) {

@@ -19,6 +19,9 @@ import (
 // killPatience is how long a guest has to confirm a SIGKILL before its VM is destroyed.
 const killPatience = 20 * time.Second
 
+// smallResult is the size up to which a result is taken even from an owner who is over their share.
+const smallResult = 4 << 10
+
 // command is a task's running command, as its supervisor sees it.
 type command struct {
 	*Attempt
@@ -31,11 +34,11 @@ type command struct {
 
 // supervise runs the task's command to its end. If the guest has outlived the
 // command, alive is true and its files can still be saved.
-func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) (_ ledger.Ending, alive bool) {
+func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) (ending ledger.Ending, alive bool) {
 	defer a.steps.Step(ctx, telemetry.Run)(nil) // the attempt's outcome says how it went
 	c := &command{Attempt: a, machine: m, reports: reports, pulse: newPulse(a.lease), memory: &gauge{began: a.began}}
 	output := a.startOutput(ctx, c.pulse, reports)
-	defer output.close()
+	defer func() { ending.OutputEnd = output.close() }()
 	process, err := c.start(ctx, output)
 	if err != nil {
 		return a.failure(ctx, err), false
@@ -43,7 +46,7 @@ func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) 
 	began := a.lease.Held()
 	exit, stopped, err := c.wait(ctx, process)
 
-	ending := a.exited(exit)
+	ending = a.exited(exit)
 	if err != nil {
 		ending = a.failure(ctx, err)
 	}
@@ -80,7 +83,7 @@ func (c *command) start(ctx context.Context, output *output) (*sandbox.Process, 
 				c.pulse.beat()
 				c.reports.progress(schemas.Progress{Done: done, Total: total, Message: message})
 			},
-			Result: c.setResult,
+			Result: func(result []byte) error { return c.setResult(ctx, result) },
 			Memory: c.memory.add,
 			ChildOOM: func() {
 				c.reports.warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.claim.Task.Memory)))
@@ -90,9 +93,15 @@ func (c *command) start(ctx context.Context, output *output) (*sandbox.Process, 
 	return process, causeOr(starting, err)
 }
 
-func (c *command) setResult(result []byte) error {
+func (c *command) setResult(ctx context.Context, result []byte) error {
 	if result = c.mask.Bytes(result); !json.Valid(result) || len(result) > schemas.MaxResultBytes {
 		return errors.New("the result is not JSON of at most 512 KiB, once secrets are masked")
+	}
+	// The end of a task is always recorded, so this is the moment to refuse. In an outage, the result is taken.
+	if len(result) > smallResult {
+		if err := c.claim.HasRoom(ctx, len(result)); errors.Is(err, ledger.ErrFull) {
+			return err
+		}
 	}
 	c.result.Store((*json.RawMessage)(&result))
 	return nil

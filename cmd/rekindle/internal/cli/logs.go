@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 func logsCommand() *cobra.Command {
@@ -16,7 +17,9 @@ func logsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs ID",
 		Short: "Print what a task wrote",
-		Long:  "Print what a task wrote, in all its attempts: its stdout to stdout and its stderr to stderr.",
+		Long: `Print what a task wrote, in all its attempts: its stdout to stdout and its stderr to stderr.
+
+If some of it is no longer kept, logs prints the rest, says how much is missing and fails.`,
 		Example: `  rekindle logs -f market-report-42
   rekindle logs --attempt 1 market-report-42 2>&1 | tail`,
 		Args:              takes(1, 1, "one task id; `rekindle ls` lists them"),
@@ -35,6 +38,9 @@ func logsCommand() *cobra.Command {
 
 func (s session) printLogs(ctx context.Context, id string, opts client.LogOptions, asJSON bool) error {
 	for piece, err := range s.Logs(ctx, id, opts) {
+		if piece.Lost > 0 {
+			s.remark("%s of output are missing here", schemas.Size(piece.Lost))
+		}
 		switch {
 		case err != nil:
 		case asJSON:

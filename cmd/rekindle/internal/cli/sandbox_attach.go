@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -54,9 +55,13 @@ func catchSignals() (_ <-chan os.Signal, stop func()) {
 func (s session) attach(ctx context.Context, box *client.Sandbox, process schemas.Process, withInput bool, signals <-chan os.Signal) (schemas.Exit, error) {
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
+	var lost int64
 	streams := client.Streams{
 		Stdout: s.stdout, Stderr: s.stderr, Signals: passOn(ctx, signals, leave),
-		Skipped: func(bytes int64) { s.remark("%d bytes of older output are no longer kept", bytes) },
+		Skipped: func(bytes int64) {
+			lost += bytes
+			s.remark("%s of output are missing here", schemas.Size(bytes))
+		},
 	}
 	if withInput {
 		streams.Stdin = s.stdin
@@ -77,6 +82,8 @@ func (s session) attach(ctx context.Context, box *client.Sandbox, process schema
 		err = context.Cause(ctx)
 	} else if errors.Is(err, syscall.EPIPE) {
 		err = ExitError{Code: exitBrokenPipe}
+	} else if err == nil && lost > 0 {
+		err = fmt.Errorf("%w; the command exited with code %d", &client.OutputLostError{Bytes: lost}, exit.ExitCode)
 	}
 	return exit, err
 }

@@ -102,6 +102,8 @@ func (w *world) task(ts *testscript.TestScript, _ bool, args []string) {
 		w.attempts[id] = w.server.Claim(ts, id)
 	case schemas.Stdout, schemas.Stderr:
 		attempt.Write(verb, args[0])
+	case "lose":
+		attempt.Lose(int64(number(0)))
 	case "progress":
 		attempt.Progress(int64(number(0)), int64(number(1)), args[2])
 	case "explain":

@@ -95,14 +95,22 @@ type outputArgs struct {
 
 func (t taskTools) output(ctx context.Context, args outputArgs) (string, error) {
 	text, cursor := excerpt{limit: maxText}, args.After
+	var lost error
 	for piece, err := range t.client.Logs(ctx, args.Task, client.LogOptions{After: args.After, Attempt: args.Attempt}) {
-		if err != nil {
+		if errors.Is(err, client.ErrOutputLost) {
+			lost = err
+			break
+		} else if err != nil {
 			return "", err
 		}
 		text.add(piece.Data)
 		cursor = piece.Cursor
 	}
-	return fmt.Sprintf("%s\n[cursor %d]", cmp.Or(strings.TrimSuffix(text.String(), "\n"), "[no output]"), cursor), nil
+	kept := fmt.Sprintf("%s\n[cursor %d]", cmp.Or(strings.TrimSuffix(text.String(), "\n"), "[no output]"), cursor)
+	if lost != nil {
+		return "", fmt.Errorf("%w. This is the rest:\n%s", lost, kept)
+	}
+	return kept, nil
 }
 
 type taskFileArgs struct {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from ._errors import Error, kind_of, refusal
+from ._errors import Error, OutputLostError, kind_of, refusal
 from ._http import Server
 from ._patience import Outage
 from ._records import Exit, Output, decode
@@ -26,6 +26,7 @@ class AsyncAttachment:
     """A connection to a process. Iterating yields its output until it ends, across broken connections.
 
     As with a pipe, output that is not read holds the process up. Closing leaves it running.
+    If some output was no longer kept, the iteration ends with OutputLostError.
     """
 
     _socket: ClientConnection
@@ -59,6 +60,8 @@ class AsyncAttachment:
                 stream="stderr" if message[0] == _STDERR else "stdout", data=data, cursor=self._cursor
             )
         await self.close()
+        if self.skipped and self.exit is not None:
+            raise OutputLostError(self.skipped)
         raise StopAsyncIteration
 
     async def write(self, data: str | bytes) -> None:

@@ -18,6 +18,17 @@ class UnreachableError(Error):
         self.sent = sent
 
 
+class OutputLostError(Error):
+    """Some output was gone before it was read, `lost` bytes of it. All the rest has been yielded."""
+
+    def __init__(self, lost: int) -> None:
+        super().__init__(lost)
+        self.lost = lost
+
+    def __str__(self) -> str:
+        return f"{self.lost} bytes of output are no longer kept"
+
+
 class APIError(Error):
     """A refusal. Its text is fit to show to a user, and `field` names the field at fault, if any."""
 

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ._errors import NotFoundError
+from ._errors import NotFoundError, OutputLostError
 from ._files import FileReader
 from ._http import Server
 from ._patience import Repeat, within
@@ -70,17 +70,24 @@ class AsyncTask(FileReader):
     async def output(
         self, *, follow: bool = True, attempt: int | None = None, after: int = 0
     ) -> AsyncGenerator[Output, None]:
-        """Yield what the task, or one attempt, wrote: in order, once each, and with follow until it ends."""
+        """Yield what the task, or one attempt, wrote: in order, once each, and with follow until it ends.
+
+        A running task waits for a slow reader. If some output is no longer kept, this raises
+        OutputLostError after the rest.
+        """
+        offset = lost = 0
 
         def resume() -> dict[str, Any]:
-            query = {"format": "jsonl", "follow": follow, "after": after}
-            return {"params": query | {"attempt": attempt} if attempt else query}
+            optional = {name: value for name, value in [("attempt", attempt), ("offset", offset)] if value}
+            return {"params": {"format": "jsonl", "follow": follow, "after": after} | optional}
 
         async with aclosing(self._server.follow(f"{self._route}/logs", resume)) as lines:
             async for line in lines:
                 piece = self._server.parse(line)
-                after = piece["cursor"]
+                after, offset, lost = piece["cursor"], piece.get("offset", 0), lost + piece.get("lost", 0)
                 yield decode(Output, piece | {"data": base64.b64decode(piece["data"] or "")})
+        if lost:
+            raise OutputLostError(lost)
 
     async def state(self) -> bytes:
         """Return the state of the last checkpoint. Until there is one, this raises NotFoundError."""

@@ -14,14 +14,20 @@ const terminalCodes = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\
 class Transcript {
   lines = [];
   dropped = 0;
+  lost = 0;
   #attempt = 0;
   #streams;
 
-  add({ attempt, stream, data }) {
+  add({ attempt, stream, data, lost = 0 }) {
+    this.lost += lost;
     if (attempt !== this.#attempt) {
       this.#attempt = attempt;
       this.#streams = { stdout: { decoder: new TextDecoder() }, stderr: { decoder: new TextDecoder() } };
       this.lines.push({ kind: "divider", text: `attempt ${attempt}` });
+    }
+    if (lost > 0) {
+      for (const source of Object.values(this.#streams)) source.line = null;
+      this.lines.push({ kind: "divider", text: `${lost.toLocaleString("en")} bytes missing` });
     }
     const source = this.#streams[stream];
     const text = source.decoder.decode(Uint8Array.from(atob(data), (char) => char.charCodeAt(0)), { stream: true });
@@ -41,8 +47,8 @@ class Transcript {
 export function logViewer(path, signal) {
   const transcript = new Transcript();
   const screen = h("div", { class: "log", tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Output" });
-  const [remark, refusal] = [h("span", { class: "faint" }), h("div", { role: "alert" })];
-  let cursor = 0;
+  const [remark, loss, refusal] = [h("span", { class: "faint" }), h("div", { role: "alert" }), h("div", { role: "alert" })];
+  let [cursor, offset] = [0, 0];
   let painting;
 
   function paint() {
@@ -51,13 +57,14 @@ export function logViewer(path, signal) {
     render(screen, transcript.lines.map((line, i) =>
       h("div", { class: line.kind, "data-key": transcript.dropped + i }, line.text.replace(terminalCodes, ""))));
     render(remark, transcript.dropped > 0 && `the last ${mostLines.toLocaleString("en")} lines`);
+    render(loss, transcript.lost > 0 && notice(`${transcript.lost.toLocaleString("en")} bytes of output are no longer kept.`));
     if (atEnd) screen.scrollTop = screen.scrollHeight;
   }
 
   const resume = follow(signal, async (signal) => {
-    for await (const line of lines(`${path}/logs?format=jsonl&follow=true&after=${cursor}`, { signal })) {
+    for await (const line of lines(`${path}/logs?format=jsonl&follow=true&after=${cursor}&offset=${offset}`, { signal })) {
       const piece = JSON.parse(line);
-      cursor = piece.cursor;
+      ({ cursor, offset = 0 } = piece);
       transcript.add(piece);
       painting ??= setTimeout(paint, 150);
     }
@@ -68,7 +75,7 @@ export function logViewer(path, signal) {
     if (screen.clientHeight > 0) observer.disconnect();
   }).observe(screen);
 
-  const save = () => download(`${path}/logs`, `${path.split("/").pop()}.log`).catch((error) => render(refusal, notice(error.message)));
+  const save = () => download(`${path}/logs?partial=true`, `${path.split("/").pop()}.log`).catch((error) => render(refusal, notice(error.message)));
   const header = h("header", {}, h("h2", {}, "Output"), remark, button("Download", save, "quiet"));
-  return { node: h("section", { class: "card", "aria-label": "Output" }, header, refusal, screen), resume };
+  return { node: h("section", { class: "card", "aria-label": "Output" }, header, loss, refusal, screen), resume };
 }

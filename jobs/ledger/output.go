@@ -1,0 +1,56 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// A task's output is in NATS. The ledger knows how much of it there was, so that a
+// reader can tell what is missing, and where its readers are, so that none is overtaken.
+
+var (
+	placeScript   = script("place", "allow-oom")
+	slowestScript = script("slowest", "allow-oom")
+)
+
+// OutputEnd is how many bytes the task's first n attempts are known to have written.
+func (r *Record) OutputEnd(n int) (end int64) {
+	for _, a := range r.Attempts[:min(n, len(r.Attempts))] {
+		end = max(end, a.OutputEnd)
+	}
+	return end
+}
+
+// BeginOutput records where the output of earlier attempts ended. A runner that died could not say.
+func (c *Claim) BeginOutput(ctx context.Context, offset int64) error {
+	_, err := c.write(ctx, func(tx *txn) error {
+		tx.Attempts[c.Attempt()-2].OutputEnd = offset
+		return nil
+	})
+	return err
+}
+
+// KeepPlace records, for a while, how far one reader has read a task's output. A life of zero forgets it.
+func (l *Ledger) KeepPlace(ctx context.Context, id, reader string, cursor uint64, life time.Duration) error {
+	_, err := l.run(ctx, placeScript, []string{taskKey(id), readersKey(id), beingReadKey}, id, reader, cursor, life.Milliseconds())
+	if err != nil {
+		return fmt.Errorf("keep a reader's place in the output of task %q: %w", id, err)
+	}
+	return nil
+}
+
+// SlowestReader returns the lowest place that is kept in a task's output, if there is one.
+func (l *Ledger) SlowestReader(ctx context.Context, id string) (cursor uint64, found bool, _ error) {
+	cmd, err := l.run(ctx, slowestScript, []string{readersKey(id)})
+	if err != nil {
+		return 0, false, fmt.Errorf("find the readers of task %q: %w", id, err)
+	}
+	slowest := cmd.Val().(int64)
+	return uint64(max(slowest, 0)), slowest >= 0, nil
+}
+
+// BeingRead lists the tasks whose output may have a reader.
+func (l *Ledger) BeingRead(ctx context.Context) ([]string, error) {
+	return l.redis.ZRange(ctx, beingReadKey, 0, -1).Result()
+}

@@ -1,0 +1,257 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// A task's output works like a pipe with a memory. The newest MaxOutput bytes are kept.
+// Each reader keeps its place in the ledger, and the task waits rather than overtake it.
+// Each piece carries its offset, so a reader that comes too late can tell how much it missed.
+const (
+	// MaxOutput is how much of a task's output is kept.
+	MaxOutput = 16 << 20
+	// maxUnread is how far a task may be ahead of a reader. The rest of MaxOutput lies behind
+	// the reader, and covers what was sent to a client but lost with its connection.
+	maxUnread = 4 << 20
+	// OutputStep is how much a runner may store between calls of [Backend.MakeRoomForOutput].
+	OutputStep = 128 << 10
+	// firstReaderGrace is how long a new task counts on a reader, since its submitter may be about to follow it.
+	firstReaderGrace = 3 * time.Second
+
+	// placeLife is how long a reader's place outlives its server, and placeAfterBreak its connection.
+	placeLife       = time.Minute
+	placeAfterBreak = 15 * time.Second
+)
+
+// ErrReaderBehind means that a task must wait before it stores more output.
+var ErrReaderBehind = errors.New("a reader of its output is behind")
+
+// MakeRoomForOutput deletes what a task has stored beyond MaxOutput, except for what a reader
+// has yet to get. It returns ErrReaderBehind if that is so much that the task should wait.
+func (b *Backend) MakeRoomForOutput(ctx context.Context, r *ledger.Record) error {
+	unread, slowest, err := b.unreadOutput(ctx, r)
+	if err != nil {
+		return err
+	}
+	if unread > OutputStep {
+		// What is unread cannot be evicted, so less is allowed as the stream fills.
+		used, size, err := b.Queue.Measure(ctx, schemas.LogsStream)
+		if err != nil {
+			return err
+		}
+		if unread > maxUnread || size > 0 && unread > (size-used)/4 {
+			return ErrReaderBehind
+		}
+	}
+	stored, err := b.Queue.OutputLog.Measure(ctx, r.ID, 0)
+	if err == nil && stored.Bytes > MaxOutput+MaxOutput/16 {
+		_, err = b.Queue.OutputLog.Trim(ctx, r.ID, MaxOutput, slowest)
+	}
+	return err
+}
+
+// unreadOutput returns how many bytes the slowest reader of a task has yet to get, and its cursor.
+func (b *Backend) unreadOutput(ctx context.Context, r *ledger.Record) (bytes int64, slowest uint64, err error) {
+	if slowest, err = b.slowestReader(ctx, r); err != nil || slowest == queue.NoLimit {
+		return 0, slowest, err
+	}
+	unread, err := b.Queue.OutputLog.Measure(ctx, r.ID, slowest)
+	return unread.Bytes, slowest, err
+}
+
+// slowestReader returns [queue.NoLimit] if a task's output has no reader.
+func (b *Backend) slowestReader(ctx context.Context, r *ledger.Record) (uint64, error) {
+	cursor, found, err := b.Ledger.SlowestReader(ctx, r.ID)
+	if err == nil && !found && !awaitsReader(r) {
+		return queue.NoLimit, nil
+	}
+	return cursor, err
+}
+
+func awaitsReader(r *ledger.Record) bool { return time.Since(r.CreatedAt).Abs() < firstReaderGrace }
+
+// LogOptions select a task's output.
+type LogOptions struct {
+	// Follow waits for more, until the task or the attempt has ended.
+	Follow bool
+	// Attempt selects one attempt. Zero is all.
+	Attempt int
+	// After is the cursor of the last piece that the reader already has, and Offset, if
+	// it is known, that piece's. Without it, all before a gap counts as lost.
+	After  uint64
+	Offset int64
+}
+
+// Logs replays a task's output. Where some is gone, the next piece says how much.
+func (s *Service) Logs(ctx context.Context, id string, opts LogOptions) iter.Seq2[schemas.Output, error] {
+	return func(yield func(schemas.Output, error) bool) {
+		t, err := s.task(ctx, id)
+		if err == nil && opts.Attempt > len(t.Attempts) && (t.State.Final() || !opts.Follow) {
+			err = errorf(ErrNotFound, "task %q has no attempt %d: it has had %d", id, opts.Attempt, len(t.Attempts))
+		}
+		if err == nil {
+			r := &outputReader{Backend: s.backend, LogOptions: opts, task: t, name: ledger.NewToken(), moved: make(chan struct{}, 1)}
+			err = r.read(ctx, func(piece schemas.Output) bool { return yield(piece, nil) })
+		}
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(schemas.Output{}, classify(err))
+		}
+	}
+}
+
+var errStopped = errors.New("stopped by the caller")
+
+// outputReader is one reading of a task's output. Its After and Offset advance as it goes.
+type outputReader struct {
+	*Backend
+	LogOptions
+	task *ledger.Task
+
+	// name tells its place from others'. The place is renewed in the background, and at once when it has moved far.
+	name  string
+	place atomic.Uint64
+	moved chan struct{}
+}
+
+func (r *outputReader) read(ctx context.Context, visit func(schemas.Output) bool) (err error) {
+	leave, err := r.keepPlace(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { leave(err == nil) }()
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	end, ended := make(chan struct{}), r.task
+	if r.awaitsMore() {
+		go func(t *ledger.Task) {
+			var err error
+			if ended, err = r.awaitEnd(ctx, t); err != nil {
+				cancel(err)
+			} else {
+				close(end)
+			}
+		}(r.task)
+	} else {
+		close(end)
+	}
+	if err := r.readPieces(ctx, end, visit); err != nil {
+		if ctx.Err() != nil && !errors.Is(err, errStopped) {
+			return context.Cause(ctx)
+		}
+		return err
+	}
+	// All that this record counts was stored before the stream's end was looked up.
+	r.task = ended
+	last := len(ended.Attempts)
+	if r.Attempt > 0 {
+		last = min(last, r.Attempt)
+	}
+	tail := schemas.Output{Attempt: last, Stream: schemas.Stdout, Data: []byte{}, Cursor: r.After, Offset: ended.OutputEnd(last)}
+	if tail.Lost = r.lostBefore(tail.Offset); tail.Lost > 0 {
+		visit(tail)
+	}
+	return nil
+}
+
+func (r *outputReader) readPieces(ctx context.Context, end <-chan struct{}, visit func(schemas.Output) bool) error {
+	from, unreported := r.After, 0
+	if r.Offset == 0 && from > 0 {
+		from-- // the piece at the cursor gives the offset, if it is still there
+	}
+	record := r.task.Record
+	for piece, err := range r.Queue.Output(ctx, &record, from, end) {
+		if err != nil {
+			return err
+		}
+		selected := piece.Cursor > r.After && (r.Attempt == 0 || piece.Attempt == r.Attempt)
+		start := piece.Offset - int64(len(piece.Data))
+		if selected && start > r.Offset {
+			if r.task, err = r.reread(ctx, r.task); err != nil { // for where its attempts' output begins
+				return err
+			}
+			piece.Lost = r.lostBefore(start)
+		}
+		if r.After = piece.Cursor; r.Attempt == 0 || piece.Attempt <= r.Attempt {
+			r.Offset = max(r.Offset, piece.Offset)
+		}
+		if piece.Offset = r.Offset; selected && !visit(piece) {
+			return errStopped
+		}
+		r.place.Store(piece.Cursor)
+		// A small piece takes up far more than its data.
+		if unreported += len(piece.Data) + 256; unreported > OutputStep/2 {
+			unreported = 0
+			select {
+			case r.moved <- struct{}{}:
+			default:
+			}
+		}
+	}
+	return nil
+}
+
+// lostBefore is how many bytes of the selected output lie between the reader and an offset.
+func (r *outputReader) lostBefore(offset int64) int64 {
+	return max(offset-max(r.Offset, r.task.OutputEnd(max(r.Attempt-1, 0))), 0)
+}
+
+func (r *outputReader) awaitsMore() bool {
+	attemptOver := r.Attempt > 0 && r.Attempt <= len(r.task.Attempts) && r.task.Attempts[r.Attempt-1].Outcome != ""
+	return r.Follow && !r.task.State.Final() && !attemptOver
+}
+
+// awaitEnd returns the task once no more of the selected output will be written.
+// A runner stores all of an attempt's output before it reports the attempt's end.
+func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Task) (*ledger.Task, error) {
+	err := r.follow(ctx, t, t.Events, func(e schemas.Event) bool {
+		return r.Attempt == 0 || e.Type != schemas.EventRetrying || e.Attempt < r.Attempt
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r.reread(ctx, t)
+}
+
+// keepPlace holds the reader's place until leave is called, and a little longer if it has not finished.
+func (r *outputReader) keepPlace(ctx context.Context) (leave func(finished bool), _ error) {
+	id := r.task.ID
+	keep := func(ctx context.Context, life time.Duration) error {
+		return r.Ledger.KeepPlace(ctx, id, r.name, r.place.Load(), life)
+	}
+	r.place.Store(r.After)
+	if err := keep(ctx, placeLife); err != nil {
+		return nil, err
+	}
+	ctx, left := context.WithoutCancel(ctx), make(chan time.Duration)
+	go func() {
+		// After a failure the place is only older, until the next try.
+		for {
+			select {
+			case life := <-left:
+				_ = keep(ctx, life)
+				close(left)
+				return
+			case <-r.moved:
+			case <-time.After(placeLife / 3):
+			}
+			_ = keep(ctx, placeLife)
+		}
+	}()
+	return func(finished bool) {
+		if finished {
+			left <- 0
+		} else {
+			left <- placeAfterBreak
+		}
+		<-left
+	}, nil
+}
