@@ -3,6 +3,7 @@ package compat
 import (
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
@@ -24,7 +25,9 @@ func TestOldDataFolders(t *testing.T) {
 			want(t, dev, "saved note\n", "cp", "finished:/workspace/note", "-")
 			want(t, dev, "finished\n", "ls", "-q", "--state", "succeeded", "--tag", "kind=old")
 			want(t, dev, "a sandbox's file\n", "sandbox", "cp", "asleep:kept", "-")
-			dev.Stop(t)
+			if dev.Stop(t); strings.Contains(dev.Log(), "level=ERROR") || strings.Contains(dev.Log(), "will keep trying") {
+				t.Error("the daemon found fault with the folder")
+			}
 		})
 	}
 }

@@ -77,11 +77,11 @@ def test_events_and_output_replay_from_any_point(report):
 
 
 def test_output_that_is_gone_is_an_error_after_the_rest(flooded):
-    kept = 0
+    pieces = []
     with pytest.raises(rekindle.OutputLostError, match="bytes of output are no longer kept") as caught:
-        for piece in flooded.output():
-            kept += len(piece.data)
-    assert kept > caught.value.lost == FLOOD - kept
+        pieces.extend(flooded.output())
+    kept = sum(len(piece.data) for piece in pieces)
+    assert kept > caught.value.lost == pieces[0].lost == FLOOD - kept
 
 
 def test_files_come_back_as_they_went(report, project, tmp_path):
