@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"regexp"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
@@ -85,7 +86,10 @@ func connectionFailure(err error) error {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return dns
 	}
-	for _, cause := range []error{context.Canceled, context.DeadlineExceeded, io.ErrUnexpectedEOF, io.EOF, http.ErrSchemeMismatch} {
+	if slow, ok := errors.AsType[net.Error](err); ok && slow.Timeout() {
+		return os.ErrDeadlineExceeded
+	}
+	for _, cause := range []error{context.Canceled, io.ErrUnexpectedEOF, io.EOF, http.ErrSchemeMismatch} {
 		if errors.Is(err, cause) {
 			return cause
 		}
