@@ -30,7 +30,7 @@ func ask(t *testing.T, transport rateLimited, path string) time.Duration {
 	} else if err != nil {
 		t.Fatal(err)
 	}
-	discard(resp.Body)
+	_ = resp.Body.Close() // it is empty
 	return 0
 }
 
