@@ -60,7 +60,8 @@ func TestASandboxAcrossAFleet(t *testing.T) {
 
 	const saved = "1\n2\ndrained\n"
 	equal(t, b.sh("test ! -e /bin/vi -a ! -e /tmp/scratch && cat rounds"), saved)
-	busy = hold(t, b, "note unsaved; sleep 600")
+	busy = hold(t, b, "note crashed; sleep 600")
+	b.awaitSaved()
 	second.Kill(t)
 	rig.Contains(t, b.await(schemas.SandboxLost).Message, "runner second")
 	refused(t, <-busy, client.ErrLost)
@@ -69,7 +70,7 @@ func TestASandboxAcrossAFleet(t *testing.T) {
 
 	w.runner(t, "first", firstDir)
 	w.CLI(t, "sandbox", "wake", "nomad").OK(t)
-	equal(t, b.sh("cat rounds"), saved)
+	equal(t, b.sh("cat rounds"), saved+"crashed\n")
 }
 
 func createInARace(t *testing.T, servers []*rig.Daemon, spec string) {

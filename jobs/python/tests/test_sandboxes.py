@@ -1,8 +1,9 @@
 import asyncio
 import threading
+from datetime import datetime, timezone
 
 import pytest
-from conftest import snapshot
+from conftest import eventually, snapshot
 
 import rekindle
 
@@ -10,11 +11,18 @@ import rekindle
 @pytest.fixture(scope="module")
 def box(client, busybox):
     spec = {"memory": "64MiB", "files": {"given": b"bytes"}, "tags": {"chat": "1"}, "idle_timeout": 3600}
-    with client.create_sandbox(busybox, "echo serving; sleep 3600", **spec) as box:
+    with client.create_sandbox(busybox, "echo serving; sleep 3600", checkpoint_every=1, **spec) as box:
         yield box
     with pytest.raises(rekindle.NotFoundError):
         box.status()
     box.remove()
+
+
+def test_changed_files_are_saved(box):
+    before = datetime.now(timezone.utc)
+    box.write_file("/workspace/note", "kept")
+    eventually(lambda: (box.status().saved_at or before) > before)
+    assert box.status().spec["checkpoint_every"] == "1s"
 
 
 def test_exec(box):
