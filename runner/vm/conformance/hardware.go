@@ -155,7 +155,7 @@ func (s *suite) memoryLimit(t *testing.T) {
 	if free := g.number(t, "awk '/MemAvailable/ { print $2 }' /proc/meminfo") << 10; free < memory+16*mib {
 		t.Errorf("the guest has only %d bytes available", free)
 	}
-	_, exit, err := g.try(t, "dd if=/dev/zero of=/dev/null bs=256M count=1")
+	_, exit, err := g.try(t, "dd if=/dev/zero bs=256M count=1 | sleep 600") // the full pipe makes dd keep its memory
 	must(t, err)
 	if !exit.OOM {
 		t.Errorf("a command that took four times the limit ended as %+v", exit)

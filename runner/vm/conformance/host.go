@@ -74,8 +74,8 @@ func checkConfinement(t *testing.T) {
 	if env := procFile(pid, "environ"); env != "" {
 		t.Errorf("the monitor has an environment: %q", env)
 	}
-	// A monitor that has children is only their keeper.
-	workers := children(pid)
+	// A monitor that has children is only their keeper. One of runsc's only holds a file open.
+	workers := slices.DeleteFunc(children(pid), func(pid int) bool { return strings.HasPrefix(procFile(pid, "comm"), "runsc-fd-park") })
 	if len(workers) == 0 {
 		workers = []int{pid}
 	}
