@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/jobs/budget"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -29,13 +30,19 @@ type admission struct {
 }
 
 // judge is a [queue.Judge].
-func (a *admission) judge(s queue.Submission) func(context.Context) error {
+func (a *admission) judge(ctx context.Context, s queue.Submission) func(context.Context) error {
+	// Publishers cannot be told apart, so they have one share, under the subject's name.
+	releaseMemory, err := budget.Parsing.Reserve(ctx, schemas.SubmitSubject, schemas.ParseCost(s.Data))
+	if err != nil {
+		return func(context.Context) error { return err }
+	}
 	specs, err := schemas.ParseTasks(s.Data)
 	if err != nil {
 		specs = []schemas.Task{{ID: schemas.PeekID(s.Data)}}
 	}
 	mustWait, release := a.reserve(s, specs)
 	return func(ctx context.Context) error {
+		defer releaseMemory()
 		defer release()
 		if mustWait {
 			s.Turn.Await()

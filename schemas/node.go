@@ -5,7 +5,7 @@ import "fmt"
 // maxDepth bounds the nesting of lists and maps.
 const maxDepth = 100
 
-type kind int
+type kind uint8
 
 const (
 	null kind = iota
@@ -21,10 +21,12 @@ func (k kind) String() string {
 // node is a value as it was written, in JSON or in YAML. It keeps what decoding
 // into Go values loses: lines, the order and repeats of keys, and the spelling
 // of numbers. YAML aliases share nodes, so a node may stand for far more than
-// it occupies; size and depth are those of the whole expansion.
+// it occupies; size, count and depth are those of the whole expansion.
 type node struct {
 	kind kind
-	line int
+	// batch marks a document that is a list: of tasks, each with a limit of its own.
+	batch bool
+	line  int
 
 	text    string // of a scalar: without quotes and escapes, and "1.10" for 1.10
 	literal string // of a null or a scalar: as JSON; "" if JSON cannot say it
@@ -32,9 +34,7 @@ type node struct {
 	keys   []*node // of a mapping, one for each value
 	values []*node // of a list or a mapping
 
-	size, depth int
-	// batch marks a document that is a list: of tasks, each with a limit of its own.
-	batch bool
+	size, count, depth int // count is of the keys and values within it
 }
 
 func newScalar(line int, text, literal string) *node {
@@ -50,9 +50,11 @@ func (n *node) add(key, value *node) error {
 	if key != nil {
 		n.keys = append(n.keys, key)
 		n.size += key.size + 1
+		n.count++
 	}
 	n.values = append(n.values, value)
 	n.size += value.size + 1
+	n.count += value.count + 1
 	n.depth = max(n.depth, value.depth+1)
 	switch {
 	case n.depth > maxDepth:

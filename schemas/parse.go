@@ -11,47 +11,36 @@ import (
 // task, a list of them or several documents; in UTF-8 or UTF-16. It returns
 // valid tasks, with defaults not filled in, or an error that holds a [*FieldError].
 func ParseTasks(data []byte) ([]Task, error) {
-	sources, err := readTasks(data)
-	if err != nil {
-		return nil, err
-	}
-	tasks := make([]Task, len(sources))
+	var (
+		tasks   []Task
+		fault   error // of the last task in tasks
+		several bool
+	)
 	owners := map[string]int{}
-	for i, source := range sources {
+	err := read(data, visitor{batch: true, visit: func(source *node) error {
+		switch several = len(tasks) > 0; {
+		case fault != nil:
+			return errEnough
+		case len(tasks) == maxTasks:
+			return faultAt(source.line, tooMany)
+		}
 		d := newDecoder()
-		tasks[i] = d.task(source)
-		id := tasks[i].ID
-		if first, used := owners[id]; used && id != "" {
-			d.report(invalid("id", "%s is also the id of task %d; give each task its own", quote(id), first+1))
+		task := d.task(source)
+		if first, used := owners[task.ID]; used && task.ID != "" {
+			d.report(invalid("id", "%s is also the id of task %d; give each task its own", quote(task.ID), first+1))
 		}
-		owners[id] = i
-		if d.err != nil && len(sources) > 1 {
-			return nil, fmt.Errorf("task %d: %w", i+1, d.err)
-		} else if d.err != nil {
-			return nil, d.err
-		}
-	}
-	return tasks, nil
-}
-
-// readTasks returns one node for each task.
-func readTasks(data []byte) ([]*node, error) {
-	docs, err := readDocuments(data)
-	if err != nil {
+		owners[task.ID] = len(tasks)
+		tasks, fault = append(tasks, task), d.err
+		return nil
+	}})
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	var tasks []*node
-	for _, doc := range docs {
-		if doc.kind == list {
-			tasks = append(tasks, doc.values...)
-		} else if doc.kind != null {
-			tasks = append(tasks, doc)
-		}
-		if len(tasks) > maxTasks {
-			return nil, faultAt(doc.line, tooMany)
-		}
-	}
-	if len(tasks) == 0 {
+	case fault != nil && several:
+		return nil, fmt.Errorf("task %d: %w", len(tasks), fault)
+	case fault != nil:
+		return nil, fault
+	case len(tasks) == 0:
 		return nil, invalid("", `no task found: the text is empty; the smallest task is {"image": "IMAGE"}`)
 	}
 	return tasks, nil
@@ -66,7 +55,7 @@ func ParseOverrides(data []byte) (Overrides, error) {
 		return Overrides{}, err
 	case len(docs) > 1:
 		return Overrides{}, faultAt(docs[1].line, "a retry takes one set of changes, and this is a second")
-	case len(docs) == 0 || docs[0].kind == null:
+	case len(docs) == 0:
 		return Overrides{}, nil
 	}
 	d := newDecoder()
@@ -80,7 +69,7 @@ func ParseOverrides(data []byte) (Overrides, error) {
 // refusal can reach whoever follows that id. It returns "" unless it finds one valid id.
 func PeekID(data []byte) string {
 	var id string
-	if tasks, err := readTasks(data); err != nil {
+	if tasks, err := readFirstTwo(data, true); err != nil {
 		text, _ := decodeText(data) // the id may lie before the fault
 		id = scanID(text)
 	} else if len(tasks) == 1 {

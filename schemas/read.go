@@ -27,29 +27,79 @@ var (
 	lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n")
 )
 
-// readDocuments reads JSON or YAML. Valid JSON never goes to the YAML parser,
-// which refuses some of it and changes the meaning of some more.
-func readDocuments(data []byte) ([]*node, error) {
-	text, err := decodeText(data)
-	if err != nil {
-		return nil, err
+// A visitor is given each document as it is read, so that a file of many need
+// not be in memory at once.
+type visitor struct {
+	// batch has it given a list's elements in place of the list.
+	batch bool
+	// visit ends the reading by returning an error, or errEnough.
+	visit func(*node) error
+}
+
+var errEnough = errors.New("the rest need not be read")
+
+// document leaves out an empty one.
+func (v visitor) document(doc *node) error {
+	switch {
+	case doc.kind == null:
+		return nil
+	case doc.kind != list || !v.batch:
+		return v.visit(doc)
 	}
-	if jsonComment.MatchString(text) {
-		return nil, faultAt(1, "JSON has no comments, and YAML's start with #; remove this one")
+	for _, value := range doc.values {
+		if err := v.visit(value); err != nil {
+			return err
+		}
 	}
-	if !maybeJSON.MatchString(text) {
-		return readYAML(text)
-	}
-	docs, jsonErr := readJSON(text)
-	syntax, malformed := errors.AsType[jsonSyntaxError](jsonErr)
-	if !malformed {
-		return docs, jsonErr
-	}
-	docs, err = readYAML(text)
-	if err != nil && surelyJSON.MatchString(text) {
-		return nil, syntax.FieldError
-	}
+	return nil
+}
+
+// readDocuments is for text that should hold one document. It stops at a second.
+func readDocuments(data []byte) ([]*node, error) { return readFirstTwo(data, false) }
+
+func readFirstTwo(data []byte, batch bool) (docs []*node, err error) {
+	err = read(data, visitor{batch, func(doc *node) error {
+		if docs = append(docs, doc); len(docs) == 2 {
+			return errEnough
+		}
+		return nil
+	}})
 	return docs, err
+}
+
+// read reads JSON or YAML. Valid JSON never goes to the YAML parser, which
+// refuses some of it and changes the meaning of some more.
+func read(data []byte, v visitor) error {
+	text, err := decodeText(data)
+	switch {
+	case err != nil:
+	case jsonComment.MatchString(text):
+		err = faultAt(1, "JSON has no comments, and YAML's start with #; remove this one")
+	case !maybeJSON.MatchString(text):
+		err = readYAML(text, v)
+	case isJSON(text):
+		err = readJSON(text, v)
+	default:
+		err = readBracketed(text, v)
+	}
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
+
+// readBracketed reads text that is either flow-style YAML or faulty JSON.
+func readBracketed(text string, v visitor) error {
+	jsonErr := readJSON(text, visitor{v.batch, func(*node) error { return nil }})
+	syntax, malformed := errors.AsType[jsonSyntaxError](jsonErr)
+	if jsonErr != nil && !malformed {
+		return jsonErr
+	}
+	err := readYAML(text, v)
+	if malformed && err != nil && !errors.Is(err, errEnough) && surelyJSON.MatchString(text) {
+		return syntax.FieldError
+	}
+	return err
 }
 
 // decodeText returns a file as UTF-8 with plain line ends, however it was saved.

@@ -12,28 +12,37 @@ import (
 type jsonSyntaxError struct{ *FieldError }
 
 type jsonReader struct {
+	visitor
 	dec  *json.Decoder
 	text string
 	pos  int // where the last token ended
 	line int // of the last token
 }
 
-// readJSON reads any number of values, one after another.
-func readJSON(text string) ([]*node, error) {
-	r := jsonReader{dec: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
-	r.dec.UseNumber()
-	var docs []*node
-	for strings.TrimLeft(text[r.pos:], " \t\n") != "" {
-		if len(docs) == maxTasks {
-			return nil, faultAt(r.line, tooMany)
+// isJSON reports whether text is any number of values, one after another.
+func isJSON(text string) bool {
+	var value json.RawMessage
+	for dec := json.NewDecoder(strings.NewReader(text)); ; {
+		if err := dec.Decode(&value); err != nil {
+			return errors.Is(err, io.EOF)
 		}
+	}
+}
+
+// readJSON reads any number of values, one after another.
+func readJSON(text string, v visitor) error {
+	r := jsonReader{visitor: v, dec: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
+	r.dec.UseNumber()
+	for strings.TrimLeft(text[r.pos:], " \t\n") != "" {
 		doc, err := r.value(0)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		docs = append(docs, doc)
+		if err := v.document(doc); err != nil {
+			return err
+		}
 	}
-	return docs, nil
+	return nil
 }
 
 // token returns the next token and its spelling.
@@ -85,14 +94,15 @@ func (r *jsonReader) value(depth int) (*node, error) {
 	}
 	switch literal {
 	case "[":
-		return r.fill(&node{kind: list, line: r.line, batch: depth == 0}, depth)
+		return r.fill(&node{kind: list, line: r.line, batch: r.batch && depth == 0}, depth)
 	case "{":
 		return r.fill(&node{kind: mapping, line: r.line}, depth)
 	}
 	return newScalar(r.line, literal, literal), nil
 }
 
-// fill reads the members of n and its closing bracket.
+// fill reads the members of n and its closing bracket. Those of a batch go to
+// the visitor, and leave it empty.
 func (r *jsonReader) fill(n *node, depth int) (_ *node, err error) {
 	for r.dec.More() {
 		var key, value *node
@@ -104,7 +114,12 @@ func (r *jsonReader) fill(n *node, depth int) (_ *node, err error) {
 		if value, err = r.value(depth + 1); err != nil {
 			return nil, err
 		}
-		if err := n.add(key, value); err != nil {
+		if n.batch {
+			err = r.visit(value)
+		} else {
+			err = n.add(key, value)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

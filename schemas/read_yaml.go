@@ -10,35 +10,45 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxYAMLSize is below maxFileSize because the YAML parser builds a whole
-// document, at up to a hundred times its size, before any of it can be checked.
-const maxYAMLSize = 4 * MiB
+// The YAML parser builds a whole document before any of it can be checked, at
+// 160 bytes a value. So YAML has lower limits than JSON, which are checked first.
+const (
+	maxYAMLSize   = 4 * MiB
+	maxYAMLValues = 1_000_000
+)
 
 type yamlReader struct {
 	anchors map[*yaml.Node]*node
-	aliased Size // what all aliases so far stand for
+	// What all aliases so far stand for.
+	aliasedSize   Size
+	aliasedValues int
 }
 
 // readYAML reads every document, without expanding aliases.
-func readYAML(text string) ([]*node, error) {
+func readYAML(text string, v visitor) error {
 	if Size(len(text)) > maxYAMLSize {
-		return nil, invalid("", "the file is too large: the limits are 512 KiB a task and %v of YAML in all", maxYAMLSize)
+		return invalid("", "the file is too large: the limits are 512 KiB a task and %v of YAML in all", maxYAMLSize)
+	}
+	if mostValues(text) > maxYAMLValues {
+		return invalid("", "the file is too large: the limits are 512 KiB a task and a million values of YAML in all, "+
+			"judged by its punctuation; split it, or write it as JSON")
 	}
 	r := yamlReader{anchors: map[*yaml.Node]*node{}}
 	dec := yaml.NewDecoder(strings.NewReader(text))
-	var docs []*node
 	for {
 		var source yaml.Node
 		if err := dec.Decode(&source); errors.Is(err, io.EOF) {
-			return docs, nil
+			return nil
 		} else if err != nil {
-			return nil, explainYAML(err, text)
+			return explainYAML(err, text)
 		}
 		doc, err := r.value(source.Content[0], 0)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		docs = append(docs, doc)
+		if err := v.document(doc); err != nil {
+			return err
+		}
 	}
 }
 
@@ -58,6 +68,7 @@ func (r *yamlReader) value(source *yaml.Node, depth int) (n *node, err error) {
 	if source.Anchor != "" {
 		r.anchors[source] = n
 	}
+	source.Content = nil // frees the parser's copy as ours grows
 	return n, err
 }
 
@@ -66,8 +77,9 @@ func (r *yamlReader) alias(source *yaml.Node) (*node, error) {
 	if n == nil {
 		return nil, faultAt(source.Line, "the alias "+quote("*"+source.Value)+" refers to a value that holds it")
 	}
-	if r.aliased += Size(n.size); r.aliased > maxFileSize {
-		return nil, faultAt(source.Line, "the file is too large: its aliases expand to more than "+maxFileSize.String())
+	r.aliasedSize += Size(n.size)
+	if r.aliasedValues += n.count; r.aliasedSize > maxFileSize || r.aliasedValues > maxYAMLValues {
+		return nil, faultAt(source.Line, "the file is too large: its aliases expand to more than "+maxFileSize.String()+" or a million values")
 	}
 	return n, nil
 }

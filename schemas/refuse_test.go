@@ -138,6 +138,7 @@ func TestLimits(t *testing.T) {
 	wide := "- &t {image: i, input: " + strings.Repeat("x", 400<<10) + "}\n" + strings.Repeat("- *t\n", 1000)
 	wantRefusal(t, bomb, "too large")
 	wantRefusal(t, wide, "its aliases expand")
+	wantRefusal(t, "- &t {image: i, input: ["+strings.Repeat("0,", 1000)+"]}\n"+strings.Repeat("- *t\n", 1001), "its aliases expand")
 	wantRefusal(t, sized(schemas.MaxTaskBytes+1), "the limit is 512 KiB")
 	wantRefusal(t, strings.Repeat(" ", 17<<20), "too large")
 	wantRefusal(t, "image: i\ncommand: "+strings.Repeat("x", 128<<10), "line 2: command[2]: is too long")

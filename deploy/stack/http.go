@@ -71,7 +71,7 @@ func (s *Stack) listen(ctx context.Context, address string, secure bool) (_ net.
 // serve serves HTTP until the stack is closed.
 func (s *Stack) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(s.cfg.Log.Handler(), slog.LevelWarn),
 	}
 	s.background(func(ctx context.Context) error {

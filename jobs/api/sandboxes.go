@@ -72,13 +72,9 @@ func (s *server) addSandboxRoutes() {
 }
 
 func createSandbox(ctx context.Context, c caller, in *createInput) (*createOutput, error) {
-	body, err := in.Payload.document(maxSubmission)
+	spec, err := ParseBody(in.Payload.w, in.Payload.r, maxSubmission, schemas.ParseSandbox)
 	if err != nil {
 		return nil, err
-	}
-	spec, err := schemas.ParseSandbox(body)
-	if err != nil {
-		return nil, malformed(err)
 	}
 	if err := c.mayName(spec.Owner); err != nil {
 		return nil, err
@@ -109,13 +105,9 @@ func getSandbox(ctx context.Context, c caller, in *sandboxInput) (*reply[schemas
 }
 
 func retagSandbox(ctx context.Context, c caller, in *retagInput) (*reply[schemas.Sandbox], error) {
-	body, err := in.Payload.document(schemas.MaxTaskBytes)
+	changes, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseTagChanges)
 	if err != nil {
 		return nil, err
-	}
-	changes, err := schemas.ParseTagChanges(body)
-	if err != nil {
-		return nil, malformed(err)
 	}
 	return answer(c.service.RetagSandbox(ctx, in.ID, changes))
 }

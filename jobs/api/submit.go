@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -63,10 +64,14 @@ func (s *server) addSubmitRoutes() {
 }
 
 func (s *server) submit(ctx context.Context, c caller, in *submitInput) (*submitOutput, error) {
-	body, err := in.Payload.document(maxSubmission)
+	body, release, err := readBody(in.Payload.w, in.Payload.r, maxSubmission)
 	if err != nil {
 		return nil, err
 	}
+	defer func() { // the tasks stay in memory until the answer is sent
+		_ = http.NewResponseController(in.Payload.w).SetWriteDeadline(time.Now().Add(transferTimeout))
+		context.AfterFunc(ctx, release)
+	}()
 	tasks, err := schemas.ParseTasks(body)
 	if err != nil {
 		return nil, malformed(err)

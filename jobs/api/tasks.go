@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -104,15 +103,9 @@ func cancelTask(ctx context.Context, c caller, in *taskInput) (*reply[schemas.St
 }
 
 func retryTask(ctx context.Context, c caller, in *retryInput) (*reply[schemas.Status], error) {
-	body, err := in.Payload.document(schemas.MaxTaskBytes)
+	overrides, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseOverrides)
 	if err != nil {
 		return nil, err
-	}
-	var overrides schemas.Overrides
-	if len(bytes.TrimSpace(body)) > 0 {
-		if overrides, err = schemas.ParseOverrides(body); err != nil {
-			return nil, malformed(err)
-		}
 	}
 	return answer(c.service.Retry(ctx, in.ID, overrides))
 }

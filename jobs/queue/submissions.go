@@ -36,7 +36,7 @@ type Submission struct {
 
 // A Judge is given submissions one at a time, in order. It returns the slow part
 // of the work on one, which runs beside that of others.
-type Judge func(Submission) (finish func(context.Context) error)
+type Judge func(context.Context, Submission) (finish func(context.Context) error)
 
 // ServeSubmissions hands submissions to judge until ctx is done. One is
 // acknowledged when it is finished with no error, and otherwise comes again.
@@ -58,7 +58,7 @@ func (q *Queue) ServeSubmissions(ctx context.Context, judge Judge, report func(e
 			return
 		}
 		s.Turn = turns.join()
-		finish := judge(s)
+		finish := judge(ctx, s)
 		underWay.Go(func() error {
 			defer s.Turn.take(func() {})
 			if err := s.serve(ctx, finish); err != nil && ctx.Err() == nil {

@@ -3,32 +3,19 @@ package session
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 func readExec(w http.ResponseWriter, r *http.Request) (schemas.Exec, error) {
-	body, err := readBody(w, r)
-	if err != nil {
-		return schemas.Exec{}, err
-	}
-	return schemas.ParseExec(body)
-}
-
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, schemas.MaxTaskBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, refusef(http.StatusRequestEntityTooLarge, "the body is over %s: put larger data in a file", schemas.Size(schemas.MaxTaskBytes))
-	}
-	return body, err
+	return api.ParseBody(w, r, schemas.MaxTaskBytes, schemas.ParseExec)
 }
 
 func writeJSON(w http.ResponseWriter, status int, v any) error {

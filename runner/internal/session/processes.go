@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -16,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -151,15 +153,19 @@ func (s *Session) deleteProcess(w http.ResponseWriter, r *http.Request, p *proce
 }
 
 func signalProcess(w http.ResponseWriter, r *http.Request, p *process) error {
-	body, err := readBody(w, r)
+	name, err := api.ParseBody(w, r, schemas.MaxTaskBytes, parseSignal)
 	if err != nil {
 		return err
 	}
+	return noContent(w, p.signal(r.Context(), name))
+}
+
+func parseSignal(body []byte) (string, error) {
 	var request struct{ Signal any }
 	if json.Unmarshal(body, &request) != nil || request.Signal == nil {
-		return refusef(http.StatusUnprocessableEntity, `the body is JSON such as {"signal": "TERM"}`)
+		return "", errors.New(`the body is JSON such as {"signal": "TERM"}`)
 	}
-	return noContent(w, p.signal(r.Context(), fmt.Sprint(request.Signal)))
+	return fmt.Sprint(request.Signal), nil
 }
 
 // signal takes a number, or a name with or without its SIG.

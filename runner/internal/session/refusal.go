@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"syscall"
 
+	"github.com/danielgtaylor/huma/v2"
+
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
@@ -43,6 +45,9 @@ func (s *Session) refuse(w http.ResponseWriter, r *http.Request, err error) {
 func statusOf(err error) int {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return refused.status
+	}
+	if problem, ok := errors.AsType[huma.StatusError](err); ok {
+		return problem.GetStatus()
 	}
 	if _, ok := errors.AsType[*sandbox.LostError](err); ok {
 		return http.StatusGone
