@@ -59,16 +59,24 @@ func TestAlertRules(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	const collector = "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:1 "
 	for settings, want := range map[string]string{
-		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=localhost:4318": "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: want a URL",
-		collector + "OTEL_EXPORTER_OTLP_PROTOCOL=http/json": `"http/json" is not http/protobuf or grpc`,
-		collector + "OTEL_RESOURCE_ATTRIBUTES=novalue":      "OTEL_RESOURCE_ATTRIBUTES",
-		"OTEL_TRACES_EXPORTER=zipkin":                       `"zipkin" is not otlp or none`,
-		"REKINDLE_LOG_FORMAT=xml":                           `--log-format: "xml"`,
-		"REKINDLE_LOG_LEVEL=loud":                           `--log-level: "loud"`,
+		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=localhost:4318":                       "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: want a URL",
+		collector + "OTEL_EXPORTER_OTLP_PROTOCOL=http/json":                       "is not http/protobuf or grpc",
+		collector + "OTEL_RESOURCE_ATTRIBUTES=novalue":                            "OTEL_RESOURCE_ATTRIBUTES",
+		"OTEL_TRACES_EXPORTER=zipkin":                                             "is not otlp or none",
+		collector + "OTEL_RESOURCE_ATTRIBUTES=a=b,":                               "OTEL_RESOURCE_ATTRIBUTES",
+		collector + "OTEL_BSP_MAX_QUEUE_SIZE=-1":                                  "OTEL_BSP_MAX_QUEUE_SIZE",
+		collector + "OTEL_BSP_MAX_EXPORT_BATCH_SIZE=-1":                           "OTEL_BSP_MAX_EXPORT_BATCH_SIZE",
+		collector + "OTEL_EXPORTER_OTLP_CERTIFICATE=/none":                        "/none",
+		"OTEL_EXPORTER_OTLP_PROTOCOL=grpc OTEL_EXPORTER_OTLP_ENDPOINT=http://%zz": "want a URL",
+		"REKINDLE_LOG_FORMAT=xml":                                                 `--log-format: "xml"`,
+		"REKINDLE_LOG_LEVEL=loud":                                                 `--log-level: "loud"`,
 	} {
-		cmd := exec.CommandContext(rig.Context(t), rig.Program(t), "server", "--redis-url", "unix://"+t.TempDir()+"/none")
+		cmd := exec.CommandContext(rig.Context(t), rig.Program(t), "server", "--nats-url", "nats://127.0.0.1:1", "--redis-url", "unix://"+t.TempDir()+"/none")
 		cmd.Env = append(withoutOTEL(), strings.Fields(settings)...)
-		rig.Contains(t, rig.Capture(t, cmd).Stderr, want)
+		stderr := rig.Capture(t, cmd).Stderr
+		if rig.Contains(t, stderr, want); strings.HasPrefix(settings, "OTEL_") {
+			rig.Contains(t, stderr, "connect to ") // it went on to its stores
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,11 +27,16 @@ import (
 const flushPatience = 3 * time.Second
 
 // startTraces exports spans as the OTEL_ variables say. The provider is nil if they ask for none.
+// Tasks matter more than their traces, so a malformed variable is only logged.
 func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace.TracerProvider, flush func(), _ error) {
 	exporter, err := newExporter(ctx)
-	if exporter == nil || err != nil {
-		return nil, func() {}, err
+	if err != nil {
+		log.Warn("traces are off", "error", err)
 	}
+	if exporter == nil || err != nil {
+		return nil, func() {}, nil
+	}
+	dropBadBatching(log)
 	pace := rate.Sometimes{Interval: time.Minute}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
 		pace.Do(func() { log.Warn("cannot export traces", "error", err) })
@@ -38,7 +44,7 @@ func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace
 	about, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", service)),
 		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+		log.Warn("ignoring part of OTEL_RESOURCE_ATTRIBUTES", "error", err)
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(about), sdktrace.WithIDGenerator(telemetry.IDs{}))
 	return provider, func() {
@@ -48,6 +54,18 @@ func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace
 			log.Warn("the last spans were not exported", "error", err)
 		}
 	}, nil
+}
+
+// dropBadBatching unsets the numbers with which the SDK would panic, spin or take all memory.
+func dropBadBatching(log *slog.Logger) {
+	const most = 10_000_000
+	for _, name := range []string{"OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "OTEL_BSP_SCHEDULE_DELAY"} {
+		value := os.Getenv(name)
+		if n, err := strconv.Atoi(value); value != "" && (err != nil || n < 1 || n > most) {
+			log.Warn("ignoring "+name, "error", fmt.Sprintf("%q is not a number from 1 to %d", value, most))
+			_ = os.Unsetenv(name) // it never fails on Linux
+		}
+	}
 }
 
 // newExporter reads the variables that choose an exporter. The SDK reads the rest.
