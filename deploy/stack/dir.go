@@ -54,8 +54,12 @@ func (s *Stack) lockDir(ctx context.Context) (err error) {
 	return nil
 }
 
-// subdir makes a folder in the data folder that only this user can enter.
+// subdir makes a folder in the data folder that only this user can enter. It
+// closes one that was left open, as by a copy from a backup.
 func (s *Stack) subdir(name string) (string, error) {
 	dir := filepath.Join(s.cfg.Dir, name)
-	return dir, os.MkdirAll(dir, 0o700)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return dir, err
+	}
+	return dir, os.Chmod(dir, 0o700)
 }

@@ -3,11 +3,14 @@ package stack
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -30,6 +33,11 @@ func (s *Stack) startNATS(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// Whoever can use NATS can act as any owner, so it is no more open than the API.
+	urlFile := filepath.Join(opts.StoreDir, "url")
+	if s.cfg.TokenFile != "" || !isLoopback(s.cfg.NATSListen) {
+		opts.Username, opts.Password = "rekindle", natsPassword(urlFile)
+	}
 	nats, err := s.runNATS(ctx, opts)
 	if err != nil {
 		return err
@@ -37,11 +45,24 @@ func (s *Stack) startNATS(ctx context.Context) error {
 	opts.Port = nats.Addr().(*net.TCPAddr).Port
 	s.cfg.Stores.LocalDir = opts.StoreDir
 	s.background(func(ctx context.Context) error { return s.superviseNATS(ctx, nats, opts) })
-	if !isLoopback(s.cfg.NATSListen) {
-		s.cfg.Log.Warn("the built-in NATS has no credentials: whoever reaches it can run code here, as any owner", "address", s.cfg.NATSListen)
-	}
 	s.NATSURL, s.cfg.Stores.NATSURL = nats.ClientURL(), nats.ClientURL()
-	return nil
+	if opts.Password == "" {
+		return os.RemoveAll(urlFile)
+	}
+	address := url.URL{Scheme: "nats", User: url.UserPassword(opts.Username, opts.Password), Host: strings.TrimPrefix(s.NATSURL, "nats://")}
+	s.cfg.Stores.NATSURL = address.String()
+	s.cfg.Log.Info("the built-in NATS needs a password: connect with the URL in this file", "file", urlFile)
+	return os.WriteFile(urlFile, []byte(address.String()+"\n"), 0o600)
+}
+
+// natsPassword is that of the URL in a file, so that publishers outlast a restart, or else a new one.
+func natsPassword(urlFile string) string {
+	text, _ := os.ReadFile(urlFile) // there is none on the first start
+	var saved string
+	if address, err := url.Parse(strings.TrimSpace(string(text))); err == nil {
+		saved, _ = address.User.Password()
+	}
+	return cmp.Or(saved, rand.Text())
 }
 
 func (s *Stack) runNATS(ctx context.Context, opts *server.Options) (*server.Server, error) {

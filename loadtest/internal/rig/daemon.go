@@ -32,7 +32,11 @@ type Daemon struct {
 func Dev(t testing.TB, dir string, flags ...string) *Daemon {
 	t.Helper()
 	args := append([]string{"dev", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, RunnerFlags(dir)...)
-	return Start(t, exec.Command(Program(t), append(args, flags...)...))
+	d := Start(t, exec.Command(Program(t), append(args, flags...)...))
+	if withPassword, err := os.ReadFile(filepath.Join(dir, "nats", "url")); err == nil {
+		d.NATSURL = strings.TrimSpace(string(withPassword))
+	}
+	return d
 }
 
 // RunnerFlags choose the data folder, and the driver under test. That is emulated
