@@ -115,7 +115,12 @@ func (b *Backend) confirm(ctx context.Context, s queue.Submission, t *ledger.Tas
 	}
 	queued := t.QueuedEvent()
 	queued.Submission = s.Sequence
-	if err := b.Queue.Repeat(ctx, queued); err != nil || !t.State.Final() {
+	err := b.Queue.Repeat(ctx, queued)
+	if err == nil && !t.State.Final() {
+		// It may have ended meanwhile, and a publisher reads only what follows its verdict.
+		t, err = b.Ledger.Get(ctx, t.ID)
+	}
+	if err != nil || !t.State.Final() {
 		return err
 	}
 	return b.Queue.Repeat(ctx, t.FinalEvent())

@@ -27,6 +27,7 @@ type publisher struct {
 	stores  *jobstest.Stores
 	js      jetstream.JetStream
 	heard   chan *nats.Msg
+	seen    map[string]bool // the ids of the messages that it has heard
 }
 
 func newPublisher(t *testing.T) *publisher {
@@ -42,7 +43,7 @@ func (p *publisher) serve() {
 // unservedPublisher has no server until serve is called.
 func unservedPublisher(t *testing.T) *publisher {
 	t.Parallel()
-	p := &publisher{t: t, stores: jobstest.Start(t), heard: make(chan *nats.Msg, 100)}
+	p := &publisher{t: t, stores: jobstest.Start(t), heard: make(chan *nats.Msg, 100), seen: map[string]bool{}}
 	p.backend = jobstest.Connect(t, p.stores.Config(t))
 	p.service = jobs.NewService(p.backend)
 	conn := must(nats.Connect(p.stores.NATS.URL))
@@ -64,11 +65,16 @@ func (p *publisher) submit(task string) uint64 {
 	return must(p.js.Publish(p.t.Context(), schemas.SubmitSubject, []byte(task))).Sequence
 }
 
-// hear checks the next event that a plain subscriber gets.
+// hear checks the next event that a plain subscriber gets, but for repeats that the stream drops.
 func (p *publisher) hear(subject string, kind schemas.EventType, submission uint64) (e schemas.Event) {
 	p.t.Helper()
 	select {
 	case msg := <-p.heard:
+		id := msg.Header.Get(jetstream.MsgIDHeader)
+		if id != "" && p.seen[id] {
+			return p.hear(subject, kind, submission)
+		}
+		p.seen[id] = true
 		if err := json.Unmarshal(msg.Data, &e); err != nil || !strings.HasPrefix(msg.Subject, subject) || e.Type != kind || e.Submission != submission {
 			p.t.Fatalf("got %s on %s, want %s of submission %d on %s", msg.Data, msg.Subject, kind, submission, subject)
 		}
@@ -103,6 +109,20 @@ func TestEverySubmissionGetsAVerdict(t *testing.T) {
 	seq = p.submit("image: one\n---\nimage: two")
 	if one, two := p.hear("rekindle.progress.", "queued", seq), p.hear("rekindle.progress.", "queued", seq); one.Task == two.Task {
 		t.Errorf("both tasks are %s", one.Task)
+	}
+}
+
+func TestATaskThatEndsDuringItsResubmission(t *testing.T) {
+	p := newPublisher(t)
+	p.hear("rekindle.progress.a", "queued", p.submit("{id: a, image: app}"))
+	waiting := must(p.backend.Ledger.Get(t.Context(), "a"))
+	must(p.service.Cancel(t.Context(), "a"))
+	if err := jobs.Confirm(p.backend, t.Context(), queue.Submission{Sequence: 7}, waiting); err != nil {
+		t.Fatal(err)
+	}
+	last := must(must(p.js.Stream(t.Context(), schemas.ProgressStream)).GetLastMsgForSubject(t.Context(), "rekindle.progress.a"))
+	if !strings.Contains(string(last.Data), `"type":"cancelled"`) {
+		t.Errorf("a publisher would wait for ever after %s", last.Data)
 	}
 }
 

@@ -22,7 +22,7 @@ type product struct {
 
 func TestReference(t *testing.T) {
 	p := product{rig.Dev(t, t.TempDir()), "oci:" + imagetest.Layout(t, rig.Busybox(t))}
-	t.Run("nats command", p.testNATSCommand) // first, while it is alone on the subject of rejections
+	t.Run("nats command", p.testNATSCommand)
 	t.Run("nats program", p.testNATSProgram)
 	t.Run("curl", p.testCurl)
 	t.Run("replies", p.testReplies)
@@ -38,10 +38,14 @@ func (p product) examples(page, language string) (blocks []string) {
 	return blocks
 }
 
-func (p product) run(t *testing.T, dir string, command ...string) string {
+func (p product) command(t *testing.T, dir string, command ...string) *exec.Cmd {
 	cmd := exec.CommandContext(rig.Context(t), command[0], command[1:]...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "NATS_URL="+p.NATSURL, "CGO_ENABLED=0")
-	return rig.Capture(t, cmd).OK(t)
+	return cmd
+}
+
+func (p product) run(t *testing.T, dir string, command ...string) string {
+	return rig.Capture(t, p.command(t, dir, command...)).OK(t)
 }
 
 func (p product) testCurl(t *testing.T) {
@@ -49,26 +53,6 @@ func (p product) testCurl(t *testing.T) {
 	check(os.WriteFile(filepath.Join(dir, "sites.csv"), []byte("a,b\n"), 0o600))
 	out := p.run(t, dir, "sh", "-ec", strings.Join(p.examples("http.md", "sh"), ""))
 	rig.Contains(t, out, `{"id":"hello"`, "\ndone\nhello\n", `"size":4}`)
-}
-
-func (p product) testNATSCommand(t *testing.T) {
-	if _, err := exec.LookPath("nats"); err != nil {
-		t.Skip("the nats command is not on PATH: run `make nats-examples`")
-	}
-	out := p.run(t, t.TempDir(), "sh", "-ec", strings.Join(p.examples("nats.md", "sh"), ""))
-	rig.Contains(t, out, `"stream":"REKINDLE_SUBMIT"`, `"type":"progress","done":1,"total":1`, `"type":"succeeded"`, "\nhello\n", `did you mean \"memory\"`)
-}
-
-func (p product) testNATSProgram(t *testing.T) {
-	dir := t.TempDir()
-	source, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "program")
-	check(os.WriteFile(source, []byte(p.examples("nats.md", "go")[0]), 0o600))
-	p.run(t, root, "go", "build", "-o", program, source)
-	for range 2 {
-		if out := p.run(t, dir, program); out != "queued \nstarted \nsucceeded 42\n" {
-			t.Errorf("the program printed %q", out)
-		}
-	}
 }
 
 // must fails the test, by panic, on an error that the test does not provoke.
