@@ -68,26 +68,6 @@ func setEnv(env *map[string]string) func(string) error {
 	}
 }
 
-// setEnvFile reads docker's format: a line is taken as by -e, with no quoting.
-func setEnvFile(env *map[string]string) func(string) error {
-	return func(path string) error {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return err
-		}
-		for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
-			line = strings.TrimLeft(strings.TrimSuffix(line, "\r"), " \t")
-			if line == "" || line[0] == '#' {
-				continue
-			}
-			if err := setEnv(env)(line); err != nil {
-				return fmt.Errorf("line %d: %w", i+1, err)
-			}
-		}
-		return nil
-	}
-}
-
 func setTag(tags *map[string]string) func(string) error {
 	return func(text string) error {
 		key, value, ok := strings.Cut(text, "=")

@@ -40,7 +40,7 @@ goes to the command, except that Ctrl-P Ctrl-Q leaves it in the background.`,
 	flags.BoolVarP(&opts.terminal, "tty", "t", false, "give the command a terminal")
 	flags.BoolVarP(&opts.detach, "detach", "d", false, "leave it in the background, and print its process id")
 	flags.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&opts.exec.Env))
-	flags.Func("env-file", "set the variables in `FILE`, one a line (repeatable)", setEnvFile(&opts.exec.Env))
+	flags.Func("env-file", "set the variables in the dotenv `FILE` (repeatable)", setEnvFile(&opts.exec.Env))
 	flags.StringVarP(&opts.exec.Workdir, "workdir", "w", "", withDefault("the working `FOLDER`", "the sandbox's"))
 	flags.StringVarP(&opts.exec.User, "user", "u", "", withDefault("run as `USER[:GROUP]`", "the sandbox's"))
 	flags.Var(durationValue(&opts.exec.Timeout), "timeout", withDefault("kill it after this `TIME`", "never"))

@@ -38,7 +38,7 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	t, defaults := &f.task, schemas.Task{}.WithDefaults()
 	set.StringVar(&t.ID, "id", "", "name the task; the same `ID` and spec again is the same task")
 	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&t.Env))
-	set.Func("env-file", "set the variables in `FILE`, one a line (repeatable)", setEnvFile(&t.Env))
+	set.Func("env-file", "set the variables in the dotenv `FILE` (repeatable)", setEnvFile(&t.Env))
 	set.Func("file", "upload `[DEST=]PATH`, a file or folder, into the working folder (repeatable)", setFile(&t.Files))
 	set.StringSliceVar(&t.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
 	set.StringVar(&f.input, "input", "", "`JSON` for /run/rekindle/input.json; @FILE reads a file, and - stdin")

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/compose-spec/compose-go/v2/dotenv"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const maxEnvFile = 4 * schemas.MiB
+
+func setEnvFile(env *map[string]string) func(string) error {
+	return func(path string) error {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer discard(f)
+		text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), int64(maxEnvFile)+1))
+		switch {
+		case err != nil:
+			return err
+		case len(text) > int(maxEnvFile):
+			return fmt.Errorf("the file is over %v", maxEnvFile)
+		}
+		vars, err := parseDotenv(string(text))
+		for name, value := range vars {
+			put(env, name, value)
+		}
+		return err
+	}
+}
+
+// The parser would expand each $, which changes passwords, and misses a comment
+// that follows a tab or an empty value. Marks steer it past these, and are then
+// taken out of the values. Unicode reserves these two characters for such use.
+const dollarMark, commentMark = "\ufdd0", "\ufdd1"
+
+var (
+	addMarks     = strings.NewReplacer("$", dollarMark, "\t#", "\t #"+commentMark, "\r\n", "\n", "\r", "\n")
+	removeMarks  = strings.NewReplacer(dollarMark, "$", " #"+commentMark, "#", commentMark, "")
+	emptyComment = regexp.MustCompile(`=([ \t]+#)`)
+
+	// dotenvFault is the part of the parser's errors that quotes nothing from the file.
+	dotenvFault = regexp.MustCompile(`^line \d+: [a-z ]*[a-z]`)
+)
+
+// parseDotenv returns errors that show no value, since any may be a secret.
+func parseDotenv(text string) (map[string]string, error) {
+	if !utf8.ValidString(text) || strings.ContainsAny(text, "\x00"+dollarMark+commentMark) {
+		return nil, errors.New("this is not UTF-8 text; save the file as UTF-8")
+	}
+	text = emptyComment.ReplaceAllString(addMarks.Replace(text+"\n"), "="+commentMark+"$1")
+	alone := map[string]bool{}
+	for line := range strings.Lines(text) {
+		if words := strings.Fields(line); len(words) == 1 || len(words) == 2 && words[0] == "export" {
+			alone[words[len(words)-1]] = true
+		}
+	}
+	// The parser takes a word after a closing quote for a name to look up.
+	stray := false
+	vars, err := dotenv.UnmarshalWithLookup(text, func(name string) (string, bool) {
+		stray = stray || !alone[name]
+		return os.LookupEnv(name)
+	})
+	if err != nil {
+		return nil, fmt.Errorf(`%s; want NAME=VALUE, or NAME="VALUE"`, dotenvFault.FindString(err.Error()))
+	} else if stray {
+		return nil, errors.New("a value goes on after its closing quote; put all of it in the other kind of quotes")
+	}
+	for name, value := range vars {
+		vars[name] = removeMarks.Replace(value)
+	}
+	return vars, nil
+}
