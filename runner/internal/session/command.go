@@ -18,6 +18,10 @@ func readExec(w http.ResponseWriter, r *http.Request) (schemas.Exec, error) {
 	return api.ParseBody(w, r, schemas.MaxTaskBytes, schemas.ParseExec)
 }
 
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	return api.ParseBody(w, r, schemas.MaxTaskBytes, func(body []byte) ([]byte, error) { return body, nil })
+}
+
 func writeJSON(w http.ResponseWriter, status int, v any) error {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
