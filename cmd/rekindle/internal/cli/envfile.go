@@ -73,7 +73,7 @@ func parseDotenv(text string) (map[string]string, error) {
 		return os.LookupEnv(name)
 	})
 	if err != nil {
-		return nil, fmt.Errorf(`%s; want NAME=VALUE, or NAME="VALUE"`, dotenvFault.FindString(err.Error()))
+		return nil, explainDotenv(err, text)
 	} else if stray {
 		return nil, errors.New("a value goes on after its closing quote; put all of it in the other kind of quotes")
 	}
@@ -81,4 +81,13 @@ func parseDotenv(text string) (map[string]string, error) {
 		vars[name] = removeMarks.Replace(value)
 	}
 	return vars, nil
+}
+
+func explainDotenv(err error, text string) error {
+	// The parser gives the line where it stopped looking for the closing quote.
+	if _, value, open := strings.Cut(err.Error(), ": unterminated quoted value "); open {
+		before := text[:max(strings.LastIndex(text, value+"\n"), 0)]
+		return fmt.Errorf("line %d: the closing quote is missing", strings.Count(before, "\n")+1)
+	}
+	return fmt.Errorf("%s; want NAME=VALUE", dotenvFault.FindString(err.Error()))
 }

@@ -48,7 +48,7 @@ func TestEnvFileValues(t *testing.T) {
 
 func TestEnvFileErrorsShowNoSecret(t *testing.T) {
 	for text, want := range map[string]string{
-		"# why\nA=\"hunter2": "line 2: unterminated quoted value",
+		"# why\nA=\"hunter2": "line 2: the closing quote is missing",
 		"A=1\nB!=hunter2":    "line 2: unexpected character",
 		"A hunter2\n":        "line 1: key cannot contain a space",
 		"A='a'hunter2":       "after its closing quote",
