@@ -68,6 +68,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit schemas.Size) (_ []b
 	if body.Len() == int(budget.Small) {
 		release, err := reserve(r, budget.Bodies, size)
 		if err != nil {
+			_ = receive(w, r, io.Discard, size) // many clients read no answer until they have sent it all
 			return nil, nil, err
 		}
 		defer release()
@@ -84,10 +85,10 @@ func readBody(w http.ResponseWriter, r *http.Request, limit schemas.Size) (_ []b
 }
 
 // receive reads up to n more bytes of the body.
-func receive(w http.ResponseWriter, r *http.Request, body *bytes.Buffer, n schemas.Size) error {
+func receive(w http.ResponseWriter, r *http.Request, body io.Writer, n schemas.Size) error {
 	conn := http.NewResponseController(w)
 	_ = conn.SetReadDeadline(time.Now().Add(transferTimeout)) // not every ResponseWriter has deadlines
-	if _, err := body.ReadFrom(io.LimitReader(r.Body, int64(n))); err != nil {
+	if _, err := io.Copy(body, io.LimitReader(r.Body, int64(n))); err != nil {
 		return unreadable(err)
 	}
 	_ = conn.SetReadDeadline(time.Time{})
