@@ -86,7 +86,7 @@ func (w *waking) step(ctx context.Context, t *ledger.Task) (ready bool, _ error)
 		return false, errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", id, t.Message)
 	case tried && t.Attempts[0].Permanent:
 		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, t.Message)
-	case t.Round >= w.round+maxStarts:
+	case t.Round >= w.round+maxStarts, tried && t.Attempts[0].RetryAfter > 0:
 		return false, errorf(ErrUnavailable, "sandbox %q did not start: %s", id, t.Message)
 	}
 	return false, w.place(ctx, t)

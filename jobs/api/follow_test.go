@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -123,11 +122,9 @@ func TestLogsSayWhatIsLost(t *testing.T) {
 	}
 }
 
-func TestTenThousandFollowers(t *testing.T) {
-	followers, tasks := 1200, 60
-	if os.Getenv("REKINDLE_TEST_LARGE") != "" {
-		followers, tasks = 10_000, 5_000
-	}
+// NATS allows a stream 1,000 consumers by default.
+func TestOverAThousandFollowers(t *testing.T) {
+	const followers, tasks = 1200, 60
 	server, p := start(t)
 	for i := range tasks {
 		p.do(t, "POST /v1/tasks", fmt.Sprintf("{id: t%d, image: alpine}", i)).want(201)

@@ -51,7 +51,7 @@ func (s *server) addTaskRoutes() {
 	}, cancelTask)
 	route(s, huma.Operation{
 		OperationID: "retryTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/retry",
-		Summary:     "Continue a failed or cancelled task from its last checkpoint",
+		Summary:     "Run a failed or cancelled task again, from its last checkpoint if it has one",
 		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: schemaOf[schemas.Overrides](s)}}},
 	}, retryTask)
 	route(s, huma.Operation{

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -106,41 +107,50 @@ func (l *Log) fetch(ctx context.Context, id string, after uint64, n int) (p page
 	defer l.requests.Release(1)
 	conn := l.queue.conn
 	err = l.queue.call(ctx, func(ctx context.Context) error {
-		replies, err := conn.SubscribeSync(conn.NewInbox())
+		replies := make(chan *nats.Msg, n+1) // SubscribeSync would allocate room for 65,536
+		sub, err := conn.ChanSubscribe(conn.NewInbox(), replies)
 		if err != nil {
 			return err
 		}
-		defer func() { _ = replies.Unsubscribe() }() // it fails only with the connection
+		defer func() { _ = sub.Unsubscribe() }() // it fails only with the connection
 		request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":%d,"max_bytes":%d}`, after+1, l.subject(id), n, pageBytes)
-		if err := conn.PublishRequest(jetstream.DefaultAPIPrefix+"DIRECT.GET."+l.Name, replies.Subject, request); err != nil {
-			return err
+		if err = conn.PublishRequest(jetstream.DefaultAPIPrefix+"DIRECT.GET."+l.Name, sub.Subject, request); err == nil {
+			p, err = receivePage(ctx, replies)
 		}
-		for previous := "0"; ; {
-			msg, err := replies.NextMsgWithContext(ctx)
-			if err != nil {
-				return err
-			}
-			seq := msg.Header.Get(jetstream.SequenceHeader)
-			switch status := msg.Header.Get("Status"); {
-			case seq == "" && status == "404": // there is none
-				return nil
-			case seq == "" && status != "204": // which ends a batch
-				return fmt.Errorf("NATS answered %s %s", status, msg.Header.Get("Description"))
-			case msg.Header.Get(jetstream.LastSequenceHeader) != previous:
-				return fmt.Errorf("the reply after message %s went missing", previous)
-			case seq == "":
-				p.more, _ = strconv.ParseUint(msg.Header.Get("Nats-Num-Pending"), 10, 64)
-				return nil
-			}
-			cursor, err := strconv.ParseUint(seq, 10, 64)
-			if err != nil {
-				return err
-			}
-			p.messages, previous = append(p.messages, message{seq: cursor, header: msg.Header, data: msg.Data}), seq
-		}
+		return err
 	})
 	if err != nil {
 		return page{}, fmt.Errorf("read %s: %w", l.subject(id), err)
 	}
 	return p, nil
+}
+
+// receivePage reads the replies to a direct get: messages that each name the one before, and then a status.
+func receivePage(ctx context.Context, replies <-chan *nats.Msg) (p page, err error) {
+	const none, endOfBatch = "404", "204"
+	for previous := "0"; ; {
+		var msg *nats.Msg
+		select {
+		case <-ctx.Done():
+			return page{}, ctx.Err()
+		case msg = <-replies:
+		}
+		seq := msg.Header.Get(jetstream.SequenceHeader)
+		switch status := msg.Header.Get("Status"); {
+		case seq == "" && status == none:
+			return page{}, nil
+		case seq == "" && status != endOfBatch:
+			return page{}, fmt.Errorf("NATS answered %s %s", status, msg.Header.Get("Description"))
+		case msg.Header.Get(jetstream.LastSequenceHeader) != previous:
+			return page{}, fmt.Errorf("the reply after message %s went missing", previous)
+		case seq == "":
+			p.more, err = strconv.ParseUint(msg.Header.Get("Nats-Num-Pending"), 10, 64)
+			return p, err
+		}
+		cursor, err := strconv.ParseUint(seq, 10, 64)
+		if err != nil {
+			return page{}, err
+		}
+		p.messages, previous = append(p.messages, message{seq: cursor, header: msg.Header, data: msg.Data}), seq
+	}
 }
