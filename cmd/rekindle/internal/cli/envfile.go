@@ -41,14 +41,14 @@ func setEnvFile(env *map[string]string) func(string) error {
 }
 
 // The parser would expand each $, which changes passwords, and misses a comment
-// that follows a tab or an empty value. Marks steer it past these, and are then
-// taken out of the values. Unicode reserves these two characters for such use.
+// that follows a tab, a no-break space or an empty value. Marks steer it past these,
+// and are then taken out of the values. Unicode reserves both characters for such use.
 const dollarMark, commentMark = "\ufdd0", "\ufdd1"
 
 var (
-	addMarks     = strings.NewReplacer("$", dollarMark, "\t#", "\t #"+commentMark, "\r\n", "\n", "\r", "\n")
+	addMarks     = strings.NewReplacer("$", dollarMark, "\t#", "\t #"+commentMark, "\u00a0#", "\u00a0 #"+commentMark, "\r\n", "\n", "\r", "\n")
 	removeMarks  = strings.NewReplacer(dollarMark, "$", " #"+commentMark, "#", commentMark, "")
-	emptyComment = regexp.MustCompile(`=([ \t]+#)`)
+	emptyComment = regexp.MustCompile(`=([ \t\xa0]+#)`)
 
 	// dotenvFault is the part of the parser's errors that quotes nothing from the file.
 	dotenvFault = regexp.MustCompile(`^line \d+: [a-z ]*[a-z]`)

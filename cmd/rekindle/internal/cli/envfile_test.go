@@ -24,6 +24,7 @@ func TestEnvFileValues(t *testing.T) {
 		`A='sk-1' # checked`:           "sk-1",
 		"A=Lyon  # checked # twice":    "Lyon",
 		"A=Lyon\t# checked":            "Lyon",
+		"A=Lyon\u00a0#\u00a0checked":   "Lyon",
 		"A=  # to be filled in":        "",
 		"A=\t# to be filled in":        "",
 		"A=YQ== # base64":              "YQ==",
