@@ -16,11 +16,7 @@ const maxStarts = 3
 // WakeSandbox returns a sandbox once it can run a command. A lost one comes back
 // with its last saved files.
 func (s *Service) WakeSandbox(ctx context.Context, id string) (schemas.Sandbox, error) {
-	var t *ledger.Task
-	err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
-		t, err = s.sandbox(ctx, id)
-		return err
-	})
+	t, err := s.sandboxPromptly(ctx, id)
 	if err != nil {
 		return schemas.Sandbox{}, err
 	}
@@ -30,7 +26,7 @@ func (s *Service) WakeSandbox(ctx context.Context, id string) (schemas.Sandbox, 
 // Locate wakes a sandbox if it sleeps, and returns the URL of its runner. A lost
 // one is an error, so that its user does not carry on unawares with older files.
 func (s *Service) Locate(ctx context.Context, id string) (string, error) {
-	t, err := s.sandbox(ctx, id)
+	t, err := s.sandboxPromptly(ctx, id)
 	if err == nil {
 		t, err = s.backend.wake(ctx, t, false)
 	}
@@ -38,6 +34,14 @@ func (s *Service) Locate(ctx context.Context, id string) (string, error) {
 		return "", classify(err)
 	}
 	return t.Sandbox.Address, nil
+}
+
+func (s *Service) sandboxPromptly(ctx context.Context, id string) (t *ledger.Task, _ error) {
+	err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
+		t, err = s.sandbox(ctx, id)
+		return err
+	})
+	return t, err
 }
 
 // wake takes a sandbox to where it can run a command. Other servers may be at it too.

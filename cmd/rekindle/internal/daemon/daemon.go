@@ -87,10 +87,7 @@ func (s *settings) command(start starter, cmd *cobra.Command) *cobra.Command {
 			return err
 		}
 		slog.SetDefault(cfg.Log)
-		traces, flush, err := startTraces(cmd.Context(), "rekindle-"+cmd.Name(), cfg.Log)
-		if err != nil {
-			return err
-		}
+		traces, flush := startTraces(cmd.Context(), "rekindle-"+cmd.Name(), cfg.Log)
 		defer flush()
 		cfg.Stores.Traces = traces
 		return run(cmd.Context(), start, cfg, cmd.OutOrStdout())

@@ -28,13 +28,13 @@ const flushPatience = 3 * time.Second
 
 // startTraces exports spans as the OTEL_ variables say. The provider is nil if they ask for none.
 // Tasks matter more than their traces, so a malformed variable is only logged.
-func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace.TracerProvider, flush func(), _ error) {
+func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace.TracerProvider, flush func()) {
 	exporter, err := newExporter(ctx)
 	if err != nil {
 		log.Warn("traces are off", "error", err)
 	}
 	if exporter == nil || err != nil {
-		return nil, func() {}, nil
+		return nil, func() {}
 	}
 	dropBadBatching(log)
 	pace := rate.Sometimes{Interval: time.Minute}
@@ -53,7 +53,7 @@ func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace
 		if err := provider.Shutdown(ctx); err != nil {
 			log.Warn("the last spans were not exported", "error", err)
 		}
-	}, nil
+	}
 }
 
 // dropBadBatching unsets the numbers with which the SDK would panic, spin or take all memory.
