@@ -24,7 +24,7 @@ var rules = []struct {
 	{"cmd/rekindle-helper", guestBans, module + "checkpoint/tree", "it is the guest"},
 	{"jobs", []string{module + "guest"}, "", "the control plane never talks to a guest"},
 	{"jobs/client", []string{"github.com/nats-io", "github.com/redis"}, "", "users import it, and it needs HTTP alone"},
-	{"cmd/rekindle", []string{module + "runner/vm/sim"}, "", "no task may run outside a real sandbox"},
+	{"cmd/rekindle", []string{module + "runner/driver/sim"}, "", "no task may run outside a real sandbox"},
 }
 
 var guestBans = []string{module + "schemas", module + "checkpoint", "github.com/nats-io", "github.com/redis", "go.opentelemetry.io"}

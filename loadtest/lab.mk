@@ -3,5 +3,5 @@
 .PHONY: test-kvm
 
 test-kvm: setup-test build build/kernel/version
-	CGO_ENABLED=0 go test -c -o build/lab/ ./runner/vm/conformance ./runner/vm/firecracker
+	CGO_ENABLED=0 go test -c -o build/lab/ ./runner/driver/conformance ./runner/driver/firecracker
 	loadtest/lab/run.sh build

@@ -8,7 +8,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner"
-	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -22,7 +22,7 @@ const (
 // and the most VMs together stay within nine tenths of the host.
 func fit(host int64, memory schemas.Size, maxVMs int) (schemas.Size, int) {
 	usable := host / 10 * 9
-	perVM := vm.Overhead(typicalTask)
+	perVM := driver.Overhead(typicalTask)
 	if maxVMs == 0 && memory == 0 {
 		maxVMs = max(int(usable/(typicalTask+perVM)), fewestVMs)
 	} else if maxVMs == 0 {

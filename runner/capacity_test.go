@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -14,7 +14,7 @@ func TestDefaultsFitTheHost(t *testing.T) {
 	for _, host := range []schemas.Size{2 * schemas.GiB, 24 * schemas.GiB, schemas.TiB} {
 		for _, given := range []schemas.Size{0, host / 4} {
 			memory, vms := fit(int64(host), given, 0)
-			if worst := int64(memory) + int64(vms)*vm.Overhead(int64(memory)/int64(vms)); worst > int64(host) || memory < host/4 {
+			if worst := int64(memory) + int64(vms)*driver.Overhead(int64(memory)/int64(vms)); worst > int64(host) || memory < host/4 {
 				t.Errorf("a host of %s gets %s and %d VMs, which may take %s", host, memory, vms, schemas.Size(worst))
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/runner"
-	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

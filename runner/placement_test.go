@@ -77,6 +77,15 @@ func TestARefusedSandboxIsToldTheCause(t *testing.T) {
 	})
 	callers.Wait()
 
+	check(f.stores.Redis.Client.ClientPause(f.ctx, 3*time.Second).Err())
+	callers.Go(func() { wantUnavailable(t, create(schemas.SandboxSpec{}), "Redis does not answer") })
+	callers.Go(func() {
+		_, err := server.Locate(f.ctx, "placed")
+		wantUnavailable(t, err, "Redis does not answer")
+	})
+	callers.Wait()
+	jobstest.Eventually(t, "Redis answers", func() bool { return f.stores.Redis.Client.Ping(f.ctx).Err() == nil })
+
 	f.stores.NATS.Stop()
 	defer f.stores.NATS.Start()
 	callers.Go(func() { wantUnavailable(t, create(schemas.SandboxSpec{}), "NATS does not answer") })

@@ -11,10 +11,10 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/internal/attempt"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
-	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
 // Runner is one host's share of the fleet.
@@ -41,14 +41,14 @@ type Runner struct {
 }
 
 // New joins the fleet. The caller must go on to Run, before which the runner takes no task.
-func New(ctx context.Context, backend *jobs.Backend, driver vm.Driver, cfg Config) (*Runner, error) {
+func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Config) (*Runner, error) {
 	cfg, err := cfg.complete()
 	if err != nil {
 		return nil, err
 	}
 	r := &Runner{
 		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(cfg),
-		host:     &attempt.Host{Backend: backend, Driver: driver, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir, Address: cfg.Advertise},
+		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir, Address: cfg.Advertise},
 		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{},
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/runner"
-	"github.com/rekindle-vm/rekindle/runner/drivers"
+	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
 
 func (s *Stack) checkRunner(context.Context) error {
@@ -23,7 +23,7 @@ func (s *Stack) checkRunner(context.Context) error {
 }
 
 func (s *Stack) startRunner(ctx context.Context) error {
-	driver, why, err := drivers.Open(ctx, drivers.Config{
+	driver, why, err := choose.Open(ctx, choose.Config{
 		Name: s.cfg.Driver, MayEmulate: s.cfg.mayEmulate, Dir: DriverDir(s.cfg.Dir), Templates: s.cfg.Templates, Log: s.cfg.Log,
 	})
 	if err != nil {

@@ -30,7 +30,7 @@ type Config struct {
 	Upkeep          jobs.Upkeep
 
 	Driver string
-	// Templates is as in drivers.Config.
+	// Templates is as in choose.Config.
 	Templates string
 	Runner    runner.Config
 	// RunnerListen is where the runner serves its sandboxes; empty is a free loopback

@@ -16,9 +16,9 @@ import (
 
 	"github.com/cavaliergopher/cpio"
 
-	"github.com/rekindle-vm/rekindle/runner/vm"
-	"github.com/rekindle-vm/rekindle/runner/vm/qemu"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/qemu"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -53,12 +53,12 @@ func newBare(d *dev, base []byte, devices ...string) *bare {
 	return &bare{d.b, append(append(processor, devices...),
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,usb=off,pcie=off",
-		"-m", fmt.Sprintf("%dM", vm.Spec{VCPUs: 1, Memory: int64(memory)}.RAM()>>20),
+		"-m", fmt.Sprintf("%dM", driver.Spec{VCPUs: 1, Memory: int64(memory)}.RAM()>>20),
 		"-kernel", vmtest.Guest(d.b).Kernel, "-initrd", initramfs(d.b, base), "-append", cmdline)}
 }
 
 func initramfs(b *testing.B, base []byte) string {
-	path, err := vm.FindProgram("busybox")
+	path, err := driver.FindProgram("busybox")
 	check(b, err)
 	busybox, err := os.ReadFile(path)
 	check(b, err)

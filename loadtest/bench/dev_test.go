@@ -15,8 +15,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

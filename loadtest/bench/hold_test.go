@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

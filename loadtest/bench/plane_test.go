@@ -15,8 +15,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
-	"github.com/rekindle-vm/rekindle/runner/vm/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

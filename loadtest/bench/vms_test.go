@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
-	"github.com/rekindle-vm/rekindle/runner/drivers"
+	"github.com/rekindle-vm/rekindle/runner/driver/choose"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/network"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -162,8 +162,8 @@ func BenchmarkDrivers(b *testing.B) {
 
 func workingDrivers(b *testing.B) (names []string) {
 	for _, name := range []string{"firecracker", "qemu-kvm", "qemu-tcg", "gvisor"} {
-		config := drivers.Config{Name: name, Dir: b.TempDir(), Guest: vmtest.Guest(b), Templates: drivers.NoTemplates}
-		driver, _, err := drivers.Open(b.Context(), config)
+		config := choose.Config{Name: name, Dir: b.TempDir(), Guest: vmtest.Guest(b), Templates: choose.NoTemplates}
+		driver, _, err := choose.Open(b.Context(), config)
 		if err != nil {
 			b.Logf("%s is NOT MEASURED: %v", name, err)
 			continue

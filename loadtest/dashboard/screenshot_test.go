@@ -9,7 +9,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/loadtest/demo"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

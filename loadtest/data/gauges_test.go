@@ -16,8 +16,8 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
 // workspaceImage is busybox with the command in internal/workspace.

@@ -18,7 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/deploy/stack"
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/runner"
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -113,7 +113,7 @@ func runJob(ctx context.Context, cfg Config, job *Job, dev *stack.Stack) error {
 }
 
 func findImage() (string, error) {
-	data, err := vm.DataDir()
+	data, err := driver.DataDir()
 	if err != nil {
 		return "", err
 	}

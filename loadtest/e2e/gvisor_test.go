@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 )
 
 func TestDemoOnGVisor(t *testing.T) {

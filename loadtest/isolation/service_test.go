@@ -18,9 +18,9 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
 	"github.com/rekindle-vm/rekindle/runner/network"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/loadtest/fleet"
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
 // patience bounds each wait on a fleet that has no fault left.
@@ -50,7 +50,7 @@ func run(cfg config) (err error) {
 	if shortest := fewestSamples * sampleEvery; cfg.duration < shortest {
 		return fmt.Errorf("-duration: %s shows no trend: use %s or more", cfg.duration, shortest)
 	}
-	data, err := vm.DataDir()
+	data, err := driver.DataDir()
 	if err != nil {
 		return err
 	}

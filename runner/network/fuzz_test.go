@@ -7,7 +7,7 @@ import (
 	"github.com/miekg/dns"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
 // fuzzRule is all that a fuzzed guest is allowed.
@@ -35,7 +35,7 @@ func FuzzFrames(f *testing.F) {
 		w := &world{}
 		wire, s := bootRaw(t, w.config(t, fuzzRule, ""))
 		for _, frame := range [][]byte{first, second, first, nil} {
-			wire.in <- frame[:min(len(frame), vm.MaxFrame)]
+			wire.in <- frame[:min(len(frame), driver.MaxFrame)]
 		}
 		must(t, s.Close())
 		w.wantNothingForbidden(t)

@@ -9,14 +9,14 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
 // With both addresses fixed there is no neighbour cache, whose entry for the
 // guest would expire during a pause.
 const (
 	gatewayMAC tcpip.LinkAddress = "\x02\x00\x00\x00\x00\x01"
-	guestMAC   tcpip.LinkAddress = "\x02\x00\x00\x00\x00\x02" // vm.GuestMAC
+	guestMAC   tcpip.LinkAddress = "\x02\x00\x00\x00\x00\x02" // driver.GuestMAC
 )
 
 const (
@@ -28,11 +28,11 @@ const (
 // slow guest costs no retransmissions. They wait on a queue, not on the wire,
 // because a write to the wire cannot be cancelled.
 type link struct {
-	wire  vm.Link
+	wire  driver.Link
 	queue chan *buffer.View
 }
 
-func newLink(wire vm.Link) *link {
+func newLink(wire driver.Link) *link {
 	return &link{wire: wire, queue: make(chan *buffer.View, maxQueuedFrames)}
 }
 

@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/network"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -39,7 +39,7 @@ func TestLinuxGuest(t *testing.T) {
 		page = fmt.Appendln(page, i)
 	}
 	sum := fmt.Sprintf("%x", md5.Sum(page))
-	var box *sandbox.Sandbox
+	var box *vm.VM
 	started := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
@@ -79,9 +79,9 @@ func TestLinuxGuest(t *testing.T) {
 	}
 }
 
-func boot(t *testing.T, outside oneServer) *sandbox.Sandbox {
+func boot(t *testing.T, outside oneServer) *vm.VM {
 	t.Helper()
-	box, err := sandbox.Start(t.Context(), vmtest.Driver(t), sandbox.Config{
+	box, err := vm.Start(t.Context(), vmtest.Driver(t), vm.Config{
 		RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 128 << 20, Disk: 256 << 20,
 		Network: network.Config{
 			Rules:  []schemas.NetRule{{Domain: "example.org", Port: 80}, {Domain: network.HostName}},
@@ -100,12 +100,12 @@ func boot(t *testing.T, outside oneServer) *sandbox.Sandbox {
 	return box
 }
 
-func shell(t *testing.T, box *sandbox.Sandbox, script string) string {
+func shell(t *testing.T, box *vm.VM, script string) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	var out bytes.Buffer
-	process, err := box.Run(ctx, sandbox.Command{Args: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out})
+	process, err := box.Run(ctx, vm.Command{Args: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out})
 	if err != nil {
 		t.Fatal(err)
 	}

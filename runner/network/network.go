@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
-	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -77,7 +77,7 @@ type Stack struct {
 
 // Start serves the guest at the far end of wire, until Close or until reading
 // from wire fails.
-func Start(wire vm.Link, cfg Config) (*Stack, error) {
+func Start(wire driver.Link, cfg Config) (*Stack, error) {
 	if err := checkGrants(cfg.Grants); err != nil {
 		return nil, err
 	}
@@ -116,11 +116,11 @@ func (s *Stack) Close() error {
 	return nil
 }
 
-var frameBuffers = sync.Pool{New: func() any { return new([vm.MaxFrame]byte) }}
+var frameBuffers = sync.Pool{New: func() any { return new([driver.MaxFrame]byte) }}
 
-func (s *Stack) receive(ctx context.Context, wire vm.Link) {
+func (s *Stack) receive(ctx context.Context, wire driver.Link) {
 	defer s.cancel()
-	buf := frameBuffers.Get().(*[vm.MaxFrame]byte)
+	buf := frameBuffers.Get().(*[driver.MaxFrame]byte)
 	defer frameBuffers.Put(buf)
 	for ctx.Err() == nil {
 		n, err := wire.ReadFrame(buf[:])

@@ -1,68 +1,79 @@
 package vm
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"context"
+	"io"
+	"io/fs"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// Guest names the files that every machine boots from.
-type Guest struct {
-	// Kernel is an uncompressed ELF kernel.
-	Kernel string
-	// Initramfs holds the init, the in-guest helper and the kernel's modules.
-	Initramfs string
+// The errors of the calls below are the guest's own as a [*proto.Error]. What
+// they read is the guest's word, and endless if the guest so wishes.
+
+// Receiver takes what Get reads.
+type Receiver interface {
+	// Begin comes first, with the path's own entry.
+	Begin(proto.Entry) error
+	// Write takes a file's content, or a tar.
+	io.Writer
+	// Entry takes each name in a folder, in order.
+	Entry(proto.Entry) error
 }
 
-// DataDir returns the folder of Rekindle's read-only data: $REKINDLE_DATA_DIR,
-// or else ../share/rekindle from the executable's folder.
-func DataDir() (string, error) {
-	if dir := os.Getenv("REKINDLE_DATA_DIR"); dir != "" {
-		return filepath.Abs(dir)
-	}
-	exe, err := os.Executable()
-	if err != nil {
-		return "", fmt.Errorf("find the data folder: %w; set REKINDLE_DATA_DIR", err)
-	}
-	return filepath.Join(filepath.Dir(exe), "..", "share", "rekindle"), nil
-}
-
-// FindGuest returns the guest files in DataDir.
-func FindGuest() (Guest, error) {
-	dir, err := DataDir()
-	if err != nil {
-		return Guest{}, err
-	}
-	return GuestIn(dir)
-}
-
-// GuestIn returns the guest files in dir, once it has seen that they can be read.
-func GuestIn(dir string) (Guest, error) {
-	guest := Guest{Kernel: filepath.Join(dir, "vmlinux"), Initramfs: filepath.Join(dir, "initramfs")}
-	for _, path := range []string{guest.Kernel, guest.Initramfs} {
-		f, err := os.Open(path)
-		if err == nil {
-			err = f.Close()
+// Get reads a file, lists a folder, or archives either. It follows links.
+func (v *VM) Get(ctx context.Context, path string, asTar bool, to Receiver) error {
+	return v.call(ctx, func(stream *proto.Stream) error {
+		if err := stream.SendJSON(proto.KindGet, proto.Target{Path: []byte(path), Tree: asTar}); err != nil {
+			return err
+		}
+		frame, err := stream.Receive()
+		for take := to.Begin; err == nil && frame.Kind == proto.KindEntry; take = to.Entry {
+			var entry proto.Entry
+			if err := frame.Decode(&entry); err != nil {
+				return err
+			}
+			if err := take(entry); err != nil {
+				return err
+			}
+			frame, err = download(stream, to)
 		}
 		if err != nil {
-			return Guest{}, fmt.Errorf("find the guest's files: %w; run `make guest` or `make install`, or set REKINDLE_DATA_DIR to their folder", err)
+			return err
 		}
-	}
-	return guest, nil
+		return frame.Outcome()
+	})
 }
 
-// FindProgram looks for a program on PATH, and then where Debian keeps those
-// that it leaves off the PATH of users other than root.
-func FindProgram(name string) (string, error) {
-	path, err := exec.LookPath(name)
-	if err == nil {
-		return filepath.Abs(path)
-	}
-	for _, dir := range []string{"/usr/sbin", "/sbin"} {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-			return path, nil
+// PutFile replaces a file in one step, and makes the folders above it. A nil
+// mode keeps the file's own.
+func (v *VM) PutFile(ctx context.Context, path string, mode *fs.FileMode, content io.Reader) error {
+	return v.put(ctx, proto.Target{Path: []byte(path), Mode: mode}, content)
+}
+
+// PutFolder unpacks a tar into a folder.
+func (v *VM) PutFolder(ctx context.Context, path string, archive io.Reader) error {
+	return v.put(ctx, proto.Target{Path: []byte(path), Tree: true}, archive)
+}
+
+func (v *VM) put(ctx context.Context, target proto.Target, content io.Reader) error {
+	return v.call(ctx, func(stream *proto.Stream) error {
+		if err := stream.SendJSON(proto.KindPut, target); err != nil {
+			return err
 		}
-	}
-	return "", err
+		return uploadIfAsked(stream, func(w io.Writer) error {
+			_, err := io.Copy(w, content)
+			return err
+		})
+	})
+}
+
+// Remove deletes a file or an empty folder, or if recursive, any folder.
+func (v *VM) Remove(ctx context.Context, path string, recursive bool) error {
+	return v.call(ctx, func(stream *proto.Stream) error {
+		if err := stream.SendJSON(proto.KindRemove, proto.Target{Path: []byte(path), Tree: recursive}); err != nil {
+			return err
+		}
+		return stream.ReceiveDone()
+	})
 }

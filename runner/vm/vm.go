@@ -1,89 +1,152 @@
-// Package vm is the boundary between the runner and a virtual machine monitor.
+// Package vm is one running VM as the runner uses it: its network, its
+// commands and its changed files. Nothing that the guest sends is trusted.
+//
+// No timer in here ends a call, since a VM may be paused for any time. Callers
+// bound calls by their contexts.
 package vm
 
 import (
 	"context"
-	"io"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
-// Driver boots machines.
-type Driver interface {
-	// Name is what attempts record as their driver.
-	Name() string
-	// Start boots a machine and returns once its control stream is connected.
-	// The context bounds the start alone. A failed start leaves nothing behind.
-	Start(ctx context.Context, spec Spec) (Machine, error)
+// exitGrace is how long a machine whose control stream has ended may take to
+// end too. Destroying it sooner would hide the cause, such as a host OOM kill.
+const exitGrace = 10 * time.Second
+
+// VM is a configured VM. Its methods are safe for concurrent use.
+type VM struct {
+	config  Config
+	machine driver.Machine
+	network *network.Stack
+	client  *proto.Client
+
+	// life ends as soon as the VM is unusable, with the reason as its cause.
+	life context.Context
+	end  context.CancelCauseFunc
+	// gone is closed once the machine is destroyed and the last two fields are set.
+	gone     chan struct{}
+	lost     *LostError
+	closeErr error
 }
 
-// Spec is the hardware of one machine. It holds no task data: that travels on
-// the control stream, so that machines can be cloned from a snapshot.
-type Spec struct {
-	// RootDisk is the path of an ext4 image, attached read-only.
-	RootDisk string
-	// Disk is the size in bytes of the empty writable disk.
-	Disk  int64
-	VCPUs int
-	// Memory is how many bytes the guest's commands may use. The driver adds
-	// what the guest's kernel and init need.
-	Memory int64
+// errClosed is why the life of a VM ends when its owner ends it.
+var errClosed = errors.New("VM closed")
+
+// Start boots a VM and makes it ready to run commands. The context bounds the
+// start alone. A failed start leaves nothing behind.
+func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
+	machine, err := drv.Start(ctx, driver.Spec{
+		RootDisk: config.RootDisk, Disk: config.Disk, VCPUs: config.VCPUs, Memory: config.Memory,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start VM: %w", err)
+	}
+	v, err := attach(machine, config)
+	if err != nil {
+		return nil, errors.Join(err, machine.Destroy())
+	}
+	// Ending the VM is what fails a set-up that is blocked on it.
+	stop := context.AfterFunc(ctx, func() { v.end(errClosed) })
+	err = v.setUp()
+	if !stop() {
+		err = fmt.Errorf("set up VM: %w", ctx.Err())
+	}
+	if err != nil {
+		return nil, errors.Join(asSetupError(err), v.Close())
+	}
+	return v, nil
 }
 
-// Machine is a running guest. Its methods are safe for concurrent use.
-type Machine interface {
-	// Control is the byte stream to the guest's init.
-	Control() io.ReadWriteCloser
-	// Link is the far end of the guest's only network interface.
-	Link() Link
-	// Pause stops the guest from running until Resume.
-	Pause() error
-	Resume() error
-	// Wait blocks until the machine has ended, and says why it did.
-	Wait() Exit
-	// Destroy ends the machine, paused or not, and returns once all that it
-	// held on the host is gone. It can be repeated.
-	Destroy() error
+func attach(machine driver.Machine, config Config) (*VM, error) {
+	stack, err := network.Start(machine.Link(), config.Network)
+	if err != nil {
+		return nil, fmt.Errorf("start VM's network: %w", err)
+	}
+	client, err := proto.NewClient(machine.Control())
+	if err != nil {
+		return nil, errors.Join(err, machine.Destroy(), stack.Close())
+	}
+	v := &VM{config: config, machine: machine, network: stack, client: client, gone: make(chan struct{})}
+	v.life, v.end = context.WithCancelCause(context.Background())
+	go v.supervise()
+	return v, nil
 }
 
-// Link carries Ethernet frames. Both methods fail once the machine is destroyed.
-type Link interface {
-	// ReadFrame blocks for the guest's next frame. The buffer must hold MaxFrame
-	// bytes: with offloads a frame may exceed the MTU and lack its checksums.
-	ReadFrame(buf []byte) (int, error)
-	WriteFrame(frame []byte) error
+// supervise takes the VM apart when any part of it ends.
+func (v *VM) supervise() {
+	defer close(v.gone)
+	var exit driver.Exit
+	exited := make(chan struct{})
+	var watchers sync.WaitGroup
+	violation := make(chan error, 1)
+	watchers.Go(func() {
+		err := v.client.Wait()
+		if errors.Is(err, proto.ErrViolation) {
+			violation <- err
+		}
+		v.end(err)
+	})
+	watchers.Go(func() {
+		exit = v.machine.Wait()
+		close(exited)
+		v.end(nil)
+	})
+
+	<-v.life.Done()
+	cause := context.Cause(v.life)
+	if errors.Is(cause, proto.ErrBroken) {
+		select {
+		case <-exited:
+		case cause = <-violation: // A call saw its effect first.
+		case <-time.After(exitGrace):
+		}
+	}
+	v.closeErr = errors.Join(v.machine.Destroy(), v.client.Close(), v.network.Close())
+	watchers.Wait()
+
+	blamed := errors.Is(cause, proto.ErrViolation) || (exit.Cause == driver.Destroyed && errors.Is(cause, proto.ErrBroken))
+	if blamed && exit.Cause != driver.HostOOM {
+		exit.Cause, exit.Detail = driver.Crashed, cause.Error()
+	}
+	v.lost = &LostError{exit}
 }
 
-// GuestMAC is the address of every guest's network interface.
-const GuestMAC = "02:00:00:00:00:02"
+// Done is closed once the VM is gone.
+func (v *VM) Done() <-chan struct{} { return v.gone }
 
-// MaxFrame is the size of the largest frame on a Link.
-const MaxFrame = 1<<16 + 14
-
-// Cause is why a machine ended.
-type Cause string
-
-// The causes.
-const (
-	Destroyed Cause = "destroyed" // by Destroy
-	Halted    Cause = "halted"    // the guest rebooted, powered off or panicked
-	HostOOM   Cause = "host OOM"  // the host's kernel killed the monitor for memory
-	Crashed   Cause = "crashed"   // the monitor failed, or something else killed it
-)
-
-// Exit describes the end of a machine.
-type Exit struct {
-	Cause Cause
-	// Detail is one line for people, such as the signal that ended the monitor.
-	Detail string
-	// Console is the end of what the guest's kernel and the monitor printed.
-	Console string
+// Err waits for Done, and returns a [*LostError].
+func (v *VM) Err() error {
+	<-v.gone
+	return v.lost
 }
 
-// BootError is the error of a Start whose monitor ran but whose guest did not come up.
-type BootError struct {
-	Err  error
-	Exit Exit
+// Terminate sends SIGTERM to every process in the guest, and waits for their end.
+func (v *VM) Terminate(ctx context.Context) error { return v.request(ctx, proto.KindTerminate) }
+
+// Pause stops the VM and its network until Resume.
+func (v *VM) Pause() error {
+	v.network.Pause()
+	return v.machine.Pause()
 }
 
-func (e *BootError) Error() string { return "boot the machine: " + e.Err.Error() }
+// Resume continues a paused VM.
+func (v *VM) Resume() error {
+	v.network.Resume()
+	return v.machine.Resume()
+}
 
-func (e *BootError) Unwrap() error { return e.Err }
+// Close destroys the VM, paused or not, and returns once all that it held on
+// the host is gone. Calls under way fail with a [*LostError]. It can be repeated.
+func (v *VM) Close() error {
+	v.end(errClosed)
+	<-v.gone
+	return v.closeErr
+}

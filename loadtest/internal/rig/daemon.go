@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 )
 
 // Daemon is a running `rekindle dev`, `server` or `runner`.

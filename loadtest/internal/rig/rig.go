@@ -14,8 +14,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
-	"github.com/rekindle-vm/rekindle/runner/vm/vmtest"
 )
 
 // Patience is how long a test waits for anything that involves a VM.

@@ -13,11 +13,11 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/internal/lease"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/network"
-	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -28,7 +28,7 @@ const drainPatience = time.Minute
 // Host is what the attempts on one runner share.
 type Host struct {
 	Backend *jobs.Backend
-	Driver  vm.Driver
+	Driver  driver.Driver
 	Images  *image.Cache
 	Grants  []network.Grant
 	Secrets secrets.Dir

@@ -17,7 +17,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/network"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -27,7 +27,7 @@ const sandboxPullWait = 15 * time.Second
 
 // machine is a booted sandbox, with what it holds on the host.
 type machine struct {
-	*sandbox.Sandbox
+	*vm.VM
 	checkpoints *checkpoints
 	close       func()
 }
@@ -104,7 +104,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter
 	if err != nil {
 		return nil, err
 	}
-	cfg := sandbox.Config{
+	cfg := vm.Config{
 		Hostname: a.spec.ID, RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.spec.VCPUs, Memory: task.Memory, Disk: int64(a.spec.Disk), Persist: a.spec.Persist.Folders,
 		Network: network.Config{Rules: rules, Grants: a.host.Grants, OnRefusal: reports.warn},
@@ -115,12 +115,12 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter
 	if err != nil {
 		return nil, causeOr(ctx, err)
 	}
-	box, err := sandbox.Start(ctx, a.host.Driver, cfg)
+	box, err := vm.Start(ctx, a.host.Driver, cfg)
 	if err != nil {
 		return nil, causeOr(ctx, err)
 	}
 	a.lease.OnLapse(func(lapsed bool) { a.pause(box, lapsed) })
-	return &machine{Sandbox: box, checkpoints: a.newCheckpoints(box, writer, reports), close: func() {
+	return &machine{VM: box, checkpoints: a.newCheckpoints(box, writer, reports), close: func() {
 		a.lease.OnLapse(nil)
 		if err := box.Close(); err != nil {
 			a.log.Error("cannot clean up after the VM", "error", err)
@@ -129,7 +129,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, reports *reporter
 	}}, nil
 }
 
-func (a *Attempt) pause(box *sandbox.Sandbox, lapsed bool) {
+func (a *Attempt) pause(box *vm.VM, lapsed bool) {
 	message, change := "lease renewed; resuming the VM", box.Resume
 	if lapsed {
 		message, change = "lease not renewed; pausing the VM", box.Pause
@@ -158,11 +158,11 @@ func (a *Attempt) env(secrets map[string]string) map[string]string {
 }
 
 // files lists the task's files, each folder before what is placed inside it.
-func (a *Attempt) files(ctx context.Context) []sandbox.File {
-	var files []sandbox.File
+func (a *Attempt) files(ctx context.Context) []vm.File {
+	var files []vm.File
 	for _, path := range slices.Sorted(maps.Keys(a.spec.Files)) {
 		file := a.spec.Files[path]
-		files = append(files, sandbox.File{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
+		files = append(files, vm.File{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
 			return a.openFile(ctx, file)
 		}})
 	}
@@ -179,7 +179,7 @@ func (a *Attempt) openFile(ctx context.Context, file schemas.File) (io.ReadClose
 func (a *Attempt) openBlob(ctx context.Context, digest string) (io.ReadCloser, error) {
 	blob, err := checkpoint.OpenBlob(ctx, patientStore{Store: a.host.Backend.Chunks}, a.spec.Owner, digest)
 	if errors.Is(err, checkpoint.ErrNotFound) {
-		return nil, &sandbox.SetupError{Message: fmt.Sprintf("blob %s has expired: upload it again", digest)}
+		return nil, &vm.SetupError{Message: fmt.Sprintf("blob %s has expired: upload it again", digest)}
 	}
 	return blob, err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -28,7 +28,7 @@ const checkpointRate = 50
 // is sent, only its answer tells which checkpoint the next one builds on.
 type checkpoints struct {
 	*Attempt
-	box     *sandbox.Sandbox
+	box     *vm.VM
 	writer  *checkpoint.Writer
 	reports *reporter
 	pace    *rate.Limiter
@@ -41,7 +41,7 @@ type checkpoints struct {
 	failing bool
 }
 
-func (a *Attempt) newCheckpoints(box *sandbox.Sandbox, writer *checkpoint.Writer, reports *reporter) *checkpoints {
+func (a *Attempt) newCheckpoints(box *vm.VM, writer *checkpoint.Writer, reports *reporter) *checkpoints {
 	return &checkpoints{
 		Attempt: a, box: box, writer: writer, reports: reports,
 		pace:      rate.NewLimiter(checkpointRate, checkpointRate),
@@ -177,7 +177,7 @@ func (c *checkpoints) saveAtEnd(ctx context.Context, ending ledger.Ending) ledge
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	draft, err := c.saveOnceThereIsRoom(call)
-	switch _, lost := errors.AsType[*sandbox.LostError](err); {
+	switch _, lost := errors.AsType[*vm.LostError](err); {
 	case err == nil:
 		ending.Files = draft.Ref
 	case (lost || isFull(err)) && ending.Outcome == schemas.OutcomeSucceeded:

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/image"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -73,7 +73,7 @@ func causeOr(ctx context.Context, err error) error {
 }
 
 // exited classifies the end of a command that the runner did not stop.
-func (a *Attempt) exited(exit sandbox.Exit) ledger.Ending {
+func (a *Attempt) exited(exit vm.Exit) ledger.Ending {
 	e := ledger.Ending{Outcome: schemas.OutcomeSucceeded, ExitCode: &exit.Code, PeakMemory: exit.PeakMemory}
 	switch {
 	case exit.OOM:
@@ -89,18 +89,18 @@ func (a *Attempt) failure(ctx context.Context, err error) ledger.Ending {
 	if s, ok := errors.AsType[*stop](err); ok {
 		return ledger.Ending{Outcome: s.outcome, Message: s.message}
 	}
-	if setup, ok := errors.AsType[*sandbox.SetupError](err); ok {
+	if setup, ok := errors.AsType[*vm.SetupError](err); ok {
 		e := ledger.Ending{Outcome: schemas.OutcomeSetup, Message: setup.Message, Permanent: true}
 		if setup.ExitCode != 0 {
 			e.ExitCode = &setup.ExitCode
 		}
 		return e
 	}
-	lost, ok := errors.AsType[*sandbox.LostError](err)
+	lost, ok := errors.AsType[*vm.LostError](err)
 	switch {
 	case !ok:
 		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: image.IsPermanent(err), RetryAfter: image.RetryAfter(err)}
-	case lost.Cause == vm.HostOOM:
+	case lost.Cause == driver.HostOOM:
 		return ledger.Ending{
 			Outcome: schemas.OutcomeOOM, Message: "the host's kernel killed its VM for memory",
 			ExitCode: new(killedCode), LargestRunner: a.largestRunner(ctx),

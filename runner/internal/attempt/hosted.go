@@ -10,7 +10,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/internal/session"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -89,19 +89,19 @@ func (a *Attempt) startAutosave(ctx context.Context, m *machine, every schemas.I
 }
 
 func (a *Attempt) startSession(ctx context.Context, m *machine) (*session.Session, error) {
-	cfg := session.Config{SpoolDir: a.host.SpoolDir, Mask: a.mask, Hooks: sandbox.Hooks{
+	cfg := session.Config{SpoolDir: a.host.SpoolDir, Mask: a.mask, Hooks: vm.Hooks{
 		Checkpoint: func(call context.Context, state []byte) error { return m.checkpoints.commitForTask(ctx, call, state) },
 	}}
 	if a.claim.Task.Sandbox.Start {
-		cfg.Service = &sandbox.Command{}
+		cfg.Service = &vm.Command{}
 	} else if len(a.spec.Command) > 0 {
-		cfg.Service = &sandbox.Command{Args: a.spec.Command}
+		cfg.Service = &vm.Command{Args: a.spec.Command}
 	}
 	starting, done := a.untilStopped(ctx)
 	defer done()
 	starting, started := a.within(starting, a.transferLimit(), "the service did not start")
 	defer started()
-	s, err := session.Start(starting, m.Sandbox, cfg)
+	s, err := session.Start(starting, m.VM, cfg)
 	return s, causeOr(starting, err)
 }
 

@@ -7,12 +7,12 @@ import (
 	"io"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
 // openFiles returns the attempt's checkpoint writer, and says in cfg which files
 // the VM starts with.
-func (a *Attempt) openFiles(ctx context.Context, cfg *sandbox.Config) (*checkpoint.Writer, error) {
+func (a *Attempt) openFiles(ctx context.Context, cfg *vm.Config) (*checkpoint.Writer, error) {
 	task := a.claim.Task
 	writer, err := checkpoint.NewWriter(ctx, a.store(), task.Scope(), task.Token, task.Files, int64(a.spec.Disk))
 	if err != nil {
@@ -46,7 +46,7 @@ func (a *Attempt) copySeed(ctx context.Context, writer *checkpoint.Writer) error
 		r.CloseWithError(err)
 	}
 	if errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrTooLarge) {
-		return &sandbox.SetupError{Message: fmt.Sprintf("the files of task %s have changed meanwhile, or do not fit the disk: %v", from.FromTask, err)}
+		return &vm.SetupError{Message: fmt.Sprintf("the files of task %s have changed meanwhile, or do not fit the disk: %v", from.FromTask, err)}
 	} else if err != nil {
 		return fmt.Errorf("copy the files of task %s: %w", from.FromTask, err)
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -63,7 +63,7 @@ func (a *Attempt) supervise(ctx context.Context, m *machine, reports *reporter) 
 	return ending, err == nil
 }
 
-func (c *command) start(ctx context.Context, output *output) (*sandbox.Process, error) {
+func (c *command) start(ctx context.Context, output *output) (*vm.Process, error) {
 	starting, done := c.untilStopped(ctx)
 	defer done()
 	starting, started := c.within(starting, c.transferLimit(), "the command did not start")
@@ -71,10 +71,10 @@ func (c *command) start(ctx context.Context, output *output) (*sandbox.Process, 
 	if err := c.lease.Await(starting); err != nil {
 		return nil, err
 	}
-	process, err := c.machine.Run(starting, sandbox.Command{
+	process, err := c.machine.Run(starting, vm.Command{
 		Entrypoint: c.spec.Entrypoint, Args: c.spec.Command, OOMGroup: c.spec.OnOOM != schemas.OOMProcess,
 		Stdout: output.stdout, Stderr: output.stderr,
-		Hooks: sandbox.Hooks{
+		Hooks: vm.Hooks{
 			Checkpoint: func(call context.Context, state []byte) error {
 				defer c.pulse.hold()()
 				return c.machine.checkpoints.commitForTask(ctx, call, state)
@@ -108,7 +108,7 @@ func (c *command) setResult(ctx context.Context, result []byte) error {
 }
 
 // wait waits for the command to end, and ends it if there is reason to.
-func (c *command) wait(ctx context.Context, process *sandbox.Process) (exit sandbox.Exit, stopped *stop, err error) {
+func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, stopped *stop, err error) {
 	running, ended := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	helpers.Go(func() { c.machine.checkpoints.commitOnTimer(ctx, running, c.pulse) })
@@ -143,7 +143,7 @@ func (c *command) awaitReasonToStop(running context.Context) *stop {
 }
 
 // terminate signals the command, and returns once it has ended or should have.
-func (c *command) terminate(running context.Context, process *sandbox.Process, why *stop) {
+func (c *command) terminate(running context.Context, process *vm.Process, why *stop) {
 	send := func(signal syscall.Signal, patience time.Duration) {
 		ctx, done := c.within(running, patience, "no exit")
 		defer done()

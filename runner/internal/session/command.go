@@ -10,7 +10,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/jobs/api"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -30,8 +30,8 @@ func writeJSON(w http.ResponseWriter, status int, v any) error {
 }
 
 // commandOf is as with `docker exec`: the image's entrypoint plays no part.
-func commandOf(e schemas.Exec) sandbox.Command {
-	return sandbox.Command{
+func commandOf(e schemas.Exec) vm.Command {
+	return vm.Command{
 		Entrypoint: []string{}, Args: e.Command, Env: e.Env, User: e.User, Workdir: e.Workdir,
 		Stdin: e.Stdin != "" || e.OpenStdin, Terminal: (*proto.Window)(e.Terminal),
 		OOMGroup: e.Terminal == nil, // an interactive shell outlives a command that was typed into it
@@ -40,7 +40,7 @@ func commandOf(e schemas.Exec) sandbox.Command {
 
 // command is a process in the guest.
 type command struct {
-	*sandbox.Process
+	*vm.Process
 	// done is closed once exit and err are set, and all output is written.
 	done chan struct{}
 	exit schemas.Exit
@@ -48,7 +48,7 @@ type command struct {
 }
 
 // launch starts a command, and kills it after the timeout unless that is zero.
-func (s *Session) launch(ctx context.Context, cmd sandbox.Command, timeout time.Duration) (*command, error) {
+func (s *Session) launch(ctx context.Context, cmd vm.Command, timeout time.Duration) (*command, error) {
 	leave, err := s.occupy()
 	if err != nil {
 		return nil, err

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -29,7 +29,7 @@ func (s *Session) exec(w http.ResponseWriter, r *http.Request) error {
 	cmd := commandOf(e)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	c, err := s.launch(r.Context(), cmd, cmp.Or(time.Duration(e.Timeout), defaultTimeout))
-	if setup, ok := errors.AsType[*sandbox.SetupError](err); ok && setup.ExitCode != 0 { // as a shell would
+	if setup, ok := errors.AsType[*vm.SetupError](err); ok && setup.ExitCode != 0 { // as a shell would
 		return writeJSON(w, http.StatusOK, schemas.ExecResult{Exit: schemas.Exit{ExitCode: setup.ExitCode}, Stderr: s.cfg.Mask.String(setup.Message) + "\n"})
 	} else if err != nil {
 		return err

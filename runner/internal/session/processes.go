@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/jobs/api"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -79,7 +79,7 @@ func (t *table) forget(p *process) {
 	t.items = slices.DeleteFunc(t.items, func(other *process) bool { return other == p })
 }
 
-func (s *Session) spawn(ctx context.Context, id string, cmd sandbox.Command, timeout time.Duration) (*process, error) {
+func (s *Session) spawn(ctx context.Context, id string, cmd vm.Command, timeout time.Duration) (*process, error) {
 	output, err := newSpool(s.cfg.SpoolDir)
 	if err != nil {
 		return nil, err

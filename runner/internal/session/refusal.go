@@ -12,7 +12,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/jobs/api"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -36,7 +36,7 @@ func (s *Session) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if bad, ok := errors.AsType[*schemas.FieldError](err); ok {
 		answer.Field = bad.Field
 	}
-	if setup, ok := errors.AsType[*sandbox.SetupError](err); ok {
+	if setup, ok := errors.AsType[*vm.SetupError](err); ok {
 		answer.ExitCode = setup.ExitCode
 	}
 	answer.Write(w)
@@ -49,7 +49,7 @@ func statusOf(err error) int {
 	if problem, ok := errors.AsType[huma.StatusError](err); ok {
 		return problem.GetStatus()
 	}
-	if _, ok := errors.AsType[*sandbox.LostError](err); ok {
+	if _, ok := errors.AsType[*vm.LostError](err); ok {
 		return http.StatusGone
 	}
 	if guest, ok := errors.AsType[*proto.Error](err); ok {
@@ -63,7 +63,7 @@ func statusOf(err error) int {
 		}
 		return http.StatusUnprocessableEntity
 	}
-	_, setup := errors.AsType[*sandbox.SetupError](err)
+	_, setup := errors.AsType[*vm.SetupError](err)
 	if _, field := errors.AsType[*schemas.FieldError](err); setup || field {
 		return http.StatusUnprocessableEntity
 	}

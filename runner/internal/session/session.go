@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
 // maxCalls bounds the requests and processes that occupy the control stream. It
@@ -24,14 +24,14 @@ type Config struct {
 	SpoolDir string
 	Mask     secrets.Mask
 	// Service, if not nil, is started as the background process "service".
-	Service *sandbox.Command
+	Service *vm.Command
 	// Hooks are given to every command.
-	Hooks sandbox.Hooks
+	Hooks vm.Hooks
 }
 
 // Session is a sandbox as its users see it, from one boot to the next sleep.
 type Session struct {
-	box       *sandbox.Sandbox
+	box       *vm.VM
 	cfg       Config
 	mux       *http.ServeMux
 	calls     chan struct{}
@@ -45,7 +45,7 @@ type Session struct {
 }
 
 // Start starts the service, if there is one. The context bounds the start alone.
-func Start(ctx context.Context, box *sandbox.Sandbox, cfg Config) (*Session, error) {
+func Start(ctx context.Context, box *vm.VM, cfg Config) (*Session, error) {
 	s := &Session{box: box, cfg: cfg, mux: http.NewServeMux(), calls: make(chan struct{}, maxCalls)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	for pattern, handle := range map[string]handler{

@@ -14,7 +14,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
-	"github.com/rekindle-vm/rekindle/runner/sandbox"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -34,7 +34,7 @@ func (s *Session) tunnel(w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	var conn *websocket.Conn
-	accept := func() (sandbox.Peer, error) {
+	accept := func() (vm.Peer, error) {
 		if conn = upgrade(w, r, cancel); conn == nil {
 			return nil, errRefusedUpgrade
 		}

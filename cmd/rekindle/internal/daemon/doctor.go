@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rekindle-vm/rekindle/deploy/stack"
-	"github.com/rekindle-vm/rekindle/runner/drivers"
+	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
 
 func doctorCommand() *cobra.Command {
@@ -27,9 +27,9 @@ func doctorCommand() *cobra.Command {
 			if err := fromEnv(cmd.Flags()); err != nil {
 				return err
 			}
-			checks := []drivers.Check{checkDir(dir), checkRedis()}
+			checks := []choose.Check{checkDir(dir), checkRedis()}
 			if checks[0].OK {
-				checks = append(checks, drivers.Diagnose(cmd.Context(), stack.DriverDir(dir))...)
+				checks = append(checks, choose.Diagnose(cmd.Context(), stack.DriverDir(dir))...)
 			}
 			return report(cmd.OutOrStdout(), checks)
 		},
@@ -38,8 +38,8 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func checkDir(dir string) drivers.Check {
-	check := drivers.Check{Name: "data folder", Required: true, Detail: dir, Fix: "choose a folder that you can write, with --dir"}
+func checkDir(dir string) choose.Check {
+	check := choose.Check{Name: "data folder", Required: true, Detail: dir, Fix: "choose a folder that you can write, with --dir"}
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
 		var probe string
@@ -53,15 +53,15 @@ func checkDir(dir string) drivers.Check {
 	return check
 }
 
-func checkRedis() drivers.Check {
+func checkRedis() choose.Check {
 	path, err := stack.FindRedis()
 	if err != nil {
-		return drivers.Check{Name: "redis", Detail: err.Error(), Fix: "`dev` and `demo` need one: apt-get install redis-server"}
+		return choose.Check{Name: "redis", Detail: err.Error(), Fix: "`dev` and `demo` need one: apt-get install redis-server"}
 	}
-	return drivers.Check{Name: "redis", OK: true, Detail: path}
+	return choose.Check{Name: "redis", OK: true, Detail: path}
 }
 
-func report(out io.Writer, checks []drivers.Check) error {
+func report(out io.Writer, checks []choose.Check) error {
 	var text strings.Builder
 	var failed []string
 	for _, check := range checks {

@@ -14,7 +14,7 @@ import (
 	"github.com/rekindle-vm/rekindle/deploy/stack"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/runner"
-	"github.com/rekindle-vm/rekindle/runner/drivers"
+	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -47,7 +47,7 @@ func (s *settings) runnerFlags(f *pflag.FlagSet) {
 	r := &s.Runner
 	r.ImageCache = runner.DefaultImageCache
 	f.StringVar(&s.Dir, "dir", stack.DefaultDir(), "`folder` for data")
-	f.StringVar(&s.Driver, "driver", drivers.Auto, "`name` of the VM driver: auto, firecracker, qemu, gvisor, or qemu-tcg to emulate, which is no security boundary")
+	f.StringVar(&s.Driver, "driver", choose.Auto, "`name` of the VM driver: auto, firecracker, qemu, gvisor, or qemu-tcg to emulate, which is no security boundary")
 	f.StringVar(&s.Templates, "templates", "", "`folder` of the snapshots that VMs start from, or off (default: in --dir)")
 	f.StringVar(&r.Name, "name", "", "the runner's `name`, unique in the fleet (default: the host's)")
 	f.StringSliceVar(&r.Queues, "queue", []string{"default"}, "`name` of a queue to serve; repeat in priority order")

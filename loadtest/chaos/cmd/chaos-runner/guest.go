@@ -7,7 +7,7 @@ import (
 	"path"
 
 	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
-	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 )
 
 // guest implements [worker.Guest].

@@ -21,7 +21,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
 	"github.com/rekindle-vm/rekindle/runner"
-	"github.com/rekindle-vm/rekindle/runner/vm/sim"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 )
 
 func main() {

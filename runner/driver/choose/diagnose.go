@@ -1,0 +1,93 @@
+package choose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/qemu"
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+)
+
+// Check is one finding about the host.
+type Check struct {
+	Name string
+	OK   bool
+	// Required says that no task can run while the check fails.
+	Required bool
+	// Detail is what was found, and Fix what to do when the check fails.
+	Detail, Fix string
+}
+
+// Diagnose examines what machines need, and boots a guest on each driver. It
+// ignores the choice remembered in dir and replaces it. It is safe beside a
+// runner that uses dir.
+func Diagnose(ctx context.Context, dir string) []Check {
+	guest, guestErr := driver.FindGuest()
+	mke2fs, mke2fsErr := driver.FindProgram("mke2fs")
+	monitor, monitorErr := driver.FindProgram(qemu.Program)
+	parent, cgroupErr := cgroup.Parent()
+	checks := []Check{
+		Check{Name: "guest files", Required: true, Detail: filepath.Dir(guest.Kernel),
+			Fix: "run `make install`, or set REKINDLE_DATA_DIR to the folder of vmlinux and initramfs"}.unless(guestErr),
+		Check{Name: "mke2fs", Required: true, Detail: mke2fs, Fix: "apt-get install e2fsprogs"}.unless(mke2fsErr),
+		Check{Name: "QEMU", Detail: monitor, Fix: "apt-get install qemu-system-x86"}.unless(monitorErr),
+		Check{Name: "KVM", Detail: kvmDevice + " opens",
+			Fix: kvmFix}.unless(openKVM()),
+		Check{Name: "host memory limits", Detail: "each VM gets a cgroup under " + parent.Dir,
+			Fix: "run in a delegated cgroup: Delegate=yes in a systemd unit, or `systemd-run --user --scope -p Delegate=yes`"}.unless(cgroupErr),
+	}
+	checks = append(checks, diagnoseFirecracker()...)
+	if guestErr != nil || mke2fsErr != nil {
+		return checks
+	}
+	return append(checks, diagnoseBoot(ctx, dir, guest)...)
+}
+
+func diagnoseBoot(ctx context.Context, dir string, guest driver.Guest) []Check {
+	h, err := newHost(dir, guest)
+	var trials []*trial
+	if err == nil {
+		trials = prepare(h, candidates)
+		memory := memoryOf(h, trials)
+		if err = race(ctx, h.guest, trials); err == nil {
+			memory.keep(trials)
+		}
+	}
+	if err != nil {
+		return []Check{Check{Name: "test guests", Required: true, Fix: "pass a --dir that this user can write to"}.unless(err)}
+	}
+
+	var checks []Check
+	for _, t := range trials {
+		if !errors.Is(t.err, errNotNeeded) {
+			checks = append(checks, Check{Name: t.title, Detail: "boots a guest", Fix: t.fix}.unless(t.err))
+		}
+	}
+	return append(checks, diagnoseChoice(best(trials))...)
+}
+
+func diagnoseChoice(winner *trial) []Check {
+	switch {
+	case winner == nil:
+		return []Check{{Name: "driver", Required: true, Detail: "none boots a guest", Fix: "fix one of the drivers above"}}
+	case winner.emulated:
+		return []Check{
+			{Name: "driver for dev", OK: true, Required: true, Detail: fmt.Sprintf("`dev` and `demo` pick %s, which is no security boundary", winner.title)},
+			{Name: "driver for runner", Detail: "`runner` refuses to start, since no guest boots on KVM", Fix: "get KVM, as above; " + withoutKVM},
+		}
+	}
+	return []Check{{Name: "driver", OK: true, Required: true, Detail: fmt.Sprintf("%s picks %s", Auto, winner.title)}}
+}
+
+// unless returns the check as passed, unless there is an error.
+func (c Check) unless(err error) Check {
+	if c.OK = err == nil; c.OK {
+		c.Fix = ""
+	} else {
+		c.Detail = err.Error()
+	}
+	return c
+}

@@ -1,0 +1,31 @@
+package choose
+
+import (
+	"errors"
+	"os"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/firecracker"
+)
+
+const tunDevice = "/dev/net/tun"
+
+// diagnoseFirecracker reports each of its needs, where opening the driver stops
+// at the first that is not met.
+func diagnoseFirecracker() []Check {
+	const install = "where KVM works, run `deploy/install-firecracker.sh build/share/rekindle/vmlinux` in the checkout, " +
+		"or put firecracker and jailer from one official release on PATH"
+	program, programErr := driver.FindProgram(firecracker.Program)
+	jailer, jailerErr := driver.FindProgram(firecracker.Jailer)
+	_, tunErr := os.Stat(tunDevice)
+	var rootErr error
+	if os.Geteuid() != 0 {
+		rootErr = errors.New("this user is not root")
+	}
+	return []Check{
+		Check{Name: "Firecracker's program", Detail: program, Fix: install}.unless(programErr),
+		Check{Name: "Firecracker's jailer", Detail: jailer, Fix: "it comes with Firecracker's program, and must be of the same release"}.unless(jailerErr),
+		Check{Name: "Firecracker's user", Detail: "root", Fix: "only root may start the jailer: run as root, or stay with QEMU"}.unless(rootErr),
+		Check{Name: "Firecracker's tap", Detail: tunDevice, Fix: "modprobe tun; give a container the device " + tunDevice}.unless(tunErr),
+	}
+}

@@ -1,0 +1,89 @@
+// Package driver is the boundary between the runner and a virtual machine monitor.
+package driver
+
+import (
+	"context"
+	"io"
+)
+
+// Driver boots machines.
+type Driver interface {
+	// Name is what attempts record as their driver.
+	Name() string
+	// Start boots a machine and returns once its control stream is connected.
+	// The context bounds the start alone. A failed start leaves nothing behind.
+	Start(ctx context.Context, spec Spec) (Machine, error)
+}
+
+// Spec is the hardware of one machine. It holds no task data: that travels on
+// the control stream, so that machines can be cloned from a snapshot.
+type Spec struct {
+	// RootDisk is the path of an ext4 image, attached read-only.
+	RootDisk string
+	// Disk is the size in bytes of the empty writable disk.
+	Disk  int64
+	VCPUs int
+	// Memory is how many bytes the guest's commands may use. The driver adds
+	// what the guest's kernel and init need.
+	Memory int64
+}
+
+// Machine is a running guest. Its methods are safe for concurrent use.
+type Machine interface {
+	// Control is the byte stream to the guest's init.
+	Control() io.ReadWriteCloser
+	// Link is the far end of the guest's only network interface.
+	Link() Link
+	// Pause stops the guest from running until Resume.
+	Pause() error
+	Resume() error
+	// Wait blocks until the machine has ended, and says why it did.
+	Wait() Exit
+	// Destroy ends the machine, paused or not, and returns once all that it
+	// held on the host is gone. It can be repeated.
+	Destroy() error
+}
+
+// Link carries Ethernet frames. Both methods fail once the machine is destroyed.
+type Link interface {
+	// ReadFrame blocks for the guest's next frame. The buffer must hold MaxFrame
+	// bytes: with offloads a frame may exceed the MTU and lack its checksums.
+	ReadFrame(buf []byte) (int, error)
+	WriteFrame(frame []byte) error
+}
+
+// GuestMAC is the address of every guest's network interface.
+const GuestMAC = "02:00:00:00:00:02"
+
+// MaxFrame is the size of the largest frame on a Link.
+const MaxFrame = 1<<16 + 14
+
+// Cause is why a machine ended.
+type Cause string
+
+// The causes.
+const (
+	Destroyed Cause = "destroyed" // by Destroy
+	Halted    Cause = "halted"    // the guest rebooted, powered off or panicked
+	HostOOM   Cause = "host OOM"  // the host's kernel killed the monitor for memory
+	Crashed   Cause = "crashed"   // the monitor failed, or something else killed it
+)
+
+// Exit describes the end of a machine.
+type Exit struct {
+	Cause Cause
+	// Detail is one line for people, such as the signal that ended the monitor.
+	Detail string
+	// Console is the end of what the guest's kernel and the monitor printed.
+	Console string
+}
+
+// BootError is the error of a Start whose monitor ran but whose guest did not come up.
+type BootError struct {
+	Err  error
+	Exit Exit
+}
+
+func (e *BootError) Error() string { return "boot the machine: " + e.Err.Error() }
+
+func (e *BootError) Unwrap() error { return e.Err }

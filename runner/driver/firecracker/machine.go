@@ -1,0 +1,94 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+)
+
+type machine struct {
+	*vmm.Process
+	jail    *jail
+	control net.Conn
+	// release frees what the machine holds besides its process. It can be repeated.
+	release func() error
+}
+
+func newMachine(process *vmm.Process, j *jail) *machine {
+	m := &machine{Process: process, jail: j}
+	m.release = sync.OnceValue(func() error {
+		var err error
+		if m.control != nil {
+			if err = m.control.Close(); errors.Is(err, net.ErrClosed) {
+				err = nil
+			}
+		}
+		return errors.Join(err, j.close())
+	})
+	return m
+}
+
+func (m *machine) Control() io.ReadWriteCloser { return m.control }
+
+func (m *machine) Link() driver.Link { return m.jail.link }
+
+func (m *machine) Destroy() error {
+	return errors.Join(m.Process.Destroy(), m.release())
+}
+
+// bringUp takes a fresh monitor to its guest's greeting. If it fails, the
+// process has been destroyed.
+func (m *machine) bringUp(ctx context.Context, run func(*api) error) error {
+	if err := m.connect(ctx, run); err != nil {
+		return m.Abort(err)
+	}
+	if err := m.Await(ctx, m.control); err != nil {
+		return err
+	}
+	// Firecracker confines itself as the guest starts, so only now can it be seen.
+	if err := checkSeccomp(m.Pid()); err != nil {
+		return m.Abort(err)
+	}
+	return nil
+}
+
+// connect has the guest run and dials its init, for as long as the monitor lives.
+func (m *machine) connect(ctx context.Context, run func(*api) error) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-m.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+
+	if err = m.ask(ctx, run); err == nil {
+		m.control, err = dialGuest(ctx, m.jail.path(vsockSocket))
+	}
+	if err != nil && !errors.As(err, new(refusal)) {
+		// The monitor is probably on its way out, and its own reason is the better one.
+		select {
+		case <-ctx.Done():
+		case <-time.After(5 * time.Second):
+		}
+	}
+	return err
+}
+
+// ask makes requests of the monitor, once it listens.
+func (m *machine) ask(ctx context.Context, requests func(*api) error) error {
+	api := newAPI(ctx, m.jail.path(apiSocket))
+	defer api.close()
+	if err := api.awaitSocket(); err != nil {
+		return err
+	}
+	return requests(api)
+}

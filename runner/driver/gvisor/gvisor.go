@@ -1,0 +1,81 @@
+// Package gvisor runs machines in gVisor's runsc, which needs root but no KVM.
+//
+// gVisor has no block devices, cgroups or freezer, so the host stands in for
+// them: it mounts the task's root, and answers the calls about checkpoints
+// itself. The same init as in a VM serves all other calls.
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+)
+
+// Program is gVisor's executable.
+const Program = "runsc"
+
+// Config describes a Driver.
+type Config struct {
+	// Guest supplies the init and the helper, from its initramfs.
+	Guest driver.Guest
+	// Dir holds the machines' files. Processes may share it.
+	Dir string
+}
+
+// Driver is a driver.Driver.
+type Driver struct {
+	config  Config
+	program string
+}
+
+// New checks the host, and clears what dead runners left in Dir.
+func New(config Config) (*Driver, error) {
+	program, err := driver.FindProgram(Program)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not on PATH", Program)
+	}
+	if os.Geteuid() != 0 {
+		return nil, errors.New("it needs root")
+	}
+	if _, err := cgroup.Parent(); err != nil {
+		return nil, fmt.Errorf("only a cgroup can bound its memory: %w", err)
+	}
+	if _, err := cgroup.FreezerParent(); err != nil {
+		return nil, fmt.Errorf("only a cgroup can freeze it: %w", err)
+	}
+	if _, err := os.Stat(loopControl); err != nil {
+		return nil, fmt.Errorf("it needs loop devices: %w", err)
+	}
+	return &Driver{config: config, program: program}, vmm.Sweep(config.Dir)
+}
+
+// Name implements driver.Driver.
+func (*Driver) Name() string { return "gvisor" }
+
+// Start implements driver.Driver.
+func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	if err := errors.Join(spec.Validate(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	cell, err := vmm.NewCell(d.config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	b, err := newBundle(ctx, cell, d.config.Guest, spec)
+	if err != nil {
+		return nil, errors.Join(err, cell.Remove())
+	}
+	m, err := launch(cell, b, d.program, spec)
+	if err != nil {
+		return nil, errors.Join(err, b.close())
+	}
+	if err := m.boot(ctx); err != nil {
+		return nil, errors.Join(err, m.Destroy())
+	}
+	return m, nil
+}

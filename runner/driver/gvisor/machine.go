@@ -1,0 +1,101 @@
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+)
+
+type machine struct {
+	*vmm.Process
+	bundle  *bundle
+	freezer freezer
+	// The runner talks to the deputy over control, and the deputy to the init over guest.
+	control, deputy, guest net.Conn
+	serving                sync.WaitGroup
+	destroy                func() error
+}
+
+// launch starts runsc. The machine takes over the bundle, unless that fails.
+func launch(cell *vmm.Cell, b *bundle, program string, spec driver.Spec) (_ *machine, err error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, errors.Join(err, cell.Remove())
+	}
+	defer theirs.Close() //nolint:errcheck // Nothing was written to it.
+
+	cell.Fork = func(cmd *exec.Cmd) error { return b.thread.Do(cmd.Start) }
+	process, err := cell.Start(command(program, b.dir, theirs), spec)
+	if err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	group, err := cell.NewFreezer(process)
+	if err != nil {
+		return nil, errors.Join(err, process.Destroy(), ours.Close())
+	}
+	m := &machine{Process: process, bundle: b, freezer: freezer{group: group, ended: process.Done()}, guest: ours}
+	m.control, m.deputy = net.Pipe()
+	m.destroy = sync.OnceValue(func() error {
+		err := process.Destroy()
+		_, _ = m.guest.Close(), m.control.Close() // Their users may have closed them already.
+		m.serving.Wait()
+		return errors.Join(err, b.close())
+	})
+	return m, nil
+}
+
+func socketPair() (ours net.Conn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("make the control connection: %w", err)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "control"), os.NewFile(uintptr(fds[1]), "control")
+	ours, err = net.FileConn(file)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return ours, theirs, nil
+}
+
+// boot lets the prelude go on, and puts the deputy in front of the init.
+func (m *machine) boot(ctx context.Context) error {
+	if _, err := io.WriteString(m.guest, "\n"); err != nil {
+		return m.Abort(err)
+	}
+	if err := m.Await(ctx, m.guest); err != nil {
+		return err
+	}
+	guest, err := proto.NewClient(m.guest)
+	if err != nil {
+		return m.Abort(err)
+	}
+	m.serving.Go(func() {
+		if err := guest.Wait(); errors.Is(err, proto.ErrViolation) {
+			m.Kill(driver.Crashed, err.Error())
+		}
+		_ = m.deputy.Close() // A pipe's Close cannot fail.
+	})
+	m.serving.Go(func() { (&deputy{machine: m, init: guest}).serve() })
+	return nil
+}
+
+func (m *machine) Control() io.ReadWriteCloser { return m.control }
+
+func (m *machine) Link() driver.Link { return m.bundle.link }
+
+func (m *machine) Pause() error { return m.freezer.set(forPause, true) }
+
+func (m *machine) Resume() error { return m.freezer.set(forPause, false) }
+
+func (m *machine) Destroy() error { return m.destroy() }

@@ -1,0 +1,81 @@
+package qemu
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+)
+
+func (d *Driver) hardware(spec driver.Spec) []string {
+	return slices.Concat(d.processor(), devices(), []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+		// Merging pages between guests would let one probe another's memory.
+		"-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,usb=off,pcie=off,mem-merge=off,dump-guest-core=off",
+		"-smp", strconv.Itoa(spec.VCPUs),
+		"-m", fmt.Sprintf("%dM", spec.RAM()>>20),
+	})
+}
+
+func (d *Driver) bootArgs() []string {
+	args := d.kernelArgs()
+	if !d.config.KVM {
+		// An emulated guest reads the host's time-stamp counter. On a busy host
+		// its attempt to time that counter fails, and it hangs.
+		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()))
+	}
+	return []string{"-kernel", d.config.Guest.Kernel, "-initrd", d.config.Guest.Initramfs, "-append", strings.Join(args, " ")}
+}
+
+func (d *Driver) processor() []string {
+	if d.config.KVM {
+		// A guest has no use for nested virtualization, a large attack surface.
+		return []string{"-accel", "kvm", "-cpu", "host,-vmx,-svm"}
+	}
+	// Told that string instructions are fast, the guest copies memory with them,
+	// and the emulator runs them a byte at a time.
+	return []string{"-accel", "tcg,tb-size=64", "-cpu", "max,-erms,-fsrm,-la57,-svm"}
+}
+
+func (d *Driver) kernelArgs() []string {
+	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
+	if !d.config.KVM {
+		// These harden a guest against its own tasks, and are slow to emulate.
+		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
+		// QEMU 7.2 can leave garbage in the flags after cmpxchg16b, on which the
+		// kernel's allocator relies. An interrupt just then is a double fault.
+		// Programs still see the instruction.
+		args = append(args, "clearcpuid=cx16")
+	}
+	return args
+}
+
+func devices() []string {
+	// The writable disk dies with the machine, so flushes are ignored. When the
+	// host's disk is full the guest gets an error; by default it would be stopped.
+	const drive = "if=none,format=raw,file.locking=off,file.filename=/proc/self/fd/%d,"
+	return []string{
+		"-serial", "stdio",
+		"-global", "virtio-mmio.force-legacy=false",
+
+		"-drive", fmt.Sprintf(drive+"id=root,readonly=on", fd(rootFile)),
+		"-device", "virtio-blk-device,drive=root",
+		"-drive", fmt.Sprintf(drive+"id=disk,cache=unsafe,werror=report", fd(diskFile)),
+		// These two may punch holes, which a clone only pretends to do.
+		"-device", "virtio-blk-device,drive=disk,discard=off,write-zeroes=off",
+
+		"-chardev", fmt.Sprintf("socket,id=control,fd=%d", fd(controlFile)),
+		"-device", "virtio-serial-device,max_ports=2",
+		"-device", "virtserialport,chardev=control,name=rekindle",
+
+		"-netdev", fmt.Sprintf("socket,id=net,fd=%d", fd(networkFile)),
+		"-device", "virtio-net-device,netdev=net,mac=" + driver.GuestMAC,
+
+		"-device", "virtio-rng-device",
+		"-device", "virtio-balloon-device,free-page-reporting=on",
+	}
+}

@@ -1,0 +1,72 @@
+package qemu
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+)
+
+type machine struct {
+	*vmm.Process
+	control, network, qmp *net.UnixConn
+	link                  *link
+}
+
+func (m *machine) Control() io.ReadWriteCloser { return m.control }
+
+func (m *machine) Link() driver.Link { return m.link }
+
+func (m *machine) Destroy() error {
+	return errors.Join(m.Process.Destroy(), m.closeSockets())
+}
+
+func (m *machine) closeSockets() error {
+	var errs []error
+	for _, conn := range []*net.UnixConn{m.control, m.network, m.qmp} {
+		if conn == nil {
+			continue
+		}
+		if err := conn.Close(); !errors.Is(err, net.ErrClosed) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// connect makes the machine's sockets. With a template's memory, that includes QMP.
+func (m *machine) connect(files *inherited, memory string) (err error) {
+	if m.control, files[controlFile], err = socketPair(); err != nil {
+		return err
+	}
+	if m.network, files[networkFile], err = socketPair(); err != nil {
+		return err
+	}
+	m.link = newLink(m.network)
+	if memory == "" {
+		return nil
+	}
+	if m.qmp, files[qmpFile], err = socketPair(); err != nil {
+		return err
+	}
+	files[memoryFile], err = os.Open(memory)
+	return err
+}
+
+// socketPair returns the two ends of a stream, one for us and one for QEMU.
+func socketPair() (*net.UnixConn, *os.File, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("make a socket pair: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "runner"), os.NewFile(uintptr(fds[1]), "qemu")
+	conn, err := net.FileConn(ours)
+	unixConn, _ := conn.(*net.UnixConn) // nil after an error
+	return unixConn, theirs, errors.Join(err, ours.Close())
+}

@@ -1,0 +1,106 @@
+// Package qemu runs machines on QEMU's microvm, with KVM or emulated. It needs
+// no privileges.
+//
+// QEMU is handed its disks and sockets as open files. So no socket has a path
+// that could be too long, and no path needs quoting in QEMU's options.
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+)
+
+// Program is the name of QEMU's executable.
+const Program = "qemu-system-x86_64"
+
+// Config configures a Driver.
+type Config struct {
+	Guest driver.Guest
+	// Dir holds the machines' writable disks. Drivers may share it.
+	Dir string
+	// KVM runs guests on the processor. Without it they are emulated.
+	KVM bool
+}
+
+// Driver is a template.Monitor.
+type Driver struct {
+	config  Config
+	program string
+}
+
+// New returns a driver, having cleared what dead runners left in its folder.
+// Only a Start can show that a guest boots.
+func New(config Config) (*Driver, error) {
+	program, err := driver.FindProgram(Program)
+	if err != nil {
+		return nil, fmt.Errorf("find QEMU: %w; install qemu-system-x86", err)
+	}
+	if err := vmm.Sweep(config.Dir); err != nil {
+		return nil, fmt.Errorf("clear leftover machines: %w", err)
+	}
+	return &Driver{config: config, program: program}, nil
+}
+
+// Name implements driver.Driver.
+func (*Driver) Name() string { return "qemu" }
+
+// Start implements driver.Driver.
+func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	return d.start(ctx, spec, booting, "", func(m *machine) error { return m.Await(ctx, m.control) })
+}
+
+// start launches QEMU and has it brought up, which destroys it if that fails.
+func (d *Driver) start(ctx context.Context, spec driver.Spec, role role, memory string, bringUp func(*machine) error) (driver.Machine, error) {
+	m := &machine{}
+	var files inherited
+	err := m.connect(&files, memory)
+	if err == nil {
+		m.Process, err = d.launch(ctx, spec, role, &files)
+	}
+	// Only once QEMU alone holds its ends do ours break when it dies.
+	files.close()
+	if err == nil {
+		err = bringUp(m)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.closeSockets())
+	}
+	return m, nil
+}
+
+func (d *Driver) launch(ctx context.Context, spec driver.Spec, role role, files *inherited) (*vmm.Process, error) {
+	cell, err := vmm.NewCell(d.config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := files.addDisks(cell, spec, role); err != nil {
+		return nil, errors.Join(err, cell.Remove())
+	}
+	if role == cloning {
+		cell.Fork = startWithoutHoles
+	}
+	cmd := exec.Command(d.program, slices.Concat(d.hardware(spec), d.bootArgs(), role.args(spec))...)
+	cmd.ExtraFiles = files[:]
+	p, err := cell.Start(cmd, spec, fatalMessages...)
+	if err != nil || role == saving {
+		return p, err
+	}
+	// This overlaps QEMU's own start. The guest mounts nothing until it is told to.
+	if err := vmm.FormatDisk(ctx, files[diskFile], spec.Disk); err != nil {
+		return nil, errors.Join(err, p.Destroy())
+	}
+	return p, nil
+}
+
+// fatalMessages announce failures that QEMU's exit status does not: after the
+// first two it stops the guest and idles, and after the last it exits with 0.
+var fatalMessages = []string{"KVM internal error", "KVM: entry failed", "terminating on signal"}

@@ -1,0 +1,159 @@
+package sim
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+)
+
+// Machine is a simulated VM. Besides being a [driver.Machine], it can fail on demand.
+type Machine struct {
+	driver      *Driver
+	host, guest net.Conn
+	served      chan struct{}
+
+	// life ends with the machine, once exit is set.
+	life   context.Context
+	cancel context.CancelFunc
+	ending sync.Once
+	exit   driver.Exit
+
+	// cpu is read-locked by each act of the guest, so that Pause can wait it out.
+	cpu sync.RWMutex
+	// resumed is nil while the machine runs.
+	resumed chan struct{}
+}
+
+func boot(d *Driver) *Machine {
+	m := &Machine{driver: d, served: make(chan struct{})}
+	m.life, m.cancel = context.WithCancel(context.Background())
+	m.host, m.guest = net.Pipe()
+	go func() {
+		defer close(m.served)
+		// Like a real init, it reboots when its control connection ends, for whatever reason.
+		_ = proto.Serve(guestConn{m}, (&agent{machine: m}).handle)
+		m.end(driver.Exit{Cause: driver.Halted, Detail: "the control connection ended"})
+	}()
+	return m
+}
+
+// Control implements [driver.Machine].
+func (m *Machine) Control() io.ReadWriteCloser { return m.host }
+
+// Link implements [driver.Machine]. The guest sends no frame and drops all it is sent.
+func (m *Machine) Link() driver.Link { return silentLink{m.life} }
+
+// Pause implements [driver.Machine].
+func (m *Machine) Pause() error {
+	m.cpu.Lock()
+	defer m.cpu.Unlock()
+	if m.resumed == nil {
+		m.resumed = make(chan struct{})
+	}
+	return nil
+}
+
+// Resume implements [driver.Machine].
+func (m *Machine) Resume() error {
+	m.cpu.Lock()
+	defer m.cpu.Unlock()
+	if m.resumed != nil {
+		close(m.resumed)
+		m.resumed = nil
+	}
+	return nil
+}
+
+// Wait implements [driver.Machine].
+func (m *Machine) Wait() driver.Exit {
+	<-m.life.Done()
+	return m.exit
+}
+
+// Destroy implements [driver.Machine].
+func (m *Machine) Destroy() error {
+	m.end(driver.Exit{Cause: driver.Destroyed})
+	<-m.served
+	m.driver.forget(m)
+	return nil
+}
+
+// Crash ends the machine as the death of its monitor would.
+func (m *Machine) Crash() { m.end(driver.Exit{Cause: driver.Crashed, Detail: "simulated crash"}) }
+
+// HostOOM ends the machine as the host's OOM killer would.
+func (m *Machine) HostOOM() { m.end(driver.Exit{Cause: driver.HostOOM, Detail: "simulated OOM kill"}) }
+
+func (m *Machine) end(exit driver.Exit) {
+	m.ending.Do(func() {
+		m.cpu.Lock()
+		defer m.cpu.Unlock()
+		m.exit = exit
+		m.cancel()
+		_ = m.guest.Close() // a pipe's Close cannot fail
+	})
+}
+
+// act runs f once the machine is not paused, and keeps it from being paused or
+// ended meanwhile. If ctx ends first, it returns false and f does not run.
+func (m *Machine) act(ctx context.Context, f func()) bool {
+	for {
+		done, resumed := m.try(ctx, f)
+		if done {
+			return true
+		}
+		select {
+		case <-resumed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (m *Machine) try(ctx context.Context, f func()) (done bool, resumed <-chan struct{}) {
+	m.cpu.RLock()
+	defer m.cpu.RUnlock()
+	if m.resumed != nil || ctx.Err() != nil {
+		return false, m.resumed
+	}
+	f()
+	return true, nil
+}
+
+// guestConn is the guest's end of the control connection, which stands still in a pause.
+type guestConn struct{ *Machine }
+
+func (c guestConn) Read(p []byte) (int, error) {
+	n, err := c.guest.Read(p)
+	if !c.act(c.life, func() {}) {
+		return 0, net.ErrClosed
+	}
+	return n, err
+}
+
+func (c guestConn) Write(p []byte) (int, error) {
+	if !c.act(c.life, func() {}) {
+		return 0, net.ErrClosed
+	}
+	return c.guest.Write(p)
+}
+
+func (c guestConn) Close() error { return c.guest.Close() }
+
+type silentLink struct{ life context.Context }
+
+func (l silentLink) ReadFrame([]byte) (int, error) {
+	<-l.life.Done()
+	return 0, net.ErrClosed
+}
+
+func (l silentLink) WriteFrame([]byte) error {
+	if l.life.Err() != nil {
+		return net.ErrClosed
+	}
+	return nil
+}

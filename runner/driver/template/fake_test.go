@@ -1,0 +1,112 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+)
+
+const (
+	mib = 1 << 20
+	// fakeData is how much of a fake guest's RAM is not a hole.
+	fakeData = 64 << 10
+)
+
+// fake is a monitor whose snapshots are real files. Its hooks run first, and may fail the call.
+type fake struct {
+	version                   string
+	onBoot, onSave, onRestore func(context.Context) error
+	boots, saves              atomic.Int32
+}
+
+type machine struct{ driver.Machine }
+
+func (machine) Destroy() error { return nil }
+
+func hook(ctx context.Context, f func(context.Context) error) error {
+	if f == nil {
+		return ctx.Err()
+	}
+	return f(ctx)
+}
+
+func fail(context.Context) error { return errors.New("bang") }
+
+func hang(ctx context.Context) error {
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+func (*fake) Name() string { return "fake" }
+
+func (f *fake) Fingerprint(driver.Spec) string { return f.version }
+
+func (f *fake) Start(ctx context.Context, _ driver.Spec) (driver.Machine, error) {
+	f.boots.Add(1)
+	return machine{}, hook(ctx, f.onBoot)
+}
+
+func (f *fake) Save(ctx context.Context, spec driver.Spec, files Files) error {
+	f.saves.Add(1)
+	return errors.Join(
+		os.WriteFile(files.Memory, []byte(strings.Repeat("m", fakeData)), 0), os.Truncate(files.Memory, spec.RAM()),
+		os.WriteFile(files.State, fmt.Append(nil, spec.VCPUs, spec.RAM()), 0), hook(ctx, f.onSave))
+}
+
+func (f *fake) Restore(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error) {
+	err := hook(ctx, f.onRestore)
+	if state, _ := os.ReadFile(files.State); string(state) != fmt.Sprint(spec.VCPUs, spec.RAM()) {
+		err = fmt.Errorf("the state is %q", state)
+	}
+	return machine{}, err
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, monitor *fake, dir string) *Driver {
+	d, err := New(monitor, dir, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	must(t, err)
+	t.Cleanup(func() { must(t, d.Close()) })
+	return d
+}
+
+func folder(t *testing.T) string { return filepath.Join(t.TempDir(), "templates") }
+
+func sized(memory int64) driver.Spec {
+	return driver.Spec{Disk: driver.MinDisk, VCPUs: 1, Memory: memory * mib}
+}
+
+type how bool
+
+const booted, cloned how = false, true
+
+// expect starts a machine, and waits for the builds that this leads to.
+func expect(t *testing.T, d *Driver, spec driver.Spec, want how) {
+	t.Helper()
+	before := d.Clones()
+	_, err := d.Start(t.Context(), spec)
+	must(t, err)
+	if got := how(d.Clones() > before); got != want {
+		t.Errorf("%d vCPUs, %d MiB: cloned is %t", spec.VCPUs, spec.Memory/mib, got)
+	}
+	d.Wait()
+}
+
+func entries(t *testing.T, dir string) []string {
+	names, err := filepath.Glob(filepath.Join(dir, "*"))
+	must(t, err)
+	return names
+}

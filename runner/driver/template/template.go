@@ -1,0 +1,165 @@
+// Package template starts machines as clones of a snapshot, which is many times
+// quicker than a boot, and lets them share the memory that they leave unchanged.
+//
+// A template is a guest that has booted and has been told nothing: it has
+// mounted no disk and holds no task's data. So one template serves every image,
+// and there is one for each number of vCPUs and size of RAM. Templates are a
+// cache. Whatever goes wrong with one costs a boot, and no more.
+package template
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+)
+
+// Monitor is a driver that can take snapshots.
+type Monitor interface {
+	driver.Driver
+	// Fingerprint changes with anything that a snapshot for the spec depends on.
+	Fingerprint(spec driver.Spec) string
+	// Save boots a guest with the spec's vCPUs and RAM, and writes it to files
+	// that exist and are empty. Both of its disks are blank, and of DiskSize.
+	Save(ctx context.Context, spec driver.Spec, files Files) error
+	// Restore is Start from those files, which it leaves as they are. Once it has
+	// returned, they may be deleted.
+	Restore(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error)
+}
+
+// Files are the paths of a snapshot.
+type Files struct{ Memory, State string }
+
+const (
+	// DiskSize is the size of a template's disks. A clone believes that its own
+	// are as large, which no smaller file system minds.
+	DiskSize = 2 << 40
+	// maxMemory keeps one template from crowding out the rest, since a guest
+	// fills 1/64 of its RAM as it boots.
+	maxMemory = 64 << 30
+	// restoreDeadline is when a clone counts as hung.
+	restoreDeadline = time.Minute
+)
+
+// Driver is a driver.Driver that clones a machine if it has the template. If not it
+// boots the machine, and then builds the template in the background.
+type Driver struct {
+	driver.Driver
+	monitor Monitor // nil where there are no templates
+	store   *store
+	builds  *queue
+	log     *slog.Logger
+	clones  atomic.Int64
+}
+
+// New keeps a driver's templates in a folder, which processes may share. With
+// no folder, or with a driver that is no Monitor, every machine boots.
+func New(drv driver.Driver, dir string, log *slog.Logger) (_ *Driver, err error) {
+	d := &Driver{Driver: drv, builds: newQueue(log), log: log}
+	if monitor, ok := drv.(Monitor); ok && dir != "" {
+		d.monitor = monitor
+		if d.store, err = openStore(dir); err != nil {
+			return nil, fmt.Errorf("open the templates' folder: %w", err)
+		}
+	}
+	return d, nil
+}
+
+// Start implements driver.Driver.
+func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	if !d.suits(spec) {
+		return d.Driver.Start(ctx, spec)
+	}
+	name := d.name(spec)
+	m, fault := d.clone(ctx, name, spec)
+	switch {
+	case fault == nil:
+		d.clones.Add(1)
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("start the machine: %w", context.Cause(ctx))
+	default:
+		var err error
+		if m, err = d.Driver.Start(ctx, spec); err != nil {
+			return nil, err
+		}
+		// Only now is it plain that the template is at fault, and not the spec or the host.
+		if !errors.Is(fault, errAbsent) {
+			d.log.Warn("a template is unusable, and will be rebuilt", "template", name, "error", errors.Join(fault, d.store.condemn(name)))
+		}
+	}
+	d.Prepare(spec)
+	return m, nil
+}
+
+func (d *Driver) suits(spec driver.Spec) bool {
+	return d.monitor != nil && spec.Validate() == nil && spec.Memory <= maxMemory && spec.Disk <= DiskSize
+}
+
+func (d *Driver) name(spec driver.Spec) string {
+	// Another processor, microcode or kernel takes a reboot.
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	digest := sha256.Sum256(fmt.Append(boot, DiskSize, d.monitor.Fingerprint(spec)))
+	return fmt.Sprintf("%s-%dcpu-%dMiB-%x%s", d.Name(), spec.VCPUs, spec.RAM()>>20, digest[:8], suffix)
+}
+
+func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driver.Machine, error) {
+	files, release, err := d.store.use(name)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	ctx, cancel := context.WithTimeoutCause(ctx, restoreDeadline, errors.New("the clone does not answer"))
+	defer cancel()
+	return d.monitor.Restore(ctx, spec, files)
+}
+
+// Prepare builds, in the background, the templates that are missing for a spec
+// and for twice its memory, which is what a task gets after an OOM.
+func (d *Driver) Prepare(spec driver.Spec) {
+	doubled := spec
+	doubled.Memory *= 2
+	for _, spec := range []driver.Spec{spec, doubled} {
+		if !d.suits(spec) {
+			return
+		}
+		if name := d.name(spec); !d.store.touch(name) {
+			d.builds.add(name, func(ctx context.Context) error { return d.build(ctx, name, spec) })
+		}
+	}
+}
+
+func (d *Driver) build(ctx context.Context, name string, spec driver.Spec) error {
+	return d.store.add(ctx, name, func(files Files) error {
+		if err := d.monitor.Save(ctx, spec, files); err != nil {
+			return err
+		}
+		// A clone mounts nothing until it is told to, so any file is a root disk.
+		m, err := d.monitor.Restore(ctx, driver.Spec{RootDisk: files.State, Disk: driver.MinDisk, VCPUs: spec.VCPUs, Memory: spec.Memory}, files)
+		if err != nil {
+			return fmt.Errorf("try a clone: %w", err)
+		}
+		if d.name(spec) != name {
+			err = errors.New("the monitor or the guest was replaced meanwhile")
+		}
+		return errors.Join(err, m.Destroy())
+	})
+}
+
+// Clones counts the machines that were started from a template.
+func (d *Driver) Clones() int64 { return d.clones.Load() }
+
+// Wait returns once the builds that have been asked for so far are over.
+func (d *Driver) Wait() { d.builds.wait() }
+
+// Close abandons the builds, and returns once they have left nothing behind.
+// Machines run on.
+func (d *Driver) Close() error {
+	d.builds.close()
+	return nil
+}

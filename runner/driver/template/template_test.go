@@ -1,0 +1,127 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/driver"
+)
+
+func TestAMissBuildsTheSizeAndTheNext(t *testing.T) {
+	d := open(t, &fake{}, folder(t))
+	expect(t, d, sized(128), booted)
+	expect(t, d, driver.Spec{RootDisk: "another image", Disk: 1 << 40, VCPUs: 1, Memory: 121 * mib}, cloned)
+	expect(t, d, sized(256), cloned)
+	expect(t, d, sized(512), cloned)
+	expect(t, d, sized(129), booted)
+	expect(t, d, driver.Spec{Disk: driver.MinDisk, VCPUs: 2, Memory: 128 * mib}, booted)
+}
+
+func TestAStaleTemplateIsRebuilt(t *testing.T) {
+	monitor := &fake{}
+	d := open(t, monitor, folder(t))
+	expect(t, d, sized(16), booted)
+	monitor.version = "newer"
+	expect(t, d, sized(16), booted)
+	expect(t, d, sized(16), cloned)
+}
+
+func TestADamagedTemplateIsRebuilt(t *testing.T) {
+	poke := func(path string, offset int64) error {
+		f, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		_, err = f.WriteAt([]byte("!"), offset)
+		return errors.Join(err, f.Close())
+	}
+	for damage, do := range map[string]func(s *store, name string) error{
+		"a byte of data":   func(s *store, name string) error { return poke(s.files(name).Memory, 5000) },
+		"a byte of a hole": func(s *store, name string) error { return poke(s.files(name).Memory, 100*mib) },
+		"cut short":        func(s *store, name string) error { return os.Truncate(s.files(name).Memory, mib) },
+		"no state":         func(s *store, name string) error { return os.Remove(s.files(name).State) },
+		"empty checksum":   func(s *store, name string) error { return os.Truncate(s.seal(name), 0) },
+		"no checksum":      func(s *store, name string) error { return os.Remove(s.seal(name)) },
+		"no folder":        func(s *store, _ string) error { return os.RemoveAll(s.dir) },
+	} {
+		t.Run(damage, func(t *testing.T) {
+			d := open(t, &fake{}, folder(t))
+			expect(t, d, sized(16), booted)
+			expect(t, d, sized(16), cloned)
+			time.Sleep(20 * time.Millisecond) // Files' times move in ticks.
+			must(t, do(d.store, d.name(sized(16))))
+			expect(t, d, sized(16), booted)
+			expect(t, d, sized(16), cloned)
+		})
+	}
+}
+
+func TestAFailedCloneFallsBackOnABoot(t *testing.T) {
+	for name, fault := range map[string]func(context.Context) error{"fails": fail, "hangs": hang} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				monitor := &fake{}
+				d := open(t, monitor, folder(t))
+				expect(t, d, sized(16), booted)
+				monitor.onRestore = func(ctx context.Context) error {
+					monitor.onRestore = nil
+					return fault(ctx)
+				}
+				expect(t, d, sized(16), booted)
+				expect(t, d, sized(16), cloned)
+				if saves := monitor.saves.Load(); saves != 2 {
+					t.Errorf("the template was built %d times, want 2", saves)
+				}
+			})
+		})
+	}
+}
+
+func TestAStartThatFailsEitherWaySparesTheTemplate(t *testing.T) {
+	monitor := &fake{}
+	d := open(t, monitor, folder(t))
+	expect(t, d, sized(16), booted)
+	monitor.onBoot, monitor.onRestore = fail, fail
+	if _, err := d.Start(t.Context(), sized(16)); err == nil {
+		t.Error("the start succeeded")
+	}
+	monitor.onRestore = nil
+	expect(t, d, sized(16), cloned)
+}
+
+func TestAFailedBuildIsRetriedOnlyLater(t *testing.T) {
+	for name, monitor := range map[string]*fake{"save": {onSave: fail}, "trial": {onRestore: fail}, "hang": {onSave: hang}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				dir := folder(t)
+				d := open(t, monitor, dir)
+				expect(t, d, sized(16), booted)
+				expect(t, d, sized(16), booted)
+				if saves, left := monitor.saves.Load(), entries(t, dir); saves != 1 || len(left) > 0 {
+					t.Errorf("%d builds left %v", saves, left)
+				}
+				time.Sleep(retryAfter)
+				monitor.onSave, monitor.onRestore = nil, nil
+				expect(t, d, sized(16), booted)
+				expect(t, d, sized(16), cloned)
+			})
+		})
+	}
+}
+
+func TestCloseAbandonsABuild(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, monitor, began := folder(t), &fake{onSave: hang}, time.Now()
+		d := open(t, monitor, dir)
+		d.Prepare(sized(128))
+		synctest.Wait()
+		must(t, d.Close())
+		if saves, left := monitor.saves.Load(), entries(t, dir); saves != 1 || len(left) > 0 || time.Since(began) > 0 {
+			t.Errorf("%d builds left %v, after %v", saves, left, time.Since(began))
+		}
+	})
+}

@@ -1,0 +1,147 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/network"
+)
+
+// Config describes a VM.
+type Config struct {
+	Hostname string
+	// RootDisk is the image as an ext4 file, and Image its configuration.
+	RootDisk string
+	Image    v1.Config
+	VCPUs    int
+	// Memory is what the commands may use, and Disk what they may write, in bytes.
+	Memory, Disk int64
+	// Persist lists the folders that Changes covers. Empty means all.
+	Persist []string
+	Network network.Config
+
+	// User, Workdir and Env take precedence over the image's.
+	User, Workdir string
+	Env           map[string]string
+
+	// Restore writes the files of a checkpoint. It is nil on a first start.
+	Restore func(w io.Writer) error
+	Files   []File
+	// KeepExisting writes only the Files that checkpoints do not cover, so that
+	// a resumed task finds the others as it left them.
+	KeepExisting bool
+
+	// Input is any JSON.
+	Input []byte
+	// State is nil if there is no checkpoint yet. An empty state is a state.
+	State []byte
+}
+
+// File is a file that a VM starts with.
+type File struct {
+	// Path is absolute, or relative to the working folder.
+	Path string
+	Open func() (io.ReadCloser, error)
+	// Blob says that the content was uploaded, and so may be an archived folder.
+	Blob bool
+}
+
+// Command is a process to run in a VM.
+type Command struct {
+	// A nil Entrypoint or Args is the image's, and an empty one clears it.
+	// Giving an Entrypoint also drops the image's command.
+	Entrypoint, Args []string
+	// OOMGroup makes the kill of any process for memory end the whole command.
+	OOMGroup bool
+	// Stdout and Stderr are written by one goroutine. A slow writer slows the
+	// command. A nil or failing one loses the output, and the command goes on.
+	Stdout, Stderr io.Writer
+	Hooks          Hooks
+
+	// User, Workdir and Env take precedence over the VM's.
+	User, Workdir string
+	Env           map[string]string
+	// Stdin opens its input to [Process.Write]. A Terminal does too, and sends
+	// all output to Stdout.
+	Stdin    bool
+	Terminal *proto.Window
+	// Linger lets the processes that the main one leaves behind live on,
+	// unless it was sent SIGKILL. What they print from then on is lost.
+	Linger bool
+}
+
+// Hooks receive what a command tells its runner. Any of them may be nil.
+// Checkpoint and Result run one at a time, beside the output and the others.
+// Their errors reach the caller in the guest.
+type Hooks struct {
+	// Checkpoint stores the state with the VM's Changes. Its context has
+	// the values of the one given to Run, and ends with the VM.
+	Checkpoint func(ctx context.Context, state []byte) error
+	Progress   func(done, total int64, message string)
+	// Result receives valid JSON.
+	Result func(json []byte) error
+	// ChildOOM reports that a process was killed for memory and the command lives.
+	ChildOOM func()
+	// Memory receives the bytes that the command holds, as that changes.
+	Memory func(held int64)
+}
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+func (c Config) hostname() string { return cmp.Or(c.Hostname, "rekindle") }
+
+func (c Config) user() string { return cmp.Or(c.User, c.Image.User) }
+
+func (c Config) workdir() string {
+	return resolve(cmp.Or(c.Workdir, "."), path.Join("/", cmp.Or(c.Image.WorkingDir, proto.Workspace)))
+}
+
+func resolve(name, base string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join(base, name)
+}
+
+// environment lays the command's variables over the task's, the image's and Docker's.
+func (c Config) environment(cmd Command) []string {
+	values := map[string]string{"PATH": defaultPath, "HOSTNAME": c.hostname()}
+	if cmd.Terminal != nil {
+		values["TERM"] = "xterm"
+	}
+	for _, entry := range c.Image.Env {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			values[name] = value
+		}
+	}
+	maps.Copy(values, c.Env)
+	maps.Copy(values, cmd.Env)
+	env := make([]string, 0, len(values))
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		env = append(env, name+"="+values[name])
+	}
+	return env
+}
+
+// commandLine applies Compose's rules for entrypoint and command.
+func commandLine(image v1.Config, cmd Command) []string {
+	entrypoint, args := cmd.Entrypoint, cmd.Args
+	if entrypoint == nil {
+		entrypoint = image.Entrypoint
+		if args == nil {
+			args = image.Cmd
+		}
+	}
+	if slices.Equal(entrypoint, []string{""}) {
+		entrypoint = nil
+	}
+	return slices.Concat(entrypoint, args)
+}
