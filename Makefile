@@ -112,7 +112,7 @@ $(PARTS)/rekindle-%: FORCE
 	@cmp -s $(PARTS)/latest/$(@F) $@ || cp -f $(PARTS)/latest/$(@F) $@
 
 $(PARTS)/mkimage: FORCE
-	$(GO_BUILD) -buildvcs=false -o $(PARTS)/latest/ ./loadtest/research/mkimage
+	$(GO_BUILD) -buildvcs=false -o $(PARTS)/latest/ ./jobs/research/mkimage
 	@cmp -s $(PARTS)/latest/$(@F) $@ || cp -f $(PARTS)/latest/$(@F) $@
 
 # Compiling the linter takes minutes, so take conda-forge's build where micromamba is.

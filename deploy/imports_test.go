@@ -10,7 +10,8 @@ import (
 const module = "github.com/rekindle-vm/rekindle/"
 
 // layers are the top folders. Each may import those before it, and rules narrow that.
-var layers = []string{"schemas", "checkpoint", "guest", "jobs", "runner", "deploy", "loadtest", "cmd"}
+// So the shipped programs hold nothing of deploy or loadtest.
+var layers = []string{"schemas", "checkpoint", "guest", "jobs", "runner", "cmd", "deploy", "loadtest"}
 
 var rules = []struct {
 	from   string
@@ -25,6 +26,7 @@ var rules = []struct {
 	{"jobs", []string{module + "guest"}, "", "the control plane never talks to a guest"},
 	{"jobs/client", []string{"github.com/nats-io", "github.com/redis"}, "", "users import it, and it needs HTTP alone"},
 	{"cmd/rekindle", []string{module + "runner/driver/sim"}, "", "no task may run outside a real sandbox"},
+	{"loadtest", []string{module + "cmd"}, "", "it tests the programs as they are built"},
 }
 
 var guestBans = []string{module + "schemas", module + "checkpoint", "github.com/nats-io", "github.com/redis", "go.opentelemetry.io"}

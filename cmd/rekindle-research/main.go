@@ -9,7 +9,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/rekindle-vm/rekindle/loadtest/research"
+	"github.com/rekindle-vm/rekindle/jobs/research"
 )
 
 // There is no signal handler: every finished page is already in a checkpoint.

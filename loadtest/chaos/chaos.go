@@ -42,7 +42,7 @@ type Config struct {
 // Build compiles the programs of a run into dir, and makes the worker's image there.
 func Build(ctx context.Context, dir string) error {
 	const commands = fleet.Module + "loadtest/chaos/cmd/"
-	own := []string{commands + "chaos-runner", commands + "chaos-worker", fleet.Module + "loadtest/research/mkimage"}
+	own := []string{commands + "chaos-runner", commands + "chaos-worker", fleet.Module + "jobs/research/mkimage"}
 	if err := fleet.Build(ctx, dir, append(own, fleet.Programs...)...); err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/rekindle-vm/rekindle/loadtest/demo"
+	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -18,7 +18,7 @@ func TestRealOOM(t *testing.T) {
 	if os.Getenv("REKINDLE_TEST_LARGE") == "" {
 		t.Skip("it repeats the demo in real VMs: run `make screenshots`")
 	}
-	job := must(demo.NewJob("oci:" + filepath.Join(vmtest.DataDir(t), "research")))
+	job := must(trial.NewJob("oci:" + filepath.Join(vmtest.DataDir(t), "research")))
 	defer func() { check(job.Close()) }()
 	flags := []string{"--name", "host-a", "--templates", "off"}
 	for _, address := range job.AllowNet() {

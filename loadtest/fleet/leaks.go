@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
-	"github.com/rekindle-vm/rekindle/deploy/stack"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -54,7 +53,7 @@ func (f *Fleet) AwaitEmpty(ctx context.Context) error {
 
 func (f *Fleet) noVMs() (err error) {
 	for _, n := range f.Runners {
-		folders, _ := filepath.Glob(filepath.Join(stack.DriverDir(n.Dir), "vm-*")) // the pattern is sound
+		folders, _ := filepath.Glob(filepath.Join(n.Dir, "vms", "vm-*")) // the pattern is sound
 		if children := n.children(); len(children)+len(folders) > 0 {
 			err = errors.Join(err, fmt.Errorf("%s has %d child processes and the VM folders %q", n.Name, len(children), folders))
 		}

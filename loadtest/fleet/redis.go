@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/rekindle-vm/rekindle/deploy/stack"
 )
 
 const (
@@ -49,7 +48,7 @@ sentinel parallel-syncs ledger 2
 `
 
 func (f *Fleet) planRedis() error {
-	program, err := stack.FindRedis()
+	program, err := exec.LookPath("redis-server")
 	if err != nil {
 		return err
 	}

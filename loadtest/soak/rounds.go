@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/jobs/research"
+	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/loadtest/chaos"
-	"github.com/rekindle-vm/rekindle/loadtest/demo"
-	"github.com/rekindle-vm/rekindle/loadtest/research"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -36,7 +36,7 @@ type rounds struct {
 func (r *rounds) play(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, roundPatience)
 	defer cancel()
-	job, err := demo.NewJob(r.image)
+	job, err := trial.NewJob(r.image)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (r *rounds) play(ctx context.Context) error {
 	return nil
 }
 
-func (r *rounds) run(ctx context.Context, job *demo.Job) (err error) {
+func (r *rounds) run(ctx context.Context, job *trial.Job) (err error) {
 	tasks := job.Tasks()
 	if r.played == 1 {
 		err = job.Run(ctx, r.api, r.reports, io.Discard)

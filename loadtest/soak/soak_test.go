@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/rekindle-vm/rekindle/loadtest/research"
+	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

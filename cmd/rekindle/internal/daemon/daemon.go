@@ -1,118 +1,138 @@
-// Package daemon holds the commands that run Rekindle itself.
+// Package daemon assembles and runs Rekindle's daemons: a server, a runner, or
+// both together with stores of their own.
 package daemon
 
 import (
 	"context"
-	"fmt"
-	"io"
+	"errors"
 	"log/slog"
-	"os"
-	"os/signal"
-	"syscall"
+	"slices"
+	"sync"
+	"sync/atomic"
 
-	"github.com/spf13/cobra"
-
-	"github.com/rekindle-vm/rekindle/deploy/stack"
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/runner"
 )
 
-const envHelp = "\n\nEach flag --some-name can also be set as REKINDLE_SOME_NAME, with commas between repeats."
+// Config holds the settings of every part. Each daemon reads those of its own parts.
+type Config struct {
+	// Dir holds the data of a runner, and of the built-in stores.
+	Dir string
+	Log *slog.Logger
 
-// Commands returns dev, server, runner and doctor.
-func Commands() []*cobra.Command {
-	return []*cobra.Command{devCommand(), serverCommand(), runnerCommand(), doctorCommand()}
+	// Stores are external. StartDev runs its own in place of each empty URL.
+	Stores     jobs.Config
+	NATSListen string
+
+	Listen          string
+	TokenFile       string
+	TLSCert, TLSKey string
+	Upkeep          jobs.Upkeep
+
+	Driver string
+	// Templates is as in choose.Config.
+	Templates string
+	Runner    runner.Config
+	// RunnerListen is where the runner serves its sandboxes; empty is a free loopback
+	// port. Advertise is where servers reach that, if it is another address.
+	RunnerListen, Advertise string
+
+	// mayEmulate is as in drivers.Config. Only Start sets it.
+	mayEmulate bool
 }
 
-func devCommand() *cobra.Command {
-	var s settings
-	cmd := s.command(stack.Start, &cobra.Command{
-		Use:   "dev",
-		Short: "Run everything on this machine",
-		Long:  "Run a server and a runner, with a built-in NATS and Redis that keep their data in --dir.",
-		Example: `  rekindle dev
-  rekindle dev --allow-net 127.0.0.1/32:8000   # let tasks ask for this host's port 8000`,
-	})
-	s.serverFlags(cmd.Flags())
-	cmd.Flags().StringVar(&s.NATSListen, "nats-listen", "127.0.0.1:4222", "`address` of the built-in NATS")
-	s.runnerFlags(cmd.Flags())
-	s.storeFlags(cmd.Flags(), "", "")
-	s.logging.flags(cmd.Flags())
-	return cmd
+// Daemon is a running server, runner, or both.
+type Daemon struct {
+	// URL is where its server listens, if it has one.
+	URL string
+	// NATSURL is where its built-in NATS listens, if it has one.
+	NATSURL string
+	// Driver is what its runner boots VMs with, if it has one.
+	Driver string
+
+	cfg     Config
+	backend *jobs.Backend
+	closers []func() error
+	failed  chan struct{}
+	fail    func()
+	close   func() error
+	// runnerPending keeps the server from reporting ready before its runner is.
+	runnerPending atomic.Bool
 }
 
-func serverCommand() *cobra.Command {
-	var s settings
-	cmd := s.command(stack.StartServer, &cobra.Command{
-		Use:     "server",
-		Short:   "Admit tasks and serve HTTP",
-		Long:    "Admit tasks and serve HTTP. A server keeps no state: run any number.",
-		Example: "  rekindle server --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --listen :8420 --token-file tokens",
-	})
-	s.serverFlags(cmd.Flags())
-	s.storeFlags(cmd.Flags(), localNATS, localRedis)
-	s.logging.flags(cmd.Flags())
-	return cmd
-}
-
-func runnerCommand() *cobra.Command {
-	var s settings
-	cmd := s.command(stack.StartRunner, &cobra.Command{
-		Use:     "runner",
-		Short:   "Claim tasks and boot their VMs",
-		Long:    "Claim tasks and boot a VM for each. Run one on each host. SIGTERM drains it: its tasks move to other runners, and its sandboxes sleep.",
-		Example: "  rekindle runner --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --queue urgent --queue default",
-	})
-	s.runnerFlags(cmd.Flags())
-	cmd.Flags().StringVar(&s.RunnerListen, "listen", "127.0.0.1:0", "`address` on which to serve its sandboxes to servers")
-	cmd.Flags().StringVar(&s.Advertise, "advertise", "", "`address` at which servers reach --listen (default: that, or the host's name)")
-	s.httpFlags(cmd.Flags())
-	s.storeFlags(cmd.Flags(), localNATS, localRedis)
-	s.logging.flags(cmd.Flags())
-	return cmd
-}
-
-type starter func(context.Context, stack.Config) (*stack.Stack, error)
-
-func (s *settings) command(start starter, cmd *cobra.Command) *cobra.Command {
-	cmd.Long += envHelp
-	cmd.Args, cmd.Flags().SortFlags = cobra.NoArgs, false
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := fromEnv(cmd.Flags()); err != nil {
-			return err
-		}
-		cfg, err := s.config()
-		if err != nil {
-			return err
-		}
-		if cfg.Log, err = s.logging.open(cmd.ErrOrStderr()); err != nil {
-			return err
-		}
-		slog.SetDefault(cfg.Log)
-		traces, flush := startTraces(cmd.Context(), "rekindle-"+cmd.Name(), cfg.Log)
-		defer flush()
-		cfg.Stores.Traces = traces
-		return run(cmd.Context(), start, cfg, cmd.OutOrStdout())
+// StartDev runs everything on one machine. It returns once a task could run.
+func StartDev(ctx context.Context, cfg Config) (*Daemon, error) {
+	cfg.mayEmulate = true
+	// Whoever can submit is then on this machine already.
+	cfg.Runner.SingleUser = isLoopback(cfg.Listen) && isLoopback(cfg.NATSListen) && cfg.Stores.NATSURL == "" && cfg.TokenFile == ""
+	if cfg.Runner.SingleUser && len(cfg.Runner.LocalImages) == 0 {
+		cfg.Runner.LocalImages = []string{"/"}
 	}
-	return cmd
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).lockDir,
+		(*Daemon).startRedis, (*Daemon).startNATS, (*Daemon).connect, (*Daemon).startServer, (*Daemon).startRunner)
 }
 
-// run runs a daemon until a signal comes or a part of it fails.
-func run(ctx context.Context, start starter, cfg stack.Config, out io.Writer) error {
-	ctx, restoreSignals := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer restoreSignals()
-	daemon, err := start(ctx, cfg)
-	if err != nil {
+// startOnlyServer admits tasks and serves HTTP.
+func startOnlyServer(ctx context.Context, cfg Config) (*Daemon, error) {
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).connect, (*Daemon).startServer)
+}
+
+// startOnlyRunner claims tasks and boots VMs.
+func startOnlyRunner(ctx context.Context, cfg Config) (*Daemon, error) {
+	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).lockDir, (*Daemon).connect, (*Daemon).startRunner)
+}
+
+func assemble(ctx context.Context, cfg Config, steps ...func(*Daemon, context.Context) error) (*Daemon, error) {
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	d := &Daemon{cfg: cfg, failed: make(chan struct{})}
+	d.fail = sync.OnceFunc(func() { close(d.failed) })
+	d.close = sync.OnceValue(func() (err error) {
+		for _, closer := range slices.Backward(d.closers) {
+			err = errors.Join(err, closer())
+		}
 		return err
-	}
-	for _, line := range [][2]string{{"HTTP", daemon.URL}, {"NATS", daemon.NATSURL}} {
-		if line[1] != "" {
-			_, _ = fmt.Fprintf(out, "%s  %s\n", line[0], line[1]) // a closed stdout is no reason to stop
+	})
+	for _, step := range steps {
+		if err := step(d, ctx); err != nil {
+			return nil, errors.Join(err, d.Close())
 		}
 	}
-	select {
-	case <-daemon.Failed():
-	case <-ctx.Done():
-		cfg.Log.Info("stopping; a second signal stops at once")
+	return d, nil
+}
+
+// Failed is closed when a part has stopped by itself. Close then says why.
+func (d *Daemon) Failed() <-chan struct{} { return d.failed }
+
+// Close drains the runner, and then stops the other parts. It can be repeated.
+func (d *Daemon) Close() error { return d.close() }
+
+func (d *Daemon) onClose(closer func() error) { d.closers = append(d.closers, closer) }
+
+// background runs a part until the daemon is closed.
+func (d *Daemon) background(run func(context.Context) error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	result := make(chan error, 1)
+	go func() {
+		err := run(ctx)
+		if ctx.Err() == nil {
+			d.fail()
+		} else if errors.Is(err, context.Canceled) {
+			err = nil
+		}
+		result <- err
+	}()
+	d.onClose(func() error {
+		cancel()
+		return <-result
+	})
+}
+
+func (d *Daemon) connect(ctx context.Context) (err error) {
+	d.cfg.Stores.Log = d.cfg.Log
+	if d.backend, err = jobs.Connect(ctx, d.cfg.Stores); err == nil {
+		d.onClose(d.backend.Close)
 	}
-	restoreSignals()
-	return daemon.Close()
+	return err
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rekindle-vm/rekindle/deploy/stack"
 	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
 
@@ -29,12 +28,12 @@ func doctorCommand() *cobra.Command {
 			}
 			checks := []choose.Check{checkDir(dir), checkRedis()}
 			if checks[0].OK {
-				checks = append(checks, choose.Diagnose(cmd.Context(), stack.DriverDir(dir))...)
+				checks = append(checks, choose.Diagnose(cmd.Context(), driverDir(dir))...)
 			}
 			return report(cmd.OutOrStdout(), checks)
 		},
 	}
-	cmd.Flags().StringVar(&dir, "dir", stack.DefaultDir(), "`folder` for data")
+	cmd.Flags().StringVar(&dir, "dir", defaultDir(), "`folder` for data")
 	return cmd
 }
 
@@ -54,7 +53,7 @@ func checkDir(dir string) choose.Check {
 }
 
 func checkRedis() choose.Check {
-	path, err := stack.FindRedis()
+	path, err := findRedis()
 	if err != nil {
 		return choose.Check{Name: "redis", Detail: err.Error(), Fix: "`dev` and `demo` need one: apt-get install redis-server"}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/rekindle-vm/rekindle/deploy/stack"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver/choose"
@@ -25,7 +24,7 @@ const (
 
 // settings receives a daemon's flags.
 type settings struct {
-	stack.Config
+	Config
 	logging                      logging
 	storeCA, storeCert, storeKey string
 }
@@ -46,7 +45,7 @@ func (s *settings) httpFlags(f *pflag.FlagSet) {
 func (s *settings) runnerFlags(f *pflag.FlagSet) {
 	r := &s.Runner
 	r.ImageCache = runner.DefaultImageCache
-	f.StringVar(&s.Dir, "dir", stack.DefaultDir(), "`folder` for data")
+	f.StringVar(&s.Dir, "dir", defaultDir(), "`folder` for data")
 	f.StringVar(&s.Driver, "driver", choose.Auto, "`name` of the VM driver: auto, firecracker, qemu, gvisor, or qemu-tcg to emulate, which is no security boundary")
 	f.StringVar(&s.Templates, "templates", "", "`folder` of the snapshots that VMs start from, or off (default: in --dir)")
 	f.StringVar(&r.Name, "name", "", "the runner's `name`, unique in the fleet (default: the host's)")
@@ -96,7 +95,7 @@ func fromEnv(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-func (s *settings) config() (_ stack.Config, err error) {
+func (s *settings) config() (_ Config, err error) {
 	switch {
 	case s.Stores.RedisReplicas < 0:
 		return s.Config, fmt.Errorf("--redis-replicas: %d is negative", s.Stores.RedisReplicas)

@@ -38,7 +38,7 @@ func TestTaskSchemaAgreesWithTheParser(t *testing.T) {
 	}
 	for text, valid := range map[string]bool{
 		string(read(t, "testdata/full.yaml")):                          true,
-		string(read(t, "../loadtest/research/task.yaml")):              true,
+		string(read(t, "../jobs/research/task.yaml")):                  true,
 		"{image: a, command: echo hi, user: 1000, memory: 128 mb}":     true,
 		"{image: a, command: [sleep, 5], env: [A=1], tags: [nightly]}": true,
 		"{image: a, secrets: KEY, persist: /srv, network: [public]}":   true,

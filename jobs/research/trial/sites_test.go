@@ -1,4 +1,4 @@
-package demo
+package trial
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rekindle-vm/rekindle/loadtest/research"
+	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -68,7 +68,7 @@ func TestTasksAreValid(t *testing.T) {
 	for _, task := range newJob(t).Tasks() {
 		check(t, task.ValidateSubmitted())
 	}
-	example, err := os.ReadFile("../research/task.yaml")
+	example, err := os.ReadFile("../task.yaml")
 	check(t, err)
 	_, err = schemas.ParseTasks(example)
 	check(t, err)

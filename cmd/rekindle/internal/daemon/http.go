@@ -1,4 +1,4 @@
-package stack
+package daemon
 
 import (
 	"context"
@@ -17,14 +17,14 @@ import (
 // shutdownPatience is how long calls get to finish. Followers never do: they resume elsewhere.
 const shutdownPatience = time.Second
 
-func (s *Stack) checkListen(address string) error {
+func (d *Daemon) checkListen(address string) error {
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		return fmt.Errorf("--listen: %q is not HOST:PORT", address)
 	}
 	switch {
-	case !isLoopback(address) && s.cfg.TokenFile == "":
+	case !isLoopback(address) && d.cfg.TokenFile == "":
 		return fmt.Errorf("--listen %s is beyond loopback, where anyone could run code here: set --token-file", address)
-	case (s.cfg.TLSCert == "") != (s.cfg.TLSKey == ""):
+	case (d.cfg.TLSCert == "") != (d.cfg.TLSKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
 	}
 	return nil
@@ -37,25 +37,25 @@ func isLoopback(address string) bool {
 }
 
 // tokens is nil with no token file.
-func (s *Stack) tokens() (*api.Tokens, error) {
-	if s.cfg.TokenFile == "" {
+func (d *Daemon) tokens() (*api.Tokens, error) {
+	if d.cfg.TokenFile == "" {
 		return nil, nil
 	}
-	tokens, err := api.LoadTokens(s.cfg.TokenFile)
+	tokens, err := api.LoadTokens(d.cfg.TokenFile)
 	if err != nil {
 		return nil, fmt.Errorf("--token-file: %w", err)
 	}
 	return tokens, nil
 }
 
-func (s *Stack) listen(ctx context.Context, address string, secure bool) (_ net.Listener, url string, err error) {
+func (d *Daemon) listen(ctx context.Context, address string, secure bool) (_ net.Listener, url string, err error) {
 	var cert tls.Certificate
 	if secure {
-		if cert, err = tls.LoadX509KeyPair(s.cfg.TLSCert, s.cfg.TLSKey); err != nil {
+		if cert, err = tls.LoadX509KeyPair(d.cfg.TLSCert, d.cfg.TLSKey); err != nil {
 			return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
 	} else if !isLoopback(address) {
-		s.cfg.Log.Warn("tokens cross the network in the clear: set --tls-cert and --tls-key, unless a proxy adds TLS")
+		d.cfg.Log.Warn("tokens cross the network in the clear: set --tls-cert and --tls-key, unless a proxy adds TLS")
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	switch {
@@ -68,13 +68,13 @@ func (s *Stack) listen(ctx context.Context, address string, secure bool) (_ net.
 	return listener, "http://" + listener.Addr().String(), nil
 }
 
-// serve serves HTTP until the stack is closed.
-func (s *Stack) serve(listener net.Listener, handler http.Handler) {
+// serve serves HTTP until the daemon is closed.
+func (d *Daemon) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(s.cfg.Log.Handler(), slog.LevelWarn),
+		ErrorLog: slog.NewLogLogger(d.cfg.Log.Handler(), slog.LevelWarn),
 	}
-	s.background(func(ctx context.Context) error {
+	d.background(func(ctx context.Context) error {
 		served := make(chan error, 1)
 		go func() { served <- server.Serve(listener) }()
 		select {

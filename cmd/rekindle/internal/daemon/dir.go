@@ -1,4 +1,4 @@
-package stack
+package daemon
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 // lockPatience lets a daemon that was just killed finish dying.
 const lockPatience = 2 * time.Second
 
-// DefaultDir is the XDG state folder, or /var/lib/rekindle for root.
-func DefaultDir() string {
+// defaultDir is the XDG state folder, or /var/lib/rekindle for root.
+func defaultDir() string {
 	if os.Geteuid() == 0 {
 		return "/var/lib/rekindle"
 	}
@@ -29,35 +29,35 @@ func DefaultDir() string {
 	return filepath.Join(home, ".local", "state", "rekindle")
 }
 
-// DriverDir is where a data folder keeps its VMs.
-func DriverDir(dir string) string { return filepath.Join(dir, "vms") }
+// driverDir is where a data folder keeps its VMs.
+func driverDir(dir string) string { return filepath.Join(dir, "vms") }
 
-func (s *Stack) lockDir(ctx context.Context) (err error) {
-	if s.cfg.Dir == "" {
+func (d *Daemon) lockDir(ctx context.Context) (err error) {
+	if d.cfg.Dir == "" {
 		return errors.New("--dir: name a folder for Rekindle's data")
 	}
-	if s.cfg.Dir, err = filepath.Abs(s.cfg.Dir); err != nil {
+	if d.cfg.Dir, err = filepath.Abs(d.cfg.Dir); err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
-	if err := os.MkdirAll(s.cfg.Dir, 0o700); err != nil {
+	if err := os.MkdirAll(d.cfg.Dir, 0o700); err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
-	lock := flock.New(filepath.Join(s.cfg.Dir, "lock"))
+	lock := flock.New(filepath.Join(d.cfg.Dir, "lock"))
 	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("--dir: another rekindle is using %s: stop it, or choose another folder", s.cfg.Dir)
+		return fmt.Errorf("--dir: another rekindle is using %s: stop it, or choose another folder", d.cfg.Dir)
 	} else if err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
-	s.onClose(lock.Unlock)
+	d.onClose(lock.Unlock)
 	return nil
 }
 
 // subdir makes a folder in the data folder that only this user can enter. It
 // closes one that was left open, as by a copy from a backup.
-func (s *Stack) subdir(name string) (string, error) {
-	dir := filepath.Join(s.cfg.Dir, name)
+func (d *Daemon) subdir(name string) (string, error) {
+	dir := filepath.Join(d.cfg.Dir, name)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return dir, err
 	}

@@ -1,4 +1,4 @@
-package stack
+package daemon
 
 import (
 	"cmp"
@@ -25,33 +25,33 @@ import (
 const mostStorage = 32 << 30
 
 // startNATS embeds a NATS server that syncs every write, unless one was named.
-func (s *Stack) startNATS(ctx context.Context) error {
-	if s.cfg.Stores.NATSURL != "" {
+func (d *Daemon) startNATS(ctx context.Context) error {
+	if d.cfg.Stores.NATSURL != "" {
 		return nil
 	}
-	opts, err := s.natsOptions()
+	opts, err := d.natsOptions()
 	if err != nil {
 		return err
 	}
 	// Whoever can use NATS can act as any owner, so it is no more open than the API.
 	urlFile := filepath.Join(opts.StoreDir, "url")
-	if s.cfg.TokenFile != "" || !isLoopback(s.cfg.NATSListen) {
+	if d.cfg.TokenFile != "" || !isLoopback(d.cfg.NATSListen) {
 		opts.Username, opts.Password = "rekindle", natsPassword(urlFile)
 	}
-	nats, err := s.runNATS(ctx, opts)
+	nats, err := d.runNATS(ctx, opts)
 	if err != nil {
 		return err
 	}
 	opts.Port = nats.Addr().(*net.TCPAddr).Port
-	s.cfg.Stores.LocalDir = opts.StoreDir
-	s.background(func(ctx context.Context) error { return s.superviseNATS(ctx, nats, opts) })
-	s.NATSURL, s.cfg.Stores.NATSURL = nats.ClientURL(), nats.ClientURL()
+	d.cfg.Stores.LocalDir = opts.StoreDir
+	d.background(func(ctx context.Context) error { return d.superviseNATS(ctx, nats, opts) })
+	d.NATSURL, d.cfg.Stores.NATSURL = nats.ClientURL(), nats.ClientURL()
 	if opts.Password == "" {
 		return os.RemoveAll(urlFile)
 	}
-	address := url.URL{Scheme: "nats", User: url.UserPassword(opts.Username, opts.Password), Host: strings.TrimPrefix(s.NATSURL, "nats://")}
-	s.cfg.Stores.NATSURL = address.String()
-	s.cfg.Log.Info("the built-in NATS needs a password: connect with the URL in this file", "file", urlFile)
+	address := url.URL{Scheme: "nats", User: url.UserPassword(opts.Username, opts.Password), Host: strings.TrimPrefix(d.NATSURL, "nats://")}
+	d.cfg.Stores.NATSURL = address.String()
+	d.cfg.Log.Info("the built-in NATS needs a password: connect with the URL in this file", "file", urlFile)
 	return os.WriteFile(urlFile, []byte(address.String()+"\n"), 0o600)
 }
 
@@ -65,14 +65,14 @@ func natsPassword(urlFile string) string {
 	return cmp.Or(saved, rand.Text())
 }
 
-func (s *Stack) runNATS(ctx context.Context, opts *server.Options) (*server.Server, error) {
+func (d *Daemon) runNATS(ctx context.Context, opts *server.Options) (*server.Server, error) {
 	nats, err := server.NewServer(opts.Clone())
 	if err != nil {
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
 	ctx, fatal := context.WithCancelCause(ctx)
 	defer fatal(nil)
-	nats.SetLogger(natsLog{s.cfg.Log, fatal}, false, false)
+	nats.SetLogger(natsLog{d.cfg.Log, fatal}, false, false)
 	nats.Start()
 	for !nats.ReadyForConnections(25 * time.Millisecond) {
 		if ctx.Err() != nil {
@@ -85,7 +85,7 @@ func (s *Stack) runNATS(ctx context.Context, opts *server.Options) (*server.Serv
 
 // superviseNATS restarts NATS once a full disk has room again: a stream that
 // has failed one write takes no other until then.
-func (s *Stack) superviseNATS(ctx context.Context, nats *server.Server, opts *server.Options) (err error) {
+func (d *Daemon) superviseNATS(ctx context.Context, nats *server.Server, opts *server.Options) (err error) {
 	for err == nil {
 		select {
 		case <-ctx.Done():
@@ -95,9 +95,9 @@ func (s *Stack) superviseNATS(ctx context.Context, nats *server.Server, opts *se
 		}
 		health := nats.Healthz(nil)
 		if (strings.Contains(health.Error, "write error") || !nats.JetStreamEnabled()) && disk.HasRoom(opts.StoreDir) == nil {
-			s.cfg.Log.Error("starting NATS again", "error", health.Error)
+			d.cfg.Log.Error("starting NATS again", "error", health.Error)
 			stopNATS(nats)
-			nats, err = s.runNATS(ctx, opts)
+			nats, err = d.runNATS(ctx, opts)
 		}
 	}
 	return err
@@ -108,20 +108,20 @@ func stopNATS(nats *server.Server) {
 	nats.WaitForShutdown()
 }
 
-func (s *Stack) natsOptions() (*server.Options, error) {
-	host, portText, err1 := net.SplitHostPort(s.cfg.NATSListen)
+func (d *Daemon) natsOptions() (*server.Options, error) {
+	host, portText, err1 := net.SplitHostPort(d.cfg.NATSListen)
 	port, err2 := strconv.ParseUint(portText, 10, 16)
 	if errors.Join(err1, err2) != nil {
-		return nil, fmt.Errorf("--nats-listen: %q is not HOST:PORT", s.cfg.NATSListen)
+		return nil, fmt.Errorf("--nats-listen: %q is not HOST:PORT", d.cfg.NATSListen)
 	}
-	dir, err := s.subdir("nats")
+	dir, err := d.subdir("nats")
 	if err != nil {
 		return nil, err
 	}
 	// NATS stops when its disk is full, so new streams get half of what is free.
 	var stat unix.Statfs_t
 	if entries, _ := os.ReadDir(dir); len(entries) == 0 && unix.Statfs(dir, &stat) == nil {
-		s.cfg.Stores.Streams.Storage = cmp.Or(s.cfg.Stores.Streams.Storage, min(int64(stat.Bavail)*stat.Bsize/2, mostStorage))
+		d.cfg.Stores.Streams.Storage = cmp.Or(d.cfg.Stores.Streams.Storage, min(int64(stat.Bavail)*stat.Bsize/2, mostStorage))
 	}
 	return &server.Options{
 		ServerName: "rekindle-dev", Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT), NoSigs: true,

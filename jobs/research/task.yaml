@@ -1,6 +1,6 @@
 # Put your own pages under urls, and with `rekindle dev` running:
 #
-#   rekindle submit loadtest/research/task.yaml
+#   rekindle submit jobs/research/task.yaml
 id: my-research
 image: oci:/usr/local/share/rekindle/research  # where `make install` puts it
 memory: 128MiB

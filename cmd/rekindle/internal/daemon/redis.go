@@ -1,4 +1,4 @@
-package stack
+package daemon
 
 import (
 	"cmp"
@@ -22,8 +22,8 @@ const (
 	restartPause = time.Second
 )
 
-// FindRedis returns the path of a server that speaks Redis.
-func FindRedis() (string, error) {
+// findRedis returns the path of a server that speaks Redis.
+func findRedis() (string, error) {
 	for _, name := range []string{"redis-server", "valkey-server"} {
 		if path, err := exec.LookPath(name); err == nil {
 			return path, nil
@@ -34,15 +34,15 @@ func FindRedis() (string, error) {
 
 // startRedis supervises a Redis that syncs every write, unless one was named.
 // It listens on a socket in the data folder alone.
-func (s *Stack) startRedis(ctx context.Context) error {
-	if s.cfg.Stores.RedisURL != "" {
+func (d *Daemon) startRedis(ctx context.Context) error {
+	if d.cfg.Stores.RedisURL != "" {
 		return nil
 	}
-	program, err := FindRedis()
+	program, err := findRedis()
 	if err != nil {
 		return fmt.Errorf("%w: install one (apt-get install redis-server), or set --redis-url", err)
 	}
-	dir, err := s.subdir("redis")
+	dir, err := d.subdir("redis")
 	if err != nil {
 		return err
 	}
@@ -51,17 +51,17 @@ func (s *Stack) startRedis(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.onClose(folder.Close)
+	d.onClose(folder.Close)
 	socket := fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), redisSocket)
-	s.cfg.Stores.RedisURL = "unix://" + socket
+	d.cfg.Stores.RedisURL = "unix://" + socket
 
 	starting, exited := context.WithCancelCause(ctx)
 	defer exited(nil)
-	s.background(func(ctx context.Context) error {
+	d.background(func(ctx context.Context) error {
 		for ctx.Err() == nil {
 			if err := runRedis(ctx, program, dir); ctx.Err() == nil {
 				if exited(err); !errors.Is(context.Cause(starting), err) {
-					s.cfg.Log.Error("starting Redis again", "error", err)
+					d.cfg.Log.Error("starting Redis again", "error", err)
 				}
 			}
 			select {

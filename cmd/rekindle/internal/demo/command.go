@@ -1,5 +1,4 @@
-// Package democmd is the command `rekindle demo`.
-package democmd
+package demo
 
 import (
 	"os"
@@ -9,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/cli"
-	"github.com/rekindle-vm/rekindle/loadtest/demo"
 )
 
 // exitInterrupted is what shells report for Ctrl-C.
@@ -17,7 +15,7 @@ const exitInterrupted = 130
 
 // Command returns the command.
 func Command() *cobra.Command {
-	var cfg demo.Config
+	var cfg config
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch a task run out of memory, resume and finish",
@@ -35,7 +33,7 @@ every report, and exits non-zero if anything is amiss.`,
 			defer stop()
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // unlike Ignore, not inherited
 			cfg.Out = cmd.OutOrStdout()
-			err := demo.Run(ctx, cfg)
+			err := run(ctx, cfg)
 			if err != nil && ctx.Err() != nil {
 				cmd.PrintErrln("rekindle:", err)
 				return cli.ExitError{Code: exitInterrupted}

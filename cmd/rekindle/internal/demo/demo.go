@@ -1,8 +1,4 @@
-// Package demo runs the job that Rekindle exists for. Four tasks read thirty
-// local sites in 128 MiB each. One of them hoards huge pages until the kernel
-// kills it, and loses no more than the page it was reading.
-//
-// [Run] does all of it on a stack of its own. Tests that have a stack use [Job].
+// Package demo is the command `rekindle demo`: it runs a [trial.Job] on a daemon of its own.
 package demo
 
 import (
@@ -15,19 +11,19 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/rekindle-vm/rekindle/deploy/stack"
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/daemon"
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// logName is the stack's log, which is kept beside the reports.
+// logName is the daemon's log, which is kept beside the reports.
 const logName = "rekindle.log"
 
-// Config says where and how [Run] works.
-type Config struct {
-	// Dir holds the stack's data. If empty, a temporary folder is used and removed.
+// config says where and how run works.
+type config struct {
+	// Dir holds the daemon's data. If empty, a temporary folder is used and removed.
 	Dir string
 	// Reports receives the reports. If empty, a new temporary folder is used and kept.
 	Reports string
@@ -37,9 +33,9 @@ type Config struct {
 	Out io.Writer
 }
 
-// Run starts a stack, runs the job on it and checks the outcome. It returns nil
+// run starts a daemon, runs the job on it and checks the outcome. It returns nil
 // only if every check holds. Nothing but the reports outlives it.
-func Run(ctx context.Context, cfg Config) (err error) {
+func run(ctx context.Context, cfg config) (err error) {
 	began := time.Now()
 	image, err := findImage()
 	if err != nil {
@@ -55,42 +51,43 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, logFile.Close()) }()
 
-	if err := runOnOwnStack(ctx, cfg, image, slog.New(slog.NewTextHandler(logFile, nil))); err != nil {
+	if err := runOnOwnDaemon(ctx, cfg, image, slog.New(slog.NewTextHandler(logFile, nil))); err != nil {
 		return fmt.Errorf("%w\nThe log, and any reports, are in %s", err, cfg.Reports)
 	}
-	say(cfg.Out, "\nAll checks passed, in %v. The reports are in %s", time.Since(began).Round(time.Second), cfg.Reports)
+	_, _ = fmt.Fprintf(cfg.Out, "\nAll checks passed, in %v. The reports are in %s\n", time.Since(began).Round(time.Second), cfg.Reports)
 	return nil
 }
 
-func runOnOwnStack(ctx context.Context, cfg Config, image string, log *slog.Logger) (err error) {
+func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *slog.Logger) (err error) {
 	if cfg.Dir == "" {
 		if cfg.Dir, err = os.MkdirTemp("", "rekindle-demo-"); err != nil {
 			return fmt.Errorf("make a scratch folder: %w; set TMPDIR", err)
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(cfg.Dir)) }()
 	}
-	job, err := NewJob("oci:" + image)
+	job, err := trial.NewJob("oci:" + image)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, job.Close()) }()
 
-	say(cfg.Out, "Starting NATS, Redis, a server and a runner...")
-	dev, err := stack.Start(ctx, stack.Config{
+	_, _ = fmt.Fprintln(cfg.Out, "Starting NATS, Redis, a server and a runner...") // a closed pipe changes no verdict
+	memory, vms := job.Room()
+	dev, err := daemon.StartDev(ctx, daemon.Config{
 		Dir: cfg.Dir, Listen: "127.0.0.1:0", NATSListen: "127.0.0.1:0", Driver: cfg.Driver, Log: log,
 		Runner: runner.Config{
-			Memory: schemas.Size(len(readers)) * maxMemory, MaxVMs: len(readers),
+			Memory: memory, MaxVMs: vms,
 			AllowNet: job.AllowNet(), LocalImages: []string{image},
 		},
 	})
 	if err != nil {
-		return fmt.Errorf("start the demo's stack: %w", err)
+		return fmt.Errorf("start the demo's daemon: %w", err)
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
 	return runJob(ctx, cfg, job, dev)
 }
 
-func runJob(ctx context.Context, cfg Config, job *Job, dev *stack.Stack) error {
+func runJob(ctx context.Context, cfg config, job *trial.Job, dev *daemon.Daemon) error {
 	api, err := client.New(dev.URL)
 	if err != nil {
 		return err
@@ -100,12 +97,11 @@ func runJob(ctx context.Context, cfg Config, job *Job, dev *stack.Stack) error {
 	go func() {
 		select {
 		case <-dev.Failed(): // the tasks would wait for ever; Close gives the cause
-			cancel(errors.New("a part of the stack failed"))
+			cancel(errors.New("a part of the daemon failed"))
 		case <-ctx.Done():
 		}
 	}()
-	say(cfg.Out, "Each task gets its own microVM (%s) with %v, and reads %d local sites.", dev.Driver, taskMemory, siteCount)
-	say(cfg.Out, "The greedy one meets pages of %v, and holds on to them.\n", hugePage)
+	job.Introduce(cfg.Out, dev.Driver)
 	if err = job.Run(ctx, api, cfg.Reports, cfg.Out); err != nil && ctx.Err() != nil {
 		return fmt.Errorf("the demo was stopped: %w", context.Cause(ctx))
 	}
@@ -132,9 +128,4 @@ func reportsDir(dir string) (string, error) {
 		return "", err
 	}
 	return filepath.Abs(dir)
-}
-
-// say prints a line. The verdict is Run's error, so a closed pipe changes nothing.
-func say(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintf(out, format+"\n", args...)
 }

@@ -1,4 +1,4 @@
-package demo
+package trial
 
 import (
 	"cmp"
@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/rekindle-vm/rekindle/loadtest/research"
+	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

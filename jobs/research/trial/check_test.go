@@ -1,11 +1,11 @@
-package demo
+package trial
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
-	"github.com/rekindle-vm/rekindle/loadtest/research"
+	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 

@@ -1,4 +1,4 @@
-package demo
+package trial
 
 import (
 	"fmt"
@@ -109,4 +109,9 @@ func (b *bars) close() {
 		bar.Abort(false)
 	}
 	b.progress.Wait()
+}
+
+// say prints a line. The verdict is an error, so a closed pipe changes nothing.
+func say(out io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintf(out, format+"\n", args...)
 }

@@ -1,4 +1,7 @@
-package demo
+// Package trial puts the research workload to the test that Rekindle exists for.
+// Four tasks read thirty local sites in 128 MiB each. One of them hoards huge pages
+// until the kernel kills it, and must lose no more than the page it was reading.
+package trial
 
 import (
 	"context"
@@ -13,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
-	"github.com/rekindle-vm/rekindle/loadtest/research"
+	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -34,7 +37,7 @@ var readers = []reader{{name: "greedy", greedy: true}, {name: "steady-1"}, {name
 // Job is the four tasks and the thirty sites that they read. It can be run once.
 type Job struct {
 	image string
-	id    string // keeps its tasks apart from another job's on the same stack
+	id    string // keeps its tasks apart from another job's on the same fleet
 	sites sites
 }
 
@@ -53,6 +56,17 @@ func (j *Job) Close() error { return j.sites.close() }
 
 // AllowNet returns the --allow-net values that a runner needs for the job.
 func (j *Job) AllowNet() []string { return j.sites.addresses("127.0.0.1/32") }
+
+// Room returns the memory and the number of VMs that let all its tasks run at once.
+func (j *Job) Room() (memory schemas.Size, vms int) {
+	return schemas.Size(len(readers)) * maxMemory, len(readers)
+}
+
+// Introduce tells out what is about to happen, in VMs of the named driver.
+func (j *Job) Introduce(out io.Writer, driver string) {
+	say(out, "Each task gets its own microVM (%s) with %v, and reads %d local sites.", driver, taskMemory, siteCount)
+	say(out, "The greedy one meets pages of %v, and holds on to them.\n", hugePage)
+}
 
 // Tasks returns the job's tasks, the greedy one first.
 func (j *Job) Tasks() []schemas.Task {
