@@ -13,6 +13,14 @@ const module = "github.com/rekindle-vm/rekindle/"
 // So the shipped programs hold nothing of deploy or loadtest.
 var layers = []string{"schemas", "checkpoint", "guest", "jobs", "runner", "cmd", "deploy", "loadtest"}
 
+// runnerLayers are the folders in runner. Each may import those before it.
+// Test support, which brings in whatever it drives, stands where it can.
+var runnerLayers = []string{
+	"internal/cgroup", "internal/lease", "internal/scratch", "internal/secrets",
+	"driver/internal", "network", "driver/template", "driver/firecracker", "driver/qemu", "driver/gvisor", "driver/sim", "driver/choose", "driver/vmtest",
+	"image", "vm", "driver/conformance", "internal/session", "attempt", "task", "sandbox",
+}
+
 var rules = []struct {
 	from   string
 	never  []string
@@ -26,6 +34,8 @@ var rules = []struct {
 	{"jobs", []string{module + "guest"}, "", "the control plane never talks to a guest"},
 	{"jobs/client", []string{"github.com/nats-io", "github.com/redis"}, "", "users import it, and it needs HTTP alone"},
 	{"cmd/rekindle", []string{module + "runner/driver/sim"}, "", "no task may run outside a real sandbox"},
+	{"runner/vm", []string{module + "jobs"}, "", "a VM knows nothing of tasks, sandboxes or the stores"},
+	{"runner/sandbox", []string{module + "runner/task"}, "", "what the two policies share belongs in runner/attempt"},
 	{"loadtest", []string{module + "cmd"}, "", "it tests the programs as they are built"},
 }
 
@@ -39,11 +49,11 @@ func TestImportRules(t *testing.T) {
 	for line := range strings.Lines(string(out)) {
 		deps := strings.Fields(line)
 		pkg := strings.TrimPrefix(deps[0], module)
-		if layer(pkg) < 0 {
-			t.Errorf("%s is outside the top folders %v", pkg, layers)
+		if layer(pkg) < 0 || under(pkg, "runner") && runnerLayer(pkg) < 0 {
+			t.Errorf("%s is in none of the layers", pkg)
 		}
 		for _, dep := range deps[1:] {
-			if ours, ok := strings.CutPrefix(dep, module); ok && layer(ours) > layer(pkg) {
+			if ours, ok := strings.CutPrefix(dep, module); ok && above(ours, pkg) {
 				t.Errorf("%s depends on %s, from a layer above it", pkg, ours)
 			}
 			for _, rule := range rules {
@@ -54,6 +64,24 @@ func TestImportRules(t *testing.T) {
 			}
 		}
 	}
+}
+
+func above(dep, pkg string) bool {
+	if under(dep, "runner") && under(pkg, "runner") {
+		return runnerLayer(dep) > runnerLayer(pkg)
+	}
+	return layer(dep) > layer(pkg)
+}
+
+// runnerLayer puts the drivers' interface at the bottom, and the runner itself on top.
+func runnerLayer(pkg string) int {
+	switch pkg {
+	case "runner/driver":
+		return 0
+	case "runner":
+		return len(runnerLayers)
+	}
+	return slices.IndexFunc(runnerLayers, func(folder string) bool { return under(pkg, "runner/"+folder) })
 }
 
 func layer(pkg string) int {

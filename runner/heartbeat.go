@@ -82,7 +82,7 @@ func (r *Runner) renew(ctx context.Context) error {
 			a.Fence()
 			continue
 		}
-		if a.Extend(r.safeUntil(asked)); standing == ledger.Cancelled {
+		if a.Lease.Extend(r.safeUntil(asked)); standing == ledger.Cancelled {
 			a.Cancel()
 		}
 	}
@@ -108,7 +108,11 @@ func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
 }
 
 func (r *Runner) onCancelHint(id string) {
-	if len(r.attemptsOf(id)) > 0 {
-		r.wake()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for claim := range r.attempts {
+		if claim.Task.ID == id {
+			r.wake()
+		}
 	}
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/image"
-	"github.com/rekindle-vm/rekindle/runner/internal/attempt"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
 )
 
 // Runner is one host's share of the fleet.
@@ -38,6 +39,8 @@ type Runner struct {
 
 	mu       sync.Mutex
 	attempts map[*ledger.Claim]*attempt.Attempt
+	// sandboxes are by id. A stale attempt may linger beside the live one.
+	sandboxes map[string][]*sandbox.Sandbox
 }
 
 // New joins the fleet. The caller must go on to Run, before which the runner takes no task.
@@ -50,7 +53,7 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(cfg),
 		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir, Address: cfg.Advertise},
 		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
-		attempts: map[*ledger.Claim]*attempt.Attempt{},
+		attempts: map[*ledger.Claim]*attempt.Attempt{}, sandboxes: map[string][]*sandbox.Sandbox{},
 	}
 	registries, err := cfg.registries()
 	if err != nil {

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/runner/sandbox"
 )
 
 // acceptSandboxes answers servers' placements and masked reads until stop has
@@ -71,13 +73,15 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked time.Time, release func()) error {
 	a, untrack := r.begin(claim, asked, release)
 	defer untrack()
+	box := sandbox.New(a)
+	defer r.register(box)()
 	gone := make(chan struct{})
 	unsubscribe, err := r.backend.Queue.OnSandboxCall(claim.Task.Token, func(verb queue.Verb) queue.Answer {
 		switch {
 		case verb == queue.Drop:
-			a.Fence()
+			box.Fence()
 			<-gone
-		case !a.Touch():
+		case !box.Touch():
 			return queue.Later
 		}
 		return queue.Yes
@@ -85,9 +89,30 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 	if err != nil {
 		return err
 	}
-	_, err = a.Run(ctx)
+	err = box.Run(ctx)
 	close(gone)
 	return errors.Join(err, unsubscribe())
+}
+
+// register lets calls find a sandbox, until unregister is called.
+func (r *Runner) register(box *sandbox.Sandbox) (unregister func()) {
+	id := box.Spec.ID
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sandboxes[id] = append(r.sandboxes[id], box)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.sandboxes[id] = slices.DeleteFunc(r.sandboxes[id], func(other *sandbox.Sandbox) bool { return other == box }); len(r.sandboxes[id]) == 0 {
+			delete(r.sandboxes, id)
+		}
+	}
+}
+
+func (r *Runner) sandboxesNamed(id string) []*sandbox.Sandbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.sandboxes[id])
 }
 
 // Handler serves the calls that servers pass on to this runner's sandboxes, and its metrics.
@@ -98,8 +123,8 @@ func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
 	mux.HandleFunc("/v1/sandboxes/{id}/", func(w http.ResponseWriter, req *http.Request) {
 		id := req.PathValue("id")
 		owner, restricted := api.OwnerOf(req.Context())
-		for claim, a := range r.attemptsOf(ledger.SandboxKey(id)) {
-			if (!restricted || owner == claim.Task.Owner) && a.Serve(w, req) {
+		for _, box := range r.sandboxesNamed(id) {
+			if (!restricted || owner == box.Spec.Owner) && box.Serve(w, req) {
 				return
 			}
 		}

@@ -10,7 +10,8 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
-	"github.com/rekindle-vm/rekindle/runner/internal/attempt"
+	"github.com/rekindle-vm/rekindle/runner/attempt"
+	"github.com/rekindle-vm/rekindle/runner/task"
 )
 
 // work claims a delivery's task, runs one attempt, and settles the message.
@@ -25,7 +26,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 	}
 	a, untrack := r.begin(claim, asked, release)
 	stopKeeping := r.keep(d, a)
-	task, err := a.Run(ctx)
+	t, err := task.Run(ctx, a)
 	stopKeeping()
 	untrack()
 
@@ -37,10 +38,10 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 		return d.HandBack(faultPause)
 	case err != nil:
 		return err
-	case task.State.Final():
+	case t.State.Final():
 		return d.Done(ctx)
 	default:
-		return d.HandBack(task.NotBefore.Sub(task.Now))
+		return d.HandBack(t.NotBefore.Sub(t.Now))
 	}
 }
 
@@ -70,7 +71,7 @@ func (r *Runner) keep(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
 			case <-done:
 				return
 			case <-time.After(r.cfg.Lease / 3):
-				if a.Leased() {
+				if a.Lease.Holds() {
 					_ = d.Keep() // at worst another runner gets it, sees the lease, and hands it back
 				}
 			}
@@ -86,7 +87,7 @@ func (r *Runner) keep(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
 // heartbeat renews it until untrack is called.
 func (r *Runner) begin(claim *ledger.Claim, asked time.Time, release func()) (_ *attempt.Attempt, untrack func()) {
 	a := r.host.NewAttempt(claim, r.draining, release)
-	a.Extend(r.safeUntil(asked))
+	a.Lease.Extend(r.safeUntil(asked))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.attempts[claim] = a
@@ -95,17 +96,4 @@ func (r *Runner) begin(claim *ledger.Claim, asked time.Time, release func()) (_ 
 		defer r.mu.Unlock()
 		delete(r.attempts, claim)
 	}
-}
-
-// attemptsOf finds the attempts of one record. A stale one may linger beside the live one.
-func (r *Runner) attemptsOf(id string) map[*ledger.Claim]*attempt.Attempt {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	found := map[*ledger.Claim]*attempt.Attempt{}
-	for claim, a := range r.attempts {
-		if claim.Task.ID == id {
-			found[claim] = a
-		}
-	}
-	return found
 }

@@ -8,11 +8,11 @@ import (
 	"testing"
 )
 
-func TestASpoolReturnsWhatItWasGiven(t *testing.T) {
+func TestAScanBufferReturnsWhatItWasGiven(t *testing.T) {
 	for _, size := range []int{0, inMemory, inMemory + 1, 3 * inMemory} {
 		want := make([]byte, size)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(want)
-		s := newSpool(t.TempDir(), 1<<20)
+		s := newScanBuffer(t.TempDir(), 1<<20)
 		defer s.discard()
 		for piece := range slices.Chunk(want, 1000) {
 			if _, err := s.Write(piece); err != nil {
@@ -23,7 +23,7 @@ func TestASpoolReturnsWhatItWasGiven(t *testing.T) {
 			t.Errorf("%d bytes came back as %d others: %v", size, len(got), err)
 		}
 		if _, err := s.Write(make([]byte, 2<<20)); err == nil {
-			t.Errorf("a spool of %d bytes took more than its disk holds", size)
+			t.Errorf("a scanBuffer of %d bytes took more than its disk holds", size)
 		}
 	}
 }

@@ -1,9 +1,10 @@
-package attempt
+package task
 
 import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -26,10 +28,9 @@ const (
 // output carries a command's stdout and stderr to the logs stream. While they
 // cannot be stored, or a reader is far behind, the command waits as it would on a pipe.
 type output struct {
-	*Attempt
+	*attempt.Attempt
 	stdout, stderr io.WriteCloser
 	backlog        *backlog
-	reports        *reporter
 	done           chan struct{}
 
 	// offset is how many bytes the task has written, in all its attempts.
@@ -41,10 +42,10 @@ type output struct {
 	explained  bool
 }
 
-func (a *Attempt) startOutput(ctx context.Context, pulse *pulse, reports *reporter) *output {
-	o := &output{Attempt: a, backlog: newBacklog(), reports: reports, done: make(chan struct{})}
-	o.stdout = &streamWriter{w: a.mask.Writer(o.backlog.writer(schemas.Stdout)), pulse: pulse}
-	o.stderr = &streamWriter{w: a.mask.Writer(o.backlog.writer(schemas.Stderr)), pulse: pulse}
+func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer) *output {
+	o := &output{Attempt: a, backlog: newBacklog(), done: make(chan struct{})}
+	o.stdout = &streamWriter{w: a.Mask.Writer(o.backlog.writer(schemas.Stdout)), stall: stall}
+	o.stderr = &streamWriter{w: a.Mask.Writer(o.backlog.writer(schemas.Stderr)), stall: stall}
 	go func() {
 		defer close(o.done)
 		o.pump(ctx)
@@ -62,9 +63,9 @@ func (o *output) close() int64 {
 
 // pump empties the backlog until it is closed. Once ctx is done it stores nothing.
 func (o *output) pump(ctx context.Context) {
-	running, done := o.untilStopped(ctx)
+	running, done := o.UntilStopped(ctx)
 	defer done()
-	running, inTime := o.within(running, o.claim.TimeLeft(), "the task did not end")
+	running, inTime := o.Within(running, o.Claim.TimeLeft(), "the task did not end")
 	defer inTime()
 
 	pace := rate.NewLimiter(outputRate, jobs.MaxOutput)
@@ -73,11 +74,11 @@ func (o *output) pump(ctx context.Context) {
 		if !ok {
 			return
 		}
-		if n == 0 && o.claim.Attempt() > 1 {
-			_ = insist(ctx, func() error { return o.begin(ctx) }) // fails only with the attempt
+		if n == 0 && o.Claim.Attempt() > 1 {
+			_ = attempt.Retry(ctx, func() error { return o.begin(ctx) }) // fails only with the attempt
 		}
 		o.offset += int64(len(piece.Data))
-		piece.Attempt, piece.Offset = o.claim.Attempt(), o.offset
+		piece.Attempt, piece.Offset = o.Claim.Attempt(), o.offset
 		// A small piece costs NATS about as much as a large one.
 		if pace.WaitN(ctx, max(len(piece.Data), maxPiece/4)) == nil {
 			o.store(ctx, running, n, piece)
@@ -87,13 +88,13 @@ func (o *output) pump(ctx context.Context) {
 
 // begin finds where the output of the earlier attempts ended.
 func (o *output) begin(ctx context.Context) error {
-	task := o.claim.Task
-	last, err := o.host.Backend.Queue.LastOutput(ctx, &task.Record)
-	if o.offset = task.OutputEnd(o.claim.Attempt()); err != nil || last.Offset <= o.offset {
+	task := o.Claim.Task
+	last, err := o.Host.Backend.Queue.LastOutput(ctx, &task.Record)
+	if o.offset = task.OutputEnd(o.Claim.Attempt()); err != nil || last.Offset <= o.offset {
 		return err
 	}
 	o.offset = last.Offset
-	return o.claim.BeginOutput(ctx, o.offset)
+	return o.Claim.BeginOutput(ctx, o.offset)
 }
 
 // store tries until the piece is stored. Once running is done, the task has to end:
@@ -105,7 +106,7 @@ func (o *output) store(ctx, running context.Context, n int, piece schemas.Output
 		case err == nil:
 			if o.stuckSince = (time.Time{}); o.explained {
 				o.explained = false
-				o.reports.explain("")
+				o.Reports.SetMessage("")
 			}
 			return
 		case o.stuckSince.IsZero():
@@ -114,7 +115,7 @@ func (o *output) store(ctx, running context.Context, n int, piece schemas.Output
 			return // readers see the gap in the offsets
 		case !o.explained && time.Since(o.stuckSince) > explainAfter:
 			o.explained = true
-			o.reports.explain(whyOutputWaits(err))
+			o.Reports.SetMessage(whyOutputWaits(err))
 		}
 		select {
 		case <-ctx.Done():
@@ -125,17 +126,17 @@ func (o *output) store(ctx, running context.Context, n int, piece schemas.Output
 
 func (o *output) publish(ctx context.Context, n int, piece schemas.Output, stopping bool) error {
 	// The stream cannot fence, so an attempt writes only while it knows that it owns the task.
-	if err := o.lease.Await(ctx); err != nil {
+	if err := o.Lease.Await(ctx); err != nil {
 		return err
 	}
-	record := &o.claim.Task.Record
+	record := &o.Claim.Task.Record
 	if o.unchecked > jobs.OutputStep {
-		if err := o.host.Backend.MakeRoomForOutput(ctx, record); err != nil && !stopping {
+		if err := o.Host.Backend.MakeRoomForOutput(ctx, record); err != nil && !stopping {
 			return err
 		}
 		o.unchecked = 0
 	}
-	err := o.host.Backend.Queue.PublishOutput(ctx, record, n, piece)
+	err := o.Host.Backend.Queue.PublishOutput(ctx, record, n, piece)
 	if err == nil {
 		o.unchecked += len(piece.Data) + 2*pieceCost
 	}
@@ -154,13 +155,13 @@ func whyOutputWaits(err error) string {
 
 // streamWriter counts each write as a sign of life.
 type streamWriter struct {
-	pulse *pulse
+	stall *stallTimer
 	mu    sync.Mutex // a guest that ignores SIGKILL may still be writing at Close
 	w     io.WriteCloser
 }
 
 func (w *streamWriter) Write(p []byte) (int, error) {
-	defer w.pulse.hold()()
+	defer w.stall.hold()()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.w.Write(p)
@@ -170,4 +171,80 @@ func (w *streamWriter) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.w.Close()
+}
+
+const (
+	maxPiece = 32 << 10
+	// maxBacklog bounds the output that waits in the runner's memory.
+	maxBacklog = 4 << 20
+	// pieceCost is charged for each piece beside its bytes, to bound their number too.
+	pieceCost = 128
+)
+
+// backlog queues output, and joins small writes into pieces. When full it makes the writer wait.
+type backlog struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	pieces  []schemas.Output
+	size    int
+	closed  bool
+}
+
+func newBacklog() *backlog {
+	b := &backlog{}
+	b.changed.L = &b.mu
+	return b
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func (b *backlog) writer(stream string) io.Writer {
+	return writerFunc(func(p []byte) (int, error) {
+		for part := range slices.Chunk(p, maxPiece) {
+			b.add(stream, part)
+		}
+		return len(p), nil
+	})
+}
+
+func (b *backlog) add(stream string, data []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.size >= maxBacklog {
+		b.changed.Wait()
+	}
+	last := len(b.pieces) - 1
+	if last < 0 || b.pieces[last].Stream != stream || len(b.pieces[last].Data)+len(data) > maxPiece {
+		b.pieces, last = append(b.pieces, schemas.Output{Stream: stream}), last+1
+		b.size += pieceCost
+	}
+	b.pieces[last].Data = append(b.pieces[last].Data, data...)
+	b.size += len(data)
+	b.changed.Broadcast()
+}
+
+// next waits for the oldest piece. It reports false once the backlog is closed and empty.
+func (b *backlog) next() (schemas.Output, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.pieces) == 0 {
+		if b.closed {
+			return schemas.Output{}, false
+		}
+		b.changed.Wait()
+	}
+	b.changed.Broadcast()
+	piece := b.pieces[0]
+	b.pieces[0], b.pieces = schemas.Output{}, b.pieces[1:]
+	b.size -= len(piece.Data) + pieceCost
+	return piece, true
+}
+
+func (b *backlog) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	b.changed.Broadcast()
 }

@@ -12,17 +12,18 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/internal/lease"
 )
 
-// storePatience is the longest outage of the chunk store that a call sits out.
+// storeTimeout is the longest outage of the chunk store that a call waits out.
 // Past it the task hears of the failure, since a wrong password looks the same.
-const storePatience = 10 * time.Minute
+const storeTimeout = 10 * time.Minute
 
-// insist repeats a call through an outage, until it has an answer or ctx is done.
-func insist(ctx context.Context, call func() error) error {
-	_, err := insistOn(ctx, func() (struct{}, error) { return struct{}{}, call() })
+// Retry repeats a call through an outage, until it has an answer or ctx is done.
+func Retry(ctx context.Context, call func() error) error {
+	_, err := RetryValue(ctx, func() (struct{}, error) { return struct{}{}, call() })
 	return err
 }
 
-func insistOn[T any](ctx context.Context, call func() (T, error)) (T, error) {
+// RetryValue is Retry for a call that returns a value.
+func RetryValue[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	pace := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	value, err := backoff.RetryWithData(func() (T, error) {
@@ -34,22 +35,22 @@ func insistOn[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		}
 		return value, err
 	}, backoff.WithContext(pace, ctx))
-	return value, causeOr(ctx, err)
+	return value, CauseOr(ctx, err)
 }
 
-// patientStore rides out outages of the chunk store. Deleting needs no
-// patience: what is missed is swept later.
-type patientStore struct {
+// retryingStore retries through outages of the chunk store. It does not retry
+// a delete, since what that misses is swept later.
+type retryingStore struct {
 	checkpoint.Store
 	lease *lease.Guard
 }
 
 func (a *Attempt) store() checkpoint.Store {
-	return patientStore{a.host.Backend.ChunksFor(a.spec.Owner), a.lease}
+	return retryingStore{a.Host.Backend.ChunksFor(a.Spec.Owner), a.Lease}
 }
 
-func (s patientStore) Put(ctx context.Context, name string, data []byte) error {
-	_, err := patiently(ctx, func(ctx context.Context) ([]byte, error) {
+func (s retryingStore) Put(ctx context.Context, name string, data []byte) error {
+	_, err := retryStore(ctx, func(ctx context.Context) ([]byte, error) {
 		if err := s.lease.Await(ctx); err != nil {
 			return nil, err
 		}
@@ -58,15 +59,15 @@ func (s patientStore) Put(ctx context.Context, name string, data []byte) error {
 	return err
 }
 
-func (s patientStore) Get(ctx context.Context, name string) ([]byte, error) {
-	return patiently(ctx, func(ctx context.Context) ([]byte, error) { return s.Store.Get(ctx, name) })
+func (s retryingStore) Get(ctx context.Context, name string) ([]byte, error) {
+	return retryStore(ctx, func(ctx context.Context) ([]byte, error) { return s.Store.Get(ctx, name) })
 }
 
-func patiently(ctx context.Context, call func(context.Context) ([]byte, error)) ([]byte, error) {
-	limited, cancel := context.WithTimeout(ctx, storePatience)
+func retryStore(ctx context.Context, call func(context.Context) ([]byte, error)) ([]byte, error) {
+	limited, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	var last error
-	data, err := insistOn(limited, func() ([]byte, error) {
+	data, err := RetryValue(limited, func() ([]byte, error) {
 		data, err := call(limited)
 		if limited.Err() == nil {
 			last = err

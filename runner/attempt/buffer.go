@@ -13,23 +13,23 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
 )
 
-// inMemory is how much a spool holds before it needs a file. Most checkpoints change little.
+// inMemory is how much a scanBuffer holds before it needs a file. Most checkpoints change little.
 const inMemory = 64 << 10
 
-// spool is a capped file on the host.
-type spool struct {
+// scanBuffer holds the changes that a scan found, on the host and up to a limit.
+type scanBuffer struct {
 	dir        string
 	head       []byte
 	tail       *os.File
 	size, most int64
 }
 
-// newSpool has room for the changes of a disk of some size, and for their framing.
-func newSpool(dir string, diskSize int64) *spool {
-	return &spool{dir: dir, most: diskSize + diskSize/8}
+// newScanBuffer has room for the changes of a disk of some size, and for their framing.
+func newScanBuffer(dir string, diskSize int64) *scanBuffer {
+	return &scanBuffer{dir: dir, most: diskSize + diskSize/8}
 }
 
-func (s *spool) Write(p []byte) (n int, err error) {
+func (s *scanBuffer) Write(p []byte) (n int, err error) {
 	if s.size += int64(len(p)); s.size > s.most {
 		return 0, errors.New("the changes are larger than the task's disk")
 	}
@@ -39,26 +39,26 @@ func (s *spool) Write(p []byte) (n int, err error) {
 	}
 	if s.tail == nil {
 		if s.tail, err = scratch.File(s.dir); err != nil {
-			return 0, spoolError(err)
+			return 0, bufferError(err)
 		}
 	}
 	if n, err = s.tail.Write(p); err != nil {
-		return n, spoolError(err)
+		return n, bufferError(err)
 	}
 	return n, nil
 }
 
-// spoolError leaves out the host's path, since the task gets to read it.
-func spoolError(err error) error {
+// bufferError leaves out the host's path, since the task gets to read it.
+func bufferError(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		err = disk.ErrFull
 	} else if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		err = pathErr.Err
 	}
-	return fmt.Errorf("spool changes on the runner: %w", err)
+	return fmt.Errorf("buffer changes on the runner: %w", err)
 }
 
-func (s *spool) reader() io.Reader {
+func (s *scanBuffer) reader() io.Reader {
 	if s.tail == nil {
 		return bytes.NewReader(s.head)
 	}
@@ -66,7 +66,7 @@ func (s *spool) reader() io.Reader {
 	return io.MultiReader(bytes.NewReader(s.head), bufio.NewReaderSize(tail, inMemory))
 }
 
-func (s *spool) discard() {
+func (s *scanBuffer) discard() {
 	if s.tail != nil {
 		_ = s.tail.Close() // nothing in it is needed
 	}

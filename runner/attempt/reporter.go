@@ -19,9 +19,9 @@ const (
 	maxPendingWarnings = 20
 )
 
-// reporter writes progress and warnings to the ledger in the background, so that
+// Reporter writes progress and warnings to the ledger in the background, so that
 // the task never waits for them. Of progress, the newest value wins.
-type reporter struct {
+type Reporter struct {
 	*Attempt
 	ctx     context.Context
 	wake    chan struct{}
@@ -38,8 +38,8 @@ type reports struct {
 	warnings    []string
 }
 
-func (a *Attempt) startReporter(ctx context.Context) *reporter {
-	r := &reporter{Attempt: a, ctx: ctx, wake: make(chan struct{}, 1)}
+func (a *Attempt) startReporter(ctx context.Context) *Reporter {
+	r := &Reporter{Attempt: a, ctx: ctx, wake: make(chan struct{}, 1)}
 	open, stop := context.WithCancel(ctx)
 	r.stop = stop
 	go func() {
@@ -54,24 +54,27 @@ func (a *Attempt) startReporter(ctx context.Context) *reporter {
 	return r
 }
 
-func (r *reporter) progress(p schemas.Progress) {
-	p.Message = r.mask.String(p.Message)
+// Progress reports how far the task says that it is.
+func (r *Reporter) Progress(p schemas.Progress) {
+	p.Message = r.Mask.String(p.Message)
 	r.add(func(pending *reports) { pending.progress = &p })
 }
 
-func (r *reporter) explain(message string) {
+// SetMessage says in the status what the attempt is waiting for. An empty message clears that.
+func (r *Reporter) SetMessage(message string) {
 	r.add(func(pending *reports) { pending.explanation = &message })
 }
 
-func (r *reporter) warn(message string) {
+// Warn reports something that went wrong without ending the attempt.
+func (r *Reporter) Warn(message string) {
 	r.add(func(pending *reports) {
 		if len(pending.warnings) < maxPendingWarnings {
-			pending.warnings = append(pending.warnings, r.mask.String(message))
+			pending.warnings = append(pending.warnings, r.Mask.String(message))
 		}
 	})
 }
 
-func (r *reporter) add(change func(*reports)) {
+func (r *Reporter) add(change func(*reports)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.pending)
@@ -82,7 +85,7 @@ func (r *reporter) add(change func(*reports)) {
 }
 
 // flush returns once all that was reported before it is written.
-func (r *reporter) flush() {
+func (r *Reporter) flush() {
 	r.writing.Lock()
 	defer r.writing.Unlock()
 	r.mu.Lock()
@@ -91,23 +94,23 @@ func (r *reporter) flush() {
 	r.mu.Unlock()
 
 	if due.explanation != nil {
-		r.write(func() error { return r.claim.Explain(r.ctx, *due.explanation) })
+		r.write(func() error { return r.Claim.Explain(r.ctx, *due.explanation) })
 	}
 	for _, message := range due.warnings {
-		r.write(func() error { return r.claim.Warn(r.ctx, message) })
+		r.write(func() error { return r.Claim.Warn(r.ctx, message) })
 	}
 	if due.progress != nil {
-		r.write(func() error { return r.claim.Progress(r.ctx, *due.progress) })
+		r.write(func() error { return r.Claim.Progress(r.ctx, *due.progress) })
 	}
 }
 
-func (r *reporter) write(call func() error) {
-	if err := insist(r.ctx, call); errors.Is(err, ledger.ErrFenced) {
+func (r *Reporter) write(call func() error) {
+	if err := Retry(r.ctx, call); errors.Is(err, ledger.ErrFenced) {
 		r.Fence()
 	}
 }
 
-func (r *reporter) close() {
+func (r *Reporter) close() {
 	r.stop()
 	r.flush()
 }

@@ -1,4 +1,4 @@
-package attempt
+package task
 
 import (
 	"context"
@@ -17,8 +17,8 @@ const (
 	slowestSave = time.Minute
 )
 
-// gauge keeps the course of a command's memory.
-type gauge struct {
+// memorySeries keeps the course of a command's memory.
+type memorySeries struct {
 	began time.Time
 
 	mu       sync.Mutex
@@ -27,12 +27,12 @@ type gauge struct {
 	added, saved int
 }
 
-func (g *gauge) add(bytes int64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.added++
-	if g.readings = append(g.readings, ledger.Reading{At: time.Since(g.began), Bytes: bytes}); len(g.readings) > maxReadings {
-		g.readings = thin(g.readings, maxReadings*3/8)
+func (m *memorySeries) add(bytes int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.added++
+	if m.readings = append(m.readings, ledger.Reading{At: time.Since(m.began), Bytes: bytes}); len(m.readings) > maxReadings {
+		m.readings = thin(m.readings, maxReadings*3/8)
 	}
 }
 
@@ -57,33 +57,33 @@ func thin(readings []ledger.Reading, spans time.Duration) (kept []ledger.Reading
 }
 
 // unsaved returns the whole series, or nil if the ledger has it already.
-func (g *gauge) unsaved() []ledger.Reading {
-	readings, _ := g.snapshot()
+func (m *memorySeries) unsaved() []ledger.Reading {
+	readings, _ := m.snapshot()
 	return readings
 }
 
-func (g *gauge) snapshot() (_ []ledger.Reading, added int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.added == g.saved {
-		return nil, g.added
+func (m *memorySeries) snapshot() (_ []ledger.Reading, added int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.added == m.saved {
+		return nil, m.added
 	}
-	return slices.Clone(g.readings), g.added
+	return slices.Clone(m.readings), m.added
 }
 
 // saveOnTimer saves the series until ctx ends. A save that fails is made good by
 // the next, or by the attempt's end.
-func (g *gauge) saveOnTimer(ctx context.Context, claim *ledger.Claim) {
+func (m *memorySeries) saveOnTimer(ctx context.Context, claim *ledger.Claim) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(min(max(time.Since(g.began)/20, fastestSave), slowestSave)):
+		case <-time.After(min(max(time.Since(m.began)/20, fastestSave), slowestSave)):
 		}
-		if readings, added := g.snapshot(); readings != nil && claim.RecordMemory(ctx, readings) == nil {
-			g.mu.Lock()
-			g.saved = added
-			g.mu.Unlock()
+		if readings, added := m.snapshot(); readings != nil && claim.RecordMemory(ctx, readings) == nil {
+			m.mu.Lock()
+			m.saved = added
+			m.mu.Unlock()
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package attempt
+package task
 
 import (
 	"slices"
@@ -9,22 +9,22 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 )
 
-func TestGaugeStaysSmallAndKeepsSpikes(t *testing.T) {
+func TestMemorySeriesStaysSmallAndKeepsSpikes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const samples, spikeAt, spike = 20_000, 1234, 1 << 30
-		g := &gauge{began: time.Now()}
+		m := &memorySeries{began: time.Now()}
 		for i := range int64(samples) {
 			time.Sleep(time.Second)
 			if i == spikeAt {
-				g.add(spike)
+				m.add(spike)
 			} else {
-				g.add(i % 1000)
+				m.add(i % 1000)
 			}
-			if len(g.readings) > maxReadings {
-				t.Fatalf("%d readings after %d samples", len(g.readings), i+1)
+			if len(m.readings) > maxReadings {
+				t.Fatalf("%d readings after %d samples", len(m.readings), i+1)
 			}
 		}
-		got := g.unsaved()
+		got := m.unsaved()
 		if !slices.Contains(got, ledger.Reading{At: (spikeAt + 1) * time.Second, Bytes: spike}) {
 			t.Errorf("the spike is gone: %v", got)
 		}

@@ -1,0 +1,177 @@
+// Package attempt is one leased run of a VM, for a task or for a sandbox. It gets the image,
+// boots the VM with the last checkpoint, takes new checkpoints, and records how the run
+// ended. What happens in the VM meanwhile is up to a [Policy]: see packages task and sandbox.
+package attempt
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/image"
+	"github.com/rekindle-vm/rekindle/runner/internal/lease"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
+	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// drainTimeout is how long past its grace period a drained attempt may take to
+// record its end. After that its lease is left to lapse, so that the runner can exit.
+const drainTimeout = time.Minute
+
+// Host is what the attempts on one runner share.
+type Host struct {
+	Backend *jobs.Backend
+	Driver  driver.Driver
+	Images  *image.Cache
+	Grants  []network.Grant
+	Secrets secrets.Dir
+	// SpoolDir takes a checkpoint's changes between the guest and the store.
+	SpoolDir string
+	// Address is where servers reach the runner's sandboxes.
+	Address string
+}
+
+// Policy is what makes an attempt a task's or a sandbox's.
+type Policy struct {
+	// Env tells the guest what it is part of.
+	Env map[string]string
+	// RateLimitWait is how long the attempt may wait for a registry that limits its pulls.
+	RateLimitWait time.Duration
+	// Run uses the booted VM, and says how the attempt ended.
+	Run func(context.Context) ledger.Ending
+}
+
+// Attempt is one claim, and the VM that runs under it.
+type Attempt struct {
+	Host  *Host
+	Claim *ledger.Claim
+	Spec  schemas.Task
+	Log   *slog.Logger
+	Steps *telemetry.Attempt
+	// Lease pauses the VM when it lapses. Its clock stands still meanwhile.
+	Lease *lease.Guard
+	Began time.Time
+
+	// These are set before the policy runs.
+	Mask        secrets.Mask
+	Reports     *Reporter
+	VM          *vm.VM
+	Checkpoints *Checkpoints
+
+	draining          <-chan struct{}
+	cancelled, fenced latch
+	vacate            func()
+	discarded         bool
+}
+
+// latch is a channel that can be closed more than once.
+type latch struct {
+	done  chan struct{}
+	close func()
+}
+
+func newLatch() latch {
+	done := make(chan struct{})
+	return latch{done, sync.OnceFunc(func() { close(done) })}
+}
+
+// NewAttempt prepares to run a claim. Closing draining asks it to stop, so that
+// the task can resume elsewhere. It calls vacate once its VM is gone, which is
+// before anyone can learn that it has ended.
+func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, vacate func()) *Attempt {
+	a := &Attempt{
+		Host: h, Claim: claim, Spec: claim.Task.Spec, Lease: lease.New(), Began: time.Now(),
+		Log:      h.Backend.Telemetry.Log(claim.Task),
+		draining: draining, cancelled: newLatch(), fenced: newLatch(), vacate: vacate,
+	}
+	a.Steps = h.Backend.Telemetry.Attempt(claim.Task, func(text string) string { return a.Mask.String(text) })
+	return a
+}
+
+// Cancel asks the task to stop for good.
+func (a *Attempt) Cancel() { a.cancelled.close() }
+
+// Cancelled is closed by Cancel.
+func (a *Attempt) Cancelled() <-chan struct{} { return a.cancelled.done }
+
+// Draining is closed when the runner is stopping.
+func (a *Attempt) Draining() <-chan struct{} { return a.draining }
+
+// Discard is for a policy that wants the record deleted once it returns, whatever ending it gives.
+func (a *Attempt) Discard() { a.discarded = true }
+
+// Fence says that the claim is over. The VM is destroyed, and nothing is recorded.
+func (a *Attempt) Fence() { a.fenced.close() }
+
+// Run runs the attempt and records its end. It returns the task as it then
+// stands, or an error if the end was not recorded. Either way the VM is gone.
+func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Task, error) {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	go a.abandonWhenDue(ctx, abandon)
+
+	from := slog.String("began_with", "nothing")
+	if seq := a.Claim.Task.CheckpointSeq(); seq > 0 {
+		from = slog.Int64("resumed_from", seq)
+	}
+	a.Log.Info("attempt started", "image", a.Spec.Image, "memory", schemas.Size(a.Claim.Task.Memory).String(), from)
+	ending := a.run(ctx, policy)
+	if a.vacate(); a.discarded {
+		return nil, a.discard(ctx)
+	}
+	ending.Message = a.Mask.String(ending.Message)
+	return RetryValue(ctx, func() (*ledger.Task, error) { return a.Claim.Finish(ctx, ending) })
+}
+
+func (a *Attempt) discard(ctx context.Context) error {
+	if err := Retry(ctx, func() error { return a.Claim.Discard(ctx) }); err != nil {
+		return err
+	}
+	a.Log.Info("deleted, being idle")
+	return a.Host.Backend.SweepChunks(ctx, a.Claim.Task.Scope())
+}
+
+func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCauseFunc) {
+	var overdue <-chan time.Time
+	for draining := a.draining; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.fenced.done:
+			abandon(ledger.ErrFenced)
+		case <-draining:
+			draining, overdue = nil, time.After(a.GracePeriod()+drainTimeout)
+		case <-overdue:
+			abandon(errors.New("could not record the end of a drained attempt"))
+		}
+	}
+}
+
+// GracePeriod is how long a command has between SIGTERM and SIGKILL.
+func (a *Attempt) GracePeriod() time.Duration { return time.Duration(*a.Spec.StopGracePeriod) }
+
+// run boots the VM, hands it to the policy, and destroys it.
+func (a *Attempt) run(ctx context.Context, policy Policy) ledger.Ending {
+	env, err := a.Host.Secrets.Load(a.Spec.Owner, a.Spec.Secrets)
+	if err != nil {
+		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: true}
+	}
+	a.Mask = secrets.NewMask(env)
+
+	a.Reports = a.startReporter(ctx)
+	defer a.Reports.close()
+	destroy, err := a.boot(ctx, policy, env)
+	if err != nil {
+		return a.Failure(ctx, err)
+	}
+	defer destroy()
+	return policy.Run(ctx)
+}

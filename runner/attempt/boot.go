@@ -1,0 +1,214 @@
+package attempt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/image"
+	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// boot gets the image, and starts a VM that holds the last checkpoint's files.
+func (a *Attempt) boot(ctx context.Context, policy Policy, secrets map[string]string) (destroy func(), _ error) {
+	ctx, stop := a.UntilStopped(ctx)
+	defer stop()
+	img, err := a.pull(ctx, policy.RateLimitWait)
+	if err != nil {
+		return nil, CauseOr(ctx, err)
+	}
+	if err := a.start(ctx, img, a.env(policy, secrets)); err != nil {
+		img.Release()
+		return nil, CauseOr(ctx, err)
+	}
+	a.Lease.OnLapse(a.pause)
+	return func() {
+		a.Lease.OnLapse(nil)
+		if err := a.VM.Close(); err != nil {
+			a.Log.Error("cannot clean up after the VM", "error", err)
+		}
+		img.Release()
+	}, nil
+}
+
+func (a *Attempt) pull(ctx context.Context, rateLimitWait time.Duration) (_ *image.Image, err error) {
+	defer a.Steps.Step(ctx, telemetry.Image)(&err)
+	pace, explained := rate.Sometimes{Interval: time.Second}, false
+	req := image.Request{
+		Owner: a.Spec.Owner, Ref: a.Spec.Image, Digest: a.Claim.Task.ImageDigest, OpenBlob: a.openBlob,
+		Progress: func(done, total int64) {
+			explained = true
+			pace.Do(func() { a.Reports.SetMessage(fmt.Sprintf("pulling %s: %d%%", a.Spec.Image, 100*done/max(total, 1))) })
+		},
+	}
+	img, err := a.getImage(ctx, req, rateLimitWait, func(limit error) {
+		explained = true
+		a.Reports.SetMessage(limit.Error())
+	})
+	if err != nil {
+		return nil, err
+	}
+	if explained {
+		a.Reports.SetMessage("")
+	}
+	if a.Claim.Task.ImageDigest != "" {
+		return img, nil
+	}
+	if err := Retry(ctx, func() error { return a.Claim.PinImage(ctx, img.Digest) }); err != nil {
+		img.Release()
+		return nil, err
+	}
+	return img, nil
+}
+
+// getImage tells onWait of each rate limit that it waits out, for up to maxWait in all.
+func (a *Attempt) getImage(ctx context.Context, req image.Request, maxWait time.Duration, onWait func(limit error)) (*image.Image, error) {
+	for deadline := time.Now().Add(maxWait); ; {
+		img, err := a.Host.Images.Get(ctx, req)
+		wait := image.RetryAfter(err)
+		if wait == 0 || wait > time.Until(deadline) {
+			return img, err
+		}
+		onWait(err)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]string) (err error) {
+	defer a.Steps.Step(ctx, telemetry.Boot)(&err)
+	ctx, stop := a.Within(ctx, a.TransferTimeout(), "the VM did not become ready")
+	defer stop()
+	task := a.Claim.Task
+	rules, err := a.Spec.Network.Rules()
+	if err != nil {
+		return err
+	}
+	cfg := vm.Config{
+		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
+		VCPUs: a.Spec.VCPUs, Memory: task.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
+		Network: network.Config{Rules: rules, Grants: a.Host.Grants, OnRefusal: a.Reports.Warn},
+		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env,
+		Input: a.Spec.Input, State: a.Claim.State,
+	}
+	writer, err := a.openFiles(ctx, &cfg)
+	if err == nil {
+		a.VM, err = vm.Start(ctx, a.Host.Driver, cfg)
+	}
+	if err != nil {
+		return CauseOr(ctx, err)
+	}
+	a.Checkpoints = a.newCheckpoints(writer)
+	return nil
+}
+
+func (a *Attempt) pause(lapsed bool) {
+	message, change := "lease renewed; resuming the VM", a.VM.Resume
+	if lapsed {
+		message, change = "lease not renewed; pausing the VM", a.VM.Pause
+	}
+	a.Log.Warn(message)
+	if err := change(); err != nil {
+		// A VM that will not pause must not run on, and one that will not resume is no use.
+		a.Log.Error("destroying the VM instead", "error", err)
+		go func() { _ = a.VM.Close() }() // its owner closes it again, and reports the error
+	}
+}
+
+func (a *Attempt) env(policy Policy, secrets map[string]string) map[string]string {
+	env := map[string]string{}
+	if traceparent := a.Steps.Traceparent(); traceparent != "" {
+		env["TRACEPARENT"] = traceparent
+	}
+	maps.Copy(env, a.Spec.Env)
+	maps.Copy(env, secrets)
+	maps.Copy(env, policy.Env)
+	return env
+}
+
+// files lists the task's files, each folder before what is placed inside it.
+func (a *Attempt) files(ctx context.Context) []vm.File {
+	var files []vm.File
+	for _, path := range slices.Sorted(maps.Keys(a.Spec.Files)) {
+		file := a.Spec.Files[path]
+		files = append(files, vm.File{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
+			return a.openFile(ctx, file)
+		}})
+	}
+	return files
+}
+
+func (a *Attempt) openFile(ctx context.Context, file schemas.File) (io.ReadCloser, error) {
+	if file.Blob == "" {
+		return io.NopCloser(strings.NewReader(file.Text)), nil
+	}
+	return a.openBlob(ctx, file.Blob)
+}
+
+func (a *Attempt) openBlob(ctx context.Context, digest string) (io.ReadCloser, error) {
+	blob, err := checkpoint.OpenBlob(ctx, retryingStore{Store: a.Host.Backend.Chunks}, a.Spec.Owner, digest)
+	if errors.Is(err, checkpoint.ErrNotFound) {
+		return nil, &vm.SetupError{Message: fmt.Sprintf("blob %s has expired: upload it again", digest)}
+	}
+	return blob, err
+}
+
+// openFiles returns the attempt's checkpoint writer, and says in cfg which files
+// the VM starts with.
+func (a *Attempt) openFiles(ctx context.Context, cfg *vm.Config) (*checkpoint.Writer, error) {
+	task := a.Claim.Task
+	writer, err := checkpoint.NewWriter(ctx, a.store(), task.Scope(), task.Token, task.Files, int64(a.Spec.Disk))
+	if err != nil {
+		return nil, fmt.Errorf("open checkpoint %d: %w", task.CheckpointSeq(), err)
+	}
+	seeded := task.Sandbox != nil && task.Sandbox.Seed != nil
+	if seeded && task.Checkpoint == nil {
+		if err := a.copySeed(ctx, writer); err != nil {
+			return nil, err
+		}
+	}
+	if seeded || task.Files != "" {
+		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
+	}
+	// A seed is a checkpoint that does not yet hold the spec's own files.
+	cfg.Files, cfg.KeepExisting = a.files(ctx), task.CheckpointSeq() > 1 || task.CheckpointSeq() == 1 && !seeded
+	return writer, nil
+}
+
+// copySeed makes a task's files a sandbox's first checkpoint. They are copied,
+// so that either can be removed without the other.
+func (a *Attempt) copySeed(ctx context.Context, writer *checkpoint.Writer) error {
+	from := a.Claim.Task.Sandbox
+	scope := checkpoint.Scope{ID: from.FromTask, Incarnation: from.Seed.Incarnation}
+	source, err := checkpoint.NewWriter(ctx, a.store(), scope, a.Claim.Task.Token, from.Seed.Files, 0)
+	var draft *checkpoint.Draft
+	if err == nil {
+		r, w := io.Pipe()
+		go func() { w.CloseWithError(source.Restore(ctx, w)) }()
+		draft, err = writer.Save(ctx, r)
+		r.CloseWithError(err)
+	}
+	if errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrTooLarge) {
+		return &vm.SetupError{Message: fmt.Sprintf("the files of task %s have changed meanwhile, or do not fit the disk: %v", from.FromTask, err)}
+	} else if err != nil {
+		return fmt.Errorf("copy the files of task %s: %w", from.FromTask, err)
+	}
+	if err := Retry(ctx, func() error { return a.Claim.Checkpoint(ctx, nil, draft.Ref) }); err != nil {
+		return err
+	}
+	return draft.Committed(ctx)
+}

@@ -1,0 +1,161 @@
+package attempt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+)
+
+// checkpointRate bounds the synced writes that one task can cause in a second.
+const checkpointRate = 50
+
+// Checkpoints takes an attempt's checkpoints, one at a time.
+//
+// Its methods take two contexts. The shorter may give up while the files are
+// read and stored. The ledger's write runs on the attempt's own, since once it
+// is sent, only its answer tells which checkpoint the next one builds on.
+type Checkpoints struct {
+	*Attempt
+	writer *checkpoint.Writer
+	pace   *rate.Limiter
+
+	mu sync.Mutex
+	// hasState is set once any attempt has committed a state.
+	hasState bool
+	// failing is set from a failure to the next success.
+	failing bool
+	// firstPause is how long the first scan of CommitLive may hold writes back. It is zero unless
+	// the last call met a few writes that never stop, which would only spoil a scan without one.
+	firstPause time.Duration
+}
+
+func (a *Attempt) newCheckpoints(writer *checkpoint.Writer) *Checkpoints {
+	return &Checkpoints{Attempt: a, writer: writer, pace: rate.NewLimiter(checkpointRate, checkpointRate), hasState: a.Claim.State != nil}
+}
+
+// CommitState serves the guest's own call, and returns once state and files are durable.
+func (c *Checkpoints) CommitState(ctx, call context.Context, state []byte) error {
+	if name, found := c.Mask.Find(state); found {
+		return fmt.Errorf("the state holds the value of secret %s, which must not be stored", name)
+	}
+	if err := c.pace.Wait(call); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.commit(ctx, call, append([]byte{}, state...))
+	if err == nil {
+		c.hasState = true
+	}
+	return err
+}
+
+// CommitFiles commits the files, if they have changed, and leaves the state as it is.
+func (c *Checkpoints) CommitFiles(ctx, call context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.commit(ctx, call, nil)
+}
+
+// CommitFilesIfStateless is CommitFiles, unless there is a state, which files saved at
+// another moment would not match. It reports whether there is none. A failure is only a warning.
+func (c *Checkpoints) CommitFilesIfStateless(ctx, call context.Context) (stateless bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.hasState {
+		_ = c.commit(ctx, call, nil) // it has warned
+	}
+	return !c.hasState
+}
+
+// StoreFinalFiles stores the files without committing them, for the attempt's ending to name.
+func (c *Checkpoints) StoreFinalFiles(ctx context.Context) (checkpoint.Ref, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	draft, err := c.save(ctx)
+	if err != nil {
+		return "", err
+	}
+	return draft.Ref, nil
+}
+
+func (c *Checkpoints) commit(ctx, call context.Context, state []byte) (err error) {
+	defer c.Steps.Step(call, telemetry.Checkpoint)(&err)
+	read := time.Now()
+	draft, err := c.save(call)
+	if err != nil {
+		c.warn(call, err, state != nil)
+		return err
+	}
+	if state == nil && !draft.Changed {
+		return nil
+	}
+	return c.record(ctx, state, draft, read)
+}
+
+// warn reports a failure. Of those that nobody asked for, only the first in a row is news.
+func (c *Checkpoints) warn(call context.Context, err error, asked bool) {
+	if call.Err() == nil && (asked || !c.failing) {
+		c.failing = true
+		c.Reports.Warn("checkpoint failed: " + err.Error())
+	}
+}
+
+// recovered withdraws the warning that a sandbox shows as its message.
+func (c *Checkpoints) recovered() {
+	if c.failing && c.Claim.Task.Sandbox != nil {
+		c.Reports.flush()
+		c.Reports.SetMessage("")
+	}
+	c.failing = false
+}
+
+// record makes a draft, whose files were read at some time, the ledger's checkpoint.
+func (c *Checkpoints) record(ctx context.Context, state []byte, draft *checkpoint.Draft, read time.Time) error {
+	c.Reports.flush() // so that events come in the order in which the task made them
+	err := Retry(ctx, func() error { return c.Claim.CheckpointAsOf(ctx, state, draft.Ref, read) })
+	if errors.Is(err, ledger.ErrFull) {
+		return errors.Join(err, draft.Discard(ctx))
+	} else if err != nil {
+		c.Fence() // whether it was committed is unknown, so the sweep decides what stays
+		return err
+	}
+	if err := draft.Committed(ctx); err != nil {
+		c.Log.Warn("leave dropped chunks to the next sweep", "error", err)
+	}
+	c.recovered()
+	c.acknowledge(ctx)
+	return nil
+}
+
+// acknowledge tells the guest that its last scan is stored. If it misses that,
+// it reports the same changes again.
+func (c *Checkpoints) acknowledge(ctx context.Context) {
+	told, done := c.Within(ctx, AnswerTimeout, "the guest did not answer")
+	defer done()
+	_ = c.VM.ChangesCommitted(told)
+}
+
+// save stores what has changed since the last checkpoint. The task is frozen
+// only while its changes are copied to the host, not while they are uploaded.
+func (c *Checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
+	return c.saveScan(ctx, c.VM.Changes)
+}
+
+func (c *Checkpoints) saveScan(ctx context.Context, scan func(context.Context, io.Writer) error) (*checkpoint.Draft, error) {
+	changes := newScanBuffer(c.Host.SpoolDir, int64(c.Spec.Disk))
+	defer changes.discard()
+	if err := scan(ctx, changes); err != nil {
+		return nil, fmt.Errorf("read changed files: %w", err)
+	}
+	return c.writer.Save(ctx, changes.reader())
+}

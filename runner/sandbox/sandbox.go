@@ -1,0 +1,151 @@
+// Package sandbox is the policy of a sandbox's attempt: serve calls, save files as
+// they change, and go to sleep when nobody has called for a while.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/runner/attempt"
+	"github.com/rekindle-vm/rekindle/runner/internal/session"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+const (
+	// sleepGrace is how long background processes have to end before their sandbox sleeps.
+	sleepGrace = 10 * time.Second
+	// rateLimitWait is how long a caller is kept waiting for a registry that limits its pulls.
+	rateLimitWait = 15 * time.Second
+)
+
+// Sandbox is a sandbox from one waking to the next sleep.
+type Sandbox struct {
+	*attempt.Attempt
+	idle idleTracker
+}
+
+// New returns the sandbox of an attempt. It takes calls once Run has booted it.
+func New(a *attempt.Attempt) *Sandbox {
+	return &Sandbox{Attempt: a, idle: idleTracker{clock: a.Lease.Held}}
+}
+
+// Run boots the sandbox and serves it, until it is idle, drained or lost.
+func (s *Sandbox) Run(ctx context.Context) error {
+	_, err := s.Attempt.Run(ctx, attempt.Policy{
+		Env: map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID}, RateLimitWait: rateLimitWait, Run: s.host,
+	})
+	return err
+}
+
+// Touch keeps the sandbox awake for a call that is on its way. It reports false
+// if the sandbox is not open.
+func (s *Sandbox) Touch() bool { return s.idle.announce() }
+
+// Serve serves a call, during which the sandbox is in use. It reports false,
+// and leaves the request unread, if the sandbox is not open.
+func (s *Sandbox) Serve(w http.ResponseWriter, r *http.Request) bool {
+	handler, end := s.idle.begin()
+	if handler == nil {
+		return false
+	}
+	defer end()
+	// As with a task, nothing may happen in its name unless the lease is known to hold.
+	if s.Lease.Await(r.Context()) == nil {
+		handler.ServeHTTP(w, r)
+	}
+	return true
+}
+
+func (s *Sandbox) host(ctx context.Context) ledger.Ending {
+	calls, err := s.startSession(ctx)
+	if err != nil {
+		return s.Failure(ctx, err)
+	}
+	defer calls.Close()
+	defer s.idle.close()
+	s.idle.open(calls)
+	if err := attempt.Retry(ctx, func() error { return s.Claim.Open(ctx, s.Host.Address) }); err != nil {
+		return s.Failure(ctx, err)
+	}
+
+	settings := s.Claim.Task.Sandbox.WithDefaults()
+	stopSaving := s.startAutosave(ctx, settings.CheckpointEvery)
+	defer stopSaving()
+	for {
+		stopped := s.awaitIdle(ctx, time.Duration(settings.IdleTimeout))
+		switch {
+		case errors.Is(stopped, attempt.ErrDrained):
+			s.idle.close()
+			stopSaving()
+			return s.sleep(ctx, calls, attempt.ErrDrained.Message, false)
+		case stopped != nil:
+			return s.Failure(ctx, stopped)
+		case settings.OnIdle == schemas.IdleDelete:
+			s.Discard()
+			return ledger.Ending{}
+		}
+		// Save before anything is stopped: a sandbox whose files do not fit the store stays awake.
+		if s.saveFiles(ctx) == nil {
+			stopSaving()
+			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", settings.IdleTimeout), true)
+		}
+		s.idle.open(calls)
+	}
+}
+
+func (s *Sandbox) startSession(ctx context.Context) (*session.Session, error) {
+	cfg := session.Config{SpoolDir: s.Host.SpoolDir, Mask: s.Mask, Hooks: vm.Hooks{
+		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
+	}}
+	if s.Claim.Task.Sandbox.Start {
+		cfg.Service = &vm.Command{}
+	} else if len(s.Spec.Command) > 0 {
+		cfg.Service = &vm.Command{Args: s.Spec.Command}
+	}
+	starting, done := s.UntilStopped(ctx)
+	defer done()
+	starting, started := s.Within(starting, s.TransferTimeout(), "the service did not start")
+	defer started()
+	calls, err := session.Start(starting, s.VM, cfg)
+	return calls, attempt.CauseOr(starting, err)
+}
+
+// awaitIdle returns nil once the sandbox has closed for want of use, or else why it must stop.
+func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
+	ctx, done := s.UntilStopped(ctx)
+	defer done()
+	for left := timeout; left > 0; left = s.idle.closeIfIdle(timeout) {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-s.VM.Done():
+			return s.VM.Err()
+		case <-s.Lease.After(ctx, left):
+		}
+	}
+	return nil
+}
+
+// sleep stops the background processes, and saves what they have written since
+// the files were saved, if they were.
+func (s *Sandbox) sleep(ctx context.Context, calls *session.Session, why string, saved bool) ledger.Ending {
+	grace, done := s.Within(ctx, sleepGrace, "its processes did not end")
+	_ = s.VM.Terminate(grace) // whatever still runs is frozen for the save
+	done()
+	calls.Close()
+	if err := s.saveFiles(ctx); err != nil && !saved {
+		return ledger.Ending{Outcome: schemas.OutcomeLost, Message: fmt.Sprintf("%s, and its files could not be saved: %v", why, err)}
+	}
+	return ledger.Ending{Outcome: ledger.OutcomeSlept, Message: why}
+}
+
+func (s *Sandbox) saveFiles(ctx context.Context) error {
+	call, done := s.Within(ctx, s.TransferTimeout(), "the files were not saved")
+	defer done()
+	return attempt.CauseOr(call, s.Checkpoints.CommitFiles(ctx, call))
+}

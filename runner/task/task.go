@@ -1,0 +1,262 @@
+// Package task is the policy of a task's attempt: run one command to its end, store
+// what it prints and reports, stop it when it must stop, and save its files.
+package task
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/disk"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/attempt"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// smallResult is the size up to which a result is taken even from an owner who is over their share.
+const smallResult = 4 << 10
+
+// Run runs an attempt of a task, and returns the task as it then stands.
+func Run(ctx context.Context, a *attempt.Attempt) (*ledger.Task, error) {
+	a.Log = a.Log.With("attempt", a.Claim.Attempt())
+	c := &command{Attempt: a, stall: &stallTimer{clock: a.Lease}, memory: &memorySeries{began: a.Began}}
+	// It waits for no registry: a task waits in the queue instead, where it holds no room.
+	return a.Run(ctx, attempt.Policy{
+		Env: map[string]string{"REKINDLE_TASK_ID": a.Spec.ID, "REKINDLE_ATTEMPT": strconv.Itoa(a.Claim.Attempt())},
+		Run: c.run,
+	})
+}
+
+// command is a task's command, as its supervisor sees it.
+type command struct {
+	*attempt.Attempt
+	stall  *stallTimer
+	memory *memorySeries
+	result atomic.Pointer[json.RawMessage]
+}
+
+func (c *command) run(ctx context.Context) ledger.Ending {
+	output := startOutput(ctx, c.Attempt, c.stall)
+	ending, alive := c.supervise(ctx, output)
+	written := output.close()
+	if ending.Outcome == schemas.OutcomeOOM {
+		ending.LargestRunner = c.LargestRunner(ctx)
+	}
+	if err := disk.HasRoom(c.Host.SpoolDir); err != nil && ending.Outcome == schemas.OutcomeExit {
+		// To the command that was a failing disk, which is no fault of its own.
+		ending.Outcome, ending.Message = schemas.OutcomeLost, "on its runner, "+err.Error()
+	}
+	if alive {
+		ending = c.saveAtEnd(ctx, ending)
+	}
+	ending.OutputEnd = written
+	return ending
+}
+
+// supervise runs the command to its end. If the guest has outlived the
+// command, alive is true and its files can still be saved.
+func (c *command) supervise(ctx context.Context, output *output) (_ ledger.Ending, alive bool) {
+	defer c.Steps.Step(ctx, telemetry.Run)(nil) // the attempt's outcome says how it went
+	process, err := c.start(ctx, output)
+	if err != nil {
+		return c.Failure(ctx, err), false
+	}
+	began := c.Lease.Held()
+	exit, stopped, err := c.wait(ctx, process)
+
+	ending := c.exited(exit)
+	if err != nil {
+		ending = c.Failure(ctx, err)
+	}
+	if stopped != nil {
+		ending.Outcome, ending.Message = stopped.Outcome, stopped.Message
+	}
+	if result := c.result.Load(); result != nil {
+		ending.Result = *result
+	}
+	if exit.OOM {
+		c.memory.add(exit.PeakMemory) // the kill comes between two samples
+	}
+	ending.Ran, ending.Memory = c.Lease.Held()-began, c.memory.unsaved()
+	return ending, err == nil
+}
+
+// exited classifies the end of a command that the runner did not stop.
+func (c *command) exited(exit vm.Exit) ledger.Ending {
+	e := ledger.Ending{Outcome: schemas.OutcomeSucceeded, ExitCode: &exit.Code, PeakMemory: exit.PeakMemory}
+	switch {
+	case exit.OOM:
+		e.Outcome, e.Message = schemas.OutcomeOOM, fmt.Sprintf("ran out of memory at %s", schemas.Size(c.Claim.Task.Memory))
+	case exit.Code != 0:
+		e.Outcome, e.Message = schemas.OutcomeExit, fmt.Sprintf("exited with code %d", exit.Code)
+	}
+	return e
+}
+
+func (c *command) start(ctx context.Context, output *output) (*vm.Process, error) {
+	starting, done := c.UntilStopped(ctx)
+	defer done()
+	starting, started := c.Within(starting, c.TransferTimeout(), "the command did not start")
+	defer started()
+	if err := c.Lease.Await(starting); err != nil {
+		return nil, err
+	}
+	process, err := c.VM.Run(starting, vm.Command{
+		Entrypoint: c.Spec.Entrypoint, Args: c.Spec.Command, OOMGroup: c.Spec.OnOOM != schemas.OOMProcess,
+		Stdout: output.stdout, Stderr: output.stderr,
+		Hooks: vm.Hooks{
+			Checkpoint: func(call context.Context, state []byte) error {
+				defer c.stall.hold()()
+				return c.Checkpoints.CommitState(ctx, call, state)
+			},
+			Progress: func(done, total int64, message string) {
+				c.stall.reset()
+				c.Reports.Progress(schemas.Progress{Done: done, Total: total, Message: message})
+			},
+			Result: func(result []byte) error { return c.setResult(ctx, result) },
+			Memory: c.memory.add,
+			ChildOOM: func() {
+				c.Reports.Warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.Claim.Task.Memory)))
+			},
+		},
+	})
+	return process, attempt.CauseOr(starting, err)
+}
+
+func (c *command) setResult(ctx context.Context, result []byte) error {
+	if result = c.Mask.Bytes(result); !json.Valid(result) || len(result) > schemas.MaxResultBytes {
+		return errors.New("the result is not JSON of at most 512 KiB, once secrets are masked")
+	}
+	// The end of a task is always recorded, so this is the moment to refuse. In an outage, the result is taken.
+	if len(result) > smallResult {
+		if err := c.Claim.HasRoom(ctx, len(result)); errors.Is(err, ledger.ErrFull) {
+			return err
+		}
+	}
+	c.result.Store((*json.RawMessage)(&result))
+	return nil
+}
+
+// wait waits for the command to end, and ends it if there is reason to.
+func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, stopped *attempt.Stop, err error) {
+	running, ended := context.WithCancelCause(ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() { c.checkpointOnTimer(ctx, running) })
+	helpers.Go(func() { c.memory.saveOnTimer(running, c.Claim) })
+	helpers.Go(func() {
+		if stopped = c.awaitReasonToStop(running); stopped != nil {
+			c.terminate(running, process, stopped)
+			ended(errors.New("the guest ignored SIGKILL"))
+		}
+	})
+	exit, err = process.Wait(running)
+	err = attempt.CauseOr(running, err)
+	ended(nil)
+	helpers.Wait()
+	return exit, stopped, err
+}
+
+// awaitReasonToStop returns nil if the command ends by itself first.
+func (c *command) awaitReasonToStop(running context.Context) *attempt.Stop {
+	select {
+	case <-running.Done():
+		return nil
+	case <-c.Cancelled():
+		return attempt.ErrCancelled
+	case <-c.Draining():
+		return attempt.ErrDrained
+	case <-c.Lease.After(running, c.Claim.TimeLeft()):
+		return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.Spec.Timeout)}
+	case <-c.stall.stalled(running, time.Duration(c.Spec.StallTimeout)):
+		return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.Spec.StallTimeout)}
+	}
+}
+
+// terminate signals the command, and returns once it has ended or should have.
+func (c *command) terminate(running context.Context, process *vm.Process, why *attempt.Stop) {
+	send := func(signal syscall.Signal, timeout time.Duration) {
+		ctx, done := c.Within(running, timeout, "no exit")
+		defer done()
+		_ = process.Signal(ctx, signal) // if it is not delivered, the next step follows all the same
+		<-ctx.Done()
+	}
+	if why.Outcome != schemas.OutcomeStalled {
+		send(syscall.SIGTERM, c.GracePeriod())
+	}
+	send(syscall.SIGKILL, attempt.AnswerTimeout)
+}
+
+// checkpointOnTimer serves checkpoint_every, until the command ends or commits a state of its own.
+func (c *command) checkpointOnTimer(ctx, running context.Context) {
+	for again := c.Spec.CheckpointEvery > 0; again; {
+		select {
+		case <-running.Done():
+			return
+		case <-c.Lease.After(running, time.Duration(c.Spec.CheckpointEvery)):
+		}
+		resume := c.stall.suspend()
+		again = c.Checkpoints.CommitFilesIfStateless(ctx, running)
+		resume()
+	}
+}
+
+// saveAtEnd saves the files of a task that is ending for good, and adds them to its ending.
+// A task that will resume gets a last automatic checkpoint if it was drained.
+func (c *command) saveAtEnd(ctx context.Context, ending ledger.Ending) ledger.Ending {
+	call, done := c.Within(ctx, c.TransferTimeout(), "the files were not saved")
+	defer done()
+	final, err := attempt.RetryValue(ctx, func() (bool, error) { return c.Claim.WouldEnd(ctx, ending) })
+	if err != nil || !final {
+		if ending.Outcome == schemas.OutcomeDrained && c.Spec.CheckpointEvery > 0 {
+			c.Checkpoints.CommitFilesIfStateless(ctx, call)
+		}
+		return ending
+	}
+	files, err := c.saveOnceThereIsRoom(call)
+	switch _, lost := errors.AsType[*vm.LostError](err); {
+	case err == nil:
+		ending.Files = files
+	case (lost || isFull(err)) && ending.Outcome == schemas.OutcomeSucceeded:
+		// Its work goes with the VM, so it has to be done again.
+		ran := ending.Ran
+		if ending = c.Failure(ctx, err); !lost {
+			ending = ledger.Ending{Outcome: schemas.OutcomeLost, Message: "its files were not saved: " + err.Error()}
+		}
+		ending.Ran = ran
+	default:
+		c.Reports.Warn("the task's last files were not saved: " + attempt.CauseOr(call, err).Error())
+	}
+	return ending
+}
+
+// saveOnceThereIsRoom waits for a full store, since these files are the task's work.
+func (c *command) saveOnceThereIsRoom(ctx context.Context) (_ checkpoint.Ref, err error) {
+	defer c.Steps.Step(ctx, telemetry.Save)(&err)
+	for {
+		files, err := c.Checkpoints.StoreFinalFiles(ctx)
+		if !isFull(err) {
+			return files, err
+		}
+		c.Reports.SetMessage("waiting for room to save its files: " + err.Error())
+		select {
+		case <-time.After(2 * time.Second):
+		case <-c.Cancelled():
+			return "", err
+		case <-ctx.Done():
+			return "", err
+		}
+	}
+}
+
+func isFull(err error) bool {
+	return errors.Is(err, checkpoint.ErrFull) || errors.Is(err, disk.ErrFull)
+}
