@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -70,8 +71,12 @@ type Backend struct {
 	// rereads bounds how many followers ask the ledger at once.
 	rereads *semaphore.Weighted
 
-	marked       []markedStore
-	otherLedgers atomic.Pointer[[]string]
+	// marked starts with NATS. The lock keeps ownership in step with the marks.
+	marked    []markedStore
+	marking   sync.Mutex
+	ownership atomic.Pointer[ownership]
+	// checkDurable is [ledger.CheckDurable] for this Redis.
+	checkDurable func(context.Context) error
 }
 
 // Connect opens the stores, and creates what is missing in them. Once open,
@@ -94,7 +99,10 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if b.redis, err = dialRedis(ctx, cfg); err != nil {
 		return err
 	}
-	if err := ledger.CheckDurable(ctx, b.redis, cfg.RedisReplicas, cfg.RedisDurable); err != nil {
+	b.checkDurable = func(ctx context.Context) error {
+		return ledger.CheckDurable(ctx, b.redis, cfg.RedisReplicas, cfg.RedisDurable)
+	}
+	if err := b.checkDurable(ctx); err != nil {
 		return err
 	}
 	if b.nats, err = dialNATS(cfg, b.Log); err != nil {
@@ -125,7 +133,7 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if cfg.ChunksURL != "" {
 		b.marked = []markedStore{{marks, []examiner{b.historyEvidence}}, {b.Chunks, []examiner{b.chunkEvidence}}}
 	}
-	_, err = awaitLeader(ctx, b.Log, func() (ledger.Identity, error) { return b.checkIdentity(ctx, nil) })
+	_, err = awaitLeader(ctx, b.Log, func() (struct{}, error) { return struct{}{}, b.checkIdentity(ctx, nil) })
 	return err
 }
 
@@ -164,6 +172,11 @@ func (b *Backend) Intake(ctx context.Context, queues []string, lease time.Durati
 
 // Close closes the connections.
 func (b *Backend) Close() error {
+	if b.ownership.Load() != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = b.renewMarks(ctx, b.marked[0]) // so that no earlier backup passes for the ledger; the last mark is seconds old
+	}
 	if b.Queue != nil {
 		b.Queue.Close()
 	}

@@ -15,3 +15,11 @@ func (b *Backend) Recount(ctx context.Context) error { return b.recount(ctx) }
 
 // Confirm lets a test act between the steps of a resubmission.
 var Confirm = (*Backend).confirm
+
+// KeepMarked is what a server does every few seconds.
+func (b *Backend) KeepMarked(ctx context.Context) error { return b.keepMarked(ctx) }
+
+// ExpireAll removes every task that has ended, as retention would.
+func (b *Backend) ExpireAll(ctx context.Context) error {
+	return (&reconciler{Backend: b}).expireTasks(ctx, time.Now().Add(time.Hour))
+}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -21,6 +22,8 @@ import (
 const (
 	identityStream = "REKINDLE_IDENTITY"
 	markPrefix     = "ledger."
+	// markEvery bounds how much a copy of the ledger can lack and still pass for it, after a crash.
+	markEvery = 5 * time.Second
 )
 
 var markPattern = regexp.MustCompile(`^ledger\.([a-z2-7]{20}|unknown)\.(\d{1,18})$`)
@@ -48,9 +51,31 @@ type markedStore struct {
 
 type examiner = func(context.Context) (evidence, error)
 
+// ownership is what a daemon last found of whose the stores are.
+type ownership struct {
+	self ledger.Identity
+	// others are the labels of the other ledgers that have marked them.
+	others []string
+}
+
+// errOtherLedger means that nothing may be deleted on the ledger's word.
+var errOtherLedger = errors.New("the stores hold data of another ledger")
+
+// confirmOwnership follows each answer of the ledger that leads to a deletion, since Redis may be replaced at any time.
+func (b *Backend) confirmOwnership(ctx context.Context) error {
+	found := b.ownership.Load()
+	if len(found.others) > 0 {
+		return errOtherLedger
+	}
+	return b.Ledger.Still(ctx, found.self)
+}
+
 // checkIdentity marks the stores as the ledger's, and notes which others have marked them.
 // It first removes the marks whose labels are in forget.
-func (b *Backend) checkIdentity(ctx context.Context, forget []string) (self ledger.Identity, _ error) {
+func (b *Backend) checkIdentity(ctx context.Context, forget []string) error {
+	b.marking.Lock()
+	defer b.marking.Unlock()
+	var self ledger.Identity
 	var others []string
 	for _, store := range b.marked {
 		// The marks are read first, since another server may raise the generation meanwhile.
@@ -62,7 +87,7 @@ func (b *Backend) checkIdentity(ctx context.Context, forget []string) (self ledg
 			marks, err = store.join(ctx, self, marks)
 		}
 		if err != nil {
-			return self, fmt.Errorf("check whose the stores are: %w", err)
+			return fmt.Errorf("check whose the stores are: %w", err)
 		}
 		for _, mark := range marks {
 			switch {
@@ -72,30 +97,51 @@ func (b *Backend) checkIdentity(ctx context.Context, forget []string) (self ledg
 			default:
 				b.Log.Warn("forgetting another ledger; what it left will be deleted", "ledger", label(mark))
 				if err := store.marks.Delete(ctx, markPrefix+label(mark)); err != nil {
-					return self, err
+					return err
 				}
 			}
 		}
 	}
 	slices.Sort(others)
-	if b.otherLedgers.Store(new(slices.Compact(others))); len(others) > 0 {
+	if b.ownership.Store(&ownership{self, slices.Compact(others)}); len(others) > 0 {
 		b.Log.Error("NATS or the bucket holds data of another Redis, or of a newer state of this one, so nothing is swept or expired. " +
 			"Correct --redis-url or --chunks-url, or restore Redis. If that data is of no more use, delete it by starting a server with --forget-ledger " +
 			strings.Join(b.OtherLedgers(), ","))
 	}
-	return self, nil
+	return nil
 }
 
 // OtherLedgers names the other ledgers that had marked the stores at the last check.
-func (b *Backend) OtherLedgers() []string { return *b.otherLedgers.Load() }
+func (b *Backend) OtherLedgers() []string { return b.ownership.Load().others }
 
 // renewMarks moves the ledger and its marks on a generation, so that no older copy of it passes for it.
-func (b *Backend) renewMarks(ctx context.Context, self ledger.Identity) error {
-	next, err := b.Ledger.NextGeneration(ctx, self)
-	for _, store := range b.marked {
-		if err == nil {
-			err = store.renew(ctx, next)
+func (b *Backend) renewMarks(ctx context.Context, stores ...markedStore) error {
+	b.marking.Lock()
+	defer b.marking.Unlock()
+	if err := b.confirmOwnership(ctx); err != nil {
+		return err
+	}
+	next, err := b.Ledger.NextGeneration(ctx, b.ownership.Load().self)
+	if err != nil {
+		return err
+	}
+	b.ownership.Store(&ownership{self: next})
+	for _, store := range stores {
+		if err := store.renew(ctx, next); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// keepMarked renews the mark in NATS, which is enough to expose an older copy, and notices when Redis has been replaced.
+func (b *Backend) keepMarked(ctx context.Context) error {
+	err := b.renewMarks(ctx, b.marked[0])
+	if errors.Is(err, ledger.ErrReplaced) {
+		err = b.checkIdentity(ctx, nil)
+	}
+	if errors.Is(err, errOtherLedger) { // which each sweep reports
+		return nil
 	}
 	return err
 }

@@ -138,15 +138,37 @@ func (s onList) List(ctx context.Context, prefix string) iter.Seq2[string, error
 
 func TestAnOlderCopyOfRedisDeletesNothing(t *testing.T) {
 	t.Parallel()
-	in := install(t, jobstest.Start(t))
-	redis := in.stores.Redis.Client
-	backup := must(redis.Dump(t.Context(), "rekindle:meta").Result())
-	in.work("a")
-	in.sweepKeepsAll(0)
+	for name, afterTheCopy := range map[string]func(*installation){
+		"a server runs on": func(in *installation) { must(0, in.Backend.KeepMarked(t.Context())) },
+		"a daemon stops":   func(in *installation) { must(0, must(jobs.Connect(t.Context(), in.stores.Config(t))).Close()) },
+	} {
+		t.Log(name)
+		in := install(t, jobstest.Start(t))
+		redis := in.stores.Redis.Client
+		backup := must(redis.Dump(t.Context(), "rekindle:meta").Result())
+		in.work("a")
+		afterTheCopy(in)
 
-	redis.FlushAll(t.Context())
-	must(redis.Restore(t.Context(), "rekindle:meta", 0, backup).Result())
-	in.sweepKeepsAll(1)
+		redis.FlushAll(t.Context())
+		must(redis.Restore(t.Context(), "rekindle:meta", 0, backup).Result())
+		install(t, in.stores).sweepKeepsAll(1)
+	}
+}
+
+func TestNothingExpiresOnTheWordOfAnOlderCopy(t *testing.T) {
+	t.Parallel()
+	in := install(t, jobstest.Start(t))
+	in.start("ann", "a").Succeed("")
+	must(0, in.Backend.KeepMarked(t.Context()))
+	in.stores.Redis.Client.HDel(t.Context(), "rekindle:meta", "generation")
+	if err := in.Backend.ExpireAll(t.Context()); !errors.Is(err, ledger.ErrReplaced) {
+		t.Errorf("expiry gave %v", err)
+	}
+	must(0, in.Backend.KeepMarked(t.Context()))
+	must(0, in.Backend.ExpireAll(t.Context()))
+	if _, err := in.Service.Status(t.Context(), "a"); err != nil || len(in.Backend.OtherLedgers()) != 1 {
+		t.Errorf("the task gave %v, beside the ledgers %q", err, in.Backend.OtherLedgers())
+	}
 }
 
 func TestStoresWithNoMarksGoToTheLedgerThatKnowsThem(t *testing.T) {

@@ -91,13 +91,17 @@ func (r *reconciler) audit(ctx context.Context) error {
 }
 
 func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
-	if len(r.OtherLedgers()) > 0 { // this may be an old copy of the ledger, in which a sandbox in use still sleeps
+	if len(r.OtherLedgers()) > 0 { // which each sweep reports
 		return nil
 	}
 	ids, err := r.Ledger.Ended(ctx, before, batch)
 	return each(ids, err, func(id string) error {
 		t, err := r.Ledger.Get(ctx, id)
 		if err != nil || !t.AtRest() || t.EndedAt.After(before) { // retried or woken meanwhile
+			return err
+		}
+		// In an old copy of the ledger, a sandbox that is in use may have slept for long.
+		if err := r.confirmOwnership(ctx); err != nil {
 			return err
 		}
 		return r.remove(ctx, &t.Record)

@@ -38,6 +38,9 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g.Go(func() error { return b.every(ctx, auditEvery, "audit the queues", reconciler.audit) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "count what owners hold", b.recount) })
+	g.Go(func() error { return b.every(ctx, markEvery, "mark the stores", b.keepMarked) })
+	// A replica that is promoted has settings of its own.
+	g.Go(func() error { return b.every(ctx, time.Minute, "count on Redis to keep every write", b.checkDurable) })
 	for _, log := range []*queue.Log{b.Queue.EventLog, b.Queue.OutputLog} {
 		evictor := &evictor{Backend: b, log: log}
 		g.Go(func() error { return b.every(ctx, evictEvery, "make room in "+log.Name, evictor.evict) })

@@ -21,8 +21,6 @@ type sweeper struct {
 	// grace is how long an upload or a rejection waits for a task to claim it.
 	grace  time.Duration
 	forget []string
-	// self is the ledger that the stores were found to belong to, at the start of this sweep.
-	self ledger.Identity
 	// swept remembers the scopes found clean, to spare reading their manifests again.
 	swept map[checkpoint.Scope]scopeMark
 }
@@ -33,23 +31,20 @@ type scopeMark struct {
 	events  int64
 }
 
-func (s *sweeper) sweep(ctx context.Context) (err error) {
-	if s.self, err = s.checkIdentity(ctx, s.forget); err != nil || len(s.OtherLedgers()) > 0 {
+func (s *sweeper) sweep(ctx context.Context) error {
+	if err := s.checkIdentity(ctx, s.forget); err != nil || len(s.OtherLedgers()) > 0 {
 		return err
 	}
-	return errors.Join(s.renewMarks(ctx, s.self), s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
+	return errors.Join(s.renewMarks(ctx, s.marked...), s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
 		checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.usesBlob))
 }
-
-// confirm follows each answer of the ledger that leads to a deletion, since Redis may be emptied during a sweep.
-func (s *sweeper) confirm(ctx context.Context) error { return s.Ledger.Still(ctx, s.self) }
 
 func (s *sweeper) usesBlob(ctx context.Context, owner, digest string) (bool, error) {
 	used, err := s.Ledger.UsesBlob(ctx, owner, digest)
 	if err != nil || used {
 		return used, err
 	}
-	return false, s.confirm(ctx)
+	return false, s.confirmOwnership(ctx)
 }
 
 func (s *sweeper) chunks(ctx context.Context) error {
@@ -69,7 +64,7 @@ func (s *sweeper) chunks(ctx context.Context) error {
 			mark.events = r.Events
 		}
 		if mark.events == 0 || s.swept[scope] != mark {
-			if err := s.sweepScope(ctx, scope, s.confirm); err != nil {
+			if err := s.sweepScope(ctx, scope, s.confirmOwnership); err != nil {
 				failed = err // one damaged task must not shield the rest
 				continue
 			}
@@ -119,7 +114,7 @@ func (s *sweeper) histories(ctx context.Context) error {
 	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batch) {
 		records, err := s.Ledger.Records(ctx, page...)
 		if err == nil {
-			err = s.confirm(ctx)
+			err = s.confirmOwnership(ctx)
 		}
 		err = each(page, err, func(id string) error {
 			if records[id] != nil {
