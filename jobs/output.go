@@ -13,7 +13,7 @@ import (
 )
 
 // A task's output works like a pipe with a memory. The newest MaxOutput bytes are kept.
-// Each reader keeps its place in the ledger, and the task waits rather than overtake it.
+// Each follower keeps its place in the ledger, and the task waits rather than overtake it.
 // Each piece carries its offset, so a reader that comes too late can tell how much it missed.
 const (
 	// MaxOutput is how much of a task's output is kept.
@@ -28,7 +28,7 @@ const (
 
 	// placeLife is how long a reader's place outlives its server, and placeAfterBreak its connection.
 	placeLife       = time.Minute
-	placeAfterBreak = 15 * time.Second
+	placeAfterBreak = 10 * time.Second
 )
 
 // ErrReaderBehind means that a task must wait before it stores more output.
@@ -53,7 +53,7 @@ func (b *Backend) MakeRoomForOutput(ctx context.Context, r *ledger.Record) error
 	}
 	stored, err := b.Queue.OutputLog.Measure(ctx, r.ID, 0)
 	if err == nil && stored.Bytes > MaxOutput+MaxOutput/16 {
-		_, err = b.Queue.OutputLog.Trim(ctx, r.ID, MaxOutput, slowest)
+		_, _, err = b.Queue.OutputLog.Trim(ctx, r.ID, MaxOutput, slowest)
 	}
 	return err
 }
@@ -122,16 +122,15 @@ type outputReader struct {
 }
 
 func (r *outputReader) read(ctx context.Context, visit func(schemas.Output) bool) (err error) {
-	leave, err := r.keepPlace(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { leave(err == nil) }()
-
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	end, ended := make(chan struct{}), r.task
-	if r.awaitsMore() {
+	if r.awaitsMore() { // only a follower may hold the task back: a look at its output must not
+		leave, placeErr := r.keepPlace(ctx)
+		if placeErr != nil {
+			return placeErr
+		}
+		defer func() { leave(err == nil) }()
 		go func(t *ledger.Task) {
 			var err error
 			if ended, err = r.awaitEnd(ctx, t); err != nil {
@@ -221,7 +220,7 @@ func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Task) (*ledger.Ta
 	return r.reread(ctx, t)
 }
 
-// keepPlace holds the reader's place until leave is called, and a little longer if it has not finished.
+// keepPlace holds the reader's place until leave is called, and a little longer if it may come back.
 func (r *outputReader) keepPlace(ctx context.Context) (leave func(finished bool), _ error) {
 	id := r.task.ID
 	keep := func(ctx context.Context, life time.Duration) error {
@@ -247,11 +246,17 @@ func (r *outputReader) keepPlace(ctx context.Context) (leave func(finished bool)
 		}
 	}()
 	return func(finished bool) {
-		if finished {
+		if finished || r.farBehind(ctx, id) {
 			left <- 0
 		} else {
 			left <- placeAfterBreak
 		}
 		<-left
 	}, nil
+}
+
+// farBehind tells a follower that came late and left early, as under head(1), from one that the task was keeping pace with.
+func (r *outputReader) farBehind(ctx context.Context, id string) bool {
+	unread, err := r.Queue.OutputLog.Measure(ctx, id, r.place.Load())
+	return err == nil && unread.Bytes > maxUnread+4*OutputStep
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
 	"github.com/rekindle-vm/rekindle/jobs"
@@ -102,6 +103,32 @@ func TestOneOwnersEventsDoNotEraseAnothers(t *testing.T) {
 	const whole = "queued started succeeded "
 	if last, first, bobs := events("a7"), events("a0"), events("b"); last != whole || first != "succeeded " || bobs != whole {
 		t.Errorf("ann's last task has %q and her first %q; bob's has %q", last, first, bobs)
+	}
+}
+
+func TestUnreadOutputCountsAgainstItsOwner(t *testing.T) {
+	t.Parallel()
+	in := install(t, jobstest.Start(t), withStorage(64<<20)) // of which output has 4.5 MiB
+	write := func(owner, id string, pieces int) {
+		attempt := in.start(owner, id)
+		for range pieces {
+			attempt.Write(schemas.Stdout, strings.Repeat("x", 32<<10))
+		}
+		attempt.Succeed("")
+	}
+	write("bob", "b", 30)
+	write("ann", "a", 100)
+	must(0, in.Backend.Ledger.KeepPlace(t.Context(), "a", "stalled", 0, time.Hour))
+	jobstest.Background(t, func(ctx context.Context) error { return in.Backend.Serve(ctx, jobs.Upkeep{}) })
+	lost := func(id string) (bytes int64) {
+		for piece, err := range in.Service.Logs(t.Context(), id, jobs.LogOptions{}) {
+			bytes += must(piece, err).Lost
+		}
+		return bytes
+	}
+	jobstest.Eventually(t, "ann has lost her oldest", func() bool { return lost("a") > 0 })
+	if bytes := lost("b"); bytes > 0 {
+		t.Errorf("bob has lost %d bytes", bytes)
 	}
 }
 

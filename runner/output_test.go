@@ -112,6 +112,26 @@ func TestAnOwnerLosesOnlyItsOwnOldestOutput(t *testing.T) {
 	}
 }
 
+func TestALookAtTheOutputHoldsNothingUp(t *testing.T) {
+	f := newFleet(t, options{})
+	f.runner(runner.Config{})
+	open, written := make(gate), noise(5<<20)
+	f.submit(schemas.Task{ID: "a"}, func(g *sim.Guest) int { return prints(written)(g) + open.wait(g) })
+	jobstest.Eventually(t, "the output is stored", func() bool {
+		return must(f.backend.Queue.OutputLog.Measure(f.ctx, "a", 0)).Bytes > int64(len(written))
+	})
+	for range f.Logs(f.ctx, "a", jobs.LogOptions{Follow: true}) {
+		break
+	}
+	for range f.Logs(f.ctx, "a", jobs.LogOptions{}) {
+		if _, found, err := f.backend.Ledger.SlowestReader(f.ctx, "a"); found || err != nil {
+			t.Errorf("a reader has a place, or %v", err)
+		}
+		break
+	}
+	close(open)
+}
+
 func TestOffsetsContinuePastADeadRunner(t *testing.T) {
 	f := newFleet(t, options{})
 	stores, reach := f.cuttable()
@@ -130,7 +150,8 @@ func TestOffsetsContinuePastADeadRunner(t *testing.T) {
 	f.runner(runner.Config{Name: "other", Lease: 2 * time.Second})
 	f.expect("a", "succeeded", "lost succeeded")
 
-	must(f.backend.Queue.OutputLog.Trim(f.ctx, "a", 0, 1))
+	_, _, err := f.backend.Queue.OutputLog.Trim(f.ctx, "a", 0, 1)
+	check(err)
 	var got strings.Builder
 	for attempt := range 3 {
 		for piece, err := range f.Logs(f.ctx, "a", jobs.LogOptions{Attempt: attempt}) {

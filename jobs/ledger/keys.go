@@ -19,8 +19,6 @@ const (
 	finishedKey = "rekindle:finished"
 	// waitingKey holds "QUEUE READY ID" for each task that waits, in the order of that text.
 	waitingKey = "rekindle:waiting"
-	// beingReadKey scores each task by when the last place in its readersKey expires.
-	beingReadKey = "rekindle:being-read"
 	// runnersKey is a hash from a runner's name to its last report.
 	runnersKey = "rekindle:runners"
 	// runnersAliveKey scores each runner by when its report goes stale.

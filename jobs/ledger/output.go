@@ -33,7 +33,7 @@ func (c *Claim) BeginOutput(ctx context.Context, offset int64) error {
 
 // KeepPlace records, for a while, how far one reader has read a task's output. A life of zero forgets it.
 func (l *Ledger) KeepPlace(ctx context.Context, id, reader string, cursor uint64, life time.Duration) error {
-	_, err := l.run(ctx, placeScript, []string{taskKey(id), readersKey(id), beingReadKey}, id, reader, cursor, life.Milliseconds())
+	_, err := l.run(ctx, placeScript, []string{taskKey(id), readersKey(id)}, reader, cursor, life.Milliseconds())
 	if err != nil {
 		return fmt.Errorf("keep a reader's place in the output of task %q: %w", id, err)
 	}
@@ -48,9 +48,4 @@ func (l *Ledger) SlowestReader(ctx context.Context, id string) (cursor uint64, f
 	}
 	slowest := cmd.Val().(int64)
 	return uint64(max(slowest, 0)), slowest >= 0, nil
-}
-
-// BeingRead lists the tasks whose output may have a reader.
-func (l *Ledger) BeingRead(ctx context.Context) ([]string, error) {
-	return l.redis.ZRange(ctx, beingReadKey, 0, -1).Result()
 }

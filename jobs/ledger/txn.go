@@ -58,7 +58,6 @@ func (tx *txn) envelope() int {
 
 func (tx *txn) erase() {
 	tx.do("DEL", taskKey(tx.ID), outboxKey(tx.ID), readersKey(tx.ID))
-	tx.do("ZREM", beingReadKey, tx.ID)
 	tx.do("ZREM", finishedKey, tx.ID)
 	tx.do("ZREM", unpublishedKey, tx.ID)
 	tx.do("ZREM", leasesKey, tx.ID)

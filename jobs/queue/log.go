@@ -95,24 +95,24 @@ func (l *Log) Measure(ctx context.Context, id string, after uint64) (e Extent, _
 const NoLimit = math.MaxUint64
 
 // Trim deletes a task's oldest messages until about keep bytes are left, but
-// none after the limit, a cursor. It returns how many bytes are left.
-func (l *Log) Trim(ctx context.Context, id string, keep int64, limit uint64) (left int64, _ error) {
+// none after the limit, a cursor. It returns how many bytes there were, and are left.
+func (l *Log) Trim(ctx context.Context, id string, keep int64, limit uint64) (before, after int64, _ error) {
 	held, err := l.Measure(ctx, id, 0)
-	if left = held.Bytes; err != nil || left <= keep {
-		return left, err
+	if after = held.Bytes; err != nil || after <= keep {
+		return held.Bytes, after, err
 	}
 	var upTo uint64
 	err = l.walk(ctx, id, 0, func(msg message) bool {
 		if msg.seq > limit {
 			return false
 		}
-		upTo, left = msg.seq, left-l.cost(id, len(msg.data))
-		return left > keep
+		upTo, after = msg.seq, max(after-l.cost(id, len(msg.data)), 0)
+		return after > keep
 	})
-	if err != nil {
-		return held.Bytes, err
+	if err == nil {
+		err = l.purge(ctx, id, upTo)
 	}
-	return max(left, 0), l.purge(ctx, id, upTo)
+	return held.Bytes, after, err
 }
 
 // cost is about the room that a message takes up, with its subject and headers.

@@ -159,7 +159,8 @@ func (f *fleet) testMuchOutput(b browser) {
 	b.click(".files", "all")
 	b.see(".files .empty", "only the first 64 KiB")
 
-	must(f.backend.Queue.OutputLog.Trim(context.Background(), "chatty", 0, queue.NoLimit))
+	_, _, err := f.backend.Queue.OutputLog.Trim(context.Background(), "chatty", 0, queue.NoLimit)
+	check(err)
 	b.open("#/tasks")
 	b.open("#/tasks/chatty")
 	b.see("[aria-label=Output] .notice", "^538,894 bytes of output are no longer kept")

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -68,7 +69,7 @@ func newServer(c *client.Client, version string) *sdk.Server {
 	server := sdk.NewServer(about, &sdk.ServerOptions{Instructions: instructions})
 	sandboxTools{c}.addTo(server)
 	(&fileTools{client: c}).addTo(server)
-	taskTools{c}.addTo(server)
+	taskTools{c, new(sync.Map)}.addTo(server)
 	return server
 }
 

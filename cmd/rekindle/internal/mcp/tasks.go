@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -13,7 +14,11 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-type taskTools struct{ client *client.Client }
+type taskTools struct {
+	client *client.Client
+	// offsets remembers the offset of each outputArgs that a call ended at, so that the next counts what is lost exactly.
+	offsets *sync.Map
+}
 
 func (t taskTools) addTo(server *sdk.Server) {
 	addDocument[submitArgs](server, &sdk.Tool{Name: "submit_task", Annotations: adds, Description: `Queue a command to run unattended in a fresh VM, and return the task's id at once. Follow it with wait_task.
@@ -96,7 +101,9 @@ type outputArgs struct {
 func (t taskTools) output(ctx context.Context, args outputArgs) (string, error) {
 	text, cursor := excerpt{limit: maxText}, args.After
 	var lost error
-	for piece, err := range t.client.Logs(ctx, args.Task, client.LogOptions{After: args.After, Attempt: args.Attempt}) {
+	remembered, _ := t.offsets.Load(args)
+	offset, _ := remembered.(int64)
+	for piece, err := range t.client.Logs(ctx, args.Task, client.LogOptions{After: args.After, Offset: offset, Attempt: args.Attempt}) {
 		if errors.Is(err, client.ErrOutputLost) {
 			lost = err
 			break
@@ -104,7 +111,10 @@ func (t taskTools) output(ctx context.Context, args outputArgs) (string, error) 
 			return "", err
 		}
 		text.add(piece.Data)
-		cursor = piece.Cursor
+		cursor, offset = piece.Cursor, piece.Offset
+	}
+	if args.After = cursor; cursor > 0 {
+		t.offsets.Store(args, offset)
 	}
 	kept := fmt.Sprintf("%s\n[cursor %d]", cmp.Or(strings.TrimSuffix(text.String(), "\n"), "[no output]"), cursor)
 	if lost != nil {

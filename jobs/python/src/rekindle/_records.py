@@ -102,6 +102,7 @@ class Output:
     data: bytes
     cursor: int
     attempt: int = 0  # of a task
+    offset: int = 0  # how many bytes a task had written by the end of this piece
     lost: int = 0  # how many bytes of a task's output before this piece are no longer kept
 
 

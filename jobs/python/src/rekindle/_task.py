@@ -68,14 +68,14 @@ class AsyncTask(FileReader):
                 yield event
 
     async def output(
-        self, *, follow: bool = True, attempt: int | None = None, after: int = 0
+        self, *, follow: bool = True, attempt: int | None = None, after: int = 0, offset: int = 0
     ) -> AsyncGenerator[Output, None]:
         """Yield what the task, or one attempt, wrote: in order, once each, and with follow until it ends.
 
         A running task waits for a slow reader. If some output is no longer kept, this raises
-        OutputLostError after the rest.
+        OutputLostError after the rest. To go on from a piece, pass its cursor as after, and its offset.
         """
-        offset = lost = 0
+        lost = 0
 
         def resume() -> dict[str, Any]:
             optional = {name: value for name, value in [("attempt", attempt), ("offset", offset)] if value}
