@@ -63,6 +63,10 @@ func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (diges
 	if err := disk.HasRoom(s.backend.localDir); err != nil {
 		return "", 0, classify(err)
 	}
+	// Redis counts each object, and nothing else bounds the number of tiny uploads.
+	if err := s.backend.Ledger.HasRoom(ctx, owner, 1<<10); err != nil {
+		return "", 0, classify(err)
+	}
 	digest, size, err = checkpoint.PutBlob(ctx, s.backend.ChunksFor(owner), owner, r, int64(maxBlob))
 	return digest, size, classify(err)
 }

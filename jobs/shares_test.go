@@ -80,6 +80,13 @@ func TestOneOwnerCannotFillAStore(t *testing.T) {
 		if err := running.Checkpoint(t.Context(), make([]byte, 500<<10), ""); !errors.Is(err, ledger.ErrFull) || !figures.MatchString(err.Error()) {
 			t.Errorf("a larger state gave %v", err)
 		}
+		var err error
+		for i := 0; err == nil && i < 2000; i++ {
+			err = in.upload("ann", 16)
+		}
+		if !errors.Is(err, ledger.ErrFull) {
+			t.Errorf("tiny uploads gave %v", err)
+		}
 		if err := running.Checkpoint(t.Context(), make([]byte, 50<<10), ""); err != nil {
 			t.Errorf("a state of the same size gave %v", err)
 		}
@@ -152,11 +159,26 @@ func TestARecountMendsTheAccounts(t *testing.T) {
 	want := accounts()
 
 	redis.Del(t.Context(), must(redis.Keys(t.Context(), "rekindle:usage:*").Result())...)
-	for _, account := range []ledger.Account{"ledger", ledger.ChunksAccount} {
-		must(0, in.Backend.Ledger.Charge(t.Context(), account, "gone", "cy", 1<<40))
-	}
+	must(0, in.Backend.Ledger.Charge(t.Context(), ledger.ChunksAccount, "gone", "cy", 1<<40))
+	redis.HSet(t.Context(), "rekindle:usage:ledger:items", "gone", "2048 dee")
+	redis.HSet(t.Context(), "rekindle:usage:ledger", "dee", 2048)
+	redis.HIncrBy(t.Context(), "rekindle:usage:ledger", "*", 2048)
 	must(0, in.Backend.Recount(t.Context()))
 	if got := accounts(); !maps.Equal(got, want) || want["chunks ann"] == "" || want["ledger bob"] == "" || want["queue bob"] != "" {
 		t.Errorf("the accounts were %v, and are now %v", want, got)
+	}
+}
+
+func TestAPageOfLargeTasksEndsEarly(t *testing.T) {
+	t.Parallel()
+	in := install(t, jobstest.Start(t))
+	const tasks = 40
+	for range tasks {
+		must(0, in.submitBytes("ann", 500<<10))
+	}
+	first := must(in.Service.List(t.Context(), jobs.Filter{Limit: 1000}))
+	rest := must(in.Service.List(t.Context(), jobs.Filter{Limit: 1000, Cursor: first.Next}))
+	if len(first.Tasks) == tasks || len(first.Tasks)+len(rest.Tasks) != tasks || rest.Next != "" {
+		t.Errorf("the pages have %d and %d tasks, and then %q", len(first.Tasks), len(rest.Tasks), rest.Next)
 	}
 }

@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -60,32 +61,58 @@ func (f Filter) matches(r *Record) bool {
 	return (f.State == "" || f.State == r.State) && (f.Owner == "" || f.Owner == r.Owner)
 }
 
-// List returns up to f.Limit tasks, newest first, and the cursor of the rest.
+// maxPageBytes bounds the records of one page, and those that are read at once for it.
+const maxPageBytes = 16 << 20
+
+// List returns up to f.Limit tasks, newest first, and the cursor of the rest. A page of large tasks has fewer.
 func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Task, next string, err error) {
 	index, err := l.smallest(ctx, f.indexes())
 	if err != nil {
 		return nil, "", err
 	}
+	var held int64
 	for cursor := f.Cursor; ; {
 		var ids []string
 		if ids, cursor, err = l.page(ctx, index, cursor, f.Limit+1); err != nil {
 			return nil, "", err
 		}
-		page, err := l.loadAll(ctx, ids, whole...)
+		sizes, err := l.sizes(ctx, ids)
 		if err != nil {
-			return nil, "", err
+			return nil, "", fmt.Errorf("list tasks: %w", err)
 		}
-		for _, t := range page {
-			if !t.exists() || !f.matches(&t.Record) {
-				continue
+		for batch := range bySize(ids, sizes) {
+			page, err := l.loadAll(ctx, batch, whole...)
+			if err != nil {
+				return nil, "", err
 			}
-			if len(tasks) == f.Limit {
-				return tasks, tasks[len(tasks)-1].position(), nil
+			for _, t := range page {
+				if !t.exists() || !f.matches(&t.Record) {
+					continue
+				}
+				if len(tasks) == f.Limit || held >= maxPageBytes {
+					return tasks, tasks[len(tasks)-1].position(), nil
+				}
+				tasks, held = append(tasks, t.Task), held+sizes[t.ID]
 			}
-			tasks = append(tasks, t.Task)
 		}
 		if cursor == "" {
 			return tasks, "", nil
+		}
+	}
+}
+
+// bySize cuts ids into batches of about maxPageBytes.
+func bySize(ids []string, sizes map[string]int64) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		start, bytes := 0, int64(0)
+		for i, id := range ids {
+			if bytes += sizes[id]; bytes < maxPageBytes && i+1 < len(ids) {
+				continue
+			}
+			if !yield(ids[start : i+1]) {
+				return
+			}
+			start, bytes = i+1, 0
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -127,7 +128,22 @@ func (l *Ledger) memory(ctx context.Context) (memoryInfo, error) {
 	return memoryInfo{used: number("used_memory"), limit: number("maxmemory"), host: number("total_system_memory")}, nil
 }
 
-// HasRoom returns ErrFull unless the claim's owner may store that many bytes more in the ledger.
-func (c *Claim) HasRoom(ctx context.Context, bytes int) error {
-	return c.ledger.shares.Check(ctx, c.Task.Owner, int64(bytes))
+// HasRoom returns ErrFull unless an owner may store that many bytes more in the ledger.
+func (l *Ledger) HasRoom(ctx context.Context, owner string, bytes int) error {
+	return l.shares.Check(ctx, owner, int64(bytes))
+}
+
+// sizes returns about what each record takes up.
+func (l *Ledger) sizes(ctx context.Context, ids []string) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	if len(ids) == 0 {
+		return sizes, nil
+	}
+	items, err := l.redis.HMGet(ctx, ledgerAccount.itemsKey(), ids...).Result()
+	for i, item := range items {
+		text, _ := item.(string)
+		size, _, _ := strings.Cut(text, " ")
+		sizes[ids[i]], _ = strconv.ParseInt(size, 10, 64) // 0 until it is counted
+	}
+	return sizes, err
 }

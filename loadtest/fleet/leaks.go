@@ -35,7 +35,7 @@ func (f *Fleet) AwaitIdle(ctx context.Context) error {
 // It restarts the servers with a short retention, which is also how often they sweep.
 func (f *Fleet) AwaitEmpty(ctx context.Context) error {
 	ofTask := func(key string) bool { return key != "rekindle:meta" && !strings.HasPrefix(key, "rekindle:runners") }
-	ofRecord := func(key string) bool { return ofTask(key) && !strings.HasPrefix(key, "rekindle:usage:chunks") }
+	ofRecord := func(key string) bool { return ofTask(key) && !strings.HasPrefix(key, "rekindle:usage:") }
 	// The ledger comes first, or that retention would hide a task that was not removed.
 	if err := poll(ctx, "the ledger to be empty", func(ctx context.Context) error { return f.noKeys(ctx, ofRecord) }); err != nil {
 		return err

@@ -138,7 +138,7 @@ func (c *command) setResult(ctx context.Context, result []byte) error {
 	}
 	// The end of a task is always recorded, so this is the moment to refuse. In an outage, the result is taken.
 	if len(result) > smallResult {
-		if err := c.Claim.HasRoom(ctx, len(result)); errors.Is(err, ledger.ErrFull) {
+		if err := c.Host.Backend.Ledger.HasRoom(ctx, c.Spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
 			return err
 		}
 	}
