@@ -61,7 +61,7 @@ func (s *Service) plan(ctx context.Context, spec schemas.SandboxSpec) (machine s
 			imageDigest = task.ImageDigest
 		}
 		if files := cmp.Or(task.FinalFiles, task.Files); files != "" {
-			sandbox.Seed = &ledger.Seed{Incarnation: task.Incarnation, Files: files}
+			sandbox.Seed = &ledger.Seed{Incarnation: task.Incarnation, Files: files, Secrets: task.Spec.Secrets}
 		}
 	}
 	if machine.ID == "" {

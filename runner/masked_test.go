@@ -57,3 +57,21 @@ func TestARunnerMasksATasksSavedFiles(t *testing.T) {
 		t.Error("a file that needs no mask has changed")
 	}
 }
+
+func TestASandboxMasksTheSecretsOfItsTask(t *testing.T) {
+	f := newSandboxFleet(t)
+	dir := t.TempDir()
+	for _, name := range []string{"KEY", "OTHER"} {
+		check(os.WriteFile(filepath.Join(dir, name), []byte("value-of-"+name), 0o600))
+	}
+	f.runner(runner.Config{SecretsDir: dir})
+	f.submit(schemas.Task{ID: "a", Secrets: []string{"KEY"}}, func(g *sim.Guest) int {
+		g.WriteFile(g.Env["KEY"], nil)
+		return 0
+	})
+	f.expect("a", "succeeded", "succeeded")
+	s := must(f.create(schemas.SandboxSpec{FromTask: "a", Secrets: []string{"OTHER"}}))
+	if got := must(f.exec(s.ID, "ls")); got != "***" {
+		t.Errorf("the sandbox shows %q", got)
+	}
+}

@@ -64,6 +64,8 @@ func (s Settings) WithDefaults() Settings {
 type Seed struct {
 	Incarnation string         `json:"incarnation"`
 	Files       checkpoint.Ref `json:"files"`
+	// Secrets are the task's. Its files may hold their values, even if the sandbox has other secrets.
+	Secrets []string `json:"secrets,omitempty"`
 }
 
 // SandboxStatus is the sandbox as users see it.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -43,6 +44,8 @@ type Host struct {
 type Policy struct {
 	// Env tells the guest what it is part of.
 	Env map[string]string
+	// AlsoMask names secrets that the guest does not get, but that its files may hold.
+	AlsoMask []string
 	// RateLimitWait is how long the attempt may wait for a registry that limits its pulls.
 	RateLimitWait time.Duration
 	// Run uses the booted VM, and says how the attempt ended.
@@ -164,7 +167,12 @@ func (a *Attempt) run(ctx context.Context, policy Policy) ledger.Ending {
 	if err != nil {
 		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: true}
 	}
-	a.Mask = secrets.NewMask(env)
+	masked := maps.Clone(env)
+	for _, name := range policy.AlsoMask {
+		value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // one that has been deleted must not keep the files shut
+		maps.Copy(masked, value)
+	}
+	a.Mask = secrets.NewMask(masked)
 
 	a.Reports = a.startReporter(ctx)
 	defer a.Reports.close()

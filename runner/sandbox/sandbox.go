@@ -36,9 +36,11 @@ func New(a *attempt.Attempt) *Sandbox {
 
 // Run boots the sandbox and serves it, until it is idle, drained or lost.
 func (s *Sandbox) Run(ctx context.Context) error {
-	_, err := s.Attempt.Run(ctx, attempt.Policy{
-		Env: map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID}, RateLimitWait: rateLimitWait, Run: s.host,
-	})
+	policy := attempt.Policy{Env: map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID}, RateLimitWait: rateLimitWait, Run: s.host}
+	if seed := s.Claim.Task.Sandbox.Seed; seed != nil {
+		policy.AlsoMask = seed.Secrets
+	}
+	_, err := s.Attempt.Run(ctx, policy)
 	return err
 }
 
