@@ -121,16 +121,16 @@ func commit(t testing.TB, w *checkpoint.Writer, items ...item) checkpoint.Ref {
 	return draft.Ref
 }
 
-func open(t testing.TB, store checkpoint.Store, ref checkpoint.Ref) *checkpoint.Snapshot {
+func open(t testing.TB, store checkpoint.Store, ref checkpoint.Ref) *checkpoint.View {
 	t.Helper()
-	snapshot, err := checkpoint.Open(t.Context(), store, ref)
+	view, err := checkpoint.Open(t.Context(), store, ref)
 	must(t, err)
-	return snapshot
+	return view
 }
 
-func expectFile(t testing.TB, snapshot *checkpoint.Snapshot, path string, want []byte) {
+func expectFile(t testing.TB, view *checkpoint.View, path string, want []byte) {
 	t.Helper()
-	r, err := snapshot.Open(t.Context(), path)
+	r, err := view.Open(t.Context(), path)
 	must(t, err)
 	got, err := io.ReadAll(r)
 	must(t, err)

@@ -157,9 +157,9 @@ func TestSizeAfterManyCheckpoints(t *testing.T) {
 	if t.Logf("%d bytes in %d objects for %d live", store.Size(), objects, live); int64(objects) > 20+live/(100<<10) {
 		t.Error("small packs were not merged")
 	}
-	snapshot := open(t, store, ref)
+	view := open(t, store, ref)
 	for path, data := range files {
-		expectFile(t, snapshot, path, data)
+		expectFile(t, view, path, data)
 	}
 }
 

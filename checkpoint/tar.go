@@ -19,13 +19,13 @@ var typeflagOfKind = map[tree.Kind]byte{
 // WriteTar writes the file or folder at name as a tar archive. Its entries
 // start with the last element of name, as with docker cp; those of the root
 // have no such prefix. Holes become zeros, and deletions are left out.
-func (s *Snapshot) WriteTar(ctx context.Context, w io.Writer, name string) error {
-	top, err := s.resolve("archive", name)
+func (v *View) WriteTar(ctx context.Context, w io.Writer, name string) error {
+	top, err := v.resolve("archive", name)
 	if err != nil {
 		return err
 	}
-	members, bodies := s.members(top, path.Base(path.Clean("/"+name)))
-	contents := newContents(ctx, s.src, blocksOf(bodies))
+	members, bodies := v.members(top, path.Base(path.Clean("/"+name)))
+	contents := newContents(ctx, v.src, blocksOf(bodies))
 	defer contents.stop()
 	tw := tar.NewWriter(w)
 	for _, m := range members {
@@ -50,10 +50,10 @@ type member struct {
 // members lists top and all below it, with top renamed to base, and the files
 // whose contents go with them. The first name of an inode in the archive gets
 // its contents, even if the checkpoint has those under a path outside it.
-func (s *Snapshot) members(top *file, base string) (members []member, bodies []*file) {
+func (v *View) members(top *file, base string) (members []member, bodies []*file) {
 	first := map[*file]string{}
-	for _, f := range append([]*file{top}, s.below(top)...) {
-		m := member{name: strings.TrimLeft(base+f.Path[len(top.Path):], "/"), inode: s.inode(f)}
+	for _, f := range append([]*file{top}, v.below(top)...) {
+		m := member{name: strings.TrimLeft(base+f.Path[len(top.Path):], "/"), inode: v.inode(f)}
 		if m.name == "" || f.Kind == tree.Whiteout {
 			continue
 		}

@@ -29,8 +29,8 @@ type admission struct {
 	lists atomic.Int32
 }
 
-// judge is a [queue.Judge].
-func (a *admission) judge(ctx context.Context, s queue.Submission) func(context.Context) error {
+// handle is a [queue.Handler].
+func (a *admission) handle(ctx context.Context, s queue.Submission) func(context.Context) error {
 	// Publishers cannot be told apart, so they have one share, under the subject's name.
 	releaseMemory, err := budget.Parsing.Reserve(ctx, schemas.SubmitSubject, schemas.ParseCost(s.Data))
 	if err != nil {

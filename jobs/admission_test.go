@@ -78,7 +78,7 @@ func (p *publisher) hear(subject string, kind schemas.EventType, submission uint
 		if err := json.Unmarshal(msg.Data, &e); err != nil || !strings.HasPrefix(msg.Subject, subject) || e.Type != kind || e.Submission != submission {
 			p.t.Fatalf("got %s on %s, want %s of submission %d on %s", msg.Data, msg.Subject, kind, submission, subject)
 		}
-	case <-time.After(jobstest.Patience):
+	case <-time.After(jobstest.Timeout):
 		p.t.Fatalf("no %s event came", kind)
 	}
 	return e

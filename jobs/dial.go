@@ -44,14 +44,14 @@ func dialNATS(cfg Config, log *slog.Logger) (*nats.Conn, error) {
 	return conn, nil
 }
 
-// electionPatience is how long a daemon that is starting waits for JetStream's leaders.
-const electionPatience = time.Minute
+// electionTimeout is how long a daemon that is starting waits for JetStream's leaders.
+const electionTimeout = time.Minute
 
 // awaitLeader repeats a step that JetStream leaves unanswered, as it does during
 // an election, and while another daemon is creating the same stream.
 func awaitLeader[T any](ctx context.Context, log *slog.Logger, open func() (T, error)) (T, error) {
 	const temporarilyUnavailable = 10008
-	pace := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(electionPatience))
+	pace := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(electionTimeout))
 	return backoff.RetryNotifyWithData(func() (T, error) {
 		opened, err := open()
 		apiErr, answered := errors.AsType[*jetstream.APIError](err)

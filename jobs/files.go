@@ -31,7 +31,7 @@ func (s *Service) State(ctx context.Context, id string) ([]byte, error) {
 
 // Files returns a task's newest saved files: those it ended with, else those of
 // its last checkpoint.
-func (s *Service) Files(ctx context.Context, id string) (*checkpoint.Snapshot, error) {
+func (s *Service) Files(ctx context.Context, id string) (*checkpoint.View, error) {
 	var tried checkpoint.Ref
 	for {
 		t, err := s.task(ctx, id)

@@ -24,7 +24,7 @@ type Masked struct {
 }
 
 // Masked returns a masked view of a task's files, or nil if it has no secrets.
-func (s *Service) Masked(ctx context.Context, id string, files *checkpoint.Snapshot) (*Masked, error) {
+func (s *Service) Masked(ctx context.Context, id string, files *checkpoint.View) (*Masked, error) {
 	t, err := s.task(ctx, id)
 	if err != nil || len(t.Spec.Secrets) == 0 {
 		return nil, err

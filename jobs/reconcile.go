@@ -14,8 +14,8 @@ const (
 	auditEvery     = 3 * time.Second
 	// batch bounds how many tasks one pass of one chore looks at.
 	batch = 200
-	// writerPatience is how long the writer of an event or a task has to publish it.
-	writerPatience = 3 * time.Second
+	// writerTimeout is how long the writer of an event or a task has to publish it.
+	writerTimeout = 3 * time.Second
 )
 
 // reconciler finishes what a process that died between two steps had begun.
@@ -30,7 +30,7 @@ type reconciler struct {
 // expireLeases ends the attempts of silent runners. A runner does the same when
 // the task is redelivered, but with none free the status would say running.
 func (r *reconciler) expireLeases(ctx context.Context) error {
-	now, err := r.Ledger.Pulse(ctx, reconcileEvery)
+	now, err := r.Ledger.Heartbeat(ctx, reconcileEvery)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (r *reconciler) expireLeases(ctx context.Context) error {
 }
 
 func (r *reconciler) repair(ctx context.Context) error {
-	now, err := r.Ledger.Pulse(ctx, reconcileEvery)
+	now, err := r.Ledger.Heartbeat(ctx, reconcileEvery)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (r *reconciler) repair(ctx context.Context) error {
 }
 
 func (r *reconciler) publishOutboxes(ctx context.Context, now time.Time) error {
-	ids, err := r.Ledger.Unpublished(ctx, now.Add(-writerPatience), batch)
+	ids, err := r.Ledger.Unpublished(ctx, now.Add(-writerTimeout), batch)
 	return each(ids, err, func(id string) error { return r.Ledger.Publish(ctx, id) })
 }
 
@@ -69,7 +69,7 @@ func (r *reconciler) requeue(ctx context.Context, now time.Time, state schemas.S
 	records, err := r.Ledger.Records(ctx, ids...)
 	return each(ids, err, func(id string) error {
 		// A task that has just been admitted may be waiting for its turn to be offered.
-		if records[id] == nil || now.Sub(records[id].CreatedAt) < writerPatience {
+		if records[id] == nil || now.Sub(records[id].CreatedAt) < writerTimeout {
 			return nil
 		}
 		if offered, err := r.Queue.Offered(ctx, records[id]); offered || err != nil {

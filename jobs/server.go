@@ -49,7 +49,7 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 }
 
 func (b *Backend) serveSubmissions(ctx context.Context) error {
-	return b.Queue.ServeSubmissions(ctx, (&admission{Backend: b}).judge, func(err error) { b.Log.Warn("will try again", "error", err) })
+	return b.Queue.ServeSubmissions(ctx, (&admission{Backend: b}).handle, func(err error) { b.Log.Warn("will try again", "error", err) })
 }
 
 // every repeats a chore, and logs the first failure of each run of them.

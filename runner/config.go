@@ -128,15 +128,15 @@ func (c Config) complete() (_ Config, err error) {
 	return c, nil
 }
 
-func (c Config) grants() ([]network.Grant, error) {
-	grants := make([]network.Grant, len(c.AllowNet))
+func (c Config) parseAllowNet() ([]network.Range, error) {
+	allowNet := make([]network.Range, len(c.AllowNet))
 	for i, text := range c.AllowNet {
 		var err error
-		if grants[i], err = network.ParseGrant(text); err != nil {
+		if allowNet[i], err = network.ParseRange(text); err != nil {
 			return nil, fmt.Errorf("--allow-net: %w", err)
 		}
 	}
-	return grants, nil
+	return allowNet, nil
 }
 
 func (c Config) registries() (r image.Registries, err error) {
@@ -148,7 +148,7 @@ func (c Config) registries() (r image.Registries, err error) {
 		}
 		r.Shared = append(r.Shared, prefix)
 	}
-	r.Grants, err = c.grants()
+	r.AllowNet, err = c.parseAllowNet()
 	return r, err
 }
 

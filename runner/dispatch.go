@@ -81,13 +81,13 @@ func (r *Runner) occupy(release, run func()) {
 
 // awaitRoom takes the memory that a task needs, once the runner has it free.
 //
-// A task that would fit an emptier runner is held, and nothing else is taken
-// meanwhile. The hold lasts as long as the task has already waited. So it is
-// bounded, and yet doubles until it outlasts whatever is in the way.
+// If the task would fit once others have ended, the runner takes no other task
+// meanwhile, for at most as long as this one has already waited. So that time is
+// bounded, and yet doubles with each delivery until the task fits.
 func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()) (memory int64, release func(), _ error) {
 	// A new task needs no inspection: the claim finds out if it has changed.
-	// But a claim insists, so a runner that has lost Redis must not begin one.
-	if memory = int64(d.Spec.Memory); d.Newborn != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Answering() {
+	// Claiming retries until Redis answers, so skip this shortcut while Redis is down.
+	if memory = int64(d.Spec.Memory); d.InitialRecord != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Answering() {
 		if release = r.room.take(memory); release != nil {
 			return memory, release, nil
 		}
@@ -110,7 +110,7 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()
 		case r.roomElsewhere(ctx, t):
 			return 0, nil, &ledger.WaitError{For: passOn}
 		case t.Memory > r.room.memory:
-			return 0, nil, &ledger.WaitError{For: t.Patience()}
+			return 0, nil, &ledger.WaitError{For: t.RetryDelay()}
 		case time.Now().After(giveUp) || d.Outranked(ctx):
 			return 0, nil, &ledger.WaitError{For: time.Second}
 		}

@@ -66,7 +66,7 @@ func (r *Runner) readMasked(ctx context.Context, read queue.MaskedRead) (page qu
 }
 
 // openSaved reads a file, or a folder as [queue.MaskedRead] says.
-func openSaved(ctx context.Context, files *checkpoint.Snapshot, name string) (io.ReadSeeker, error) {
+func openSaved(ctx context.Context, files *checkpoint.View, name string) (io.ReadSeeker, error) {
 	entries, err := files.ReadDir(name)
 	if errors.Is(err, checkpoint.ErrNotFolder) {
 		return files.Open(ctx, name)

@@ -51,7 +51,7 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	}
 	r := &Runner{
 		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(cfg),
-		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), SpoolDir: cfg.Dir, Address: cfg.Advertise},
+		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), ScratchDir: cfg.Dir, Address: cfg.Advertise},
 		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{}, sandboxes: map[string][]*sandbox.Sandbox{},
 	}
@@ -59,7 +59,7 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	if err != nil {
 		return nil, err
 	}
-	r.host.Grants = registries.Grants
+	r.host.AllowNet = registries.AllowNet
 	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages, Registries: registries})
 	if err != nil {
 		return nil, err

@@ -22,11 +22,11 @@ func (r *Runner) acceptSandboxes(ctx context.Context) (stop func() error, err er
 	if err != nil {
 		return nil, err
 	}
-	var gate sync.RWMutex // no sandbox may start once the drain is being waited for
+	var mu sync.RWMutex // no sandbox may start once the drain is being waited for
 	accepting := true
 	unsubscribe, err := r.backend.Queue.OnPlace(r.cfg.Name, func(p queue.Placement) queue.Answer {
-		gate.RLock()
-		defer gate.RUnlock()
+		mu.RLock()
+		defer mu.RUnlock()
 		if !accepting {
 			return queue.Full
 		}
@@ -36,8 +36,8 @@ func (r *Runner) acceptSandboxes(ctx context.Context) (stop func() error, err er
 		return nil, errors.Join(err, stopReads())
 	}
 	return func() error {
-		gate.Lock()
-		defer gate.Unlock()
+		mu.Lock()
+		defer mu.Unlock()
 		accepting = false
 		return errors.Join(unsubscribe(), stopReads())
 	}, nil

@@ -20,7 +20,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 	cached := r.host.Images.Peek(d.Spec.Image)
 	defer cached.Release()
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.Newborn.Task(d.Spec)})
+	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.InitialRecord.Task(d.Spec)})
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}

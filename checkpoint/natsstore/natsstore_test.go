@@ -18,7 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
 )
 
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 func TestConformance(t *testing.T) {
 	storetest.Run(t, open(t, connect(t, start(t, &server.Options{})), natsstore.Config{}))
@@ -109,7 +109,7 @@ func start(t *testing.T, opts *server.Options) *server.Server {
 		s.Shutdown()
 		s.WaitForShutdown()
 	})
-	if !s.ReadyForConnections(patience) {
+	if !s.ReadyForConnections(waitTimeout) {
 		t.Fatal("NATS did not start")
 	}
 	return s
@@ -121,7 +121,7 @@ func connect(t *testing.T, servers ...*server.Server) jetstream.JetStream {
 	for _, s := range servers {
 		urls = append(urls, s.ClientURL())
 	}
-	nc, err := nats.Connect(strings.Join(urls, ","), nats.Timeout(patience))
+	nc, err := nats.Connect(strings.Join(urls, ","), nats.Timeout(waitTimeout))
 	must(t, err)
 	t.Cleanup(nc.Close)
 	js, err := jetstream.New(nc)
@@ -139,7 +139,7 @@ func open(t *testing.T, js jetstream.JetStream, cfg natsstore.Config) *natsstore
 // eventually repeats try through an election, during which requests go unanswered.
 func eventually(t *testing.T, try func(context.Context) error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(50 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		err := try(ctx)
 		cancel()

@@ -141,7 +141,7 @@ func (c cgroup) read(file string) (counters, error) {
 // await waits for a value in cgroup.events. It polls, since the kernel holds
 // back notifications for longer than most of these waits take.
 func (c cgroup) await(key string, want int64) error {
-	for i := range patience {
+	for i := range maxPolls {
 		events, err := c.read("cgroup.events")
 		if err != nil || events.get(key) == want {
 			return err

@@ -42,7 +42,7 @@ func listen() (acceptor, error) {
 func openSerial() (io.ReadWriteCloser, error) {
 	// The port and its name arrive some time after the driver has loaded.
 	err := errors.New("no virtio serial port is named " + proto.SerialPort)
-	for range patience {
+	for range maxPolls {
 		if device := findSerial(); device != "" {
 			var port *os.File
 			if port, err = os.OpenFile(device, os.O_RDWR, 0); err == nil {
@@ -57,7 +57,7 @@ func openSerial() (io.ReadWriteCloser, error) {
 // Waits count their polls instead of reading the clock, which runs on while a VM is paused.
 const (
 	pollInterval = 5 * time.Millisecond
-	patience     = int(time.Minute / pollInterval)
+	maxPolls     = int(time.Minute / pollInterval)
 )
 
 func findSerial() string {

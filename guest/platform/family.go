@@ -17,10 +17,10 @@ import (
 // known by a mark that they all inherit, even those that leave their session:
 // the value of a resource limit that has no effect.
 type family struct {
-	warden   *warden
-	mark     uint64
-	oomGroup bool
-	// usage is guarded by the warden's lock.
+	oomKiller *oomKiller
+	mark      uint64
+	oomGroup  bool
+	// usage is guarded by the OOM killer's lock.
 	usage agent.Usage
 }
 
@@ -35,13 +35,13 @@ func (f *family) Enter(*syscall.SysProcAttr) error {
 }
 
 func (f *family) Usage() (agent.Usage, error) {
-	f.warden.mu.Lock()
-	defer f.warden.mu.Unlock()
+	f.oomKiller.mu.Lock()
+	defer f.oomKiller.mu.Unlock()
 	return f.usage, nil
 }
 
 func (f *family) Kill() error {
-	for range patience {
+	for range maxPolls {
 		if f.signal(unix.SIGKILL) == 0 {
 			return nil
 		}
@@ -53,9 +53,9 @@ func (f *family) Kill() error {
 func (f *family) Empty() bool { return f.signal(0) == 0 }
 
 func (f *family) Close() error {
-	f.warden.mu.Lock()
-	defer f.warden.mu.Unlock()
-	delete(f.warden.families, f.mark)
+	f.oomKiller.mu.Lock()
+	defer f.oomKiller.mu.Unlock()
+	delete(f.oomKiller.families, f.mark)
 	return nil
 }
 

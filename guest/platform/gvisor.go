@@ -29,7 +29,7 @@ func RunUnderGVisor() error {
 
 // sandbox is the [agent.Platform] under gVisor.
 type sandbox struct {
-	warden *warden
+	oomKiller *oomKiller
 }
 
 func (s *sandbox) Setup(config proto.Config, _ io.Reader) (_ agent.Files, err error) {
@@ -44,15 +44,15 @@ func (s *sandbox) Setup(config proto.Config, _ io.Reader) (_ agent.Files, err er
 	if err := enterRoot(stage.Root); err != nil {
 		return nil, err
 	}
-	if s.warden, err = newWarden(config.Memory); err != nil {
+	if s.oomKiller, err = newOOMKiller(config.Memory); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
-	go func() { log.Fatalf("limit memory: %v", s.warden.watch()) }()
+	go func() { log.Fatalf("limit memory: %v", s.oomKiller.watch()) }()
 	return hostFiles{scope}, nil
 }
 
 func (s *sandbox) NewGroup(oomGroup bool) (agent.Group, error) {
-	return s.warden.newFamily(oomGroup), nil
+	return s.oomKiller.newFamily(oomGroup), nil
 }
 
 // hostFiles are scanned by the host, which passes on none of these calls.

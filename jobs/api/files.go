@@ -110,7 +110,7 @@ func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.S
 }
 
 // list masks the names, unless masked is nil.
-func (s *server) list(ctx context.Context, files *checkpoint.Snapshot, masked *jobs.Masked, id, folder string) (*huma.StreamResponse, error) {
+func (s *server) list(ctx context.Context, files *checkpoint.View, masked *jobs.Masked, id, folder string) (*huma.StreamResponse, error) {
 	found, err := files.ReadDir(folder)
 	if err != nil {
 		return nil, err

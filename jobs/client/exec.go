@@ -11,8 +11,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// cleanUpPatience bounds how long Stream tries to kill a command that it leaves.
-const cleanUpPatience = 10 * time.Second
+// cleanUpTimeout bounds how long Stream tries to kill a command that it leaves.
+const cleanUpTimeout = 10 * time.Second
 
 // Exec runs a command and returns how it ended, with up to 1 MiB of each
 // stream. A command that fails is not an error: look at the result's ExitCode.
@@ -49,7 +49,7 @@ func (s *Sandbox) Stream(ctx context.Context, command schemas.Exec, streams Stre
 	}
 	exit, err := s.Attach(ctx, process.ID, streams)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	// A command that has exited leaves only its output, which goes when the sandbox sleeps.
 	left := s.RemoveProcess(ctx, process.ID)

@@ -22,7 +22,7 @@ func Forget(t testing.TB, js jetstream.JetStream, stream string, config jetstrea
 	once.MaxDeliver = 1
 	consumer, err := js.CreateOrUpdateConsumer(t.Context(), stream, once)
 	check(err)
-	msg, err := consumer.Next(jetstream.FetchMaxWait(Patience))
+	msg, err := consumer.Next(jetstream.FetchMaxWait(Timeout))
 	check(err)
 	held, err := consumer.Info(t.Context())
 	check(errors.Join(err, msg.Nak()))

@@ -14,8 +14,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 )
 
-// Patience is how long a test waits for something that should happen.
-const Patience = time.Minute
+// Timeout is how long a test waits for something that should happen.
+const Timeout = time.Minute
 
 // MainWaiting is the TestMain of a package whose tests mostly wait on leases and
 // timers. Unless -parallel is given, it runs n at once, however few the processors.
@@ -92,7 +92,7 @@ func Service(t testing.TB) (*jobs.Service, *jobs.Backend) {
 // Eventually polls until the condition holds, and fails the test if it never does.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -44,7 +44,7 @@ func (n *NATS) Start() {
 		n.t.Fatal(err)
 	}
 	n.server.Start()
-	if !n.server.ReadyForConnections(Patience) {
+	if !n.server.ReadyForConnections(Timeout) {
 		n.t.Fatal("NATS did not start")
 	}
 	n.URL, n.port = n.server.ClientURL(), n.server.Addr().(*net.TCPAddr).Port

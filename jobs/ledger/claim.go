@@ -23,7 +23,7 @@ type Claimant struct {
 	OwnerCap int
 	// ImageDigest is pinned with the claim, unless the task has one. It may be empty.
 	ImageDigest string
-	// Guess, which may be nil, comes from [Newborn.Task].
+	// Guess, which may be nil, comes from [InitialRecord.Task].
 	Guess *Task
 }
 
@@ -80,7 +80,7 @@ func (tx *txn) start(by Claimant) {
 		Number: len(tx.Attempts) + 1, Runner: by.Runner, Driver: by.Driver,
 		ResumedFrom: tx.CheckpointSeq(), MemoryBytes: tx.Memory, StartedAt: tx.Now,
 	}})
-	tx.grant = by.Lease
+	tx.newLease = by.Lease
 	tx.emit(schemas.Event{Type: schemas.EventStarted, Runner: by.Runner, MemoryBytes: tx.Memory, Checkpoint: tx.CheckpointSeq()})
 }
 

@@ -13,27 +13,27 @@ import (
 // So it first tries to commit on that guess. The commit checks a guess as it does a
 // read, and a wrong one costs a round trip.
 
-// sightingLife is how long Redis's time is reckoned from one reply.
-const sightingLife = time.Second
+// estimateLife is how long Redis's time is reckoned from one reply.
+const estimateLife = time.Second
 
-// sighting is what the latest replies said of the ledger as a whole.
-type sighting struct {
+// estimate is what the latest replies said of the ledger as a whole.
+type estimate struct {
 	mu     sync.Mutex
 	ledger string
 	// now was Redis's time, somewhat before at was this host's.
 	now, at time.Time
 }
 
-func (s *sighting) note(ledger string, now time.Time) {
+func (s *estimate) note(ledger string, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A reply that was slow to arrive must not turn the clock back.
-	if age := time.Since(s.at); ledger != s.ledger || age > sightingLife || now.After(s.now.Add(age)) {
+	if age := time.Since(s.at); ledger != s.ledger || age > estimateLife || now.After(s.now.Add(age)) {
 		s.ledger, s.now, s.at = ledger, now, time.Now()
 	}
 }
 
-func (s *sighting) forget() {
+func (s *estimate) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.at = time.Time{}
@@ -42,13 +42,13 @@ func (s *sighting) forget() {
 // Answering reports whether Redis has just answered, and has not failed since.
 func (l *Ledger) Answering() bool { return l.seen.guess(&Task{}) != nil }
 
-// guess returns a task as if it had just been read, or nil without a recent sighting.
+// guess returns a task as if it had just been read, or nil if Redis has not answered lately.
 // The zero Task stands for one that does not exist.
-func (s *sighting) guess(t *Task) *Task {
+func (s *estimate) guess(t *Task) *Task {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	age := time.Since(s.at)
-	if t == nil || age > sightingLife {
+	if t == nil || age > estimateLife {
 		return nil
 	}
 	guess := t.clone()
@@ -59,24 +59,24 @@ func (s *sighting) guess(t *Task) *Task {
 	return guess
 }
 
-// Newborn is a record as it was admitted, less the large parts that its spec has too.
-type Newborn struct {
+// InitialRecord is a record as it was admitted, less the large parts that its spec has too.
+type InitialRecord struct {
 	Record Record `json:"record"`
 	Rev    string `json:"rev"`
 }
 
-// Newborn is nil unless the task's only event is its first, and is published.
-func (t *Task) Newborn() *Newborn {
+// InitialRecord is nil unless the task's only event is its first, and is published.
+func (t *Task) InitialRecord() *InitialRecord {
 	if t.Events != 1 || len(t.outbox) > 0 {
 		return nil
 	}
-	n := &Newborn{t.Record, t.rev}
+	n := &InitialRecord{t.Record, t.rev}
 	n.Record.Tags, n.Record.Blobs = nil, nil
 	return n
 }
 
 // Task is the guess that a first claim starts from. It is nil if n is.
-func (n *Newborn) Task(spec schemas.Task) *Task {
+func (n *InitialRecord) Task(spec schemas.Task) *Task {
 	if n == nil {
 		return nil
 	}

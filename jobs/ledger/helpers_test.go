@@ -84,8 +84,8 @@ func (f *fixture) claim(task *ledger.Task, lease time.Duration) *ledger.Claim {
 
 // expire lets a short lease lapse, and ends its attempt.
 func (f *fixture) expire(id string) *ledger.Task {
-	for deadline := time.Now().Add(jobstest.Patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		must(f.Pulse(f.ctx, time.Hour))
+	for deadline := time.Now().Add(jobstest.Timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		must(f.Heartbeat(f.ctx, time.Hour))
 		if task := must(f.Expire(f.ctx, id)); task.State != schemas.StateRunning {
 			return task
 		}

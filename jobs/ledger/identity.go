@@ -51,7 +51,7 @@ func (l *Ledger) identify(ctx context.Context, raise string) (Identity, error) {
 		return Identity{}, fmt.Errorf("identify the ledger: %w", err)
 	}
 	reply := cmd.Val().([]any)
-	if reply[0] == "" { // Redis was emptied since the last pulse
+	if reply[0] == "" { // Redis was emptied since the last heartbeat
 		return Identity{}, ErrReplaced
 	}
 	return Identity{ID: reply[0].(string), Generation: reply[1].(int64)}, nil

@@ -35,12 +35,12 @@ func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim
 	return standings, nil
 }
 
-// Pulse tells the ledger that it is reachable, and returns its time. Every
-// daemon calls it at an interval. Leases lapse only as pulses arrive, and a gap
-// between pulses counts as an outage, after which takeovers wait one term.
-func (l *Ledger) Pulse(ctx context.Context, interval time.Duration) (time.Time, error) {
+// Heartbeat tells the ledger that it is reachable, and returns its time. Every
+// daemon calls it at an interval. Leases lapse only as heartbeats arrive, and a gap
+// between heartbeats counts as an outage, after which takeovers wait one term.
+func (l *Ledger) Heartbeat(ctx context.Context, interval time.Duration) (time.Time, error) {
 	silence := max(interval*3/2, 2*time.Second)
-	reply, err := l.run(ctx, pulseScript, nil, format, NewToken(), silence.Milliseconds())
+	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds())
 	if err != nil {
 		return time.Time{}, err
 	}

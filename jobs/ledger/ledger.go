@@ -53,7 +53,7 @@ type Ledger struct {
 	redis    *redis.Client
 	replicas int
 	events   Publisher
-	seen     sighting
+	seen     estimate
 	trims    trimmer
 	shares   *share.Store
 }
@@ -63,7 +63,7 @@ type Ledger struct {
 func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
 	l := &Ledger{redis: client, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
 	l.shares = l.memoryShares()
-	if _, err := l.Pulse(ctx, 0); err != nil {
+	if _, err := l.Heartbeat(ctx, 0); err != nil {
 		return nil, fmt.Errorf("open ledger: %w", err)
 	}
 	return l, nil

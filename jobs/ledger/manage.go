@@ -25,7 +25,7 @@ func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Task, created bool
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
 		}
-		if tx.Ledger == "" { // Redis was emptied since the last pulse
+		if tx.Ledger == "" { // Redis was emptied since the last heartbeat
 			tx.Ledger = NewToken()
 			tx.do("HSETNX", metaKey, "id", tx.Ledger)
 		}

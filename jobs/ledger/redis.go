@@ -15,16 +15,16 @@ var sources embed.FS
 
 // All but growScript run when Redis is full, so that a full ledger can drain.
 var (
-	loadScript    = script("load", "no-writes")
-	runnersScript = script("runners", "no-writes")
-	backlogScript = script("backlog", "no-writes")
-	growScript    = script("commit", "")
-	commitScript  = script("commit", "allow-oom")
-	renewScript   = script("renew", "allow-oom")
-	pulseScript   = script("pulse", "allow-oom")
-	trimScript    = script("trim", "allow-oom")
-	reportScript  = script("report", "allow-oom")
-	barrierScript = script("barrier", "allow-oom")
+	loadScript      = script("load", "no-writes")
+	runnersScript   = script("runners", "no-writes")
+	backlogScript   = script("backlog", "no-writes")
+	growScript      = script("commit", "")
+	commitScript    = script("commit", "allow-oom")
+	renewScript     = script("renew", "allow-oom")
+	heartbeatScript = script("heartbeat", "allow-oom")
+	trimScript      = script("trim", "allow-oom")
+	reportScript    = script("report", "allow-oom")
+	barrierScript   = script("barrier", "allow-oom")
 
 	scripts []*redis.Script
 )

@@ -49,11 +49,11 @@ func (r *Record) ready() time.Time {
 	return r.NotBefore
 }
 
-// Patience is when to look again at a task that waits for others to make room.
+// RetryDelay is when to look again at a task that waits for others to make room.
 // It grows with the wait, so that a long line of them costs the runners little.
-func (t *Task) Patience() time.Duration {
-	patience := max(t.Waited()/4, time.Second)
-	return patience/2 + rand.N(patience/2)
+func (t *Task) RetryDelay() time.Duration {
+	delay := max(t.Waited()/4, time.Second)
+	return delay/2 + rand.N(delay/2)
 }
 
 func (t *Task) admits(ticket Ticket) error {
@@ -86,7 +86,7 @@ func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Tas
 	}
 	running, err := l.redis.ZCard(ctx, runningIndex(t.Owner)).Result()
 	if err == nil && running >= int64(ownerCap) {
-		err = &WaitError{For: t.Patience()}
+		err = &WaitError{For: t.RetryDelay()}
 	}
 	return t, err
 }

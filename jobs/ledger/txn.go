@@ -27,7 +27,7 @@ type txn struct {
 	adds     int           // refuse it unless the owner's share has room for this many bytes
 	takeover time.Duration // refuse it unless a lease of this term has lapsed
 	ownerCap int           // refuse it if the owner has this many tasks running
-	grant    time.Duration // a new lease's term
+	newLease time.Duration // a new lease's term
 	removes  bool
 }
 

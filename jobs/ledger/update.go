@@ -69,7 +69,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 			return err
 		}
 	}
-	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.grant.Milliseconds(), tx.Owner, tx.envelope()}
+	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.newLease.Milliseconds(), tx.Owner, tx.envelope()}
 	if tx.removes {
 		tx.erase()
 	} else {

@@ -18,17 +18,17 @@ import (
 // which is safe: the ledger starts no task twice.
 type Auditor struct {
 	queue *Queue
-	seen  map[string]sighting
+	seen  map[string]consumerState
 }
 
-// sighting is a consumer as the last audit left it.
-type sighting struct {
+// consumerState is a consumer as the last audit left it.
+type consumerState struct {
 	elected time.Time
 	// settled is the sequence up to which it took everything for acknowledged.
 	settled uint64
 }
 
-func (s sighting) updated(info *jetstream.ConsumerInfo) sighting {
+func (s consumerState) updated(info *jetstream.ConsumerInfo) consumerState {
 	if s.settled = info.AckFloor.Stream; info.NumAckPending == 0 {
 		s.settled = info.Delivered.Stream
 	}
@@ -39,7 +39,7 @@ func (s sighting) updated(info *jetstream.ConsumerInfo) sighting {
 }
 
 // Auditor returns one that has seen nothing yet. It is not safe for concurrent use.
-func (q *Queue) Auditor() *Auditor { return &Auditor{queue: q, seen: map[string]sighting{}} }
+func (q *Queue) Auditor() *Auditor { return &Auditor{queue: q, seen: map[string]consumerState{}} }
 
 // Audit looks at each consumer of accepted work, and reports those that it rewinds.
 // Audits must be seconds apart, for NATS to delete what has been acknowledged.
@@ -89,7 +89,7 @@ func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name strin
 }
 
 // suspect says why a consumer may have forgotten a message, or nothing if it is sound.
-func suspect(ctx context.Context, stream jetstream.Stream, filter string, before, now sighting) (why string, _ error) {
+func suspect(ctx context.Context, stream jetstream.Stream, filter string, before, now consumerState) (why string, _ error) {
 	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
 	if !before.elected.IsZero() && !before.elected.Equal(now.elected) {
 		return "it has a new leader", nil

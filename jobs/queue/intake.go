@@ -96,7 +96,7 @@ func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
 		return nil, errors.Join(fmt.Errorf("drop unreadable message on %s: %w", msg.Subject(), err), msg.Term())
 	}
 	if in.backlog = meta.NumPending > 0; meta.NumDelivered > 1 {
-		d.Newborn = nil // the task may have run since
+		d.InitialRecord = nil // the task may have run since
 	}
 	return d, nil
 }

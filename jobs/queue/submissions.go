@@ -34,14 +34,14 @@ type Submission struct {
 	msg jetstream.Msg
 }
 
-// A Judge is given submissions one at a time, in order. It returns the slow part
+// A Handler is given submissions one at a time, in order. It returns the slow part
 // of the work on one, which runs beside that of others.
-type Judge func(context.Context, Submission) (finish func(context.Context) error)
+type Handler func(context.Context, Submission) (finish func(context.Context) error)
 
-// ServeSubmissions hands submissions to judge until ctx is done. One is
+// ServeSubmissions hands submissions to handle until ctx is done. One is
 // acknowledged when it is finished with no error, and otherwise comes again.
 // Faults that may pass go to report.
-func (q *Queue) ServeSubmissions(ctx context.Context, judge Judge, report func(error)) error {
+func (q *Queue) ServeSubmissions(ctx context.Context, handle Handler, report func(error)) error {
 	consumer, err := q.submissions.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: "admission", AckWait: submissionAckWait, MaxAckPending: -1,
 	})
@@ -58,7 +58,7 @@ func (q *Queue) ServeSubmissions(ctx context.Context, judge Judge, report func(e
 			return
 		}
 		s.Turn = turns.join()
-		finish := judge(ctx, s)
+		finish := handle(ctx, s)
 		underWay.Go(func() error {
 			defer s.Turn.take(func() {})
 			if err := s.serve(ctx, finish); err != nil && ctx.Err() == nil {

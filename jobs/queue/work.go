@@ -18,8 +18,8 @@ type Work struct {
 	Ticket      ledger.Ticket `json:"ticket"`
 	Spec        schemas.Task  `json:"spec"`
 	Traceparent string        `json:"traceparent,omitempty"`
-	// Newborn spares the first claim a read.
-	Newborn *ledger.Newborn `json:"newborn,omitempty"`
+	// InitialRecord spares the first claim a read of the ledger.
+	InitialRecord *ledger.InitialRecord `json:"newborn,omitempty"`
 }
 
 // workSubject is unique to one round of one task. So the stream itself can tell
@@ -31,7 +31,7 @@ func workSubject(r *ledger.Record) string {
 
 // Offer publishes a task's work message, unless the queue already holds it.
 func (q *Queue) Offer(ctx context.Context, t *ledger.Task, turn Turn) error {
-	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.Spec, Traceparent: t.Traceparent, Newborn: t.Newborn()})
+	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.Spec, Traceparent: t.Traceparent, InitialRecord: t.InitialRecord()})
 	if err == nil {
 		err = q.publishInTurn(ctx, turn, &nats.Msg{Subject: workSubject(&t.Record), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
 	}

@@ -58,7 +58,7 @@ func (q *queue) await(signal <-chan struct{}, n int) {
 	for range n {
 		select {
 		case <-signal:
-		case <-time.After(rig.Patience):
+		case <-time.After(rig.Timeout):
 			q.b.Fatal("a task is missing")
 		}
 	}

@@ -62,7 +62,7 @@ func (d *dev) gaps(conn *nats.Conn, lines int, command ...string) (waits []float
 	last := time.Now()
 	check(d.b, conn.Publish(schemas.SubmitSubject, message))
 	for range lines {
-		_, err := output.NextMsg(rig.Patience)
+		_, err := output.NextMsg(rig.Timeout)
 		check(d.b, err)
 		waits, last = append(waits, millis(time.Since(last))), time.Now()
 	}
@@ -113,15 +113,15 @@ func BenchmarkDownload(b *testing.B) {
 	}))
 	defer server.Close()
 	address := netip.MustParseAddrPort(server.Listener.Addr().String())
-	grant := fmt.Sprintf("127.0.0.1/32:%d", address.Port())
-	d := startDev(b, "--allow-net", grant)
+	allowed := fmt.Sprintf("127.0.0.1/32:%d", address.Port())
+	d := startDev(b, "--allow-net", allowed)
 	d.warmUp()
 
 	withModules, err := os.ReadFile(vmtest.Guest(b).Initramfs)
 	check(b, err)
 	m := newBare(d, withModules, "-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net").boot()
 	m.run("for m in /modules/*.ko; do /busybox insmod $m; done; /busybox ifconfig eth0 10.0.2.15")
-	box := d.create(schemas.Network{Allow: []string{grant}})
+	box := d.create(schemas.Network{Allow: []string{allowed}})
 
 	// In each guest, the address is the host's loopback.
 	const fetch = "busybox wget -q -O /dev/null http://%s:%d/"

@@ -21,8 +21,8 @@ import (
 // Simulated is the Driver whose guests are Go functions.
 const Simulated = "sim"
 
-// patience bounds each wait on a fleet that has no fault left.
-const patience = 5 * time.Minute
+// waitTimeout bounds each wait on a fleet that has no fault left.
+const waitTimeout = 5 * time.Minute
 
 // Config describes a run.
 type Config struct {
@@ -84,7 +84,7 @@ func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err
 	if r.witness, err = newWitness(); err != nil {
 		return nil, err
 	}
-	starting, cancel := context.WithTimeout(ctx, patience)
+	starting, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	if r.fleet, err = fleet.Start(starting, r.fleetConfig(simulatedRunner)); err != nil {
 		return nil, errors.Join(err, r.witness.close())
@@ -158,7 +158,7 @@ func (r *run) finish(ctx context.Context) (*History, error) {
 
 // expect records what a wait for tidiness finds left.
 func (r *run) expect(ctx context.Context, tidy func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	if err := tidy(ctx); err != nil {
 		r.history.Leaks = append(r.history.Leaks, err.Error())

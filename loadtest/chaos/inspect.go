@@ -100,7 +100,7 @@ func (r *run) files(ctx context.Context, id string) (_ worker.Files, err error) 
 
 // replay reads the whole progress stream, and returns its events by task.
 func (r *run) replay(ctx context.Context) (map[string][]schemas.Event, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	consumer, err := r.reader(ctx)
 	if err != nil {

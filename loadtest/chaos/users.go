@@ -17,8 +17,8 @@ import (
 
 const (
 	pollEvery = 2 * time.Second
-	// taskPatience is how long a user waits for a task, faults and all.
-	taskPatience = 10 * time.Minute
+	// taskTimeout is how long a user waits for a task, faults and all.
+	taskTimeout = 10 * time.Minute
 )
 
 // users see each task through as a user would, and write down what they are told.
@@ -46,7 +46,7 @@ func newUsers(ctx context.Context, r *run) *users {
 func (u *users) launch(a *Account) {
 	u.seats <- struct{}{}
 	u.active.Go(func() {
-		ctx, cancel := context.WithTimeout(u.ctx, taskPatience)
+		ctx, cancel := context.WithTimeout(u.ctx, taskTimeout)
 		defer cancel()
 		if err := u.attend(ctx, a); err != nil {
 			a.Complaint = err.Error()

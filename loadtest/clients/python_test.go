@@ -45,7 +45,7 @@ func pytestCommand(t *testing.T) *exec.Cmd {
 	if _, err := os.Stat(filepath.Join(venv, "package-installed")); err != nil {
 		t.Fatalf("%v: run `make test-python`", err)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*rig.Timeout)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, filepath.Join(venv, "bin", "python"), "-B", "-m", "pytest", "--basetemp", t.TempDir())
 	cmd.Dir = filepath.Join("..", "..", "jobs", "python")

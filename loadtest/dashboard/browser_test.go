@@ -78,7 +78,7 @@ func (b browser) run(name string, test func(browser)) {
 
 func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, jobstest.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, jobstest.Timeout)
 	defer cancel()
 	if err := chromedp.Do(ctx, steps...); err != nil {
 		b.Fatal(err)
@@ -108,7 +108,7 @@ func (b browser) open(page string) {
 func (b browser) await(pattern, script string, args ...any) {
 	b.Helper()
 	want := regexp.MustCompile("(?s)" + pattern)
-	for deadline := time.Now().Add(jobstest.Patience); ; time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(jobstest.Timeout); ; time.Sleep(25 * time.Millisecond) {
 		got := b.eval(script, append([]any(nil), args...)...)
 		if want.MatchString(got) {
 			return

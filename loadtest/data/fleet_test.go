@@ -73,7 +73,7 @@ func (f *fleet) status(t *testing.T, id string) schemas.Status {
 // finish waits for a task to end, and fails the test unless its attempts had these outcomes.
 func (f *fleet) finish(t *testing.T, id string, want ...schemas.Outcome) schemas.Status {
 	t.Helper()
-	s, err := f.client.Wait(patience(t), id)
+	s, err := f.client.Wait(waitTimeout(t), id)
 	must(t, err)
 	if !slices.EqualFunc(s.Attempts, want, func(a schemas.Attempt, o schemas.Outcome) bool { return a.Outcome == o }) {
 		t.Fatalf("want the outcomes %v of\n%s", want, f.describe(t, id))
@@ -84,7 +84,7 @@ func (f *fleet) finish(t *testing.T, id string, want ...schemas.Outcome) schemas
 // read returns one of a task's saved files.
 func (f *fleet) read(t *testing.T, id, path string) string {
 	t.Helper()
-	file, err := f.client.OpenFile(patience(t), id, path)
+	file, err := f.client.OpenFile(waitTimeout(t), id, path)
 	must(t, err)
 	data, err := io.ReadAll(file)
 	must(t, err)
@@ -115,8 +115,8 @@ func (f *fleet) describe(t *testing.T, id string) string {
 	return f.CLI(t, "status", id).Stdout + logs.Stdout + logs.Stderr
 }
 
-// patience leaves the full sizes to go test's own -timeout.
-func patience(t *testing.T) context.Context {
+// waitTimeout leaves the full sizes to go test's own -timeout.
+func waitTimeout(t *testing.T) context.Context {
 	if large {
 		return t.Context()
 	}

@@ -53,7 +53,7 @@ func newGate(t *testing.T) *gate {
 // await returns once the task is at the gate. Calling open lets it go on.
 func (g *gate) await(t *testing.T, f *fleet, id string) (open func()) {
 	t.Helper()
-	ended, stop := context.WithCancel(patience(t))
+	ended, stop := context.WithCancel(waitTimeout(t))
 	defer stop()
 	go func() {
 		_, _ = f.client.Wait(ended, id) // with or without an error, there is no more to wait for

@@ -54,7 +54,7 @@ type chunks struct{ stream jetstream.Stream }
 
 func openChunks(t *testing.T, f *fleet) chunks {
 	t.Helper()
-	conn, err := nats.Connect(f.natsURL, nats.Timeout(rig.Patience))
+	conn, err := nats.Connect(f.natsURL, nats.Timeout(rig.Timeout))
 	must(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)

@@ -59,7 +59,7 @@ command: |
 	if want := `{"big":123456789012345678901234567890}`; string(last.Result) != want {
 		t.Errorf("result is %s, want %s", last.Result, want)
 	}
-	if msg, err := logs.NextMsg(rig.Patience); err != nil || string(msg.Data) != "plain 1\n" {
+	if msg, err := logs.NextMsg(rig.Timeout); err != nil || string(msg.Data) != "plain 1\n" {
 		t.Errorf("output is %v, %v", msg, err)
 	}
 	for path, want := range map[string]string{
@@ -120,7 +120,7 @@ func testBadTasks(t *testing.T, dev *rig.Daemon, image string) {
 		"id: bad-size\nmemory: 900GiB\nimage: " + image,
 		"id: good\ncommand: exit 0\nimage: " + image,
 	} {
-		if _, err := conn.Request("rekindle.submit", []byte(task), rig.Patience); err != nil {
+		if _, err := conn.Request("rekindle.submit", []byte(task), rig.Timeout); err != nil {
 			t.Fatal(err)
 		}
 	}

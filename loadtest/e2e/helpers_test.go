@@ -53,7 +53,7 @@ func subscribe(t *testing.T, d *rig.Daemon, subject string) (*nats.Conn, *nats.S
 
 func nextEvent(t *testing.T, sub *nats.Subscription) (e schemas.Event) {
 	t.Helper()
-	msg, err := sub.NextMsg(rig.Patience)
+	msg, err := sub.NextMsg(rig.Timeout)
 	if err == nil {
 		err = json.Unmarshal(msg.Data, &e)
 	}

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// The lengths of faults straddle a short lease, and the Sentinels' patience.
+	// The lengths of faults straddle a short lease, and the Sentinels' timeout.
 	shortestFault = 500 * time.Millisecond
 	longestFault  = 8 * time.Second
-	// healPatience is how long a part may take to recover from a fault.
-	healPatience = 5 * time.Minute
+	// healTimeout is how long a part may take to recover from a fault.
+	healTimeout = 5 * time.Minute
 )
 
 // Fault is one planned fault.
@@ -106,7 +106,7 @@ func (n *Nemesis) Inject(ctx context.Context, fault Fault) error {
 }
 
 func (n *Nemesis) inflict(ctx context.Context, fault Fault) (injury Injury, err error) {
-	ctx, cancel := context.WithTimeout(ctx, healPatience)
+	ctx, cancel := context.WithTimeout(ctx, healTimeout)
 	defer cancel()
 	injury = Injury{Kind: fault.kind.name, Began: time.Now()}
 	defer func() { injury.Healed = time.Now() }()

@@ -109,7 +109,7 @@ func (s *service) testChromium(t *testing.T) {
 	image := s.registry.Push(t, "chromium:1", imagetest.Build(t, v1.Config{User: "nobody"}, imagetest.Debian(t, "chromium")))
 	s.servePage("/page", `<p id="p"></p><script>p.textContent = "six sevens are " + 6 * 7</script>`)
 	browser := s.start(t, schemas.Task{ID: "chromium", Image: image, Memory: schemas.GiB, Timeout: 900 * moment}, chromiumScript)
-	_, err := browser.client.Wait(t.Context(), browser.id) // it may outlast the usual patience
+	_, err := browser.client.Wait(t.Context(), browser.id) // it may outlast the usual timeout
 	check(t, err)
 	browser.expect(schemas.OutcomeSucceeded)
 	rig.Contains(t, browser.output(), "six sevens are 42")

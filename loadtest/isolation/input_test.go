@@ -137,14 +137,14 @@ func (s *service) overNATS(t *testing.T, text string) string {
 	defer conn.Close()
 	messages, err := conn.SubscribeSync("rekindle.>")
 	check(t, err)
-	reply, err := conn.Request(schemas.SubmitSubject, []byte(text), rig.Patience)
+	reply, err := conn.Request(schemas.SubmitSubject, []byte(text), rig.Timeout)
 	check(t, err)
 	var ack struct{ Seq uint64 }
 	if check(t, json.Unmarshal(reply.Data, &ack)); ack.Seq == 0 {
 		t.Fatalf("JetStream answered %s", reply.Data)
 	}
 	for {
-		msg, err := messages.NextMsg(rig.Patience)
+		msg, err := messages.NextMsg(rig.Timeout)
 		check(t, err)
 		var verdict schemas.Event
 		switch {

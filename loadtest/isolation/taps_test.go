@@ -28,7 +28,7 @@ func (s *service) tapNATS(t *testing.T) func() string {
 		check(t, conn.Publish(end, nil))
 		var record strings.Builder
 		for {
-			msg, err := all.NextMsg(rig.Patience)
+			msg, err := all.NextMsg(rig.Timeout)
 			if check(t, err); msg.Subject == end {
 				return record.String()
 			}

@@ -70,7 +70,7 @@ func testLargeFile(t *testing.T, w *world, b box) {
 	}
 	dir := t.TempDir()
 	copyFiles := func(cmd *exec.Cmd) {
-		if large { // on a busy machine, that outlasts the usual patience
+		if large { // on a busy machine, that outlasts the usual timeout
 			cmd.Cancel = nil
 		}
 		began := time.Now()
@@ -129,7 +129,7 @@ func testForward(t *testing.T, w *world, b box) {
 	for range 3 {
 		conn, err := net.Dial("tcp", address)
 		check(t, err)
-		check(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
+		check(t, conn.SetDeadline(time.Now().Add(rig.Timeout)))
 		conns = append(conns, conn.(*net.TCPConn))
 	}
 	for i, conn := range conns {

@@ -21,8 +21,8 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-// patience bounds each wait on a fleet that has no fault left.
-const patience = 5 * time.Minute
+// waitTimeout bounds each wait on a fleet that has no fault left.
+const waitTimeout = 5 * time.Minute
 
 type config struct {
 	seed                uint64
@@ -78,7 +78,7 @@ func startFleet(ctx context.Context, cfg config, data string) (*fleet.Fleet, err
 	if err := fleet.Build(ctx, programs, fleet.Programs...); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	// Each round's sites have fresh ports, and its tasks ask for those alone.
 	return fleet.Start(ctx, fleet.Config{Dir: cfg.dir, Programs: programs, Servers: 2, Runners: 2, Runner: []string{

@@ -16,7 +16,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-const roundPatience = 30 * time.Minute
+const roundTimeout = 30 * time.Minute
 
 // rounds runs the job again and again.
 //
@@ -34,7 +34,7 @@ type rounds struct {
 }
 
 func (r *rounds) play(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, roundPatience)
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
 	job, err := trial.NewJob(r.image)
 	if err != nil {

@@ -43,7 +43,7 @@ func soak(ctx context.Context, cfg config, f *fleet.Fleet, image string) error {
 		fmt.Println(g)
 		err = errors.Join(err, g.flat())
 	}
-	tidying, cancel := context.WithTimeout(ctx, patience)
+	tidying, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	return errors.Join(err, f.AwaitIdle(tidying), f.AwaitEmpty(tidying))
 }

@@ -139,7 +139,7 @@ func (f *fleet) publish(task map[string]any) {
 	f.check(err)
 	defer conn.Close()
 	header := nats.Header{"traceparent": {"00-" + traceID + "-" + publisherID + "-01"}}
-	_, err = conn.RequestMsg(&nats.Msg{Subject: schemas.SubmitSubject, Data: data, Header: header}, rig.Patience)
+	_, err = conn.RequestMsg(&nats.Msg{Subject: schemas.SubmitSubject, Data: data, Header: header}, rig.Timeout)
 	f.check(err)
 	rig.Eventually(f, "the task is admitted", func() bool {
 		_, err := f.server.Client(f).Status(f.Context(), task["id"].(string))

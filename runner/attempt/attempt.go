@@ -29,13 +29,13 @@ const drainTimeout = time.Minute
 
 // Host is what the attempts on one runner share.
 type Host struct {
-	Backend *jobs.Backend
-	Driver  driver.Driver
-	Images  *image.Cache
-	Grants  []network.Grant
-	Secrets secrets.Dir
-	// SpoolDir takes a checkpoint's changes between the guest and the store.
-	SpoolDir string
+	Backend  *jobs.Backend
+	Driver   driver.Driver
+	Images   *image.Cache
+	AllowNet []network.Range
+	Secrets  secrets.Dir
+	// ScratchDir takes a checkpoint's changes between the guest and the store.
+	ScratchDir string
 	// Address is where servers reach the runner's sandboxes.
 	Address string
 }

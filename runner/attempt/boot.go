@@ -101,7 +101,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]st
 	cfg := vm.Config{
 		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.Spec.VCPUs, Memory: task.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
-		Network: network.Config{Rules: rules, Grants: a.Host.Grants, OnRefusal: a.Reports.Warn},
+		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env,
 		Input: a.Spec.Input, State: a.Claim.State,
 	}

@@ -152,7 +152,7 @@ func (c *Checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
 }
 
 func (c *Checkpoints) saveScan(ctx context.Context, scan func(context.Context, io.Writer) error) (*checkpoint.Draft, error) {
-	changes := newScanBuffer(c.Host.SpoolDir, int64(c.Spec.Disk))
+	changes := newScanBuffer(c.Host.ScratchDir, int64(c.Spec.Disk))
 	defer changes.discard()
 	if err := scan(ctx, changes); err != nil {
 		return nil, fmt.Errorf("read changed files: %w", err)

@@ -65,7 +65,7 @@ type cache struct {
 }
 
 // onLoopback lets pulls reach the tests' registries, with no credentials.
-var onLoopback = image.Registries{Grants: []network.Grant{must(network.ParseGrant("127.0.0.1"))}}
+var onLoopback = image.Registries{AllowNet: []network.Range{must(network.ParseRange("127.0.0.1"))}}
 
 // newCache also keeps the test from the Docker credentials of whoever runs it.
 func newCache(t *testing.T, cfg image.Config) cache {

@@ -28,7 +28,7 @@ func sharing(prefixes ...string) image.Config {
 }
 
 func granting(address string) image.Config {
-	return image.Config{Registries: image.Registries{Grants: []network.Grant{must(network.ParseGrant(address))}}}
+	return image.Config{Registries: image.Registries{AllowNet: []network.Range{must(network.ParseRange(address))}}}
 }
 
 func auths(key, password string) string {
@@ -37,7 +37,7 @@ func auths(key, password string) string {
 
 // withOwners is a cache that reads owners' logins, and may pull from loopback.
 func withOwners(t *testing.T, cfg image.Config) cache {
-	cfg.Registries.Grants, cfg.Registries.OwnersDir = onLoopback.Grants, t.TempDir()
+	cfg.Registries.AllowNet, cfg.Registries.OwnersDir = onLoopback.AllowNet, t.TempDir()
 	return newCache(t, cfg)
 }
 
@@ -94,7 +94,7 @@ func TestRedirectsAndTokenServersFollowThePolicy(t *testing.T) {
 			newCache(t, sharing(reg.host)).wantError(t, req, permanent, "add --shared-registry")
 			// Nor may a registry that is not shared lead to one that is.
 			cfg := sharing(inner.host, byName(inner.host))
-			cfg.Registries.Grants = granting(reg.host).Registries.Grants
+			cfg.Registries.AllowNet = granting(reg.host).Registries.AllowNet
 			newCache(t, cfg).wantError(t, req, permanent, "refused a request")
 			if n := inner.requests() - before; n > 0 {
 				t.Errorf("the private host got %d requests", n)

@@ -16,7 +16,7 @@ type specialRange struct {
 	prefix netip.Prefix
 	// kind completes the sentence "The address is ...".
 	kind string
-	// closed ranges are opened by no grant.
+	// closed ranges are opened by no --allow-net.
 	closed bool
 }
 
@@ -43,7 +43,7 @@ var specialRanges = []specialRange{
 	// Azure serves each machine its own configuration from this public address.
 	{netip.MustParsePrefix("168.63.129.16/32"), "a cloud platform's own", false},
 
-	// Only the host itself has IPv6, and grants are for IPv4. The first three are all but 2000::/3.
+	// Only the host itself has IPv6, and --allow-net is for IPv4. The first three are all but 2000::/3.
 	{netip.MustParsePrefix("::/3"), "IPv6 loopback or reserved", true},
 	{netip.MustParsePrefix("4000::/2"), "reserved", true},
 	{netip.MustParsePrefix("8000::/1"), "IPv6 that is not public", true},

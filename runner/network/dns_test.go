@@ -37,10 +37,10 @@ func wantReply(t *testing.T, conn net.Conn, name string, qtype uint16, want stri
 
 func TestLookups(t *testing.T) {
 	for _, c := range []struct {
-		allow, grants, name string
-		qtype               uint16
-		reply, refusal      string
-		goesOut             bool
+		allow, allowNet, name string
+		qtype                 uint16
+		reply, refusal        string
+		goesOut               bool
 	}{
 		{allow: "public", name: "Example.ORG", reply: "NOERROR " + site, goesOut: true},
 		{allow: "public", name: "missing.example", reply: "NXDOMAIN", goesOut: true},
@@ -52,7 +52,7 @@ func TestLookups(t *testing.T) {
 		{allow: "public", name: "3.2.1.10.in-addr.arpa", qtype: dns.TypePTR, reply: "NXDOMAIN"},
 		{allow: "public", name: `\027[2J\010.example`, reply: "NXDOMAIN", refusal: "Refused a lookup of a malformed name: a host name"},
 		{allow: "", name: "example.org", reply: "NXDOMAIN", refusal: `network is "none"`},
-		{allow: "", grants: "127.0.0.0/8", name: HostName, reply: "NXDOMAIN", refusal: `network is "none"`},
+		{allow: "", allowNet: "127.0.0.0/8", name: HostName, reply: "NXDOMAIN", refusal: `network is "none"`},
 		{allow: site, name: "example.org", reply: "NXDOMAIN", refusal: `add "example.org" to network.allow`},
 		{allow: "example.org", name: "data.example.org", reply: "NXDOMAIN", refusal: "does not cover it"},
 		{allow: "*.wikipedia.org", name: "en.wikipedia.org", reply: "NOERROR 185.15.59.224", goesOut: true},
@@ -60,18 +60,18 @@ func TestLookups(t *testing.T) {
 		{allow: "*.wikipedia.org", name: "notwikipedia.org", reply: "NXDOMAIN", refusal: "does not cover it"},
 		{allow: "*.wikipedia.org", name: `data\.wikipedia.org`, reply: "NXDOMAIN", refusal: "malformed"},
 		{allow: "db.corp.example", name: "db.corp.example", reply: "NXDOMAIN", refusal: "needs --allow-net 10.1.2.3/32", goesOut: true},
-		{allow: "db.corp.example", grants: "10.0.0.0/8:5432", name: "db.corp.example", reply: "NOERROR 10.1.2.3", goesOut: true},
-		{allow: "db.corp.example:80", grants: "10.0.0.0/8:5432", name: "db.corp.example", reply: "NXDOMAIN", refusal: "--allow-net", goesOut: true},
-		{allow: "local.example", grants: "127.0.0.0/8", name: "local.example", reply: "NXDOMAIN", refusal: "the host's loopback", goesOut: true},
-		{allow: "public " + HostName, grants: "127.0.0.0/8", name: "local.example", reply: "NOERROR 198.18.0.254", goesOut: true},
-		{allow: "public", grants: "127.0.0.0/8", name: HostName, reply: "NXDOMAIN", refusal: `add "host.rekindle.internal"`},
+		{allow: "db.corp.example", allowNet: "10.0.0.0/8:5432", name: "db.corp.example", reply: "NOERROR 10.1.2.3", goesOut: true},
+		{allow: "db.corp.example:80", allowNet: "10.0.0.0/8:5432", name: "db.corp.example", reply: "NXDOMAIN", refusal: "--allow-net", goesOut: true},
+		{allow: "local.example", allowNet: "127.0.0.0/8", name: "local.example", reply: "NXDOMAIN", refusal: "the host's loopback", goesOut: true},
+		{allow: "public " + HostName, allowNet: "127.0.0.0/8", name: "local.example", reply: "NOERROR 198.18.0.254", goesOut: true},
+		{allow: "public", allowNet: "127.0.0.0/8", name: HostName, reply: "NXDOMAIN", refusal: `add "host.rekindle.internal"`},
 		{allow: HostName, name: HostName, reply: "NXDOMAIN", refusal: "--allow-net 127.0.0.1/32"},
-		{allow: HostName + ":80", grants: "127.0.0.1:80", name: HostName, reply: "NOERROR 198.18.0.254"},
-		{allow: "127.0.0.0/8", grants: "127.0.0.1:80", name: HostName, reply: "NOERROR 198.18.0.254"},
+		{allow: HostName + ":80", allowNet: "127.0.0.1:80", name: HostName, reply: "NOERROR 198.18.0.254"},
+		{allow: "127.0.0.0/8", allowNet: "127.0.0.1:80", name: HostName, reply: "NOERROR 198.18.0.254"},
 	} {
 		t.Run(c.allow+","+c.name, func(t *testing.T) {
 			w := &world{}
-			g, s := w.boot(t, c.allow, c.grants)
+			g, s := w.boot(t, c.allow, c.allowNet)
 			for _, conn := range []net.Conn{g.dialUDP(t, "198.18.0.1:53"), g.dialTCP(t, "198.18.0.1:53")} {
 				wantReply(t, conn, c.name, cmp.Or(c.qtype, dns.TypeA), c.reply)
 			}

@@ -74,7 +74,7 @@ func (w *world) wait(ctx context.Context) error {
 }
 
 // config takes rules and grants as lists separated by spaces.
-func (w *world) config(t testing.TB, allow, grants string) Config {
+func (w *world) config(t testing.TB, allow, allowNet string) Config {
 	t.Helper()
 	cfg := Config{OnRefusal: w.refusals.add, Dialer: w, Resolver: w}
 	for text := range strings.FieldsSeq(allow) {
@@ -82,18 +82,18 @@ func (w *world) config(t testing.TB, allow, grants string) Config {
 		must(t, err)
 		cfg.Rules = append(cfg.Rules, rule)
 	}
-	for text := range strings.FieldsSeq(grants) {
-		grant, err := ParseGrant(text)
+	for text := range strings.FieldsSeq(allowNet) {
+		allowed, err := ParseRange(text)
 		must(t, err)
-		cfg.Grants = append(cfg.Grants, grant)
+		cfg.AllowNet = append(cfg.AllowNet, allowed)
 	}
 	return cfg
 }
 
-func (w *world) boot(t testing.TB, allow, grants string) (*guest, *Stack) {
+func (w *world) boot(t testing.TB, allow, allowNet string) (*guest, *Stack) {
 	t.Helper()
 	g := newGuest(t)
-	s, err := Start(g, w.config(t, allow, grants))
+	s, err := Start(g, w.config(t, allow, allowNet))
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	return g, s

@@ -15,11 +15,11 @@ var (
 
 // CheckHostDial says why the host may not connect to dst on an owner's behalf, if
 // it may not. It allows what that owner's VM could be allowed, and public IPv6.
-func CheckHostDial(dst netip.AddrPort, grants []Grant) error {
+func CheckHostDial(dst netip.AddrPort, allowNet []Range) error {
 	addr := dst.Addr().Unmap().WithZone("")
 	if nat64.Contains(addr) {
-		// Its private addresses are the translator's, which the grants do not mean.
-		addr, grants = netip.AddrFrom4([4]byte(addr.AsSlice()[12:])), nil
+		// Its private addresses are the translator's, which --allow-net does not mean.
+		addr, allowNet = netip.AddrFrom4([4]byte(addr.AsSlice()[12:])), nil
 	}
-	return newPolicy(widestRules, grants).checkDial(netip.AddrPortFrom(addr, dst.Port()))
+	return newPolicy(widestRules, allowNet).checkDial(netip.AddrPortFrom(addr, dst.Port()))
 }

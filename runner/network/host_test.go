@@ -6,7 +6,7 @@ import (
 )
 
 func TestCheckHostDial(t *testing.T) {
-	grants := []Grant{{Prefix: netip.MustParsePrefix("10.1.0.0/16"), Port: 443}}
+	allowNet := []Range{{Prefix: netip.MustParsePrefix("10.1.0.0/16"), Port: 443}}
 	for dst, refusal := range map[string]string{
 		"93.184.216.34:443":            "",
 		"[2606:2800:220::1]:443":       "",
@@ -26,7 +26,7 @@ func TestCheckHostDial(t *testing.T) {
 		"[2002:a01:203::1]:443":        "no policy allows",
 	} {
 		t.Run(dst, func(t *testing.T) {
-			err := CheckHostDial(netip.MustParseAddrPort(dst), grants)
+			err := CheckHostDial(netip.MustParseAddrPort(dst), allowNet)
 			if refusal == "" {
 				must(t, err)
 			} else {

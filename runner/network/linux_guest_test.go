@@ -84,9 +84,9 @@ func boot(t *testing.T, outside oneServer) *vm.VM {
 	box, err := vm.Start(t.Context(), vmtest.Driver(t), vm.Config{
 		RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 128 << 20, Disk: 256 << 20,
 		Network: network.Config{
-			Rules:  []schemas.NetRule{{Domain: "example.org", Port: 80}, {Domain: network.HostName}},
-			Grants: []network.Grant{{Prefix: netip.MustParsePrefix("127.0.0.1/32"), Port: 8080}},
-			Dialer: outside, Resolver: outside,
+			Rules:    []schemas.NetRule{{Domain: "example.org", Port: 80}, {Domain: network.HostName}},
+			AllowNet: []network.Range{{Prefix: netip.MustParsePrefix("127.0.0.1/32"), Port: 8080}},
+			Dialer:   outside, Resolver: outside,
 		},
 	})
 	if err != nil {

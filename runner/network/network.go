@@ -37,8 +37,8 @@ const MTU = proto.MTU
 type Config struct {
 	// Rules are what the task asked for. With none, nothing is allowed.
 	Rules []schemas.NetRule
-	// Grants are the private ranges that the operator lets tasks ask for.
-	Grants []Grant
+	// AllowNet are the private ranges that the operator lets tasks ask for.
+	AllowNet []Range
 	// OnRefusal, if set, is told in one sentence what was refused and what would
 	// allow it. Calls come one at a time and hold up no traffic, but Close waits
 	// for them. Repeats and floods are left out.
@@ -78,7 +78,7 @@ type Stack struct {
 // Start serves the guest at the far end of wire, until Close or until reading
 // from wire fails.
 func Start(wire driver.Link, cfg Config) (*Stack, error) {
-	if err := checkGrants(cfg.Grants); err != nil {
+	if err := checkRanges(cfg.AllowNet); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -29,7 +29,7 @@ type outside struct {
 
 func newOutside(cfg Config) *outside {
 	o := &outside{
-		policy:   newPolicy(cfg.Rules, cfg.Grants),
+		policy:   newPolicy(cfg.Rules, cfg.AllowNet),
 		refusals: newRefusals(cfg.OnRefusal),
 		dialer:   cfg.Dialer,
 		resolver: cfg.Resolver,

@@ -10,7 +10,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// anyPort in a rule or grant covers every port. In a question to the policy,
+// anyPort in a rule or a range covers every port. In a question to the policy,
 // it asks whether some port is allowed.
 const anyPort = 0
 
@@ -26,18 +26,18 @@ var (
 // policy decides what one VM may reach. It deals in the host's addresses, in
 // which HostAlias is 127.0.0.1.
 type policy struct {
-	rules  []schemas.NetRule
-	grants []Grant
-	host   *hostAddrs
+	rules    []schemas.NetRule
+	allowNet []Range
+	host     *hostAddrs
 	// resolved holds the addresses that domain rules led to, with those rules'
 	// ports. They do not expire, since programs keep them past any TTL.
 	resolved *recentSet[netip.AddrPort]
 }
 
-func newPolicy(rules []schemas.NetRule, grants []Grant) *policy {
+func newPolicy(rules []schemas.NetRule, allowNet []Range) *policy {
 	return &policy{
 		rules:    slices.Clone(rules),
-		grants:   slices.Clone(grants),
+		allowNet: slices.Clone(allowNet),
 		host:     thisHost,
 		resolved: newRecentSet[netip.AddrPort](maxResolved),
 	}
@@ -123,26 +123,26 @@ func (p *policy) listedPorts(dst netip.AddrPort, public bool) []uint16 {
 	return ports
 }
 
-// checkPrivate wants one port that is both listed and granted.
+// checkPrivate wants one port that is both listed by the task and opened by the operator.
 func (p *policy) checkPrivate(dst netip.AddrPort, kind string, listed []uint16) error {
-	granted := false
-	for _, g := range p.grants {
+	opened := false
+	for _, g := range p.allowNet {
 		if !g.Prefix.Contains(dst.Addr()) || !portsMeet(g.Port, dst.Port()) {
 			continue
 		}
-		granted = true
+		opened = true
 		if slices.ContainsFunc(listed, func(port uint16) bool { return portsMeet(port, g.Port) }) {
 			return nil
 		}
 	}
-	grant := Grant{Prefix: netip.PrefixFrom(dst.Addr(), 32), Port: dst.Port()}
+	allowed := Range{Prefix: netip.PrefixFrom(dst.Addr(), 32), Port: dst.Port()}
 	switch {
 	case len(listed) > 0:
-		return fmt.Errorf("the address is %s; the runner needs --allow-net %s", kind, grant)
-	case granted:
+		return fmt.Errorf("the address is %s; the runner needs --allow-net %s", kind, allowed)
+	case opened:
 		return fmt.Errorf("the address is %s; add %q to network.allow", kind, ruleFor(dst))
 	}
-	return fmt.Errorf("the address is %s; add %q to network.allow, and the runner needs --allow-net %s", kind, ruleFor(dst), grant)
+	return fmt.Errorf("the address is %s; add %q to network.allow, and the runner needs --allow-net %s", kind, ruleFor(dst), allowed)
 }
 
 func portsMeet(a, b uint16) bool { return a == anyPort || b == anyPort || a == b }

@@ -7,10 +7,10 @@ import (
 	"testing"
 )
 
-func testPolicy(t *testing.T, allow, grants string, own func() ([]net.Addr, error)) *policy {
+func testPolicy(t *testing.T, allow, allowNet string, own func() ([]net.Addr, error)) *policy {
 	t.Helper()
-	cfg := new(world).config(t, allow, grants)
-	p := newPolicy(cfg.Rules, cfg.Grants)
+	cfg := new(world).config(t, allow, allowNet)
+	p := newPolicy(cfg.Rules, cfg.AllowNet)
 	p.host = &hostAddrs{list: own}
 	return p
 }
@@ -23,7 +23,7 @@ func owning(addr string) func() ([]net.Addr, error) {
 
 func TestCheckDial(t *testing.T) {
 	const all = "0.0.0.0/0"
-	for _, c := range []struct{ allow, grants, dst, refusal string }{
+	for _, c := range []struct{ allow, allowNet, dst, refusal string }{
 		{"public", "", siteHTTP, ""},
 		{"public", "", site + ":0", "port 0"},
 		{"public", "", "172.32.0.1:80", ""},
@@ -61,7 +61,7 @@ func TestCheckDial(t *testing.T) {
 		{"*.rekindle.internal", "127.0.0.0/8", "127.0.0.1:80", "network.allow"},
 	} {
 		t.Run(c.allow+","+c.dst, func(t *testing.T) {
-			err := testPolicy(t, c.allow, c.grants, owning("93.184.216.1")).checkDial(netip.MustParseAddrPort(c.dst))
+			err := testPolicy(t, c.allow, c.allowNet, owning("93.184.216.1")).checkDial(netip.MustParseAddrPort(c.dst))
 			if c.refusal == "" {
 				must(t, err)
 			} else {
@@ -93,21 +93,21 @@ func TestResolvedAddressesAreBounded(t *testing.T) {
 	wantError(t, p.checkDial(unused), "does not cover it")
 }
 
-func TestParseGrant(t *testing.T) {
+func TestParseRange(t *testing.T) {
 	for text, want := range map[string]string{
 		"10.0.0.0/8": "10.0.0.0/8", " 10.1.2.3/16:443 ": "10.1.0.0/16:443", "127.0.0.1": "127.0.0.1/32", "127.0.0.1:65535": "127.0.0.1/32:65535",
 	} {
-		if got, err := ParseGrant(text); err != nil || got.String() != want {
-			t.Errorf("ParseGrant(%q) = %v, %v; want %s", text, got, err, want)
+		if got, err := ParseRange(text); err != nil || got.String() != want {
+			t.Errorf("ParseRange(%q) = %v, %v; want %s", text, got, err, want)
 		}
 	}
 	for text, want := range map[string]string{
 		"": "IPv4", "example.org": "IPv4", "10.0.0.0/33": "IPv4", "fd00::/8": "IPv4", "::ffff:10.0.0.1": "IPv4",
 		"10.0.0.0/8:": "1 to 65535", "10.0.0.0/8:0": "1 to 65535", "10.0.0.0/8:65536": "1 to 65535", "10.0.0.1:http": "1 to 65535",
 	} {
-		_, err := ParseGrant(text)
+		_, err := ParseRange(text)
 		wantError(t, err, want)
 	}
-	_, err := Start(nil, Config{Grants: []Grant{{}}})
+	_, err := Start(nil, Config{AllowNet: []Range{{}}})
 	wantError(t, err, "not an IPv4 range")
 }

@@ -101,7 +101,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 }
 
 func (s *Sandbox) startSession(ctx context.Context) (*session.Session, error) {
-	cfg := session.Config{SpoolDir: s.Host.SpoolDir, Mask: s.Mask, Hooks: vm.Hooks{
+	cfg := session.Config{ScratchDir: s.Host.ScratchDir, Mask: s.Mask, Hooks: vm.Hooks{
 		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
 	}}
 	if s.Claim.Task.Sandbox.Start {

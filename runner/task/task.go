@@ -51,7 +51,7 @@ func (c *command) run(ctx context.Context) ledger.Ending {
 	if ending.Outcome == schemas.OutcomeOOM {
 		ending.LargestRunner = c.LargestRunner(ctx)
 	}
-	if err := disk.HasRoom(c.Host.SpoolDir); err != nil && ending.Outcome == schemas.OutcomeExit {
+	if err := disk.HasRoom(c.Host.ScratchDir); err != nil && ending.Outcome == schemas.OutcomeExit {
 		// To the command that was a failing disk, which is no fault of its own.
 		ending.Outcome, ending.Message = schemas.OutcomeLost, "on its runner, "+err.Error()
 	}

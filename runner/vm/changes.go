@@ -15,8 +15,8 @@ import (
 // ChangesCommitted to w, and thaws them, also if it fails. What it writes is
 // the guest's word, and endless if the guest so wishes: w has to have a cap.
 func (v *VM) Changes(ctx context.Context, w io.Writer) error {
-	out := &gate{w: w}
-	defer out.shut()
+	out := &revocableWriter{w: w}
+	defer out.revoke()
 	return await(ctx, func() error {
 		return v.call(ctx, func(stream *proto.Stream) error { return scan(stream, out) })
 	})
@@ -36,8 +36,8 @@ func scan(stream *proto.Stream, w io.Writer) error {
 // LiveChanges is Changes while the commands run on. Their writes are held back
 // for at most pause. Files that are not consistent are fit only to build on.
 func (v *VM) LiveChanges(ctx context.Context, w io.Writer, pause time.Duration) (proto.Scanned, error) {
-	out := &gate{w: w}
-	defer out.shut()
+	out := &revocableWriter{w: w}
+	defer out.revoke()
 	var scanned proto.Scanned
 	err := await(ctx, func() error {
 		return v.call(ctx, func(stream *proto.Stream) error { return scanLive(stream, out, pause, &scanned) })
@@ -84,13 +84,13 @@ func (v *VM) ChangesCommitted(ctx context.Context) error {
 	return v.request(ctx, proto.KindCommit)
 }
 
-// gate keeps an abandoned call away from a writer that its owner has taken back.
-type gate struct {
+// revocableWriter keeps an abandoned call away from a writer that its owner has taken back.
+type revocableWriter struct {
 	mu sync.Mutex
 	w  io.Writer
 }
 
-func (g *gate) Write(p []byte) (int, error) {
+func (g *revocableWriter) Write(p []byte) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.w == nil {
@@ -99,7 +99,7 @@ func (g *gate) Write(p []byte) (int, error) {
 	return g.w.Write(p)
 }
 
-func (g *gate) shut() {
+func (g *revocableWriter) revoke() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.w = nil

@@ -28,8 +28,8 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// patient returns a context whose deadline only a hang can reach.
-func patient(t testing.TB) context.Context {
+// testContext returns a context whose deadline only a hang can reach.
+func testContext(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
@@ -126,7 +126,7 @@ func tryBoot(t testing.TB, config vm.Config) (*vm.VM, error) {
 	config.VCPUs = 1
 	config.Memory = cmp.Or(config.Memory, 64*mib)
 	config.Disk = cmp.Or(config.Disk, 256*mib)
-	box, err := vm.Start(patient(t), vmtest.Driver(t), config)
+	box, err := vm.Start(testContext(t), vmtest.Driver(t), config)
 	if err == nil {
 		t.Cleanup(func() { must(t, box.Close()) })
 	}
@@ -154,9 +154,9 @@ func run(t testing.TB, box *vm.VM, cmd vm.Command) outcome {
 	t.Helper()
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	process, err := box.Run(patient(t), cmd)
+	process, err := box.Run(testContext(t), cmd)
 	must(t, err)
-	exit, err := process.Wait(patient(t))
+	exit, err := process.Wait(testContext(t))
 	must(t, err)
 	return outcome{exit, stdout.String(), stderr.String()}
 }
@@ -196,11 +196,11 @@ func started(t testing.TB, box *vm.VM, cmd vm.Command) *vm.Process {
 	t.Helper()
 	ready := make(firstWrite, 1)
 	cmd.Stdout = ready
-	process, err := box.Run(patient(t), cmd)
+	process, err := box.Run(testContext(t), cmd)
 	must(t, err)
 	select {
 	case <-ready:
-	case <-patient(t).Done():
+	case <-testContext(t).Done():
 		t.Fatal("the command printed nothing")
 	}
 	return process

@@ -109,12 +109,12 @@ func testBadCommands(t *testing.T, box *vm.VM) {
 		{"crlf", 126, "Windows line endings"},
 		{"riscv", 126, "riscv64 architecture"},
 	} {
-		_, err := box.Run(patient(t), vm.Command{Entrypoint: []string{c.command}})
+		_, err := box.Run(testContext(t), vm.Command{Entrypoint: []string{c.command}})
 		wantSetupError(t, err, c.code, c.text)
 	}
-	_, err := box.Run(patient(t), vm.Command{Args: []string{strings.Repeat("x", 200<<10)}})
+	_, err := box.Run(testContext(t), vm.Command{Args: []string{strings.Repeat("x", 200<<10)}})
 	wantSetupError(t, err, 126, "too long")
-	_, err = box.Run(patient(t), vm.Command{Entrypoint: []string{}})
+	_, err = box.Run(testContext(t), vm.Command{Entrypoint: []string{}})
 	wantSetupError(t, err, 0, "no command")
 }
 
@@ -131,12 +131,12 @@ func testSignals(t *testing.T, box *vm.VM) {
 		process := started(t, box, script(c.trap+"sleep 1000 & echo ready; wait"))
 		must(t, box.Pause())
 		must(t, box.Resume())
-		must(t, process.Signal(patient(t), c.signal))
-		exit, err := process.Wait(patient(t))
+		must(t, process.Signal(testContext(t), c.signal))
+		exit, err := process.Wait(testContext(t))
 		if err != nil || exit.Code != c.code || exit.OOM {
 			t.Errorf("%q with %v: %+v, %v; want code %d", c.trap, c.signal, exit, err, c.code)
 		}
-		must(t, process.Signal(patient(t), c.signal))
+		must(t, process.Signal(testContext(t), c.signal))
 	}
 }
 

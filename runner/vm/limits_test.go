@@ -63,16 +63,16 @@ func TestLimits(t *testing.T) {
 		case <-refused:
 		case <-ended(t, process):
 		}
-		must(t, process.Signal(patient(t), syscall.SIGKILL))
-		if exit, err := process.Wait(patient(t)); err != nil || exit.Code != 137 {
+		must(t, process.Signal(testContext(t), syscall.SIGKILL))
+		if exit, err := process.Wait(testContext(t)); err != nil || exit.Code != 137 {
 			t.Errorf("got %+v, %v", exit, err)
 		}
 	})
 	t.Run("busy processes", func(t *testing.T) {
 		process := started(t, box, script("for i in 1 2 3 4 5 6 7 8; do { while :; do :; done; } & done; echo busy; wait"))
-		must(t, box.Changes(patient(t), io.Discard))
-		must(t, process.Signal(patient(t), syscall.SIGKILL))
-		if exit, err := process.Wait(patient(t)); err != nil || exit.Code != 137 || exit.OOM {
+		must(t, box.Changes(testContext(t), io.Discard))
+		must(t, process.Signal(testContext(t), syscall.SIGKILL))
+		if exit, err := process.Wait(testContext(t)); err != nil || exit.Code != 137 || exit.OOM {
 			t.Errorf("got %+v, %v", exit, err)
 		}
 	})
@@ -104,7 +104,7 @@ func testOOM(t *testing.T, box *vm.VM) {
 		}
 		calls.want(t, c.calls...)
 	}
-	must(t, box.Changes(patient(t), io.Discard))
+	must(t, box.Changes(testContext(t), io.Discard))
 
 	t.Run("reported while the command lives", func(t *testing.T) {
 		reported := make(chan struct{})
@@ -113,11 +113,11 @@ func testOOM(t *testing.T, box *vm.VM) {
 		process := started(t, box, cmd)
 		select {
 		case <-reported:
-		case <-patient(t).Done():
+		case <-testContext(t).Done():
 			t.Fatal("no report")
 		}
-		must(t, process.Signal(patient(t), syscall.SIGKILL))
-		if exit, err := process.Wait(patient(t)); err != nil || exit.OOM {
+		must(t, process.Signal(testContext(t), syscall.SIGKILL))
+		if exit, err := process.Wait(testContext(t)); err != nil || exit.OOM {
 			t.Errorf("got %+v, %v", exit, err)
 		}
 	})
@@ -130,15 +130,15 @@ func (w failingWriter) Write([]byte) (int, error) { return 0, w.err }
 func testFailedSave(t *testing.T, box *vm.VM) {
 	process := started(t, box, script("trap 'exit 0' TERM; yes | head -c 2000000 >data; sleep 1000 & echo ready; wait"))
 	full := errors.New("the spool is full")
-	if err := box.Changes(patient(t), failingWriter{full}); !errors.Is(err, full) {
+	if err := box.Changes(testContext(t), failingWriter{full}); !errors.Is(err, full) {
 		t.Errorf("got %v, want %v", err, full)
 	}
-	must(t, process.Signal(patient(t), syscall.SIGTERM))
-	if exit, err := process.Wait(patient(t)); err != nil || exit.Code != 0 {
+	must(t, process.Signal(testContext(t), syscall.SIGTERM))
+	if exit, err := process.Wait(testContext(t)); err != nil || exit.Code != 0 {
 		t.Errorf("got %+v, %v", exit, err)
 	}
 	var again bytes.Buffer
-	must(t, box.Changes(patient(t), &again))
+	must(t, box.Changes(testContext(t), &again))
 	if !bytes.Contains(again.Bytes(), []byte("y\ny\ny\n")) {
 		t.Errorf("the next %d bytes of changes lack the file", again.Len())
 	}
@@ -147,11 +147,11 @@ func testFailedSave(t *testing.T, box *vm.VM) {
 // wantHalt checks that a script ends the VM, and that every call then says so.
 func wantHalt(t *testing.T, box *vm.VM, text string) {
 	t.Helper()
-	process, err := box.Run(patient(t), script(text))
+	process, err := box.Run(testContext(t), script(text))
 	if err == nil {
-		_, err = process.Wait(patient(t))
+		_, err = process.Wait(testContext(t))
 	}
-	for _, err := range []error{err, box.Changes(patient(t), io.Discard)} {
+	for _, err := range []error{err, box.Changes(testContext(t), io.Discard)} {
 		if lost, ok := errors.AsType[*vm.LostError](err); !ok || lost.Cause != driver.Halted {
 			t.Errorf("got %v, want a LostError for a halt", err)
 		}
@@ -160,7 +160,7 @@ func wantHalt(t *testing.T, box *vm.VM, text string) {
 
 // ended returns a channel that is closed when a wait for the process is over.
 func ended(t *testing.T, process *vm.Process) <-chan struct{} {
-	ctx, cancel := context.WithCancel(patient(t))
+	ctx, cancel := context.WithCancel(testContext(t))
 	go func() {
 		defer cancel()
 		_, _ = process.Wait(ctx)

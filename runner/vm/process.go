@@ -67,7 +67,7 @@ func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
 			}
 			p.stream = stream
 			close(started)
-			p.exit, err = newRelay(v, p, cmd).run(callCtx)
+			p.exit, err = newDispatcher(v, p, cmd).run(callCtx)
 			return err
 		})
 	}()

@@ -57,7 +57,7 @@ func simulate(t testing.TB, serve func(*simulated, proto.Frame, *proto.Stream) e
 			return err
 		})
 	}()
-	box, err := vm.Start(patient(t), m, vm.Config{Memory: 64 * mib})
+	box, err := vm.Start(testContext(t), m, vm.Config{Memory: 64 * mib})
 	must(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
 	return box
@@ -82,11 +82,11 @@ var accepted = frame(proto.KindDone, "")
 func finish(t testing.TB, box *vm.VM) (vm.Exit, error) {
 	cmd := script("true")
 	cmd.Hooks.Checkpoint = func(ctx context.Context, _ []byte) error { <-ctx.Done(); return ctx.Err() }
-	process, err := box.Run(patient(t), cmd)
+	process, err := box.Run(testContext(t), cmd)
 	if err != nil {
 		return vm.Exit{}, err
 	}
-	return process.Wait(patient(t))
+	return process.Wait(testContext(t))
 }
 
 func wantLost(t *testing.T, err error, cause driver.Cause) {
@@ -148,7 +148,7 @@ func TestGuestsClaimsAreTamed(t *testing.T) {
 }
 
 func TestContextEndsACallToASilentGuest(t *testing.T) {
-	ctx, cancel := context.WithCancel(patient(t))
+	ctx, cancel := context.WithCancel(testContext(t))
 	box := simulate(t, func(_ *simulated, request proto.Frame, stream *proto.Stream) error {
 		if request.Kind == proto.KindScan {
 			cancel()
@@ -159,7 +159,7 @@ func TestContextEndsACallToASilentGuest(t *testing.T) {
 	if err := box.Changes(ctx, io.Discard); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want the context's error", err)
 	}
-	must(t, box.ChangesCommitted(patient(t)))
+	must(t, box.ChangesCommitted(testContext(t)))
 }
 
 // FuzzEvents lets a guest send any one frame before it exits.

@@ -32,7 +32,7 @@ type Attempt struct {
 // Claim starts the next attempt of a task, once it exists and may start.
 func (s *Server) Claim(t Failer, id string) *Attempt {
 	ctx := context.Background()
-	for deadline := time.Now().Add(jobstest.Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(jobstest.Timeout); ; time.Sleep(10 * time.Millisecond) {
 		var claim *ledger.Claim
 		task, err := s.Backend.Ledger.Get(ctx, id)
 		if err == nil {

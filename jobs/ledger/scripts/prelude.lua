@@ -5,7 +5,7 @@ local clock = redis.call('TIME')
 local micros = clock[1] * 1000000 + clock[2]
 local now = math.floor(micros / 1000)
 
--- A lease has lapsed once a pulse has come after its end, and the ledger has
+-- A lease has lapsed once a heartbeat has come after its end, and the ledger has
 -- been reachable for a whole term since its last outage. So after an outage,
 -- owners get to renew before anyone may take over.
 local function lapsed(id, term)

@@ -18,8 +18,8 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
 )
 
-// Patience is how long a test waits for anything that involves a VM.
-const Patience = 5 * time.Minute
+// Timeout is how long a test waits for anything that involves a VM.
+const Timeout = 5 * time.Minute
 
 // Program is the path of the rekindle program that `make build` has left beside the guest's files.
 func Program(t testing.TB) string {
@@ -37,9 +37,9 @@ func Busybox(t testing.TB) v1.Image {
 	return imagetest.Build(t, v1.Config{Cmd: []string{"sh"}}, vmtest.BusyboxTar(t))
 }
 
-// Context ends with the test, or when Patience runs out.
+// Context ends with the test, or when Timeout runs out.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -47,7 +47,7 @@ func Context(t testing.TB) context.Context {
 // Eventually polls until the condition holds, and fails the test if it never does.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

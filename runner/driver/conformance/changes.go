@@ -17,7 +17,7 @@ import (
 func (s *suite) changes(t *testing.T) {
 	const look = 10 * time.Millisecond
 	g := s.boot(t, vm.Config{VCPUs: 1, Memory: 32 * mib, Disk: 64 * mib})
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	save := func(pause time.Duration) (files map[string]string, consistent bool) {
 		var stream bytes.Buffer
@@ -69,7 +69,7 @@ func (s *suite) changes(t *testing.T) {
 	for range 3 {
 		var consistent bool
 		eventually(t, "both files have changed", func() bool {
-			files, consistent = save(patience)
+			files, consistent = save(waitTimeout)
 			return files["/workspace/a"] != "" && files["/workspace/z"] != ""
 		})
 		if ahead := len(files["/workspace/a"]) - len(files["/workspace/z"]); !consistent || ahead < 0 || ahead > 1 {

@@ -14,8 +14,8 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 )
 
-// patience bounds each wait. It allows for a busy host that is itself emulated.
-const patience = 5 * time.Minute
+// waitTimeout bounds each wait. It allows for a busy host that is itself emulated.
+const waitTimeout = 5 * time.Minute
 
 const mib = 1 << 20
 
@@ -91,7 +91,7 @@ func smallSpec(rootDisk string) driver.Spec {
 // start boots a small machine whose init is left waiting.
 func (s *suite) start(t *testing.T) driver.Machine {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel() // which must not end the machine
 	m, err := vmtest.Watch(t, s.driver).Start(ctx, smallSpec(s.rootDisk))
 	must(t, err)
@@ -108,7 +108,7 @@ func must(t *testing.T, err error) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

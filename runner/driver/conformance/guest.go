@@ -23,7 +23,7 @@ type guest struct {
 
 func (s *suite) boot(t *testing.T, config vm.Config) guest {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	config.RootDisk = s.rootDisk
 	began := time.Now()
@@ -35,7 +35,7 @@ func (s *suite) boot(t *testing.T, config vm.Config) guest {
 
 // try runs a script to its end, or the machine's.
 func (g guest) try(t *testing.T, script string) (output string, exit vm.Exit, err error) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	var out bytes.Buffer
 	p, err := g.Run(ctx, vm.Command{Args: []string{"sh", "-ec", script}, OOMGroup: true, Stdout: &out, Stderr: &out})
@@ -56,7 +56,7 @@ func (g guest) background(t *testing.T, script string) (stop func()) {
 	_, err = began.Read(make([]byte, 1))
 	must(t, err)
 	return func() {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 		defer cancel()
 		must(t, p.Signal(ctx, syscall.SIGKILL))
 		exit, err := p.Wait(ctx)

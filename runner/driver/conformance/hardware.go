@@ -71,8 +71,8 @@ func serve(t *testing.T, content []byte) (string, network.Config) {
 	addr := netip.MustParseAddrPort(server.Listener.Addr().String())
 	loopback := netip.PrefixFrom(addr.Addr(), 32)
 	return fmt.Sprintf("http://%s:%d/", network.HostAlias, addr.Port()), network.Config{
-		Rules:  []schemas.NetRule{{Prefix: loopback, Port: addr.Port()}},
-		Grants: []network.Grant{{Prefix: loopback, Port: addr.Port()}},
+		Rules:    []schemas.NetRule{{Prefix: loopback, Port: addr.Port()}},
+		AllowNet: []network.Range{{Prefix: loopback, Port: addr.Port()}},
 	}
 }
 

@@ -70,7 +70,7 @@ func TestCancelledStart(t *testing.T) {
 				}
 				return nil
 			})
-			cause := errors.New("no more patience")
+			cause := errors.New("no more waitTimeout")
 			cancel(cause)
 			if err := <-failed; !errors.Is(err, cause) {
 				t.Errorf("got %v, want %v", err, cause)

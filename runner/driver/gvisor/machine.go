@@ -21,10 +21,10 @@ type machine struct {
 	*vmm.Process
 	bundle  *bundle
 	freezer freezer
-	// The runner talks to the deputy over control, and the deputy to the init over guest.
-	control, deputy, guest net.Conn
-	serving                sync.WaitGroup
-	destroy                func() error
+	// The runner talks to the proxy over control, and the proxy to the init over guest.
+	control, proxy, guest net.Conn
+	serving               sync.WaitGroup
+	destroy               func() error
 }
 
 // launch starts runsc. The machine takes over the bundle, unless that fails.
@@ -45,7 +45,7 @@ func launch(cell *vmm.Cell, b *bundle, program string, spec driver.Spec) (_ *mac
 		return nil, errors.Join(err, process.Destroy(), ours.Close())
 	}
 	m := &machine{Process: process, bundle: b, freezer: freezer{group: group, ended: process.Done()}, guest: ours}
-	m.control, m.deputy = net.Pipe()
+	m.control, m.proxy = net.Pipe()
 	m.destroy = sync.OnceValue(func() error {
 		err := process.Destroy()
 		_, _ = m.guest.Close(), m.control.Close() // Their users may have closed them already.
@@ -68,7 +68,7 @@ func socketPair() (ours net.Conn, theirs *os.File, err error) {
 	return ours, theirs, nil
 }
 
-// boot lets the prelude go on, and puts the deputy in front of the init.
+// boot lets the prelude go on, and puts the proxy in front of the init.
 func (m *machine) boot(ctx context.Context) error {
 	if _, err := io.WriteString(m.guest, "\n"); err != nil {
 		return m.Abort(err)
@@ -84,9 +84,9 @@ func (m *machine) boot(ctx context.Context) error {
 		if err := guest.Wait(); errors.Is(err, proto.ErrViolation) {
 			m.Kill(driver.Crashed, err.Error())
 		}
-		_ = m.deputy.Close() // A pipe's Close cannot fail.
+		_ = m.proxy.Close() // A pipe's Close cannot fail.
 	})
-	m.serving.Go(func() { (&deputy{machine: m, init: guest}).serve() })
+	m.serving.Go(func() { (&proxy{machine: m, init: guest}).serve() })
 	return nil
 }
 

@@ -29,7 +29,7 @@ const maxProcesses = 64
 type process struct {
 	*command
 	info   schemas.Process
-	output *spool
+	output *outputRing
 	// received counts the input from attached clients. One that reconnects can
 	// tell by it whether any was lost on the way.
 	received atomic.Int64
@@ -80,7 +80,7 @@ func (t *table) forget(p *process) {
 }
 
 func (s *Session) spawn(ctx context.Context, id string, cmd vm.Command, timeout time.Duration) (*process, error) {
-	output, err := newSpool(s.cfg.SpoolDir)
+	output, err := newOutputRing(s.cfg.ScratchDir)
 	if err != nil {
 		return nil, err
 	}

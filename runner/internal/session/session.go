@@ -20,9 +20,9 @@ type handler func(http.ResponseWriter, *http.Request) error
 
 // Config is what a session needs beside its VM.
 type Config struct {
-	// SpoolDir takes the output of background processes.
-	SpoolDir string
-	Mask     secrets.Mask
+	// ScratchDir takes the output of background processes.
+	ScratchDir string
+	Mask       secrets.Mask
 	// Service, if not nil, is started as the background process "service".
 	Service *vm.Command
 	// Hooks are given to every command.

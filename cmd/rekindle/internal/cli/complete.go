@@ -14,8 +14,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// completionPatience is how long a Tab may hold up the shell.
-const completionPatience = 2 * time.Second
+// completionTimeout is how long a Tab may hold up the shell.
+const completionTimeout = 2 * time.Second
 
 // flagValues are what the flags of these names usually take.
 var flagValues = map[string][]string{
@@ -60,7 +60,7 @@ func newestTasks(cmd *cobra.Command, states []schemas.State) (tasks []schemas.St
 	if err != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), completionPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), completionTimeout)
 	defer cancel()
 	for _, state := range states {
 		page, _ := c.List(ctx, client.Filter{State: state, Limit: pageSize})

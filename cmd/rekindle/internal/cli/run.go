@@ -14,8 +14,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// cancelPatience is how long a second Ctrl-C waits for the server to hear of the first.
-const cancelPatience = 3 * time.Second
+// cancelTimeout is how long a second Ctrl-C waits for the server to hear of the first.
+const cancelTimeout = 3 * time.Second
 
 var errDetached = errors.New("detached")
 
@@ -140,7 +140,7 @@ func (s session) cancelOnInterrupt(ctx context.Context, id string, interrupts <-
 	// Two signals can come at once, as from timeout(1), and must not overtake the request.
 	select {
 	case <-asked:
-	case <-time.After(cancelPatience):
+	case <-time.After(cancelTimeout):
 		s.remark("the server has not confirmed the cancellation; repeat it with `rekindle cancel %s`", id)
 	}
 	leave(errDetached)

@@ -150,7 +150,7 @@ func (w *world) runner(ts *testscript.TestScript, _ bool, args []string) {
 // await is "await REGEXP FILE": it waits for a background command to write a match.
 func await(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile(args[0])
-	for deadline := time.Now().Add(jobstest.Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(jobstest.Timeout); ; time.Sleep(10 * time.Millisecond) {
 		data, err := os.ReadFile(ts.MkAbs(args[1]))
 		if pattern.Match(data) {
 			return

@@ -11,8 +11,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// lockPatience lets a daemon that was just killed finish dying.
-const lockPatience = 2 * time.Second
+// lockTimeout lets a daemon that was just killed finish dying.
+const lockTimeout = 2 * time.Second
 
 // defaultDir is the XDG state folder, or /var/lib/rekindle for root.
 func defaultDir() string {
@@ -42,7 +42,7 @@ func (d *Daemon) lockDir(ctx context.Context) (err error) {
 	if err := os.MkdirAll(d.cfg.Dir, 0o700); err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	lock := flock.New(filepath.Join(d.cfg.Dir, "lock"))
 	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {

@@ -14,8 +14,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/api"
 )
 
-// shutdownPatience is how long calls get to finish. Followers never do: they resume elsewhere.
-const shutdownPatience = time.Second
+// shutdownTimeout is how long calls get to finish. Followers never do: they resume elsewhere.
+const shutdownTimeout = time.Second
 
 func (d *Daemon) checkListen(address string) error {
 	if _, _, err := net.SplitHostPort(address); err != nil {
@@ -82,7 +82,7 @@ func (d *Daemon) serve(listener net.Listener, handler http.Handler) {
 			return fmt.Errorf("serve HTTP: %w", err)
 		case <-ctx.Done():
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), shutdownPatience)
+		ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 		defer cancel()
 		if server.Shutdown(ctx) != nil {
 			return server.Close()

@@ -23,8 +23,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 )
 
-// flushPatience is how long a stopping daemon waits for its collector.
-const flushPatience = 3 * time.Second
+// flushTimeout is how long a stopping daemon waits for its collector.
+const flushTimeout = 3 * time.Second
 
 // startTraces exports spans as the OTEL_ variables say. The provider is nil if they ask for none.
 // Tasks matter more than their traces, so a malformed variable is only logged.
@@ -48,7 +48,7 @@ func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(about), sdktrace.WithIDGenerator(telemetry.IDs{}))
 	return provider, func() {
-		ctx, cancel := context.WithTimeout(context.Background(), flushPatience)
+		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 		defer cancel()
 		if err := provider.Shutdown(ctx); err != nil {
 			log.Warn("the last spans were not exported", "error", err)

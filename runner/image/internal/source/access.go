@@ -19,8 +19,8 @@ type Registries struct {
 	SingleUser bool
 	// Shared are open to every owner, at any address, with the runner's credentials.
 	Shared []Prefix
-	// Grants are the private addresses that any pull may reach.
-	Grants []network.Grant
+	// AllowNet are the private addresses that any pull may reach.
+	AllowNet []network.Range
 	// OwnersDir, if set, holds each owner's credentials in OWNER/.docker/config.json.
 	OwnersDir string
 }

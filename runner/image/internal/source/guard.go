@@ -68,7 +68,7 @@ func (g *guard) dialChecked(ctx context.Context, protocol, host string) (net.Con
 	dialer := net.Dialer{Timeout: connectLimit, Control: func(_, address string, _ syscall.RawConn) error {
 		dst, err := netip.ParseAddrPort(address)
 		if err == nil {
-			err = network.CheckHostDial(dst, g.Grants)
+			err = network.CheckHostDial(dst, g.AllowNet)
 		}
 		if err != nil {
 			return &refusal{host, err}
@@ -101,7 +101,7 @@ func (g *guard) checkProxied(ctx context.Context, u *url.URL) error {
 		return err
 	}
 	for _, addr := range addrs {
-		if err := network.CheckHostDial(netip.AddrPortFrom(addr, uint16(port)), g.Grants); err != nil {
+		if err := network.CheckHostDial(netip.AddrPortFrom(addr, uint16(port)), g.AllowNet); err != nil {
 			return &refusal{u.Host, err}
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/image/internal/fault"
 )
 
-// tagPatience is how long a cached image waits to hear whether its tag has moved.
-const tagPatience = 3 * time.Second
+// tagTimeout is how long a cached image waits to hear whether its tag has moved.
+const tagTimeout = 3 * time.Second
 
 // A registrySource is a tag or a digest in a repository.
 type registrySource struct {
@@ -75,7 +75,7 @@ func (s *registrySource) Unchanged(ctx context.Context, digest string) bool {
 	if isSet(s.pin) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, tagPatience)
+	ctx, cancel := context.WithTimeout(ctx, tagTimeout)
 	defer cancel()
 	repo, err := s.dial(ctx, 1)
 	if err != nil {

@@ -22,8 +22,8 @@ const (
 	eventRate  = 200
 )
 
-// relay carries the frames of a running command to its writers and hooks.
-type relay struct {
+// dispatcher carries the frames of a running command to its writers and hooks.
+type dispatcher struct {
 	Command
 	vm             *VM
 	stream         *proto.Stream
@@ -35,8 +35,8 @@ type relay struct {
 	answering sync.WaitGroup
 }
 
-func newRelay(v *VM, p *Process, cmd Command) *relay {
-	return &relay{
+func newDispatcher(v *VM, p *Process, cmd Command) *dispatcher {
+	return &dispatcher{
 		Command: cmd, vm: v, stream: p.stream, ready: p.ready,
 		output: rate.NewLimiter(outputRate, outputRate),
 		events: rate.NewLimiter(eventRate, eventRate),
@@ -44,78 +44,78 @@ func newRelay(v *VM, p *Process, cmd Command) *relay {
 }
 
 // run returns at the command's exit, with no hook still running.
-func (r *relay) run(ctx context.Context) (Exit, error) {
+func (d *dispatcher) run(ctx context.Context) (Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.vm.life, cancel)()
-	defer r.answering.Wait()
+	defer context.AfterFunc(d.vm.life, cancel)()
+	defer d.answering.Wait()
 	for {
-		frame, err := r.stream.Receive()
+		frame, err := d.stream.Receive()
 		if err == nil && frame.Kind == proto.KindExit {
-			return r.exit(frame)
+			return d.exit(frame)
 		}
 		if err == nil {
-			err = r.deliver(ctx, frame)
+			err = d.deliver(ctx, frame)
 		}
 		if err != nil {
 			if ctx.Err() == nil {
 				// A hook may be waiting for the guest, and is waited for in turn.
-				r.vm.end(err)
+				d.vm.end(err)
 			}
 			return Exit{}, err
 		}
 	}
 }
 
-func (r *relay) deliver(ctx context.Context, frame proto.Frame) error {
+func (d *dispatcher) deliver(ctx context.Context, frame proto.Frame) error {
 	switch frame.Kind {
 	case proto.KindStdout:
-		r.write(r.Stdout, frame.Payload)
+		d.write(d.Stdout, frame.Payload)
 		return nil
 	case proto.KindStderr:
-		r.write(r.Stderr, frame.Payload)
+		d.write(d.Stderr, frame.Payload)
 		return nil
 	case proto.KindReady:
 		select {
-		case r.ready <- struct{}{}:
+		case d.ready <- struct{}{}:
 			return nil
 		default:
 			return frame.Unexpected()
 		}
 	}
-	time.Sleep(r.events.Reserve().Delay())
+	time.Sleep(d.events.Reserve().Delay())
 	switch frame.Kind {
 	case proto.KindProgress:
-		return r.progress(frame)
+		return d.progress(frame)
 	case proto.KindMemory:
-		return r.memory(frame)
+		return d.memory(frame)
 	case proto.KindChildOOM:
-		if r.Hooks.ChildOOM != nil {
-			r.Hooks.ChildOOM()
+		if d.Hooks.ChildOOM != nil {
+			d.Hooks.ChildOOM()
 		}
 		return nil
 	case proto.KindCheckpoint:
 		// Never nil, which would mean no checkpoint.
 		state := append([]byte{}, frame.Payload...)
-		return r.answer(func() error { return r.checkpoint(ctx, state) })
+		return d.answer(func() error { return d.checkpoint(ctx, state) })
 	case proto.KindResult:
 		if !json.Valid(frame.Payload) || !utf8.Valid(frame.Payload) {
 			return proto.Violationf("the result is not JSON")
 		}
 		result := bytes.Clone(frame.Payload)
-		return r.answer(func() error { return r.result(result) })
+		return d.answer(func() error { return d.result(result) })
 	}
 	return frame.Unexpected()
 }
 
-func (r *relay) write(w io.Writer, output []byte) {
-	time.Sleep(r.output.Reserve().Delay())
+func (d *dispatcher) write(w io.Writer, output []byte) {
+	time.Sleep(d.output.Reserve().Delay())
 	if w != nil && len(output) > 0 {
 		_, _ = w.Write(output) // See Command.Stdout.
 	}
 }
 
-func (r *relay) progress(frame proto.Frame) error {
+func (d *dispatcher) progress(frame proto.Frame) error {
 	var p proto.Progress
 	if err := frame.Decode(&p); err != nil {
 		return err
@@ -123,60 +123,60 @@ func (r *relay) progress(frame proto.Frame) error {
 	if p.Done < 0 || p.Total < 0 || len(p.Message) > proto.MaxMessage {
 		return proto.Violationf("progress out of bounds")
 	}
-	if r.Hooks.Progress != nil {
-		r.Hooks.Progress(p.Done, p.Total, p.Message)
+	if d.Hooks.Progress != nil {
+		d.Hooks.Progress(p.Done, p.Total, p.Message)
 	}
 	return nil
 }
 
-func (r *relay) memory(frame proto.Frame) error {
+func (d *dispatcher) memory(frame proto.Frame) error {
 	var held int64
 	err := frame.Decode(&held)
-	if err == nil && r.Hooks.Memory != nil {
-		r.Hooks.Memory(max(0, min(held, r.vm.config.Memory)))
+	if err == nil && d.Hooks.Memory != nil {
+		d.Hooks.Memory(max(0, min(held, d.vm.config.Memory)))
 	}
 	return err
 }
 
 // answer runs a hook while the output flows on, and sends the guest its outcome.
-func (r *relay) answer(hook func() error) error {
-	if r.asked.Swap(true) {
+func (d *dispatcher) answer(hook func() error) error {
+	if d.asked.Swap(true) {
 		return proto.Violationf("a second request before the first was answered")
 	}
 	// If the guest does not read its answers, they must not pile up.
-	r.answering.Wait()
-	r.answering.Go(func() {
+	d.answering.Wait()
+	d.answering.Go(func() {
 		outcome := hook()
-		r.asked.Store(false)
-		_ = r.stream.SendDone(outcome) // A broken stream fails run's Receive too.
+		d.asked.Store(false)
+		_ = d.stream.SendDone(outcome) // A broken stream fails run's Receive too.
 	})
 	return nil
 }
 
-func (r *relay) checkpoint(ctx context.Context, state []byte) error {
-	if r.Hooks.Checkpoint == nil {
+func (d *dispatcher) checkpoint(ctx context.Context, state []byte) error {
+	if d.Hooks.Checkpoint == nil {
 		return errors.New("this command cannot make checkpoints")
 	}
-	return r.Hooks.Checkpoint(ctx, state)
+	return d.Hooks.Checkpoint(ctx, state)
 }
 
-func (r *relay) result(result []byte) error {
-	if r.Hooks.Result == nil {
+func (d *dispatcher) result(result []byte) error {
+	if d.Hooks.Result == nil {
 		return errors.New("this command cannot have a result")
 	}
-	return r.Hooks.Result(result)
+	return d.Hooks.Result(result)
 }
 
-func (r *relay) exit(frame proto.Frame) (Exit, error) {
+func (d *dispatcher) exit(frame proto.Frame) (Exit, error) {
 	var exit proto.Exit
 	err := frame.Decode(&exit)
-	if err == nil && (exit.Code < 0 || exit.Code > 255 || r.asked.Load()) {
+	if err == nil && (exit.Code < 0 || exit.Code > 255 || d.asked.Load()) {
 		err = proto.Violationf("impossible exit with code %d", exit.Code)
 	}
 	if err != nil {
-		r.vm.end(err)
+		d.vm.end(err)
 		return Exit{}, err
 	}
-	exit.PeakMemory = max(0, min(exit.PeakMemory, r.vm.config.Memory))
+	exit.PeakMemory = max(0, min(exit.PeakMemory, d.vm.config.Memory))
 	return Exit(exit), nil
 }

@@ -19,42 +19,42 @@ var (
 	ErrNotFolder = errors.New("not a folder")
 )
 
-// Snapshot reads the files of a checkpoint by their absolute paths. It holds
+// View reads the files of a checkpoint by their absolute paths. It holds
 // what the task wrote, not the image beneath: any other path, a deleted one
-// too, gives fs.ErrNotExist. Symbolic links are followed within the snapshot.
+// too, gives fs.ErrNotExist. Symbolic links are followed within the view.
 //
-// A Snapshot is safe for concurrent use. It does not keep its checkpoint alive:
+// A View is safe for concurrent use. It does not keep its checkpoint alive:
 // once a newer one is committed, reading contents may fail with ErrNotFound.
-type Snapshot struct {
+type View struct {
 	ref   Ref
 	files []*file
 	src   source
 }
 
 // Open reads the list of files of ref.
-func Open(ctx context.Context, store Store, ref Ref) (*Snapshot, error) {
+func Open(ctx context.Context, store Store, ref Ref) (*View, error) {
 	m, err := loadManifest(ctx, store, ref)
 	if err != nil {
 		return nil, err
 	}
-	return &Snapshot{ref: ref, files: m.files, src: source{store, m.prefix, locate(m.packs)}}, nil
+	return &View{ref: ref, files: m.files, src: source{store, m.prefix, locate(m.packs)}}, nil
 }
 
 // Ref names the checkpoint.
-func (s *Snapshot) Ref() Ref { return s.ref }
+func (v *View) Ref() Ref { return v.ref }
 
 // Stat describes the file at name. The result's Sys is a tree.Entry.
-func (s *Snapshot) Stat(name string) (fs.FileInfo, error) {
-	f, err := s.resolve("stat", name)
+func (v *View) Stat(name string) (fs.FileInfo, error) {
+	f, err := v.resolve("stat", name)
 	if err != nil {
 		return nil, err
 	}
-	return fileInfo{path.Base(path.Clean("/" + name)), s.inode(f).Entry}, nil
+	return fileInfo{path.Base(path.Clean("/" + name)), v.inode(f).Entry}, nil
 }
 
 // ReadDir lists the folder at name, sorted. Symbolic links are listed as such.
-func (s *Snapshot) ReadDir(name string) ([]fs.DirEntry, error) {
-	dir, err := s.resolve("list", name)
+func (v *View) ReadDir(name string) ([]fs.DirEntry, error) {
+	dir, err := v.resolve("list", name)
 	if err != nil {
 		return nil, err
 	}
@@ -62,40 +62,40 @@ func (s *Snapshot) ReadDir(name string) ([]fs.DirEntry, error) {
 		return nil, &fs.PathError{Op: "list", Path: name, Err: ErrNotFolder}
 	}
 	entries := []fs.DirEntry{}
-	for _, f := range s.below(dir) {
+	for _, f := range v.below(dir) {
 		if parent, base := tree.Split(f.Path); parent == dir.Path && f.Kind != tree.Whiteout {
-			entries = append(entries, fs.FileInfoToDirEntry(fileInfo{base, s.inode(f).Entry}))
+			entries = append(entries, fs.FileInfoToDirEntry(fileInfo{base, v.inode(f).Entry}))
 		}
 	}
 	return entries, nil
 }
 
 // Open returns the contents of the regular file at name. ctx bounds the reads.
-func (s *Snapshot) Open(ctx context.Context, name string) (io.ReadSeeker, error) {
-	f, err := s.resolve("open", name)
+func (v *View) Open(ctx context.Context, name string) (io.ReadSeeker, error) {
+	f, err := v.resolve("open", name)
 	if err != nil {
 		return nil, err
 	}
-	if f = s.inode(f); f.Kind != tree.File {
+	if f = v.inode(f); f.Kind != tree.File {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: ErrNotFile}
 	}
-	return io.NewSectionReader(&fileReader{ctx: ctx, src: s.src, extents: f.extents}, 0, f.Size), nil
+	return io.NewSectionReader(&fileReader{ctx: ctx, src: v.src, extents: f.extents}, 0, f.Size), nil
 }
 
 var rootFolder = &file{Entry: &tree.Entry{Kind: tree.Dir, Mode: 0o755}}
 
 // resolve walks to name as the kernel would.
-func (s *Snapshot) resolve(op, name string) (*file, error) {
+func (v *View) resolve(op, name string) (*file, error) {
 	const maxLinks, maxSteps = 40, 2 * tree.MaxDepth // a task wrote the links, so the work they cause is bounded
 	at, rest, links := rootFolder, name, 0
 	for steps := 0; rest != ""; steps++ {
 		var step string
 		step, rest, _ = strings.Cut(rest, "/")
-		next := s.lookup(path.Join("/", at.Path, step))
+		next := v.lookup(path.Join("/", at.Path, step))
 		if next == nil || at.Kind != tree.Dir || links > maxLinks || steps > maxSteps {
 			return nil, &fs.PathError{Op: op, Path: name, Err: fs.ErrNotExist}
 		}
-		if link := s.inode(next); link.Kind == tree.Symlink {
+		if link := v.inode(next); link.Kind == tree.Symlink {
 			if links, rest = links+1, link.Target+"/"+rest; path.IsAbs(rest) {
 				at = rootFolder
 			}
@@ -107,20 +107,20 @@ func (s *Snapshot) resolve(op, name string) (*file, error) {
 }
 
 // lookup returns the file at a clean path, or nil.
-func (s *Snapshot) lookup(name string) *file {
+func (v *View) lookup(name string) *file {
 	if name == "/" {
 		return rootFolder
 	}
-	if i, ok := find(s.files, name); ok && s.files[i].Kind != tree.Whiteout {
-		return s.files[i]
+	if i, ok := find(v.files, name); ok && v.files[i].Kind != tree.Whiteout {
+		return v.files[i]
 	}
 	return nil
 }
 
 // inode returns the file that has the attributes and the contents of f.
-func (s *Snapshot) inode(f *file) *file {
+func (v *View) inode(f *file) *file {
 	if f.Kind == tree.HardLink {
-		if target := s.lookup(f.Target); target != nil {
+		if target := v.lookup(f.Target); target != nil {
 			return target
 		}
 	}
@@ -128,13 +128,13 @@ func (s *Snapshot) inode(f *file) *file {
 }
 
 // below returns all that is inside dir.
-func (s *Snapshot) below(dir *file) []*file {
-	start, _ := find(s.files, dir.Path+"/")
+func (v *View) below(dir *file) []*file {
+	start, _ := find(v.files, dir.Path+"/")
 	end := start
-	for end < len(s.files) && tree.Below(s.files[end].Path, dir.Path) {
+	for end < len(v.files) && tree.Below(v.files[end].Path, dir.Path) {
 		end++
 	}
-	return s.files[start:end]
+	return v.files[start:end]
 }
 
 type fileInfo struct {

@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// spoolSize is how much of a process's output is kept, and maxRuns how
+	// ringSize is how much of a process's output is kept, and maxRuns how
 	// often it may switch between stdout and stderr in that.
-	spoolSize = 16 << 20
-	maxRuns   = 16 << 10
+	ringSize = 16 << 20
+	maxRuns  = 16 << 10
 	// inFlight is how much a client may have been sent and not received. The
 	// ring keeps that much behind each reader, for when it reconnects.
-	inFlight = spoolSize * 3 / 4
+	inFlight = ringSize * 3 / 4
 	// placeKept is how long a reader's place is kept before it has come, or after it has left.
 	placeKept = 10 * time.Second
 )
@@ -33,9 +33,9 @@ const (
 
 var errForgotten = errors.New("the process was forgotten")
 
-// spool keeps a process's newest output in a ring on disk. It overwrites nothing
+// outputRing keeps a process's newest output in a ring on disk. It overwrites nothing
 // that a reader has yet to read: the process waits instead.
-type spool struct {
+type outputRing struct {
 	mu         sync.Mutex
 	changed    sync.Cond
 	ring       *os.File // nil once closed
@@ -52,39 +52,39 @@ type run struct {
 }
 
 type reader struct {
-	spool  *spool
+	output *outputRing
 	offset int64
 }
 
-func newSpool(dir string) (*spool, error) {
+func newOutputRing(dir string) (*outputRing, error) {
 	ring, err := scratch.File(dir)
 	if err != nil {
 		return nil, fmt.Errorf("keep the process's output: %w", err)
 	}
-	s := &spool{ring: ring, readers: map[*reader]bool{}}
+	s := &outputRing{ring: ring, readers: map[*reader]bool{}}
 	s.changed.L = &s.mu
 	s.open(0).leave() // whoever started the process is about to attach
 	return s, nil
 }
 
 type streamWriter struct {
-	spool  *spool
+	output *outputRing
 	stream byte
 }
 
-func (s *spool) writer(stream byte) io.Writer { return streamWriter{s, stream} }
+func (s *outputRing) writer(stream byte) io.Writer { return streamWriter{s, stream} }
 
 func (w streamWriter) Write(p []byte) (int, error) {
-	s := w.spool
+	s := w.output
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for rest := p; len(rest) > 0 && s.ring != nil; {
-		piece := rest[:min(int64(len(rest)), spoolSize-s.end%spoolSize)]
+		piece := rest[:min(int64(len(rest)), ringSize-s.end%ringSize)]
 		if !s.makeRoom(len(piece)) {
 			s.changed.Wait()
 			continue
 		}
-		if _, err := s.ring.WriteAt(piece, s.end%spoolSize); err != nil {
+		if _, err := s.ring.WriteAt(piece, s.end%ringSize); err != nil {
 			s.start = s.end + int64(len(piece)) // readers are told of the gap
 		}
 		if len(s.runs) == 0 || s.runs[len(s.runs)-1].stream != w.stream {
@@ -97,8 +97,8 @@ func (w streamWriter) Write(p []byte) (int, error) {
 }
 
 // makeRoom drops the oldest output, unless a reader needs it.
-func (s *spool) makeRoom(size int) bool {
-	start := max(s.start, s.end+int64(size)-spoolSize)
+func (s *outputRing) makeRoom(size int) bool {
+	start := max(s.start, s.end+int64(size)-ringSize)
 	if len(s.runs) >= maxRuns {
 		start = max(start, s.runs[1].offset)
 	}
@@ -118,30 +118,30 @@ func (s *spool) makeRoom(size int) bool {
 }
 
 // finish says that no more will be written.
-func (s *spool) finish() { s.change(func() { s.finished = true }) }
+func (s *outputRing) finish() { s.change(func() { s.finished = true }) }
 
-func (s *spool) close() {
+func (s *outputRing) close() {
 	s.change(func() {
 		_ = s.ring.Close() // nothing in it is needed, and nil is refused gently
 		s.ring = nil
 	})
 }
 
-func (s *spool) change(f func()) {
+func (s *outputRing) change(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f()
 	s.changed.Broadcast()
 }
 
-func (s *spool) size() int64 {
+func (s *outputRing) size() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.end
 }
 
-func (s *spool) open(offset int64) *reader {
-	r := &reader{spool: s, offset: offset}
+func (s *outputRing) open(offset int64) *reader {
+	r := &reader{output: s, offset: offset}
 	s.change(func() {
 		// One who has come takes over from those who were waited for.
 		for other, present := range s.readers {
@@ -156,14 +156,14 @@ func (s *spool) open(offset int64) *reader {
 
 // leave keeps the reader's place a little longer, for a client that reconnects.
 func (r *reader) leave() {
-	r.spool.change(func() { r.spool.readers[r] = false })
-	time.AfterFunc(placeKept, func() { r.spool.change(func() { delete(r.spool.readers, r) }) })
+	r.output.change(func() { r.output.readers[r] = false })
+	time.AfterFunc(placeKept, func() { r.output.change(func() { delete(r.output.readers, r) }) })
 }
 
 // next waits for output, and returns a message of it in buf, and its offset. It
 // gives io.EOF after the last.
 func (r *reader) next(ctx context.Context, buf []byte) (message []byte, offset int64, _ error) {
-	s := r.spool
+	s := r.output
 	defer context.AfterFunc(ctx, func() { s.change(func() {}) })()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -182,9 +182,9 @@ func (r *reader) next(ctx context.Context, buf []byte) (message []byte, offset i
 	if following < len(s.runs) {
 		end = s.runs[following].offset
 	}
-	message = buf[:1+min(end-offset, int64(len(buf)-1), spoolSize-offset%spoolSize)]
+	message = buf[:1+min(end-offset, int64(len(buf)-1), ringSize-offset%ringSize)]
 	message[0] = s.runs[following-1].stream
-	_, err := s.ring.ReadAt(message[1:], offset%spoolSize)
+	_, err := s.ring.ReadAt(message[1:], offset%ringSize)
 	r.offset = offset + int64(len(message)-1)
 	s.changed.Broadcast()
 	return message, offset, err

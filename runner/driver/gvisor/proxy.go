@@ -12,9 +12,9 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-// deputy stands between the runner and the init. It serves what concerns the
+// proxy stands between the runner and the init. It serves what concerns the
 // disks, which only the host can see, and relays the rest.
-type deputy struct {
+type proxy struct {
 	*machine
 	init *proto.Client
 
@@ -27,50 +27,50 @@ type deputy struct {
 }
 
 // serve returns once the control connection has ended.
-func (d *deputy) serve() {
+func (p *proxy) serve() {
 	// However it ended, the machine's own end says more.
-	_ = proto.Serve(d.deputy, d.handle)
-	_ = d.init.Close()
-	if changes := d.changes.Load(); changes != nil {
+	_ = proto.Serve(p.proxy, p.handle)
+	_ = p.init.Close()
+	if changes := p.changes.Load(); changes != nil {
 		_ = changes.Close()
 	}
 }
 
-func (d *deputy) handle(request proto.Frame, call *proto.Stream) error {
+func (p *proxy) handle(request proto.Frame, call *proto.Stream) error {
 	if request.Kind == proto.KindConfigure {
-		return d.configurer.Serve(request, call, d.setUp)
+		return p.configurer.Serve(request, call, p.setUp)
 	}
-	changes := d.changes.Load()
+	changes := p.changes.Load()
 	if changes == nil {
 		return proto.ErrBlank
 	}
 	switch request.Kind {
 	case proto.KindScan:
-		return d.scan(changes, call)
+		return p.scan(changes, call)
 	case proto.KindLiveScan:
-		return d.scanLive(changes, request, call)
+		return p.scanLive(changes, request, call)
 	case proto.KindWatch:
-		return d.killIfDamaged(proto.ServeWatch(request, call, func(<-chan struct{}) (bool, error) { return changes.Changed() }))
+		return p.killIfDamaged(proto.ServeWatch(request, call, func(<-chan struct{}) (bool, error) { return changes.Changed() }))
 	case proto.KindCommit:
 		changes.Commit()
 		return nil
 	case proto.KindPut, proto.KindRemove:
-		d.writing.RLock()
-		defer d.writing.RUnlock()
+		p.writing.RLock()
+		defer p.writing.RUnlock()
 	}
-	return d.relay(request, call)
+	return p.relay(request, call)
 }
 
-func (d *deputy) setUp(config proto.Config, restore io.Reader) error {
-	changes, err := d.bundle.mountRoot(config.Persist, restore)
+func (p *proxy) setUp(config proto.Config, restore io.Reader) error {
+	changes, err := p.bundle.mountRoot(config.Persist, restore)
 	if changes != nil {
-		d.changes.Store(changes)
+		p.changes.Store(changes)
 	}
 	if err != nil {
 		return err
 	}
 
-	onward, err := d.init.Open()
+	onward, err := p.init.Open()
 	if err != nil {
 		return err
 	}
@@ -82,38 +82,38 @@ func (d *deputy) setUp(config proto.Config, restore io.Reader) error {
 	return onward.ReceiveDone()
 }
 
-func (d *deputy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
+func (p *proxy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
 	call.CloseOnHangUp()
-	d.writing.Lock()
-	defer d.writing.Unlock()
-	d.scanning.Lock()
-	defer d.scanning.Unlock()
-	defer func() { err = errors.Join(err, d.freezer.set(forScan, false)) }()
-	if err := d.freezer.set(forScan, true); err != nil {
+	p.writing.Lock()
+	defer p.writing.Unlock()
+	p.scanning.Lock()
+	defer p.scanning.Unlock()
+	defer func() { err = errors.Join(err, p.freezer.set(forScan, false)) }()
+	if err := p.freezer.set(forScan, true); err != nil {
 		return err
 	}
-	return d.killIfDamaged(changes.Scan(call.Writer(proto.KindData)))
+	return p.killIfDamaged(changes.Scan(call.Writer(proto.KindData)))
 }
 
-func (d *deputy) scanLive(changes *stage.Changes, request proto.Frame, call *proto.Stream) error {
+func (p *proxy) scanLive(changes *stage.Changes, request proto.Frame, call *proto.Stream) error {
 	return proto.ServeLiveScan(request, call, func(w io.Writer, pause time.Duration) (proto.Scanned, error) {
-		d.scanning.Lock()
-		defer d.scanning.Unlock()
-		scanned, err := changes.ScanLive(w, pause, func(frozen bool) error { return d.freezer.set(forScan, frozen) })
-		return scanned, d.killIfDamaged(err)
+		p.scanning.Lock()
+		defer p.scanning.Unlock()
+		scanned, err := changes.ScanLive(w, pause, func(frozen bool) error { return p.freezer.set(forScan, frozen) })
+		return scanned, p.killIfDamaged(err)
 	})
 }
 
-func (d *deputy) killIfDamaged(err error) error {
+func (p *proxy) killIfDamaged(err error) error {
 	if errors.Is(err, stage.ErrLostWrites) {
-		d.Kill(driver.Crashed, err.Error())
+		p.Kill(driver.Crashed, err.Error())
 	}
 	return err
 }
 
 // relay passes on a call's frames, and its end, in both directions.
-func (d *deputy) relay(request proto.Frame, call *proto.Stream) error {
-	onward, err := d.init.Open()
+func (p *proxy) relay(request proto.Frame, call *proto.Stream) error {
+	onward, err := p.init.Open()
 	if err != nil {
 		return err
 	}

@@ -17,8 +17,8 @@ func (p *printed) add(stream byte, data []byte) {
 	p.data, p.streams = append(p.data, data...), append(p.streams, bytes.Repeat([]byte{stream}, len(data))...)
 }
 
-// flood prints more than a spool holds, in seeded pieces, and then finishes.
-func flood(s *spool, pieces, largest int) (all printed) {
+// flood prints more than a output holds, in seeded pieces, and then finishes.
+func flood(s *outputRing, pieces, largest int) (all printed) {
 	source := rand.NewChaCha8([32]byte{})
 	random := rand.New(source)
 	for range pieces {
@@ -31,8 +31,8 @@ func flood(s *spool, pieces, largest int) (all printed) {
 	return all
 }
 
-func testSpool(t *testing.T) *spool {
-	s, err := newSpool(t.TempDir())
+func testRing(t *testing.T) *outputRing {
+	s, err := newOutputRing(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func testSpool(t *testing.T) *spool {
 func TestAReaderThatKeepsReconnectingLosesNothing(t *testing.T) {
 	for _, c := range []struct{ pieces, largest int }{{600, 64 << 10}, {3 * maxRuns, 4}} {
 		synctest.Test(t, func(t *testing.T) {
-			s, done := testSpool(t), make(chan printed)
+			s, done := testRing(t), make(chan printed)
 			go func() { done <- flood(s, c.pieces, c.largest) }()
 			var got printed
 			var err error
@@ -67,10 +67,10 @@ func TestAReaderThatKeepsReconnectingLosesNothing(t *testing.T) {
 
 func TestWithNoReaderTheNewestIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := testSpool(t)
+		s := testRing(t)
 		all := flood(s, 600, 64<<10)
 		message, offset, err := s.open(0).next(t.Context(), make([]byte, 100))
-		if err != nil || offset != int64(len(all.data)-spoolSize) || !bytes.HasPrefix(all.data[offset:], message[1:]) {
+		if err != nil || offset != int64(len(all.data)-ringSize) || !bytes.HasPrefix(all.data[offset:], message[1:]) {
 			t.Errorf("output of %d bytes starts at %d: %v", len(all.data), offset, err)
 		}
 	})

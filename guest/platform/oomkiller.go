@@ -11,15 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The warden looks often while memory changes, and seldom while it rests. What
+// The OOM killer looks often while memory changes, and seldom while it rests. What
 // outruns it meets the host's limit on the whole sandbox.
 const (
 	busyWatch = 10 * time.Millisecond
 	idleWatch = 100 * time.Millisecond
 )
 
-// warden is the OOM killer that gVisor lacks.
-type warden struct {
+// oomKiller is the OOM killer that gVisor lacks.
+type oomKiller struct {
 	limit int64
 	// own is what the init held before any command ran.
 	own int64
@@ -29,30 +29,30 @@ type warden struct {
 	marks    uint64
 }
 
-func newWarden(limit int64) (w *warden, err error) {
-	w = &warden{limit: limit, families: map[uint64]*family{}}
+func newOOMKiller(limit int64) (w *oomKiller, err error) {
+	w = &oomKiller{limit: limit, families: map[uint64]*family{}}
 	w.own, err = w.held()
 	return w, err
 }
 
-func (w *warden) newFamily(oomGroup bool) *family {
+func (w *oomKiller) newFamily(oomGroup bool) *family {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.marks++
-	f := &family{warden: w, mark: firstMark + w.marks, oomGroup: oomGroup}
+	f := &family{oomKiller: w, mark: firstMark + w.marks, oomGroup: oomGroup}
 	w.families[f.mark] = f
 	return f
 }
 
 // held is the anonymous and shared memory of all commands.
-func (w *warden) held() (int64, error) {
+func (w *oomKiller) held() (int64, error) {
 	info, err := os.ReadFile("/proc/meminfo")
 	kib := counters(strings.ReplaceAll(string(info), " kB", "")).get("AnonPages:")
 	return max(kib<<10-w.own, 0), err
 }
 
 // watch returns only if it fails.
-func (w *warden) watch() error {
+func (w *oomKiller) watch() error {
 	for last, interval := int64(0), busyWatch; ; time.Sleep(interval) {
 		held, err := w.held()
 		if err != nil {
@@ -71,7 +71,7 @@ func (w *warden) watch() error {
 }
 
 // record charges every family with the whole, since gVisor keeps no finer account.
-func (w *warden) record(held int64) {
+func (w *oomKiller) record(held int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, f := range w.families {
@@ -80,7 +80,7 @@ func (w *warden) record(held int64) {
 }
 
 // killLargest returns once the victim has let go of its memory.
-func (w *warden) killLargest() {
+func (w *oomKiller) killLargest() {
 	all := processes()
 	if len(all) == 0 {
 		return
@@ -97,7 +97,7 @@ func (w *warden) killLargest() {
 		f.signal(unix.SIGKILL)
 	}
 	alive := func(m member) bool { return m.pid == victim.pid }
-	for range patience {
+	for range maxPolls {
 		if unix.Kill(victim.pid, unix.SIGKILL) != nil || !slices.ContainsFunc(processes(), alive) {
 			break
 		}

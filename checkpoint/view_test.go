@@ -16,7 +16,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
-func sampleSnapshot(t *testing.T) *checkpoint.Snapshot {
+func sampleView(t *testing.T) *checkpoint.View {
 	store := newSpy()
 	return open(t, store, commit(t, newWriter(t, store, "a", ""),
 		regular("/a", []byte("shared")),
@@ -36,8 +36,8 @@ func sampleSnapshot(t *testing.T) *checkpoint.Snapshot {
 	))
 }
 
-func TestSnapshotReads(t *testing.T) {
-	s := sampleSnapshot(t)
+func TestViewReads(t *testing.T) {
+	s := sampleView(t)
 	for _, path := range []string{"/a", "a", "/w//h2", "/w.link/up", "/w.link/../h1"} {
 		expectFile(t, s, path, []byte("shared"))
 	}
@@ -55,8 +55,8 @@ func TestSnapshotReads(t *testing.T) {
 	}
 }
 
-func TestSnapshotLists(t *testing.T) {
-	s := sampleSnapshot(t)
+func TestViewLists(t *testing.T) {
+	s := sampleView(t)
 	entries, err := s.ReadDir("/w/")
 	must(t, err)
 	var got []string
@@ -80,7 +80,7 @@ func TestSnapshotLists(t *testing.T) {
 }
 
 func TestWriteTar(t *testing.T) {
-	s := sampleSnapshot(t)
+	s := sampleView(t)
 	for path, want := range map[string][]string{
 		"/w":      {"5 w/ ", "0 w/h1 shared", "1 w/h2 w/h1", "0 w/sparse \x00x\x00\x00yz\x00", "5 w/sub/ ", "2 w/sub/up ../../../a"},
 		"/w/h2":   {"0 h2 shared"},
@@ -95,7 +95,7 @@ func TestWriteTar(t *testing.T) {
 	}
 }
 
-func untar(t *testing.T, s *checkpoint.Snapshot, path string) (members []string) {
+func untar(t *testing.T, s *checkpoint.View, path string) (members []string) {
 	var buf bytes.Buffer
 	must(t, s.WriteTar(t.Context(), &buf, path))
 	for r := tar.NewReader(&buf); ; {
