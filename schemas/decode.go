@@ -1,12 +1,19 @@
 package schemas
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/kballard/go-shellquote"
 )
 
 // decoder turns nodes into the values of fields. It keeps the first fault and
@@ -161,4 +168,342 @@ func nonZero[T comparable](d *decoder, f field, decode func(field) T) T {
 		d.fail(f, "cannot be %s; leave the field out to get its default", quote(f.text))
 	}
 	return value
+}
+
+func (d *decoder) task(source *node) Task {
+	var t Task
+	d.lines[""] = source.line
+	if source.kind != mapping {
+		d.fail(field{node: source}, `a task is a map of fields such as "image: python:3.13-slim", and this is %v`, source.kind)
+	}
+	d.record(field{node: source}, d.taskFields(&t))
+	if d.err == nil {
+		d.report(t.Validate())
+	}
+	return t
+}
+
+func (d *decoder) taskFields(t *Task) setters {
+	return setters{
+		"id":         func(f field) { t.ID = nonZero(d, f, d.text) },
+		"image":      func(f field) { t.Image = strings.TrimSpace(d.text(f)) },
+		"command":    func(f field) { t.Command = d.command(f) },
+		"entrypoint": func(f field) { t.Entrypoint = d.entrypoint(f) },
+		"workdir":    func(f field) { t.Workdir = d.text(f) },
+		"user":       func(f field) { t.User = d.text(f) },
+		"env":        func(f field) { t.Env = d.pairs(f, d.missingVariable) },
+		"files":      func(f field) { t.Files = d.files(f) },
+		"input":      func(f field) { t.Input = d.input(f) },
+		"secrets":    func(f field) { t.Secrets = d.texts(f) },
+
+		"vcpus":      func(f field) { t.VCPUs = nonZero(d, f, d.integer) },
+		"disk":       func(f field) { t.Disk = nonZero(d, f, d.size) },
+		"memory":     func(f field) { t.Memory = nonZero(d, f, d.size) },
+		"max_memory": func(f field) { t.MaxMemory = nonZero(d, f, d.size) },
+		"on_oom":     func(f field) { t.OnOOM = d.oomPolicy(f) },
+
+		"timeout":           func(f field) { t.Timeout = nonZero(d, f, d.duration) },
+		"stall_timeout":     func(f field) { t.StallTimeout = d.durationOrOff(f) },
+		"stop_grace_period": func(f field) { t.StopGracePeriod = new(d.duration(f)) },
+		"retries":           func(f field) { t.Retries = new(d.integer(f)) },
+		"retry_on_exit":     func(f field) { t.RetryOnExit = d.exitCodes(f) },
+
+		"persist":          func(f field) { t.Persist = d.persist(f) },
+		"checkpoint_every": func(f field) { t.CheckpointEvery = d.durationOrOff(f) },
+		"network":          func(f field) { t.Network = d.network(f) },
+
+		"owner": func(f field) { t.Owner = d.text(f) },
+		"tags":  func(f field) { t.Tags = d.pairs(f, func(field) {}) },
+		"queue": func(f field) { t.Queue = d.text(f) },
+	}
+}
+
+// overrides decodes and checks the fields of a retry as those of a task.
+func (d *decoder) overrides(source *node) Overrides {
+	var t Task
+	fields := d.taskFields(&t)
+	for name := range fields {
+		switch name {
+		case "memory", "max_memory", "timeout", "env", "image":
+		default:
+			fields[name] = func(f field) { d.fail(f, "a retry can change only memory, max_memory, timeout, env and image") }
+		}
+	}
+	if source.kind != mapping {
+		d.fail(field{node: source}, `a retry's changes are a map such as {"memory": "1GiB"}, and this is %v`, source.kind)
+	}
+	d.record(field{node: source}, fields)
+	o := Overrides{Memory: t.Memory, MaxMemory: t.MaxMemory, Timeout: t.Timeout, Env: t.Env, Image: t.Image}
+
+	// Stand-ins for what the task itself supplies.
+	t.Image, t.Memory = cmp.Or(t.Image, "unchanged"), cmp.Or(t.Memory, minMemory)
+	d.report(t.Validate())
+	return o
+}
+
+// setters holds, for each key that a map may have, what to do with its value.
+type setters map[string]func(field)
+
+// record decodes a mapping with fixed keys. An empty value leaves its field unset.
+func (d *decoder) record(f field, known setters) {
+	seen := map[string]int{}
+	for key, value := range d.entries(f) {
+		if f.path == "" && strings.HasPrefix(strings.ToLower(key), "x-") {
+			continue // as in Compose: a place to define YAML anchors
+		}
+		name := known.lookUp(key)
+		if name == "" {
+			d.fail(value, "unknown key; %s", known.suggest(key))
+			return
+		}
+		value.path = child(f.path, name)
+		d.once(seen, name, value)
+		if value.kind != null {
+			known[name](value)
+		}
+	}
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+// fold makes max_memory, MAX_MEMORY, maxMemory and max-memory one key.
+func fold(key string) string { return separators.Replace(strings.ToLower(key)) }
+
+func (s setters) lookUp(key string) string {
+	if s[key] != nil {
+		return key
+	}
+	key = fold(key)
+	for name := range s {
+		if fold(name) == key {
+			return name
+		}
+	}
+	return ""
+}
+
+// synonyms are other tools' names for our keys, folded.
+var synonyms = map[string]string{
+	"args": "command", "cmd": "command", "run": "command", "script": "command",
+	"environment": "env", "workingdir": "workdir", "cwd": "workdir", "volumes": "files",
+	"cpu": "vcpus", "cpus": "vcpus", "mem": "memory", "memlimit": "memory", "ram": "memory",
+	"name": "id", "taskid": "id", "labels": "tags", "networkmode": "network", "maxretries": "retries",
+	"path": "from", "source": "from", "src": "from", "digest": "blob",
+}
+
+// suggest names the known key nearest to key, or all of them if none is near.
+func (s setters) suggest(key string) string {
+	const longest = 64 // bounds the cost of comparing
+	key = fold(fmt.Sprintf("%.*s", longest, key))
+	names := sortedKeys(s)
+	nearest, distance := "", 2*longest
+	for _, name := range names {
+		d := levenshtein.ComputeDistance(key, fold(name))
+		if synonyms[key] == name {
+			d = 0
+		}
+		if d < distance {
+			nearest, distance = name, d
+		}
+	}
+	if distance > max(2, len(key)/3) {
+		return fmt.Sprintf("the nearest is %q, and the known ones are %s", nearest, strings.Join(names, ", "))
+	}
+	return fmt.Sprintf("did you mean %q?", nearest)
+}
+
+// This file holds the fields that can be written in more than one way.
+
+// command runs a string under the shell. As in Compose, an empty string or
+// list clears the image's command, so the result is never nil.
+func (d *decoder) command(f field) []string {
+	switch {
+	case f.kind != scalar:
+		return append([]string{}, d.texts(f)...)
+	case word(f) == "":
+		return []string{}
+	}
+	return []string{"/bin/sh", "-c", f.text}
+}
+
+// entrypoint splits a string into words with no shell, as Compose does.
+func (d *decoder) entrypoint(f field) []string {
+	if f.kind != scalar {
+		return d.command(f)
+	}
+	words, err := shellquote.Split(f.text)
+	if err != nil {
+		d.fail(f, "cannot be split into words: %s", strings.ToLower(err.Error()))
+	}
+	return append([]string{}, words...)
+}
+
+// pairs reads a map or a list of NAME=VALUE. It calls bare for a name with no value.
+func (d *decoder) pairs(f field, bare func(field)) map[string]string {
+	pairs := map[string]string{}
+	switch f.kind {
+	case mapping:
+		for name, value := range d.entries(f) {
+			if value.kind == null {
+				bare(value)
+				pairs[name] = ""
+			} else {
+				pairs[name] = d.text(value)
+			}
+		}
+	case list:
+		seen := map[string]int{}
+		for item := range d.items(f) {
+			d.expect(item, scalar, "NAME=VALUE")
+			name, value, hasValue := strings.Cut(item.text, "=")
+			item.path = child(f.path, name)
+			if d.once(seen, name, item); !hasValue {
+				bare(item)
+			}
+			pairs[name] = value
+		}
+	default:
+		d.fail(f, "must be a map, or a list of NAME=VALUE")
+	}
+	if len(pairs) == 0 {
+		return nil
+	}
+	return pairs
+}
+
+// missingVariable refuses what Compose would fill in from the caller's shell.
+func (d *decoder) missingVariable(f field) {
+	d.fail(f, `has no value, and a task inherits no variables; give one ("" for empty), or list the name under secrets`)
+}
+
+func (d *decoder) files(f field) map[string]File {
+	if !d.expect(f, mapping, "a map such as {crawl.py: {from: ./crawl.py}}") || len(f.keys) == 0 {
+		return nil
+	}
+	files := map[string]File{}
+	for name, value := range d.entries(f) {
+		files[name] = d.file(value)
+	}
+	return files
+}
+
+func (d *decoder) file(f field) (file File) {
+	switch f.kind {
+	case null:
+		return File{}
+	case scalar:
+		return File{Text: f.text}
+	}
+	d.record(f, setters{
+		"blob": func(f field) { file.Blob = d.text(f) },
+		"from": func(f field) { file.From = d.text(f) },
+	})
+	if file.isText() {
+		d.fail(f, "must be the file's text, {from: PATH} or {blob: DIGEST}")
+	}
+	return file
+}
+
+func (d *decoder) oomPolicy(f field) OOMPolicy {
+	d.expect(f, scalar, `"task" or "process"`)
+	return OOMPolicy(word(f))
+}
+
+var (
+	yesWords = []string{"true", "yes", "on"}
+	noWords  = []string{"false", "no", "off"}
+)
+
+func (d *decoder) durationOrOff(f field) Duration {
+	if slices.Contains(noWords, word(f)) {
+		return 0
+	}
+	return d.duration(f)
+}
+
+func (d *decoder) exitCodes(f field) (e ExitCodes) {
+	switch {
+	case slices.Contains(yesWords, word(f)):
+		e.Any = true
+	case slices.Contains(noWords, word(f)):
+	case f.kind == list:
+		for item := range d.items(f) {
+			e.Codes = append(e.Codes, d.integer(item))
+		}
+	default: // a lone 1 could mean true, or that exit code
+		d.expect(f, list, "true, false or a list of exit codes such as [1, 75]")
+	}
+	return e
+}
+
+func (d *decoder) persist(f field) Persist {
+	if word(f) == "all" {
+		return Persist{}
+	}
+	folders := d.texts(f)
+	if len(folders) == 0 || f.kind == scalar && !strings.HasPrefix(f.text, "/") {
+		d.fail(f, `must be "all" or a list of absolute folders, such as [/workspace]`)
+	}
+	return Persist{Folders: folders}
+}
+
+func (d *decoder) network(f field) (n Network) {
+	allow := func(f field) {
+		n.Allow = d.texts(f)
+		n.None = len(n.Allow) == 0
+	}
+	switch {
+	case word(f) == "public":
+		return Network{}
+	case word(f) == "none":
+		return Network{None: true}
+	case f.kind == list:
+		allow(f)
+	case f.kind == mapping:
+		d.record(f, setters{"allow": allow})
+	}
+	if !n.None && n.Allow == nil {
+		d.fail(f, `must be "public", "none" or {allow: [...]}`)
+	}
+	return n
+}
+
+// input writes a value as compact JSON, with its keys in order and its numbers whole.
+func (d *decoder) input(f field) json.RawMessage {
+	var buf bytes.Buffer
+	d.writeJSON(&buf, f.node, f.path)
+	return buf.Bytes()
+}
+
+// writeJSON does without entries and items, whose paths and lines would cost
+// far more than a large input itself.
+func (d *decoder) writeJSON(buf *bytes.Buffer, n *node, path string) {
+	brackets := "[]"
+	switch n.kind {
+	case null, scalar:
+		if n.literal == "" {
+			d.fail(field{n, path}, "JSON has no number %s; put it in quotes", n.text)
+		}
+		buf.WriteString(n.literal)
+		return
+	case mapping:
+		brackets = "{}"
+	}
+	buf.WriteByte(brackets[0])
+	seen := map[string]int{}
+	for i, value := range n.values {
+		if i > 0 {
+			buf.WriteByte(',')
+		}
+		if n.kind == mapping {
+			key := n.keys[i]
+			if line, repeated := seen[key.text]; repeated {
+				d.fail(field{key, path}, "duplicate key %s, first given on line %d; keep one", quote(key.text), line)
+			}
+			seen[key.text] = key.line
+			buf.WriteString(key.literal + ":")
+		}
+		d.writeJSON(buf, value, path)
+	}
+	buf.WriteByte(brackets[1])
 }

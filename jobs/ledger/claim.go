@@ -4,12 +4,97 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/retry"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
+
+// Ticket is what a work message is good for: one round of one task.
+type Ticket struct {
+	// Ledger is the id of the ledger that issued it.
+	Ledger      string `json:"ledger"`
+	ID          string `json:"id"`
+	Incarnation string `json:"incarnation"`
+	Round       int    `json:"round"`
+	// Published is the seq of the last event that was out by then. Its outbox may still hold it.
+	Published int64 `json:"published,omitempty"`
+}
+
+// Ticket is the ticket for the task's current round.
+func (t *Task) Ticket() Ticket {
+	return Ticket{Ledger: t.Ledger, ID: t.ID, Incarnation: t.Incarnation, Round: t.Round, Published: t.published}
+}
+
+// The reasons why a ticket does not start an attempt.
+var (
+	// ErrSpent means that its round is over, or its task was removed.
+	ErrSpent = errors.New("the ticket is spent")
+	// ErrForgotten means that its task was lost with the ledger that issued it.
+	ErrForgotten = errors.New("the ticket is from a lost ledger")
+	// ErrCapped comes with a WaitError, when the owner has too many VMs running.
+	ErrCapped = errors.New("the owner is at its cap")
+)
+
+// WaitError says that a task cannot start yet, and when to ask again.
+type WaitError struct{ For time.Duration }
+
+func (e *WaitError) Error() string { return fmt.Sprintf("the task cannot start for %s", e.For) }
+
+// Waited is how long the task has been ready to start.
+func (t *Task) Waited() time.Duration { return t.Now.Sub(t.ready()) }
+
+func (r *Record) ready() time.Time {
+	if r.NotBefore.IsZero() {
+		return r.CreatedAt
+	}
+	return r.NotBefore
+}
+
+// RetryDelay is when to look again at a task that waits for others to make room.
+// It grows with the wait, so that a long line of them costs the runners little.
+func (t *Task) RetryDelay() time.Duration {
+	delay := max(t.Waited()/4, time.Second)
+	return delay/2 + rand.N(delay/2)
+}
+
+func (t *Task) admits(ticket Ticket) error {
+	switch {
+	case !t.exists() && t.Ledger != ticket.Ledger:
+		return ErrForgotten
+	case t.Incarnation != ticket.Incarnation, t.Round != ticket.Round, t.State.Final():
+		return ErrSpent
+	case t.Token != "":
+		return &WaitError{For: max(t.leaseEnd.Sub(t.Now), t.Lease/10)}
+	case t.NotBefore.After(t.Now):
+		return &WaitError{For: t.NotBefore.Sub(t.Now)}
+	}
+	return nil
+}
+
+// Inspect returns a ticket's task, without its large parts, if it could be
+// claimed now. On the way, it ends an attempt whose lease has lapsed.
+func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Task, error) {
+	found, err := l.load(ctx, ticket.ID)
+	t := found.Task
+	if err == nil && t.lapsed {
+		t, err = l.Expire(ctx, ticket.ID)
+	}
+	if err == nil {
+		err = t.admits(ticket)
+	}
+	if err != nil || ownerCap == 0 {
+		return t, err
+	}
+	running, err := l.redis.ZCard(ctx, runningIndex(t.Owner)).Result()
+	if err == nil && running >= int64(ownerCap) {
+		err = &WaitError{For: t.RetryDelay()}
+	}
+	return t, err
+}
 
 // Claimant is a runner's offer to run a task.
 type Claimant struct {
@@ -118,3 +203,48 @@ func (c *Claim) remember(t *Task) {
 
 // holds is the fence.
 func (c *Claim) holds(tx *txn) bool { return tx.Token == c.Task.Token }
+
+// Standing is what a renewal found of a claim.
+type Standing int
+
+// The standings, as renew.lua numbers them.
+const (
+	Fenced    Standing = iota // the claim is over
+	Held                      // the lease was extended
+	Cancelled                 // extended, but a user wants the task stopped
+)
+
+// Renew extends the claims' leases to a term from now. A lease that has run out
+// is extended too, as long as nobody has ended its attempt.
+func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim) ([]Standing, error) {
+	keys, args := make([]string, len(claims)), []any{term.Milliseconds()}
+	for i, c := range claims {
+		keys[i] = taskKey(c.Task.ID)
+		args = append(args, c.Task.ID, c.Task.Token)
+	}
+	reply, err := l.run(ctx, renewScript, keys, args...)
+	if err != nil {
+		return nil, fmt.Errorf("renew leases: %w", err)
+	}
+	standings := make([]Standing, len(claims))
+	for i, n := range reply.Val().([]any) {
+		standings[i] = Standing(n.(int64))
+	}
+	return standings, nil
+}
+
+// Heartbeat tells the ledger that it is reachable, and returns its time. Every
+// daemon calls it at an interval. Leases lapse only as heartbeats arrive, and a gap
+// between heartbeats counts as an outage, after which takeovers wait one term.
+func (l *Ledger) Heartbeat(ctx context.Context, interval time.Duration) (time.Time, error) {
+	silence := max(interval*3/2, 2*time.Second)
+	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds())
+	if err != nil {
+		return time.Time{}, err
+	}
+	values := reply.Val().([]any)
+	if stored := values[0].(int64); stored > format {
+		return time.Time{}, fmt.Errorf("%w: Redis holds format %d and this program knows %d; upgrade it", ErrNewerFormat, stored, format)
+	}
+	return time.UnixMilli(values[1].(int64)), nil
+}

@@ -2,7 +2,10 @@ package queue
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -88,4 +91,135 @@ func (q *Queue) OnCancelHint(f func(id string)) (stop func() error, err error) {
 		return nil, fmt.Errorf("subscribe to %s: %w", cancelSubject, err)
 	}
 	return sub.Unsubscribe, nil
+}
+
+const (
+	// soleQueuePoll and sharedPoll are how long a pull waits on the first queue.
+	// With several queues, it is the longest that the others go unchecked.
+	soleQueuePoll = 2 * time.Second
+	sharedPoll    = 250 * time.Millisecond
+	// minHandBack keeps a message from spinning between server and runner.
+	minHandBack = 5 * time.Millisecond
+)
+
+// Intake pulls work for one runner. It buffers none, since a buffered message's
+// timer would run while no one else could have it.
+type Intake struct {
+	queue     *Queue
+	lease     time.Duration
+	consumers []jetstream.Consumer
+	// backlog says that more was waiting behind the last message.
+	backlog bool
+}
+
+// Intake joins the named queues, given in priority order. A message that is not
+// kept, acknowledged or handed back within a lease is delivered again.
+func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration) (*Intake, error) {
+	in := &Intake{queue: q, lease: lease}
+	for _, name := range names {
+		consumer, err := q.work.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: "queue-" + name, FilterSubject: "rekindle.work." + name + ".>", AckWait: lease,
+			// Running tasks, and those waiting out a delay, are all unacknowledged.
+			MaxAckPending: -1, MaxWaiting: 10_000,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("join queue %s: %w", name, err)
+		}
+		in.consumers = append(in.consumers, consumer)
+	}
+	return in, nil
+}
+
+// Next waits a moment for work. It returns several messages, up to most, only if
+// they were waiting already. Some may come with an error.
+func (in *Intake) Next(ctx context.Context, most int) ([]*Delivery, error) {
+	wait := soleQueuePoll
+	if len(in.consumers) > 1 {
+		// What a runner hands back is not seen by [Delivery.Outranked], so it takes no surplus.
+		wait, most = sharedPoll, 1
+	}
+	if len(in.consumers) > 1 || in.backlog {
+		for rank, consumer := range in.consumers {
+			batch, err := consumer.FetchNoWait(most)
+			if got, err := in.take(rank, batch, err); len(got) > 0 || err != nil {
+				return got, err
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	batch, err := in.consumers[0].Fetch(1, jetstream.FetchContext(ctx))
+	return in.take(0, batch, err)
+}
+
+func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (got []*Delivery, faults error) {
+	in.backlog = false
+	if err == nil {
+		for msg := range batch.Messages() {
+			if d, err := in.read(rank, msg); err != nil {
+				faults = errors.Join(faults, err)
+			} else {
+				got = append(got, d)
+			}
+		}
+		err = batch.Error()
+	}
+	if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrTimeout) {
+		faults = errors.Join(faults, fmt.Errorf("pull work: %w", err))
+	}
+	return got, faults
+}
+
+func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
+	d := &Delivery{msg: msg, intake: in, rank: rank}
+	meta, err := msg.Metadata()
+	if err = errors.Join(err, json.Unmarshal(msg.Data(), &d.Work)); err != nil {
+		// If it stood for a task, the reconciler will publish a sound one.
+		return nil, errors.Join(fmt.Errorf("drop unreadable message on %s: %w", msg.Subject(), err), msg.Term())
+	}
+	if in.backlog = meta.NumPending > 0; meta.NumDelivered > 1 {
+		d.InitialRecord = nil // the task may have run since
+	}
+	return d, nil
+}
+
+// Delivery is a work message in a runner's hands.
+type Delivery struct {
+	Work
+	msg    jetstream.Msg
+	intake *Intake
+	rank   int
+}
+
+// Keep postpones redelivery by a lease. It must not be called after HandBack,
+// whose delay it would replace.
+func (d *Delivery) Keep() error { return d.msg.InProgress() }
+
+// Done deletes the message.
+func (d *Delivery) Done(ctx context.Context) error {
+	return d.intake.queue.call(ctx, d.msg.DoubleAck)
+}
+
+// HandBack has the message delivered again after a delay. A delay is cut to one
+// lease, as a stale runner's would otherwise hold up the task's real owner.
+func (d *Delivery) HandBack(delay time.Duration) error {
+	return d.msg.NakWithDelay(min(max(delay, minHandBack), d.intake.lease))
+}
+
+// Outranked reports whether a queue of higher priority has fresh work.
+func (d *Delivery) Outranked(ctx context.Context) bool {
+	for _, consumer := range d.intake.consumers[:d.rank] {
+		var pending uint64
+		err := d.intake.queue.call(ctx, func(ctx context.Context) error {
+			info, err := consumer.Info(ctx)
+			if err == nil {
+				pending = info.NumPending
+			}
+			return err
+		})
+		if err == nil && pending > 0 {
+			return true
+		}
+	}
+	return false
 }
