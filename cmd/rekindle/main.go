@@ -1,6 +1,8 @@
 // Command rekindle runs long tasks in microVMs, and resumes them when they die.
 package main
 
+//go:generate go test -run TestReferenceIsCurrent . -update
+
 import (
 	"context"
 	"errors"
@@ -30,6 +32,16 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "rekindle",
 		Short: "Run long tasks in microVMs, and resume them when they die",
+		Long: `Run long tasks in microVMs, and resume them when they die.
+
+Client commands call the server at $REKINDLE_URL, with the token in $REKINDLE_TOKEN.
+They fail at once if it cannot be reached. Once they have reached it, they wait out
+an outage: 10 minutes while they follow a task, and otherwise 30 seconds.
+
+Messages go to stderr, and --json prints JSON Lines in the HTTP API's forms. A pipe
+or TERM=dumb gets plain lines, and NO_COLOR=1 turns off colour. An error exits with 1,
+unless the command's help says otherwise. Given several ids, status, cancel, retry
+and rm continue past one that is unknown or in the wrong state.`,
 		Example: `  rekindle dev &
   rekindle run python:3.13-slim python -c 'print("hello")'`,
 		Version: version, SilenceUsage: true, SilenceErrors: true,

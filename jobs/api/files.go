@@ -47,10 +47,16 @@ func (s *server) addFileRoutes() {
 	file := media{bytesType: {Schema: binary()}}
 	route(s, huma.Operation{
 		OperationID: "getState", Method: http.MethodGet, Path: "/v1/tasks/{id}/state", Summary: "Get the last checkpoint's state",
-		Responses: responses{"200": {Content: file}},
+		Description: "It is 404 until there is a checkpoint.",
+		Responses:   responses{"200": {Content: file}},
 	}, getState)
 	route(s, huma.Operation{
 		OperationID: "getFile", Method: http.MethodGet, Path: "/v1/tasks/{id}/files/{path}", Summary: "Get a file or folder from the newest saved files",
+		Description: "These are the final files once the task has ended, and otherwise those of its last checkpoint. They hold what the task wrote, not the " +
+			"image. A file comes as an attachment, with `Range` support and its permissions in `Rekindle-File-Mode`. The names in a tar start with " +
+			"the path's last element; the guest chose them and its links, so unpack it with care. Masking does not apply to a tar, and gives 503 if " +
+			"the task has secrets and no runner on its queue can mask them. A new checkpoint can make a download from a running task fail; repeat " +
+			"it.",
 		Responses: responses{
 			"200": {Content: s.fileForms()},
 			"206": {Description: "The part of a file that Range asked for.", Content: file},

@@ -38,6 +38,8 @@ type logsInput struct {
 func (s *server) addStreamRoutes() {
 	route(s, huma.Operation{
 		OperationID: "followEvents", Method: http.MethodGet, Path: "/v1/tasks/{id}/events", Summary: "Replay and follow a task's events",
+		Description: "The stream ends after the final event, and can be resumed on any server. A task that was retried has a final event for each time it " +
+			"ended. A comment line every 15 seconds keeps proxies from closing a quiet stream.",
 		Responses: responses{
 			"200": {Description: "Server-sent events, until the task ends. Each id is a seq, each data an Event.", Content: media{eventsType: {Schema: schemaOf[schemas.Event](s)}}},
 			"204": {Description: "The task has ended, and no event follows Last-Event-ID."},
@@ -45,6 +47,10 @@ func (s *server) addStreamRoutes() {
 	}, s.followEvents)
 	route(s, huma.Operation{
 		OperationID: "getLogs", Method: http.MethodGet, Path: "/v1/tasks/{id}/logs", Summary: "Get or follow a task's output",
+		Description: "As text, stdout and stderr are merged. A follower gets every byte, because the task waits for one that is 4 MiB behind. Its place is " +
+			"kept for 15 seconds after its connection breaks, or a minute after its server dies, and for the task's first three seconds if it has " +
+			"yet to connect. Only the newest 16 MiB are stored. Where output is gone, the next piece has `lost`. As text, a line says so, the rest " +
+			"follows, and then the connection is cut. If you resume without `offset` and that piece is gone, everything before it counts as lost.",
 		Responses: responses{
 			"200": {Content: media{"text/plain": {Schema: text()}, linesType: {Schema: schemaOf[schemas.Output](s)}}},
 		},

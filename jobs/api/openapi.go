@@ -1,6 +1,7 @@
 package api
 
 import (
+	_ "embed"
 	"encoding/json"
 	"net/http"
 	"reflect"
@@ -20,6 +21,11 @@ const (
 	textType   = "text/plain; charset=utf-8"
 	eventsType = "text/event-stream"
 )
+
+// overview is what holds for every route. It opens the generated HTTP reference.
+//
+//go:embed description.md
+var overview string
 
 type (
 	media     = map[string]*huma.MediaType
@@ -46,7 +52,7 @@ func humaConfig(needsToken bool) huma.Config {
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI:  "3.1.0",
-			Info:     &huma.Info{Title: "Rekindle", Version: "1", Description: "Runs each task in its own microVM, and resumes it from its last checkpoint."},
+			Info:     &huma.Info{Title: "Rekindle", Version: "1", Description: overview},
 			Security: security,
 			Components: &huma.Components{
 				Schemas:         registry,

@@ -36,6 +36,7 @@ func (s *server) addOperatorRoutes() {
 	}, getHealth)
 	route(s, huma.Operation{
 		OperationID: "getReadiness", Method: http.MethodGet, Path: readyPath, Summary: "Check that the server can take tasks", Security: noToken,
+		Description: "It is 200 when NATS and Redis answer and, under `rekindle dev`, a task can run. Otherwise it is 503 with the cause.",
 	}, s.getReadiness)
 	route(s, huma.Operation{
 		OperationID: "getMetrics", Method: http.MethodGet, Path: "/metrics", Summary: "Read the metrics, in Prometheus's format",

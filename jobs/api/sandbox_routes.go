@@ -52,10 +52,13 @@ func (s *server) addProcessRoutes() {
 	const processesPath, processPath = sandboxPath + "/processes", sandboxPath + "/processes/{process}"
 	relay[sandboxInput](s, huma.Operation{
 		OperationID: "exec", Method: http.MethodPost, Path: sandboxPath + "/exec", Summary: "Run a command and wait for it",
+		Description: "The result holds the first and last 512 KiB of each stream. The command is killed if the caller disconnects. One that is not found " +
+			"gives exit code 127.",
 		RequestBody: document[schemas.Exec](s), Responses: answers[schemas.ExecResult](s, "200"),
 	})
 	relay[sandboxInput](s, huma.Operation{
 		OperationID: "startProcess", Method: http.MethodPost, Path: processesPath, Summary: "Start a command in the background",
+		Description:   "`terminal` may also be `true`. A command that is not found gives 422, with `exit_code`.",
 		DefaultStatus: http.StatusCreated, RequestBody: document[schemas.Exec](s), Responses: answers[schemas.Process](s, "201"),
 	})
 	relay[sandboxInput](s, huma.Operation{
@@ -76,8 +79,11 @@ func (s *server) addProcessRoutes() {
 	})
 	relay[attachInput](s, huma.Operation{
 		OperationID: "attachProcess", Method: http.MethodGet, Path: processPath + "/attach", Summary: "Attach to a background process, by WebSocket",
-		Description: "Binary messages from the server are output, after a first byte of 1 (stdout, or the terminal) or 2 (stderr). " +
-			"Those from the client are input. Text messages are a Control; the server ends with exit. A fault closes with 4000 plus its HTTP status.",
+		Description: "Binary messages from the server are output, after a first byte of 1 (stdout, or the terminal) or 2 (stderr). Those from the client are " +
+			"input. Each may be 1 MiB. Text messages are a Control. The client sends `resize`, `signal` and `eof`. The server sends `skip` if the " +
+			"output before `offset` is no longer kept, `ping` every 15 seconds, and `exit` after the last output. An error closes the socket with " +
+			"4000 plus its HTTP status. The handshake's `Rekindle-Stdin-Bytes` header counts the input received so far, so a client that reconnects " +
+			"can tell if any was lost.",
 		DefaultStatus: http.StatusSwitchingProtocols, Responses: answers[schemas.Control](s, "101"),
 	})
 	relay[portInput](s, huma.Operation{
@@ -91,15 +97,19 @@ func (s *server) addSandboxFileRoutes() {
 	const filePath = sandboxPath + "/files/{path}"
 	relay[filesInput](s, huma.Operation{
 		OperationID: "getSandboxFile", Method: http.MethodGet, Path: filePath, Summary: "Get a file or folder from a sandbox",
-		Responses: responses{"200": {Content: s.fileForms()}},
+		Description: "This works as it does for a task, but reads the live files, including the image's, and does not support `Range`.",
+		Responses:   responses{"200": {Content: s.fileForms()}},
 	})
 	relay[writeInput](s, huma.Operation{
 		OperationID: "putSandboxFile", Method: http.MethodPut, Path: filePath, Summary: "Write a file, or unpack a tar into a folder",
+		Description:   "Missing folders are created, and a file appears only once it is complete.",
 		DefaultStatus: http.StatusNoContent,
 		RequestBody:   &huma.RequestBody{Content: media{bytesType: {Schema: binary()}, tarType: {Schema: binary()}}},
 	})
 	relay[editInput](s, huma.Operation{
 		OperationID: "editSandboxFile", Method: http.MethodPatch, Path: filePath, Summary: "Replace text in a file, outside the values of secrets",
+		Description: "It is 409 if the text is missing, or occurs more than once without `replace_all`. The file may be 8 MiB, and the two texts 512 KiB " +
+			"together.",
 		RequestBody: &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: schemaOf[schemas.Edit](s)}}},
 		Responses:   answers[schemas.EditResult](s, "200"),
 	})

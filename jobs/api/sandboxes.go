@@ -52,12 +52,14 @@ func (s *server) addSandboxRoutes() {
 	}, createSandbox)
 	route(s, huma.Operation{
 		OperationID: "listSandboxes", Method: http.MethodGet, Path: sandboxesPath, Summary: "List sandboxes, newest first",
+		Description: "A page holds 100 by default, and at most 1,000.",
 	}, listSandboxes)
 	route(s, huma.Operation{
 		OperationID: "getSandbox", Method: http.MethodGet, Path: sandboxPath, Summary: "Get a sandbox's status, without waking it",
 	}, getSandbox)
 	route(s, huma.Operation{
 		OperationID: "retagSandbox", Method: http.MethodPatch, Path: sandboxPath, Summary: "Set tags, and delete those that are null",
+		Description: "The body is like `{\"tags\": {\"plan\": \"free\", \"old\": null}}`.",
 		RequestBody: &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: objectWith("tags", &huma.Schema{
 			Type: huma.TypeObject, AdditionalProperties: &huma.Schema{Type: huma.TypeString, Nullable: true},
 		})}}},

@@ -47,8 +47,10 @@ func (s *server) addSubmitRoutes() {
 	admitted := oneOf(schemaOf[schemas.Status](s), schemaOf[taskList](s))
 	route(s, huma.Operation{
 		OperationID: "submitTask", Method: http.MethodPost, Path: "/v1/tasks", Summary: "Submit tasks",
-		Description: "The body is JSON, JSON Lines or YAML, whatever its Content-Type. " +
-			"Several tasks, or a JSON array, are answered with a list.",
+		Description: "The body is JSON, JSON Lines or YAML, whatever its Content-Type. Give each task an id, so that the request is safe to repeat; a used id " +
+			"with another spec is a 409. Several tasks, or a JSON array, are answered with a list, and with 201 if any is new. If one is malformed, " +
+			"none is accepted. If one is refused later, for a used id or a missing blob, those before it stand, and the problem's `accepted` lists " +
+			"them.",
 		DefaultStatus: http.StatusCreated,
 		RequestBody:   &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: tasks}, "application/yaml": {Schema: tasks}}},
 		Responses: responses{
@@ -58,6 +60,9 @@ func (s *server) addSubmitRoutes() {
 	}, s.submit)
 	route(s, huma.Operation{
 		OperationID: "uploadBlob", Method: http.MethodPost, Path: "/v1/blobs", Summary: "Upload a file, folder or image",
+		Description: "A blob holds up to 16 GiB, is private to its owner, and expires when no task uses it. Under a task's `files` it is a single file, or a " +
+			"folder if it is a tar that starts with a PAX global header holding `REKINDLE.folder=1`. As an `image`, it is the output of `docker " +
+			"save` or a tar of an OCI layout.",
 		DefaultStatus: http.StatusCreated,
 		RequestBody:   &huma.RequestBody{Required: true, Content: media{bytesType: {Schema: binary()}}},
 	}, uploadBlob)

@@ -36,6 +36,7 @@ type memorySeries struct {
 func (s *server) addTaskRoutes() {
 	route(s, huma.Operation{
 		OperationID: "listTasks", Method: http.MethodGet, Path: "/v1/tasks", Summary: "List tasks, newest first",
+		Description: "A page holds 100 by default, and at most 1,000.",
 	}, listTasks)
 	route(s, huma.Operation{
 		OperationID: "getTask", Method: http.MethodGet, Path: "/v1/tasks/{id}", Summary: "Get a task's status",
@@ -48,14 +49,17 @@ func (s *server) addTaskRoutes() {
 	}, getMemory)
 	route(s, huma.Operation{
 		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task",
+		Description: "The status says `running` during the grace period. A task that has ended stays as it is.",
 	}, cancelTask)
 	route(s, huma.Operation{
 		OperationID: "retryTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/retry",
 		Summary:     "Run a failed or cancelled task again, from its last checkpoint if it has one",
+		Description: "The body is optional. A task in any other state gives 409.",
 		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: schemaOf[schemas.Overrides](s)}}},
 	}, retryTask)
 	route(s, huma.Operation{
 		OperationID: "removeTask", Method: http.MethodDelete, Path: "/v1/tasks/{id}", Summary: "Remove a task with its events, logs and files",
+		Description: "A task that has not ended gives 409.",
 	}, removeTask)
 }
 

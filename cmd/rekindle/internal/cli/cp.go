@@ -21,7 +21,10 @@ or at its last checkpoint while it runs.
 
 A relative PATH starts at the task's workdir field, else at /workspace. If DEST
 is a folder, the copy goes inside it; end PATH in /. to copy only the contents.
-With DEST -, a file goes to stdout as it is, and a folder as a tar.`,
+With DEST -, a file goes to stdout as it is, and a folder as a tar.
+
+Only what the task wrote can be copied, not the image. Links are copied as links,
+owners and set-id bits are dropped, and pipes and devices are skipped.`,
 		Example: `  rekindle cp market-report-42:/workspace/report.md .
   rekindle cp market-report-42:/workspace ./results
   rekindle cp market-report-42:report.md - | less`,

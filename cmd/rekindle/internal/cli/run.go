@@ -37,9 +37,13 @@ func runCommand() *cobra.Command {
 Flags come before IMAGE; all that follows it is the command. IMAGE is a registry
 reference, oci:PATH, docker-archive:PATH or docker-daemon:NAME.
 
-The exit code is 125 if the task could not be run, 126 if its command could not
-be started and 127 if that was not found. Ctrl-C cancels the task; a second one
-leaves without waiting for it to stop.`,
+A task has no stdin or terminal. --name, --cpus and --label work as in docker run,
+and --file . fills the working folder with the current one.
+
+The exit code is the command's own, such as 137 after an OOM kill. If it has none,
+the code is 124 after a timeout, 125 if the task could not be run, 126 if its command
+could not be started, 127 if that was not found, and 130 if it was cancelled.
+Ctrl-C cancels the task; a second one leaves without waiting for it to stop.`,
 		Example: `  rekindle run alpine echo hello
   rekindle run -m 128MiB --file crawl.py --file sites.csv --secret LLM_API_KEY python:3.13-slim python crawl.py
   rekindle run -d --id nightly --checkpoint-every 5m --network none docker-daemon:my-job`,

@@ -24,7 +24,8 @@ func watchCommand() *cobra.Command {
 		Use:   "watch [ID...]",
 		Short: "Show the progress of tasks until they end",
 		Long: `Show the progress of the given tasks, or of all unfinished ones, until they end:
-a live bar for each on a terminal, else a line for each event.
+a live bar for each on a terminal, else a line for each event. It shows up to 200
+tasks at a time.
 
 Ctrl-C leaves the tasks running. For an exit code that tells how they did, use wait.`,
 		Example: `  rekindle watch market-report-42

@@ -1,5 +1,6 @@
 // Command schemagen writes the API's OpenAPI description into the working folder,
 // with a JSON Schema, cut from it, for each type that users handle on its own.
+// It also renders the description as the manual's HTTP reference.
 package main
 
 import (
@@ -50,7 +51,7 @@ func generate() (map[string][]byte, error) {
 	}
 	allowHandwriting(at(documents, "task.schema.json"))
 
-	files := map[string][]byte{}
+	files := map[string][]byte{"../docs/reference/http.md": markdown(description)}
 	for name, document := range documents {
 		var text bytes.Buffer
 		enc := json.NewEncoder(&text)

@@ -22,7 +22,7 @@ func TestFilesAreCurrent(t *testing.T) {
 	}
 	for name, want := range files {
 		if got, _ := os.ReadFile(filepath.Join(folder, name)); !bytes.Equal(got, want) {
-			t.Errorf("schemas/%s is out of date: run `go generate ./schemas`", name)
+			t.Errorf("%s is out of date: run `go generate ./schemas`", filepath.Join("schemas", name))
 		}
 	}
 }
