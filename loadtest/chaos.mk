@@ -1,4 +1,4 @@
-# `make chaos` and `make soak` run a fleet under faults. See docs/chaos.md.
+# `make chaos` and `make soak` run a fleet under faults. See `go doc ./loadtest/chaos`.
 
 # SEED repeats a run's tasks and faults. DRIVER is for the runs in real VMs.
 SEED ?=

@@ -1,4 +1,4 @@
-# `make test-isolation` runs the isolation tests at full size, with Chromium and Node.js. See docs/security.md.
+# `make test-isolation` runs the isolation tests at full size, with Chromium and Node.js. See docs/guarantees.md.
 
 .PHONY: test-isolation
 

@@ -1,4 +1,4 @@
-# `make test-kvm` tests the drivers that use KVM. See docs/firecracker.md.
+# `make test-kvm` tests the drivers that use KVM. See loadtest/lab/run.sh.
 
 .PHONY: test-kvm
 

@@ -1,5 +1,5 @@
 # Packages, programs for other systems, and the checks of both and of deploy/.
-# None of these is part of `make test`. See docs/install.md.
+# None of these is part of `make test`. See docs/operating.md.
 
 NFPM_VERSION := v2.47.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm

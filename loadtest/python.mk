@@ -1,4 +1,5 @@
-# The Python package's part of `make lint` and `make test`. See docs/python.md.
+# The Python package's part of `make lint` and `make test`. Its tools need Python 3.11 or later.
+# PYTEST_ADDOPTS="-k mcp" runs some of the tests.
 
 PYTHON ?= python3
 VENV := build/python

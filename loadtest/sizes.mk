@@ -1,5 +1,5 @@
 # `make test-large` runs at full size what `make test` runs small: outages of a
-# minute, a 2 GiB workspace, 20,000 files, 1,000 checkpoints and 10,000 followers. See docs/chaos.md.
+# minute, a 2 GiB workspace, 20,000 files, 1,000 checkpoints and 10,000 followers. See docs/performance.md.
 
 LARGE_TEST := REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 2h
 

@@ -20,10 +20,13 @@ import (
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// commands returns a page's blocks of shell, but for those that call make, which other tests cover.
+// coveredElsewhere matches the blocks that install, start a daemon or run the research workload.
+var coveredElsewhere = regexp.MustCompile(`^(make |rekindle (demo|dev)\n|rekindle run --id my-research )`)
+
+// commands returns a page's blocks of shell, except those that other tests cover.
 func commands(t *testing.T, page string) (blocks []string) {
 	for _, match := range shellBlock.FindAllStringSubmatch(read(t, page), -1) {
-		if !strings.HasPrefix(match[1], "make ") {
+		if !coveredElsewhere.MatchString(match[1]) {
 			blocks = append(blocks, match[1])
 		}
 	}
@@ -49,7 +52,11 @@ func TestCommands(t *testing.T) {
 			"(?s)step 3, attempt 1\nstep 3, attempt 2\n.*oom.*\nstep 1, attempt 1\nstep 2, attempt 1\nstep 3, attempt 2\nstep 4, attempt 2\nstep 5, attempt 2\n$",
 			"\nhello\n",
 		},
-		"docs/resuming.md": {
+		"docs/getting-started.md": {
+			"(?s)^hello\n.*succeeded",
+		},
+		"docs/tasks.md": {
+			"^count-sites\n2\n$",
 			"^content of /data.bin\n$",
 			"^content of /1\ncontent of /2\ncontent of /3\n$",
 		},

@@ -34,16 +34,20 @@ func anchors(text string) (names []string) {
 }
 
 func TestLinks(t *testing.T) {
-	pages, err := fs.Glob(checkout, "docs/*.md")
-	if err != nil || len(pages) == 0 {
-		t.Fatalf("found no pages: %v", err)
+	var pages []string
+	for _, pattern := range []string{"docs/*.md", "docs/reference/*.md"} {
+		found, err := fs.Glob(checkout, pattern)
+		if err != nil || len(found) == 0 {
+			t.Fatalf("found no %s: %v", pattern, err)
+		}
+		pages = append(pages, found...)
 	}
 	for _, page := range pages {
 		if !strings.Contains(read(t, "README.md"), "]("+page) {
 			t.Errorf("the README does not lead to %s", page)
 		}
 	}
-	for _, page := range append(pages, "README.md") {
+	for _, page := range append(pages, "README.md", "CHANGELOG.md") {
 		for _, link := range localLink.FindAllStringSubmatch(read(t, page), -1) {
 			target := page
 			if link[1] != "" {

@@ -1,3 +1,3 @@
 // Package reference holds the running program to what is published about it: the
-// files in schemas, and the examples in the manual's pages on HTTP and NATS.
+// files in schemas, and the examples in the manual's sections on HTTP and NATS.
 package reference

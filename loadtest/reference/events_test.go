@@ -36,7 +36,7 @@ func (p product) testEvents(t *testing.T) {
 		missing = slices.DeleteFunc(missing, func(kind any) bool { return kind == event["type"] })
 		for field := range maps.Keys(event) {
 			if !documented(event["type"].(string), field) {
-				t.Errorf("docs/nats.md does not give the field %s for %s", field, msg.Data())
+				t.Errorf("docs/reference/nats.md does not give the field %s for %s", field, msg.Data())
 			}
 		}
 	}
@@ -47,7 +47,7 @@ func (p product) testEvents(t *testing.T) {
 
 // documented looks for a row of the field's own, or for the field in the type's row.
 func documented(kind, field string) bool {
-	for row := range strings.Lines(string(must(os.ReadFile(filepath.Join(root, "docs/nats.md"))))) {
+	for row := range strings.Lines(string(must(os.ReadFile(filepath.Join(root, "docs/reference/nats.md"))))) {
 		name, rest, _ := strings.Cut(row, " | ")
 		if name == "| `"+field+"`" && field != "checkpoint" || strings.Contains(name, "`"+kind+"`") && strings.Contains(rest, "`"+field+"`") {
 			return true

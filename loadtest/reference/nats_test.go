@@ -18,7 +18,7 @@ func (p product) testNATSCommand(t *testing.T) {
 	if _, err := exec.LookPath("nats"); err != nil {
 		t.Skip("the nats command is not on PATH: run `make nats-examples`")
 	}
-	dir, blocks := t.TempDir(), p.examples("nats.md", "sh")
+	dir, blocks := t.TempDir(), p.examples("NATS", "sh")
 	rig.Contains(t, p.run(t, dir, "sh", "-ec", strings.Join(blocks, "")), `"stream":"REKINDLE_SUBMIT"`, `"type":"succeeded"`, "\nhello\n")
 
 	function, _, _ := strings.Cut(blocks[1], "\nrun greet")
@@ -30,7 +30,7 @@ func (p product) testNATSCommand(t *testing.T) {
 func (p product) testNATSProgram(t *testing.T) {
 	dir := t.TempDir()
 	source, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "program")
-	check(os.WriteFile(source, []byte(p.examples("nats.md", "go")[0]), 0o600))
+	check(os.WriteFile(source, []byte(p.examples("NATS", "go")[0]), 0o600))
 	p.run(t, root, "go", "build", "-o", program, source)
 	for _, want := range []string{"queued \nstarted \nsucceeded 42\n", "queued \nsucceeded 42\n"} {
 		if out := p.run(t, dir, program); out != want {

@@ -29,9 +29,11 @@ func TestReference(t *testing.T) {
 	t.Run("events", p.testEvents)
 }
 
-// examples returns a page's blocks in one language, aimed at this product.
-func (p product) examples(page, language string) (blocks []string) {
-	text := strings.NewReplacer("localhost:8420", p.URL, "alpine", p.image).Replace(string(must(os.ReadFile(filepath.Join(root, "docs", page)))))
+// examples returns the blocks in one language of a section of the clients' guide, aimed at this product.
+func (p product) examples(section, language string) (blocks []string) {
+	_, text, _ := strings.Cut(string(must(os.ReadFile(filepath.Join(root, "docs/clients.md")))), "\n## "+section+"\n")
+	text, _, _ = strings.Cut(text, "\n## ")
+	text = strings.NewReplacer("localhost:8420", p.URL, "alpine", p.image).Replace(text)
 	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(text, -1) {
 		blocks = append(blocks, match[1])
 	}
@@ -51,7 +53,7 @@ func (p product) run(t *testing.T, dir string, command ...string) string {
 func (p product) testCurl(t *testing.T) {
 	dir := t.TempDir()
 	check(os.WriteFile(filepath.Join(dir, "sites.csv"), []byte("a,b\n"), 0o600))
-	out := p.run(t, dir, "sh", "-ec", strings.Join(p.examples("http.md", "sh"), ""))
+	out := p.run(t, dir, "sh", "-ec", strings.Join(p.examples("HTTP", "sh"), ""))
 	rig.Contains(t, out, `{"id":"hello"`, "\ndone\nhello\n", `"size":4}`)
 }
 

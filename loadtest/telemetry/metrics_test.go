@@ -14,7 +14,7 @@ import (
 
 const (
 	rules  = "../../deploy/prometheus/alerts.yml"
-	manual = "../../docs/observability.md"
+	manual = "../../docs/reference/telemetry.md"
 )
 
 func (f *fleet) metrics(t *testing.T) {
