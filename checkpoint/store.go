@@ -1,13 +1,3 @@
-// Package checkpoint keeps a task's files, and uploaded blobs, in a [Store].
-//
-// A [Writer] turns the streams of package tree into checkpoints: immutable
-// objects under a manifest, which a [Ref] names. Which Ref counts is for the
-// caller's ledger to say; it reports back through [Draft], and to [Sweep] after
-// a crash. A [View] reads a checkpoint without unpacking it.
-//
-// One rule makes it safe to delete without locks: a name is never used twice,
-// and a manifest refers only to its parent's objects and to fresh ones. So what
-// the newest manifest cannot reach, no later one can.
 package checkpoint
 
 import (

@@ -8,7 +8,7 @@ import (
 
 // A stream is the magic, a version and a Header, then entries in Compare's
 // order, each file followed by its blocks, then tagEnd. Manifests embed it, so
-// it is a stored format: docs/checkpoints.md has the layout.
+// it is a stored format: the package comment has the layout.
 const (
 	magic   = "RKTREE"
 	version = 1

@@ -1,10 +1,3 @@
-// Package tree turns a folder into a stream of changes, and a stream back into
-// a folder.
-//
-// [Tree] does this for the upper folder of an overlay, on Linux. It runs inside
-// the guest, often on an emulated CPU, so it compresses nothing and reads only
-// the files that changed. [Encoder] and [Decoder] are the stream itself and
-// work everywhere.
 package tree
 
 import (

@@ -1,31 +1,3 @@
-// Package proto is the protocol between a runner and the init of one VM.
-//
-// The guest writes [Greeting] on a fresh control connection, and yamux follows.
-// The host opens every stream, and each stream is one call: a sequence of
-// frames, of which the first is the request. A side that closes a stream before
-// the call's last frame abandons the call. A new kind of call is a new request,
-// and disturbs none of the others.
-//
-//	call       host sends                 guest sends
-//	Configure  Config, [Data... End]      Done
-//	WriteFile  File, [Data... End]        [Ready], Done
-//	Scan       nothing more               Data..., Done
-//	Watch      Watch                      Done
-//	LiveScan   LiveScan                   Data..., Scanned, Done
-//	Commit     nothing more               Done
-//	Run        Command, then orders       Done, then events, then Exit
-//	Terminate  nothing more               Done
-//	Get        Target                     Entry, then Entry... or Data..., Done
-//	Put        Target, [Data... End]      [Ready], Done
-//	Remove     Target                     Done
-//	Dial       Port, Data... End          [Ready, Data... End], Done
-//
-// The events of Run are Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint
-// and Result. The host answers the last two with Done, and the guest sends
-// neither another of them nor Exit until it has. The host's other orders are
-// Signal, Resize, and input as Data up to End. The guest answers each piece of
-// input with Ready, and the host sends no other until it has. So a command that
-// does not read holds up nothing but its input.
 package proto
 
 // Greeting is the first thing that a guest writes on a control connection.

@@ -1,6 +1,3 @@
-// Package research is a real workload for Rekindle: it reads a list of web
-// pages, saves the text of each, checkpoints after each, and writes a report.
-// It runs inside a task, and uses nothing that any other task could not.
 package research
 
 import (

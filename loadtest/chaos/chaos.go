@@ -1,5 +1,3 @@
-// Package chaos runs tasks on a fleet while it breaks that fleet, records what
-// several independent witnesses saw, and checks Rekindle's promises against it.
 package chaos
 
 import (

@@ -6,6 +6,12 @@
 #
 # LAB_CPUS and LAB_MEMORY size the emulated host. LAB_DRIVERS and LAB_ONLY
 # narrow the run.
+#
+# For QEMU with KVM and for Firecracker, the suite runs the driver conformance tests and
+# the demo. For Firecracker it also checks that `--driver auto` picks it, that its jail
+# is complete, and that nothing is left after kill -9. Firecracker is skipped unless it
+# and its jailer are on PATH. The emulated host needs no root, and says nothing about
+# speed.
 set -eu
 umask 022
 

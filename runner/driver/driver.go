@@ -1,4 +1,3 @@
-// Package driver is the boundary between the runner and a virtual machine monitor.
 package driver
 
 import (

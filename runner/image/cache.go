@@ -1,7 +1,3 @@
-// Package image turns container images into root disks, and caches them.
-//
-// A disk is the image's layers flattened into a read-only ext4 file. Nothing is
-// unpacked onto the host's file system or mounted, so no privilege is needed.
 package image
 
 import (

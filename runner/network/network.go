@@ -4,6 +4,14 @@
 //
 // No packet of the guest's leaves the process, so the host needs no NAT,
 // firewall rules or privileges, and every VM can have the same address.
+//
+// The name server passes an allowed name to the host's resolver, without search
+// domains, and returns up to 15 of the addresses that the policy allows, with a TTL of
+// 30 seconds. A name that is not allowed causes no query, so it cannot carry data out.
+//
+// A connection buffers 64 KiB each way, and 16 busy ones may buffer 512 KiB. While a VM
+// is paused it opens, sends and looks up nothing, though data already handed to the
+// host's kernel still goes out.
 package network
 
 import (

@@ -1,5 +1,10 @@
 // Package choose chooses a VM driver by finding out which ones boot a guest on
 // this host. Nothing less will do: on some hosts KVM opens, and then hangs.
+//
+// It boots a test guest on every candidate at once. When one has booted, the better
+// ones get as long again. Load slows them all alike, so a busy host does not change the
+// choice. The result is kept in driver.json until the host reboots or the user, monitor
+// or guest changes, and for only a day if a better driver lost the race.
 package choose
 
 import (

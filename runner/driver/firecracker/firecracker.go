@@ -5,6 +5,13 @@
 // cgroup of its own, and runs under Firecracker's seccomp policy. The jail and
 // the network exist only in namespaces that have no name on the host, so the
 // kernel frees them when the runner dies, however it dies.
+//
+// The root folder is a 64 MiB tmpfs, into which the image and the kernel or template
+// are mounted read-only. The network is a tap with no address, which the runner reads
+// through a packet socket. Each start checks that a seccomp filter is in place before
+// any task data goes in, so debug and glibc builds, which have none, are refused. A
+// waiting shell, rekindle-janitor, removes a dead machine's empty folder and cgroup. To
+// look into a jail, use /proc/PID/root or nsenter --net --target PID.
 package firecracker
 
 import (

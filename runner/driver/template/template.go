@@ -5,6 +5,16 @@
 // mounted no disk and holds no task's data. So one template serves every image,
 // and there is one for each number of vCPUs and size of RAM. Templates are a
 // cache. Whatever goes wrong with one costs a boot, and no more.
+//
+// When a VM starts, the template for twice its memory is built too, ready for an OOM. A
+// change of kernel, initramfs, monitor or devices, or a reboot of the host, makes old
+// templates stop matching. One that fails its checksum, or whose clone fails or is
+// silent for a minute, is rebuilt, and a failed build is tried again after ten minutes.
+// Runners of one user may share the folder. A template takes about 90 MiB of disk plus
+// 1/64 of its RAM.
+//
+// A clone gets its own entropy, host name and time before anything runs in it. Its
+// /sys/block shows disks of 2 TiB, while the monitor enforces their real sizes.
 package template
 
 import (

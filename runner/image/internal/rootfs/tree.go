@@ -2,6 +2,16 @@
 //
 // Names and attributes live in memory and contents in one spool file, so no
 // path from an image ever reaches the host's file system.
+//
+// Layers apply by the OCI rules for whiteouts and opaque folders. Replacing one name of
+// a hard link leaves the other names alone. A path through a linked folder lands in the
+// link's target, and ".." stops at the root. A missing parent belongs to root, with
+// mode 0755. Owners, modes, times, devices, pipes and about 4 KiB of extended
+// attributes a file are kept, except security.selinux and trusted.overlay.*. Sparse
+// files are stored in full.
+//
+// The tests compare the result with umoci's on generated layers. For a longer run, pass
+// -run Umoci -stacks 300.
 package rootfs
 
 import (

@@ -1,0 +1,55 @@
+// Package proto is the protocol between a runner and the init of one VM.
+//
+// The guest writes [Greeting] on a fresh control connection, and yamux follows.
+// The host opens every stream, and each stream is one call: a sequence of
+// frames, of which the first is the request. A side that closes a stream before
+// the call's last frame abandons the call. A new kind of call is a new request,
+// and disturbs none of the others.
+//
+//	call       host sends                 guest sends
+//	Configure  Config, [Data... End]      Done
+//	WriteFile  File, [Data... End]        [Ready], Done
+//	Scan       nothing more               Data..., Done
+//	Watch      Watch                      Done
+//	LiveScan   LiveScan                   Data..., Scanned, Done
+//	Commit     nothing more               Done
+//	Run        Command, then orders       Done, then events, then Exit
+//	Terminate  nothing more               Done
+//	Get        Target                     Entry, then Entry... or Data..., Done
+//	Put        Target, [Data... End]      [Ready], Done
+//	Remove     Target                     Done
+//	Dial       Port, Data... End          [Ready, Data... End], Done
+//
+// The events of Run are Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint
+// and Result. The host answers the last two with Done, and the guest sends
+// neither another of them nor Exit until it has. The host's other orders are
+// Signal, Resize, and input as Data up to End. The guest answers each piece of
+// input with Ready, and the host sends no other until it has. So a command that
+// does not read holds up nothing but its input.
+//
+// A frame is a kind byte, a four-byte length and a payload. Until it is configured, the
+// init mounts no disk and accepts a fresh connection. After that, the end of the
+// connection ends the VM. A simulated guest is one function passed to [Serve].
+//
+// The host trusts nothing that it reads, and sets no timer that a paused VM could miss.
+// It destroys a guest that opens a stream, pings, overruns a window of 256 KiB, or
+// sends a malformed, oversized or misplaced frame. It slows down one that sends more
+// than 20,000 yamux frames, 5,000 pieces of output or 200 other events a second, and
+// makes no more calls to one that leaves 64 unfinished.
+//
+// # Saving a running sandbox
+//
+// Watch and LiveScan save files without freezing the programs for a whole scan.
+//
+//  1. While any process lives, the guest periodically syncs its disk and reads the
+//     count of sectors written. If the count has not moved, nothing has changed, even
+//     through mmap.
+//  2. It scans while the programs run. If the count stood still meanwhile, that scan is
+//     the checkpoint.
+//  3. Otherwise the host stores the scan without committing it, and the next builds on
+//     it.
+//  4. Once a scan has little left to read (200 ms, or as long as its walk), the next
+//     runs with the disk frozen by FIFREEZE, which blocks only writers. Under gVisor
+//     the whole sandbox is frozen. A scan that outlasts its pause thaws, and counts as
+//     step 3.
+package proto
