@@ -35,8 +35,8 @@
 //	ledger.ID.GENERATION             a marker of the ledger that uses the store
 //
 // The ledger's marker is kept in the bucket and in the stream REKINDLE_IDENTITY, and
-// each sweep raises its generation. In JetStream, an object is the subject
-// rekindle.chunks.NAME of the stream REKINDLE_CHUNKS.
+// servers raise its generation every few seconds. In JetStream, an object is the
+// subject rekindle.chunks.NAME of the stream REKINDLE_CHUNKS.
 //
 //   - A pack is up to 768 KiB of blocks, end to end.
 //   - A root is {"version", "packs", "files"}. Each of the two lists is a series of

@@ -48,7 +48,7 @@ func (s *server) addStreamRoutes() {
 	route(s, huma.Operation{
 		OperationID: "getLogs", Method: http.MethodGet, Path: "/v1/tasks/{id}/logs", Summary: "Get or follow a task's output",
 		Description: "As text, stdout and stderr are merged. A follower gets every byte, because the task waits for one that is 4 MiB behind. Its place is " +
-			"kept for 15 seconds after its connection breaks, or a minute after its server dies, and for the task's first three seconds if it has " +
+			"kept for 10 seconds after its connection breaks, or a minute after its server dies, and for the task's first three seconds if it has " +
 			"yet to connect. Only the newest 16 MiB are stored. Where output is gone, the next piece has `lost`. As text, a line says so, the rest " +
 			"follows, and then the connection is cut. If you resume without `offset` and that piece is gone, everything before it counts as lost.",
 		Responses: responses{

@@ -36,7 +36,7 @@ type memorySeries struct {
 func (s *server) addTaskRoutes() {
 	route(s, huma.Operation{
 		OperationID: "listTasks", Method: http.MethodGet, Path: "/v1/tasks", Summary: "List tasks, newest first",
-		Description: "A page holds 100 by default, and at most 1,000.",
+		Description: "A page holds 100 by default, and at most 1,000. It ends early once it holds 16 MiB, so follow `next` until it is empty.",
 	}, listTasks)
 	route(s, huma.Operation{
 		OperationID: "getTask", Method: http.MethodGet, Path: "/v1/tasks/{id}", Summary: "Get a task's status",
