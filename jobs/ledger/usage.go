@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -57,11 +58,22 @@ func (l *Ledger) Held(ctx context.Context, a Account, owner string) (int64, erro
 func (l *Ledger) Charged(ctx context.Context, a Account) (map[string]bool, error) {
 	items := map[string]bool{}
 	scan := l.redis.HScan(ctx, a.itemsKey(), 0, "", 1000).Iterator()
-	for scan.Next(ctx) {
-		items[scan.Val()] = true
-		scan.Next(ctx) // its value
+	for item := range namesIn(scan.Vals(ctx)) {
+		items[item] = true
 	}
 	return items, scan.Err()
+}
+
+// namesIn skips the value or score that follows each name in a scan.
+func namesIn(scan iter.Seq[string]) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		isName := false
+		for text := range scan {
+			if isName = !isName; isName && !yield(text) {
+				return
+			}
+		}
+	}
 }
 
 // Recount charges the records that have no item, and forgets the items that have no record.
@@ -72,13 +84,12 @@ func (l *Ledger) Recount(ctx context.Context) error {
 	}
 	for _, sandboxes := range []bool{false, true} {
 		positions := l.redis.ZScan(ctx, Filter{Sandboxes: sandboxes}.indexes()[0], 0, "", 1000).Iterator()
-		for positions.Next(ctx) {
-			if id := idAt(positions.Val()); stale[id] {
+		for position := range namesIn(positions.Vals(ctx)) {
+			if id := idAt(position); stale[id] {
 				delete(stale, id)
 			} else if err := l.recount(ctx, id); err != nil {
 				return err
 			}
-			positions.Next(ctx) // its score
 		}
 		if err := positions.Err(); err != nil {
 			return err
