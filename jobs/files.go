@@ -56,7 +56,7 @@ func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (diges
 	if owner, err = s.ownerFor(owner); err != nil {
 		return "", 0, err
 	}
-	owner = schemas.Task{Owner: owner}.WithDefaults().Owner
+	owner = cmp.Or(owner, schemas.DefaultOwner)
 	if !schemas.ValidName(owner) {
 		return "", 0, errorf(ErrInvalid, "owner: %q is not a valid name", owner)
 	}

@@ -24,7 +24,7 @@ func (s *Service) Events(ctx context.Context, id string, after int64) iter.Seq2[
 	}
 }
 
-func (b *Backend) follow(ctx context.Context, t *ledger.Task, after int64, visit func(schemas.Event) bool) error {
+func (b *Backend) follow(ctx context.Context, t *ledger.Entry, after int64, visit func(schemas.Event) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if !t.State.Final() {
@@ -61,7 +61,7 @@ func (b *Backend) follow(ctx context.Context, t *ledger.Task, after int64, visit
 
 // whenEnded returns a channel that is closed once the task is final or gone.
 // It polls, in case the event that says so never comes. A hint makes it look at once.
-func (b *Backend) whenEnded(ctx context.Context, t *ledger.Task, hint <-chan struct{}) <-chan struct{} {
+func (b *Backend) whenEnded(ctx context.Context, t *ledger.Entry, hint <-chan struct{}) <-chan struct{} {
 	ended := make(chan struct{})
 	go func() {
 		for final := t.State.Final(); !final; {
@@ -81,14 +81,14 @@ func (b *Backend) whenEnded(ctx context.Context, t *ledger.Task, hint <-chan str
 }
 
 // reread reads the same incarnation of a task again.
-func (b *Backend) reread(ctx context.Context, t *ledger.Task) (*ledger.Task, error) {
+func (b *Backend) reread(ctx context.Context, t *ledger.Entry) (*ledger.Entry, error) {
 	if err := b.rereads.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer b.rereads.Release(1)
 	now, err := b.Ledger.Get(ctx, t.ID)
 	if errors.Is(err, ErrNotFound) || err == nil && now.Incarnation != t.Incarnation {
-		return nil, errorf(ErrNotFound, "%q was removed", t.Spec.ID)
+		return nil, errorf(ErrNotFound, "%q was removed", t.VM.ID)
 	}
 	return now, err
 }

@@ -36,7 +36,7 @@ func install(t *testing.T, stores *jobstest.Stores, change ...func(*jobs.Config)
 	return &installation{Server: apitest.Server{Backend: b, Service: jobs.NewService(b)}, t: t, stores: stores}
 }
 
-func (in *installation) admit(owner, id string) *ledger.Task {
+func (in *installation) admit(owner, id string) *ledger.Entry {
 	_, _, err := in.Service.Submit(in.t.Context(), schemas.Task{ID: id, Owner: owner, Image: "app"}, "")
 	must(0, err)
 	return must(in.Backend.Ledger.Get(in.t.Context(), id))

@@ -37,7 +37,7 @@ func (s *Service) Retry(ctx context.Context, id string, overrides schemas.Overri
 	if err != nil {
 		return schemas.Status{}, err
 	}
-	spec := t.Spec.With(overrides)
+	spec := t.TaskSpec.With(overrides)
 	if err := spec.ValidateSubmitted(); err != nil {
 		return schemas.Status{}, kindError{ErrInvalid, err}
 	}

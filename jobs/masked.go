@@ -19,14 +19,14 @@ import (
 // the values, so one of them does the reading.
 type Masked struct {
 	backend *Backend
-	task    *ledger.Task
+	task    *ledger.Entry
 	files   checkpoint.Ref
 }
 
 // Masked returns a masked view of a task's files, or nil if it has no secrets.
 func (s *Service) Masked(ctx context.Context, id string, files *checkpoint.View) (*Masked, error) {
 	t, err := s.task(ctx, id)
-	if err != nil || len(t.Spec.Secrets) == 0 {
+	if err != nil || len(t.VM.Secrets) == 0 {
 		return nil, err
 	}
 	return &Masked{backend: s.backend, task: t, files: files.Ref()}, nil

@@ -113,7 +113,7 @@ var errStopped = errors.New("stopped by the caller")
 type outputReader struct {
 	*Backend
 	LogOptions
-	task *ledger.Task
+	task *ledger.Entry
 
 	// name tells its place from others'. The place is renewed in the background, and at once when it has moved far.
 	name  string
@@ -131,7 +131,7 @@ func (r *outputReader) read(ctx context.Context, visit func(schemas.Output) bool
 			return placeErr
 		}
 		defer func() { leave(err == nil) }()
-		go func(t *ledger.Task) {
+		go func(t *ledger.Entry) {
 			var err error
 			if ended, err = r.awaitEnd(ctx, t); err != nil {
 				cancel(err)
@@ -210,7 +210,7 @@ func (r *outputReader) awaitsMore() bool {
 
 // awaitEnd returns the task once no more of the selected output will be written.
 // A runner stores all of an attempt's output before it reports the attempt's end.
-func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Task) (*ledger.Task, error) {
+func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Entry) (*ledger.Entry, error) {
 	err := r.follow(ctx, t, t.Events, func(e schemas.Event) bool {
 		return r.Attempt == 0 || e.Type != schemas.EventRetrying || e.Attempt < r.Attempt
 	})

@@ -18,14 +18,14 @@ import (
 const maxAsked = 8
 
 // place has a runner claim a sandbox. It returns nil if the ledger is worth reading again.
-func (b *Backend) place(ctx context.Context, t *ledger.Task) error {
+func (b *Backend) place(ctx context.Context, t *ledger.Entry) error {
 	fleet, err := b.Ledger.Fleet(ctx)
 	if err != nil {
 		return err
 	}
 	serving := fleet.Serving(t.Queue)
 	if serving.Largest() < t.Memory {
-		return errorf(ErrNoRoom, "no room for sandbox %q: %s", t.Spec.ID, whyWaiting(t, fleet))
+		return errorf(ErrNoRoom, "no room for sandbox %q: %s", t.VM.ID, whyWaiting(t, fleet))
 	}
 
 	asking, cancel := context.WithTimeout(ctx, answerTimeout)
@@ -38,7 +38,7 @@ func (b *Backend) place(ctx context.Context, t *ledger.Task) error {
 		case r.answer == queue.Yes:
 			return nil
 		case r.answer == queue.Capped:
-			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may", t.Spec.ID, t.Owner)
+			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may", t.VM.ID, t.Owner)
 		}
 	}
 	if now, err := b.reread(ctx, t); err != nil || now.Round != t.Round {
@@ -51,9 +51,9 @@ func (b *Backend) place(ctx context.Context, t *ledger.Task) error {
 	}
 	if silent.HasRoom(t.Memory) {
 		return errorf(ErrUnavailable, "cannot start sandbox %q: no answer from %s, and no other runner on queue %s has room",
-			t.Spec.ID, nameRunners(silent), t.Queue)
+			t.VM.ID, nameRunners(silent), t.Queue)
 	}
-	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free", t.Spec.ID, t.Queue, schemas.Size(t.Memory))
+	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free", t.VM.ID, t.Queue, schemas.Size(t.Memory))
 }
 
 // candidates puts the emptiest runners first. It keeps some full ones, since
@@ -72,7 +72,7 @@ func candidates(runners ledger.Fleet, memory int64) ledger.Fleet {
 
 // offerSandbox returns the call that asks one runner. Its Yes means that the
 // sandbox is claimed, by that runner or another.
-func (b *Backend) offerSandbox(t *ledger.Task) func(context.Context, schemas.Runner) (queue.Answer, error) {
+func (b *Backend) offerSandbox(t *ledger.Entry) func(context.Context, schemas.Runner) (queue.Answer, error) {
 	return func(ctx context.Context, runner schemas.Runner) (queue.Answer, error) {
 		for {
 			answer, err := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: t.Ticket(), Memory: t.Memory})

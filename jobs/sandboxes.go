@@ -16,14 +16,14 @@ import (
 // spec again is the same sandbox, woken if need be, and created is then false.
 // A sandbox that cannot start for the first time is not kept.
 func (s *Service) CreateSandbox(ctx context.Context, spec schemas.SandboxSpec) (_ schemas.Sandbox, created bool, _ error) {
-	machine, digest, sandbox, err := s.plan(ctx, spec)
+	sandbox, err := s.prepareSandbox(ctx, spec)
 	if err != nil {
 		return schemas.Sandbox{}, false, classify(err)
 	}
 	for {
-		var t *ledger.Task
+		var t *ledger.Entry
 		err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
-			t, created, err = s.backend.Ledger.CreateSandbox(ctx, machine, digest, sandbox)
+			t, created, err = s.backend.Ledger.CreateSandbox(ctx, sandbox)
 			return err
 		})
 		if err != nil {
@@ -41,75 +41,71 @@ func (s *Service) CreateSandbox(ctx context.Context, spec schemas.SandboxSpec) (
 	}
 }
 
-// plan completes and checks a sandbox's spec.
-func (s *Service) plan(ctx context.Context, spec schemas.SandboxSpec) (machine schemas.Task, imageDigest string, sandbox ledger.Sandbox, err error) {
+// prepareSandbox checks a sandbox's spec, and completes it from its task and the defaults.
+func (s *Service) prepareSandbox(ctx context.Context, spec schemas.SandboxSpec) (n ledger.NewSandbox, err error) {
 	if spec.Owner, err = s.ownerFor(spec.Owner); err != nil {
-		return machine, "", sandbox, err
+		return n, err
 	}
 	if err := spec.Validate(); err != nil {
-		return machine, "", sandbox, kindError{ErrInvalid, err}
+		return n, kindError{ErrInvalid, err}
 	}
-	sandbox.Settings = ledger.Settings{
-		FromTask: spec.FromTask, Start: spec.Start, CheckpointEvery: spec.CheckpointEvery, IdleTimeout: spec.IdleTimeout, OnIdle: spec.OnIdle,
-	}.WithDefaults()
-	if machine = spec.Machine(); spec.FromTask != "" {
+	if spec.ID == "" {
+		spec.ID = schemas.NewID()
+	}
+	n.Spec = spec
+	if spec.FromTask != "" {
 		task, err := s.task(ctx, spec.FromTask)
 		if err != nil {
-			return machine, "", sandbox, err
+			return n, err
 		}
-		if machine = inherit(machine, task); machine.Image == task.Spec.Image {
-			imageDigest = task.ImageDigest
-		}
-		if files := cmp.Or(task.FinalFiles, task.Files); files != "" {
-			sandbox.Seed = &ledger.Seed{Incarnation: task.Incarnation, Files: files, Secrets: task.Spec.Secrets}
+		n = inherit(spec, task)
+	}
+	n.Spec = n.Spec.WithDefaults()
+	vm := n.VM()
+	if err := vm.ValidateSubmitted(); err != nil {
+		return n, kindError{ErrInvalid, err}
+	}
+	for _, digest := range vm.Blobs() { // each has its own timeout, since there may be many
+		err := promptly(ctx, "the chunk store", func(ctx context.Context) error { return s.backend.keepBlob(ctx, vm.Owner, digest) })
+		if err != nil {
+			return n, err
 		}
 	}
-	if machine.ID == "" {
-		machine.ID = schemas.NewID()
-	}
-	if err := machine.ValidateSubmitted(); err != nil {
-		return machine, "", sandbox, kindError{ErrInvalid, err}
-	}
-	machine = machine.WithDefaults()
-	return machine, imageDigest, sandbox, s.backend.keepBlobsPromptly(ctx, machine)
+	return n, nil
 }
 
-// keepBlobsPromptly bounds the time for each blob, since a sandbox may have many.
-func (b *Backend) keepBlobsPromptly(ctx context.Context, machine schemas.Task) error {
-	for _, digest := range machine.Blobs() {
-		one := schemas.Task{Owner: machine.Owner, Files: map[string]schemas.File{"": {Blob: digest}}}
-		if err := promptly(ctx, "the chunk store", func(ctx context.Context) error { return b.keepBlobs(ctx, one) }); err != nil {
-			return err
-		}
+// inherit makes a sandbox from a task, which supplies its files and each field that spec leaves zero.
+func inherit(spec schemas.SandboxSpec, task *ledger.Entry) ledger.NewSandbox {
+	vm := task.VM
+	spec.Image, spec.Owner, spec.Queue = cmp.Or(spec.Image, vm.Image), cmp.Or(spec.Owner, vm.Owner), cmp.Or(spec.Queue, vm.Queue)
+	spec.Workdir, spec.User = cmp.Or(spec.Workdir, vm.Workdir), cmp.Or(spec.User, vm.User)
+	spec.VCPUs, spec.Disk = cmp.Or(spec.VCPUs, vm.VCPUs), cmp.Or(spec.Disk, vm.Disk)
+	spec.Memory = cmp.Or(spec.Memory, schemas.Size(task.Memory)) // which OOM kills may have raised
+	if env := maps.Clone(vm.Env); env != nil {
+		maps.Copy(env, spec.Env)
+		spec.Env = env
 	}
-	return nil
-}
-
-// inherit fills a sandbox's zero fields from the task that it is to debug.
-func inherit(own schemas.Task, from *ledger.Task) schemas.Task {
-	task := from.Spec
-	own.Image, own.Owner, own.Queue = cmp.Or(own.Image, task.Image), cmp.Or(own.Owner, task.Owner), cmp.Or(own.Queue, task.Queue)
-	own.Workdir, own.User, own.Input = cmp.Or(own.Workdir, task.Workdir), cmp.Or(own.User, task.User), task.Input
-	own.VCPUs, own.Disk = cmp.Or(own.VCPUs, task.VCPUs), cmp.Or(own.Disk, task.Disk)
-	own.Memory = cmp.Or(own.Memory, schemas.Size(from.Memory))
-	if env := maps.Clone(task.Env); env != nil {
-		maps.Copy(env, own.Env)
-		own.Env = env
+	if spec.Secrets == nil {
+		spec.Secrets = vm.Secrets
 	}
-	if own.Secrets == nil {
-		own.Secrets = task.Secrets
+	if spec.Persist.Folders == nil {
+		spec.Persist = vm.Persist
 	}
-	if own.Persist.Folders == nil {
-		own.Persist = task.Persist
+	if !spec.Network.None && spec.Network.Allow == nil {
+		spec.Network = vm.Network
 	}
-	if !own.Network.None && own.Network.Allow == nil {
-		own.Network = task.Network
+	n := ledger.NewSandbox{Spec: spec, Input: vm.Input}
+	if spec.Image == vm.Image {
+		n.ImageDigest = task.ImageDigest
 	}
-	return own
+	if files := cmp.Or(task.FinalFiles, task.Files); files != "" {
+		n.Seed = &ledger.Seed{Incarnation: task.Incarnation, Files: files, Secrets: vm.Secrets}
+	}
+	return n
 }
 
 // forgetUnopened removes a sandbox that has never run, unless it is starting now.
-func (b *Backend) forgetUnopened(ctx context.Context, t *ledger.Task) {
+func (b *Backend) forgetUnopened(ctx context.Context, t *ledger.Entry) {
 	t, err := b.reread(ctx, t)
 	if err == nil && !t.Sandbox.Opened {
 		if err = b.Ledger.Remove(ctx, &t.Record); err == nil {
@@ -123,7 +119,7 @@ func (b *Backend) forgetUnopened(ctx context.Context, t *ledger.Task) {
 
 // sweepSoon frees a removed sandbox's chunks in the background, and closes the
 // channel that it returns when it is done. What it fails to delete, the sweeper does.
-func (b *Backend) sweepSoon(ctx context.Context, t *ledger.Task) <-chan struct{} {
+func (b *Backend) sweepSoon(ctx context.Context, t *ledger.Entry) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -164,7 +160,7 @@ func (s *Service) RetagSandbox(ctx context.Context, id string, changes map[strin
 				tags[key] = *value
 			}
 		}
-		if err := (schemas.Task{Image: t.Spec.Image, Tags: tags}).Validate(); err != nil {
+		if err := schemas.ValidateTags(tags); err != nil {
 			return kindError{ErrInvalid, err}
 		}
 		return nil
@@ -196,7 +192,7 @@ func (s *Service) RemoveSandbox(ctx context.Context, id string) error {
 }
 
 // sandbox reads a sandbox of this view.
-func (s *Service) sandbox(ctx context.Context, id string) (*ledger.Task, error) {
+func (s *Service) sandbox(ctx context.Context, id string) (*ledger.Entry, error) {
 	t, err := s.backend.Ledger.Get(ctx, ledger.SandboxKey(id))
 	if errors.Is(err, ErrNotFound) || err == nil && !s.owns(t.Owner) {
 		return nil, errorf(ErrNotFound, "no such sandbox: %q", id)
@@ -204,7 +200,7 @@ func (s *Service) sandbox(ctx context.Context, id string) (*ledger.Task, error) 
 	return t, classify(err)
 }
 
-func sandboxStatus(t *ledger.Task, err error) (schemas.Sandbox, error) {
+func sandboxStatus(t *ledger.Entry, err error) (schemas.Sandbox, error) {
 	if err != nil {
 		return schemas.Sandbox{}, classify(err)
 	}

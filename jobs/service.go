@@ -79,7 +79,7 @@ func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) 
 	return schemas.TaskPage{Tasks: s.statuses(ctx, tasks...), Next: next}, err
 }
 
-func (s *Service) list(ctx context.Context, f Filter) (_ []*ledger.Task, next string, _ error) {
+func (s *Service) list(ctx context.Context, f Filter) (_ []*ledger.Entry, next string, _ error) {
 	if s.owner != "" && f.Owner != "" && f.Owner != s.owner {
 		return nil, "", nil
 	}
@@ -93,7 +93,7 @@ func (s *Service) list(ctx context.Context, f Filter) (_ []*ledger.Task, next st
 }
 
 // task reads a task of this view.
-func (s *Service) task(ctx context.Context, id string) (*ledger.Task, error) {
+func (s *Service) task(ctx context.Context, id string) (*ledger.Entry, error) {
 	t, err := s.backend.Ledger.Get(ctx, id)
 	if err != nil {
 		return nil, classify(err)
@@ -121,7 +121,7 @@ func (s *Service) ownerFor(named string) (string, error) {
 
 // statuses adds to the tasks' own statuses why the waiting ones wait. That
 // depends on the fleet, so it is worked out when asked and never stored.
-func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Task) []schemas.Status {
+func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Entry) []schemas.Status {
 	var fleet ledger.Fleet
 	statuses := make([]schemas.Status, len(tasks))
 	for i, t := range tasks {
@@ -144,7 +144,7 @@ func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Task) []schemas
 	return statuses
 }
 
-func whyWaiting(t *ledger.Task, fleet ledger.Fleet) string {
+func whyWaiting(t *ledger.Entry, fleet ledger.Fleet) string {
 	serving := fleet.Serving(t.Queue)
 	switch {
 	case len(serving) == 0:

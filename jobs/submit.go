@@ -41,7 +41,7 @@ func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent str
 
 // admit checks a task, records it and offers it to the runners. Each step can
 // be repeated.
-func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Turn) (_ *ledger.Task, created bool, err error) {
+func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Turn) (_ *ledger.Entry, created bool, err error) {
 	traceparent, end := b.Telemetry.Submit(s.Spec.ID, s.Traceparent)
 	defer end(&err)
 	if err := s.Spec.ValidateSubmitted(); err != nil {
@@ -70,8 +70,10 @@ func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 	if err := disk.HasRoom(b.localDir); err != nil {
 		return err
 	}
-	if err := b.keepBlobs(ctx, spec); err != nil {
-		return err
+	for _, digest := range spec.Blobs() {
+		if err := b.keepBlob(ctx, spec.Owner, digest); err != nil {
+			return err
+		}
 	}
 	encoded, err := wire.Marshal(spec)
 	if err != nil {
@@ -83,21 +85,18 @@ func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 	return b.queueShares.Check(ctx, spec.Owner, int64(len(encoded)+ledger.Envelope))
 }
 
-// keepBlobs checks that a spec's uploads exist, and keeps them from a sweep now under way.
-func (b *Backend) keepBlobs(ctx context.Context, spec schemas.Task) error {
-	for _, digest := range spec.Blobs() {
-		if err := checkpoint.TouchBlob(ctx, b.Chunks, spec.Owner, digest); errors.Is(err, checkpoint.ErrNotFound) {
-			return errorf(ErrInvalid, "blob %s was not uploaded for owner %s, or has expired: upload it to /v1/blobs", digest, spec.Owner)
-		} else if err != nil {
-			return err
-		}
+// keepBlob checks that an upload exists, and keeps it from a sweep now under way.
+func (b *Backend) keepBlob(ctx context.Context, owner, digest string) error {
+	err := checkpoint.TouchBlob(ctx, b.Chunks, owner, digest)
+	if errors.Is(err, checkpoint.ErrNotFound) {
+		return errorf(ErrInvalid, "blob %s was not uploaded for owner %s, or has expired: upload it to /v1/blobs", digest, owner)
 	}
-	return nil
+	return err
 }
 
 // offer queues a recorded task. If the queue has filled up since it was
 // checked, the task stands all the same: the reconciler queues it later.
-func (b *Backend) offer(ctx context.Context, t *ledger.Task, turn queue.Turn) error {
+func (b *Backend) offer(ctx context.Context, t *ledger.Entry, turn queue.Turn) error {
 	if t.State.Final() {
 		return nil
 	}
@@ -140,10 +139,14 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 		return func(context.Context) error { return err }
 	}
 	specs, err := schemas.ParseTasks(s.Data)
-	if err != nil {
-		specs = []schemas.Task{{ID: schemas.PeekID(s.Data)}}
+	var ids []string
+	for _, spec := range specs {
+		ids = append(ids, spec.ID)
 	}
-	mustWait, release := a.reserve(s, specs)
+	if err != nil {
+		ids = []string{schemas.PeekID(s.Data)}
+	}
+	mustWait, release := a.reserve(s, ids)
 	return func(ctx context.Context) error {
 		defer releaseMemory()
 		defer release()
@@ -151,7 +154,7 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 			s.Turn.Await()
 		}
 		if err != nil {
-			return a.reject(ctx, s, specs[0].ID, err)
+			return a.reject(ctx, s, ids[0], err)
 		}
 		return a.admitAll(ctx, s, specs)
 	}
@@ -160,22 +163,22 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 // reserve reports whether a submission must wait for those before it. Of two that
 // name one id, the first must win. A list is slow, and a task that was recorded
 // meanwhile would be queued ahead of it by the reconciler.
-func (a *admission) reserve(s queue.Submission, specs []schemas.Task) (mustWait bool, release func()) {
+func (a *admission) reserve(s queue.Submission, ids []string) (mustWait bool, release func()) {
 	var list int32
-	if len(specs) > 1 {
+	if len(ids) > 1 {
 		list = 1
 	}
 	mustWait = a.lists.Add(list) > 0
-	for _, spec := range specs {
-		if spec.ID != "" {
-			_, taken := a.busy.Swap(spec.ID, s.Sequence)
+	for _, id := range ids {
+		if id != "" {
+			_, taken := a.busy.Swap(id, s.Sequence)
 			mustWait = mustWait || taken
 		}
 	}
 	return mustWait, func() {
 		a.lists.Add(-list)
-		for _, spec := range specs {
-			a.busy.CompareAndDelete(spec.ID, s.Sequence)
+		for _, id := range ids {
+			a.busy.CompareAndDelete(id, s.Sequence)
 		}
 	}
 }
@@ -212,7 +215,7 @@ func derivedID(s queue.Submission, index int) string {
 
 // confirm answers a submission of a task that was there already, by repeating
 // its first event for this submission, and its last if it has ended.
-func (b *Backend) confirm(ctx context.Context, s queue.Submission, t *ledger.Task) error {
+func (b *Backend) confirm(ctx context.Context, s queue.Submission, t *ledger.Entry) error {
 	if t.Submission == s.Sequence {
 		return nil
 	}

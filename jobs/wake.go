@@ -36,7 +36,7 @@ func (s *Service) Locate(ctx context.Context, id string) (string, error) {
 	return t.Sandbox.Address, nil
 }
 
-func (s *Service) sandboxPromptly(ctx context.Context, id string) (t *ledger.Task, _ error) {
+func (s *Service) sandboxPromptly(ctx context.Context, id string) (t *ledger.Entry, _ error) {
 	err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
 		t, err = s.sandbox(ctx, id)
 		return err
@@ -45,7 +45,7 @@ func (s *Service) sandboxPromptly(ctx context.Context, id string) (t *ledger.Tas
 }
 
 // wake takes a sandbox to where it can run a command. Other servers may be at it too.
-func (b *Backend) wake(ctx context.Context, t *ledger.Task, revive bool) (_ *ledger.Task, err error) {
+func (b *Backend) wake(ctx context.Context, t *ledger.Entry, revive bool) (_ *ledger.Entry, err error) {
 	w := waking{Backend: b, revive: revive, began: time.Now(), round: t.Round}
 	if t.State == schemas.StateRunning {
 		w.round-- // this start is one that the caller waits for
@@ -79,8 +79,8 @@ type waking struct {
 	deadline time.Time
 }
 
-func (w *waking) step(ctx context.Context, t *ledger.Task) (ready bool, _ error) {
-	id, tried := t.Spec.ID, t.Round > w.round
+func (w *waking) step(ctx context.Context, t *ledger.Entry) (ready bool, _ error) {
+	id, tried := t.VM.ID, t.Round > w.round
 	switch {
 	case t.State == schemas.StateRunning && t.Sandbox.Address == "":
 		return false, nil // it is booting
@@ -99,13 +99,13 @@ func (w *waking) step(ctx context.Context, t *ledger.Task) (ready bool, _ error)
 // touch asks a sandbox's runner to keep it awake for a call. A runner also falls
 // silent when it has just let the sandbox go, so silence is an error only once
 // the ledger, read after it, still names that claim.
-func (w *waking) touch(ctx context.Context, t *ledger.Task) (ready bool, _ error) {
+func (w *waking) touch(ctx context.Context, t *ledger.Entry) (ready bool, _ error) {
 	if w.silent != t.Token {
 		w.silent, w.deadline = t.Token, time.Now().Add(answerTimeout)
 	} else if !w.read.Before(w.deadline) {
 		return false, cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
 			"runner %s, which has sandbox %q, does not answer; unless it does within %s, the sandbox is lost",
-			t.Attempts[0].Runner, t.Spec.ID, t.Lease))
+			t.Attempts[0].Runner, t.VM.ID, t.Lease))
 	}
 	asking, cancel := context.WithDeadline(ctx, w.deadline)
 	defer cancel()

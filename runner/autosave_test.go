@@ -30,8 +30,9 @@ func TestChangedFilesOutliveACrash(t *testing.T) {
 	f := newSandboxFleet(t)
 	f.runner(runner.Config{})
 	// A record that is older than checkpoint_every.
-	old := ledger.Sandbox{Settings: ledger.Settings{IdleTimeout: schemas.DefaultIdleTimeout, OnIdle: schemas.IdleSleep}}
-	_, _, err := f.backend.Ledger.CreateSandbox(f.ctx, schemas.Task{ID: "old", Image: f.image}.WithDefaults(), "", old)
+	old := schemas.SandboxSpec{ID: "old", Image: f.image}.WithDefaults()
+	old.CheckpointEvery = 0
+	_, _, err := f.backend.Ledger.CreateSandbox(f.ctx, ledger.NewSandbox{Spec: old})
 	check(err)
 	if s := must(f.create(schemas.SandboxSpec{ID: "old"})); s.Spec.CheckpointEvery != schemas.DefaultCheckpointEvery || !s.SavedAt.IsZero() {
 		t.Errorf("an old sandbox is %+v", s)
@@ -64,7 +65,7 @@ func TestASandboxWarnsOnceOfAFullStore(t *testing.T) {
 	f.programs.Store("", sim.Program(shell))
 	f.runner(runner.Config{})
 	must(f.create(schemas.SandboxSpec{ID: "a", CheckpointEvery: often}))
-	record := func() *ledger.Task { return must(f.backend.Ledger.Get(f.ctx, ledger.SandboxKey("a"))) }
+	record := func() *ledger.Entry { return must(f.backend.Ledger.Get(f.ctx, ledger.SandboxKey("a"))) }
 	before := record().Events
 
 	must(f.exec("a", "fill", "large", "8MiB"))

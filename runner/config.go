@@ -108,7 +108,7 @@ func (c Config) complete() (_ Config, err error) {
 		}
 	}
 	if len(c.Queues) == 0 {
-		c.Queues = []string{schemas.Task{}.WithDefaults().Queue}
+		c.Queues = []string{schemas.DefaultQueue}
 	}
 	c.Lease, c.ImageCache = cmp.Or(c.Lease, DefaultLease), cmp.Or(c.ImageCache, DefaultImageCache)
 	c.LocalImages = slices.Clone(c.LocalImages)

@@ -133,7 +133,7 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()
 	}
 }
 
-func (r *Runner) roomElsewhere(ctx context.Context, t *ledger.Task) bool {
+func (r *Runner) roomElsewhere(ctx context.Context, t *ledger.Entry) bool {
 	fleet, err := r.backend.Ledger.Fleet(ctx)
 	return err == nil && fleet.Serving(t.Queue).Without(r.cfg.Name).HasRoom(t.Memory)
 }
@@ -168,7 +168,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 	cached := r.host.Images.Peek(d.Spec.Image)
 	defer cached.Release()
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.InitialRecord.Task(d.Spec)})
+	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.InitialRecord.Entry(d.Spec)})
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}

@@ -111,7 +111,7 @@ func (r *Runner) onCancelHint(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for claim := range r.attempts {
-		if claim.Task.ID == id {
+		if claim.Entry.ID == id {
 			r.wake()
 		}
 	}

@@ -98,11 +98,11 @@ func TestARefusedSandboxIsToldTheCause(t *testing.T) {
 
 // pretendToHost opens a sandbox at an address, and answers the calls for it with touched.
 func (f *fleet) pretendToHost(id, address string, touched func(*ledger.Claim) queue.Answer) {
-	machine := schemas.Task{ID: id, Image: f.image}.WithDefaults()
-	t, _, err := f.backend.Ledger.CreateSandbox(f.ctx, machine, "", ledger.Sandbox{})
+	spec := schemas.SandboxSpec{ID: id, Image: f.image}.WithDefaults()
+	t, _, err := f.backend.Ledger.CreateSandbox(f.ctx, ledger.NewSandbox{Spec: spec})
 	check(err)
 	claim := must(f.backend.Ledger.Claim(f.ctx, t.Ticket(), ledger.Claimant{Token: ledger.NewToken(), Runner: "other", Lease: time.Hour, Memory: t.Memory}))
-	must(f.backend.Queue.OnSandboxCall(claim.Task.Token, func(queue.Verb) queue.Answer { return touched(claim) }))
+	must(f.backend.Queue.OnSandboxCall(claim.Entry.Token, func(queue.Verb) queue.Answer { return touched(claim) }))
 	check(claim.Open(f.ctx, address))
 }
 

@@ -64,7 +64,7 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 	}
 	r.occupy(release, func() {
 		if err := r.hostSandbox(ctx, claim, asked, release); err != nil && !errors.Is(err, ledger.ErrFenced) {
-			r.log.Warn("the sandbox will count as lost", "sandbox", claim.Task.Spec.ID, "error", err)
+			r.log.Warn("the sandbox will count as lost", "sandbox", claim.Entry.VM.ID, "error", err)
 		}
 	})
 	return queue.Yes
@@ -76,7 +76,7 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 	box := sandbox.New(a)
 	defer r.register(box)()
 	gone := make(chan struct{})
-	unsubscribe, err := r.backend.Queue.OnSandboxCall(claim.Task.Token, func(verb queue.Verb) queue.Answer {
+	unsubscribe, err := r.backend.Queue.OnSandboxCall(claim.Entry.Token, func(verb queue.Verb) queue.Answer {
 		switch {
 		case verb == queue.Drop:
 			box.Fence()

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -25,7 +27,7 @@ type decoder struct {
 
 func newDecoder() *decoder { return &decoder{lines: map[string]int{}} }
 
-// field is a node and its path in the task.
+// field is a node and its path in the document.
 type field struct {
 	*node
 	path string
@@ -160,7 +162,7 @@ func (d *decoder) duration(f field) Duration {
 	return duration
 }
 
-// nonZero refuses a written zero, which a Task would mistake for "unset".
+// nonZero refuses a written zero, which a spec would mistake for "unset".
 func nonZero[T comparable](d *decoder, f field, decode func(field) T) T {
 	var zero T
 	value := decode(f)
@@ -170,79 +172,116 @@ func nonZero[T comparable](d *decoder, f field, decode func(field) T) T {
 	return value
 }
 
-func (d *decoder) task(source *node) Task {
-	var t Task
+// vmFields are the keys that a task and a sandbox both have.
+func (d *decoder) vmFields(v *VMSpec) setters {
+	return setters{
+		"id":      func(f field) { v.ID = nonZero(d, f, d.text) },
+		"image":   func(f field) { v.Image = d.image(f) },
+		"command": func(f field) { v.Command = d.command(f) },
+		"workdir": func(f field) { v.Workdir = d.text(f) },
+		"user":    func(f field) { v.User = d.text(f) },
+		"env":     func(f field) { v.Env = d.env(f) },
+		"files":   func(f field) { v.Files = d.files(f) },
+		"secrets": func(f field) { v.Secrets = d.texts(f) },
+
+		"vcpus":   func(f field) { v.VCPUs = nonZero(d, f, d.integer) },
+		"disk":    func(f field) { v.Disk = nonZero(d, f, d.size) },
+		"memory":  func(f field) { v.Memory = nonZero(d, f, d.size) },
+		"persist": func(f field) { v.Persist = d.persist(f) },
+		"network": func(f field) { v.Network = d.network(f) },
+
+		"owner": func(f field) { v.Owner = d.text(f) },
+		"tags":  func(f field) { v.Tags = d.pairs(f, func(field) {}) },
+		"queue": func(f field) { v.Queue = d.text(f) },
+	}
+}
+
+func (d *decoder) taskFields(t *Task, v *VMSpec) setters {
+	return d.vmFields(v).with(setters{
+		"entrypoint":        func(f field) { t.Entrypoint = d.entrypoint(f) },
+		"input":             func(f field) { v.Input = d.input(f) },
+		"max_memory":        func(f field) { t.MaxMemory = nonZero(d, f, d.size) },
+		"on_oom":            func(f field) { t.OnOOM = OOMPolicy(d.keyword(f, `"task" or "process"`)) },
+		"timeout":           func(f field) { t.Timeout = nonZero(d, f, d.duration) },
+		"stall_timeout":     func(f field) { t.StallTimeout = d.durationOrOff(f) },
+		"stop_grace_period": func(f field) { v.StopGracePeriod = new(d.duration(f)) },
+		"retries":           func(f field) { t.Retries = new(d.integer(f)) },
+		"retry_on_exit":     func(f field) { t.RetryOnExit = d.exitCodes(f) },
+		"checkpoint_every":  func(f field) { t.CheckpointEvery = d.durationOrOff(f) },
+	})
+}
+
+func (d *decoder) task(source *node) (t Task) {
 	d.lines[""] = source.line
 	if source.kind != mapping {
 		d.fail(field{node: source}, `a task is a map of fields such as "image: python:3.13-slim", and this is %v`, source.kind)
 	}
-	d.record(field{node: source}, d.taskFields(&t))
+	var vm VMSpec
+	d.record(field{node: source}, d.taskFields(&t, &vm))
+	t.SetVM(vm)
 	if d.err == nil {
 		d.report(t.Validate())
 	}
 	return t
 }
 
-func (d *decoder) taskFields(t *Task) setters {
-	return setters{
-		"id":         func(f field) { t.ID = nonZero(d, f, d.text) },
-		"image":      func(f field) { t.Image = strings.TrimSpace(d.text(f)) },
-		"command":    func(f field) { t.Command = d.command(f) },
-		"entrypoint": func(f field) { t.Entrypoint = d.entrypoint(f) },
-		"workdir":    func(f field) { t.Workdir = d.text(f) },
-		"user":       func(f field) { t.User = d.text(f) },
-		"env":        func(f field) { t.Env = d.pairs(f, d.missingVariable) },
-		"files":      func(f field) { t.Files = d.files(f) },
-		"input":      func(f field) { t.Input = d.input(f) },
-		"secrets":    func(f field) { t.Secrets = d.texts(f) },
-
-		"vcpus":      func(f field) { t.VCPUs = nonZero(d, f, d.integer) },
-		"disk":       func(f field) { t.Disk = nonZero(d, f, d.size) },
-		"memory":     func(f field) { t.Memory = nonZero(d, f, d.size) },
-		"max_memory": func(f field) { t.MaxMemory = nonZero(d, f, d.size) },
-		"on_oom":     func(f field) { t.OnOOM = d.oomPolicy(f) },
-
-		"timeout":           func(f field) { t.Timeout = nonZero(d, f, d.duration) },
-		"stall_timeout":     func(f field) { t.StallTimeout = d.durationOrOff(f) },
-		"stop_grace_period": func(f field) { t.StopGracePeriod = new(d.duration(f)) },
-		"retries":           func(f field) { t.Retries = new(d.integer(f)) },
-		"retry_on_exit":     func(f field) { t.RetryOnExit = d.exitCodes(f) },
-
-		"persist":          func(f field) { t.Persist = d.persist(f) },
-		"checkpoint_every": func(f field) { t.CheckpointEvery = d.durationOrOff(f) },
-		"network":          func(f field) { t.Network = d.network(f) },
-
-		"owner": func(f field) { t.Owner = d.text(f) },
-		"tags":  func(f field) { t.Tags = d.pairs(f, func(field) {}) },
-		"queue": func(f field) { t.Queue = d.text(f) },
-	}
+func (d *decoder) sandbox(source field) (s SandboxSpec) {
+	var vm VMSpec
+	d.record(source, d.vmFields(&vm).with(setters{
+		"from_task":        func(f field) { s.FromTask = d.text(f) },
+		"start":            func(f field) { s.Start = d.boolean(f) },
+		"checkpoint_every": func(f field) { s.CheckpointEvery = cmp.Or(Interval(d.durationOrOff(f)), Off) },
+		"idle_timeout":     func(f field) { s.IdleTimeout = nonZero(d, f, d.duration) },
+		"on_idle":          func(f field) { s.OnIdle = IdlePolicy(d.keyword(f, `"sleep" or "delete"`)) },
+	}))
+	s.SetVM(vm)
+	d.report(s.Validate())
+	return s
 }
 
-// overrides decodes and checks the fields of a retry as those of a task.
-func (d *decoder) overrides(source *node) Overrides {
-	var t Task
-	fields := d.taskFields(&t)
-	for name := range fields {
-		switch name {
-		case "memory", "max_memory", "timeout", "env", "image":
-		default:
-			fields[name] = func(f field) { d.fail(f, "a retry can change only memory, max_memory, timeout, env and image") }
-		}
-	}
+func (d *decoder) exec(source field) (e Exec) {
+	d.record(source, setters{
+		"command":    func(f field) { e.Command = d.command(f) },
+		"env":        func(f field) { e.Env = d.env(f) },
+		"workdir":    func(f field) { e.Workdir = d.text(f) },
+		"user":       func(f field) { e.User = d.text(f) },
+		"stdin":      func(f field) { e.Stdin = d.text(f) },
+		"timeout":    func(f field) { e.Timeout = nonZero(d, f, d.duration) },
+		"open_stdin": func(f field) { e.OpenStdin = d.boolean(f) },
+		"terminal":   func(f field) { e.Terminal = d.terminal(f) },
+	})
+	d.report(e.Validate())
+	return e
+}
+
+func (d *decoder) overrides(source *node) (o Overrides) {
 	if source.kind != mapping {
 		d.fail(field{node: source}, `a retry's changes are a map such as {"memory": "1GiB"}, and this is %v`, source.kind)
 	}
-	d.record(field{node: source}, fields)
-	o := Overrides{Memory: t.Memory, MaxMemory: t.MaxMemory, Timeout: t.Timeout, Env: t.Env, Image: t.Image}
-
-	// Stand-ins for what the task itself supplies.
-	t.Image, t.Memory = cmp.Or(t.Image, "unchanged"), cmp.Or(t.Memory, minMemory)
-	d.report(t.Validate())
+	// A task's other keys are refused by name, which says more than "unknown key".
+	fixed := d.taskFields(nil, nil)
+	for name := range fixed {
+		fixed[name] = func(f field) { d.fail(f, "a retry can change only memory, max_memory, timeout, env and image") }
+	}
+	d.record(field{node: source}, fixed.with(setters{
+		"memory":     func(f field) { o.Memory = nonZero(d, f, d.size) },
+		"max_memory": func(f field) { o.MaxMemory = nonZero(d, f, d.size) },
+		"timeout":    func(f field) { o.Timeout = nonZero(d, f, d.duration) },
+		"env":        func(f field) { o.Env = d.env(f) },
+		"image":      func(f field) { o.Image = d.image(f) },
+	}))
+	d.report(o.check())
 	return o
 }
 
 // setters holds, for each key that a map may have, what to do with its value.
 type setters map[string]func(field)
+
+// with adds more to s, and returns s.
+func (s setters) with(more setters) setters {
+	maps.Copy(s, more)
+	return s
+}
 
 // record decodes a mapping with fixed keys. An empty value leaves its field unset.
 func (d *decoder) record(f field, known setters) {
@@ -312,7 +351,7 @@ func (s setters) suggest(key string) string {
 	return fmt.Sprintf("did you mean %q?", nearest)
 }
 
-// This file holds the fields that can be written in more than one way.
+// The fields below can be written in more than one way.
 
 // command runs a string under the shell. As in Compose, an empty string or
 // list clears the image's command, so the result is never nil.
@@ -371,10 +410,14 @@ func (d *decoder) pairs(f field, bare func(field)) map[string]string {
 	return pairs
 }
 
-// missingVariable refuses what Compose would fill in from the caller's shell.
-func (d *decoder) missingVariable(f field) {
-	d.fail(f, `has no value, and a task inherits no variables; give one ("" for empty), or list the name under secrets`)
+// env refuses a name with no value, which Compose would fill in from the caller's shell.
+func (d *decoder) env(f field) map[string]string {
+	return d.pairs(f, func(f field) {
+		d.fail(f, `has no value, and a task inherits no variables; give one ("" for empty), or list the name under secrets`)
+	})
 }
+
+func (d *decoder) image(f field) string { return strings.TrimSpace(d.text(f)) }
 
 func (d *decoder) files(f field) map[string]File {
 	if !d.expect(f, mapping, "a map such as {crawl.py: {from: ./crawl.py}}") || len(f.keys) == 0 {
@@ -404,15 +447,49 @@ func (d *decoder) file(f field) (file File) {
 	return file
 }
 
-func (d *decoder) oomPolicy(f field) OOMPolicy {
-	d.expect(f, scalar, `"task" or "process"`)
-	return OOMPolicy(word(f))
+// keyword reads one of a few words, which want lists. Validation checks which it is.
+func (d *decoder) keyword(f field, want string) string {
+	d.expect(f, scalar, want)
+	return word(f)
 }
 
 var (
 	yesWords = []string{"true", "yes", "on"}
 	noWords  = []string{"false", "no", "off"}
 )
+
+func (d *decoder) boolean(f field) bool {
+	yes := slices.Contains(yesWords, word(f))
+	if d.expect(f, scalar, "true or false") && !yes && !slices.Contains(noWords, word(f)) {
+		d.fail(f, "must be true or false, not %s", quote(f.text))
+	}
+	return yes
+}
+
+// terminal also takes true, for the size that terminals have by tradition.
+func (d *decoder) terminal(f field) *Terminal {
+	t := &Terminal{Rows: 24, Cols: 80}
+	if f.kind == scalar {
+		if !d.boolean(f) {
+			return nil
+		}
+		return t
+	}
+	side := func(length *uint16) func(field) {
+		return func(f field) {
+			switch n := d.integer(f); {
+			case n < 0 || n > math.MaxUint16:
+				d.fail(f, "must be from 1 to %d, not %d", math.MaxUint16, n)
+			case n > 0: // a terminal that does not know its size reports 0
+				*length = uint16(n)
+			}
+		}
+	}
+	if d.expect(f, mapping, "true, or a size such as {rows: 24, cols: 80}") {
+		d.record(f, setters{"rows": side(&t.Rows), "cols": side(&t.Cols)})
+	}
+	return t
+}
 
 func (d *decoder) durationOrOff(f field) Duration {
 	if slices.Contains(noWords, word(f)) {

@@ -5,13 +5,13 @@ import (
 	"strconv"
 )
 
-// FieldError says what is wrong with a task, and where.
+// FieldError says what is wrong with a spec, and where.
 type FieldError struct {
 	// Field is a path such as "memory", "env.PORT" or "command[2]".
-	// It is empty when the fault lies with the task as a whole.
+	// It is empty when the fault lies with the spec as a whole.
 	Field  string
 	Reason string
-	// Line counts from 1. It is 0 unless the task was parsed from text.
+	// Line counts from 1. It is 0 unless the spec was parsed from text.
 	Line int
 }
 

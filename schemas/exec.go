@@ -1,6 +1,9 @@
 package schemas
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Exec is a command for a sandbox. Each is a new process: files and background
 // processes carry over from earlier ones, and shell state does not.
@@ -15,6 +18,17 @@ type Exec struct {
 	// The rest apply to background processes alone.
 	OpenStdin bool      `json:"open_stdin,omitempty" doc:"Keep its standard input open, for whoever attaches."`
 	Terminal  *Terminal `json:"terminal,omitempty" doc:"Give it a terminal of this size."`
+}
+
+// Validate returns a [*FieldError] for the first thing wrong with e.
+func (e Exec) Validate() error {
+	if len(e.Command) == 0 || e.Command[0] == "" {
+		return invalid("command", `is required: a list of words such as ["ls", "-l"], or a string for /bin/sh -c`)
+	}
+	return cmp.Or(
+		checkProcess(e.Command, e.Env, e.Workdir, e.User),
+		checkRange("timeout", e.Timeout, minPeriod, maxPeriod),
+	)
 }
 
 // Terminal is the size of a terminal, in characters.
@@ -73,3 +87,15 @@ const (
 	ControlPing   ControlType = "ping"
 	ControlExit   ControlType = "exit"
 )
+
+// Edit replaces text in a file of a sandbox. It never matches or changes a secret's value.
+type Edit struct {
+	Old string `json:"old_text" doc:"The text to replace. It must occur exactly once, unless replace_all is set."`
+	New string `json:"new_text" doc:"What to put in its place."`
+	All bool   `json:"replace_all,omitempty"`
+}
+
+// EditResult is the outcome of an [Edit].
+type EditResult struct {
+	Replacements int `json:"replacements"`
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 )
 
@@ -131,4 +132,23 @@ func (n *Network) UnmarshalJSON(data []byte) error {
 	}
 	n.Allow = list.Allow
 	return nil
+}
+
+// sameJSON reports whether two values encode as the same JSON, whatever its layout and the order of its keys.
+func sameJSON(a, b any) bool {
+	plainA, errA := plain(a)
+	plainB, errB := plain(b)
+	return errA == nil && errB == nil && reflect.DeepEqual(plainA, plainB)
+}
+
+// plain returns v as maps and lists, with numbers as written.
+func plain(v any) (value any, err error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.UseNumber()
+	err = dec.Decode(&value)
+	return value, err
 }

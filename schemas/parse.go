@@ -1,10 +1,8 @@
 package schemas
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -119,30 +117,11 @@ func ParseSandbox(data []byte) (SandboxSpec, error) {
 	if err != nil {
 		return SandboxSpec{}, err
 	}
-	var (
-		spec    SandboxSpec
-		machine Task
-	)
 	d := newDecoder()
-	fields := d.taskFields(&machine)
-	for _, name := range []string{
-		"entrypoint", "input", "max_memory", "on_oom", "timeout", "stall_timeout",
-		"stop_grace_period", "retries", "retry_on_exit",
-	} {
-		delete(fields, name)
+	if spec := d.sandbox(source); d.err == nil {
+		return spec, nil
 	}
-	fields["from_task"] = func(f field) { spec.FromTask = d.text(f) }
-	fields["start"] = func(f field) { spec.Start = d.boolean(f) }
-	fields["checkpoint_every"] = func(f field) { spec.CheckpointEvery = cmp.Or(Interval(d.durationOrOff(f)), Off) }
-	fields["idle_timeout"] = func(f field) { spec.IdleTimeout = nonZero(d, f, d.duration) }
-	fields["on_idle"] = func(f field) { d.expect(f, scalar, `"sleep" or "delete"`); spec.OnIdle = IdlePolicy(word(f)) }
-	d.record(source, fields)
-
-	spec = spec.WithMachine(machine)
-	if d.report(spec.Validate()); d.err != nil {
-		return SandboxSpec{}, d.err
-	}
-	return spec, nil
+	return SandboxSpec{}, d.err
 }
 
 // ParseExec reads one command for a sandbox, in any form that [ParseTasks]
@@ -152,33 +131,11 @@ func ParseExec(data []byte) (Exec, error) {
 	if err != nil {
 		return Exec{}, err
 	}
-	var e Exec
 	d := newDecoder()
-	d.record(source, setters{
-		"command":    func(f field) { e.Command = d.command(f) },
-		"env":        func(f field) { e.Env = d.pairs(f, d.missingVariable) },
-		"workdir":    func(f field) { e.Workdir = d.text(f) },
-		"user":       func(f field) { e.User = d.text(f) },
-		"stdin":      func(f field) { e.Stdin = d.text(f) },
-		"timeout":    func(f field) { e.Timeout = nonZero(d, f, d.duration) },
-		"open_stdin": func(f field) { e.OpenStdin = d.boolean(f) },
-		"terminal":   func(f field) { e.Terminal = d.terminal(f) },
-	})
-	if d.report(e.Validate()); d.err != nil {
-		return Exec{}, d.err
+	if e := d.exec(source); d.err == nil {
+		return e, nil
 	}
-	return e, nil
-}
-
-// Validate returns a [*FieldError] for the first thing wrong with e.
-func (e Exec) Validate() error {
-	if len(e.Command) == 0 || e.Command[0] == "" {
-		return invalid("command", `is required: a list of words such as ["ls", "-l"], or a string for /bin/sh -c`)
-	}
-	return cmp.Or(
-		Task{Command: e.Command, Env: e.Env, Workdir: e.Workdir, User: e.User}.checkProcess(),
-		checkRange("timeout", e.Timeout, minPeriod, maxPeriod),
-	)
+	return Exec{}, d.err
 }
 
 // ParseTagChanges reads {tags: {...}}, in which a tag that is to be deleted is null.
@@ -220,37 +177,4 @@ func readOne(data []byte, what, example string) (field, error) {
 		return field{}, invalid("", "%s is a map such as %s, and this is %v", what, example, docs[0].kind)
 	}
 	return field{node: docs[0]}, nil
-}
-
-func (d *decoder) boolean(f field) bool {
-	yes := slices.Contains(yesWords, word(f))
-	if d.expect(f, scalar, "true or false") && !yes && !slices.Contains(noWords, word(f)) {
-		d.fail(f, "must be true or false, not %s", quote(f.text))
-	}
-	return yes
-}
-
-// terminal also takes true, for the size that terminals have by tradition.
-func (d *decoder) terminal(f field) *Terminal {
-	t := &Terminal{Rows: 24, Cols: 80}
-	if f.kind == scalar {
-		if !d.boolean(f) {
-			return nil
-		}
-		return t
-	}
-	side := func(length *uint16) func(field) {
-		return func(f field) {
-			switch n := d.integer(f); {
-			case n < 0 || n > math.MaxUint16:
-				d.fail(f, "must be from 1 to %d, not %d", math.MaxUint16, n)
-			case n > 0: // a terminal that does not know its size reports 0
-				*length = uint16(n)
-			}
-		}
-	}
-	if d.expect(f, mapping, "true, or a size such as {rows: 24, cols: 80}") {
-		d.record(f, setters{"rows": side(&t.Rows), "cols": side(&t.Cols)})
-	}
-	return t
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// SandboxSpec describes a machine that lasts as long as it is used. The fields
+// SandboxSpec describes a VM that lasts as long as it is used. The fields
 // that it shares with a [Task] mean the same.
 type SandboxSpec struct {
 	ID    string `json:"id,omitempty" pattern:"^[A-Za-z0-9_-]{1,64}$" doc:"Names the sandbox. Creating the same id again returns the same sandbox."`
@@ -35,6 +35,68 @@ type SandboxSpec struct {
 	Owner string            `json:"owner,omitempty"`
 	Tags  map[string]string `json:"tags,omitempty"`
 	Queue string            `json:"queue,omitempty" doc:"Which runners may host it."`
+}
+
+// The defaults of a [SandboxSpec].
+const (
+	DefaultIdleTimeout     = Duration(15 * time.Minute)
+	DefaultCheckpointEvery = Interval(5 * time.Second)
+)
+
+// VM returns the spec of the sandbox's VM.
+func (s SandboxSpec) VM() VMSpec {
+	return VMSpec{
+		ID: s.ID, Image: s.Image, Command: s.Command, Workdir: s.Workdir, User: s.User,
+		Env: s.Env, Files: s.Files, Secrets: s.Secrets,
+		VCPUs: s.VCPUs, Disk: s.Disk, Memory: s.Memory, Persist: s.Persist, Network: s.Network,
+		Owner: s.Owner, Tags: s.Tags, Queue: s.Queue,
+	}
+}
+
+// SetVM sets the fields that [SandboxSpec.VM] reads.
+func (s *SandboxSpec) SetVM(v VMSpec) {
+	s.ID, s.Image, s.Command, s.Workdir, s.User = v.ID, v.Image, v.Command, v.Workdir, v.User
+	s.Env, s.Files, s.Secrets = v.Env, v.Files, v.Secrets
+	s.VCPUs, s.Disk, s.Memory, s.Persist, s.Network = v.VCPUs, v.Disk, v.Memory, v.Persist, v.Network
+	s.Owner, s.Tags, s.Queue = v.Owner, v.Tags, v.Queue
+}
+
+// WithDefaults returns s with every unset field that has a fixed default filled in.
+// With FromTask set, those fields then no longer come from the task.
+func (s SandboxSpec) WithDefaults() SandboxSpec {
+	s.SetVM(s.VM().WithDefaults())
+	s.CheckpointEvery = cmp.Or(s.CheckpointEvery, DefaultCheckpointEvery)
+	s.IdleTimeout = cmp.Or(s.IdleTimeout, DefaultIdleTimeout)
+	s.OnIdle = cmp.Or(s.OnIdle, IdleSleep)
+	return s
+}
+
+// Equal reports whether s and other are the same sandbox once defaults are filled in.
+func (s SandboxSpec) Equal(other SandboxSpec) bool {
+	return sameJSON(s.WithDefaults(), other.WithDefaults())
+}
+
+// Validate returns a [*FieldError] for the first thing wrong with s.
+func (s SandboxSpec) Validate() error {
+	switch {
+	case s.Start && s.Command != nil:
+		return invalid("start", "runs the image's own command, so it cannot go with command")
+	case s.OnIdle != "" && s.OnIdle != IdleSleep && s.OnIdle != IdleDelete:
+		return invalid("on_idle", "%s is neither sleep nor delete", quote(string(s.OnIdle)))
+	case s.FromTask == "" && s.Image == "":
+		return requireImage(s.Image)
+	}
+	var saveErr error
+	if s.CheckpointEvery != Off {
+		saveErr = checkRange("checkpoint_every", Duration(s.CheckpointEvery), minCheckpointEvery, maxPeriod)
+	}
+	return cmp.Or(
+		checkName("from_task", s.FromTask),
+		checkRange("idle_timeout", s.IdleTimeout, Duration(time.Second), maxPeriod),
+		s.VM().checkFields(),
+		saveErr,
+		checkSize(s.VM().unbounded()),
+	)
 }
 
 // IdlePolicy says what becomes of an idle sandbox.
@@ -77,51 +139,4 @@ type Sandbox struct {
 type SandboxPage struct {
 	Sandboxes []Sandbox `json:"sandboxes"`
 	Next      string    `json:"next" doc:"The cursor of the next page; empty on the last."`
-}
-
-// The defaults of a [SandboxSpec].
-const (
-	DefaultIdleTimeout     = Duration(15 * time.Minute)
-	DefaultCheckpointEvery = Interval(5 * time.Second)
-)
-
-// Machine is the task that boots the same VM: the fields that the two share.
-func (s SandboxSpec) Machine() Task {
-	return Task{
-		ID: s.ID, Image: s.Image, Command: s.Command, Workdir: s.Workdir, User: s.User,
-		Env: s.Env, Files: s.Files, Secrets: s.Secrets,
-		VCPUs: s.VCPUs, Disk: s.Disk, Memory: s.Memory, Persist: s.Persist, Network: s.Network,
-		Owner: s.Owner, Tags: s.Tags, Queue: s.Queue,
-	}
-}
-
-// WithMachine returns s with the fields that it shares with a task taken from t.
-func (s SandboxSpec) WithMachine(t Task) SandboxSpec {
-	s.ID, s.Image, s.Command, s.Workdir, s.User = t.ID, t.Image, t.Command, t.Workdir, t.User
-	s.Env, s.Files, s.Secrets = t.Env, t.Files, t.Secrets
-	s.VCPUs, s.Disk, s.Memory, s.Persist, s.Network = t.VCPUs, t.Disk, t.Memory, t.Persist, t.Network
-	s.Owner, s.Tags, s.Queue = t.Owner, t.Tags, t.Queue
-	return s
-}
-
-// Validate returns a [*FieldError] for the first thing wrong with s.
-func (s SandboxSpec) Validate() error {
-	machine := s.Machine()
-	if s.FromTask != "" && s.Image == "" {
-		machine.Image = "inherited"
-	}
-	if s.CheckpointEvery != Off {
-		machine.CheckpointEvery = Duration(s.CheckpointEvery) // it has a task's range
-	}
-	switch {
-	case s.Start && s.Command != nil:
-		return invalid("start", "runs the image's own command, so it cannot go with command")
-	case s.OnIdle != "" && s.OnIdle != IdleSleep && s.OnIdle != IdleDelete:
-		return invalid("on_idle", "%s is neither sleep nor delete", quote(string(s.OnIdle)))
-	}
-	return cmp.Or(
-		checkName("from_task", s.FromTask),
-		checkRange("idle_timeout", s.IdleTimeout, Duration(time.Second), maxPeriod),
-		machine.Validate(),
-	)
 }

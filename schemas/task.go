@@ -1,6 +1,11 @@
 package schemas
 
-import "encoding/json"
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+)
 
 // Task describes one job: a command in an image, and how to look after it.
 // A zero field takes its default; see [Task.WithDefaults].
@@ -39,15 +44,69 @@ type Task struct {
 	Queue string            `json:"queue,omitempty" doc:"Which runners may take the task."`
 }
 
-// File is the content of one entry of [Task.Files]. At most one field is set;
-// with none, the file is empty.
-type File struct {
-	Text string
-	// Blob is the digest of an uploaded file or folder.
-	Blob string
-	// From is a path on the submitter's machine. Clients turn it into a blob;
-	// servers refuse it.
-	From string
+// VM returns the spec of the task's VM.
+func (t Task) VM() VMSpec {
+	return VMSpec{
+		ID: t.ID, Image: t.Image, Command: t.Command, Workdir: t.Workdir, User: t.User,
+		Env: t.Env, Files: t.Files, Input: t.Input, Secrets: t.Secrets,
+		VCPUs: t.VCPUs, Disk: t.Disk, Memory: t.Memory, Persist: t.Persist, Network: t.Network,
+		StopGracePeriod: t.StopGracePeriod, Owner: t.Owner, Tags: t.Tags, Queue: t.Queue,
+	}
+}
+
+// SetVM sets the fields that [Task.VM] reads.
+func (t *Task) SetVM(v VMSpec) {
+	t.ID, t.Image, t.Command, t.Workdir, t.User = v.ID, v.Image, v.Command, v.Workdir, v.User
+	t.Env, t.Files, t.Input, t.Secrets = v.Env, v.Files, v.Input, v.Secrets
+	t.VCPUs, t.Disk, t.Memory, t.Persist, t.Network = v.VCPUs, v.Disk, v.Memory, v.Persist, v.Network
+	t.StopGracePeriod, t.Owner, t.Tags, t.Queue = v.StopGracePeriod, v.Owner, v.Tags, v.Queue
+}
+
+// WithDefaults returns t with every unset field that has a fixed default filled
+// in. It leaves the id, and the fields that come from the image, as they are.
+func (t Task) WithDefaults() Task {
+	t.SetVM(t.VM().WithDefaults())
+	t.MaxMemory = cmp.Or(t.MaxMemory, 4*min(t.Memory, maxMemory/4))
+	t.OnOOM = cmp.Or(t.OnOOM, OOMTask)
+	t.Timeout = cmp.Or(t.Timeout, Duration(day))
+	t.Retries = cmp.Or(t.Retries, new(3))
+	return t
+}
+
+// Equal reports whether t and other are the same task once defaults are filled
+// in. The layout of the input and the order of its keys do not count.
+func (t Task) Equal(other Task) bool { return sameJSON(t.WithDefaults(), other.WithDefaults()) }
+
+// Blobs returns the digests of the uploads that t uses. See [VMSpec.Blobs].
+func (t Task) Blobs() []string { return t.VM().Blobs() }
+
+// Validate returns a [*FieldError] for the first thing wrong with t.
+func (t Task) Validate() error {
+	filled := t.WithDefaults()
+	return cmp.Or(
+		requireImage(t.Image),
+		t.VM().checkFields(),
+		checkArguments("entrypoint", t.Entrypoint),
+		checkMaxMemory(filled.MaxMemory, filled.Memory),
+		filled.OnOOM.check(),
+		checkRange("timeout", t.Timeout, minPeriod, maxPeriod),
+		checkRange("stall_timeout", t.StallTimeout, minPeriod, maxPeriod),
+		checkRange("retries", *filled.Retries, 0, maxRetries),
+		t.RetryOnExit.check(),
+		checkRange("checkpoint_every", t.CheckpointEvery, minCheckpointEvery, maxPeriod),
+		checkSize(t.unbounded()),
+	)
+}
+
+// ValidateSubmitted is Validate for a server, which cannot read what lies on
+// the submitter's machine.
+func (t Task) ValidateSubmitted() error { return cmp.Or(t.Validate(), t.VM().checkUploaded()) }
+
+// unbounded keeps the fields that count towards [MaxTaskBytes].
+func (t Task) unbounded() Task {
+	u := Task{Entrypoint: t.Entrypoint, RetryOnExit: t.RetryOnExit}
+	u.SetVM(t.VM().unbounded())
+	return u
 }
 
 // OOMPolicy says what an out-of-memory kill takes with it.
@@ -59,24 +118,31 @@ const (
 	OOMProcess OOMPolicy = "process" // a child dies alone, with a warning event
 )
 
+func (p OOMPolicy) check() error {
+	if p != OOMTask && p != OOMProcess {
+		return invalid("on_oom", `%s is neither "task" nor "process"`, quote(string(p)))
+	}
+	return nil
+}
+
 // ExitCodes selects non-zero exit codes. It is written true, false or as a list.
 type ExitCodes struct {
 	Any   bool
 	Codes []int
 }
 
-// Persist selects the files that checkpoints hold. It is written "all", which
-// is the zero value, or as a list of absolute folders.
-type Persist struct {
-	Folders []string
+// Match reports whether an exit with this code is selected. 0 never is.
+func (e ExitCodes) Match(code int) bool {
+	return code != 0 && (e.Any || slices.Contains(e.Codes, code))
 }
 
-// Network says what a task may connect to. It is written "public", which is
-// the zero value, "none", or {"allow": [...]}.
-type Network struct {
-	None bool
-	// Allow holds "public", domains, addresses and ranges, each with an optional port.
-	Allow []string
+func (e ExitCodes) check() error {
+	for i, code := range e.Codes {
+		if code < 1 || code > 255 {
+			return invalid(element("retry_on_exit", i), "must be from 1 to 255, not %d", code)
+		}
+	}
+	return nil
 }
 
 // Overrides are the fields that a retry may change. Zero fields stay as they are.
@@ -86,4 +152,32 @@ type Overrides struct {
 	Timeout   Duration          `json:"timeout,omitempty"`
 	Env       map[string]string `json:"env,omitempty" doc:"Merged into the task's variables."`
 	Image     string            `json:"image,omitempty"`
+}
+
+func (o Overrides) check() error {
+	return cmp.Or(
+		checkImage(o.Image),
+		checkEnv(o.Env),
+		checkRange("memory", o.Memory, minMemory, maxMemory),
+		checkMaxMemory(o.MaxMemory, o.Memory),
+		checkRange("timeout", o.Timeout, minPeriod, maxPeriod),
+		checkSize(o),
+	)
+}
+
+// With returns t changed by o, with MaxMemory raised to Memory if it is lower.
+func (t Task) With(o Overrides) Task {
+	t.Image = cmp.Or(o.Image, t.Image)
+	t.Timeout = cmp.Or(o.Timeout, t.Timeout)
+	t.Memory = cmp.Or(o.Memory, t.Memory)
+	if t.MaxMemory = cmp.Or(o.MaxMemory, t.MaxMemory); t.MaxMemory != 0 {
+		t.MaxMemory = max(t.MaxMemory, t.WithDefaults().Memory)
+	}
+	if len(o.Env) > 0 {
+		env := make(map[string]string, len(t.Env)+len(o.Env))
+		maps.Copy(env, t.Env)
+		maps.Copy(env, o.Env)
+		t.Env = env
+	}
+	return t
 }

@@ -32,85 +32,18 @@ const (
 	maxRetries           = 10000
 )
 
-// Validate returns a [*FieldError] for the first thing wrong with t.
-func (t Task) Validate() error {
-	_, networkErr := t.Network.Rules()
-	return cmp.Or(
-		checkName("id", t.ID),
-		checkImage(t.Image),
-		t.checkProcess(),
-		t.checkFiles(),
-		checkInput(t.Input),
-		t.checkResources(),
-		t.checkSupervision(),
-		t.Persist.check(),
-		networkErr,
-		checkName("owner", t.Owner),
-		checkTags(t.Tags),
-		checkName("queue", t.Queue),
-		t.checkSize(),
-	)
-}
-
-// ValidateSubmitted is Validate for a server, which cannot read what lies on
-// the submitter's machine.
-func (t Task) ValidateSubmitted() error {
-	if err := t.Validate(); err != nil {
+func checkMaxMemory(ceiling, memory Size) error {
+	if err := checkRange("max_memory", ceiling, minMemory, maxMemory); err != nil {
 		return err
 	}
-	if strings.HasPrefix(t.Image, "docker-daemon:") {
-		return invalid("image", "only the CLI and clients can read a docker-daemon: image; submit with one, or push the image to a registry")
-	}
-	for _, name := range sortedKeys(t.Files) {
-		if t.Files[name].From != "" {
-			return invalid(child("files", name), "only the CLI and clients can read {from: PATH}; give the text, or upload to /v1/blobs and give {blob: DIGEST}")
-		}
+	if ceiling != 0 && ceiling < memory {
+		return invalid("max_memory", "%v is less than memory, which is %v; raise it or lower memory", ceiling, memory)
 	}
 	return nil
 }
 
-func (t Task) checkResources() error {
-	err := cmp.Or(
-		checkRange("vcpus", t.VCPUs, 1, maxVCPUs),
-		checkRange("disk", t.Disk, minDisk, maxDisk),
-		checkRange("memory", t.Memory, minMemory, maxMemory),
-		checkRange("max_memory", t.MaxMemory, minMemory, maxMemory),
-	)
-	switch filled := t.WithDefaults(); {
-	case err != nil:
-		return err
-	case filled.MaxMemory < filled.Memory:
-		return invalid("max_memory", "%v is less than memory, which is %v; raise it or lower memory", filled.MaxMemory, filled.Memory)
-	case filled.OnOOM != OOMTask && filled.OnOOM != OOMProcess:
-		return invalid("on_oom", `%s is neither "task" nor "process"`, quote(string(t.OnOOM)))
-	}
-	return nil
-}
-
-func (t Task) checkSupervision() error {
-	for i, code := range t.RetryOnExit.Codes {
-		if code < 1 || code > 255 {
-			return invalid(element("retry_on_exit", i), "must be from 1 to 255, not %d", code)
-		}
-	}
-	t = t.WithDefaults()
-	return cmp.Or(
-		checkRange("timeout", t.Timeout, minPeriod, maxPeriod),
-		checkRange("stall_timeout", t.StallTimeout, minPeriod, maxPeriod),
-		checkRange("stop_grace_period", *t.StopGracePeriod, 0, Duration(day)),
-		checkRange("retries", *t.Retries, 0, maxRetries),
-		checkRange("checkpoint_every", t.CheckpointEvery, minCheckpointEvery, maxPeriod),
-	)
-}
-
-// checkSize measures the fields that can grow. The rest are small, and leaving
-// them out keeps a valid task valid once a server has filled them in.
-func (t Task) checkSize() error {
-	data, err := marshal(Task{
-		Image: t.Image, Command: t.Command, Entrypoint: t.Entrypoint, Workdir: t.Workdir, User: t.User,
-		Env: t.Env, Files: t.Files, Input: t.Input, Secrets: t.Secrets,
-		RetryOnExit: t.RetryOnExit, Persist: t.Persist, Network: t.Network, Tags: t.Tags,
-	})
+func checkSize(spec any) error {
+	data, err := marshal(spec)
 	if err != nil {
 		return invalid("", "encode task: %v", err)
 	}
@@ -157,18 +90,18 @@ const (
 )
 
 var (
-	// kernelFolders are not the task's to fill.
+	// kernelFolders belong to the guest's system, and take no files.
 	kernelFolders = []string{"/dev", "/proc", "/sys", "/run/rekindle"}
 	// volatileFolders start empty at every attempt.
 	volatileFolders = []string{"/tmp", "/run", "/dev", "/proc", "/sys"}
 )
 
-func (t Task) checkFiles() error {
-	names := sortedKeys(t.Files)
+func checkFiles(files map[string]File) error {
+	names := sortedKeys(files)
 	byTarget := make(map[string]string, len(names))
 	for _, name := range names {
 		field, target := child("files", name), path.Clean(name)
-		if err := cmp.Or(checkFilePath(field, name), t.Files[name].check(field, name)); err != nil {
+		if err := cmp.Or(checkFilePath(field, name), files[name].check(field, name)); err != nil {
 			return err
 		}
 		if folder := enclosing(kernelFolders, target); folder != "" {
@@ -181,7 +114,7 @@ func (t Task) checkFiles() error {
 	}
 	for _, name := range names {
 		for dir := parent(path.Clean(name)); dir != ""; dir = parent(dir) {
-			if other, found := byTarget[dir]; found && t.Files[other].isText() {
+			if other, found := byTarget[dir]; found && files[other].isText() {
 				return invalid(child("files", name), "lies under %s, which is a file", quote(other))
 			}
 		}
@@ -280,13 +213,20 @@ func checkText(field, text string, limit int) error {
 	return nil
 }
 
+func requireImage(image string) error {
+	if image == "" {
+		return invalid("image", "is required, for example python:3.13-slim")
+	}
+	return nil
+}
+
 func checkImage(image string) error {
 	if err := checkText("image", image, maxPath); err != nil {
 		return err
 	}
 	switch scheme, rest, found := strings.Cut(image, ":"); {
 	case image == "":
-		return invalid("image", "is required, for example python:3.13-slim")
+		return nil
 	case found && scheme == "blob":
 		if !digestPattern.MatchString(rest) {
 			return invalid("image", "%s %s", quote(rest), digestRule)
@@ -305,17 +245,17 @@ func checkImage(image string) error {
 	return nil
 }
 
-// checkProcess checks the fields that shape the task's process.
-func (t Task) checkProcess() error {
-	if t.User != "" && (!utf8.ValidString(t.User) || !userPattern.MatchString(t.User)) {
-		return invalid("user", "%s is not NAME, UID, NAME:GROUP or UID:GID", quote(t.User))
+// checkProcess checks the fields that shape a process.
+func checkProcess(command []string, env map[string]string, workdir, user string) error {
+	if user != "" && (!utf8.ValidString(user) || !userPattern.MatchString(user)) {
+		return invalid("user", "%s is not NAME, UID, NAME:GROUP or UID:GID", quote(user))
 	}
-	if t.Workdir != "" {
-		if err := checkAbsolute("workdir", t.Workdir); err != nil {
+	if workdir != "" {
+		if err := checkAbsolute("workdir", workdir); err != nil {
 			return err
 		}
 	}
-	return cmp.Or(checkArguments("command", t.Command), checkArguments("entrypoint", t.Entrypoint), t.checkEnv(), t.checkSecrets())
+	return cmp.Or(checkArguments("command", command), checkEnv(env))
 }
 
 func checkArguments(field string, args []string) error {
@@ -327,27 +267,27 @@ func checkArguments(field string, args []string) error {
 	return nil
 }
 
-func (t Task) checkEnv() error {
-	for _, key := range sortedKeys(t.Env) {
+func checkEnv(env map[string]string) error {
+	for _, key := range sortedKeys(env) {
 		field := child("env", key)
 		if !envPattern.MatchString(key) {
 			return invalid(field, `a variable needs a name, with no "=", space or control character`)
 		}
-		if err := cmp.Or(checkReserved(field, key), checkText(field, key+"="+t.Env[key], maxArgument)); err != nil {
+		if err := cmp.Or(checkReserved(field, key), checkText(field, key+"="+env[key], maxArgument)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t Task) checkSecrets() error {
-	for i, secret := range t.Secrets {
+func checkSecrets(secrets []string, env map[string]string) error {
+	for i, secret := range secrets {
 		field := element("secrets", i)
 		if !secretPattern.MatchString(secret) {
 			// The text is not repeated: people paste the secret itself here.
 			return invalid(field, "must be a secret's name, not its value: up to 128 letters, digits and _, with no digit first")
 		}
-		if _, set := t.Env[secret]; set {
+		if _, set := env[secret]; set {
 			return invalid(field, "%s is also set under env; keep one", secret)
 		}
 		if err := checkReserved(field, secret); err != nil {
@@ -366,7 +306,8 @@ func checkReserved(field, variable string) error {
 	return nil
 }
 
-func checkTags(tags map[string]string) error {
+// ValidateTags returns a [*FieldError] for the first thing wrong with the tags of a task or a sandbox.
+func ValidateTags(tags map[string]string) error {
 	if len(tags) > maxTags {
 		return invalid("tags", "has %d entries, and the limit is %d", len(tags), maxTags)
 	}

@@ -23,20 +23,20 @@ func isLocalImage(ref string) bool {
 	return strings.Contains(ref, ":") && slices.Contains([]string{"oci", "docker-archive", "docker-daemon"}, scheme)
 }
 
-// image returns the reference by which the task's runners can get its local image.
-func (u *uploader) image(ctx context.Context, task schemas.Task) (ref string, err error) {
-	if scheme, rest, _ := strings.Cut(task.Image, ":"); scheme == "docker-daemon" {
-		ref, err = u.putImage(ctx, task, func(w io.Writer) error { return dockerSave(ctx, w, rest) })
+// image returns the reference by which runners can get a VM's local image.
+func (u *uploader) image(ctx context.Context, vm schemas.VMSpec) (ref string, err error) {
+	if scheme, rest, _ := strings.Cut(vm.Image, ":"); scheme == "docker-daemon" {
+		ref, err = u.putImage(ctx, vm, func(w io.Writer) error { return dockerSave(ctx, w, rest) })
 	} else {
-		ref, err = u.imageOnDisk(ctx, task, scheme, rest)
+		ref, err = u.imageOnDisk(ctx, vm, scheme, rest)
 	}
 	if err != nil {
-		return "", fmt.Errorf("image %s: %w", task.Image, err)
+		return "", fmt.Errorf("image %s: %w", vm.Image, err)
 	}
 	return ref, nil
 }
 
-func (u *uploader) imageOnDisk(ctx context.Context, task schemas.Task, scheme, pathAndTag string) (string, error) {
+func (u *uploader) imageOnDisk(ctx context.Context, vm schemas.VMSpec, scheme, pathAndTag string) (string, error) {
 	pathAndTag, err := filepath.Abs(pathAndTag)
 	if err != nil {
 		return "", err
@@ -44,18 +44,18 @@ func (u *uploader) imageOnDisk(ctx context.Context, task schemas.Task, scheme, p
 	path, tag, missing := splitTag(pathAndTag)
 	// A path that is not on this machine can only mean the runners' own.
 	if u.client.isLoopback() || missing != nil {
-		if readable, err := u.runnersRead(ctx, task.WithDefaults().Queue, path); readable || err != nil {
+		if readable, err := u.runnersRead(ctx, vm.WithDefaults().Queue, path); readable || err != nil {
 			return scheme + ":" + pathAndTag, err
 		}
 	}
 	if missing != nil {
 		return "", fmt.Errorf("not found: %w", missing)
 	}
-	return u.putImage(ctx, task, func(w io.Writer) error { return writeImage(w, path, tag) })
+	return u.putImage(ctx, vm, func(w io.Writer) error { return writeImage(w, path, tag) })
 }
 
-func (u *uploader) putImage(ctx context.Context, task schemas.Task, write func(io.Writer) error) (string, error) {
-	digest, err := u.put(ctx, upload{task.Owner, "image", task.Image}, content{write: write})
+func (u *uploader) putImage(ctx context.Context, vm schemas.VMSpec, write func(io.Writer) error) (string, error) {
+	digest, err := u.put(ctx, upload{vm.Owner, "image", vm.Image}, content{write: write})
 	return "blob:" + digest, err
 }
 

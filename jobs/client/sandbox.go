@@ -24,14 +24,13 @@ func (c *Client) CreateSandbox(ctx context.Context, spec schemas.SandboxSpec) (s
 		}
 		spec.Owner, spec.Queue = cmp.Or(spec.Owner, task.Spec.Owner), cmp.Or(spec.Queue, task.Spec.Queue)
 	}
-	machine, err := newUploader(c).resolve(ctx, spec.Machine())
-	if err != nil {
+	if spec.Image, spec.Files, err = newUploader(c).resolve(ctx, spec.VM()); err != nil {
 		return sandbox, err
 	}
-	if machine.ID == "" {
-		machine.ID = schemas.NewID()
+	if spec.ID == "" {
+		spec.ID = schemas.NewID()
 	}
-	err = c.call(ctx, request{method: http.MethodPost, path: "/v1/sandboxes", body: spec.WithMachine(machine), needsVM: true}, &sandbox)
+	err = c.call(ctx, request{method: http.MethodPost, path: "/v1/sandboxes", body: spec, needsVM: true}, &sandbox)
 	return sandbox, err
 }
 

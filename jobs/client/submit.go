@@ -56,7 +56,8 @@ func (c *Client) prepare(ctx context.Context, tasks []schemas.Task) ([]schemas.T
 	ready := make([]schemas.Task, len(tasks))
 	firstWithID := map[string]int{}
 	for i, task := range tasks {
-		task, err := uploads.resolve(ctx, task)
+		var err error
+		task.Image, task.Files, err = uploads.resolve(ctx, task.VM())
 		if err == nil {
 			err = task.ValidateSubmitted()
 		}

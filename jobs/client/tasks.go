@@ -60,7 +60,7 @@ func (c *Client) Retry(ctx context.Context, id string, overrides schemas.Overrid
 		if err != nil {
 			return schemas.Status{}, err
 		}
-		if overrides.Image, err = newUploader(c).image(ctx, status.Spec.With(overrides)); err != nil {
+		if overrides.Image, err = newUploader(c).image(ctx, status.Spec.With(overrides).VM()); err != nil {
 			return schemas.Status{}, err
 		}
 	}

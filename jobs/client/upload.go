@@ -56,24 +56,24 @@ func checkSources(files map[string]schemas.File) error {
 	return nil
 }
 
-// resolve returns a copy of task that refers to nothing the runners cannot read.
-func (u *uploader) resolve(ctx context.Context, task schemas.Task) (_ schemas.Task, err error) {
-	if isLocalImage(task.Image) {
-		if task.Image, err = u.image(ctx, task); err != nil {
-			return task, err
+// resolve returns a VM's image and files, with uploads in place of all that the runners cannot read.
+func (u *uploader) resolve(ctx context.Context, vm schemas.VMSpec) (image string, files map[string]schemas.File, err error) {
+	if image = vm.Image; isLocalImage(image) {
+		if image, err = u.image(ctx, vm); err != nil {
+			return "", nil, err
 		}
 	}
-	task.Files = maps.Clone(task.Files)
-	for _, name := range slices.Sorted(maps.Keys(task.Files)) {
-		if from := task.Files[name].From; from != "" {
-			digest, err := u.file(ctx, task.Owner, from)
+	files = maps.Clone(vm.Files)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if from := files[name].From; from != "" {
+			digest, err := u.file(ctx, vm.Owner, from)
 			if err != nil {
-				return task, fmt.Errorf("upload %s: %w", from, err)
+				return "", nil, fmt.Errorf("upload %s: %w", from, err)
 			}
-			task.Files[name] = schemas.File{Blob: digest}
+			files[name] = schemas.File{Blob: digest}
 		}
 	}
-	return task, nil
+	return image, files, nil
 }
 
 func (u *uploader) file(ctx context.Context, owner, path string) (string, error) {

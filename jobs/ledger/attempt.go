@@ -65,7 +65,7 @@ func (c *Claim) Checkpoint(ctx context.Context, state []byte, files checkpoint.R
 
 // CheckpointAsOf is Checkpoint for files that were read at an earlier time, by this host's clock.
 func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, files checkpoint.Ref, read time.Time) error {
-	once := func(change func(*txn)) (*Task, error) {
+	once := func(change func(*txn)) (*Entry, error) {
 		return c.write(ctx, func(tx *txn) error {
 			if tx.CheckpointSeq() > c.seq {
 				return errUnchanged
@@ -140,7 +140,7 @@ type Ending struct {
 // WouldEnd reports whether finishing like this would end the task for good, in
 // which case its files are worth saving first.
 func (c *Claim) WouldEnd(ctx context.Context, e Ending) (bool, error) {
-	ends := func(t *Task) bool { return begin(loaded{Task: t.clone()}).decide(e).State.Final() }
+	ends := func(t *Entry) bool { return begin(loaded{Entry: t.clone()}).decide(e).State.Final() }
 	c.mu.Lock()
 	last := c.last
 	c.mu.Unlock()
@@ -154,7 +154,7 @@ func (c *Claim) WouldEnd(ctx context.Context, e Ending) (bool, error) {
 
 // Finish ends the attempt, and moves the task on as the retry policy says.
 // ErrFenced may also mean that an earlier call, whose reply was lost, succeeded.
-func (c *Claim) Finish(ctx context.Context, e Ending) (*Task, error) {
+func (c *Claim) Finish(ctx context.Context, e Ending) (*Entry, error) {
 	return c.write(ctx, func(tx *txn) error {
 		tx.recordMemory(e.Memory)
 		tx.finish(e)
@@ -163,7 +163,7 @@ func (c *Claim) Finish(ctx context.Context, e Ending) (*Task, error) {
 }
 
 // Expire ends a task's attempt as lost, if its lease has lapsed.
-func (l *Ledger) Expire(ctx context.Context, id string) (*Task, error) {
+func (l *Ledger) Expire(ctx context.Context, id string) (*Entry, error) {
 	return l.update(ctx, id, whole, func(tx *txn) error {
 		if !tx.lapsed {
 			return errUnchanged
@@ -183,7 +183,7 @@ func (l *Ledger) Expire(ctx context.Context, id string) (*Task, error) {
 func (tx *txn) decide(e Ending) retry.Decision {
 	tx.closeAttempt(e)
 	return retry.Decide(retry.History{
-		Spec: tx.Spec, Attempts: tx.Attempts[tx.RoundStart:], Checkpoint: tx.CheckpointSeq(),
+		Spec: tx.TaskSpec, Attempts: tx.Attempts[tx.RoundStart:], Checkpoint: tx.CheckpointSeq(),
 		Cancelled: tx.CancelRequested, LargestRunner: e.LargestRunner,
 	})
 }

@@ -22,7 +22,7 @@ type Census struct {
 // Backlog is the tasks that wait on one queue.
 type Backlog struct {
 	Tasks int64
-	// Longest is the most that any of them has [Task.Waited].
+	// Longest is the most that any of them has [Entry.Waited].
 	Longest time.Duration
 }
 

@@ -25,7 +25,7 @@ type Ticket struct {
 }
 
 // Ticket is the ticket for the task's current round.
-func (t *Task) Ticket() Ticket {
+func (t *Entry) Ticket() Ticket {
 	return Ticket{Ledger: t.Ledger, ID: t.ID, Incarnation: t.Incarnation, Round: t.Round, Published: t.published}
 }
 
@@ -45,7 +45,7 @@ type WaitError struct{ For time.Duration }
 func (e *WaitError) Error() string { return fmt.Sprintf("the task cannot start for %s", e.For) }
 
 // Waited is how long the task has been ready to start.
-func (t *Task) Waited() time.Duration { return t.Now.Sub(t.ready()) }
+func (t *Entry) Waited() time.Duration { return t.Now.Sub(t.ready()) }
 
 func (r *Record) ready() time.Time {
 	if r.NotBefore.IsZero() {
@@ -56,12 +56,12 @@ func (r *Record) ready() time.Time {
 
 // RetryDelay is when to look again at a task that waits for others to make room.
 // It grows with the wait, so that a long line of them costs the runners little.
-func (t *Task) RetryDelay() time.Duration {
+func (t *Entry) RetryDelay() time.Duration {
 	delay := max(t.Waited()/4, time.Second)
 	return delay/2 + rand.N(delay/2)
 }
 
-func (t *Task) admits(ticket Ticket) error {
+func (t *Entry) admits(ticket Ticket) error {
 	switch {
 	case !t.exists() && t.Ledger != ticket.Ledger:
 		return ErrForgotten
@@ -77,9 +77,9 @@ func (t *Task) admits(ticket Ticket) error {
 
 // Inspect returns a ticket's task, without its large parts, if it could be
 // claimed now. On the way, it ends an attempt whose lease has lapsed.
-func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Task, error) {
+func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Entry, error) {
 	found, err := l.load(ctx, ticket.ID)
-	t := found.Task
+	t := found.Entry
 	if err == nil && t.lapsed {
 		t, err = l.Expire(ctx, ticket.ID)
 	}
@@ -108,20 +108,20 @@ type Claimant struct {
 	OwnerCap int
 	// ImageDigest is pinned with the claim, unless the task has one. It may be empty.
 	ImageDigest string
-	// Guess, which may be nil, comes from [InitialRecord.Task].
-	Guess *Task
+	// Guess, which may be nil, comes from [InitialRecord.Entry].
+	Guess *Entry
 }
 
 // Claim is the right to write to one task, for one attempt. Each of its writes
 // fails with ErrFenced once that right has passed on.
 type Claim struct {
-	// Task and State are as they were when the attempt began.
-	Task  *Task
+	// Entry and State are as they were when the attempt began.
+	Entry *Entry
 	State []byte
 
 	ledger *Ledger
 	mu     sync.Mutex // spares its own writes from racing each other
-	last   *Task      // as the last of them left it, or nil if that is in doubt
+	last   *Entry     // as the last of them left it, or nil if that is in doubt
 	seq    int64      // of the last checkpoint
 	// stateSize is that of the last checkpoint's state.
 	stateSize int
@@ -149,7 +149,7 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 	} else if err != nil {
 		return nil, err
 	}
-	c := &Claim{Task: t, State: state, ledger: l, seq: t.CheckpointSeq(), stateSize: len(state)}
+	c := &Claim{Entry: t, State: state, ledger: l, seq: t.CheckpointSeq(), stateSize: len(state)}
 	c.remember(t)
 	return c, nil
 }
@@ -170,23 +170,24 @@ func (tx *txn) start(by Claimant) {
 }
 
 // Attempt is the number of the claim's attempt.
-func (c *Claim) Attempt() int { return len(c.Task.Attempts) }
+func (c *Claim) Attempt() int { return len(c.Entry.Attempts) }
 
 // TimeLeft is how long the attempt's command may run.
 func (c *Claim) TimeLeft() time.Duration {
-	return retry.TimeLeft(c.Task.Spec, c.Task.Attempts[c.Task.RoundStart:])
+	return retry.TimeLeft(c.Entry.TaskSpec, c.Entry.Attempts[c.Entry.RoundStart:])
 }
 
 // write applies a change if the claim still holds. The commit compares the
 // revision that this check has read, so the two are one step.
-func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Task, error) {
+func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Entry, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t, err := c.ledger.updateFrom(ctx, c.last, c.Task.ID, nil, func(tx *txn) error {
+	t, err := c.ledger.updateFrom(ctx, c.last, c.Entry.ID, nil, func(tx *txn) error {
 		if !c.holds(tx) {
 			return ErrFenced
 		}
-		if tx.Spec = c.Task.Spec; c.last != nil {
+		tx.VM, tx.TaskSpec = c.Entry.VM, c.Entry.TaskSpec // which are not read again
+		if c.last != nil {
 			tx.published = min(c.last.published, tx.Events) // a restored Redis numbers events anew
 		}
 		return change(tx)
@@ -195,14 +196,14 @@ func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Task, erro
 	return t, err
 }
 
-func (c *Claim) remember(t *Task) {
+func (c *Claim) remember(t *Entry) {
 	if c.last = nil; t != nil && len(t.outbox) == 0 {
 		c.last = t
 	}
 }
 
 // holds is the fence.
-func (c *Claim) holds(tx *txn) bool { return tx.Token == c.Task.Token }
+func (c *Claim) holds(tx *txn) bool { return tx.Token == c.Entry.Token }
 
 // Standing is what a renewal found of a claim.
 type Standing int
@@ -219,8 +220,8 @@ const (
 func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim) ([]Standing, error) {
 	keys, args := make([]string, len(claims)), []any{term.Milliseconds()}
 	for i, c := range claims {
-		keys[i] = taskKey(c.Task.ID)
-		args = append(args, c.Task.ID, c.Task.Token)
+		keys[i] = taskKey(c.Entry.ID)
+		args = append(args, c.Entry.ID, c.Entry.Token)
 	}
 	reply, err := l.run(ctx, renewScript, keys, args...)
 	if err != nil {

@@ -59,7 +59,7 @@ func TestAClaimOnAGuessKeepsTheWholeRecord(t *testing.T) {
 	tagged.Tags = map[string]string{"team": "research"}
 	task := f.admit(tagged)
 	by := claimant(task, time.Hour)
-	by.Guess = task.InitialRecord().Task(task.Spec)
+	by.Guess = task.InitialRecord().Entry(task.TaskSpec)
 	must(f.Claim(f.ctx, task.Ticket(), by))
 	if got := must(f.Get(f.ctx, "a")); got.State != schemas.StateRunning || got.Tags["team"] != "research" || !got.CreatedAt.Equal(task.CreatedAt) {
 		t.Errorf("the record is %+v", got.Record)

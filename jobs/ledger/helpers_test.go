@@ -69,21 +69,21 @@ func check(err error) {
 
 func spec(id string) schemas.Task { return schemas.Task{ID: id, Image: "app"}.WithDefaults() }
 
-func (f *fixture) admit(s schemas.Task) *ledger.Task {
+func (f *fixture) admit(s schemas.Task) *ledger.Entry {
 	task, _, err := f.Admit(f.ctx, ledger.Submission{Spec: s})
 	return must(task, err)
 }
 
-func claimant(task *ledger.Task, lease time.Duration) ledger.Claimant {
+func claimant(task *ledger.Entry, lease time.Duration) ledger.Claimant {
 	return ledger.Claimant{Token: ledger.NewToken(), Runner: "host", Driver: "test", Lease: lease, Memory: task.Memory}
 }
 
-func (f *fixture) claim(task *ledger.Task, lease time.Duration) *ledger.Claim {
+func (f *fixture) claim(task *ledger.Entry, lease time.Duration) *ledger.Claim {
 	return must(f.Claim(f.ctx, task.Ticket(), claimant(task, lease)))
 }
 
 // expire lets a short lease lapse, and ends its attempt.
-func (f *fixture) expire(id string) *ledger.Task {
+func (f *fixture) expire(id string) *ledger.Entry {
 	for deadline := time.Now().Add(jobstest.Timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		must(f.Heartbeat(f.ctx, time.Hour))
 		if task := must(f.Expire(f.ctx, id)); task.State != schemas.StateRunning {

@@ -31,7 +31,7 @@ const (
 const (
 	revField       = "rev"
 	recordField    = "record"
-	specField      = "spec"
+	specField      = "spec"      // a task's spec, or that of a sandbox's VM
 	submittedField = "submitted" // the first spec, once a retry has changed it
 	stateField     = "state"
 	resultField    = "result"

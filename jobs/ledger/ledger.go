@@ -48,7 +48,7 @@ type Publisher interface {
 type Ledger struct {
 	// OnTransition, if set before use, hears of each change of state that is made
 	// through this connection, unless its reply was lost. A new record is from "".
-	OnTransition func(from schemas.State, t *Task)
+	OnTransition func(from schemas.State, t *Entry)
 
 	redis    *redis.Client
 	replicas int

@@ -23,8 +23,8 @@ func TestAStaleClaimChangesNothing(t *testing.T) {
 	check(stale.Checkpoint(f.ctx, []byte("first"), "files-1"))
 	f.expire("a")
 	fresh := f.claim(task, time.Hour)
-	if string(fresh.State) != "first" || fresh.Task.Files != "files-1" {
-		t.Errorf("resumed from %q and %q", fresh.State, fresh.Task.Files)
+	if string(fresh.State) != "first" || fresh.Entry.Files != "files-1" {
+		t.Errorf("resumed from %q and %q", fresh.State, fresh.Entry.Files)
 	}
 
 	before := fmt.Sprint(must(f.Get(f.ctx, "a")).Events)

@@ -65,7 +65,7 @@ func (f Filter) matches(r *Record) bool {
 const maxPageBytes = 16 << 20
 
 // List returns up to f.Limit tasks, newest first, and the cursor of the rest. A page of large tasks has fewer.
-func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Task, next string, err error) {
+func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Entry, next string, err error) {
 	index, err := l.smallest(ctx, f.indexes())
 	if err != nil {
 		return nil, "", err
@@ -92,7 +92,7 @@ func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Task, next string
 				if len(tasks) == f.Limit || held >= maxPageBytes {
 					return tasks, tasks[len(tasks)-1].position(), nil
 				}
-				tasks, held = append(tasks, t.Task), held+sizes[t.ID]
+				tasks, held = append(tasks, t.Entry), held+sizes[t.ID]
 			}
 		}
 		if cursor == "" {

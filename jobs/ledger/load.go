@@ -11,22 +11,22 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// whole are the large fields that make up a [Task].
+// whole are the large fields that make up a [Entry].
 var whole = []string{specField, resultField}
 
 // loaded is a task with the raw fields that were asked for. If there is no such
 // task, only Ledger and Now are set.
 type loaded struct {
-	*Task
+	*Entry
 	fields map[string]string
 }
 
-func (t *Task) exists() bool { return t.rev != "" }
+func (t *Entry) exists() bool { return t.rev != "" }
 
 // Get reads a task.
-func (l *Ledger) Get(ctx context.Context, id string) (*Task, error) {
+func (l *Ledger) Get(ctx context.Context, id string) (*Entry, error) {
 	t, err := l.loadExisting(ctx, id, whole...)
-	return t.Task, err
+	return t.Entry, err
 }
 
 // State reads the state of a task's last checkpoint, which is nil if the task
@@ -62,7 +62,7 @@ func (t loaded) state() []byte {
 func (t loaded) submitted() (schemas.Task, error) {
 	raw, overridden := t.fields[submittedField]
 	if !overridden {
-		return t.Spec, nil
+		return t.TaskSpec, nil
 	}
 	var spec schemas.Task
 	err := json.Unmarshal([]byte(raw), &spec)
@@ -107,7 +107,7 @@ func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([
 
 // decode reads a reply of load.lua.
 func decode(reply []any, fields []string) (loaded, error) {
-	t := loaded{Task: &Task{}, fields: map[string]string{}}
+	t := loaded{Entry: &Entry{}, fields: map[string]string{}}
 	t.Now = time.UnixMicro(reply[0].(int64)).UTC()
 	t.Ledger, _ = reply[1].(string)
 	t.leaseEnd = time.UnixMilli(reply[2].(int64)).UTC()
@@ -127,10 +127,23 @@ func decode(reply []any, fields []string) (loaded, error) {
 	if result, ok := t.fields[resultField]; ok {
 		t.Result = json.RawMessage(result)
 	}
-	if spec, ok := t.fields[specField]; ok {
-		if err := json.Unmarshal([]byte(spec), &t.Spec); err != nil {
-			return t, err
-		}
+	if err := json.Unmarshal([]byte(t.fields[recordField]), &t.Record); err != nil {
+		return t, err
 	}
-	return t, json.Unmarshal([]byte(t.fields[recordField]), &t.Record)
+	if spec, ok := t.fields[specField]; ok {
+		return t, t.decodeSpec([]byte(spec))
+	}
+	return t, nil
+}
+
+func (t *Entry) decodeSpec(data []byte) error {
+	if t.Sandbox == nil {
+		err := json.Unmarshal(data, &t.TaskSpec)
+		t.VM = t.TaskSpec.VM()
+		return err
+	}
+	err := json.Unmarshal(data, &t.VM)
+	t.Sandbox.SetVM(t.VM)
+	t.Sandbox.SandboxSpec = t.Sandbox.WithDefaults() // for fields that are newer than the record
+	return err
 }

@@ -19,9 +19,9 @@ type Submission struct {
 
 // Admit records a task. The same id and spec again is the same task, which is
 // then returned with created false.
-func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Task, created bool, _ error) {
+func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Entry, created bool, _ error) {
 	incarnation := NewToken()
-	t, err := l.updateFrom(ctx, &Task{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
+	t, err := l.updateFrom(ctx, &Entry{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
 		}
@@ -35,7 +35,7 @@ func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Task, created bool
 			State: schemas.StateQueued, CreatedAt: tx.Now, Memory: int64(s.Spec.Memory),
 		}
 		tx.grows = true
-		tx.setSpec(s.Spec)
+		tx.setTaskSpec(s.Spec)
 		tx.emit(tx.QueuedEvent())
 		return nil
 	})
@@ -53,15 +53,13 @@ func (tx *txn) sameAs(spec schemas.Task) error {
 	return errUnchanged
 }
 
-func (tx *txn) setSpec(spec schemas.Task) {
-	tx.Spec, tx.Blobs = spec, spec.Blobs()
-	encoded := tx.encode(spec)
-	tx.set(specField, encoded)
-	tx.adds = len(encoded) + recordSize
+func (tx *txn) setTaskSpec(spec schemas.Task) {
+	tx.TaskSpec, tx.VM = spec, spec.VM()
+	tx.storeSpec(spec)
 }
 
 // manage changes the task that a caller has read, and no later one of that id.
-func (l *Ledger) manage(ctx context.Context, seen *Record, change func(*txn) error) (*Task, error) {
+func (l *Ledger) manage(ctx context.Context, seen *Record, change func(*txn) error) (*Entry, error) {
 	return l.update(ctx, seen.ID, whole, func(tx *txn) error {
 		if tx.Incarnation != seen.Incarnation {
 			return notFound(seen.ID)
@@ -72,7 +70,7 @@ func (l *Ledger) manage(ctx context.Context, seen *Record, change func(*txn) err
 
 // Cancel ends a waiting task, or asks a running task's runner to end it.
 // A task that has already ended stays as it is.
-func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Task, error) {
+func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Entry, error) {
 	return l.manage(ctx, seen, func(tx *txn) error {
 		switch {
 		case tx.State.Final() || tx.CancelRequested:
@@ -88,7 +86,7 @@ func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Task, error) {
 
 // Retry queues a failed or cancelled task again, with fresh budgets. The spec
 // is the task's own, with any overrides.
-func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*Task, error) {
+func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*Entry, error) {
 	return l.manage(ctx, seen, func(tx *txn) error {
 		switch {
 		case tx.Round > seen.Round:
@@ -96,15 +94,15 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*T
 		case tx.State != schemas.StateFailed && tx.State != schemas.StateCancelled:
 			return conflict(fmt.Sprintf("task %q is %s: only a failed or cancelled task can be retried", tx.ID, tx.State))
 		}
-		if spec.Memory != tx.Spec.Memory {
+		if spec.Memory != tx.TaskSpec.Memory {
 			tx.Memory = int64(spec.Memory)
 		}
-		if spec.Image != tx.Spec.Image {
+		if spec.Image != tx.TaskSpec.Image {
 			tx.ImageDigest = ""
 		}
-		if !spec.Equal(tx.Spec) {
+		if !spec.Equal(tx.TaskSpec) {
 			tx.do("HSETNX", taskKey(tx.ID), submittedField, tx.fields[specField])
-			tx.setSpec(spec)
+			tx.setTaskSpec(spec)
 		}
 		tx.grows = true
 		tx.Round, tx.RoundStart = tx.Round+1, len(tx.Attempts)

@@ -24,7 +24,7 @@ func (tx *txn) note(e schemas.Event) {
 }
 
 // AllPublished reports whether the task's outbox was empty when it was read.
-func (t *Task) AllPublished() bool { return len(t.outbox) == 0 }
+func (t *Entry) AllPublished() bool { return len(t.outbox) == 0 }
 
 // Publish sends whatever is left in a task's outbox.
 func (l *Ledger) Publish(ctx context.Context, id string) error {
@@ -32,12 +32,12 @@ func (l *Ledger) Publish(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return l.publish(ctx, t.Task)
+	return l.publish(ctx, t.Entry)
 }
 
 // publish sends events oldest first, each after the last was stored. So however
 // many callers publish one outbox at once, the stream gets its events in order.
-func (l *Ledger) publish(ctx context.Context, t *Task) error {
+func (l *Ledger) publish(ctx context.Context, t *Entry) error {
 	for ; len(t.outbox) > 0; t.outbox = t.outbox[1:] {
 		encoded := t.outbox[0]
 		var event schemas.Event

@@ -32,7 +32,7 @@ func TestRandomHistories(t *testing.T) {
 	for seed := range uint64(12) {
 		m := &model{fixture: f, t: t, random: rand.New(rand.NewPCG(seed, 0)), id: fmt.Sprint("seed-", seed)}
 		m.admit(spec(m.id))
-		steps := []func(*ledger.Task){m.start, m.start, m.commit, m.commit, m.commit, m.finish, m.lapse, m.cancel, m.retry, m.reuse}
+		steps := []func(*ledger.Entry){m.start, m.start, m.commit, m.commit, m.commit, m.finish, m.lapse, m.cancel, m.retry, m.reuse}
 		for range 80 {
 			f.events.down = m.random.IntN(4) == 0
 			steps[m.random.IntN(len(steps))](must(f.Get(f.ctx, m.id)))
@@ -41,7 +41,7 @@ func TestRandomHistories(t *testing.T) {
 	}
 }
 
-func (m *model) start(task *ledger.Task) {
+func (m *model) start(task *ledger.Entry) {
 	claim, err := m.Claim(m.ctx, task.Ticket(), claimant(task, time.Millisecond))
 	if free := m.owner == nil && m.final == ""; free != (err == nil) {
 		m.t.Fatalf("%s: claim gave %v while free is %v", m.id, err, free)
@@ -67,16 +67,16 @@ func (m *model) asSomeClaim(write func(*ledger.Claim) error) bool {
 	return err == nil
 }
 
-func (m *model) commit(*ledger.Task) {
+func (m *model) commit(*ledger.Entry) {
 	value := fmt.Sprint(m.random.Int())
 	if m.asSomeClaim(func(c *ledger.Claim) error { return c.Checkpoint(m.ctx, []byte(value), checkpoint.Ref(value)) }) {
 		m.saved = value
 	}
 }
 
-func (m *model) finish(*ledger.Task) {
+func (m *model) finish(*ledger.Entry) {
 	outcomes := []schemas.Outcome{"succeeded", "exit", "oom", "oom", "drained", "stalled"}
-	var task *ledger.Task
+	var task *ledger.Entry
 	if m.asSomeClaim(func(c *ledger.Claim) (err error) {
 		task, err = c.Finish(m.ctx, ledger.Ending{Outcome: outcomes[m.random.IntN(len(outcomes))]})
 		return err
@@ -85,13 +85,13 @@ func (m *model) finish(*ledger.Task) {
 	}
 }
 
-func (m *model) lapse(*ledger.Task) {
+func (m *model) lapse(*ledger.Entry) {
 	if m.owner != nil {
 		m.settle(m.expire(m.id))
 	}
 }
 
-func (m *model) cancel(task *ledger.Task) {
+func (m *model) cancel(task *ledger.Entry) {
 	if task = must(m.Cancel(m.ctx, &task.Record)); m.owner == nil && m.final == "" {
 		m.final = schemas.StateCancelled
 	} else if m.owner != nil && must(m.Renew(m.ctx, time.Millisecond, m.owner))[0] != ledger.Cancelled {
@@ -99,14 +99,14 @@ func (m *model) cancel(task *ledger.Task) {
 	}
 }
 
-func (m *model) settle(task *ledger.Task) {
+func (m *model) settle(task *ledger.Entry) {
 	if m.owner = nil; task.State.Final() {
 		m.final = task.State
 	}
 }
 
-func (m *model) retry(task *ledger.Task) {
-	_, err := m.Retry(m.ctx, &task.Record, task.Spec)
+func (m *model) retry(task *ledger.Entry) {
+	_, err := m.Retry(m.ctx, &task.Record, task.TaskSpec)
 	if may := m.final == schemas.StateFailed || m.final == schemas.StateCancelled; may != (err == nil) {
 		m.t.Fatalf("%s: retry of a %s task gave %v", m.id, task.State, err)
 	} else if may {
@@ -114,7 +114,7 @@ func (m *model) retry(task *ledger.Task) {
 	}
 }
 
-func (m *model) reuse(task *ledger.Task) {
+func (m *model) reuse(task *ledger.Entry) {
 	if err := m.Remove(m.ctx, &task.Record); (m.final != "") != (err == nil) {
 		m.t.Fatalf("%s: removal of a %s task gave %v", m.id, task.State, err)
 	} else if err == nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Record is the small part of a task, which every change rewrites.
+// Record is the small part of a task or a sandbox, which every change rewrites.
 type Record struct {
 	ID string `json:"id"`
 	// Incarnation is drawn at admission, so that a reused id inherits nothing.
@@ -94,12 +94,14 @@ func (r *Record) last() *retry.Attempt {
 	return &r.Attempts[len(r.Attempts)-1]
 }
 
-// Task is a record with its large parts, as read at one moment.
-type Task struct {
+// Entry is a task or a sandbox as it was read at one moment: its record, and
+// the large parts that are stored beside it. Its specs have their defaults filled in.
+type Entry struct {
 	Record
-	// Spec has its defaults filled in, and any retry's overrides.
-	Spec   schemas.Task
-	Result json.RawMessage
+	VM schemas.VMSpec
+	// TaskSpec includes any retry's overrides. It is zero for a sandbox, whose spec is in [Record.Sandbox].
+	TaskSpec schemas.Task
+	Result   json.RawMessage
 	// Ledger is the random id of the ledger that it was read from.
 	Ledger string
 	// Now is when it was read, on Redis's clock.
@@ -114,10 +116,10 @@ type Task struct {
 }
 
 // Status is the task as users see it.
-func (t *Task) Status() schemas.Status {
+func (t *Entry) Status() schemas.Status {
 	s := schemas.Status{
 		ID: t.ID, State: t.State, Message: t.Message, Result: t.Result,
-		Progress: t.Progress, Checkpoint: t.Checkpoint, Spec: t.Spec,
+		Progress: t.Progress, Checkpoint: t.Checkpoint, Spec: t.TaskSpec,
 		Attempts:    make([]schemas.Attempt, len(t.Attempts)),
 		ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt, EndedAt: t.EndedAt,
 	}
@@ -131,7 +133,7 @@ func (t *Task) Status() schemas.Status {
 }
 
 // QueuedEvent is the task's first event.
-func (t *Task) QueuedEvent() schemas.Event {
+func (t *Entry) QueuedEvent() schemas.Event {
 	return schemas.Event{
 		Task: t.ID, Incarnation: t.Incarnation, Seq: 1, Time: t.CreatedAt,
 		Type: schemas.EventQueued, Submission: t.Submission,
@@ -139,7 +141,7 @@ func (t *Task) QueuedEvent() schemas.Event {
 }
 
 // FinalEvent is the last event of a task in a final state.
-func (t *Task) FinalEvent() schemas.Event {
+func (t *Entry) FinalEvent() schemas.Event {
 	e := schemas.Event{
 		Task: t.ID, Incarnation: t.Incarnation, Seq: t.Events, Time: t.EndedAt, Attempt: len(t.Attempts),
 		Type: schemas.EventType(t.State), Message: t.Message, Result: t.Result,

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"time"
@@ -30,9 +31,10 @@ const OutcomeSlept schemas.Outcome = "slept"
 // SandboxKey is the id of a sandbox's record.
 func SandboxKey(id string) string { return sandboxPrefix + id }
 
-// Sandbox is what a sandbox's record has beyond a task's.
+// Sandbox is the part of a record that only a sandbox has.
 type Sandbox struct {
-	Settings
+	// SandboxSpec has its VM's fields only in an [Entry] that was read with its large parts.
+	schemas.SandboxSpec
 	// Seed holds the files that it starts with, if it was made from a task that had any.
 	Seed *Seed `json:"seed,omitempty"`
 	// Address is where its runner serves it, once it can run a command.
@@ -43,21 +45,12 @@ type Sandbox struct {
 	SavedAt time.Time `json:"saved_at,omitzero"`
 }
 
-// Settings are the fields of a sandbox's spec that a task's lacks.
-type Settings struct {
-	FromTask        string             `json:"from_task,omitempty"`
-	Start           bool               `json:"start,omitempty"`
-	CheckpointEvery schemas.Interval   `json:"checkpoint_every,omitempty"`
-	IdleTimeout     schemas.Duration   `json:"idle_timeout"`
-	OnIdle          schemas.IdlePolicy `json:"on_idle"`
-}
-
-// WithDefaults fills in what is not set, as a field is not in records older than it.
-func (s Settings) WithDefaults() Settings {
-	s.CheckpointEvery = cmp.Or(s.CheckpointEvery, schemas.DefaultCheckpointEvery)
-	s.IdleTimeout = cmp.Or(s.IdleTimeout, schemas.DefaultIdleTimeout)
-	s.OnIdle = cmp.Or(s.OnIdle, schemas.IdleSleep)
-	return s
+// MarshalJSON leaves out the VM's fields. They can be large, so they are stored
+// once, beside the record, which every change rewrites.
+func (s Sandbox) MarshalJSON() ([]byte, error) {
+	type fields Sandbox
+	s.SetVM(schemas.VMSpec{})
+	return json.Marshal(fields(s))
 }
 
 // Seed names a task's saved files.
@@ -69,15 +62,10 @@ type Seed struct {
 }
 
 // SandboxStatus is the sandbox as users see it.
-func (t *Task) SandboxStatus() schemas.Sandbox {
-	settings := t.Sandbox.WithDefaults()
-	spec := schemas.SandboxSpec{
-		FromTask: settings.FromTask, Start: settings.Start,
-		CheckpointEvery: settings.CheckpointEvery, IdleTimeout: settings.IdleTimeout, OnIdle: settings.OnIdle,
-	}
+func (t *Entry) SandboxStatus() schemas.Sandbox {
 	s := schemas.Sandbox{
-		ID: t.Spec.ID, State: schemas.SandboxState(t.State), Message: t.Message, Tags: map[string]string{},
-		Checkpoint: t.Checkpoint, Spec: spec.WithMachine(t.Spec), ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt,
+		ID: t.VM.ID, State: schemas.SandboxState(t.State), Message: t.Message, Tags: map[string]string{},
+		Checkpoint: t.Checkpoint, Spec: t.Sandbox.SandboxSpec, ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt,
 	}
 	if t.Checkpoint != nil {
 		s.SavedAt = cmp.Or(t.Sandbox.SavedAt, t.Checkpoint.Time)
@@ -88,31 +76,48 @@ func (t *Task) SandboxStatus() schemas.Sandbox {
 	return s
 }
 
-// CreateSandbox records a sandbox, asleep. The machine has an id and its defaults,
-// and may come with its image already pinned. The same id and spec again is the
+// NewSandbox is a valid sandbox that has yet to be recorded.
+type NewSandbox struct {
+	// Spec has an id, and its defaults filled in.
+	Spec schemas.SandboxSpec
+	// Input, ImageDigest and Seed come from the task that it is made from, if any.
+	Input       json.RawMessage
+	ImageDigest string
+	Seed        *Seed
+}
+
+// VM returns the spec of the sandbox's VM.
+func (n NewSandbox) VM() schemas.VMSpec {
+	vm := n.Spec.VM().WithDefaults()
+	vm.Input = n.Input
+	return vm
+}
+
+// CreateSandbox records a sandbox, asleep. The same id and spec again is the
 // same sandbox, which is then returned with created false.
-func (l *Ledger) CreateSandbox(ctx context.Context, machine schemas.Task, imageDigest string, sandbox Sandbox) (_ *Task, created bool, _ error) {
-	incarnation := NewToken()
-	t, err := l.update(ctx, SandboxKey(machine.ID), whole, func(tx *txn) error {
+func (l *Ledger) CreateSandbox(ctx context.Context, n NewSandbox) (_ *Entry, created bool, _ error) {
+	vm, incarnation := n.VM(), NewToken()
+	t, err := l.update(ctx, SandboxKey(vm.ID), whole, func(tx *txn) error {
 		switch {
-		case tx.exists() && tx.Spec.Equal(machine) && tx.Sandbox.WithDefaults() == sandbox.WithDefaults():
+		case tx.exists() && tx.Sandbox.Equal(n.Spec) && tx.VM.Equal(vm):
 			return errUnchanged
 		case tx.exists():
-			return conflict(fmt.Sprintf("id %q belongs to a sandbox with another spec: choose another id, or remove that sandbox", machine.ID))
+			return conflict(fmt.Sprintf("id %q belongs to a sandbox with another spec: choose another id, or remove that sandbox", vm.ID))
 		}
 		tx.Record = Record{
-			ID: SandboxKey(machine.ID), Incarnation: incarnation, Owner: machine.Owner, Queue: machine.Queue, Tags: machine.Tags,
-			State: Sleeping, CreatedAt: tx.Now, EndedAt: tx.Now, Memory: int64(machine.Memory), ImageDigest: imageDigest, Sandbox: &sandbox,
+			ID: SandboxKey(vm.ID), Incarnation: incarnation, Owner: vm.Owner, Queue: vm.Queue, Tags: vm.Tags,
+			State: Sleeping, CreatedAt: tx.Now, EndedAt: tx.Now, Memory: int64(vm.Memory), ImageDigest: n.ImageDigest,
+			Sandbox: &Sandbox{SandboxSpec: n.Spec, Seed: n.Seed},
 		}
-		tx.grows = true
-		tx.setSpec(machine)
+		tx.VM, tx.grows = vm, true
+		tx.storeSpec(vm)
 		return nil
 	})
 	return t, err == nil && t.Incarnation == incarnation, err
 }
 
 // Retag replaces a sandbox's tags with what edit makes of a copy.
-func (l *Ledger) Retag(ctx context.Context, seen *Record, edit func(tags map[string]string) error) (*Task, error) {
+func (l *Ledger) Retag(ctx context.Context, seen *Record, edit func(tags map[string]string) error) (*Entry, error) {
 	return l.manage(ctx, seen, func(tx *txn) error {
 		tags := map[string]string{}
 		maps.Copy(tags, tx.Tags)
@@ -123,7 +128,7 @@ func (l *Ledger) Retag(ctx context.Context, seen *Record, edit func(tags map[str
 
 // RemoveSandbox forgets a sandbox, even one that runs: that claim is then fenced.
 // It returns the record as it last was.
-func (l *Ledger) RemoveSandbox(ctx context.Context, seen *Record) (*Task, error) {
+func (l *Ledger) RemoveSandbox(ctx context.Context, seen *Record) (*Entry, error) {
 	return l.manage(ctx, seen, func(tx *txn) error {
 		tx.removes = true
 		return nil

@@ -15,7 +15,7 @@ import (
 // update applies change to a task, which it reads with the given large fields,
 // and then publishes the task's outbox. If another change gets in first, it
 // starts over.
-func (l *Ledger) update(ctx context.Context, id string, fields []string, change func(*txn) error) (*Task, error) {
+func (l *Ledger) update(ctx context.Context, id string, fields []string, change func(*txn) error) (*Entry, error) {
 	for {
 		t, err := l.load(ctx, id, fields...)
 		if err != nil {
@@ -28,7 +28,7 @@ func (l *Ledger) update(ctx context.Context, id string, fields []string, change 
 		switch {
 		case errors.Is(err, errMoved):
 		case err == nil, errors.Is(err, errUnchanged):
-			return l.announce(ctx, tx.Task), nil
+			return l.announce(ctx, tx.Entry), nil
 		default:
 			return nil, err
 		}
@@ -37,13 +37,13 @@ func (l *Ledger) update(ctx context.Context, id string, fields []string, change 
 
 // updateFrom is update with a guess at the task, which may be nil. Only a commit
 // proves a guess, so a refusal is tried again on what is really there.
-func (l *Ledger) updateFrom(ctx context.Context, guess *Task, id string, fields []string, change func(*txn) error) (*Task, error) {
+func (l *Ledger) updateFrom(ctx context.Context, guess *Entry, id string, fields []string, change func(*txn) error) (*Entry, error) {
 	if guess = l.seen.guess(guess); guess == nil {
 		return l.update(ctx, id, fields, change)
 	}
-	if tx := begin(loaded{Task: guess}); change(tx) == nil {
+	if tx := begin(loaded{Entry: guess}); change(tx) == nil {
 		if err := l.commit(ctx, tx); err == nil {
-			return l.announce(ctx, tx.Task), nil
+			return l.announce(ctx, tx.Entry), nil
 		} else if !errors.Is(err, errMoved) && !errors.Is(err, ErrFull) {
 			return nil, err
 		}
@@ -59,7 +59,7 @@ func begin(t loaded) *txn {
 	return tx
 }
 
-func (l *Ledger) announce(ctx context.Context, t *Task) *Task {
+func (l *Ledger) announce(ctx context.Context, t *Entry) *Entry {
 	// What cannot be published now stays in the outbox, for the next change or the reconciler.
 	// The change itself may end the caller's context, as a finish does by ending its claim.
 	_ = l.publish(context.WithoutCancel(ctx), t)
@@ -100,7 +100,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	}
 	l.seen.note(tx.Ledger, time.UnixMicro(reply[1].(int64)).UTC())
 	if tx.State != tx.before.State && l.OnTransition != nil {
-		l.OnTransition(tx.before.State, tx.Task)
+		l.OnTransition(tx.before.State, tx.Entry)
 	}
 	return nil
 }
@@ -187,6 +187,13 @@ func (tx *txn) emit(e schemas.Event) {
 	tx.do("ZADD", unpublishedKey, "NX", tx.Now.UnixMilli(), tx.ID)
 }
 
+// storeSpec writes the spec field, once tx.VM is set.
+func (tx *txn) storeSpec(spec any) {
+	encoded := tx.encode(spec)
+	tx.set(specField, encoded)
+	tx.Blobs, tx.adds = tx.VM.Blobs(), len(encoded)+recordSize
+}
+
 func (tx *txn) set(field string, value any) { tx.do("HSET", taskKey(tx.ID), field, value) }
 
 func (tx *txn) do(command ...any) { tx.commands = append(tx.commands, command) }
@@ -229,11 +236,11 @@ func (s *estimate) forget() {
 }
 
 // Answering reports whether Redis has just answered, and has not failed since.
-func (l *Ledger) Answering() bool { return l.seen.guess(&Task{}) != nil }
+func (l *Ledger) Answering() bool { return l.seen.guess(&Entry{}) != nil }
 
 // guess returns a task as if it had just been read, or nil if Redis has not answered lately.
-// The zero Task stands for one that does not exist.
-func (s *estimate) guess(t *Task) *Task {
+// The zero Entry stands for one that does not exist.
+func (s *estimate) guess(t *Entry) *Entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	age := time.Since(s.at)
@@ -255,7 +262,7 @@ type InitialRecord struct {
 }
 
 // InitialRecord is nil unless the task's only event is its first, and is published.
-func (t *Task) InitialRecord() *InitialRecord {
+func (t *Entry) InitialRecord() *InitialRecord {
 	if t.Events != 1 || len(t.outbox) > 0 {
 		return nil
 	}
@@ -264,18 +271,18 @@ func (t *Task) InitialRecord() *InitialRecord {
 	return n
 }
 
-// Task is the guess that a first claim starts from. It is nil if n is.
-func (n *InitialRecord) Task(spec schemas.Task) *Task {
+// Entry is the guess that a first claim starts from. It is nil if n is.
+func (n *InitialRecord) Entry(spec schemas.Task) *Entry {
 	if n == nil {
 		return nil
 	}
-	t := &Task{Record: n.Record, Spec: spec, Now: n.Record.CreatedAt, rev: n.Rev}
-	t.Tags, t.Blobs = spec.Tags, spec.Blobs()
+	t := &Entry{Record: n.Record, VM: spec.VM(), TaskSpec: spec, Now: n.Record.CreatedAt, rev: n.Rev}
+	t.Tags, t.Blobs = spec.Tags, t.VM.Blobs()
 	return t
 }
 
 // clone copies what a change edits in place.
-func (t *Task) clone() *Task {
+func (t *Entry) clone() *Entry {
 	c := *t
 	c.Attempts, c.outbox = slices.Clone(t.Attempts), slices.Clone(t.outbox)
 	if t.Sandbox != nil {

@@ -33,8 +33,8 @@ func workSubject(r *ledger.Record) string {
 }
 
 // Offer publishes a task's work message, unless the queue already holds it.
-func (q *Queue) Offer(ctx context.Context, t *ledger.Task, turn Turn) error {
-	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.Spec, Traceparent: t.Traceparent, InitialRecord: t.InitialRecord()})
+func (q *Queue) Offer(ctx context.Context, t *ledger.Entry, turn Turn) error {
+	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.TaskSpec, Traceparent: t.Traceparent, InitialRecord: t.InitialRecord()})
 	if err == nil {
 		err = q.publishInTurn(ctx, turn, &nats.Msg{Subject: workSubject(&t.Record), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
 	}

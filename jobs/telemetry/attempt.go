@@ -25,14 +25,14 @@ const (
 // Attempt times the steps of one claim.
 type Attempt struct {
 	recorder *Recorder
-	task     *ledger.Task
+	task     *ledger.Entry
 	parent   context.Context
 	ready    time.Time // when the task could have started, on this host's clock
 	mask     func(string) string
 }
 
 // Attempt begins on a task that was just claimed. Every error's text passes through mask.
-func (r *Recorder) Attempt(t *ledger.Task, mask func(string) string) *Attempt {
+func (r *Recorder) Attempt(t *ledger.Entry, mask func(string) string) *Attempt {
 	a := &Attempt{recorder: r, task: t, parent: extract(t.Traceparent), ready: time.Now().Add(-t.Waited()), mask: mask}
 	if sc := trace.SpanContextFromContext(a.parent); sc.IsValid() && r.tracing {
 		a.parent = trace.ContextWithSpanContext(a.parent, sc.WithSpanID(attemptID(t)))

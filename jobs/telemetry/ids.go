@@ -34,7 +34,7 @@ func (IDs) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
 }
 
 // attemptID names the span of a task's newest attempt.
-func attemptID(t *ledger.Task) trace.SpanID {
+func attemptID(t *ledger.Entry) trace.SpanID {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d", t.Incarnation, len(t.Attempts)))
 	return trace.SpanID(sum[:8])
 }

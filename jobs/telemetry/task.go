@@ -28,7 +28,7 @@ func (r *Recorder) Submit(id, publisher string) (traceparent string, end func(*e
 }
 
 // Transition records a change of state that this process has committed.
-func (r *Recorder) Transition(from schemas.State, t *ledger.Task) {
+func (r *Recorder) Transition(from schemas.State, t *ledger.Entry) {
 	switch {
 	case t.Sandbox != nil:
 		if from == schemas.StateRunning {
@@ -55,7 +55,7 @@ func (r *Recorder) Transition(from schemas.State, t *ledger.Task) {
 }
 
 // Log returns a logger whose lines name a task and its trace, or a sandbox.
-func (r *Recorder) Log(t *ledger.Task) *slog.Logger {
+func (r *Recorder) Log(t *ledger.Entry) *slog.Logger {
 	if t.Sandbox != nil {
 		return r.log.With("sandbox", t.Scope().ID)
 	}
@@ -66,7 +66,7 @@ func (r *Recorder) Log(t *ledger.Task) *slog.Logger {
 }
 
 // waited makes the spans of a wait that has just ended, and came after some attempts.
-func (r *Recorder) waited(t *ledger.Task, after int) {
+func (r *Recorder) waited(t *ledger.Entry, after int) {
 	parent, ready := extract(t.Traceparent), t.Now.Add(-max(t.Waited(), 0))
 	if after > t.RoundStart {
 		if ended := t.Attempts[after-1].EndedAt; ready.After(ended) {
@@ -77,14 +77,14 @@ func (r *Recorder) waited(t *ledger.Task, after int) {
 }
 
 // attempted records the attempt that has just ended. Its runner has masked its message.
-func (r *Recorder) attempted(t *ledger.Task) {
+func (r *Recorder) attempted(t *ledger.Entry) {
 	a := t.Attempts[len(t.Attempts)-1]
 	r.attempts.WithLabelValues(string(a.Outcome)).Inc()
 	r.Log(t).Info("attempt ended", "attempt", a.Number, "runner", a.Runner, "outcome", a.Outcome, "state", t.State, "reason", t.Message)
 
 	span := r.start(context.WithValue(extract(t.Traceparent), spanIDKey{}, attemptID(t)), "attempt", t, a.StartedAt,
 		attribute.String("rekindle.task.owner", t.Owner), attribute.String("rekindle.task.state", string(t.State)),
-		attribute.String("rekindle.image", t.Spec.Image), attribute.Int("rekindle.attempt", a.Number),
+		attribute.String("rekindle.image", t.VM.Image), attribute.Int("rekindle.attempt", a.Number),
 		attribute.String("rekindle.outcome", string(a.Outcome)), attribute.Int64("rekindle.resumed_from", a.ResumedFrom),
 		attribute.String("rekindle.runner", a.Runner), attribute.String("rekindle.driver", a.Driver),
 		attribute.Int64("rekindle.memory_bytes", a.MemoryBytes), attribute.Int64("rekindle.peak_memory_bytes", a.PeakMemoryBytes))
@@ -100,7 +100,7 @@ func (r *Recorder) attempted(t *ledger.Task) {
 }
 
 // start begins a span within a task's trace. Without one it would stand alone, so there is none.
-func (r *Recorder) start(parent context.Context, name string, t *ledger.Task, at time.Time, attrs ...attribute.KeyValue) trace.Span {
+func (r *Recorder) start(parent context.Context, name string, t *ledger.Entry, at time.Time, attrs ...attribute.KeyValue) trace.Span {
 	if !trace.SpanContextFromContext(parent).IsValid() {
 		return trace.SpanFromContext(parent)
 	}

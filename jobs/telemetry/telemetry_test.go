@@ -119,7 +119,7 @@ func TestTraces(t *testing.T) {
 	t.Run("the publisher's context reaches the task when nothing is exported", func(t *testing.T) {
 		p := connect(t, stores, false)
 		p.submit("plain", "", publisher)
-		if got := p.Telemetry.Attempt(p.claim("plain").Task, unmasked).Traceparent(); got != publisher {
+		if got := p.Telemetry.Attempt(p.claim("plain").Entry, unmasked).Traceparent(); got != publisher {
 			t.Errorf("traceparent is %q", got)
 		}
 	})
@@ -127,7 +127,7 @@ func TestTraces(t *testing.T) {
 		p := connect(t, stores, true)
 		p.submit("unsampled", "", strings.TrimSuffix(publisher, "01")+"00")
 		claim := p.claim("unsampled")
-		p.Telemetry.Attempt(claim.Task, unmasked).Step(t.Context(), telemetry.Boot)(nil)
+		p.Telemetry.Attempt(claim.Entry, unmasked).Step(t.Context(), telemetry.Boot)(nil)
 		must(claim.Finish(t.Context(), ledger.Ending{Outcome: schemas.OutcomeSucceeded}))
 		if got := p.spanNames(); got != "" {
 			t.Errorf("spans are %s", got)
@@ -136,7 +136,7 @@ func TestTraces(t *testing.T) {
 	t.Run("a step's error is masked, and an interruption is no failure", func(t *testing.T) {
 		p := connect(t, stores, true)
 		p.submit("failing", "", publisher)
-		steps := p.Telemetry.Attempt(p.claim("failing").Task, strings.NewReplacer("hunter2", "***").Replace)
+		steps := p.Telemetry.Attempt(p.claim("failing").Entry, strings.NewReplacer("hunter2", "***").Replace)
 		err := errors.New("read hunter2.txt")
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()

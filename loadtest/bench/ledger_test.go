@@ -44,7 +44,7 @@ func fill(b *testing.B, size int) *store {
 	return s
 }
 
-func (s *store) admit(ctx context.Context, id string) (*ledger.Task, error) {
+func (s *store) admit(ctx context.Context, id string) (*ledger.Entry, error) {
 	spec := schemas.Task{ID: id, Image: "busybox", Tags: map[string]string{"name": id}}
 	t, _, err := s.backend.Ledger.Admit(ctx, ledger.Submission{Spec: spec.WithDefaults()})
 	return t, err

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
@@ -46,17 +47,28 @@ type Policy struct {
 	Env map[string]string
 	// AlsoMask names secrets that the guest does not get, but that its files may hold.
 	AlsoMask []string
+	// Seed, if set, holds the files that the VM starts with until it has a checkpoint.
+	Seed *Seed
+	// WarningsPersist says that a warning stays in the status, and must be cleared once it no longer holds.
+	WarningsPersist bool
 	// RateLimitWait is how long the attempt may wait for a registry that limits its pulls.
 	RateLimitWait time.Duration
 	// Run uses the booted VM, and says how the attempt ended.
 	Run func(context.Context) ledger.Ending
 }
 
+// Seed names saved files that belong to another task. They are copied, so that
+// either can be removed without the other.
+type Seed struct {
+	Scope checkpoint.Scope
+	Files checkpoint.Ref
+}
+
 // Attempt is one claim, and the VM that runs under it.
 type Attempt struct {
 	Host  *Host
 	Claim *ledger.Claim
-	Spec  schemas.Task
+	Spec  schemas.VMSpec
 	Log   *slog.Logger
 	Steps *telemetry.Attempt
 	// Lease pauses the VM when it lapses. Its clock stands still meanwhile.
@@ -69,6 +81,7 @@ type Attempt struct {
 	VM          *vm.VM
 	Checkpoints *Checkpoints
 
+	policy            Policy
 	draining          <-chan struct{}
 	cancelled, fenced latch
 	vacate            func()
@@ -91,11 +104,11 @@ func newLatch() latch {
 // before anyone can learn that it has ended.
 func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, vacate func()) *Attempt {
 	a := &Attempt{
-		Host: h, Claim: claim, Spec: claim.Task.Spec, Lease: lease.New(), Began: time.Now(),
-		Log:      h.Backend.Telemetry.Log(claim.Task),
+		Host: h, Claim: claim, Spec: claim.Entry.VM, Lease: lease.New(), Began: time.Now(),
+		Log:      h.Backend.Telemetry.Log(claim.Entry),
 		draining: draining, cancelled: newLatch(), fenced: newLatch(), vacate: vacate,
 	}
-	a.Steps = h.Backend.Telemetry.Attempt(claim.Task, func(text string) string { return a.Mask.String(text) })
+	a.Steps = h.Backend.Telemetry.Attempt(claim.Entry, func(text string) string { return a.Mask.String(text) })
 	return a
 }
 
@@ -116,22 +129,23 @@ func (a *Attempt) Fence() { a.fenced.close() }
 
 // Run runs the attempt and records its end. It returns the task as it then
 // stands, or an error if the end was not recorded. Either way the VM is gone.
-func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Task, error) {
+func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Entry, error) {
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
+	a.policy = policy
 	go a.abandonWhenDue(ctx, abandon)
 
 	from := slog.String("began_with", "nothing")
-	if seq := a.Claim.Task.CheckpointSeq(); seq > 0 {
+	if seq := a.Claim.Entry.CheckpointSeq(); seq > 0 {
 		from = slog.Int64("resumed_from", seq)
 	}
-	a.Log.Info("attempt started", "image", a.Spec.Image, "memory", schemas.Size(a.Claim.Task.Memory).String(), from)
-	ending := a.run(ctx, policy)
+	a.Log.Info("attempt started", "image", a.Spec.Image, "memory", schemas.Size(a.Claim.Entry.Memory).String(), from)
+	ending := a.run(ctx)
 	if a.vacate(); a.discarded {
 		return nil, a.discard(ctx)
 	}
 	ending.Message = a.Mask.String(ending.Message)
-	return RetryValue(ctx, func() (*ledger.Task, error) { return a.Claim.Finish(ctx, ending) })
+	return RetryValue(ctx, func() (*ledger.Entry, error) { return a.Claim.Finish(ctx, ending) })
 }
 
 func (a *Attempt) discard(ctx context.Context) error {
@@ -139,7 +153,7 @@ func (a *Attempt) discard(ctx context.Context) error {
 		return err
 	}
 	a.Log.Info("deleted, being idle")
-	return a.Host.Backend.SweepChunks(ctx, a.Claim.Task.Scope())
+	return a.Host.Backend.SweepChunks(ctx, a.Claim.Entry.Scope())
 }
 
 func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCauseFunc) {
@@ -162,13 +176,13 @@ func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCaus
 func (a *Attempt) GracePeriod() time.Duration { return time.Duration(*a.Spec.StopGracePeriod) }
 
 // run boots the VM, hands it to the policy, and destroys it.
-func (a *Attempt) run(ctx context.Context, policy Policy) ledger.Ending {
+func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	env, err := a.Host.Secrets.Load(a.Spec.Owner, a.Spec.Secrets)
 	if err != nil {
 		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: true}
 	}
 	masked := maps.Clone(env)
-	for _, name := range policy.AlsoMask {
+	for _, name := range a.policy.AlsoMask {
 		value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // one that has been deleted must not keep the files shut
 		maps.Copy(masked, value)
 	}
@@ -176,10 +190,10 @@ func (a *Attempt) run(ctx context.Context, policy Policy) ledger.Ending {
 
 	a.Reports = a.startReporter(ctx)
 	defer a.Reports.close()
-	destroy, err := a.boot(ctx, policy, env)
+	destroy, err := a.boot(ctx, env)
 	if err != nil {
 		return a.Failure(ctx, err)
 	}
 	defer destroy()
-	return policy.Run(ctx)
+	return a.policy.Run(ctx)
 }

@@ -21,14 +21,14 @@ import (
 )
 
 // boot gets the image, and starts a VM that holds the last checkpoint's files.
-func (a *Attempt) boot(ctx context.Context, policy Policy, secrets map[string]string) (destroy func(), _ error) {
+func (a *Attempt) boot(ctx context.Context, secrets map[string]string) (destroy func(), _ error) {
 	ctx, stop := a.UntilStopped(ctx)
 	defer stop()
-	img, err := a.pull(ctx, policy.RateLimitWait)
+	img, err := a.pull(ctx)
 	if err != nil {
 		return nil, CauseOr(ctx, err)
 	}
-	if err := a.start(ctx, img, a.env(policy, secrets)); err != nil {
+	if err := a.start(ctx, img, a.env(secrets)); err != nil {
 		img.Release()
 		return nil, CauseOr(ctx, err)
 	}
@@ -42,17 +42,17 @@ func (a *Attempt) boot(ctx context.Context, policy Policy, secrets map[string]st
 	}, nil
 }
 
-func (a *Attempt) pull(ctx context.Context, rateLimitWait time.Duration) (_ *image.Image, err error) {
+func (a *Attempt) pull(ctx context.Context) (_ *image.Image, err error) {
 	defer a.Steps.Step(ctx, telemetry.Image)(&err)
 	pace, explained := rate.Sometimes{Interval: time.Second}, false
 	req := image.Request{
-		Owner: a.Spec.Owner, Ref: a.Spec.Image, Digest: a.Claim.Task.ImageDigest, OpenBlob: a.openBlob,
+		Owner: a.Spec.Owner, Ref: a.Spec.Image, Digest: a.Claim.Entry.ImageDigest, OpenBlob: a.openBlob,
 		Progress: func(done, total int64) {
 			explained = true
 			pace.Do(func() { a.Reports.SetMessage(fmt.Sprintf("pulling %s: %d%%", a.Spec.Image, 100*done/max(total, 1))) })
 		},
 	}
-	img, err := a.getImage(ctx, req, rateLimitWait, func(limit error) {
+	img, err := a.getImage(ctx, req, a.policy.RateLimitWait, func(limit error) {
 		explained = true
 		a.Reports.SetMessage(limit.Error())
 	})
@@ -62,7 +62,7 @@ func (a *Attempt) pull(ctx context.Context, rateLimitWait time.Duration) (_ *ima
 	if explained {
 		a.Reports.SetMessage("")
 	}
-	if a.Claim.Task.ImageDigest != "" {
+	if a.Claim.Entry.ImageDigest != "" {
 		return img, nil
 	}
 	if err := Retry(ctx, func() error { return a.Claim.PinImage(ctx, img.Digest) }); err != nil {
@@ -93,7 +93,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]st
 	defer a.Steps.Step(ctx, telemetry.Boot)(&err)
 	ctx, stop := a.Within(ctx, a.TransferTimeout(), "the VM did not become ready")
 	defer stop()
-	task := a.Claim.Task
+	task := a.Claim.Entry
 	rules, err := a.Spec.Network.Rules()
 	if err != nil {
 		return err
@@ -129,14 +129,14 @@ func (a *Attempt) pause(lapsed bool) {
 	}
 }
 
-func (a *Attempt) env(policy Policy, secrets map[string]string) map[string]string {
+func (a *Attempt) env(secrets map[string]string) map[string]string {
 	env := map[string]string{}
 	if traceparent := a.Steps.Traceparent(); traceparent != "" {
 		env["TRACEPARENT"] = traceparent
 	}
 	maps.Copy(env, a.Spec.Env)
 	maps.Copy(env, secrets)
-	maps.Copy(env, policy.Env)
+	maps.Copy(env, a.policy.Env)
 	return env
 }
 
@@ -170,12 +170,12 @@ func (a *Attempt) openBlob(ctx context.Context, digest string) (io.ReadCloser, e
 // openFiles returns the attempt's checkpoint writer, and says in cfg which files
 // the VM starts with.
 func (a *Attempt) openFiles(ctx context.Context, cfg *vm.Config) (*checkpoint.Writer, error) {
-	task := a.Claim.Task
+	task := a.Claim.Entry
 	writer, err := checkpoint.NewWriter(ctx, a.store(), task.Scope(), task.Token, task.Files, int64(a.Spec.Disk))
 	if err != nil {
 		return nil, fmt.Errorf("open checkpoint %d: %w", task.CheckpointSeq(), err)
 	}
-	seeded := task.Sandbox != nil && task.Sandbox.Seed != nil
+	seeded := a.policy.Seed != nil
 	if seeded && task.Checkpoint == nil {
 		if err := a.copySeed(ctx, writer); err != nil {
 			return nil, err
@@ -189,12 +189,10 @@ func (a *Attempt) openFiles(ctx context.Context, cfg *vm.Config) (*checkpoint.Wr
 	return writer, nil
 }
 
-// copySeed makes a task's files a sandbox's first checkpoint. They are copied,
-// so that either can be removed without the other.
+// copySeed makes the seed the first checkpoint.
 func (a *Attempt) copySeed(ctx context.Context, writer *checkpoint.Writer) error {
-	from := a.Claim.Task.Sandbox
-	scope := checkpoint.Scope{ID: from.FromTask, Incarnation: from.Seed.Incarnation}
-	source, err := checkpoint.NewWriter(ctx, a.store(), scope, a.Claim.Task.Token, from.Seed.Files, 0)
+	seed := a.policy.Seed
+	source, err := checkpoint.NewWriter(ctx, a.store(), seed.Scope, a.Claim.Entry.Token, seed.Files, 0)
 	var draft *checkpoint.Draft
 	if err == nil {
 		r, w := io.Pipe()
@@ -203,9 +201,9 @@ func (a *Attempt) copySeed(ctx context.Context, writer *checkpoint.Writer) error
 		r.CloseWithError(err)
 	}
 	if errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrTooLarge) {
-		return &vm.SetupError{Message: fmt.Sprintf("the files of task %s have changed meanwhile, or do not fit the disk: %v", from.FromTask, err)}
+		return &vm.SetupError{Message: fmt.Sprintf("the files of task %s have changed meanwhile, or do not fit the disk: %v", seed.Scope.ID, err)}
 	} else if err != nil {
-		return fmt.Errorf("copy the files of task %s: %w", from.FromTask, err)
+		return fmt.Errorf("copy the files of task %s: %w", seed.Scope.ID, err)
 	}
 	if err := Retry(ctx, func() error { return a.Claim.Checkpoint(ctx, nil, draft.Ref) }); err != nil {
 		return err

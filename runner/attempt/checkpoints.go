@@ -110,9 +110,9 @@ func (c *Checkpoints) warn(call context.Context, err error, asked bool) {
 	}
 }
 
-// recovered withdraws the warning that a sandbox shows as its message.
+// recovered ends a run of failures, and clears their warning if the status still shows it.
 func (c *Checkpoints) recovered() {
-	if c.failing && c.Claim.Task.Sandbox != nil {
+	if c.failing && c.policy.WarningsPersist {
 		c.Reports.flush()
 		c.Reports.SetMessage("")
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/runner/internal/session"
@@ -26,18 +27,23 @@ const (
 // Sandbox is a sandbox from one waking to the next sleep.
 type Sandbox struct {
 	*attempt.Attempt
+	spec schemas.SandboxSpec
 	idle idleTracker
 }
 
 // New returns the sandbox of an attempt. It takes calls once Run has booted it.
 func New(a *attempt.Attempt) *Sandbox {
-	return &Sandbox{Attempt: a, idle: idleTracker{clock: a.Lease.Held}}
+	return &Sandbox{Attempt: a, spec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held}}
 }
 
 // Run boots the sandbox and serves it, until it is idle, drained or lost.
 func (s *Sandbox) Run(ctx context.Context) error {
-	policy := attempt.Policy{Env: map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID}, RateLimitWait: rateLimitWait, Run: s.host}
-	if seed := s.Claim.Task.Sandbox.Seed; seed != nil {
+	policy := attempt.Policy{
+		Env:             map[string]string{"REKINDLE_SANDBOX_ID": s.spec.ID},
+		WarningsPersist: true, RateLimitWait: rateLimitWait, Run: s.host,
+	}
+	if seed := s.Claim.Entry.Sandbox.Seed; seed != nil {
+		policy.Seed = &attempt.Seed{Scope: checkpoint.Scope{ID: s.spec.FromTask, Incarnation: seed.Incarnation}, Files: seed.Files}
 		policy.AlsoMask = seed.Secrets
 	}
 	_, err := s.Attempt.Run(ctx, policy)
@@ -75,11 +81,10 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 		return s.Failure(ctx, err)
 	}
 
-	settings := s.Claim.Task.Sandbox.WithDefaults()
-	stopSaving := s.startAutosave(ctx, settings.CheckpointEvery)
+	stopSaving := s.startAutosave(ctx, s.spec.CheckpointEvery)
 	defer stopSaving()
 	for {
-		stopped := s.awaitIdle(ctx, time.Duration(settings.IdleTimeout))
+		stopped := s.awaitIdle(ctx, time.Duration(s.spec.IdleTimeout))
 		switch {
 		case errors.Is(stopped, attempt.ErrDrained):
 			s.idle.close()
@@ -87,14 +92,14 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 			return s.sleep(ctx, calls, attempt.ErrDrained.Message, false)
 		case stopped != nil:
 			return s.Failure(ctx, stopped)
-		case settings.OnIdle == schemas.IdleDelete:
+		case s.spec.OnIdle == schemas.IdleDelete:
 			s.Discard()
 			return ledger.Ending{}
 		}
 		// Save before anything is stopped: a sandbox whose files do not fit the store stays awake.
 		if s.saveFiles(ctx) == nil {
 			stopSaving()
-			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", settings.IdleTimeout), true)
+			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", s.spec.IdleTimeout), true)
 		}
 		s.idle.open(calls)
 	}
@@ -104,10 +109,10 @@ func (s *Sandbox) startSession(ctx context.Context) (*session.Session, error) {
 	cfg := session.Config{ScratchDir: s.Host.ScratchDir, Mask: s.Mask, Hooks: vm.Hooks{
 		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
 	}}
-	if s.Claim.Task.Sandbox.Start {
+	if s.spec.Start {
 		cfg.Service = &vm.Command{}
-	} else if len(s.Spec.Command) > 0 {
-		cfg.Service = &vm.Command{Args: s.Spec.Command}
+	} else if len(s.spec.Command) > 0 {
+		cfg.Service = &vm.Command{Args: s.spec.Command}
 	}
 	starting, done := s.UntilStopped(ctx)
 	defer done()

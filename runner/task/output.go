@@ -88,7 +88,7 @@ func (o *output) pump(ctx context.Context) {
 
 // begin finds where the output of the earlier attempts ended.
 func (o *output) begin(ctx context.Context) error {
-	task := o.Claim.Task
+	task := o.Claim.Entry
 	last, err := o.Host.Backend.Queue.LastOutput(ctx, &task.Record)
 	if o.offset = task.OutputEnd(o.Claim.Attempt()); err != nil || last.Offset <= o.offset {
 		return err
@@ -129,7 +129,7 @@ func (o *output) publish(ctx context.Context, n int, piece schemas.Output, stopp
 	if err := o.Lease.Await(ctx); err != nil {
 		return err
 	}
-	record := &o.Claim.Task.Record
+	record := &o.Claim.Entry.Record
 	if o.unchecked > jobs.OutputStep {
 		if err := o.Host.Backend.MakeRoomForOutput(ctx, record); err != nil && !stopping {
 			return err

@@ -26,9 +26,9 @@ import (
 const smallResult = 4 << 10
 
 // Run runs an attempt of a task, and returns the task as it then stands.
-func Run(ctx context.Context, a *attempt.Attempt) (*ledger.Task, error) {
+func Run(ctx context.Context, a *attempt.Attempt) (*ledger.Entry, error) {
 	a.Log = a.Log.With("attempt", a.Claim.Attempt())
-	c := &command{Attempt: a, stall: &stallTimer{clock: a.Lease}, memory: &memorySeries{began: a.Began}}
+	c := &command{Attempt: a, spec: a.Claim.Entry.TaskSpec, stall: &stallTimer{clock: a.Lease}, memory: &memorySeries{began: a.Began}}
 	// It waits for no registry: a task waits in the queue instead, where it holds no room.
 	return a.Run(ctx, attempt.Policy{
 		Env: map[string]string{"REKINDLE_TASK_ID": a.Spec.ID, "REKINDLE_ATTEMPT": strconv.Itoa(a.Claim.Attempt())},
@@ -39,6 +39,7 @@ func Run(ctx context.Context, a *attempt.Attempt) (*ledger.Task, error) {
 // command is a task's command, as its supervisor sees it.
 type command struct {
 	*attempt.Attempt
+	spec   schemas.Task
 	stall  *stallTimer
 	memory *memorySeries
 	result atomic.Pointer[json.RawMessage]
@@ -95,7 +96,7 @@ func (c *command) exited(exit vm.Exit) ledger.Ending {
 	e := ledger.Ending{Outcome: schemas.OutcomeSucceeded, ExitCode: &exit.Code, PeakMemory: exit.PeakMemory}
 	switch {
 	case exit.OOM:
-		e.Outcome, e.Message = schemas.OutcomeOOM, fmt.Sprintf("ran out of memory at %s", schemas.Size(c.Claim.Task.Memory))
+		e.Outcome, e.Message = schemas.OutcomeOOM, fmt.Sprintf("ran out of memory at %s", schemas.Size(c.Claim.Entry.Memory))
 	case exit.Code != 0:
 		e.Outcome, e.Message = schemas.OutcomeExit, fmt.Sprintf("exited with code %d", exit.Code)
 	}
@@ -111,7 +112,7 @@ func (c *command) start(ctx context.Context, output *output) (*vm.Process, error
 		return nil, err
 	}
 	process, err := c.VM.Run(starting, vm.Command{
-		Entrypoint: c.Spec.Entrypoint, Args: c.Spec.Command, OOMGroup: c.Spec.OnOOM != schemas.OOMProcess,
+		Entrypoint: c.spec.Entrypoint, Args: c.spec.Command, OOMGroup: c.spec.OnOOM != schemas.OOMProcess,
 		Stdout: output.stdout, Stderr: output.stderr,
 		Hooks: vm.Hooks{
 			Checkpoint: func(call context.Context, state []byte) error {
@@ -125,7 +126,7 @@ func (c *command) start(ctx context.Context, output *output) (*vm.Process, error
 			Result: func(result []byte) error { return c.setResult(ctx, result) },
 			Memory: c.memory.add,
 			ChildOOM: func() {
-				c.Reports.Warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.Claim.Task.Memory)))
+				c.Reports.Warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.Claim.Entry.Memory)))
 			},
 		},
 	})
@@ -138,7 +139,7 @@ func (c *command) setResult(ctx context.Context, result []byte) error {
 	}
 	// The end of a task is always recorded, so this is the moment to refuse. In an outage, the result is taken.
 	if len(result) > smallResult {
-		if err := c.Host.Backend.Ledger.HasRoom(ctx, c.Spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
+		if err := c.Host.Backend.Ledger.HasRoom(ctx, c.spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
 			return err
 		}
 	}
@@ -175,9 +176,9 @@ func (c *command) awaitReasonToStop(running context.Context) *attempt.Stop {
 	case <-c.Draining():
 		return attempt.ErrDrained
 	case <-c.Lease.After(running, c.Claim.TimeLeft()):
-		return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.Spec.Timeout)}
-	case <-c.stall.stalled(running, time.Duration(c.Spec.StallTimeout)):
-		return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.Spec.StallTimeout)}
+		return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.spec.Timeout)}
+	case <-c.stall.stalled(running, time.Duration(c.spec.StallTimeout)):
+		return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.spec.StallTimeout)}
 	}
 }
 
@@ -197,11 +198,11 @@ func (c *command) terminate(running context.Context, process *vm.Process, why *a
 
 // checkpointOnTimer serves checkpoint_every, until the command ends or commits a state of its own.
 func (c *command) checkpointOnTimer(ctx, running context.Context) {
-	for again := c.Spec.CheckpointEvery > 0; again; {
+	for again := c.spec.CheckpointEvery > 0; again; {
 		select {
 		case <-running.Done():
 			return
-		case <-c.Lease.After(running, time.Duration(c.Spec.CheckpointEvery)):
+		case <-c.Lease.After(running, time.Duration(c.spec.CheckpointEvery)):
 		}
 		resume := c.stall.suspend()
 		again = c.Checkpoints.CommitFilesIfStateless(ctx, running)
@@ -216,7 +217,7 @@ func (c *command) saveAtEnd(ctx context.Context, ending ledger.Ending) ledger.En
 	defer done()
 	final, err := attempt.RetryValue(ctx, func() (bool, error) { return c.Claim.WouldEnd(ctx, ending) })
 	if err != nil || !final {
-		if ending.Outcome == schemas.OutcomeDrained && c.Spec.CheckpointEvery > 0 {
+		if ending.Outcome == schemas.OutcomeDrained && c.spec.CheckpointEvery > 0 {
 			c.Checkpoints.CommitFilesIfStateless(ctx, call)
 		}
 		return ending

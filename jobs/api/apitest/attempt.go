@@ -42,7 +42,7 @@ func (s *Server) Claim(t Failer, id string) *Attempt {
 		_, early := errors.AsType[*ledger.WaitError](err)
 		if (!early && !errors.Is(err, ledger.ErrNotFound)) || time.Now().After(deadline) {
 			check(t, err)
-			return &Attempt{t: t, ctx: ctx, backend: s.Backend, claim: claim, offset: claim.Task.OutputEnd(claim.Attempt())}
+			return &Attempt{t: t, ctx: ctx, backend: s.Backend, claim: claim, offset: claim.Entry.OutputEnd(claim.Attempt())}
 		}
 	}
 }
@@ -52,7 +52,7 @@ func (a *Attempt) Write(stream, text string) {
 	a.pieces++
 	a.offset += int64(len(text))
 	piece := schemas.Output{Attempt: a.claim.Attempt(), Stream: stream, Data: []byte(text), Offset: a.offset}
-	check(a.t, a.backend.Queue.PublishOutput(a.ctx, &a.claim.Task.Record, a.pieces, piece))
+	check(a.t, a.backend.Queue.PublishOutput(a.ctx, &a.claim.Entry.Record, a.pieces, piece))
 }
 
 // Lose adds output that is gone before anyone reads it.
@@ -103,7 +103,7 @@ var FileTime = time.Date(2024, time.March, 1, 12, 0, 0, 0, time.UTC)
 func (a *Attempt) Checkpoint(state string, files ...File) {
 	var changes bytes.Buffer
 	check(a.t, encode(&changes, files))
-	task := a.claim.Task
+	task := a.claim.Entry
 	w, err := checkpoint.NewWriter(a.ctx, a.backend.ChunksFor(task.Owner), task.Scope(), task.Token, "", 0)
 	check(a.t, err)
 	draft, err := w.Save(a.ctx, &changes)

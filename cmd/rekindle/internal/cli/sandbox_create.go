@@ -10,16 +10,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// machineFlags are those of run that describe a VM, and so suit a sandbox too.
-var machineFlags = []string{
-	"id", "env", "env-file", "file", "secret", "workdir", "user",
-	"memory", "vcpus", "disk", "network", "persist", "tag", "queue", "owner",
-}
-
 type createOptions struct {
-	machine taskFlags
-	spec    schemas.SandboxSpec
-	asJSON  bool
+	vm     *vmFlags
+	spec   schemas.SandboxSpec
+	asJSON bool
 }
 
 func sandboxCreateCommand() *cobra.Command {
@@ -47,16 +41,12 @@ Flags come before IMAGE. CMD runs in the background at each boot, as the process
 }
 
 func (o *createOptions) register(set *pflag.FlagSet) {
-	ofRun := pflag.NewFlagSet("", pflag.ContinueOnError)
-	o.machine.register(ofRun)
 	set.SetInterspersed(false)
-	set.SetNormalizeFunc(ofRun.GetNormalizeFunc())
+	o.vm = newVMFlags()
 	reword := strings.NewReplacer("task", "sandbox", "wait for", "use", "submit", "create it", "checkpoint", "save")
-	for _, name := range machineFlags {
-		flag := ofRun.Lookup(name)
-		flag.Usage = reword.Replace(flag.Usage)
-		set.AddFlag(flag)
-	}
+	o.vm.all.VisitAll(func(flag *pflag.Flag) { flag.Usage = reword.Replace(flag.Usage) })
+	o.vm.addTo(set, "id", "env", "env-file", "file", "secret", "workdir", "user",
+		"memory", "vcpus", "disk", "network", "persist", "tag", "queue", "owner")
 	set.StringVar(&o.spec.FromTask, "from-task", "", "start with the image, settings and newest files of the task `ID`")
 	set.BoolVar(&o.spec.Start, "start", false, "run the image's own command as the service")
 	set.Var(&o.spec.CheckpointEvery, "checkpoint-every", withDefault("save changed files within this `TIME`, or off", schemas.DefaultCheckpointEvery))
@@ -68,20 +58,21 @@ func (o *createOptions) run(ctx context.Context, s session, args []string) error
 	if len(args) == 0 {
 		args = []string{""} // the task's image
 	}
-	machine, err := o.machine.build(ctx, s.console, args)
+	vm, err := o.vm.build(args)
 	if err != nil {
 		return err
 	}
-	if o.spec.FromTask != "" && !machine.Network.None {
-		machine.Network.Allow = o.machine.network // spelled out, even public replaces the task's policy
+	if o.spec.FromTask != "" && !vm.Network.None {
+		vm.Network.Allow = o.vm.network // spelled out, even public replaces the task's policy
 	}
-	if machine.ID == "" {
-		machine.ID = schemas.NewID()
+	if vm.ID == "" {
+		vm.ID = schemas.NewID()
 	}
-	sandbox, err := s.CreateSandbox(ctx, o.spec.WithMachine(machine))
+	o.spec.SetVM(vm)
+	sandbox, err := s.CreateSandbox(ctx, o.spec)
 	if err != nil {
 		if ctx.Err() != nil {
-			s.remark("interrupted; if the sandbox was created, its id is %s", machine.ID)
+			s.remark("interrupted; if the sandbox was created, its id is %s", vm.ID)
 		}
 		return err
 	}

@@ -13,45 +13,93 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// taskFlags has a flag for each field of a task. Most write straight into it.
-type taskFlags struct {
-	set  *pflag.FlagSet
-	task schemas.Task
-
-	entrypoint, input string
-	retries           int
-	grace             schemas.Duration
-	persist, network  []string
+// vmFlags has a flag for each field that a task and a sandbox share. Most write straight into the spec.
+type vmFlags struct {
+	all              *pflag.FlagSet
+	spec             schemas.VMSpec
+	persist, network []string
 }
 
 // dockerNames lets fingers that know docker run keep their habits.
 var dockerNames = map[string]string{"name": "id", "cpus": "vcpus", "label": "tag", "net": "network"}
 
+func normalizeFlag(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	if ours, ok := dockerNames[name]; ok {
+		name = ours
+	}
+	return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+}
+
+func newVMFlags() *vmFlags {
+	f := &vmFlags{all: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	set, v, defaults := f.all, &f.spec, schemas.VMSpec{}.WithDefaults()
+	set.StringVar(&v.ID, "id", "", "name the task; the same `ID` and spec again is the same task")
+	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&v.Env))
+	set.Func("env-file", "set the variables in the dotenv `FILE` (repeatable)", setEnvFile(&v.Env))
+	set.Func("file", "upload `[DEST=]PATH`, a file or folder, into the working folder (repeatable)", setFile(&v.Files))
+	set.StringSliceVar(&v.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
+	set.StringVarP(&v.Workdir, "workdir", "w", "", "the working `FOLDER` (default the image's, else /workspace)")
+	set.StringVarP(&v.User, "user", "u", "", "run as `USER[:GROUP]` (default the image's, else root)")
+	set.VarP(sizeValue(&v.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use", defaults.Memory))
+	set.IntVar(&v.VCPUs, "vcpus", 0, withDefault("`N` virtual CPUs", defaults.VCPUs))
+	set.Var(sizeValue(&v.Disk), "disk", withDefault("the `SIZE` of room for changes on top of the image", defaults.Disk))
+	set.StringSliceVar(&f.network, "network", nil, withDefault("none, or each `RULE` to allow: public, a domain or a range, with an optional :PORT", "public"))
+	set.StringSliceVar(&f.persist, "persist", nil, withDefault("checkpoint only each `FOLDER` given", "all"))
+	set.Func("tag", "label the task with `KEY=VALUE` (repeatable)", setTag(&v.Tags))
+	set.StringVar(&v.Queue, "queue", "", withDefault("wait for a runner of the queue `NAME`", `"`+defaults.Queue+`"`))
+	set.StringVar(&v.Owner, "owner", "", withDefault("submit for the owner `NAME`", "the token's"))
+	return f
+}
+
+// addTo gives a command the named flags, in the order in which its help lists them.
+func (f *vmFlags) addTo(set *pflag.FlagSet, names ...string) {
+	set.SetNormalizeFunc(normalizeFlag)
+	for _, name := range names {
+		set.AddFlag(f.all.Lookup(name))
+	}
+}
+
+// build returns the VM that the flags and IMAGE [CMD...] describe.
+func (f *vmFlags) build(args []string) (v schemas.VMSpec, err error) {
+	v = f.spec
+	v.Image, args = args[0], args[1:]
+	if len(args) > 0 && args[0] == "--" {
+		args = args[1:]
+	}
+	if len(args) > 0 {
+		v.Command = args
+	}
+	if f.all.Changed("vcpus") && v.VCPUs < 1 {
+		return v, errors.New("--vcpus must be at least 1")
+	}
+	if !slices.Equal(f.persist, []string{"all"}) {
+		v.Persist.Folders = f.persist
+	}
+	v.Network, err = network(f.network)
+	return v, err
+}
+
+// taskFlags has a flag for each field of a task.
+type taskFlags struct {
+	set  *pflag.FlagSet
+	vm   *vmFlags
+	task schemas.Task
+
+	entrypoint, input string
+	retries           int
+	grace             schemas.Duration
+}
+
 func (f *taskFlags) register(set *pflag.FlagSet) {
-	f.set = set
-	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		if ours, ok := dockerNames[name]; ok {
-			name = ours
-		}
-		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
-	})
+	f.set, f.vm = set, newVMFlags()
 	t, defaults := &f.task, schemas.Task{}.WithDefaults()
-	set.StringVar(&t.ID, "id", "", "name the task; the same `ID` and spec again is the same task")
-	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&t.Env))
-	set.Func("env-file", "set the variables in the dotenv `FILE` (repeatable)", setEnvFile(&t.Env))
-	set.Func("file", "upload `[DEST=]PATH`, a file or folder, into the working folder (repeatable)", setFile(&t.Files))
-	set.StringSliceVar(&t.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
+	f.vm.addTo(set, "id", "env", "env-file", "file", "secret")
 	set.StringVar(&f.input, "input", "", "`JSON` for /run/rekindle/input.json; @FILE reads a file, and - stdin")
 	set.StringVar(&f.entrypoint, "entrypoint", "", "replace the image's entrypoint with `PROGRAM`")
-	set.StringVarP(&t.Workdir, "workdir", "w", "", "the working `FOLDER` (default the image's, else /workspace)")
-	set.StringVarP(&t.User, "user", "u", "", "run as `USER[:GROUP]` (default the image's, else root)")
-
-	set.VarP(sizeValue(&t.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use", defaults.Memory))
+	f.vm.addTo(set, "workdir", "user", "memory")
 	set.Var(sizeValue(&t.MaxMemory), "max-memory", withDefault("each OOM kill doubles the memory up to this `SIZE`", "4 times --memory"))
 	set.StringVar((*string)(&t.OnOOM), "on-oom", "", withDefault("the `SCOPE` of a child's OOM kill: task, or only that process", defaults.OnOOM))
-	set.IntVar(&t.VCPUs, "vcpus", 0, withDefault("`N` virtual CPUs", defaults.VCPUs))
-	set.Var(sizeValue(&t.Disk), "disk", withDefault("the `SIZE` of room for changes on top of the image", defaults.Disk))
-	set.StringSliceVar(&f.network, "network", nil, withDefault("none, or each `RULE` to allow: public, a domain or a range, with an optional :PORT", "public"))
+	f.vm.addTo(set, "vcpus", "disk", "network")
 
 	set.Var(durationValue(&t.Timeout), "timeout", withDefault("the longest running `TIME`, summed over attempts", defaults.Timeout))
 	set.Var(durationValue(&t.StallTimeout), "stall-timeout", "restart an attempt after this `TIME` with no output, progress or checkpoint")
@@ -59,12 +107,9 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	set.Var(&f.grace, "stop-grace-period", "the `TIME` from SIGTERM to SIGKILL")
 	set.IntVar(&f.retries, "retries", *defaults.Retries, "retry `N` failed attempts in a row")
 	set.Func("retry-on-exit", "retry non-zero exits too: true, or `CODES` such as 1,75", setRetryOnExit(&t.RetryOnExit))
-	set.StringSliceVar(&f.persist, "persist", nil, withDefault("checkpoint only each `FOLDER` given", "all"))
+	f.vm.addTo(set, "persist")
 	set.Var(durationValue(&t.CheckpointEvery), "checkpoint-every", "checkpoint the files each time this much `TIME` has passed")
-
-	set.Func("tag", "label the task with `KEY=VALUE` (repeatable)", setTag(&t.Tags))
-	set.StringVar(&t.Queue, "queue", "", withDefault("wait for a runner of the queue `NAME`", `"`+defaults.Queue+`"`))
-	set.StringVar(&t.Owner, "owner", "", withDefault("submit for the owner `NAME`", "the token's"))
+	f.vm.addTo(set, "tag", "queue", "owner")
 }
 
 func withDefault(usage string, value any) string { return fmt.Sprintf("%s (default %v)", usage, value) }
@@ -72,27 +117,15 @@ func withDefault(usage string, value any) string { return fmt.Sprintf("%s (defau
 // build returns the task that the flags and IMAGE [CMD...] describe.
 func (f *taskFlags) build(ctx context.Context, in *console, args []string) (schemas.Task, error) {
 	t := f.task
-	t.Image, args = args[0], args[1:]
-	if len(args) > 0 && args[0] == "--" {
-		args = args[1:]
+	vm, err := f.vm.build(args)
+	if err != nil {
+		return t, err
 	}
-	if len(args) > 0 {
-		t.Command = args
-	}
+	t.SetVM(vm)
 	if f.set.Changed("entrypoint") {
 		t.Entrypoint = slices.DeleteFunc([]string{f.entrypoint}, func(program string) bool { return program == "" })
 	}
-	if f.set.Changed("vcpus") && t.VCPUs < 1 {
-		return t, errors.New("--vcpus must be at least 1")
-	}
 	t.Retries, t.StopGracePeriod = &f.retries, &f.grace
-	if !slices.Equal(f.persist, []string{"all"}) {
-		t.Persist.Folders = f.persist
-	}
-	var err error
-	if t.Network, err = network(f.network); err != nil {
-		return t, err
-	}
 	if f.set.Changed("input") {
 		t.Input, err = readInput(ctx, in, f.input)
 	}
