@@ -10,6 +10,8 @@ import (
 	"hash"
 	"io"
 	"slices"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 // blobHead is the object that makes an upload a blob. It is stored last.
@@ -23,22 +25,22 @@ type blobHead struct {
 // "sha256:HEX". More than limit bytes give ErrTooLarge; zero means no limit.
 // If it fails, or the owner has that blob already, it deletes what it stored.
 func PutBlob(ctx context.Context, store Store, owner string, r io.Reader, limit int64) (digest string, size int64, err error) {
-	if err := checkTokens(owner); err != nil {
+	if err := object.CheckTokens(owner); err != nil {
 		return "", 0, fmt.Errorf("store blob: %w", err)
 	}
-	id, up, sum := newStamp(), newUpload(ctx, store), sha256.New()
+	id, up, sum := newTimeID(), object.NewUpload(ctx, store), sha256.New()
 	size, err = putParts(up, partsPrefix(owner, id), io.TeeReader(r, sum), limit)
 	b := blob{store, owner, hex.EncodeToString(sum.Sum(nil))}
 	if err == nil {
 		err = b.publish(ctx, up, id, size)
 	}
 	if err != nil {
-		return "", 0, fmt.Errorf("store blob: %w", up.abort(err))
+		return "", 0, fmt.Errorf("store blob: %w", up.Abort(err))
 	}
 	return b.digest(), size, nil
 }
 
-func putParts(up *upload, prefix string, r io.Reader, limit int64) (size int64, err error) {
+func putParts(up *object.Upload, prefix string, r io.Reader, limit int64) (size int64, err error) {
 	for i := 0; ; i++ {
 		part, err := readPart(r)
 		if err != nil {
@@ -48,12 +50,12 @@ func putParts(up *upload, prefix string, r io.Reader, limit int64) (size int64, 
 			return 0, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
 		}
 		if len(part) > 0 {
-			if err := up.put(partName(prefix, i), part); err != nil {
+			if err := up.Put(partName(prefix, i), part); err != nil {
 				return 0, err
 			}
 		}
-		if len(part) < chunkSize {
-			return size, up.wait()
+		if len(part) < object.ChunkSize {
+			return size, up.Wait()
 		}
 	}
 }
@@ -61,7 +63,7 @@ func putParts(up *upload, prefix string, r io.Reader, limit int64) (size int64, 
 // readPart returns a short part only at the end of r. io.ReadFull would not do:
 // it reports that end with the same error as HTTP does a body that was cut off.
 func readPart(r io.Reader) ([]byte, error) {
-	part := make([]byte, chunkSize)
+	part := make([]byte, object.ChunkSize)
 	for n := 0; n < len(part); {
 		read, err := r.Read(part[n:])
 		n += read
@@ -75,30 +77,30 @@ func readPart(r io.Reader) ([]byte, error) {
 }
 
 // publish makes the finished upload id a copy of b, unless b has one.
-func (b blob) publish(ctx context.Context, up *upload, id stamp, size int64) error {
+func (b blob) publish(ctx context.Context, up *object.Upload, id timeID, size int64) error {
 	switch err := b.touch(ctx); {
 	case err == nil:
-		return deleteAll(ctx, b.store, up.names)
+		return object.Delete(ctx, b.store, up.Names())
 	case !errors.Is(err, ErrNotFound):
 		return err
 	}
-	parts, err := listAll(ctx, b.store, partsPrefix(b.owner, id))
+	parts, err := object.List(ctx, b.store, partsPrefix(b.owner, id))
 	if err != nil {
 		return err
 	}
-	if len(parts) != len(up.names) {
+	if len(parts) != len(up.Names()) {
 		return errors.New("the upload took so long that its start expired: send it again")
 	}
 	head, err := json.Marshal(blobHead{Version: formatVersion, Size: size, Parts: len(parts)})
 	if err != nil {
 		return err
 	}
-	used, name := b.name(markUsed, newStamp()), b.name(markHead, id)
-	up.names = append([]string{name, used}, up.names...)
-	if err := b.putMark(ctx, used); err != nil {
+	used, name := b.name(usedMarker, newTimeID()), b.name(headMarker, id)
+	up.Adopt(name, used)
+	if err := b.putMarker(ctx, used); err != nil {
 		return err
 	}
-	return putObject(ctx, b.store, name, head)
+	return object.Write(ctx, b.store, name, head)
 }
 
 // OpenBlob returns the contents of one of owner's blobs, or ErrNotFound.
@@ -116,7 +118,7 @@ func OpenBlob(ctx context.Context, store Store, owner, digest string) (io.ReadCl
 }
 
 func (b blob) open(ctx context.Context) (io.ReadCloser, error) {
-	m, err := b.marks(ctx)
+	m, err := b.markers(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -129,18 +131,18 @@ func (b blob) open(ctx context.Context) (io.ReadCloser, error) {
 	}
 	id := slices.Max(copies)
 	var head blobHead
-	if err := getVersioned(ctx, b.store, b.name(markHead, id), &head); err != nil {
+	if err := getVersioned(ctx, b.store, b.name(headMarker, id), &head); err != nil {
 		return nil, err
 	}
-	parts := newDownload(ctx, head.Parts, transfers-1, func(ctx context.Context, i int) ([]byte, error) {
-		return getObject(ctx, b.store, partName(partsPrefix(b.owner, id), i))
+	parts := object.NewDownload(ctx, head.Parts, object.Concurrency-1, func(ctx context.Context, i int) ([]byte, error) {
+		return object.Read(ctx, b.store, partName(partsPrefix(b.owner, id), i))
 	})
 	return &blobReader{blob: b, parts: parts, sum: sha256.New(), left: head.Size}, nil
 }
 
 type blobReader struct {
 	blob  blob
-	parts *download
+	parts *object.Download
 	sum   hash.Hash
 	left  int64
 }
@@ -151,12 +153,12 @@ func (r *blobReader) Read(p []byte) (int, error) {
 	r.left -= int64(n)
 	// Checking with the last bytes also protects a caller that knows the size and never reads the end.
 	if (r.left <= 0 || errors.Is(err, io.EOF)) && hex.EncodeToString(r.sum.Sum(nil)) != r.blob.hex {
-		return 0, fmt.Errorf("blob %s is corrupt: %w", r.blob.digest(), errChecksum)
+		return 0, fmt.Errorf("blob %s is corrupt: %w", r.blob.digest(), object.ErrChecksum)
 	}
 	return n, err
 }
 
 func (r *blobReader) Close() error {
-	r.parts.stop()
+	r.parts.Stop()
 	return nil
 }

@@ -5,6 +5,9 @@
 // caller's ledger to say; it reports back through [Draft], and to [Sweep] after
 // a crash. A [View] reads a checkpoint without unpacking it.
 //
+// Two packages beneath it know nothing of files or manifests: [object] compresses
+// and transfers objects, and [pack] gathers blocks into them.
+//
 // One rule makes it safe to delete without locks: a name is never used twice,
 // and a manifest refers only to its parent's objects and to fresh ones. So what
 // the newest manifest cannot reach, no later one can.
@@ -24,28 +27,27 @@
 // Files are cut into blocks at multiples of 256 KiB, and a block is known by its
 // SHA-256. A task stores equal blocks once, and tasks share nothing. Every object is
 // under 1008 KiB, and is one zstd frame unless it is a marker, which is empty. SERIAL,
-// UPLOAD and STAMP each hold a nonce of twelve random letters and digits. A sweep never
+// UPLOAD and TIME each hold a nonce of twelve random letters and digits. A sweep never
 // deletes a name of any other form.
 //
 //	t.TASK.INCARNATION.CLAIM.SERIAL  a pack, a page or a root
 //	p.OWNER.UPLOAD.N                 768 KiB of an upload
 //	b.OWNER.HEX.head.UPLOAD          {"version", "size", "parts"}: the upload is the blob sha256:HEX
-//	b.OWNER.HEX.used.STAMP           a marker: the blob was wanted at that time
-//	b.OWNER.HEX.doom.UPLOAD.STAMP    a marker: a sweep is deleting the upload
+//	b.OWNER.HEX.used.TIME            a marker: the blob was wanted at that time
+//	b.OWNER.HEX.doom.UPLOAD.TIME     a marker: a sweep is deleting the upload
 //	ledger.ID.GENERATION             a marker of the ledger that uses the store
 //
 // The ledger's marker is kept in the bucket and in the stream REKINDLE_IDENTITY, and
-// servers raise its generation every few seconds. In JetStream, an object is the
-// subject rekindle.chunks.NAME of the stream REKINDLE_CHUNKS.
+// its generation rises every 5 seconds and whenever a daemon stops. The bucket's copy
+// is renewed at each sweep. In JetStream, an object is the subject
+// rekindle.chunks.NAME of the stream REKINDLE_CHUNKS.
 //
 //   - A pack is up to 768 KiB of blocks, end to end.
 //   - A root is {"version", "packs", "files"}. Each of the two lists is a series of
 //     pages, given as {"name", "sha256"}. Names omit "t.TASK.INCARNATION.".
 //   - A page is up to 256 KiB of a list. The content decides where pages are cut, so an
 //     edit stores only the pages around it.
-//   - The list of packs gives, for each pack, its name's length (1 byte), its name, its
-//     number of blocks (2 bytes), and each block's sum (32 bytes) and size (4 bytes).
-//     Numbers are big-endian.
+//   - The list of packs is as [pack.Encode] writes it.
 //   - The list of files is a stream of package tree whose blocks have sums and no data.
 //     It may hold 500,000 paths and 128 MiB, counting 224 bytes for each path plus its
 //     length, link target and attributes, and 128 bytes for each block.

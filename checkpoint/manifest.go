@@ -8,6 +8,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
+	"github.com/rekindle-vm/rekindle/checkpoint/pack"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
@@ -23,15 +25,15 @@ type manifest struct {
 	ref    Ref
 	prefix string // of its scope; the names inside a manifest are relative to it
 	root   root
-	packs  []*pack
+	packs  []*pack.Pack
 	files  []*file // in stream order
 }
 
 // root is the object that a Ref names.
 type root struct {
-	Version int    `json:"version"`
-	Packs   []page `json:"packs"`
-	Files   []page `json:"files"`
+	Version int           `json:"version"`
+	Packs   []object.Page `json:"packs"`
+	Files   []object.Page `json:"files"`
 }
 
 // file is an entry of any kind, with the blocks of its contents.
@@ -43,14 +45,10 @@ type file struct {
 // extent puts a block at an offset of a file.
 type extent struct {
 	offset int64
-	block
+	pack.Block
 }
 
-// block identifies a piece of data.
-type block struct {
-	sum  tree.Sum
-	size uint32
-}
+func (x extent) end() int64 { return x.offset + int64(x.Size) }
 
 func (f *file) equal(o *file) bool { return f.Equal(o.Entry) && slices.Equal(f.extents, o.extents) }
 
@@ -69,7 +67,7 @@ func (m *manifest) objects() map[string]bool {
 		names[m.prefix+p.Name] = true
 	}
 	for _, p := range m.packs {
-		names[m.prefix+p.name] = true
+		names[m.prefix+p.Name] = true
 	}
 	return names
 }
@@ -79,8 +77,8 @@ func loadManifest(ctx context.Context, store Store, ref Ref) (*manifest, error) 
 	if err != nil || ref == "" {
 		return m, err
 	}
-	pages := readPages(ctx, store, m.prefix, m.root.Files)
-	defer pages.stop()
+	pages := object.ReadPages(ctx, store, m.prefix, m.root.Files)
+	defer pages.Stop()
 	if m.files, err = decodeFiles(pages); err != nil {
 		return nil, fmt.Errorf("read checkpoint %s: %w", ref, err)
 	}
@@ -99,9 +97,9 @@ func loadObjectList(ctx context.Context, store Store, ref Ref) (*manifest, error
 	m := &manifest{ref: ref, prefix: scope.prefix()}
 	err := getVersioned(ctx, store, string(ref), &m.root)
 	if err == nil {
-		pages := readPages(ctx, store, m.prefix, m.root.Packs)
-		defer pages.stop()
-		m.packs, err = decodePacks(pages)
+		pages := object.ReadPages(ctx, store, m.prefix, m.root.Packs)
+		defer pages.Stop()
+		m.packs, err = pack.Decode(pages)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read checkpoint %s: %w", ref, err)
@@ -111,33 +109,33 @@ func loadObjectList(ctx context.Context, store Store, ref Ref) (*manifest, error
 
 // getVersioned reads a JSON object into v, unless its version is one that this program does not know.
 func getVersioned(ctx context.Context, store Store, name string, v any) error {
-	data, err := getObject(ctx, store, name)
+	data, err := object.Read(ctx, store, name)
 	if err != nil {
 		return err
 	}
 	var head struct{ Version int }
 	switch err := json.Unmarshal(data, &head); {
 	case err != nil:
-		return corrupt(name, err)
+		return object.Corrupt(name, err)
 	case head.Version < 1:
-		return corrupt(name, errors.New("it has no version"))
+		return object.Corrupt(name, errors.New("it has no version"))
 	case head.Version > formatVersion:
 		return fmt.Errorf("it has format version %d, but this program reads up to version %d: upgrade it", head.Version, formatVersion)
 	}
 	return json.Unmarshal(data, v)
 }
 
-// encodeFiles writes files as a stream. fill, if not nil, supplies the data of each block in turn.
-func encodeFiles(w io.Writer, files []*file, fill func(size uint32) ([]byte, error)) (err error) {
+// encodeFiles writes files as a stream. contents, if not nil, supplies the data of their blocks.
+func encodeFiles(w io.Writer, files []*file, contents *pack.Reader) (err error) {
 	enc := tree.NewEncoder(w, tree.Header{})
 	for _, f := range files {
 		if err := enc.Entry(f.Entry); err != nil {
 			return err
 		}
 		for _, x := range f.extents {
-			b := tree.Block{Offset: x.offset, Size: int(x.size), Sum: x.sum}
-			if fill != nil {
-				if b.Data, err = fill(x.size); err != nil {
+			b := tree.Block{Offset: x.offset, Size: int(x.Size), Sum: x.Sum}
+			if contents != nil {
+				if b.Data, err = contents.Next(); err != nil {
 					return err
 				}
 			}
@@ -164,9 +162,20 @@ func decodeFiles(r io.Reader) ([]*file, error) {
 			if err != nil {
 				return nil, err
 			}
-			f.extents = append(f.extents, extent{b.Offset, block{b.Sum, uint32(b.Size)}})
+			f.extents = append(f.extents, extent{b.Offset, pack.Block{Sum: b.Sum, Size: uint32(b.Size)}})
 		}
 		files = append(files, f)
 	}
 	return files, nil
+}
+
+// blocksOf lists the blocks of files, in order.
+func blocksOf(files []*file) []pack.Block {
+	var blocks []pack.Block
+	for _, f := range files {
+		for _, x := range f.extents {
+			blocks = append(blocks, x.Block)
+		}
+	}
+	return blocks
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/pack"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
@@ -22,27 +23,20 @@ const (
 // sorted, so it is a single pass, and whatever it has taken from the stream is
 // part of the result: limits can be enforced as the stream is read.
 type merge struct {
-	rest   []*file        // the parent's files that are still to come
-	held   map[block]bool // the blocks of the parent's packs, and the fresh ones
-	packer *packer
-	quota  int64
+	rest  []*file // the parent's files that are still to come
+	packs *pack.Writer
+	quota int64
 
 	files   []*file
-	folders []string       // those above the last of files
-	live    map[block]bool // the blocks that files use
-	weight  int64          // of files
-	data    int64          // in live
+	folders []string            // those above the last of files
+	live    map[pack.Block]bool // the blocks that files use
+	weight  int64               // of files
+	data    int64               // in live
 	changed bool
 }
 
-func newMerge(parent *manifest, packer *packer, quota int64) *merge {
-	m := &merge{rest: parent.files, packer: packer, quota: quota, held: map[block]bool{}, live: map[block]bool{}}
-	for _, p := range parent.packs {
-		for _, b := range p.blocks {
-			m.held[b] = true
-		}
-	}
-	return m
+func newMerge(parent []*file, packs *pack.Writer, quota int64) *merge {
+	return &merge{rest: parent, packs: packs, quota: quota, live: map[pack.Block]bool{}}
 }
 
 // apply takes the entry that dec has just read, and its blocks.
@@ -78,23 +72,20 @@ func (m *merge) readBlocks(ctx context.Context, dec *tree.Decoder, f *file) erro
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		b := block{sent.Sum, uint32(sent.Size)}
+		b := pack.Block{Sum: sent.Sum, Size: uint32(sent.Size)}
 		if sent.Data != nil {
-			if b.sum = sha256.Sum256(sent.Data); sent.Sum != b.sum && sent.Sum != (tree.Sum{}) {
+			if b.Sum = sha256.Sum256(sent.Data); sent.Sum != b.Sum && sent.Sum != (tree.Sum{}) {
 				return fmt.Errorf("%.200q: a block does not match its checksum", f.Path)
 			}
-		} else if !m.held[b] {
+		} else if !m.packs.Has(b) {
 			return fmt.Errorf("%.200q: it refers to a block that was never sent", f.Path)
 		}
 		if err := m.use(b); err != nil {
 			return err
 		}
 		f.extents = append(f.extents, extent{sent.Offset, b})
-		if !m.held[b] {
-			m.held[b] = true
-			if err := m.packer.add(b, sent.Data); err != nil {
-				return err
-			}
+		if err := m.packs.Add(b, sent.Data); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -104,7 +95,7 @@ func (m *merge) readBlocks(ctx context.Context, dec *tree.Decoder, f *file) erro
 func (m *merge) keep(n int) error {
 	for _, f := range m.rest[:n] {
 		for _, x := range f.extents {
-			if err := m.use(x.block); err != nil {
+			if err := m.use(x.Block); err != nil {
 				return err
 			}
 		}
@@ -143,11 +134,11 @@ func (m *merge) add(f *file) error {
 func linkable(k tree.Kind) bool { return k != tree.Dir && k != tree.HardLink && k != tree.Whiteout }
 
 // use counts one more extent of b.
-func (m *merge) use(b block) error {
+func (m *merge) use(b pack.Block) error {
 	m.weight += extentWeight
 	if !m.live[b] {
 		m.live[b] = true
-		m.data += int64(b.size)
+		m.data += int64(b.Size)
 	}
 	return m.checkLimits()
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/internal/storetest"
 	"github.com/rekindle-vm/rekindle/checkpoint/internal/treetest"
 	"github.com/rekindle-vm/rekindle/checkpoint/memstore"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
@@ -195,7 +196,7 @@ type diskStore struct {
 }
 
 func (s diskStore) Put(_ context.Context, name string, data []byte) error {
-	if len(data) > checkpoint.MaxObject {
+	if len(data) > object.MaxSize {
 		return checkpoint.ErrTooLarge
 	}
 	return os.WriteFile(filepath.Join(s.dir, name), data, 0o600)

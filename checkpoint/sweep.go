@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 // Scopes returns the number of objects in each scope that has any.
@@ -36,10 +38,10 @@ func Sweep(ctx context.Context, store Store, scope Scope, live func(context.Cont
 }
 
 func sweep(ctx context.Context, store Store, scope Scope, live func(context.Context) (string, []Ref, error)) error {
-	if err := checkTokens(scope.ID, scope.Incarnation); err != nil {
+	if err := object.CheckTokens(scope.ID, scope.Incarnation); err != nil {
 		return err
 	}
-	names, err := listAll(ctx, store, scope.prefix())
+	names, err := object.List(ctx, store, scope.prefix())
 	if err != nil || len(names) == 0 {
 		return err
 	}
@@ -54,7 +56,7 @@ func sweep(ctx context.Context, store Store, scope Scope, live func(context.Cont
 		} else if err != nil {
 			return err
 		}
-		return deleteAll(ctx, store, garbage)
+		return object.Delete(ctx, store, garbage)
 	}
 }
 

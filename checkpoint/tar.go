@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/pack"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
@@ -25,8 +26,8 @@ func (v *View) WriteTar(ctx context.Context, w io.Writer, name string) error {
 		return err
 	}
 	members, bodies := v.members(top, path.Base(path.Clean("/"+name)))
-	contents := newContents(ctx, v.src, blocksOf(bodies))
-	defer contents.stop()
+	contents := v.blocks.NewReader(ctx, blocksOf(bodies))
+	defer contents.Stop()
 	tw := tar.NewWriter(w)
 	for _, m := range members {
 		err := tw.WriteHeader(m.header())
@@ -91,13 +92,13 @@ func (m member) header() *tar.Header {
 	return h
 }
 
-func writeBody(ctx context.Context, w io.Writer, f *file, contents *contents) error {
+func writeBody(ctx context.Context, w io.Writer, f *file, contents *pack.Reader) error {
 	var written int64
 	for _, x := range f.extents {
 		if err := writeZeros(ctx, w, x.offset-written); err != nil {
 			return err
 		}
-		data, err := contents.next(x.size)
+		data, err := contents.Next()
 		if err != nil {
 			return err
 		}

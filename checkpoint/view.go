@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/pack"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
@@ -27,9 +28,9 @@ var (
 // A View is safe for concurrent use. It does not keep its checkpoint alive:
 // once a newer one is committed, reading contents may fail with ErrNotFound.
 type View struct {
-	ref   Ref
-	files []*file
-	src   source
+	ref    Ref
+	files  []*file
+	blocks *pack.Index
 }
 
 // Open reads the list of files of ref.
@@ -38,7 +39,7 @@ func Open(ctx context.Context, store Store, ref Ref) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View{ref: ref, files: m.files, src: source{store, m.prefix, locate(m.packs)}}, nil
+	return &View{ref: ref, files: m.files, blocks: pack.NewIndex(store, m.prefix, m.packs)}, nil
 }
 
 // Ref names the checkpoint.
@@ -80,7 +81,7 @@ func (v *View) Open(ctx context.Context, name string) (io.ReadSeeker, error) {
 	if f = v.inode(f); f.Kind != tree.File {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: ErrNotFile}
 	}
-	return io.NewSectionReader(&fileReader{ctx: ctx, src: v.src, extents: f.extents}, 0, f.Size), nil
+	return io.NewSectionReader(&fileReader{ctx: ctx, blocks: v.blocks.NewCache(), extents: f.extents}, 0, f.Size), nil
 }
 
 var rootFolder = &file{Entry: &tree.Entry{Kind: tree.Dir, Mode: 0o755}}
@@ -164,17 +165,11 @@ func (i fileInfo) Mode() fs.FileMode {
 	return mode
 }
 
-// fileReader reads one file at any offset. It keeps the last pack and the last
-// block, so reading in order fetches and verifies each once.
+// fileReader reads one file at any offset.
 type fileReader struct {
 	ctx     context.Context
-	src     source
+	blocks  *pack.Cache
 	extents []extent
-
-	pack   *pack
-	packed packData
-	block  block
-	data   []byte
 }
 
 // ReadAt fills p. The caller keeps within the file's size.
@@ -185,34 +180,11 @@ func (r *fileReader) ReadAt(p []byte, offset int64) (int, error) {
 		if x.offset-offset >= int64(len(p)) {
 			break
 		}
-		if err := r.load(x.block); err != nil {
+		data, err := r.blocks.Read(r.ctx, x.Block)
+		if err != nil {
 			return 0, err
 		}
-		copy(p[max(0, x.offset-offset):], r.data[max(0, offset-x.offset):])
+		copy(p[max(0, x.offset-offset):], data[max(0, offset-x.offset):])
 	}
 	return len(p), nil
 }
-
-func (r *fileReader) load(b block) error {
-	if b == r.block {
-		return nil
-	}
-	at, err := r.src.find(b)
-	if err != nil {
-		return err
-	}
-	if at.pack != r.pack {
-		packed, err := at.pack.read(r.ctx, r.src.store, r.src.prefix)
-		if err != nil {
-			return err
-		}
-		r.pack, r.packed = at.pack, packed
-	}
-	data, err := r.packed.cut(at.offset, b)
-	if err == nil {
-		r.block, r.data = b, data
-	}
-	return err
-}
-
-func (x extent) end() int64 { return x.offset + int64(x.size) }

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
+	"github.com/rekindle-vm/rekindle/checkpoint/pack"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 )
 
@@ -20,7 +21,7 @@ import (
 type Writer struct {
 	store  Store
 	prefix string
-	stem   string // starts the names of its objects, within the scope
+	stem   string // TOKEN.NONCE-, which with a serial number names an object within the scope
 	serial int
 	quota  int64
 
@@ -34,7 +35,7 @@ type Writer struct {
 // after the claim's token. quota bounds one checkpoint's size before
 // compression, with holes and repeated blocks left out; zero means no bound.
 func NewWriter(ctx context.Context, store Store, scope Scope, token string, parent Ref, quota int64) (*Writer, error) {
-	if err := checkTokens(scope.ID, scope.Incarnation, token); err != nil {
+	if err := object.CheckTokens(scope.ID, scope.Incarnation, token); err != nil {
 		return nil, fmt.Errorf("start checkpoints: %w", err)
 	}
 	if parent != "" && !strings.HasPrefix(string(parent), scope.prefix()) {
@@ -44,15 +45,15 @@ func NewWriter(ctx context.Context, store Store, scope Scope, token string, pare
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{store: store, prefix: scope.prefix(), stem: token + "." + nonce() + "-", quota: quota, committed: m, parent: m}, nil
+	return &Writer{store: store, prefix: scope.prefix(), stem: token + "." + object.Nonce() + "-", quota: quota, committed: m, parent: m}, nil
 }
 
 // Restore writes the last committed or staged checkpoint as a whole stream, for a fresh tree.
 func (w *Writer) Restore(ctx context.Context, out io.Writer) error {
 	w.scan = 0
-	contents := newContents(ctx, source{w.store, w.prefix, locate(w.parent.packs)}, blocksOf(w.parent.files))
-	defer contents.stop()
-	if err := encodeFiles(out, w.parent.files, contents.next); err != nil {
+	contents := pack.NewIndex(w.store, w.prefix, w.parent.packs).NewReader(ctx, blocksOf(w.parent.files))
+	defer contents.Stop()
+	if err := encodeFiles(out, w.parent.files, contents); err != nil {
 		return fmt.Errorf("restore checkpoint %s: %w", w.parent.ref, err)
 	}
 	return nil
@@ -69,14 +70,14 @@ func (w *Writer) Save(ctx context.Context, changes io.Reader) (*Draft, error) {
 	if dec.Header.Base > w.scan {
 		return nil, fmt.Errorf("save files: the changes build on scan %d, which was never committed", dec.Header.Base)
 	}
-	s := &save{Writer: w, upload: newUpload(ctx, w.store)}
+	s := &save{Writer: w, upload: object.NewUpload(ctx, w.store)}
 	next, err := s.run(ctx, dec)
 	if err == nil {
-		err = s.upload.wait()
+		err = s.upload.Wait()
 	}
 	if err != nil {
-		err = s.upload.abort(err)
-		w.garbage = append(w.garbage, s.upload.names...)
+		err = s.upload.Abort(err)
+		w.garbage = append(w.garbage, s.upload.Names()...)
 		return nil, fmt.Errorf("save files: %w", err)
 	}
 	if next == w.parent {
@@ -84,26 +85,25 @@ func (w *Writer) Save(ctx context.Context, changes io.Reader) (*Draft, error) {
 	}
 	return &Draft{
 		Ref: next.ref, Changed: next != w.committed,
-		writer: w, parent: w.parent, manifest: next, scan: dec.Header.Seq, fresh: s.upload.names,
+		writer: w, parent: w.parent, manifest: next, scan: dec.Header.Seq, fresh: s.upload.Names(),
 	}, nil
 }
 
 // save is one call of Save.
 type save struct {
 	*Writer
-	upload *upload
+	upload *object.Upload
 }
 
 // run returns the new manifest, or the parent if nothing changed.
 func (s *save) run(ctx context.Context, dec *tree.Decoder) (*manifest, error) {
-	packer := &packer{put: s.put}
 	var m *merge // made on demand: most streams are empty
 	for e, err := range dec.Entries() {
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		if m == nil {
-			m = newMerge(s.parent, packer, s.quota)
+			m = newMerge(s.parent.files, pack.NewWriter(s.store, s.prefix, s.parent.packs, s.put), s.quota)
 		}
 		if err := m.apply(ctx, dec, e); err != nil {
 			return nil, err
@@ -115,25 +115,25 @@ func (s *save) run(ctx context.Context, dec *tree.Decoder) (*manifest, error) {
 	if err := m.keep(len(m.rest)); err != nil {
 		return nil, err
 	}
-	keep, move := triage(s.parent.packs, m.live)
-	if err := packer.repack(ctx, s.store, s.parent, move, m.live); err != nil {
-		return nil, fmt.Errorf("compact packs: %w", err)
-	}
-	if err := packer.flush(); err != nil {
+	packs, err := m.packs.Finish(ctx, m.live)
+	if err != nil {
 		return nil, err
 	}
-	next := &manifest{prefix: s.prefix, files: m.files, packs: append(keep, packer.packs...)}
+	next := &manifest{prefix: s.prefix, files: m.files, packs: packs}
 	return next, s.putManifest(next)
 }
 
 // putManifest stores m and fills in its root and its Ref.
 func (s *save) putManifest(m *manifest) error {
-	packs := newPageWriter(s.parent.root.Packs, s.put)
-	files := newPageWriter(s.parent.root.Files, s.put)
-	if err := cmp.Or(encodePacks(packs, m.packs), packs.flush(), encodeFiles(files, m.files, nil), files.flush()); err != nil {
+	packs, err := s.putList(s.parent.root.Packs, func(w io.Writer) error { return pack.Encode(w, m.packs) })
+	if err != nil {
 		return err
 	}
-	m.root = root{Version: formatVersion, Packs: packs.pages, Files: files.pages}
+	files, err := s.putList(s.parent.root.Files, func(w io.Writer) error { return encodeFiles(w, m.files, nil) })
+	if err != nil {
+		return err
+	}
+	m.root = root{Version: formatVersion, Packs: packs, Files: files}
 	data, err := json.Marshal(m.root)
 	if err != nil {
 		return err
@@ -143,11 +143,20 @@ func (s *save) putManifest(m *manifest) error {
 	return err
 }
 
+// putList stores what encode writes as pages, and reuses those of parent that it can.
+func (s *save) putList(parent []object.Page, encode func(io.Writer) error) ([]object.Page, error) {
+	w := object.NewPageWriter(parent, s.put)
+	if err := encode(w); err != nil {
+		return nil, err
+	}
+	return w.Finish()
+}
+
 // put stores data under a fresh name, which it returns relative to the scope.
 func (s *save) put(data []byte) (string, error) {
 	s.serial++
 	name := s.stem + strconv.Itoa(s.serial)
-	return name, s.upload.put(s.prefix+name, data)
+	return name, s.upload.Put(s.prefix+name, data)
 }
 
 // Draft is a stored checkpoint that the ledger has yet to take or refuse.
@@ -241,7 +250,7 @@ func (d *Draft) Discard(ctx context.Context) error {
 }
 
 func (w *Writer) collect(ctx context.Context) error {
-	if err := deleteAll(ctx, w.store, w.garbage); err != nil {
+	if err := object.Delete(ctx, w.store, w.garbage); err != nil {
 		return fmt.Errorf("delete unused objects: %w", err)
 	}
 	w.garbage = nil

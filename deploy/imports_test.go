@@ -28,6 +28,8 @@ var rules = []struct {
 	reason string
 }{
 	{"schemas", []string{"net/http", "os/exec"}, "", "it is types and parsing, with no I/O"},
+	{"checkpoint/object", []string{module + "checkpoint"}, "", "it is the lowest layer of storage"},
+	{"checkpoint/pack", []string{module + "checkpoint"}, module + "checkpoint/object", "it stores blocks, and knows nothing of files"},
 	{"guest", guestBans, module + "checkpoint/tree", "the guest is untrusted, and must boot fast"},
 	{"cmd/rekindle-init", guestBans, module + "checkpoint/tree", "it is the guest"},
 	{"cmd/rekindle-helper", guestBans, module + "checkpoint/tree", "it is the guest"},

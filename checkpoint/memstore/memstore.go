@@ -1,4 +1,4 @@
-// Package memstore is a checkpoint.Store in memory, for tests.
+// Package memstore is an object.Store in memory, for tests.
 package memstore
 
 import (
@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 // Store holds objects in a map. The zero Store is empty and has no limit.
@@ -31,15 +32,15 @@ func (s *Store) Size() int64 {
 	return s.size
 }
 
-// Put implements checkpoint.Store.
+// Put implements object.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 	return s.do(ctx, "put", name, func() error {
 		size := s.size - s.sizeOf(name) + int64(len(name)+len(data))
 		switch {
-		case len(data) > checkpoint.MaxObject:
+		case len(data) > object.MaxSize:
 			return checkpoint.ErrTooLarge
 		case s.MaxBytes > 0 && size > s.MaxBytes:
-			return checkpoint.ErrFull
+			return object.ErrFull
 		case s.objects == nil:
 			s.objects = map[string][]byte{}
 		}
@@ -48,12 +49,12 @@ func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 	})
 }
 
-// Get implements checkpoint.Store.
+// Get implements object.Store.
 func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	err = s.do(ctx, "get", name, func() error {
 		stored, ok := s.objects[name]
 		if !ok {
-			return checkpoint.ErrNotFound
+			return object.ErrNotFound
 		}
 		data = slices.Clone(stored)
 		return nil
@@ -61,7 +62,7 @@ func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	return data, err
 }
 
-// Delete implements checkpoint.Store.
+// Delete implements object.Store.
 func (s *Store) Delete(ctx context.Context, name string) error {
 	return s.do(ctx, "delete", name, func() error {
 		s.size -= s.sizeOf(name)
@@ -70,10 +71,10 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 	})
 }
 
-// List implements checkpoint.Store.
+// List implements object.Store.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		if err := cmp.Or(checkpoint.CheckPrefix(prefix), ctx.Err()); err != nil {
+		if err := cmp.Or(object.CheckPrefix(prefix), ctx.Err()); err != nil {
 			yield("", fmt.Errorf("list objects: %w", err))
 			return
 		}
@@ -91,7 +92,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error
 func (s *Store) do(ctx context.Context, op, name string, locked func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := cmp.Or(checkpoint.CheckName(name), ctx.Err())
+	err := cmp.Or(object.CheckName(name), ctx.Err())
 	if err == nil {
 		err = locked()
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 // Stream is the name of the stream that holds checkpoints and blobs.
@@ -33,7 +33,7 @@ type Config struct {
 	MaxBytes int64 // for a new stream, zero means no limit
 }
 
-// Store is a checkpoint.Store.
+// Store is an object.Store.
 type Store struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
@@ -94,23 +94,23 @@ func streamConfig(cfg Config) jetstream.StreamConfig {
 	}
 }
 
-// Put implements checkpoint.Store.
+// Put implements object.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 	return s.request(ctx, "put", name, func(ctx context.Context, subject string) error {
 		_, err := s.js.Publish(ctx, subject, data)
 		if isFull(err) {
-			return fmt.Errorf("%w: %w", checkpoint.ErrFull, err)
+			return fmt.Errorf("%w: %w", object.ErrFull, err)
 		}
 		return err
 	})
 }
 
-// Get implements checkpoint.Store.
+// Get implements object.Store.
 func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	err = s.request(ctx, "get", name, func(ctx context.Context, subject string) error {
 		msg, err := s.stream.GetLastMsgForSubject(ctx, subject)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return checkpoint.ErrNotFound
+			return object.ErrNotFound
 		} else if err != nil {
 			return err
 		}
@@ -120,14 +120,14 @@ func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	return data, err
 }
 
-// Delete implements checkpoint.Store. A purge writes no message, so it needs no room.
+// Delete implements object.Store. A purge writes no message, so it needs no room.
 func (s *Store) Delete(ctx context.Context, name string) error {
 	return s.request(ctx, "delete", name, func(ctx context.Context, subject string) error {
 		return s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
 	})
 }
 
-// List implements checkpoint.Store. It reads the stream's index of subjects, and no message.
+// List implements object.Store. It reads the stream's index of subjects, and no message.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		subjects, err := s.subjects(ctx, prefix)
@@ -144,7 +144,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error
 }
 
 func (s *Store) subjects(ctx context.Context, prefix string) (map[string]uint64, error) {
-	if err := checkpoint.CheckPrefix(prefix); err != nil {
+	if err := object.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -166,7 +166,7 @@ func (s *Store) subjects(ctx context.Context, prefix string) (map[string]uint64,
 func (s *Store) request(ctx context.Context, op, name string, call func(ctx context.Context, subject string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := cmp.Or(checkpoint.CheckName(name), ctx.Err())
+	err := cmp.Or(object.CheckName(name), ctx.Err())
 	if err == nil {
 		err = call(ctx, subjectPrefix(s.name)+name)
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/internal/storetest"
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 const waitTimeout = 2 * time.Minute
@@ -76,7 +76,7 @@ func TestCluster(t *testing.T) {
 	}
 	eventually(t, func(ctx context.Context) error {
 		data, err := store.Get(ctx, "kept")
-		if err == nil && string(data) != "safe" || errors.Is(err, checkpoint.ErrNotFound) {
+		if err == nil && string(data) != "safe" || errors.Is(err, object.ErrNotFound) {
 			t.Fatalf("after the leader was lost: %q, %v", data, err)
 		}
 		return err

@@ -16,13 +16,13 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 // requestTimeout bounds a call for one object, in case its connection stalls.
 const requestTimeout = time.Minute
 
-// Store is a checkpoint.Store.
+// Store is an object.Store.
 type Store struct {
 	client *minio.Client
 	bucket string
@@ -78,7 +78,7 @@ func (s *Store) String() string { return "s3://" + s.bucket + "/" + s.prefix }
 // Size is how much the URL says that the bucket can hold, or zero. S3 has no way to ask.
 func (s *Store) Size() int64 { return s.size }
 
-// Put implements checkpoint.Store.
+// Put implements object.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 	return s.request(ctx, "put", name, func(ctx context.Context, key string) error {
 		_, err := s.client.PutObject(ctx, s.bucket, key, bytes.NewReader(data), int64(len(data)),
@@ -88,14 +88,14 @@ func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 	})
 }
 
-// Get implements checkpoint.Store.
+// Get implements object.Store.
 func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	err = s.request(ctx, "get", name, func(ctx context.Context, key string) error {
 		body, info, _, err := minio.Core{Client: s.client}.GetObject(ctx, s.bucket, key, minio.GetObjectOptions{})
 		if err != nil {
 			return err
 		}
-		if info.Size < 0 || info.Size > checkpoint.MaxObject {
+		if info.Size < 0 || info.Size > object.MaxSize {
 			return errors.Join(fmt.Errorf("its size of %d bytes is not that of a stored object", info.Size), body.Close())
 		}
 		data = make([]byte, info.Size)
@@ -105,21 +105,21 @@ func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	return data, err
 }
 
-// Delete implements checkpoint.Store.
+// Delete implements object.Store.
 func (s *Store) Delete(ctx context.Context, name string) error {
 	err := s.request(ctx, "delete", name, func(ctx context.Context, key string) error {
 		return s.client.RemoveObject(ctx, s.bucket, key, minio.RemoveObjectOptions{})
 	})
-	if errors.Is(err, checkpoint.ErrNotFound) {
+	if errors.Is(err, object.ErrNotFound) {
 		return nil
 	}
 	return err
 }
 
-// List implements checkpoint.Store. It passes over keys that are not objects' names.
+// List implements object.Store. It passes over keys that are not objects' names.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		err := checkpoint.CheckPrefix(prefix)
+		err := object.CheckPrefix(prefix)
 		if err == nil {
 			err = s.list(ctx, prefix, func(name string) bool { return yield(name, nil) })
 		}
@@ -130,11 +130,11 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error
 }
 
 func (s *Store) list(ctx context.Context, prefix string, yield func(string) bool) error {
-	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.prefix + prefix}) {
-		if object.Err != nil {
-			return object.Err
+	for obj := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.prefix + prefix}) {
+		if obj.Err != nil {
+			return obj.Err
 		}
-		if name := strings.TrimPrefix(object.Key, s.prefix); checkpoint.CheckName(name) == nil && !yield(name) {
+		if name := strings.TrimPrefix(obj.Key, s.prefix); object.CheckName(name) == nil && !yield(name) {
 			return nil
 		}
 	}
@@ -144,7 +144,7 @@ func (s *Store) list(ctx context.Context, prefix string, yield func(string) bool
 func (s *Store) request(ctx context.Context, op, name string, call func(ctx context.Context, key string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := cmp.Or(checkpoint.CheckName(name), ctx.Err())
+	err := cmp.Or(object.CheckName(name), ctx.Err())
 	if err == nil {
 		err = call(ctx, s.prefix+name)
 	}
@@ -157,9 +157,9 @@ func (s *Store) request(ctx context.Context, op, name string, call func(ctx cont
 func classify(err error) error {
 	switch response := minio.ToErrorResponse(err); {
 	case response.Code == minio.NoSuchKey:
-		return checkpoint.ErrNotFound
+		return object.ErrNotFound
 	case response.StatusCode == http.StatusInsufficientStorage, strings.HasSuffix(response.Code, "QuotaExceeded"):
-		return fmt.Errorf("%w: %w", checkpoint.ErrFull, err)
+		return fmt.Errorf("%w: %w", object.ErrFull, err)
 	}
 	return err
 }

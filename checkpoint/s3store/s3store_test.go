@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/internal/storetest"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/checkpoint/s3store"
 	"github.com/rekindle-vm/rekindle/checkpoint/s3store/s3test"
 )
@@ -49,7 +49,7 @@ func TestQuotaIsErrFull(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL", server.URL)
 	store, err := s3store.Open(t.Context(), "s3://chunks?region=here")
 	must(t, err)
-	if err := store.Put(t.Context(), "a", []byte("a")); !errors.Is(err, checkpoint.ErrFull) {
+	if err := store.Put(t.Context(), "a", []byte("a")); !errors.Is(err, object.ErrFull) {
 		t.Errorf("Put = %v, want ErrFull", err)
 	}
 }

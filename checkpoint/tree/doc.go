@@ -12,7 +12,7 @@
 // size or ctime has. The scan waits for the clock's next tick, so that two writes
 // within one tick are told apart, and the guest syncs first, so that writes through
 // mmap show. A changed or renamed file is read and hashed in full, but only its new
-// blocks are sent. If the guest misses the news of a commit, its next stream is valid
+// blocks are sent. If the guest is never told of a commit, its next stream is valid
 // against both the old checkpoint and the new one.
 //
 // Holes are kept in pages of 4 KiB, and written zeros become holes. A stream omits

@@ -31,10 +31,10 @@ type stamp struct {
 
 func stampOf(st *unix.Stat_t) stamp { return stamp{st.Ino, st.Ctim.Nano(), st.Size} }
 
-// outwait returns once a change to the file would give it another stamp. File
+// awaitTick returns once a change to the file would give it another stamp. File
 // times come from a clock that ticks every few milliseconds, so without this a
 // second write within one tick would go unseen.
-func (s stamp) outwait() error {
+func (s stamp) awaitTick() error {
 	const horizon = 2 * time.Second // further ahead, the clock was set back
 	last := s.ctime
 	if last%int64(time.Second) == 0 {
@@ -53,9 +53,9 @@ func (s stamp) outwait() error {
 	}
 }
 
-// common returns what holds of a receiver that has either a or b, one of which
-// may be nil. Paths on which they differ stay listed without a stamp, so that
-// the next scan sends them, or says that they are gone.
+// common returns the index to assume for a receiver that has either a or b, one
+// of which may be nil. Paths on which they differ stay listed without a stamp, so
+// that the next scan sends them, or says that they are gone.
 func common(a, b *node) *node {
 	switch {
 	case a == b:

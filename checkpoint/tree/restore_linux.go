@@ -70,7 +70,7 @@ func (rs *restorer) add(e *Entry) error {
 
 // leaveFor finishes the open folders that path is not in. A folder gets its
 // attributes last: filling it would change its time, and its default ACL and
-// setgid bit would rub off on its contents.
+// setgid bit would be inherited by its contents.
 func (rs *restorer) leaveFor(path string) error {
 	for i := len(rs.open) - 1; !Below(path, rs.open[i].path); i-- {
 		l := rs.open[i]
@@ -164,7 +164,7 @@ func stampAll(d folder, n *node) error {
 			return err
 		}
 		child.stamp = stampOf(&st)
-		if err := child.stamp.outwait(); err != nil {
+		if err := child.stamp.awaitTick(); err != nil {
 			return err
 		}
 		if len(child.children) == 0 {

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,8 +15,8 @@ const maxPaths = 500_000
 
 var errTooMany = fmt.Errorf("there are more than %d files: delete some, keep them in /tmp, or narrow persist", maxPaths)
 
-// errOvertaken means that a path changed before a live scan could describe it.
-var errOvertaken = errors.New("changed during the scan")
+// errChanged means that a path changed before a live scan could describe it.
+var errChanged = errors.New("changed during the scan")
 
 // scanner is one walk over a tree. An unchanged path costs it one stat.
 type scanner struct {
@@ -24,11 +25,11 @@ type scanner struct {
 	buf   []byte
 	paths int
 	names map[uint64]string // the first name of each inode that has several
-	held  map[Sum]bool      // the blocks the receiver holds; filled when first needed
+	held  map[Sum]bool      // the blocks that the receiver holds; filled when first needed
 
-	// settled is set for a live scan. A path that has changed since then may
-	// change further without getting another stamp.
-	settled time.Time
+	// synced is set for a live scan, to just before the file system was synced. A
+	// path that has changed since then may change further without getting another stamp.
+	synced  time.Time
 	reading time.Duration // spent on changed paths
 }
 
@@ -44,14 +45,14 @@ func (s *scanner) run(t *Tree, enc *Encoder) (_ *node, err error) {
 	return &node{children: children}, err
 }
 
-func (s *scanner) live() bool { return !s.settled.IsZero() }
+func (s *scanner) live() bool { return !s.synced.IsZero() }
 
 // vanished reports whether err only says that a path went away under a live scan.
 func (s *scanner) vanished(err error) bool { return s.live() && errors.Is(err, unix.ENOENT) }
 
-// overtaken reports whether name has changed under a live scan since it had
+// changedSince reports whether name has changed under a live scan since it had
 // the status st, which excuses a failure to read it.
-func (s *scanner) overtaken(d folder, name string, st *unix.Stat_t) bool {
+func (s *scanner) changedSince(d folder, name string, st *unix.Stat_t) bool {
 	if !s.live() {
 		return false
 	}
@@ -60,7 +61,7 @@ func (s *scanner) overtaken(d folder, name string, st *unix.Stat_t) bool {
 }
 
 func (s *scanner) recent(st *unix.Stat_t) bool {
-	return s.live() && st.Ctim.Nano() >= s.settled.UnixNano()
+	return s.live() && st.Ctim.Nano() >= s.synced.UnixNano()
 }
 
 // walk visits the contents of d, which were old. Unless d itself has changed,
@@ -130,7 +131,7 @@ func (s *scanner) visit(d folder, name string, was *node) (*node, error) {
 		if s.recent(&st) {
 			n.stamp = stamp{}
 		}
-		if err := s.send(d, n, kind, &st); errors.Is(err, errOvertaken) {
+		if err := s.send(d, n, kind, &st); errors.Is(err, errChanged) {
 			// Its name stays in the index, since its folder may not be listed again.
 			delete(s.names, st.Ino)
 			return &node{name: name}, s.enc.Entry(&Entry{Path: d.join(name), Kind: Gone})
@@ -146,7 +147,7 @@ func (s *scanner) visit(d folder, name string, was *node) (*node, error) {
 
 func (s *scanner) descend(parent folder, n, was *node, st *unix.Stat_t) (_ *node, err error) {
 	d, err := parent.enter(n.name)
-	if err != nil && s.overtaken(parent, n.name, st) {
+	if err != nil && s.changedSince(parent, n.name, st) {
 		return &node{name: n.name}, s.drop(parent.join(n.name), was.children)
 	} else if err != nil {
 		return nil, err
@@ -183,15 +184,15 @@ func (s *scanner) earlierName(d folder, name string, kind Kind, st *unix.Stat_t)
 
 func (s *scanner) send(d folder, n *node, kind Kind, st *unix.Stat_t) error {
 	defer func(began time.Time) { s.reading += time.Since(began) }(time.Now())
-	if err := n.stamp.outwait(); err != nil {
+	if err := n.stamp.awaitTick(); err != nil {
 		return err
 	}
 	if n.link != "" {
 		return s.enc.Entry(&Entry{Path: d.join(n.name), Kind: HardLink, Target: n.link})
 	}
 	e, err := d.describe(n.name, kind, st, s.buf)
-	if err != nil && s.overtaken(d, n.name, st) {
-		return errOvertaken
+	if err != nil && s.changedSince(d, n.name, st) {
+		return errChanged
 	} else if err != nil {
 		return err
 	}
@@ -201,9 +202,59 @@ func (s *scanner) send(d folder, n *node, kind Kind, st *unix.Stat_t) error {
 	if err := s.enc.Entry(e); err != nil || e.Size == 0 {
 		return err
 	}
-	if err = s.sendContents(d, n, e.Size); err != nil && s.overtaken(d, n.name, st) {
+	if err = s.sendContents(d, n, e.Size); err != nil && s.changedSince(d, n.name, st) {
 		n.stamp = stamp{} // the rest of it is a hole until the next scan
 		return s.enc.err
 	}
 	return err
+}
+
+// sendContents cuts a file at multiples of BlockSize, so that a write in place
+// changes only the blocks it touches, and leaves out holes and zeros.
+func (s *scanner) sendContents(d folder, n *node, size int64) (err error) {
+	f, err := d.openFile(n.name, unix.O_RDONLY|unix.O_NONBLOCK) // it may have become a fifo
+	if err != nil {
+		return err
+	}
+	defer closeInto(&err, f)
+	for offset := int64(0); offset < size; offset += BlockSize {
+		// On ext4 a seek also waits for a write that is under way, whose stamp is already set.
+		if size > BlockSize || s.live() {
+			offset, err = f.Seek(offset, unix.SEEK_DATA)
+			if errors.Is(err, unix.ENXIO) {
+				return nil // the rest is a hole
+			} else if err != nil {
+				return err
+			}
+			offset -= offset % BlockSize
+		}
+		data := s.buf[:max(0, min(BlockSize, size-offset))]
+		if _, err := f.ReadAt(data, offset); err != nil {
+			return d.wrap("read", n.name, err)
+		}
+		if start, end := trimZeros(data); start < end {
+			if err := s.sendBlock(n, offset+int64(start), data[start:end]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *scanner) sendBlock(n *node, offset int64, data []byte) error {
+	b := Block{Offset: offset, Size: len(data), Data: data}
+	if b.Size < minSummed {
+		return s.enc.Block(b)
+	}
+	if s.held == nil {
+		s.held = map[Sum]bool{}
+		s.tree.base.collectSums(s.held)
+	}
+	b.Sum = sha256.Sum256(data)
+	if s.held[b.Sum] {
+		b.Data = nil
+	}
+	s.held[b.Sum] = true
+	n.sums = append(n.sums, b.Sum)
+	return s.enc.Block(b)
 }

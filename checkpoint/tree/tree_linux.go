@@ -29,7 +29,7 @@ type Tree struct {
 	mu      sync.Mutex
 	header  Header // of the last scan
 	base    *node  // what the receiver is sure to hold
-	pending *node  // what it holds if it took the last scan; nil once that is settled
+	pending *node  // what it holds if it took the last scan; nil after Commit
 }
 
 // New returns a Tree for the folder root, of which nothing is saved yet.
@@ -69,7 +69,7 @@ func (t *Tree) Scan(w io.Writer) error { return t.scan(w, &scanner{}) }
 func (t *Tree) ScanLive(w io.Writer, synced time.Time) (reading time.Duration, err error) {
 	// File times come from a coarse clock, and are set a moment before the write.
 	const margin = 100 * time.Millisecond
-	s := &scanner{settled: synced.Add(-margin)}
+	s := &scanner{synced: synced.Add(-margin)}
 	err = t.scan(w, s)
 	return s.reading, err
 }
@@ -78,8 +78,8 @@ func (t *Tree) scan(w io.Writer, s *scanner) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pending != nil {
-		// The receiver may have taken the last scan without our hearing of
-		// it, so this one has to be right either way.
+		// The receiver may have committed the last scan though Commit was never
+		// called, so this one has to be right either way.
 		t.base, t.pending = common(t.base, t.pending), nil
 	}
 	t.header.Seq++

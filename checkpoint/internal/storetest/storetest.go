@@ -1,4 +1,4 @@
-// Package storetest is the conformance suite of checkpoint.Store.
+// Package storetest is the conformance suite of object.Store.
 package storetest
 
 import (
@@ -15,13 +15,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 )
 
 // Run checks an empty store that has ample room.
-func Run(t *testing.T, store checkpoint.Store) {
+func Run(t *testing.T, store object.Store) {
 	for _, check := range []struct {
 		name string
-		run  func(*testing.T, checkpoint.Store)
+		run  func(*testing.T, object.Store)
 	}{
 		{"RoundTrip", roundTrip},
 		{"Delete", deletes},
@@ -36,13 +37,13 @@ func Run(t *testing.T, store checkpoint.Store) {
 }
 
 // RunFull checks an empty store that has room for a few MiB.
-func RunFull(t *testing.T, store checkpoint.Store) {
+func RunFull(t *testing.T, store object.Store) {
 	data := Noise(0, 256<<10)
 	var stored []string
 	for {
 		name := fmt.Sprintf("full.%d", len(stored))
 		err := store.Put(t.Context(), name, data)
-		if errors.Is(err, checkpoint.ErrFull) {
+		if errors.Is(err, object.ErrFull) {
 			break
 		}
 		must(t, err)
@@ -68,7 +69,7 @@ func Noise(seed uint64, n int) []byte {
 }
 
 // Names returns the sorted names under prefix.
-func Names(t testing.TB, store checkpoint.Store, prefix string) []string {
+func Names(t testing.TB, store object.Store, prefix string) []string {
 	t.Helper()
 	var names []string
 	for name, err := range store.List(t.Context(), prefix) {
@@ -79,8 +80,8 @@ func Names(t testing.TB, store checkpoint.Store, prefix string) []string {
 	return names
 }
 
-func roundTrip(t *testing.T, store checkpoint.Store) {
-	for _, size := range []int{0, 1, checkpoint.MaxObject} {
+func roundTrip(t *testing.T, store object.Store) {
+	for _, size := range []int{0, 1, object.MaxSize} {
 		name, data := fmt.Sprintf("Round_trip.size-%d", size), Noise(1, size)
 		must(t, store.Put(t.Context(), name, data))
 		must(t, store.Put(t.Context(), name, data))
@@ -91,14 +92,14 @@ func roundTrip(t *testing.T, store checkpoint.Store) {
 	}
 }
 
-func deletes(t *testing.T, store checkpoint.Store) {
+func deletes(t *testing.T, store object.Store) {
 	must(t, store.Put(t.Context(), "delete.a", []byte("a")))
 	must(t, store.Put(t.Context(), "delete.a.b", []byte("b")))
 	must(t, store.Delete(t.Context(), "delete.a"))
 	must(t, store.Delete(t.Context(), "delete.a"))
 	must(t, store.Delete(t.Context(), "delete.never"))
 	for _, name := range []string{"delete.a", "delete.never"} {
-		if _, err := store.Get(t.Context(), name); !errors.Is(err, checkpoint.ErrNotFound) {
+		if _, err := store.Get(t.Context(), name); !errors.Is(err, object.ErrNotFound) {
 			t.Errorf("Get(%s) = %v, want ErrNotFound", name, err)
 		}
 	}
@@ -107,7 +108,7 @@ func deletes(t *testing.T, store checkpoint.Store) {
 	}
 }
 
-func lists(t *testing.T, store checkpoint.Store) {
+func lists(t *testing.T, store object.Store) {
 	all := []string{"list.a", "list.a.1", "list.a.2.x", "list.ab.1"}
 	for _, name := range all {
 		must(t, store.Put(t.Context(), name, []byte(name)))
@@ -126,19 +127,19 @@ func lists(t *testing.T, store checkpoint.Store) {
 	}
 }
 
-func badNames(t *testing.T, store checkpoint.Store) {
+func badNames(t *testing.T, store object.Store) {
 	for _, name := range []string{"", "bad.>", "bad.*", "bad..x", "bad.", "bad/x", "bad x", "bad\n"} {
 		expectRefusal(t.Context(), t, store, name, name+".")
 	}
 }
 
-func cancelled(t *testing.T, store checkpoint.Store) {
+func cancelled(t *testing.T, store object.Store) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	expectRefusal(ctx, t, store, "cancelled.a", "cancelled.")
 }
 
-func expectRefusal(ctx context.Context, t *testing.T, store checkpoint.Store, name, prefix string) {
+func expectRefusal(ctx context.Context, t *testing.T, store object.Store, name, prefix string) {
 	t.Helper()
 	errs := map[string]error{"Put": store.Put(ctx, name, nil), "Delete": store.Delete(ctx, name), "List": nil}
 	_, errs["Get"] = store.Get(ctx, name)
@@ -146,13 +147,13 @@ func expectRefusal(ctx context.Context, t *testing.T, store checkpoint.Store, na
 		errs["List"] = err
 	}
 	for op, err := range errs {
-		if err == nil || errors.Is(err, checkpoint.ErrNotFound) {
+		if err == nil || errors.Is(err, object.ErrNotFound) {
 			t.Errorf("%s(%q) = %v, want a refusal", op, name, err)
 		}
 	}
 }
 
-func readsSeeWrites(t *testing.T, store checkpoint.Store) {
+func readsSeeWrites(t *testing.T, store object.Store) {
 	group, ctx := errgroup.WithContext(t.Context())
 	group.SetLimit(8)
 	for i := range 64 {
@@ -174,7 +175,7 @@ func readsSeeWrites(t *testing.T, store checkpoint.Store) {
 }
 
 // blob runs the names and the sizes that package checkpoint really uses.
-func blob(t *testing.T, store checkpoint.Store) {
+func blob(t *testing.T, store object.Store) {
 	data := Noise(2, 2<<20)
 	digest, _, err := checkpoint.PutBlob(t.Context(), store, "owner", bytes.NewReader(data), 0)
 	must(t, err)
@@ -191,7 +192,7 @@ func blob(t *testing.T, store checkpoint.Store) {
 	}
 }
 
-func expect(t *testing.T, store checkpoint.Store, name string, want []byte) {
+func expect(t *testing.T, store object.Store, name string, want []byte) {
 	t.Helper()
 	got, err := store.Get(t.Context(), name)
 	must(t, err)

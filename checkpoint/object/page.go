@@ -1,4 +1,4 @@
-package checkpoint
+package object
 
 import (
 	"context"
@@ -14,32 +14,37 @@ const (
 	cutBits = 15
 )
 
-// page is one object of a manifest's list of files or of packs.
-type page struct {
+// PutFunc stores data under a name of its own choice, which it returns. It may
+// keep data, so the caller must not change it afterwards.
+type PutFunc func(data []byte) (name string, err error)
+
+// Page is one piece of a long list.
+type Page struct {
 	Name string `json:"name"`
 	Sum  string `json:"sha256"`
 }
 
-// pageWriter cuts what is written to it into pages, at places that the nearby
+// PageWriter cuts what is written to it into pages, at places that the nearby
 // content picks. An insertion thus leaves the pages around it as they were, and
 // those are not stored again.
-type pageWriter struct {
-	put   func(data []byte) (name string, err error)
+type PageWriter struct {
+	put   PutFunc
 	known map[string]string // name by sum
-	pages []page
+	pages []Page
 	buf   []byte
 	hash  uint64
 }
 
-func newPageWriter(parent []page, put func([]byte) (string, error)) *pageWriter {
+// NewPageWriter starts a list that reuses the pages of parent, its previous version.
+func NewPageWriter(parent []Page, put PutFunc) *PageWriter {
 	known := make(map[string]string, len(parent))
 	for _, p := range parent {
 		known[p.Sum] = p.Name
 	}
-	return &pageWriter{put: put, known: known}
+	return &PageWriter{put: put, known: known}
 }
 
-func (w *pageWriter) Write(p []byte) (int, error) {
+func (w *PageWriter) Write(p []byte) (int, error) {
 	for i, b := range p {
 		w.buf = append(w.buf, b)
 		// Each step shifts the hash, so it depends on the last 64 bytes alone.
@@ -53,11 +58,17 @@ func (w *pageWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (w *pageWriter) flush() (err error) {
+// Finish stores the last page, and returns them all.
+func (w *PageWriter) Finish() ([]Page, error) {
+	err := w.flush()
+	return w.pages, err
+}
+
+func (w *PageWriter) flush() (err error) {
 	if len(w.buf) == 0 {
 		return nil
 	}
-	p := page{Sum: hexSum(w.buf)}
+	p := Page{Sum: hexSum(w.buf)}
 	if p.Name = w.known[p.Sum]; p.Name != "" {
 		w.buf = w.buf[:0]
 	} else {
@@ -68,13 +79,13 @@ func (w *pageWriter) flush() (err error) {
 	return err
 }
 
-// readPages reads the pages as one stream, and verifies each.
-func readPages(ctx context.Context, store Store, prefix string, pages []page) *download {
-	return newDownload(ctx, len(pages), transfers-1, func(ctx context.Context, i int) ([]byte, error) {
+// ReadPages reads the pages, whose names lack prefix, as one stream. It verifies each.
+func ReadPages(ctx context.Context, store Store, prefix string, pages []Page) *Download {
+	return NewDownload(ctx, len(pages), Concurrency-1, func(ctx context.Context, i int) ([]byte, error) {
 		name := prefix + pages[i].Name
-		data, err := getObject(ctx, store, name)
+		data, err := Read(ctx, store, name)
 		if err == nil && hexSum(data) != pages[i].Sum {
-			return nil, corrupt(name, errChecksum)
+			return nil, Corrupt(name, ErrChecksum)
 		}
 		return data, err
 	})

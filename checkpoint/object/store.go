@@ -1,26 +1,32 @@
-package checkpoint
+// Package object is the lowest layer of storage: immutable, compressed objects
+// in a [Store], and their concurrent transfer. It does not know what they hold.
+//
+// All data enters a store through [Write] and leaves it through [Read], so those
+// two alone decide how it is encoded. [Upload] and [Download] keep several such
+// calls in flight, and a [PageWriter] spreads a long list over many objects.
+package object
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
 	"regexp"
-	"strings"
+
+	"golang.org/x/sync/errgroup"
 )
 
 var (
-	// ErrNotFound means that an object or a blob is not in the store.
+	// ErrNotFound means that an object is not in the store.
 	ErrNotFound = errors.New("not in the store")
 	// ErrFull means that the store has no room.
 	ErrFull = errors.New("the store is full")
-	// ErrTooLarge means that a checkpoint or a blob is over its limit.
-	ErrTooLarge = errors.New("too large")
 )
 
-// MaxObject is the size of the largest object. It leaves room for headers in a
+// MaxSize is the size of the largest object. It leaves room for headers in a
 // NATS message of 1 MiB.
-const MaxObject = 1<<20 - 16<<10
+const MaxSize = 1<<20 - 16<<10
 
 // Store holds immutable objects. A name is tokens of [A-Za-z0-9_-], joined by
 // dots. Once a call has returned, every other call sees its effect.
@@ -61,7 +67,8 @@ func CheckPrefix(prefix string) error {
 	return nil
 }
 
-func checkTokens(tokens ...string) error {
+// CheckTokens returns an error unless each token may stand between the dots of a name.
+func CheckTokens(tokens ...string) error {
 	for _, token := range tokens {
 		if len(token) > 64 || !tokenPattern.MatchString(token) {
 			return fmt.Errorf("invalid name %.80q: use 1 to 64 letters, digits, - and _", token)
@@ -70,39 +77,35 @@ func checkTokens(tokens ...string) error {
 	return nil
 }
 
-// Scope is one admission of a task. Its checkpoints share objects with each
-// other and with nothing else.
-type Scope struct{ ID, Incarnation string }
+// NonceSyntax is a regular expression that matches what Nonce returns.
+const NonceSyntax = `[A-Z2-7]{12}`
 
-// taskPrefix starts the name of a checkpoint's object: t.ID.INCARNATION.TOKEN.SERIAL.
-const taskPrefix = "t."
+// Nonce returns a random token, which makes a name unique.
+func Nonce() string { return rand.Text()[:12] }
 
-func (s Scope) prefix() string { return taskPrefix + s.ID + "." + s.Incarnation + "." }
-
-// Every name that this package writes holds a nonce, and it deletes no name that
-// lacks one. So another program's keys are safe in the same bucket.
-const nonceSyntax = `[A-Z2-7]{12}`
-
-var objectPattern = regexp.MustCompile(`^t\.([^.]+)\.([^.]+)\.([^.]+)\.` + nonceSyntax + `-\d+$`)
-
-// parseName returns the scope of a checkpoint's object, and the token of the claim that wrote it.
-func parseName(name string) (scope Scope, token string, ok bool) {
-	parts := objectPattern.FindStringSubmatch(name)
-	if parts == nil {
-		return Scope{}, "", false
+// List returns the names that start with prefix.
+func List(ctx context.Context, store Store, prefix string) ([]string, error) {
+	var names []string
+	for name, err := range store.List(ctx, prefix) {
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, name)
 	}
-	return Scope{ID: parts[1], Incarnation: parts[2]}, parts[3], true
+	return names, nil
 }
 
-// Origin says whose an object is, as far as its name tells: a checkpoint's has a
-// scope, and a blob's an owner. For any other name, ok is false.
-func Origin(name string) (scope Scope, owner string, ok bool) {
-	if markPattern.MatchString(name) || partPattern.MatchString(name) {
-		return Scope{}, strings.Split(name, ".")[1], true
+// Delete deletes the named objects, and stops at the first failure.
+func Delete(ctx context.Context, store Store, names []string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(Concurrency)
+	for _, name := range names {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return store.Delete(ctx, name)
+		})
 	}
-	scope, _, ok = parseName(name)
-	return scope, "", ok
+	return group.Wait()
 }
-
-// Ref names a checkpoint's files. The empty Ref has none.
-type Ref string
