@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/driver/template"
 )
 
 // doubtAfter is how long a choice that passed over a better driver stands.
@@ -33,27 +35,18 @@ type verdict struct {
 func memoryOf(h host, trials []*trial) memory {
 	// A new kernel, processor or firmware setting takes a reboot.
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	facts := []string{string(bootID), fmt.Sprint(os.Geteuid()), stamp(h.guest.Kernel), stamp(h.guest.Initramfs)}
+	facts := []string{string(bootID), fmt.Sprint(os.Geteuid()), template.Stamp(h.guest.Kernel, h.guest.Initramfs)}
 	for _, t := range trials {
 		facts = append(facts, t.title, fmt.Sprint(t.err))
 		for _, program := range t.programs {
 			path, _ := exec.LookPath(program)
-			facts = append(facts, stamp(path))
+			facts = append(facts, template.Stamp(path))
 		}
 	}
 	return memory{
 		path: filepath.Join(h.dir, "driver.json"),
 		key:  fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", facts))),
 	}
-}
-
-// stamp changes when a file is replaced.
-func stamp(path string) string {
-	info, err := os.Stat(path)
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprint(path, info.Size(), info.ModTime().UnixNano())
 }
 
 // recall fills in the trials up to the winner, and reports whether it could.

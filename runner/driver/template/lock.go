@@ -7,21 +7,23 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/gofrs/flock"
 )
 
-var errBusy = errors.New("another process is at work there")
+var errBusy = errors.New("another process holds the lock")
+
+// The two ways to lock a folder.
+var (
+	shared    = (*flock.Flock).TryRLock
+	exclusive = (*flock.Flock).TryLock
+)
 
 // lock locks a folder without waiting.
-func lock(dir string, how int) (release func(), err error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	// Closing alone would not do: a child between fork and exec shares the lock.
-	release = func() { _, _ = unix.Flock(int(f.Fd()), unix.LOCK_UN), f.Close() }
-	err = unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) || err == nil && !stillAt(f, dir) {
+func lock(dir string, try func(*flock.Flock) (bool, error)) (release func(), err error) {
+	l := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	release = func() { _ = l.Unlock() } // Unlocking an open file cannot fail.
+	locked, err := try(l)
+	if err == nil && (!locked || replaced(l)) {
 		err = errBusy
 	}
 	if err != nil {
@@ -31,16 +33,17 @@ func lock(dir string, how int) (release func(), err error) {
 	return release, nil
 }
 
-func stillAt(f *os.File, path string) bool {
-	opened, err1 := f.Stat()
-	named, err2 := os.Stat(path)
-	return err1 == nil && err2 == nil && os.SameFile(opened, named)
+// replaced reports whether the folder was removed or renamed before it was locked.
+func replaced(l *flock.Flock) bool {
+	locked, err1 := l.Stat()
+	named, err2 := os.Stat(l.Path())
+	return err1 != nil || err2 != nil || !os.SameFile(locked, named)
 }
 
 // awaitLock locks a folder exclusively.
 func awaitLock(ctx context.Context, dir string) (release func(), err error) {
 	for ctx.Err() == nil {
-		if release, err = lock(dir, unix.LOCK_EX); !errors.Is(err, errBusy) {
+		if release, err = lock(dir, exclusive); !errors.Is(err, errBusy) {
 			return release, err
 		}
 		time.Sleep(20 * time.Millisecond)

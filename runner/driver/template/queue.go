@@ -10,8 +10,8 @@ import (
 const (
 	// maxQueued bounds the work that a burst of odd sizes can leave behind.
 	maxQueued = 16
-	// buildDeadline allows for an emulator inside an emulator.
-	buildDeadline = 10 * time.Minute
+	// buildTimeout allows for an emulator inside an emulator.
+	buildTimeout = 10 * time.Minute
 	// retryAfter keeps a host on which builds fail from spending its time on them.
 	retryAfter = 10 * time.Minute
 )
@@ -35,7 +35,7 @@ func newQueue(log *slog.Logger) *queue {
 	return q
 }
 
-// add does nothing for a name that is queued already, or has failed of late.
+// add does nothing for a name that is queued already, or has failed recently.
 func (q *queue) add(name string, build func(context.Context) error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -52,7 +52,7 @@ func (q *queue) add(name string, build func(context.Context) error) {
 }
 
 func (q *queue) run(name string, build func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(q.ctx, buildDeadline)
+	ctx, cancel := context.WithTimeout(q.ctx, buildTimeout)
 	defer cancel()
 	err := build(ctx)
 

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,9 +19,9 @@ const (
 	suffix = ".template"
 	// draft is where a template is built.
 	draft = "draft" + suffix
-	// sealFile holds a template's checksum, and its time is that of the last use.
+	// checksumFile holds a template's checksum, and its time is that of the last use.
 	// A folder without one is no template.
-	sealFile = "checksum"
+	checksumFile = "checksum"
 )
 
 var errAbsent = errors.New("there is no template")
@@ -52,7 +53,7 @@ func openStore(dir string) (*store, error) {
 
 func (s *store) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *store) seal(name string) string { return filepath.Join(s.dir, name, sealFile) }
+func (s *store) checksumPath(name string) string { return filepath.Join(s.dir, name, checksumFile) }
 
 func (s *store) files(name string) Files {
 	return Files{Memory: filepath.Join(s.dir, name, "memory"), State: filepath.Join(s.dir, name, "state")}
@@ -60,12 +61,12 @@ func (s *store) files(name string) Files {
 
 // touch marks a template as used, and reports whether it exists.
 func (s *store) touch(name string) bool {
-	return os.Chtimes(s.seal(name), time.Time{}, time.Now()) == nil
+	return os.Chtimes(s.checksumPath(name), time.Time{}, time.Now()) == nil
 }
 
 // use returns a template that is intact, and keeps it in place until release.
 func (s *store) use(name string) (_ Files, release func(), err error) {
-	release, err = lock(s.path(name), unix.LOCK_SH)
+	release, err = lock(s.path(name), shared)
 	if errors.Is(err, errBusy) || errors.Is(err, fs.ErrNotExist) {
 		return Files{}, nil, errAbsent
 	} else if err != nil {
@@ -82,7 +83,7 @@ func (s *store) use(name string) (_ Files, release func(), err error) {
 func (s *store) verify(name string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	want, err := os.ReadFile(s.seal(name))
+	want, err := os.ReadFile(s.checksumPath(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return errAbsent
 	} else if err != nil {
@@ -104,10 +105,10 @@ func (s *store) verify(name string) error {
 	return nil
 }
 
-// condemn makes a template absent. The next to add one clears it away.
-func (s *store) condemn(name string) error { return os.RemoveAll(s.seal(name)) }
+// invalidate makes a template absent. Its files are deleted when the next template is added.
+func (s *store) invalidate(name string) error { return os.RemoveAll(s.checksumPath(name)) }
 
-// add has a template written, unless another process was quicker.
+// add calls write to build a template, unless another process was quicker.
 func (s *store) add(ctx context.Context, name string, write func(Files) error) (err error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
@@ -145,7 +146,7 @@ func (s *store) writeDraft(write func(Files) error) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(s.seal(draft), []byte(sum), 0o600)
+	return os.WriteFile(s.checksumPath(draft), []byte(sum), 0o600)
 }
 
 // remove deletes a template's folder, if there is one, once nobody is using it.
@@ -158,4 +159,59 @@ func (s *store) remove(ctx context.Context, name string) error {
 	}
 	defer release()
 	return os.RemoveAll(s.path(name))
+}
+
+// diskLimit is how many bytes the templates of one folder may take.
+const diskLimit = 4 << 30
+
+// trim makes room for the draft. It removes the templates that are invalidated or
+// older than the host's boot, and of the rest those unused for longest.
+func (s *store) trim() error {
+	names, err := fs.Glob(os.DirFS(s.dir), "*"+suffix)
+	var host unix.Sysinfo_t
+	if err := errors.Join(err, unix.Sysinfo(&host)); err != nil {
+		return err
+	}
+	booted := time.Now().Add(-time.Duration(host.Uptime) * time.Second)
+
+	used := map[string]time.Time{}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == draft })
+	for _, name := range names {
+		if info, err := os.Stat(s.checksumPath(name)); err == nil {
+			used[name] = info.ModTime()
+		}
+	}
+	slices.SortFunc(names, func(a, b string) int { return used[b].Compare(used[a]) })
+
+	total := s.size(draft)
+	for _, name := range names {
+		if total += s.size(name); total > s.limit || used[name].Before(booted) {
+			err = errors.Join(err, s.evict(name))
+		}
+	}
+	return err
+}
+
+// evict deletes a template, unless it is being cloned.
+func (s *store) evict(name string) error {
+	release, err := lock(s.path(name), exclusive)
+	if errors.Is(err, errBusy) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	return os.RemoveAll(s.path(name))
+}
+
+// size is what a template takes on disk, which its holes do not add to.
+func (s *store) size(name string) (bytes int64) {
+	files := s.files(name)
+	for _, path := range []string{files.Memory, files.State} {
+		var stat unix.Stat_t
+		if unix.Stat(path, &stat) == nil {
+			bytes += stat.Blocks * 512
+		}
+	}
+	return bytes
 }

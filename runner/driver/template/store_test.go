@@ -61,8 +61,8 @@ func TestABuildClearsLeftoversAndNothingElse(t *testing.T) {
 	d := open(t, &fake{}, dir)
 	for _, name := range []string{draft, "of-an-earlier-boot" + suffix, "holiday-photos"} {
 		must(t, os.Mkdir(filepath.Join(dir, name), 0o700))
-		must(t, os.WriteFile(d.store.seal(name), nil, 0o600))
-		must(t, os.Chtimes(d.store.seal(name), time.Time{}, time.Unix(1, 0)))
+		must(t, os.WriteFile(d.store.checksumPath(name), nil, 0o600))
+		must(t, os.Chtimes(d.store.checksumPath(name), time.Time{}, time.Unix(1, 0)))
 	}
 	expect(t, d, sized(16), booted)
 	if got := entries(t, dir); len(got) != 2 || got[0] != d.store.path(d.name(sized(16))) || got[1] != d.store.path("holiday-photos") {

@@ -48,13 +48,13 @@ type Files struct{ Memory, State string }
 
 const (
 	// DiskSize is the size of a template's disks. A clone believes that its own
-	// are as large, which no smaller file system minds.
+	// are as large, which does no harm to a smaller file system.
 	DiskSize = 2 << 40
 	// maxMemory keeps one template from crowding out the rest, since a guest
 	// fills 1/64 of its RAM as it boots.
 	maxMemory = 64 << 30
-	// restoreDeadline is when a clone counts as hung.
-	restoreDeadline = time.Minute
+	// restoreTimeout is how long a clone may take before it counts as hung.
+	restoreTimeout = time.Minute
 )
 
 // Driver is a driver.Driver that clones a machine if it has the template. If not it
@@ -83,13 +83,13 @@ func New(drv driver.Driver, dir string, log *slog.Logger) (_ *Driver, err error)
 
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
-	if !d.suits(spec) {
+	if !d.canClone(spec) {
 		return d.Driver.Start(ctx, spec)
 	}
 	name := d.name(spec)
-	m, fault := d.clone(ctx, name, spec)
+	m, cloneErr := d.clone(ctx, name, spec)
 	switch {
-	case fault == nil:
+	case cloneErr == nil:
 		d.clones.Add(1)
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("start the machine: %w", context.Cause(ctx))
@@ -98,21 +98,21 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 		if m, err = d.Driver.Start(ctx, spec); err != nil {
 			return nil, err
 		}
-		// Only now is it plain that the template is at fault, and not the spec or the host.
-		if !errors.Is(fault, errAbsent) {
-			d.log.Warn("a template is unusable, and will be rebuilt", "template", name, "error", errors.Join(fault, d.store.condemn(name)))
+		// The same spec has just booted, so the template is to blame, and not the spec or the host.
+		if !errors.Is(cloneErr, errAbsent) {
+			d.log.Warn("a template is unusable, and will be rebuilt", "template", name, "error", errors.Join(cloneErr, d.store.invalidate(name)))
 		}
 	}
 	d.Prepare(spec)
 	return m, nil
 }
 
-func (d *Driver) suits(spec driver.Spec) bool {
+func (d *Driver) canClone(spec driver.Spec) bool {
 	return d.monitor != nil && spec.Validate() == nil && spec.Memory <= maxMemory && spec.Disk <= DiskSize
 }
 
 func (d *Driver) name(spec driver.Spec) string {
-	// Another processor, microcode or kernel takes a reboot.
+	// The boot ID stands for the host's processor, microcode and kernel: changing any takes a reboot.
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	digest := sha256.Sum256(fmt.Append(boot, DiskSize, d.monitor.Fingerprint(spec)))
 	return fmt.Sprintf("%s-%dcpu-%dMiB-%x%s", d.Name(), spec.VCPUs, spec.RAM()>>20, digest[:8], suffix)
@@ -124,7 +124,7 @@ func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driv
 		return nil, err
 	}
 	defer release()
-	ctx, cancel := context.WithTimeoutCause(ctx, restoreDeadline, errors.New("the clone does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, errors.New("the clone does not answer"))
 	defer cancel()
 	return d.monitor.Restore(ctx, spec, files)
 }
@@ -135,7 +135,7 @@ func (d *Driver) Prepare(spec driver.Spec) {
 	doubled := spec
 	doubled.Memory *= 2
 	for _, spec := range []driver.Spec{spec, doubled} {
-		if !d.suits(spec) {
+		if !d.canClone(spec) {
 			return
 		}
 		if name := d.name(spec); !d.store.touch(name) {

@@ -44,8 +44,8 @@ func TestADamagedTemplateIsRebuilt(t *testing.T) {
 		"a byte of a hole": func(s *store, name string) error { return poke(s.files(name).Memory, 100*mib) },
 		"cut short":        func(s *store, name string) error { return os.Truncate(s.files(name).Memory, mib) },
 		"no state":         func(s *store, name string) error { return os.Remove(s.files(name).State) },
-		"empty checksum":   func(s *store, name string) error { return os.Truncate(s.seal(name), 0) },
-		"no checksum":      func(s *store, name string) error { return os.Remove(s.seal(name)) },
+		"empty checksum":   func(s *store, name string) error { return os.Truncate(s.checksumPath(name), 0) },
+		"no checksum":      func(s *store, name string) error { return os.Remove(s.checksumPath(name)) },
 		"no folder":        func(s *store, _ string) error { return os.RemoveAll(s.dir) },
 	} {
 		t.Run(damage, func(t *testing.T) {
@@ -61,7 +61,7 @@ func TestADamagedTemplateIsRebuilt(t *testing.T) {
 }
 
 func TestAFailedCloneFallsBackOnABoot(t *testing.T) {
-	for name, fault := range map[string]func(context.Context) error{"fails": fail, "hangs": hang} {
+	for name, cloneErr := range map[string]func(context.Context) error{"fails": fail, "hangs": hang} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				monitor := &fake{}
@@ -69,7 +69,7 @@ func TestAFailedCloneFallsBackOnABoot(t *testing.T) {
 				expect(t, d, sized(16), booted)
 				monitor.onRestore = func(ctx context.Context) error {
 					monitor.onRestore = nil
-					return fault(ctx)
+					return cloneErr(ctx)
 				}
 				expect(t, d, sized(16), booted)
 				expect(t, d, sized(16), cloned)
