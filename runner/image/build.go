@@ -25,7 +25,8 @@ func (c *Cache) resolve(ctx context.Context, src source.Source, progress *source
 	}
 	e, err := c.fetch(ctx, src, alias, progress)
 	if RetryAfter(err) > 0 {
-		// During the pause no one could ask again, and an image that is known to be outdated would start.
+		// The alias is known to be outdated. Until the rate limit ends, Unchanged could not
+		// reach the registry, and would report it as current.
 		err = errors.Join(err, c.store.DropAlias(alias))
 	}
 	return e, err
@@ -65,12 +66,12 @@ func (c *Cache) diskOf(ctx context.Context, img *source.Image, progress *source.
 		return e, nil
 	}
 	return c.store.Add(img.Key, img.Digest, img.Config, func(disk *os.File) (err error) {
-		spool, err := c.store.Scratch()
+		scratch, err := c.store.Scratch()
 		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, spool.Close()) }()
-		tree := rootfs.New(spool, c.host.MaxBytes)
+		defer func() { err = errors.Join(err, scratch.Close()) }()
+		tree := rootfs.New(scratch, c.host.MaxBytes)
 		if err := img.Unpack(ctx, progress, tree.Apply); err != nil {
 			return err
 		}

@@ -82,7 +82,7 @@ func (img *Image) Release() {
 // changes the request, the image or the runner's settings.
 func IsPermanent(err error) bool { return fault.IsPermanent(err) }
 
-// RetryAfter is how much longer the registry wants to be left alone, if that is
+// RetryAfter is how much longer the registry has asked not to be contacted, if that is
 // why a Get failed, and otherwise 0.
 func RetryAfter(err error) time.Duration {
 	if limit, ok := errors.AsType[*source.RateLimitError](err); ok {

@@ -5,9 +5,56 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
+
+// Range is a private range that the operator lets tasks ask for.
+type Range struct {
+	Prefix netip.Prefix
+	// Port is the only port allowed, or 0 for all.
+	Port uint16
+}
+
+// ParseRange reads CIDR[:PORT]. A single address may leave out its "/32".
+func ParseRange(text string) (Range, error) {
+	cidr, port, hasPort := strings.Cut(strings.TrimSpace(text), ":")
+	if !strings.Contains(cidr, "/") {
+		cidr += "/32"
+	}
+	prefix, err := netip.ParsePrefix(cidr)
+	if err != nil {
+		return Range{}, fmt.Errorf("parse range %q: want an IPv4 address or range and an optional port, such as 10.1.0.0/16:443, or 127.0.0.1:8080 for %s", text, HostName)
+	}
+	allowed := Range{Prefix: prefix.Masked()}
+	if hasPort {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return Range{}, fmt.Errorf("parse range %q: the port must be a number from 1 to 65535; leave it out to allow all", text)
+		}
+		allowed.Port = uint16(n)
+	}
+	return allowed, nil
+}
+
+// String gives the form that ParseRange reads.
+func (r Range) String() string {
+	if r.Port == anyPort {
+		return r.Prefix.String()
+	}
+	return fmt.Sprintf("%s:%d", r.Prefix, r.Port)
+}
+
+func checkRanges(allowNet []Range) error {
+	for _, r := range allowNet {
+		if !r.Prefix.IsValid() || !r.Prefix.Addr().Is4() {
+			return fmt.Errorf("start network: %q is not an IPv4 range", r)
+		}
+	}
+	return nil
+}
 
 var loopback = netip.MustParseAddr("127.0.0.1")
 
@@ -16,7 +63,7 @@ type specialRange struct {
 	prefix netip.Prefix
 	// kind completes the sentence "The address is ...".
 	kind string
-	// closed ranges are opened by no --allow-net.
+	// closed ranges cannot be allowed, even with --allow-net.
 	closed bool
 }
 

@@ -126,7 +126,7 @@ func TestLargestReplyFitsPlainUDP(t *testing.T) {
 	defer delete(zone, name)
 	query, err := new(dns.Msg).SetQuestion(name, dns.TypeA).Pack()
 	must(t, err)
-	reply, err := newNameServer(nil, newOutside(new(world).config(t, "public", ""))).answer(t.Context(), query)
+	reply, err := newNameServer(nil, newEgress(new(world).config(t, "public", ""))).answer(t.Context(), query)
 	must(t, err)
 	if len(reply) < 500 || len(reply) > dns.MinMsgSize {
 		t.Errorf("the reply has %d bytes, want just under %d", len(reply), dns.MinMsgSize)

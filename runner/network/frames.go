@@ -51,7 +51,7 @@ func (s *Stack) handlePacket(ctx context.Context, packet header.IPv4) {
 		}
 	case header.ICMPv4ProtocolNumber:
 		if icmp := header.ICMPv4(packet.Payload()); len(icmp) >= header.ICMPv4MinimumSize && icmp.Type() == header.ICMPv4Echo {
-			s.out.refusals.report("a ping", errOnlyTCPAndUDP)
+			s.egress.refusals.report("a ping", errOnlyTCPAndUDP)
 			s.link.sendUnreachable(ctx, quoteOf(packet), header.ICMPv4AdminProhibited)
 		}
 	}

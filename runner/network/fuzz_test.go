@@ -50,7 +50,7 @@ func FuzzQuery(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, query []byte) {
 		w := &world{}
-		out := newOutside(w.config(t, fuzzRule, ""))
+		out := newEgress(w.config(t, fuzzRule, ""))
 		if reply, err := newNameServer(nil, out).answer(t.Context(), query); err == nil && len(reply) > dns.MinMsgSize {
 			t.Errorf("the reply has %d bytes", len(reply))
 		}

@@ -44,8 +44,8 @@ func newNetstack(ctx context.Context, l *link) (*netstack, error) {
 
 func (n *netstack) configure() tcpip.Error {
 	for _, option := range []tcpip.SettableTransportProtocolOption{
-		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer},
-		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer},
+		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: smallBuffer, Max: largeBuffer},
+		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: smallBuffer, Max: largeBuffer},
 		// A paused guest acknowledges nothing: never give up on it, and notice soon that it is back.
 		new(tcpip.TCPMaxRetriesOption(math.MaxUint32)),
 		new(tcpip.TCPMaxRTOOption(5 * time.Second)),

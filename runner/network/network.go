@@ -71,7 +71,7 @@ type Resolver interface {
 // Stack serves the network of one VM. Its methods are safe for concurrent use.
 type Stack struct {
 	cancel context.CancelFunc
-	out    *outside
+	egress *egress
 	link   *link
 	tcp    *tcpForwarder
 	udp    *udpForwarder
@@ -90,10 +90,10 @@ func Start(wire driver.Link, cfg Config) (*Stack, error) {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &Stack{cancel: cancel, out: newOutside(cfg), link: newLink(wire)}
-	s.dns = newNameServer(s.link, s.out)
-	s.tcp = newTCPForwarder(s.link, s.out, s.dns)
-	s.udp = newUDPForwarder(s.link, s.out)
+	s := &Stack{cancel: cancel, egress: newEgress(cfg), link: newLink(wire)}
+	s.dns = newNameServer(s.link, s.egress)
+	s.tcp = newTCPForwarder(s.link, s.egress, s.dns)
+	s.udp = newUDPForwarder(s.link, s.egress)
 	go s.link.transmit(ctx)
 	go s.receive(ctx, wire)
 	return s, nil
@@ -102,15 +102,15 @@ func Start(wire driver.Link, cfg Config) (*Stack, error) {
 // Pause stops all traffic to the outside until Resume. Connections stay open,
 // however long the guest is silent. Data that the host's kernel already has,
 // or is being given, still goes out.
-func (s *Stack) Pause() { s.out.shut() }
+func (s *Stack) Pause() { s.egress.pause() }
 
 // Resume undoes Pause.
-func (s *Stack) Resume() { s.out.open() }
+func (s *Stack) Resume() { s.egress.resume() }
 
-// Close breaks off all connections, and returns once they are gone and
-// OnRefusal has been called for the last time. It can be repeated. A call to
-// the link that is blocked stays so until the link's machine is destroyed;
-// nothing comes of it.
+// Close resets all connections, and returns once they are gone and
+// OnRefusal has been called for the last time. It can be repeated. It does not
+// wait for a read or write that is blocked on the link: that returns when the
+// machine is destroyed, and its result is ignored.
 func (s *Stack) Close() error {
 	s.closing.Do(func() {
 		s.cancel()
@@ -119,7 +119,7 @@ func (s *Stack) Close() error {
 		s.tcp.close()
 		s.udp.running.Wait()
 		s.dns.running.Wait()
-		s.out.refusals.wait()
+		s.egress.refusals.wait()
 	})
 	return nil
 }
@@ -142,3 +142,17 @@ func (s *Stack) receive(ctx context.Context, wire driver.Link) {
 		s.handling.Unlock()
 	}
 }
+
+// semaphore caps how many of something exist at once.
+type semaphore chan struct{}
+
+func (s semaphore) tryAcquire() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s semaphore) release() { <-s }

@@ -71,7 +71,7 @@ func (p *policy) checkName(name string) error {
 // it may, the name's rules hold for that address from now on.
 func (p *policy) admit(name string, addr netip.Addr) error {
 	var named []uint16
-	// The host's services are never opened by what some name server says.
+	// A name that resolves to loopback must never grant access to the host's services.
 	if !addr.IsLoopback() {
 		for _, r := range p.rules {
 			if matchDomain(r.Domain, name) {
@@ -88,7 +88,7 @@ func (p *policy) admit(name string, addr netip.Addr) error {
 	return nil
 }
 
-// check judges dst, given the ports on which the task asked for it by name.
+// check says why the guest may not reach dst, given the ports on which the task asked for it by name.
 func (p *policy) check(dst netip.AddrPort, named []uint16) error {
 	if len(p.rules) == 0 {
 		return errNoNetwork
@@ -116,22 +116,22 @@ func (p *policy) listedPorts(dst netip.AddrPort, public bool) []uint16 {
 	var ports []uint16
 	for _, r := range p.rules {
 		covers := r.Public && public || r.Prefix.Contains(dst.Addr()) || r.Domain == HostName && dst.Addr() == loopback
-		if covers && portsMeet(r.Port, dst.Port()) {
+		if covers && portsOverlap(r.Port, dst.Port()) {
 			ports = append(ports, r.Port)
 		}
 	}
 	return ports
 }
 
-// checkPrivate wants one port that is both listed by the task and opened by the operator.
+// checkPrivate requires one port that is both listed by the task and opened by the operator.
 func (p *policy) checkPrivate(dst netip.AddrPort, kind string, listed []uint16) error {
 	opened := false
-	for _, g := range p.allowNet {
-		if !g.Prefix.Contains(dst.Addr()) || !portsMeet(g.Port, dst.Port()) {
+	for _, r := range p.allowNet {
+		if !r.Prefix.Contains(dst.Addr()) || !portsOverlap(r.Port, dst.Port()) {
 			continue
 		}
 		opened = true
-		if slices.ContainsFunc(listed, func(port uint16) bool { return portsMeet(port, g.Port) }) {
+		if slices.ContainsFunc(listed, func(port uint16) bool { return portsOverlap(port, r.Port) }) {
 			return nil
 		}
 	}
@@ -145,7 +145,7 @@ func (p *policy) checkPrivate(dst netip.AddrPort, kind string, listed []uint16) 
 	return fmt.Errorf("the address is %s; add %q to network.allow, and the runner needs --allow-net %s", kind, ruleFor(dst), allowed)
 }
 
-func portsMeet(a, b uint16) bool { return a == anyPort || b == anyPort || a == b }
+func portsOverlap(a, b uint16) bool { return a == anyPort || b == anyPort || a == b }
 
 // matchDomain lets "*.example.org" match names at any depth under example.org, but not that name itself.
 func matchDomain(pattern, name string) bool {
@@ -165,4 +165,22 @@ func ruleFor(dst netip.AddrPort) string {
 		return host
 	}
 	return fmt.Sprintf("%s:%d", host, dst.Port())
+}
+
+var (
+	// widestRules allow everything that a task could ask for.
+	widestRules = []schemas.NetRule{{Public: true}, {Prefix: netip.MustParsePrefix("0.0.0.0/0")}}
+	// nat64 addresses end in the IPv4 address that they lead to.
+	nat64 = netip.MustParsePrefix("64:ff9b::/96")
+)
+
+// CheckHostDial says why the host may not connect to dst on an owner's behalf, if
+// it may not. It allows what that owner's VM could be allowed, and public IPv6.
+func CheckHostDial(dst netip.AddrPort, allowNet []Range) error {
+	addr := dst.Addr().Unmap().WithZone("")
+	if nat64.Contains(addr) {
+		// A private address here is on the NAT64 gateway's network, which --allow-net does not cover.
+		addr, allowNet = netip.AddrFrom4([4]byte(addr.AsSlice()[12:])), nil
+	}
+	return newPolicy(widestRules, allowNet).checkDial(netip.AddrPortFrom(addr, dst.Port()))
 }

@@ -10,18 +10,18 @@ import (
 
 // Refusals become events of the task, so a guest must not be able to make many.
 const (
-	refusalBurst    = 20
-	refusalInterval = time.Minute
-	refusalMemory   = 128
+	refusalBurst       = 20
+	refusalInterval    = time.Minute
+	refusalsRemembered = 128
 
 	floodNotice = "Refused more network traffic than can be listed: from here on, at most one refusal a minute is reported."
 )
 
 // refusals tells the user what was refused.
 type refusals struct {
-	notify  func(string)
-	limiter *rate.Limiter
-	told    *recentSet[string]
+	notify   func(string)
+	limiter  *rate.Limiter
+	reported *recentSet[string]
 
 	mu      sync.Mutex
 	flooded bool
@@ -31,16 +31,16 @@ type refusals struct {
 
 func newRefusals(notify func(string)) *refusals {
 	r := &refusals{
-		notify:  notify,
-		limiter: rate.NewLimiter(rate.Every(refusalInterval), refusalBurst),
-		told:    newRecentSet[string](refusalMemory),
-		last:    make(chan struct{}),
+		notify:   notify,
+		limiter:  rate.NewLimiter(rate.Every(refusalInterval), refusalBurst),
+		reported: newRecentSet[string](refusalsRemembered),
+		last:     make(chan struct{}),
 	}
 	close(r.last)
 	return r
 }
 
-// report never blocks. The caller vouches that its text is safe to show.
+// report never blocks. The caller must ensure that its text is safe to show.
 func (r *refusals) report(what string, why error) {
 	if r.notify == nil {
 		return
@@ -49,9 +49,9 @@ func (r *refusals) report(what string, why error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.told.has(sentence):
+	case r.reported.has(sentence):
 	case r.limiter.Allow():
-		r.told.add(sentence)
+		r.reported.add(sentence)
 		r.deliver(sentence)
 	case !r.flooded:
 		r.flooded = true

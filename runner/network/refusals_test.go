@@ -9,11 +9,11 @@ import (
 
 func TestRefusalsAreLimitedAndNeverBlock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var told log
+		var reported log
 		listening := make(chan struct{})
 		r := newRefusals(func(sentence string) {
 			<-listening
-			told.add(sentence)
+			reported.add(sentence)
 		})
 		sentence := func(i int) string { return fmt.Sprintf("Refused %d: %v.", i, errNoNetwork) }
 		var want []string
@@ -29,6 +29,6 @@ func TestRefusalsAreLimitedAndNeverBlock(t *testing.T) {
 		}
 		close(listening)
 		r.wait()
-		told.want(t, append(want, floodNotice, sentence(400))...)
+		reported.want(t, append(want, floodNotice, sentence(400))...)
 	})
 }

@@ -20,28 +20,28 @@ var errTooManyConns = fmt.Errorf("the task has %d open, the most that a VM may; 
 
 // tcpForwarder ends the guest's connections, and continues them from the host.
 type tcpForwarder struct {
-	link *link
-	out  *outside
-	dns  *nameServer
+	link   *link
+	egress *egress
+	dns    *nameServer
 
 	// netstack is nil until the guest first uses TCP. Many never do, and it
 	// costs a goroutine for each of the host's CPUs.
 	netstack *netstack
-	conns    slots
-	wide     slots
+	conns    semaphore
+	large    semaphore
 	// opening holds the ids of unanswered SYNs, which a guest repeats.
 	opening sync.Map
 	running sync.WaitGroup
 }
 
-func newTCPForwarder(l *link, out *outside, dns *nameServer) *tcpForwarder {
-	return &tcpForwarder{link: l, out: out, dns: dns, conns: make(slots, maxConns), wide: make(slots, maxWide)}
+func newTCPForwarder(l *link, egress *egress, dns *nameServer) *tcpForwarder {
+	return &tcpForwarder{link: l, egress: egress, dns: dns, conns: make(semaphore, maxConns), large: make(semaphore, maxLargeBuffers)}
 }
 
 func (f *tcpForwarder) handle(ctx context.Context, packet header.IPv4) {
 	if f.netstack == nil {
 		if err := f.start(ctx); err != nil {
-			f.out.refusals.report("a TCP connection", err)
+			f.egress.refusals.report("a TCP connection", err)
 			return
 		}
 	}
@@ -52,21 +52,21 @@ func (f *tcpForwarder) start(ctx context.Context) (err error) {
 	if f.netstack, err = newNetstack(ctx, f.link); err != nil {
 		return err
 	}
-	forwarder := tcp.NewForwarder(f.netstack.Stack, narrowBuffer, maxConns, func(req *tcp.ForwarderRequest) {
+	forwarder := tcp.NewForwarder(f.netstack.Stack, smallBuffer, maxConns, func(req *tcp.ForwarderRequest) {
 		defer f.running.Done()
 		defer f.conns.release()
 		f.serve(ctx, req)
 	})
 	f.netstack.SetTransportProtocolHandler(tcp.ProtocolNumber, func(id stack.TransportEndpointID, pkt *stack.PacketBuffer) bool {
-		return f.screen(forwarder, id, pkt)
+		return f.filter(forwarder, id, pkt)
 	})
 	return nil
 }
 
-// screen sees each segment that belongs to no connection; false answers it with
+// filter sees each segment that belongs to no connection; false answers it with
 // a reset. Deciding here means that a refusal costs no goroutine, and that each
 // one the forwarder starts is counted before it runs.
-func (f *tcpForwarder) screen(forwarder *tcp.Forwarder, id stack.TransportEndpointID, pkt *stack.PacketBuffer) bool {
+func (f *tcpForwarder) filter(forwarder *tcp.Forwarder, id stack.TransportEndpointID, pkt *stack.PacketBuffer) bool {
 	const control = header.TCPFlagSyn | header.TCPFlagAck | header.TCPFlagRst | header.TCPFlagFin
 	if header.TCP(pkt.TransportHeader().Slice()).Flags()&control != header.TCPFlagSyn {
 		return false
@@ -74,11 +74,11 @@ func (f *tcpForwarder) screen(forwarder *tcp.Forwarder, id stack.TransportEndpoi
 	if _, repeated := f.opening.Load(id); repeated {
 		return true
 	}
-	if remote := remoteOf(id); remote != nameServerAddr && !f.out.permits("tcp", remote) {
+	if remote := remoteOf(id); remote != nameServerAddr && !f.egress.permits("tcp", remote) {
 		return false
 	}
-	if !f.conns.tryTake() {
-		f.out.refusals.report("a TCP connection", errTooManyConns)
+	if !f.conns.tryAcquire() {
+		f.egress.refusals.report("a TCP connection", errTooManyConns)
 		return false
 	}
 	f.opening.Store(id, nil)
@@ -102,7 +102,7 @@ func (f *tcpForwarder) serve(ctx context.Context, req *tcp.ForwarderRequest) {
 		}
 		return
 	}
-	host, err := f.out.dial(ctx, "tcp", remote)
+	host, err := f.egress.dial(ctx, "tcp", remote)
 	if err != nil {
 		f.complete(req, true)
 		return
@@ -113,7 +113,7 @@ func (f *tcpForwarder) serve(ctx context.Context, req *tcp.ForwarderRequest) {
 		return
 	}
 	defer guest.release()
-	(&relay{guest: guest, host: host, gate: &f.out.gate}).run()
+	(&tcpProxy{guest: guest, host: host, pauser: &f.egress.pauser}).run()
 }
 
 func (f *tcpForwarder) accept(ctx context.Context, req *tcp.ForwarderRequest) (*guestConn, bool) {
@@ -123,7 +123,7 @@ func (f *tcpForwarder) accept(ctx context.Context, req *tcp.ForwarderRequest) (*
 	if err != nil {
 		return nil, false
 	}
-	return newGuestConn(ctx, endpoint, events, f.wide), true
+	return newGuestConn(ctx, endpoint, events, f.large), true
 }
 
 func (f *tcpForwarder) complete(req *tcp.ForwarderRequest, sendReset bool) {
@@ -143,7 +143,7 @@ func (f *tcpForwarder) close() {
 		f.running.Wait()
 		close(done)
 	}()
-	// Only an abort ends a handshake, and one may begin just after a sweep.
+	// Only an abort ends a handshake, and one may begin just after the loop has passed.
 	for {
 		for _, endpoint := range f.netstack.RegisteredEndpoints() {
 			endpoint.Abort()
@@ -156,7 +156,7 @@ func (f *tcpForwarder) close() {
 	}
 }
 
-// remoteOf gives the address that the guest dialled, which netstack takes for its own.
+// remoteOf gives the address that the guest dialled, which netstack sees as its local address.
 func remoteOf(id stack.TransportEndpointID) netip.AddrPort {
 	return netip.AddrPortFrom(fromTCPIP(id.LocalAddress), id.LocalPort)
 }

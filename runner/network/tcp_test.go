@@ -17,7 +17,7 @@ import (
 
 func awaitNoConns(t *testing.T, s *Stack) {
 	t.Helper()
-	eventually(t, "all connections to be freed", func() bool { return len(s.tcp.conns)+len(s.tcp.wide) == 0 })
+	eventually(t, "all connections to be freed", func() bool { return len(s.tcp.conns)+len(s.tcp.large) == 0 })
 }
 
 func TestTCPCarriesDataBothWays(t *testing.T) {
@@ -27,7 +27,7 @@ func TestTCPCarriesDataBothWays(t *testing.T) {
 	_, err := rand.NewChaCha8([32]byte{}).Read(sent)
 	must(t, err)
 	var all errgroup.Group
-	for range maxWide + 4 { // some must make do with narrow buffers
+	for range maxLargeBuffers + 4 { // some must make do with small buffers
 		conn := g.dialTCP(t, siteHTTP)
 		all.Go(func() error {
 			if _, err := conn.Write(sent); err != nil {
@@ -182,7 +182,7 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestStalledGuestStopsTheDownload(t *testing.T) {
-	for piece, maxReads := range map[int]int64{1: maxSmallWrites, 4096: narrowBuffer/4096 + 1} {
+	for piece, maxReads := range map[int]int64{1: maxSmallWrites, 4096: smallBuffer/4096 + 1} {
 		g, server := newGuest(t), &endless{piece: piece}
 		cfg := new(world).config(t, "public", "")
 		cfg.Dialer = server

@@ -23,8 +23,8 @@ const (
 // so only the peer that the guest wrote to can answer. Datagrams go straight
 // between link and socket: netstack would add only a queue for each flow.
 type udpForwarder struct {
-	link *link
-	out  *outside
+	link   *link
+	egress *egress
 
 	mu      sync.Mutex
 	flows   map[route]*flow
@@ -40,12 +40,12 @@ type flow struct {
 	lastSent time.Time
 }
 
-func newUDPForwarder(l *link, out *outside) *udpForwarder {
-	return &udpForwarder{link: l, out: out, flows: map[route]*flow{}}
+func newUDPForwarder(l *link, egress *egress) *udpForwarder {
+	return &udpForwarder{link: l, egress: egress, flows: map[route]*flow{}}
 }
 
 func (f *udpForwarder) handle(ctx context.Context, d datagram) {
-	if f.out.isShut() {
+	if f.egress.paused() {
 		return
 	}
 	f.mu.Lock()
@@ -63,12 +63,12 @@ func (f *udpForwarder) handle(ctx context.Context, d datagram) {
 	}
 }
 
-// open starts a flow, or gives nil if the policy or the host will not have it.
+// open starts a flow, or returns nil if the policy refuses it or the dial fails.
 func (f *udpForwarder) open(ctx context.Context, d datagram) *flow {
-	if !f.out.permits("udp", d.remote) {
+	if !f.egress.permits("udp", d.remote) {
 		return nil
 	}
-	conn, err := f.out.dial(ctx, "udp", d.remote)
+	conn, err := f.egress.dial(ctx, "udp", d.remote)
 	if err != nil {
 		return nil
 	}
@@ -77,7 +77,7 @@ func (f *udpForwarder) open(ctx context.Context, d datagram) *flow {
 	f.add(fl)
 	f.running.Go(func() {
 		defer cancel()
-		f.relayReplies(ctx, fl)
+		f.forwardReplies(ctx, fl)
 	})
 	f.running.Go(func() {
 		<-ctx.Done()
@@ -108,14 +108,14 @@ func (f *udpForwarder) remove(fl *flow) {
 	}
 }
 
-func (f *udpForwarder) relayReplies(ctx context.Context, fl *flow) {
+func (f *udpForwarder) forwardReplies(ctx context.Context, fl *flow) {
 	// The spare byte shows a datagram that was too long, and so cut short.
 	buf := make([]byte, maxDatagram+1)
 	for fl.keepAlive() == nil {
 		n, err := fl.conn.Read(buf)
-		paused := f.out.isShut()
+		paused := f.egress.paused()
 		switch {
-		case f.out.pass(ctx) != nil:
+		case f.egress.waitResumed(ctx) != nil:
 			return
 		case err == nil:
 			if n <= maxDatagram {

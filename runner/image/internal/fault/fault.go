@@ -1,4 +1,4 @@
-// Package fault tells the failures that another try cannot mend from those that it can.
+// Package fault tells permanent failures from those that are worth a retry.
 package fault
 
 import (
@@ -23,7 +23,7 @@ func IsPermanent(err error) bool {
 }
 
 // Decoding classifies an error from decoding bytes that are already on this
-// host. The bytes are to blame, for good, unless the work was cancelled or the
+// host. It is permanent, unless the work was cancelled or the
 // host's own disk failed.
 func Decoding(err error) error {
 	switch {

@@ -109,7 +109,7 @@ func (t *Tree) nodeFor(hdr *tar.Header, content io.Reader) (*node, error) {
 	}
 	switch hdr.Typeflag {
 	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
-		n.kind, n.offset, n.size = tar.TypeReg, t.spooled, hdr.Size
+		n.kind, n.offset, n.size = tar.TypeReg, t.stored, hdr.Size
 		err = t.store(content, hdr.Size)
 	case tar.TypeDir:
 		n.children = map[string]entry{}
@@ -143,17 +143,17 @@ func (t *Tree) linkTarget(name string) (*node, error) {
 	return n, nil
 }
 
-// store spools a file's content. It goes by the declared size, since the holes
-// of a sparse file take no room in the layer.
+// store appends a file's content to the scratch file. It goes by the declared size,
+// since the holes of a sparse file take no room in the layer.
 func (t *Tree) store(content io.Reader, size int64) error {
-	if size > t.maxBytes-t.spooled {
+	if size > t.maxBytes-t.stored {
 		return ErrTooLarge
 	}
 	if size > maxFileSize {
 		return fmt.Errorf("a file may have at most %d GiB", maxFileSize>>30)
 	}
-	t.spooled += size
-	// Hiding the spool's ReadFrom saves a fresh buffer for every file.
-	_, err := io.CopyBuffer(struct{ io.Writer }{t.spool}, content, t.buf)
+	t.stored += size
+	// Hiding the scratch file's ReadFrom saves a fresh buffer for every file.
+	_, err := io.CopyBuffer(struct{ io.Writer }{t.scratch}, content, t.buf)
 	return err
 }

@@ -130,8 +130,8 @@ func TestSparseFilesCountInFull(t *testing.T) {
 	}
 	tree := New(tempFile(t), 2<<20)
 	check(t, tree.Apply(strings.NewReader(data)))
-	if tree.spooled != 2<<20 {
-		t.Errorf("spooled %d bytes, want the file's full size", tree.spooled)
+	if tree.stored != 2<<20 {
+		t.Errorf("stored %d bytes, want the file's full size", tree.stored)
 	}
 }
 
@@ -144,10 +144,10 @@ func TestImpliedFoldersCountAgainstMemory(t *testing.T) {
 	}
 }
 
-// memorySpool saves the fuzzer a file for each input.
-type memorySpool struct{ bytes.Buffer }
+// memoryScratch saves the fuzzer a file for each input.
+type memoryScratch struct{ bytes.Buffer }
 
-func (s *memorySpool) ReadAt(p []byte, offset int64) (int, error) {
+func (s *memoryScratch) ReadAt(p []byte, offset int64) (int, error) {
 	return bytes.NewReader(s.Bytes()).ReadAt(p, offset)
 }
 
@@ -158,7 +158,7 @@ func FuzzApply(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, lower, upper []byte) {
-		tree := New(new(memorySpool), 1<<20)
+		tree := New(new(memoryScratch), 1<<20)
 		if tree.Apply(bytes.NewReader(lower)) != nil || tree.Apply(bytes.NewReader(upper)) != nil {
 			return
 		}

@@ -28,7 +28,7 @@ const (
 
 func field(b []byte, at int) int64 { return int64(binary.LittleEndian.Uint32(b[at:])) }
 
-// repair mends two flaws in what tar2ext4 writes.
+// repair fixes two flaws in what tar2ext4 writes.
 func repair(disk *os.File) error {
 	super := make([]byte, blockSize)
 	if _, err := disk.ReadAt(super, 0); err != nil {

@@ -1,6 +1,6 @@
 // Package rootfs flattens an image's layers into an ext4 file.
 //
-// Names and attributes live in memory and contents in one spool file, so no
+// Names and attributes live in memory and contents in one scratch file, so no
 // path from an image ever reaches the host's file system.
 //
 // Layers apply by the OCI rules for whiteouts and opaque folders. Replacing one name of
@@ -37,8 +37,8 @@ const (
 	entryCost = 200
 )
 
-// A Spool holds the contents of files until the last layer has been applied.
-type Spool interface {
+// A Scratch holds the contents of files until the last layer has been applied.
+type Scratch interface {
 	io.Writer
 	io.ReaderAt
 }
@@ -47,8 +47,8 @@ type Spool interface {
 type Tree struct {
 	root     *node
 	layer    int // counts from 1
-	spool    Spool
-	spooled  int64
+	scratch  Scratch
+	stored   int64
 	maxBytes int64
 	metadata int
 	buf      []byte
@@ -62,7 +62,7 @@ type node struct {
 	uid, gid     uint32
 	major, minor uint32
 	modTime      time.Time
-	offset, size int64 // of a regular file's content in the spool
+	offset, size int64 // of a regular file's content in the scratch file
 	target       string
 	xattrs       map[string]string
 	children     map[string]entry // nil unless a folder
@@ -72,13 +72,13 @@ type node struct {
 type entry struct {
 	*node
 	// layer is the last one that wrote this name or anything under it.
-	// Whiteouts spare their own layer's entries, wherever they stand in it.
+	// A whiteout never hides an entry of its own layer, even an earlier one.
 	layer int
 }
 
 // New returns an empty tree that accepts up to maxBytes of file contents.
-func New(spool Spool, maxBytes int64) *Tree {
-	return &Tree{root: impliedFolder(), spool: spool, maxBytes: maxBytes, buf: make([]byte, 256<<10)}
+func New(scratch Scratch, maxBytes int64) *Tree {
+	return &Tree{root: impliedFolder(), scratch: scratch, maxBytes: maxBytes, buf: make([]byte, 256<<10)}
 }
 
 func impliedFolder() *node {

@@ -46,7 +46,7 @@ type generator struct {
 
 func generateStack(t *testing.T, seed uint64) []layer {
 	t.Helper()
-	g := generator{rand.New(rand.NewPCG(seed, 0)), New(new(memorySpool), 1<<20)}
+	g := generator{rand.New(rand.NewPCG(seed, 0)), New(new(memoryScratch), 1<<20)}
 	layers := make([]layer, 2+g.IntN(4))
 	for i := range layers {
 		g.tree.layer++

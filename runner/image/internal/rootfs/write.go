@@ -55,7 +55,7 @@ func (i interruptible) Write(p []byte) (int, error) {
 // group descriptors tar2ext4 leaves room for: one block for every 16 GiB.
 func (t *Tree) maxDiskSize() int64 {
 	entries := int64(t.metadata / entryCost)
-	return t.spooled + entries*4*blockSize + 8<<30
+	return t.stored + entries*4*blockSize + 8<<30
 }
 
 // writeTar writes each name once, folders before their contents and files
@@ -107,7 +107,7 @@ func (w tarWriter) write(at *place, n *node) error {
 	if err != nil {
 		return err
 	}
-	if _, err := io.CopyBuffer(w.tar, io.NewSectionReader(w.tree.spool, n.offset, n.size), w.tree.buf); err != nil {
+	if _, err := io.CopyBuffer(w.tar, io.NewSectionReader(w.tree.scratch, n.offset, n.size), w.tree.buf); err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.children)) {

@@ -102,19 +102,19 @@ func TestLargeFolderAndFile(t *testing.T) {
 
 func TestWriteStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	tree := New(cancellingSpool{new(memorySpool), cancel}, 1<<30)
+	tree := New(cancellingScratch{new(memoryScratch), cancel}, 1<<30)
 	check(t, tree.Apply(bytes.NewReader(imagetest.Tar(t, file("a", strings.Repeat("x", 2<<20))))))
 	if err := tree.WriteExt4(ctx, tempFile(t)); !errors.Is(err, context.Canceled) {
 		t.Errorf("WriteExt4 = %v, want it cancelled", err)
 	}
 }
 
-type cancellingSpool struct {
-	Spool
+type cancellingScratch struct {
+	Scratch
 	cancel func()
 }
 
-func (s cancellingSpool) ReadAt(p []byte, offset int64) (int, error) {
+func (s cancellingScratch) ReadAt(p []byte, offset int64) (int, error) {
 	s.cancel()
-	return s.Spool.ReadAt(p, offset)
+	return s.Scratch.ReadAt(p, offset)
 }

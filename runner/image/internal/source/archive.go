@@ -62,7 +62,7 @@ func (h *Host) uncompressed(ctx context.Context, f *os.File) (*os.File, error) {
 	}
 	defer discard(r)
 	if compressed {
-		return h.spool(ctx, r)
+		return h.copyToScratch(ctx, r)
 	}
 	if _, err := f.Seek(0, io.SeekStart); err != nil {
 		return nil, err

@@ -26,14 +26,14 @@ type layer struct {
 type Progress struct{ Done, Total atomic.Int64 }
 
 func (p *Progress) count(r io.Reader) io.Reader {
-	return meter{r, func(n int64) error {
+	return countingReader{r, func(n int64) error {
 		p.Done.Add(n)
 		return nil
 	}}
 }
 
 // Unpack gives each layer's tar to apply, the lowest first. A digest can only
-// be checked at a layer's end, so whatever apply built is void if Unpack fails.
+// be checked at a layer's end, so whatever apply built must be discarded if Unpack fails.
 func (img *Image) Unpack(ctx context.Context, progress *Progress, apply func(io.Reader) error) error {
 	var total int64
 	for _, l := range img.layers {
@@ -99,8 +99,8 @@ func (img *Image) unpackRemote(ctx context.Context, progress *Progress, apply fu
 	return err
 }
 
-// download verifies a layer before anything parses it, so that damage on the
-// way, which another try may escape, is not taken for a broken image.
+// download verifies a layer before anything parses it, so that damage in
+// transit, which is worth a retry, is not mistaken for a broken image.
 func (h *Host) download(ctx context.Context, l layer, progress *Progress) (*os.File, error) {
 	body, err := l.open(ctx)
 	if err != nil {
@@ -111,7 +111,7 @@ func (h *Host) download(ctx context.Context, l layer, progress *Progress) (*os.F
 	if err != nil {
 		return nil, err
 	}
-	f, err := h.spool(ctx, r)
+	f, err := h.copyToScratch(ctx, r)
 	if err != nil {
 		return nil, fmt.Errorf("download: %w", err)
 	}
@@ -132,7 +132,7 @@ func (l layer) unpackLocal(ctx context.Context, progress *Progress, budget *int6
 }
 
 // stored counts and verifies the layer's stored bytes. One byte more than its
-// size is enough to spoil the digest of a layer that is too long.
+// size is enough to change the digest of a layer that is too long.
 func (l layer) stored(r io.Reader, progress *Progress) (io.Reader, error) {
 	r = progress.count(io.LimitReader(r, l.size+1))
 	if !isSet(l.digest) {

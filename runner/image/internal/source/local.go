@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -63,7 +64,7 @@ func (s *localSource) Alias() string {
 	if isSet(s.want.pin) {
 		return ""
 	}
-	f, info, err := openOrdinary(s.host.Dirs, filepath.Join(s.path, "index.json"))
+	f, info, err := openFileOrDir(s.host.Dirs, filepath.Join(s.path, "index.json"))
 	if err == nil && !s.want.preferLayout {
 		discard(f)
 		return ""
@@ -106,11 +107,11 @@ func (s *localSource) Open(ctx context.Context) (*Image, error) {
 }
 
 func (s *localSource) open() (*os.File, fs.FileInfo, error) {
-	return openOrdinary(s.host.Dirs, s.path)
+	return openFileOrDir(s.host.Dirs, s.path)
 }
 
-// openOrdinary opens a regular file or a folder.
-func openOrdinary(dirs Dirs, path string) (*os.File, fs.FileInfo, error) {
+// openFileOrDir opens a regular file or a folder.
+func openFileOrDir(dirs Dirs, path string) (*os.File, fs.FileInfo, error) {
 	f, err := dirs.open(path)
 	if err != nil {
 		return nil, nil, explainOpen(err)
@@ -133,7 +134,7 @@ type folder struct {
 }
 
 func (d folder) open(name string) (io.ReadCloser, int64, error) {
-	f, info, err := openOrdinary(d.dirs, filepath.Join(d.path, filepath.Clean("/"+name)))
+	f, info, err := openFileOrDir(d.dirs, filepath.Join(d.path, filepath.Clean("/"+name)))
 	if err != nil {
 		return nil, 0, err
 	}
@@ -142,4 +143,87 @@ func (d folder) open(name string) (io.ReadCloser, int64, error) {
 		return nil, 0, fault.Permanentf("%.200q is a folder, not a file", name)
 	}
 	return f, info.Size(), nil
+}
+
+// errOutside is the one answer for every path beyond the allowed folders, so
+// that it tells nothing about what is there.
+var errOutside = fault.Permanentf("the path is outside the folders that this runner reads images from; upload the image with the CLI, or start the runner with --local-images")
+
+// Dirs are the folders that local images may come from.
+type Dirs []string
+
+// NewDirs allows each folder under its given path and under its real one.
+func NewDirs(paths []string) (Dirs, error) {
+	var dirs Dirs
+	for _, path := range paths {
+		if path == "" { // Abs would allow the working folder
+			return nil, errors.New("a folder for local images has an empty path")
+		}
+		abs, err := filepath.Abs(path)
+		if err != nil {
+			return nil, fmt.Errorf("locate %s: %w", path, err)
+		}
+		dirs = append(dirs, abs)
+		if resolved, err := filepath.EvalSymlinks(abs); err == nil {
+			dirs = append(dirs, resolved)
+		}
+	}
+	return dirs, nil
+}
+
+// locate splits an absolute path at the allowed folder that holds it, by its text alone.
+func (d Dirs) locate(path string) (dir, rel string, ok bool) {
+	for _, dir := range d {
+		if rel, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(rel) {
+			return dir, rel, true
+		}
+	}
+	return "", "", false
+}
+
+// open opens a file or folder that lies, links followed, inside the allowed folders.
+func (d Dirs) open(path string) (*os.File, error) {
+	if slices.Contains(d, "/") {
+		return os.OpenFile(path, readFlags, 0)
+	}
+	f, err := d.openInside(path)
+	// A Root refuses all absolute links, so follow those that stay inside.
+	// The Root still decides, which leaves no time to swap a link in.
+	if errors.Is(err, errOutside) {
+		if _, _, ok := d.locate(path); ok {
+			if resolved, err := filepath.EvalSymlinks(path); err == nil {
+				return d.openInside(resolved)
+			}
+		}
+	}
+	return f, err
+}
+
+const readFlags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY // a pipe must not block us
+
+func (d Dirs) openInside(path string) (*os.File, error) {
+	dir, rel, ok := d.locate(path)
+	if !ok {
+		return nil, errOutside
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer discard(root)
+	f, err := root.OpenFile(rel, readFlags, 0)
+	if err != nil && !errors.As(err, new(syscall.Errno)) { // the Root's own refusal
+		return nil, errOutside
+	}
+	return f, err
+}
+
+// explainOpen marks a failure as permanent if the path caused it, and not the host.
+func explainOpen(err error) error {
+	for _, cause := range []error{fs.ErrNotExist, fs.ErrPermission, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL, syscall.ENXIO} {
+		if errors.Is(err, cause) {
+			return fault.Permanentf("%w", err)
+		}
+	}
+	return err
 }

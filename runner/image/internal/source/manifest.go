@@ -102,7 +102,7 @@ func describeManifest(ctx context.Context, c content, digest v1.Hash, m document
 }
 
 // configFile is the part of an image's configuration that matters here.
-// Reading no more spares images whose history or dates are malformed.
+// Ignoring the rest tolerates images whose history or dates are malformed.
 type configFile struct {
 	v1.Platform
 	Config v1.Config `json:"config"`
@@ -114,7 +114,7 @@ func newImage(digest v1.Hash, config []byte, layers []layer) (*Image, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !runsHere(&file.Platform):
+	case !matchesPlatform(&file.Platform):
 		return nil, errNoBuild([]string{file.OS + "/" + file.Architecture})
 	case len(layers) > maxLayers:
 		return nil, fault.Permanentf("it has %d layers; the limit is %d", len(layers), maxLayers)
@@ -127,8 +127,8 @@ func newImage(digest v1.Hash, config []byte, layers []layer) (*Image, error) {
 	return &Image{Key: imageKey(digest), Digest: digest.String(), Config: file.Config, layers: layers}, nil
 }
 
-// runsHere gives an unstated platform the benefit of the doubt, as Docker does.
-func runsHere(p *v1.Platform) bool {
+// matchesPlatform accepts a platform that is not stated, as Docker does.
+func matchesPlatform(p *v1.Platform) bool {
 	return p == nil || (p.OS == "" || p.OS == "linux") && (p.Architecture == "" || p.Architecture == runtime.GOARCH)
 }
 
@@ -138,7 +138,7 @@ func choosePlatform(builds []v1.Descriptor) (v1.Descriptor, error) {
 	var usable []v1.Descriptor
 	var others []string
 	for _, d := range builds {
-		if runsHere(d.Platform) && isSet(d.Digest) {
+		if matchesPlatform(d.Platform) && isSet(d.Digest) {
 			usable = append(usable, d)
 		} else if d.Platform != nil && d.Platform.OS != "unknown" { // "unknown" marks attestations
 			others = append(others, d.Platform.String())

@@ -2,13 +2,22 @@ package source
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
 	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/rekindle-vm/rekindle/runner/image/internal/fault"
 )
@@ -58,8 +67,8 @@ func validRepository(text string, repo name.Repository) bool {
 	return !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, ".")
 }
 
-// Key is withheld where there are several owners, since to know a digest is no
-// right to its image. They reach a cached one by an alias, which a pull earns.
+// Key is empty where there are several owners, because knowing a digest must not grant
+// access to its image. An owner finds a cached image by the alias that their own pull set.
 func (s *registrySource) Key(context.Context) (string, error) {
 	if s.access.SingleUser {
 		return imageKey(s.pin), nil
@@ -70,7 +79,7 @@ func (s *registrySource) Key(context.Context) (string, error) {
 func (s *registrySource) Alias() string { return s.access.qualify(s.ref.Name()) }
 
 // Unchanged is true unless the registry promptly names another image. So a
-// cached image starts whatever ails its registry, as it would under Docker.
+// cached image starts even when its registry is down, as it would under Docker.
 func (s *registrySource) Unchanged(ctx context.Context, digest string) bool {
 	if isSet(s.pin) {
 		return true
@@ -82,7 +91,7 @@ func (s *registrySource) Unchanged(ctx context.Context, digest string) bool {
 		return true
 	}
 	defer repo.close()
-	// Registries that ration pulls do not count a HEAD, but not all answer one.
+	// Registries that limit pulls do not count a HEAD, but not all answer one.
 	if head, err := repo.puller.Head(ctx, s.ref); err == nil {
 		return head.Digest.String() == digest
 	}
@@ -121,15 +130,15 @@ func (s *registrySource) dial(ctx context.Context, tries int) (*repository, erro
 	if err != nil {
 		return nil, err
 	}
-	repo, guard := s.ref.Context(), newGuard(s.access)
-	limited := rateLimited{guard, &s.host.limits, limitKey{s.access.qualify(repo.Name()), account.Username}, repo.RegistryStr()}
+	repo, policy := s.ref.Context(), newPolicyTransport(s.access)
+	limited := rateLimited{policy, &s.host.limits, limitKey{s.access.qualify(repo.Name()), account.Username}, repo.RegistryStr()}
 	puller, err := remote.NewPuller(
-		remote.WithTransport(shortReplies{limited}),
+		remote.WithTransport(sizeLimited{limited}),
 		remote.WithAuth(auth),
 		remote.WithUserAgent("rekindle"),
 		remote.WithRetryBackoff(remote.Backoff{Duration: 200 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: tries}),
 	)
-	return &repository{s.access, puller, guard.close}, err
+	return &repository{s.access, puller, policy.close}, err
 }
 
 func (r *repository) image(ctx context.Context, ref name.Reference) (*Image, error) {
@@ -172,4 +181,84 @@ func (r *repository) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, e
 		return nil, r.explain(err, digest.String())
 	}
 	return body, nil
+}
+
+// libraryRefusal matches the library's own refusals, which have no type.
+var libraryRefusal = regexp.MustCompile(`private(/| or )link-local`)
+
+// explain turns a failed request for the named object into an error for the user. It
+// quotes only a reply's status, since the rest may be private to the runner.
+func (r *repository) explain(err error, object string) error {
+	registry := r.repo.RegistryStr()
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return r.explainRefusal(refused)
+	}
+	if limit, ok := errors.AsType[*RateLimitError](err); ok {
+		return limit
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
+		return fault.Permanentf("unknown registry host %s; check the image's name", dns.Name)
+	}
+	if cert, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.Permanentf("the runner does not trust registry %s: %w", registry, cert)
+	}
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return errHugeManifest
+	}
+	if reply, ok := errors.AsType[*transport.Error](err); ok {
+		return r.explainStatus(reply.StatusCode, object)
+	}
+	if cause := connectionFailure(err); cause != nil {
+		return fmt.Errorf("ask registry %s: %w", registry, cause)
+	}
+	if libraryRefusal.MatchString(err.Error()) {
+		return fault.Permanentf("registry %s sends the pull on to a private IP address, which is never followed; have it name that host", registry)
+	}
+	slog.Warn("cannot use a registry's reply", "registry", registry, "error", fmt.Sprintf("%.500v", err))
+	return fmt.Errorf("ask registry %s: no valid reply; the runner's log has the details", registry)
+}
+
+func (r *repository) explainRefusal(refused *refusal) error {
+	registry := r.repo.RegistryStr()
+	switch {
+	case canonicalHost(refused.host) == canonicalHost(registry):
+		return fault.Permanentf("%w. To open this registry to every owner, start the runner with --shared-registry %s", refused, registry)
+	case r.shared:
+		return fault.Permanentf("%w. If registry %s needs that host, add --shared-registry %.300s", refused, registry, canonicalHost(refused.host))
+	}
+	return fault.Permanentf("pull from registry %s: %w", registry, refused)
+}
+
+func (r *repository) explainStatus(code int, object string) error {
+	registry := r.repo.RegistryStr()
+	answer := fmt.Sprintf("registry %s answered %d %s", registry, code, http.StatusText(code))
+	switch {
+	case code == http.StatusNotFound:
+		return fault.Permanentf("not found: registry %s has no %s", registry, object)
+	case code == http.StatusUnauthorized, code == http.StatusForbidden:
+		return fault.Permanentf("access denied, or the image does not exist (%s); check its name, or %s", answer, r.howToLogIn())
+	case code >= http.StatusInternalServerError, code == http.StatusRequestTimeout:
+		return errors.New(answer)
+	default:
+		return fault.Permanentf("%s", answer)
+	}
+}
+
+// connectionFailure returns the part of err that describes a network failure, if there is one.
+func connectionFailure(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok {
+		return dns
+	}
+	if slow, ok := errors.AsType[net.Error](err); ok && slow.Timeout() {
+		return os.ErrDeadlineExceeded
+	}
+	for _, cause := range []error{context.Canceled, io.ErrUnexpectedEOF, io.EOF, http.ErrSchemeMismatch} {
+		if errors.Is(err, cause) {
+			return cause
+		}
+	}
+	return nil
 }

@@ -38,7 +38,7 @@ type Source interface {
 	// Alias is a name under which to remember what the source led to, or "".
 	// Callers who get the same one may use the same images.
 	Alias() string
-	// Unchanged reports whether an image remembered under the alias still stands.
+	// Unchanged reports whether an image remembered under the alias is still current.
 	Unchanged(ctx context.Context, digest string) bool
 	// Open reads the image's description but none of its layers.
 	Open(ctx context.Context) (*Image, error)

@@ -49,13 +49,13 @@ func (v *verifier) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A meter reports each read to a function, whose error ends the stream.
-type meter struct {
+// A countingReader reports each read to a function, whose error ends the stream.
+type countingReader struct {
 	r      io.Reader
 	report func(n int64) error
 }
 
-func (m meter) Read(p []byte) (int, error) {
+func (m countingReader) Read(p []byte) (int, error) {
 	n, err := m.r.Read(p)
 	if stop := m.report(int64(n)); stop != nil {
 		return n, stop
@@ -65,7 +65,7 @@ func (m meter) Read(p []byte) (int, error) {
 
 // bounded reads r until ctx ends or the budget, which readers may share in turn, is overdrawn.
 func bounded(ctx context.Context, r io.Reader, budget *int64) io.Reader {
-	return meter{r, func(n int64) error {
+	return countingReader{r, func(n int64) error {
 		if *budget -= n; *budget < 0 {
 			return ErrTooLarge
 		}
@@ -120,8 +120,8 @@ func isZstd(head []byte) bool {
 		len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18"
 }
 
-// spool copies up to MaxBytes to a scratch file, and rewinds it.
-func (h *Host) spool(ctx context.Context, r io.Reader) (*os.File, error) {
+// copyToScratch copies up to MaxBytes to a scratch file, and rewinds it.
+func (h *Host) copyToScratch(ctx context.Context, r io.Reader) (*os.File, error) {
 	f, err := h.Scratch()
 	if err != nil {
 		return nil, err

@@ -42,7 +42,7 @@ func TestOnlySilenceEndsAConnection(t *testing.T) {
 		const trickled = 10
 		go func() {
 			for range trickled {
-				time.Sleep(silenceLimit - time.Second)
+				time.Sleep(idleTimeout - time.Second)
 				if _, err := server.Write([]byte{0}); err != nil {
 					t.Error(err)
 				}
@@ -51,7 +51,7 @@ func TestOnlySilenceEndsAConnection(t *testing.T) {
 		var got int
 		var err error
 		for n := 0; err == nil; got += n {
-			n, err = watchedConn{client}.Read(make([]byte, 1))
+			n, err = idleTimeoutConn{client}.Read(make([]byte, 1))
 		}
 		if got != trickled || !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("read %d bytes and then %v, want %d and a timeout", got, err, trickled)

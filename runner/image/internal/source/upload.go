@@ -57,7 +57,7 @@ func (s *uploadSource) Open(ctx context.Context) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := s.host.spool(ctx, r)
+	f, err := s.host.copyToScratch(ctx, r)
 	if errors.Is(err, errCorrupt) {
 		return nil, fault.Permanentf("read the upload: %w", err)
 	}

@@ -76,23 +76,6 @@ func (e *Entry) SetAlias(alias string) error {
 	return e.record.save(e.dir())
 }
 
-// DropAlias makes alias lead nowhere.
-func (s *Store) DropAlias(alias string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.dropAlias(alias)
-}
-
-func (s *Store) dropAlias(alias string) error {
-	for _, e := range s.entries {
-		if i := slices.Index(e.record.Aliases, alias); i >= 0 {
-			e.record.Aliases = slices.Delete(e.record.Aliases, i, i+1)
-			return e.record.save(e.dir())
-		}
-	}
-	return nil
-}
-
 func (e *Entry) dir() string { return filepath.Join(e.store.dir, e.key) }
 
 // intact notices a disk that someone deleted or cut short.
@@ -106,7 +89,7 @@ func (e *Entry) touch() {
 		return
 	}
 	e.store.newest = e
-	// A failure only blurs the order of eviction after a restart.
+	// A failure only affects the order of eviction after a restart.
 	_ = os.Chtimes(filepath.Join(e.dir(), recordFile), e.used, e.used)
 }
 
@@ -142,4 +125,29 @@ func writeSynced(path string, mode os.FileMode, write func(*os.File) error) erro
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
+}
+
+func (e *Entry) create(staging string, write func(*os.File) error) error {
+	disk := filepath.Join(staging, diskFile)
+	if err := writeSynced(disk, 0o444, write); err != nil {
+		return err
+	}
+	// A jailed VMM runs as another user, whatever the umask.
+	if err := os.Chmod(disk, 0o444); err != nil {
+		return err
+	}
+	info, err := os.Stat(disk)
+	if err != nil {
+		return err
+	}
+	if e.record.Size = info.Size(); e.record.Size > e.store.maxBytes {
+		return ErrTooLarge
+	}
+	if err := e.record.save(staging); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(e.dir()); err != nil {
+		return err
+	}
+	return os.Rename(staging, e.dir())
 }

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 // formatDir is named for the version of the stored format.
@@ -139,4 +141,44 @@ func (s *Store) retire() (dirs []string) {
 		dirs = append(dirs, dir)
 	}
 	return dirs
+}
+
+// ErrTooLarge means that one disk alone exceeds the store's limit.
+var ErrTooLarge = errors.New("too large")
+
+// Add stores the disk that write produces, or nothing if it fails. The key
+// must be a file name that is neither stored nor being added. The caller must
+// release the entry.
+func (s *Store) Add(key, digest string, config v1.Config, write func(disk *os.File) error) (*Entry, error) {
+	staging, err := os.MkdirTemp(s.tmp, "new-")
+	if err != nil {
+		return nil, err
+	}
+	e := &Entry{store: s, key: key, users: 1, record: record{Digest: digest, Config: config}}
+	if err := e.create(staging, write); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(staging))
+	}
+	s.mu.Lock()
+	s.entries[key] = e
+	e.touch()
+	s.mu.Unlock()
+	s.evict()
+	return e, nil
+}
+
+// DropAlias makes alias lead nowhere.
+func (s *Store) DropAlias(alias string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.dropAlias(alias)
+}
+
+func (s *Store) dropAlias(alias string) error {
+	for _, e := range s.entries {
+		if i := slices.Index(e.record.Aliases, alias); i >= 0 {
+			e.record.Aliases = slices.Delete(e.record.Aliases, i, i+1)
+			return e.record.save(e.dir())
+		}
+	}
+	return nil
 }
