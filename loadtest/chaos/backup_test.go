@@ -17,8 +17,8 @@ func TestARestoredBackupResumesItsTasks(t *testing.T) {
 	ctx, r := started(t)
 	stores, backup := slices.Concat(r.fleet.NATS, r.fleet.Redis, r.fleet.Sentinels), t.TempDir()
 
-	a := r.open(Order{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
-	_, err := r.api.Submit(ctx, r.spec(a.Order))
+	a := r.open(Scenario{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
+	_, err := r.api.Submit(ctx, r.spec(a.Scenario))
 	must(t, err)
 	eventually(ctx, t, func() error {
 		if status, err := r.api.Status(ctx, a.ID); err != nil || status.Checkpoint == nil {
@@ -43,8 +43,8 @@ func TestARestoredBackupResumesItsTasks(t *testing.T) {
 	must(t, r.fleet.Up(ctx))
 	status, err := r.api.Wait(ctx, a.ID)
 	must(t, err)
-	trail, err := r.state(ctx, a.ID)
-	if last := status.Attempts[len(status.Attempts)-1]; err != nil || status.State != schemas.StateSucceeded || last.ResumedFrom == 0 || len(trail) != 12 {
-		t.Errorf("it is %s (%s) after %+v, with the state %v, %v; want it resumed and finished", status.State, status.Message, status.Attempts, trail, err)
+	steps, err := r.state(ctx, a.ID)
+	if last := status.Attempts[len(status.Attempts)-1]; err != nil || status.State != schemas.StateSucceeded || last.ResumedFrom == 0 || len(steps) != 12 {
+		t.Errorf("it is %s (%s) after %+v, with the state %v, %v; want it resumed and finished", status.State, status.Message, status.Attempts, steps, err)
 	}
 }

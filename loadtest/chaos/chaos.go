@@ -33,7 +33,7 @@ type Config struct {
 	Programs string
 	// Dir takes the fleet's data and logs, and history.json.
 	Dir string
-	// Out hears of each fault.
+	// Out gets a line for each fault.
 	Out io.Writer
 }
 
@@ -60,39 +60,39 @@ func Run(ctx context.Context, cfg Config) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.storm(ctx); err != nil {
+	if err := r.runWorkload(ctx); err != nil {
 		return nil, errors.Join(err, r.close())
 	}
 	return r.finish(ctx)
 }
 
-// run is a fleet with its witnesses.
+// run is a fleet with its users and its recorder.
 type run struct {
 	Config
-	fleet   *fleet.Fleet
-	api     *client.Client
-	js      jetstream.JetStream
-	witness *witness
-	history *History
-	users   *users
+	fleet    *fleet.Fleet
+	api      *client.Client
+	js       jetstream.JetStream
+	recorder *recorder
+	history  *History
+	users    *users
 }
 
 func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err error) {
 	r := &run{Config: cfg, history: &History{Seed: cfg.Seed, Driver: cfg.Driver, Began: time.Now()}}
-	if r.witness, err = newWitness(); err != nil {
+	if r.recorder, err = newRecorder(); err != nil {
 		return nil, err
 	}
 	starting, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	if r.fleet, err = fleet.Start(starting, r.fleetConfig(simulatedRunner)); err != nil {
-		return nil, errors.Join(err, r.witness.close())
+		return nil, errors.Join(err, r.recorder.close())
 	}
 	r.users = newUsers(ctx, r)
 	if r.api, err = r.fleet.Client(); err == nil {
 		r.js, err = r.fleet.JetStream()
 	}
 	if err == nil {
-		err = r.witness.subscribe(r.js.Conn())
+		err = r.recorder.subscribe(r.js.Conn())
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close())
@@ -107,29 +107,29 @@ func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
 	if !cfg.Simulated {
 		cfg.Runner = []string{
 			filepath.Join(r.Programs, "rekindle"), "runner", "--driver", r.Driver, "--templates", filepath.Join(r.Dir, "templates"),
-			"--max-vms", "1", "--memory", "1GiB", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.witness.port()),
+			"--max-vms", "1", "--memory", "1GiB", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.recorder.port()),
 		}
 	}
 	cfg.Runner = append(cfg.Runner, "--lease", "3s", "--local-images", r.Programs)
 	return cfg
 }
 
-// storm injects the faults, and spreads the tasks evenly between them.
-func (r *run) storm(ctx context.Context) error {
+// runWorkload injects the faults, and spreads the tasks evenly between them.
+func (r *run) runWorkload(ctx context.Context) error {
 	random, nemesis := rand.New(rand.NewPCG(r.Seed, 1)), r.fleet.Nemesis()
-	nemesis.OnHealed = func(i fleet.Injury) {
-		_, _ = fmt.Fprintf(r.Out, "%s; %d tasks have ended\n", i, r.users.ended.Load()) // only a courtesy
+	nemesis.OnHealed = func(i fleet.Injection) {
+		_, _ = fmt.Fprintf(r.Out, "%s; %d tasks have ended\n", i, r.users.ended.Load()) // progress output only
 	}
 	var err error
 	injected := 0
 	for fault := range fleet.Faults(r.Seed) {
 		for due := r.Tasks * (injected + 1) / (r.Faults + 1); len(r.history.Tasks) < due; {
-			r.users.launch(r.newAccount(random))
+			r.users.launch(r.randomTask(random))
 		}
 		if injected++; injected > r.Faults {
 			break
 		}
-		sleep(ctx, between(random, 300*time.Millisecond, 1500*time.Millisecond))
+		fleet.Sleep(ctx, between(random, 300*time.Millisecond, 1500*time.Millisecond))
 		if nemesis.Inject(ctx, fault) != nil {
 			break
 		}
@@ -138,27 +138,27 @@ func (r *run) storm(ctx context.Context) error {
 	return errors.Join(err, ctx.Err())
 }
 
-// finish lets the healed fleet come to rest, hears the last witnesses, and closes the run.
+// finish waits for the tasks to end, records their final state, and closes the run.
 func (r *run) finish(ctx context.Context) (*History, error) {
 	r.users.wait()
 	r.history.Ended = time.Now()
-	r.expect(ctx, r.fleet.AwaitIdle)
+	r.recordLeaks(ctx, r.fleet.AwaitIdle)
 	err := r.inspect(ctx)
-	// What is wrong already is better left in the stores, to be looked at.
+	// After a violation, leave the stores as they are for debugging.
 	if err == nil && len(Check(r.history)) == 0 {
 		err = r.removeAll(ctx)
-		r.expect(ctx, r.fleet.AwaitEmpty)
+		r.recordLeaks(ctx, r.fleet.AwaitEmpty)
 	}
 	err = errors.Join(err, ctx.Err(), r.close())
 	r.history.Incidents = r.fleet.Incidents()
 	return r.history, errors.Join(err, r.history.save(filepath.Join(r.Dir, "history.json")))
 }
 
-// expect records what a wait for tidiness finds left.
-func (r *run) expect(ctx context.Context, tidy func(context.Context) error) {
+// recordLeaks records what is still left when await gives up.
+func (r *run) recordLeaks(ctx context.Context, await func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
-	if err := tidy(ctx); err != nil {
+	if err := await(ctx); err != nil {
 		r.history.Leaks = append(r.history.Leaks, err.Error())
 	}
 }
@@ -168,19 +168,9 @@ func (r *run) close() error {
 	if r.js != nil {
 		r.js.Conn().Close()
 	}
-	return errors.Join(r.fleet.Close(), r.witness.close())
+	return errors.Join(r.fleet.Close(), r.recorder.close())
 }
 
 func between(random *rand.Rand, least, most time.Duration) time.Duration {
 	return (least + time.Duration(random.Int64N(int64(most-least)))).Round(time.Millisecond)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

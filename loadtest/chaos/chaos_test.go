@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 )
 
 func TestMain(m *testing.M) { jobstest.MainWaiting(m, 3) }
@@ -69,7 +70,7 @@ func TestShortChaos(t *testing.T) {
 	for _, v := range Check(history) {
 		t.Error(v)
 	}
-	resumed := func(a *Account) bool { return len(a.Status.Attempts) > 1 }
+	resumed := func(a *TaskHistory) bool { return len(a.Status.Attempts) > 1 }
 	if len(history.Tasks) != cfg.Tasks || len(history.Faults) != cfg.Faults || !slices.ContainsFunc(history.Tasks, resumed) {
 		t.Error("the run proves nothing")
 	}
@@ -79,7 +80,7 @@ func TestShortChaos(t *testing.T) {
 func eventually(ctx context.Context, t *testing.T, check func() error) {
 	t.Helper()
 	for err := check(); err != nil; err = check() {
-		if !sleep(ctx, 50*time.Millisecond) {
+		if !fleet.Sleep(ctx, 50*time.Millisecond) {
 			t.Fatal(fmt.Errorf("gave up waiting: %w", err))
 		}
 	}

@@ -8,25 +8,25 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// sound is the account of a task that took one step in each of two attempts.
-func sound() *Account {
-	one, two := worker.Trail{1}, worker.Trail{1, 2}
-	story := []schemas.Event{
+// validHistory is the history of a task that took one step in each of two attempts.
+func validHistory() *TaskHistory {
+	one, two := worker.StepLog{1}, worker.StepLog{1, 2}
+	events := []schemas.Event{
 		{Type: "queued", Submission: 7},
 		{Type: "started", Attempt: 1}, {Type: "checkpoint", Attempt: 1}, {Type: "retrying", Attempt: 1},
-		{Type: "started", Attempt: 2}, {Type: "progress", Attempt: 2, Message: worker.Signature(2)}, {Type: "succeeded", Attempt: 2},
+		{Type: "started", Attempt: 2}, {Type: "progress", Attempt: 2, Message: worker.ProgressMessage(2)}, {Type: "succeeded", Attempt: 2},
 	}
-	for i := range story {
-		story[i].Seq = int64(i + 1)
+	for i := range events {
+		events[i].Seq = int64(i + 1)
 	}
-	return &Account{
-		Order: Order{ID: "task", Plan: worker.Plan{Steps: 2}, Follow: true}, Submission: 7,
+	return &TaskHistory{
+		Scenario: Scenario{ID: "task", Plan: worker.Plan{Steps: 2}, Follow: true}, Submission: 7,
 		Polls: []Poll{{State: "running", Attempts: 1, Checkpoint: 1}, {State: "succeeded", Attempts: 2, Checkpoint: 2}},
-		Testimony: []worker.Note{
-			{Attempt: 1, Files: worker.Files{}.Sum()}, {Attempt: 1, Acked: true, Trail: one},
-			{Attempt: 2, Trail: one, Files: one.Files().Sum()}, {Attempt: 2, Acked: true, Trail: two},
+		Reports: []worker.Report{
+			{Attempt: 1, Files: worker.Files{}.Sum()}, {Attempt: 1, Acked: true, StepLog: one},
+			{Attempt: 2, StepLog: one, Files: one.Files().Sum()}, {Attempt: 2, Acked: true, StepLog: two},
 		},
-		Stored: append(slices.Clone(story), story[2]), Heard: slices.Clone(story[3:]), Followed: story,
+		Stored: append(slices.Clone(events), events[2]), Received: slices.Clone(events[3:]), Followed: events,
 		Output: map[int]string{2: worker.Line(2)},
 		Status: schemas.Status{
 			State: "succeeded", ExitCode: new(0), Result: []byte(`{"Attempt":2,"Trail":[1,2]}`),
@@ -37,36 +37,36 @@ func sound() *Account {
 }
 
 func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
-	if found := Check(&History{Tasks: []*Account{sound()}}); len(found) > 0 {
+	if found := Check(&History{Tasks: []*TaskHistory{validHistory()}}); len(found) > 0 {
 		t.Fatalf("a sound history has the violations %v", found)
 	}
 	for name, c := range map[string]struct {
-		spoil func(*Account)
+		spoil func(*TaskHistory)
 		want  Rule
 	}{
-		"vanished":           {func(a *Account) { a.Status = schemas.Status{} }, noLoss},
-		"never ended":        {func(a *Account) { a.Status.State = "retrying" }, noLoss},
-		"no verdict":         {func(a *Account) { a.Submission = 8 }, noLoss},
-		"end changed":        {func(a *Account) { a.Polls = append(a.Polls, Poll{State: "failed", Attempts: 2, Checkpoint: 2}) }, oneEnd},
-		"ended twice":        {func(a *Account) { a.Stored = append(a.Stored, schemas.Event{Seq: 8, Type: "succeeded"}) }, oneEnd},
-		"failed for nothing": {func(a *Account) { a.Status.State = "failed" }, rightEnd},
-		"cancelled by none":  {func(a *Account) { a.Status.State = "cancelled" }, rightEnd},
-		"state rolled back":  {func(a *Account) { a.State = worker.Trail{2, 2} }, noRollback},
-		"status went back":   {func(a *Account) { a.Polls[0].Checkpoint = 3 }, noRollback},
-		"restored old files": {func(a *Account) { a.Testimony[2].Files = worker.Files{}.Sum() }, filesMatch},
-		"lost its report":    {func(a *Account) { a.Files = a.State.Files().Sum() }, filesMatch},
-		"stale checkpoint":   {func(a *Account) { a.Testimony[1].Trail = worker.Trail{1, 1} }, noStaleWrite},
-		"stale progress":     {func(a *Account) { a.Stored[5].Message = worker.Signature(1) }, noStaleWrite},
-		"stale result":       {func(a *Account) { a.Status.Result = []byte(`{"Attempt":1,"Trail":[1,2]}`) }, noStaleWrite},
-		"attempt ran twice":  {func(a *Account) { a.Testimony = append(a.Testimony, a.Testimony[2]) }, noStaleWrite},
-		"event missing":      {func(a *Account) { a.Stored = slices.Delete(a.Stored, 3, 4) }, wholeStreams},
-		"event rewritten":    {func(a *Account) { a.Heard[0].Outcome = "oom" }, wholeStreams},
-		"follower skipped":   {func(a *Account) { a.Followed = a.Followed[1:] }, wholeStreams},
-		"output missing":     {func(a *Account) { a.Output = nil }, wholeStreams},
+		"vanished":           {func(a *TaskHistory) { a.Status = schemas.Status{} }, noLoss},
+		"never ended":        {func(a *TaskHistory) { a.Status.State = "retrying" }, noLoss},
+		"no verdict":         {func(a *TaskHistory) { a.Submission = 8 }, noLoss},
+		"end changed":        {func(a *TaskHistory) { a.Polls = append(a.Polls, Poll{State: "failed", Attempts: 2, Checkpoint: 2}) }, oneEnd},
+		"ended twice":        {func(a *TaskHistory) { a.Stored = append(a.Stored, schemas.Event{Seq: 8, Type: "succeeded"}) }, oneEnd},
+		"failed for nothing": {func(a *TaskHistory) { a.Status.State = "failed" }, rightEnd},
+		"cancelled by none":  {func(a *TaskHistory) { a.Status.State = "cancelled" }, rightEnd},
+		"state rolled back":  {func(a *TaskHistory) { a.State = worker.StepLog{2, 2} }, noRollback},
+		"status went back":   {func(a *TaskHistory) { a.Polls[0].Checkpoint = 3 }, noRollback},
+		"restored old files": {func(a *TaskHistory) { a.Reports[2].Files = worker.Files{}.Sum() }, filesMatch},
+		"lost its report":    {func(a *TaskHistory) { a.Files = a.State.Files().Sum() }, filesMatch},
+		"stale checkpoint":   {func(a *TaskHistory) { a.Reports[1].StepLog = worker.StepLog{1, 1} }, noStaleWrite},
+		"stale progress":     {func(a *TaskHistory) { a.Stored[5].Message = worker.ProgressMessage(1) }, noStaleWrite},
+		"stale result":       {func(a *TaskHistory) { a.Status.Result = []byte(`{"Attempt":1,"Trail":[1,2]}`) }, noStaleWrite},
+		"attempt ran twice":  {func(a *TaskHistory) { a.Reports = append(a.Reports, a.Reports[2]) }, noStaleWrite},
+		"event missing":      {func(a *TaskHistory) { a.Stored = slices.Delete(a.Stored, 3, 4) }, wholeStreams},
+		"event rewritten":    {func(a *TaskHistory) { a.Received[0].Outcome = "oom" }, wholeStreams},
+		"follower skipped":   {func(a *TaskHistory) { a.Followed = a.Followed[1:] }, wholeStreams},
+		"output missing":     {func(a *TaskHistory) { a.Output = nil }, wholeStreams},
 	} {
-		a := sound()
+		a := validHistory()
 		c.spoil(a)
-		found := Check(&History{Tasks: []*Account{a}})
+		found := Check(&History{Tasks: []*TaskHistory{a}})
 		if !slices.ContainsFunc(found, func(v Violation) bool { return v.Rule == c.want }) {
 			t.Errorf("%s: found %v, want a violation of %q", name, found, c.want)
 		}

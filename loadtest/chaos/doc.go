@@ -1,5 +1,5 @@
 // Package chaos runs tasks on a fleet while it breaks that fleet, records what
-// several independent witnesses saw, and checks Rekindle's promises against it.
+// several independent observers saw, and checks Rekindle's promises against it.
 //
 // `make chaos-sim` runs 2,000 tasks and 200 faults with simulated VMs, and `make
 // chaos-vms` runs 50 tasks and 20 faults in real ones, emulated unless DRIVER names
@@ -30,7 +30,7 @@
 //
 // # The checker
 //
-// The checker compares four witnesses: a user who polls and follows, a plain NATS
+// The checker compares four records: a user who polls and follows, a plain NATS
 // subscriber, the stores after the last fault, and the task itself, which reports what
 // it started from and which checkpoints returned over a connection that avoids the
 // stores. It requires that:
@@ -45,7 +45,7 @@
 //     removal and a sweep.
 //   - Daemons exit when told to and only then, and leave no child.
 //
-// The checker is tested too. One test spoils a valid history in each of these ways.
+// The checker is tested too. One test corrupts a valid history in each of these ways.
 // TestTheCheckerFailsWithoutTheFence builds a runner whose token comparisons are always
 // true, freezes it until its task is taken over, and requires a stale write to be
 // reported.

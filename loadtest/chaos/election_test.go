@@ -19,7 +19,7 @@ func TestAnElectionBringsBackAForgottenTask(t *testing.T) {
 	consumer, err := r.js.CreateConsumer(ctx, "REKINDLE_WORK", queue)
 	must(t, err)
 	for range 2 {
-		spec := r.spec(r.open(Order{}).Order)
+		spec := r.spec(r.open(Scenario{}).Scenario)
 		spec.Queue = "idle"
 		_, err = r.api.Submit(ctx, spec)
 		must(t, err)

@@ -60,7 +60,7 @@ func TestTheCheckerFailsWithoutTheFence(t *testing.T) {
 // freezeAndThaw freezes a task's runner until another has taken the task over,
 // and checks what comes of it. It leaves the runners stopped.
 func freezeAndThaw(ctx context.Context, t *testing.T, r *run) []Violation {
-	a := r.open(Order{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
+	a := r.open(Scenario{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
 	r.users.launch(a)
 
 	before := awaitAttempt(ctx, t, r, a.ID, 0)
@@ -77,16 +77,16 @@ func freezeAndThaw(ctx context.Context, t *testing.T, r *run) []Violation {
 	return Check(r.history)
 }
 
-// awaitAttempt returns the first attempt after a number that has testified.
+// awaitAttempt returns the first attempt after a number that has reported.
 func awaitAttempt(ctx context.Context, t *testing.T, r *run, id string, after int) schemas.Attempt {
-	seen, number := Account{Order: Order{ID: id}}, 0
+	seen, number := TaskHistory{Scenario: Scenario{ID: id}}, 0
 	eventually(ctx, t, func() error {
-		r.witness.depose(&seen)
-		i := slices.IndexFunc(seen.Testimony, func(n worker.Note) bool { return n.Attempt > after })
+		r.recorder.copyTo(&seen)
+		i := slices.IndexFunc(seen.Reports, func(n worker.Report) bool { return n.Attempt > after })
 		if i < 0 {
 			return fmt.Errorf("no attempt after %d has begun", after)
 		}
-		number = seen.Testimony[i].Attempt
+		number = seen.Reports[i].Attempt
 		return nil
 	})
 	status, err := r.api.Status(ctx, id)

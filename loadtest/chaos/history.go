@@ -19,49 +19,37 @@ type History struct {
 	Seed         uint64
 	Driver       string
 	Began, Ended time.Time
-	Faults       []fleet.Injury
-	Tasks        []*Account
+	Faults       []fleet.Injection
+	Tasks        []*TaskHistory
 	// Leaks is what the stores or the host still held when they should not have.
 	Leaks []string
 	// Incidents is what the fleet's processes did that they never should.
 	Incidents []string
 }
 
-// Account is what each witness saw of one task.
-type Account struct {
-	Order
+// TaskHistory is everything that was observed of one task.
+type TaskHistory struct {
+	Scenario
 
-	// Its user's account. Submission is JetStream's acknowledgement.
+	// What its user saw. Submission is JetStream's acknowledgement.
 	Submission uint64 `json:",omitempty"`
 	// Polls are the statuses that differed from the one before. The last was read after all faults.
 	Polls []Poll
 	// Followed and Output came from streams that were read through the faults.
 	Followed []schemas.Event `json:",omitempty"`
 	Output   map[int]string  `json:",omitempty"`
-	// Complaint is the error at which the user gave up.
-	Complaint string `json:",omitempty"`
+	// UserError is the error at which the user gave up.
+	UserError string `json:",omitempty"`
 
-	// Testimony is the task's own.
-	Testimony []worker.Note
-	// Heard is what a plain subscriber got, which misses some. Stored is the stream's replay.
-	Heard, Stored []schemas.Event
+	// Reports come from the task itself.
+	Reports []worker.Report
+	// Received is what a plain subscriber got, which misses some. Stored is the stream's replay.
+	Received, Stored []schemas.Event
 
 	// What the API gave after all faults. Files is a [worker.Files.Sum], or an error.
 	Status schemas.Status
-	State  worker.Trail
+	State  worker.StepLog
 	Files  string
-}
-
-// Order is what a user means to do with a task.
-type Order struct {
-	ID   string
-	Plan worker.Plan
-	// OverNATS publishes it instead of posting it, and Invalid then spoils it.
-	OverNATS, Invalid bool
-	// Follow streams its events and output.
-	Follow bool
-	// CancelAfter is counted from its submission. Zero is never.
-	CancelAfter time.Duration
 }
 
 // Poll is one reading of a task's status. The zero Poll is "not found".
@@ -72,7 +60,7 @@ type Poll struct {
 	EndedAt    time.Time `json:",omitzero"`
 }
 
-func (a *Account) observe(status schemas.Status) {
+func (a *TaskHistory) observe(status schemas.Status) {
 	poll := Poll{State: status.State, Attempts: len(status.Attempts), EndedAt: status.EndedAt.UTC()}
 	if status.Checkpoint != nil {
 		poll.Checkpoint = status.Checkpoint.Seq
@@ -90,7 +78,7 @@ func (h *History) save(path string) error {
 	return os.WriteFile(path, data, 0o644)
 }
 
-// Summary counts what happened, to show that the faults did bite.
+// Summary counts what happened, to show that the faults had an effect.
 func (h *History) Summary() string {
 	faults, states, outcomes, seen := tally{}, tally{}, tally{}, tally{}
 	for _, fault := range h.Faults {
@@ -105,16 +93,16 @@ func (h *History) Summary() string {
 		for _, attempt := range a.Status.Attempts {
 			outcomes[string(attempt.Outcome)]++
 		}
-		for _, note := range a.Testimony {
-			if note.Acked {
+		for _, report := range a.Reports {
+			if report.Acked {
 				seen["acknowledged checkpoints"]++
-			} else if len(note.Trail) > 0 {
+			} else if len(report.StepLog) > 0 {
 				seen["starts from a checkpoint"]++
 			}
 		}
 		seen["stored events"] += len(a.Stored)
 	}
-	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nwitnessed: %s\n",
+	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nobserved: %s\n",
 		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.Tasks), states, outcomes, seen)
 }
 

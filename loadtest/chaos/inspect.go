@@ -15,17 +15,18 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// inspect completes each account with what the fleet says in the end.
+// inspect completes each task's history with its final state.
 func (r *run) inspect(ctx context.Context) error {
 	stored, err := r.replay(ctx)
 	if err != nil {
 		return fmt.Errorf("replay the events: %w", err)
 	}
-	return r.forEach(ctx, func(ctx context.Context, a *Account) (err error) {
-		r.witness.depose(a)
+	return r.forEach(ctx, func(ctx context.Context, a *TaskHistory) (err error) {
+		r.recorder.copyTo(a)
 		a.Stored = stored[a.ID]
 		if a.Status, err = r.api.Status(ctx, a.ID); unlessMissing(err) != nil {
 			return err
@@ -44,10 +45,10 @@ func (r *run) inspect(ctx context.Context) error {
 }
 
 func (r *run) removeAll(ctx context.Context) error {
-	return r.forEach(ctx, func(ctx context.Context, a *Account) error { return unlessMissing(r.api.Remove(ctx, a.ID)) })
+	return r.forEach(ctx, func(ctx context.Context, a *TaskHistory) error { return unlessMissing(r.api.Remove(ctx, a.ID)) })
 }
 
-func (r *run) forEach(ctx context.Context, visit func(context.Context, *Account) error) error {
+func (r *run) forEach(ctx context.Context, visit func(context.Context, *TaskHistory) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for _, a := range r.history.Tasks {
@@ -61,7 +62,7 @@ func (r *run) forEach(ctx context.Context, visit func(context.Context, *Account)
 	return group.Wait()
 }
 
-// unlessMissing drops "not found", which is an answer for the checker to judge.
+// unlessMissing drops "not found", which is an answer for the checker to assess.
 func unlessMissing(err error) error {
 	if errors.Is(err, client.ErrNotFound) {
 		return nil
@@ -69,12 +70,12 @@ func unlessMissing(err error) error {
 	return err
 }
 
-func (r *run) state(ctx context.Context, id string) (trail worker.Trail, err error) {
+func (r *run) state(ctx context.Context, id string) (steps worker.StepLog, err error) {
 	state, err := r.api.State(ctx, id)
 	if err == nil {
-		err = json.Unmarshal(state, &trail)
+		err = json.Unmarshal(state, &steps)
 	}
-	return trail, err
+	return steps, err
 }
 
 func (r *run) files(ctx context.Context, id string) (_ worker.Files, err error) {
@@ -127,12 +128,12 @@ func (r *run) replay(ctx context.Context) (map[string][]schemas.Event, error) {
 	}
 }
 
-// reader asks again and again, since a consumer that is placed on a dead node is never confirmed.
+// reader retries, since a consumer that is placed on a dead node is never confirmed.
 func (r *run) reader(ctx context.Context) (jetstream.Consumer, error) {
 	for {
 		try, cancel := context.WithTimeout(ctx, 3*time.Second)
 		consumer, err := r.js.OrderedConsumer(try, schemas.ProgressStream, jetstream.OrderedConsumerConfig{})
-		if cancel(); err == nil || !sleep(ctx, 200*time.Millisecond) {
+		if cancel(); err == nil || !fleet.Sleep(ctx, 200*time.Millisecond) {
 			return consumer, err
 		}
 	}

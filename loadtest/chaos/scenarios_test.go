@@ -30,7 +30,7 @@ func TestReplicatedStores(t *testing.T) {
 }
 
 func failAndRetry(ctx context.Context, t *testing.T, r *run) {
-	a := r.open(Order{OverNATS: true, Plan: worker.Plan{Steps: 4, Trouble: worker.Fails, At: 2}})
+	a := r.open(Scenario{OverNATS: true, Plan: worker.Plan{Steps: 4, Behaviour: worker.Fails, At: 2}})
 	r.users.launch(a)
 	r.users.wait()
 	// Its work message is gone by now, and so is a node that held its history.
@@ -56,9 +56,9 @@ func failAndRetry(ctx context.Context, t *testing.T, r *run) {
 	})
 	status, err := r.api.Wait(ctx, a.ID)
 	must(t, err)
-	trail, err := r.state(ctx, a.ID)
-	if err != nil || status.State != schemas.StateSucceeded || len(trail) != 4 || !trail.Extends(a.State) {
-		t.Errorf("after the retry it is %s (%s) with the state %v, %v; want %v continued", status.State, status.Message, trail, err, a.State)
+	steps, err := r.state(ctx, a.ID)
+	if err != nil || status.State != schemas.StateSucceeded || len(steps) != 4 || !steps.Extends(a.State) {
+		t.Errorf("after the retry it is %s (%s) with the state %v, %v; want %v continued", status.State, status.Message, steps, err, a.State)
 	}
 }
 

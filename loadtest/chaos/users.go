@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -21,38 +22,38 @@ const (
 	taskTimeout = 10 * time.Minute
 )
 
-// users see each task through as a user would, and write down what they are told.
+// users submit and follow each task as a user would, and record what they are told.
 type users struct {
 	run    *run
 	ctx    context.Context
 	cancel context.CancelFunc
-	// seats bound the tasks under way, which keeps the faults in step with the work.
-	seats  chan struct{}
+	// slots bound the tasks under way, which keeps the faults in step with the work.
+	slots  chan struct{}
 	active sync.WaitGroup
 	ended  atomic.Int64
 }
 
 func newUsers(ctx context.Context, r *run) *users {
-	seats := 60
+	slots := 60
 	if r.Driver != Simulated {
-		seats = 6
+		slots = 6
 	}
-	u := &users{run: r, seats: make(chan struct{}, seats)}
+	u := &users{run: r, slots: make(chan struct{}, slots)}
 	u.ctx, u.cancel = context.WithCancel(ctx)
 	return u
 }
 
-// launch waits for a seat, and leaves the task to a user of its own.
-func (u *users) launch(a *Account) {
-	u.seats <- struct{}{}
+// launch waits for a slot, and drives the task in the background.
+func (u *users) launch(a *TaskHistory) {
+	u.slots <- struct{}{}
 	u.active.Go(func() {
 		ctx, cancel := context.WithTimeout(u.ctx, taskTimeout)
 		defer cancel()
-		if err := u.attend(ctx, a); err != nil {
-			a.Complaint = err.Error()
+		if err := u.drive(ctx, a); err != nil {
+			a.UserError = err.Error()
 		}
 		u.ended.Add(1)
-		<-u.seats
+		<-u.slots
 	})
 }
 
@@ -63,7 +64,7 @@ func (u *users) stop() {
 	u.wait()
 }
 
-func (u *users) attend(ctx context.Context, a *Account) error {
+func (u *users) drive(ctx context.Context, a *TaskHistory) error {
 	if err := u.submit(ctx, a); err != nil || a.Invalid {
 		return err
 	}
@@ -77,8 +78,8 @@ func (u *users) attend(ctx context.Context, a *Account) error {
 }
 
 // submit returns once the task exists, or an invalid one has been acknowledged.
-func (u *users) submit(ctx context.Context, a *Account) error {
-	spec := u.run.spec(a.Order)
+func (u *users) submit(ctx context.Context, a *TaskHistory) error {
+	spec := u.run.spec(a.Scenario)
 	if !a.OverNATS {
 		status, err := u.run.api.Submit(ctx, spec)
 		if err != nil {
@@ -90,7 +91,7 @@ func (u *users) submit(ctx context.Context, a *Account) error {
 	if err := u.publish(ctx, a, spec); err != nil || a.Invalid {
 		return err
 	}
-	for sleep(ctx, pollEvery) {
+	for fleet.Sleep(ctx, pollEvery) {
 		status, err := u.run.api.Status(ctx, a.ID)
 		if err == nil {
 			a.observe(status)
@@ -102,7 +103,7 @@ func (u *users) submit(ctx context.Context, a *Account) error {
 	return fmt.Errorf("it was never admitted: %w", ctx.Err())
 }
 
-func (u *users) publish(ctx context.Context, a *Account, spec schemas.Task) error {
+func (u *users) publish(ctx context.Context, a *TaskHistory, spec schemas.Task) error {
 	data, err := json.Marshal(spec)
 	if err != nil {
 		return err
@@ -114,14 +115,14 @@ func (u *users) publish(ctx context.Context, a *Account, spec schemas.Task) erro
 			a.Submission = ack.Sequence
 			return nil
 		}
-		if !sleep(ctx, pollEvery) {
+		if !fleet.Sleep(ctx, pollEvery) {
 			return fmt.Errorf("publish: %w", err)
 		}
 	}
 }
 
 // poll reads the status until it is final, and cancels the task when that is due.
-func (u *users) poll(ctx context.Context, a *Account) error {
+func (u *users) poll(ctx context.Context, a *TaskHistory) error {
 	cancelAt, cancelled := time.Now().Add(a.CancelAfter), a.CancelAfter == 0
 	for {
 		read := u.run.api.Status
@@ -139,13 +140,13 @@ func (u *users) poll(ctx context.Context, a *Account) error {
 		if !cancelled {
 			wait = min(wait, time.Until(cancelAt))
 		}
-		if !sleep(ctx, wait) {
+		if !fleet.Sleep(ctx, wait) {
 			return fmt.Errorf("it is still %s (%s): %w", status.State, status.Message, ctx.Err())
 		}
 	}
 }
 
-func (u *users) followEvents(ctx context.Context, a *Account) error {
+func (u *users) followEvents(ctx context.Context, a *TaskHistory) error {
 	for event, err := range u.run.api.Events(ctx, a.ID) {
 		if err != nil {
 			return fmt.Errorf("follow events: %w", err)
@@ -155,7 +156,7 @@ func (u *users) followEvents(ctx context.Context, a *Account) error {
 	return nil
 }
 
-func (u *users) followOutput(ctx context.Context, a *Account) error {
+func (u *users) followOutput(ctx context.Context, a *TaskHistory) error {
 	a.Output = map[int]string{}
 	for piece, err := range u.run.api.Logs(ctx, a.ID, client.LogOptions{Follow: true}) {
 		if err != nil {

@@ -6,7 +6,7 @@ import (
 	"syscall"
 )
 
-// part is the part of the fleet that a fault strikes. Each has one fault at a
+// part is the part of the fleet that a fault affects. Each has one fault at a
 // time, which is as many as its replication promises to survive.
 type part int
 
@@ -18,15 +18,15 @@ const (
 	parts
 )
 
-// kind is one way to break the fleet. Its strike returns once the damage is undone.
+// kind is one way to break the fleet. Its inject returns once the damage is undone.
 type kind struct {
 	name   string
 	part   part
 	weight int
 	// lethal says that the victim's process ends.
 	lethal bool
-	victim func(s *strike) (*Node, error)
-	strike func(s *strike, victim *Node) error
+	victim func(a *activeFault) (*Node, error)
+	inject func(a *activeFault, victim *Node) error
 }
 
 var kinds = []kind{
@@ -50,8 +50,8 @@ var kinds = []kind{
 	{"cut Redis primary from its peers", redisGroup, 1, false, primary, cutFromPeers},
 }
 
-// strike is a fault under way.
-type strike struct {
+// activeFault is a fault under way.
+type activeFault struct {
 	Fault
 	ctx   context.Context
 	fleet *Fleet
@@ -59,38 +59,39 @@ type strike struct {
 	spared []*Node
 }
 
-func (s *strike) last() { sleep(s.ctx, s.Lasts) }
+// hold waits for as long as the fault should last.
+func (a *activeFault) hold() { Sleep(a.ctx, a.Duration) }
 
-func (s *strike) pick(nodes []*Node) *Node {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool { return s.kind.lethal && slices.Contains(s.spared, n) })
-	return nodes[s.dice%len(nodes)]
+func (a *activeFault) pick(nodes []*Node) *Node {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool { return a.kind.lethal && slices.Contains(a.spared, n) })
+	return nodes[a.victimIndex%len(nodes)]
 }
 
-func anyRunner(s *strike) (*Node, error) { return s.pick(s.fleet.Runners), nil }
-func anyServer(s *strike) (*Node, error) { return s.pick(s.fleet.Servers), nil }
-func anyNATS(s *strike) (*Node, error)   { return s.pick(s.fleet.NATS), nil }
-func primary(s *strike) (*Node, error)   { return s.fleet.Primary(s.ctx) }
+func anyRunner(a *activeFault) (*Node, error) { return a.pick(a.fleet.Runners), nil }
+func anyServer(a *activeFault) (*Node, error) { return a.pick(a.fleet.Servers), nil }
+func anyNATS(a *activeFault) (*Node, error)   { return a.pick(a.fleet.NATS), nil }
+func primary(a *activeFault) (*Node, error)   { return a.fleet.Primary(a.ctx) }
 
-func kill(s *strike, n *Node) error {
+func kill(a *activeFault, n *Node) error {
 	n.Kill()
-	s.last()
-	return n.Start(s.ctx)
+	a.hold()
+	return n.Start(a.ctx)
 }
 
-func drain(s *strike, n *Node) error {
-	n.Stop(s.ctx)
-	return n.Start(s.ctx)
+func drain(a *activeFault, n *Node) error {
+	n.Stop(a.ctx)
+	return n.Start(a.ctx)
 }
 
-func freeze(s *strike, n *Node) error {
+func freeze(a *activeFault, n *Node) error {
 	n.Freeze()
-	s.last()
+	a.hold()
 	n.Thaw()
 	return nil
 }
 
-func killVM(s *strike, runner *Node) error {
-	if s.fleet.cfg.Simulated {
+func killVM(a *activeFault, runner *Node) error {
+	if a.fleet.cfg.Simulated {
 		runner.signal(syscall.SIGUSR1)
 	} else if vms := runner.children(); len(vms) > 0 {
 		_ = vms[0].Kill() // it may have ended already
@@ -98,55 +99,55 @@ func killVM(s *strike, runner *Node) error {
 	return nil
 }
 
-func freezeVM(s *strike, runner *Node) error {
-	if s.fleet.cfg.Simulated {
+func freezeVM(a *activeFault, runner *Node) error {
+	if a.fleet.cfg.Simulated {
 		runner.signal(syscall.SIGUSR2)
 	} else if vms := runner.children(); len(vms) > 0 && vms[0].Signal(syscall.SIGSTOP) == nil {
-		s.last()
+		a.hold()
 		_ = vms[0].Signal(syscall.SIGCONT) // its runner may have destroyed it
 	}
 	return nil
 }
 
-func cutFromNATS(s *strike, n *Node) error {
-	return s.cut(func(l *Link) bool { return l.From == n && slices.Contains(s.fleet.NATS, l.To) })
+func cutFromNATS(a *activeFault, n *Node) error {
+	return a.cut(func(l *Link) bool { return l.From == n && slices.Contains(a.fleet.NATS, l.To) })
 }
 
-func cutFromRedis(s *strike, n *Node) error {
-	return s.cut(func(l *Link) bool { return l.From == n && !slices.Contains(s.fleet.NATS, l.To) })
+func cutFromRedis(a *activeFault, n *Node) error {
+	return a.cut(func(l *Link) bool { return l.From == n && !slices.Contains(a.fleet.NATS, l.To) })
 }
 
-// cutFromPeers leaves a store's node to its clients, who cannot tell that it is stale.
-func cutFromPeers(s *strike, n *Node) error {
-	return s.cut(func(l *Link) bool {
-		return l.From == n || l.To == n && (l.From == nil || slices.Contains(s.fleet.NATS, l.From))
+// cutFromPeers leaves a store's node reachable only by its clients, who cannot tell that it is stale.
+func cutFromPeers(a *activeFault, n *Node) error {
+	return a.cut(func(l *Link) bool {
+		return l.From == n || l.To == n && (l.From == nil || slices.Contains(a.fleet.NATS, l.From))
 	})
 }
 
 // cut cuts links for the fault's time. What they held back then arrives late, or is lost.
-func (s *strike) cut(match func(*Link) bool) error {
-	links := s.fleet.Links(match)
+func (a *activeFault) cut(match func(*Link) bool) error {
+	links := a.fleet.Links(match)
 	for _, l := range links {
 		l.Cut()
 	}
-	s.last()
+	a.hold()
 	for _, l := range links {
-		if s.lossy {
+		if a.lossy {
 			l.Reset()
 		}
-		l.Mend()
+		l.Heal()
 	}
 	return nil
 }
 
 // resetLinks drops connections again and again, so that some requests lose their replies.
-func resetLinks(s *strike, n *Node) error {
+func resetLinks(a *activeFault, n *Node) error {
 	const times = 10
 	for range times {
-		for _, l := range s.fleet.Links(func(l *Link) bool { return l.From == n }) {
+		for _, l := range a.fleet.Links(func(l *Link) bool { return l.From == n }) {
 			l.Reset()
 		}
-		sleep(s.ctx, s.Lasts/times)
+		Sleep(a.ctx, a.Duration/times)
 	}
 	return nil
 }

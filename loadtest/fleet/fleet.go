@@ -148,14 +148,14 @@ func poll(ctx context.Context, what string, check func(context.Context) error) e
 		if cancel(); err == nil {
 			return nil
 		}
-		if !sleep(ctx, 200*time.Millisecond) {
+		if !Sleep(ctx, 200*time.Millisecond) {
 			return fmt.Errorf("wait for %s: %w (%w)", what, err, context.Cause(ctx))
 		}
 	}
 }
 
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
+// Sleep reports whether d passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true

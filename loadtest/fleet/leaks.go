@@ -15,7 +15,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// These checks read the stores and the host themselves, and take no daemon's word.
+// These checks read the stores and the host themselves, and trust no daemon.
 
 // AwaitIdle is for a fleet whose tasks have all ended. It returns once no VM,
 // work message, lease or unpublished event is left, or says what is when ctx ends.

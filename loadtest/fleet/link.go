@@ -20,8 +20,8 @@ type Link struct {
 	serving  sync.WaitGroup
 
 	mu sync.Mutex
-	// whole is closed unless the link is cut.
-	whole chan struct{}
+	// connected is closed unless the link is cut.
+	connected chan struct{}
 	// epoch ends at each reset, and takes its connections along.
 	epoch context.Context
 	reset context.CancelFunc
@@ -56,29 +56,29 @@ func newLink(address, target string, translate *nat) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Link{listener: listener, target: target, nat: translate, whole: make(chan struct{})}
+	l := &Link{listener: listener, target: target, nat: translate, connected: make(chan struct{})}
 	l.epoch, l.reset = context.WithCancel(context.Background())
-	close(l.whole)
+	close(l.connected)
 	l.serving.Go(l.accept)
 	return l, nil
 }
 
-// Cut stops all traffic without a word to either side. As on a real network,
-// what was sent meanwhile arrives late, once the link is mended.
+// Cut stops all traffic without notice to either side. As on a real network,
+// what was sent meanwhile arrives late, once the link is healed.
 func (l *Link) Cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if isClosed(l.whole) {
-		l.whole = make(chan struct{})
+	if isClosed(l.connected) {
+		l.connected = make(chan struct{})
 	}
 }
 
-// Mend ends a Cut.
-func (l *Link) Mend() {
+// Heal ends a Cut.
+func (l *Link) Heal() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !isClosed(l.whole) {
-		close(l.whole)
+	if !isClosed(l.connected) {
+		close(l.connected)
 	}
 }
 
@@ -150,13 +150,13 @@ func (l *Link) forward(ctx context.Context, to, from net.Conn) {
 	}
 }
 
-// await waits out a cut, and reports whether the connection still stands.
+// await waits out a cut, and reports whether the connection is still open.
 func (l *Link) await(ctx context.Context) bool {
 	l.mu.Lock()
-	whole := l.whole
+	connected := l.connected
 	l.mu.Unlock()
 	select {
-	case <-whole:
+	case <-connected:
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil

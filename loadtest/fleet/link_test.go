@@ -41,11 +41,11 @@ func TestACutLinkDeliversLateAndAResetOneNever(t *testing.T) {
 
 	sendOverCut()
 	expect(100*time.Millisecond, os.ErrDeadlineExceeded)
-	link.Mend()
+	link.Heal()
 	expect(time.Minute, nil)
 
 	sendOverCut()
 	link.Reset()
-	link.Mend()
+	link.Heal()
 	expect(time.Minute, io.EOF)
 }

@@ -21,23 +21,23 @@ const (
 
 // Fault is one planned fault.
 type Fault struct {
-	// Lasts is how long the damage stays.
-	Lasts time.Duration
+	// Duration is how long the damage stays.
+	Duration time.Duration
 
-	kind  kind
-	dice  int  // picks the victim
-	lossy bool // a cut ends by dropping its connections
+	kind        kind
+	victimIndex int  // picks the victim
+	lossy       bool // a cut ends by dropping its connections
 }
 
 // Faults yields faults without end, the same ones for the same seed. They are
-// dealt from a shuffled deck, which has one of each kind at its top.
+// drawn in shuffled rounds, each of which starts with one of every kind.
 func Faults(seed uint64) iter.Seq[Fault] {
 	return func(yield func(Fault) bool) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		for {
-			for _, k := range deck(random) {
-				lasts := shortestFault + time.Duration(random.Int64N(int64(longestFault-shortestFault)))
-				if !yield(Fault{Lasts: lasts.Round(time.Millisecond), kind: k, dice: random.Int(), lossy: random.IntN(2) == 0}) {
+			for _, k := range shuffledKinds(random) {
+				duration := shortestFault + time.Duration(random.Int64N(int64(longestFault-shortestFault)))
+				if !yield(Fault{Duration: duration.Round(time.Millisecond), kind: k, victimIndex: random.Int(), lossy: random.IntN(2) == 0}) {
 					return
 				}
 			}
@@ -45,19 +45,19 @@ func Faults(seed uint64) iter.Seq[Fault] {
 	}
 }
 
-func deck(random *rand.Rand) []kind {
-	top, rest := slices.Clone(kinds), []kind{}
+func shuffledKinds(random *rand.Rand) []kind {
+	first, rest := slices.Clone(kinds), []kind{}
 	for _, k := range kinds {
 		rest = append(rest, slices.Repeat([]kind{k}, k.weight-1)...)
 	}
-	for _, cards := range [][]kind{top, rest} {
-		random.Shuffle(len(cards), func(i, j int) { cards[i], cards[j] = cards[j], cards[i] })
+	for _, list := range [][]kind{first, rest} {
+		random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
 	}
-	return append(top, rest...)
+	return append(first, rest...)
 }
 
-// Injury is a fault as it happened.
-type Injury struct {
+// Injection is a fault as it happened.
+type Injection struct {
 	Kind, Victim  string
 	Began, Healed time.Time
 }
@@ -66,38 +66,38 @@ type Injury struct {
 type Nemesis struct {
 	// Spared may be frozen and cut off, but are never killed or drained.
 	Spared []*Node
-	// OnHealed, if set, hears of each fault once it is over, one at a time.
-	OnHealed func(Injury)
+	// OnHealed, if set, is called for each fault once it is over, one at a time.
+	OnHealed func(Injection)
 
-	fleet    *Fleet
-	hands    chan struct{}
-	parts    [parts]sync.Mutex
-	striking sync.WaitGroup
+	fleet  *Fleet
+	slots  chan struct{}
+	parts  [parts]sync.Mutex
+	active sync.WaitGroup
 
-	mu       sync.Mutex
-	injuries []Injury
-	err      error
+	mu   sync.Mutex
+	done []Injection
+	err  error
 }
 
 // Nemesis returns an injector of faults. Use one at a time.
-func (f *Fleet) Nemesis() *Nemesis { return &Nemesis{fleet: f, hands: make(chan struct{}, 2)} }
+func (f *Fleet) Nemesis() *Nemesis { return &Nemesis{fleet: f, slots: make(chan struct{}, 2)} }
 
 // Inject waits for the fault's turn, and returns as it begins. An error says
 // that the fleet did not recover from an earlier one.
 func (n *Nemesis) Inject(ctx context.Context, fault Fault) error {
 	n.parts[fault.kind.part].Lock()
-	n.hands <- struct{}{}
-	n.striking.Go(func() {
+	n.slots <- struct{}{}
+	n.active.Go(func() {
 		defer n.parts[fault.kind.part].Unlock()
-		defer func() { <-n.hands }()
-		injury, err := n.inflict(ctx, fault)
+		defer func() { <-n.slots }()
+		injection, err := n.inject(ctx, fault)
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if err != nil {
-			n.err = errors.Join(n.err, fmt.Errorf("recover from %q: %w", injury.Kind, err))
+			n.err = errors.Join(n.err, fmt.Errorf("recover from %q: %w", injection.Kind, err))
 		}
-		if n.injuries = append(n.injuries, injury); n.OnHealed != nil {
-			n.OnHealed(injury)
+		if n.done = append(n.done, injection); n.OnHealed != nil {
+			n.OnHealed(injection)
 		}
 	})
 	n.mu.Lock()
@@ -105,34 +105,34 @@ func (n *Nemesis) Inject(ctx context.Context, fault Fault) error {
 	return errors.Join(n.err, ctx.Err())
 }
 
-func (n *Nemesis) inflict(ctx context.Context, fault Fault) (injury Injury, err error) {
+func (n *Nemesis) inject(ctx context.Context, fault Fault) (injection Injection, err error) {
 	ctx, cancel := context.WithTimeout(ctx, healTimeout)
 	defer cancel()
-	injury = Injury{Kind: fault.kind.name, Began: time.Now()}
-	defer func() { injury.Healed = time.Now() }()
-	s := &strike{Fault: fault, ctx: ctx, fleet: n.fleet, spared: n.Spared}
-	victim, err := fault.kind.victim(s)
+	injection = Injection{Kind: fault.kind.name, Began: time.Now()}
+	defer func() { injection.Healed = time.Now() }()
+	a := &activeFault{Fault: fault, ctx: ctx, fleet: n.fleet, spared: n.Spared}
+	victim, err := fault.kind.victim(a)
 	if err != nil {
-		return injury, err
+		return injection, err
 	}
-	injury.Victim = victim.Name
-	switch err := fault.kind.strike(s, victim); {
+	injection.Victim = victim.Name
+	switch err := fault.kind.inject(a, victim); {
 	case err != nil:
-		return injury, err
+		return injection, err
 	case fault.kind.part == natsCluster:
-		return injury, n.fleet.awaitNATS(ctx)
+		return injection, n.fleet.awaitNATS(ctx)
 	case fault.kind.part == redisGroup:
-		return injury, n.fleet.AwaitRedis(ctx)
+		return injection, n.fleet.AwaitRedis(ctx)
 	}
-	return injury, nil
+	return injection, nil
 }
 
 // Wait returns all faults, once the last is over.
-func (n *Nemesis) Wait() ([]Injury, error) {
-	n.striking.Wait()
-	return n.injuries, n.err
+func (n *Nemesis) Wait() ([]Injection, error) {
+	n.active.Wait()
+	return n.done, n.err
 }
 
-func (i Injury) String() string {
+func (i Injection) String() string {
 	return fmt.Sprintf("%s %s (%s), healed after %.1fs", i.Began.Format(time.TimeOnly), i.Kind, i.Victim, i.Healed.Sub(i.Began).Seconds())
 }

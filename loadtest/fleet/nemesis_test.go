@@ -10,7 +10,7 @@ func TestFaultsFollowTheSeedAndBeginWithEveryKind(t *testing.T) {
 	plan := func(seed uint64) (faults []string, names map[string]bool) {
 		names = map[string]bool{}
 		for f := range Faults(seed) {
-			faults, names[f.kind.name] = append(faults, fmt.Sprint(f.kind.name, f.Lasts, f.dice, f.lossy)), true
+			faults, names[f.kind.name] = append(faults, fmt.Sprint(f.kind.name, f.Duration, f.victimIndex, f.lossy)), true
 			if len(faults) == len(kinds) {
 				break
 			}

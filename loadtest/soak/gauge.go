@@ -26,7 +26,7 @@ type gauge struct {
 }
 
 func (g *gauge) watch(ctx context.Context, end time.Time) error {
-	for time.Now().Before(end) && sleep(ctx, sampleEvery) {
+	for time.Now().Before(end) && fleet.Sleep(ctx, sampleEvery) {
 		usage, err := g.node.Usage()
 		if err != nil {
 			return err

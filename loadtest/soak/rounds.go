@@ -13,6 +13,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/loadtest/chaos"
+	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -99,7 +100,7 @@ func (r *rounds) remove(ctx context.Context, id string) error {
 		if err == nil || errors.Is(err, client.ErrNotFound) {
 			return nil
 		}
-		if !passing(err) || !sleep(ctx, time.Second) {
+		if !passing(err) || !fleet.Sleep(ctx, time.Second) {
 			return err
 		}
 	}
@@ -121,7 +122,7 @@ func (r *rounds) wait(ctx context.Context, id string) (schemas.Status, error) {
 		}
 		if _, err := r.api.Retry(ctx, id, schemas.Overrides{}); err == nil {
 			r.retried++
-		} else if !sleep(ctx, time.Second) {
+		} else if !fleet.Sleep(ctx, time.Second) {
 			return status, err
 		}
 	}
@@ -136,7 +137,7 @@ func (r *rounds) pages(ctx context.Context, id string) ([]research.Page, error) 
 		}
 		var report research.Report
 		err = errors.Join(json.NewDecoder(file).Decode(&report), file.Close())
-		if !passing(err) || !sleep(ctx, time.Second) {
+		if !passing(err) || !fleet.Sleep(ctx, time.Second) {
 			return report.Pages, err
 		}
 	}

@@ -30,7 +30,7 @@ func soak(ctx context.Context, cfg config, f *fleet.Fleet, image string) error {
 		group.Go(func() error { return g.watch(running, end) })
 	}
 	group.Go(func() (err error) {
-		for err == nil && sleep(running, cfg.rest) && time.Now().Before(end) {
+		for err == nil && fleet.Sleep(running, cfg.rest) && time.Now().Before(end) {
 			err = job.play(running)
 		}
 		return err
@@ -51,23 +51,13 @@ func soak(ctx context.Context, cfg config, f *fleet.Fleet, image string) error {
 func torment(ctx context.Context, cfg config, f *fleet.Fleet, end time.Time) error {
 	nemesis := f.Nemesis()
 	nemesis.Spared = []*fleet.Node{f.Servers[0], f.Runners[0]}
-	nemesis.OnHealed = func(i fleet.Injury) { fmt.Println(i) }
+	nemesis.OnHealed = func(i fleet.Injection) { fmt.Println(i) }
 	for fault := range fleet.Faults(cfg.seed) {
-		if !sleep(ctx, cfg.gap) || time.Now().After(end) || nemesis.Inject(ctx, fault) != nil {
+		if !fleet.Sleep(ctx, cfg.gap) || time.Now().After(end) || nemesis.Inject(ctx, fault) != nil {
 			break
 		}
 	}
 	injuries, err := nemesis.Wait()
 	fmt.Printf("%d faults\n", len(injuries))
 	return err
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -1,8 +1,8 @@
 // Package worker is the task that chaos runs, in real VMs and simulated ones alike.
 //
-// It takes a few steps, and checkpoints after each. Its state is a [Trail], from
-// which its files follow. It tells a witness, over a connection of its own, what
-// it started from and which checkpoints were acknowledged.
+// It takes a few steps, and checkpoints after each. Its state is a [StepLog], from
+// which its files follow. It reports to a recorder, over a connection of its own,
+// what it started from and which checkpoints were acknowledged.
 package worker
 
 import (
@@ -16,39 +16,39 @@ import (
 
 // Plan is a worker's input.
 type Plan struct {
-	// Witness is the address to testify to.
-	Witness string
-	Steps   int
+	// Recorder is the address to report to.
+	Recorder string
+	Steps    int
 	// Pause comes before each step.
-	Pause   time.Duration
-	Trouble Trouble
-	// At is how many steps are done when the trouble comes: from 1 to Steps-1.
+	Pause     time.Duration
+	Behaviour Behaviour
+	// At is how many steps are done when the Behaviour shows: from 1 to Steps-1.
 	At int
 }
 
-// Trouble is what goes wrong in a task.
-type Trouble string
+// Behaviour is how a task misbehaves.
+type Behaviour string
 
-// The troubles. The empty one is none.
+// The behaviours. With the empty one, the task just succeeds.
 const (
-	Fails   Trouble = "fails"   // exits with FailCode, unless FixVariable is set
-	Flakes  Trouble = "flakes"  // exits with FlakeCode, unless it has just resumed
-	Hoards  Trouble = "hoards"  // needs hoardBytes of memory
-	Lingers Trouble = "lingers" // waits for SIGTERM
+	Fails     Behaviour = "fails"     // exits with FailCode, unless FixVariable is set
+	Flakes    Behaviour = "flakes"    // exits with FlakeCode, unless it has just resumed
+	Allocates Behaviour = "allocates" // needs allocateBytes of memory
+	Hangs     Behaviour = "hangs"     // waits for SIGTERM
 )
 
-// The particulars of the troubles.
+// The parameters of the behaviours.
 const (
-	FailCode    = 3
-	FlakeCode   = 4
-	FixVariable = "FIXED"
-	hoardBytes  = 80 << 20
+	FailCode      = 3
+	FlakeCode     = 4
+	FixVariable   = "FIXED"
+	allocateBytes = 80 << 20
 )
 
-// brokenCode says that the worker's world has failed it.
+// brokenCode is the exit code after an error of the Guest or the recorder.
 const brokenCode = 70
 
-// Guest is a worker's world.
+// Guest is what a worker needs of its VM.
 type Guest interface {
 	Getenv(name string) string
 	// Start returns the input, and the state, which is nil at first.
@@ -56,8 +56,8 @@ type Guest interface {
 	Stdout() io.Writer
 	// Sleep returns false at SIGTERM.
 	Sleep(d time.Duration) bool
-	// Hoard uses this much memory for a moment, or dies trying.
-	Hoard(bytes int)
+	// Allocate uses this much memory for a moment, or dies trying.
+	Allocate(bytes int)
 	// Files reads the working folder, and Apply writes to it. Nil content deletes a file.
 	Files() (Files, error)
 	Apply(changes Files) error
@@ -66,13 +66,13 @@ type Guest interface {
 	Result(document []byte) error
 }
 
-// Note is one piece of testimony.
-type Note struct {
+// Report is an attempt's own record of its start or of a checkpoint.
+type Report struct {
 	Task    string
 	Attempt int
 	// Acked is true for an acknowledged checkpoint, and false for the attempt's start.
-	Acked bool
-	Trail Trail
+	Acked   bool
+	StepLog StepLog
 	// Files is the Sum of the files found at the start.
 	Files string `json:",omitempty"`
 }
@@ -80,18 +80,18 @@ type Note struct {
 // Result is what a worker that succeeds reports.
 type Result struct {
 	Attempt int
-	Trail   Trail
+	StepLog StepLog
 }
 
 type worker struct {
 	Guest
-	plan    Plan
-	attempt int
-	trail   Trail
-	witness net.Conn
+	plan     Plan
+	attempt  int
+	steps    StepLog
+	recorder net.Conn
 }
 
-// Run plays one attempt, and returns its exit code.
+// Run runs one attempt, and returns its exit code.
 func Run(g Guest) int {
 	code, err := (&worker{Guest: g}).run()
 	if err != nil {
@@ -105,19 +105,19 @@ func (w *worker) run() (code int, err error) {
 	if err := w.load(); err != nil {
 		return 0, err
 	}
-	if w.witness, err = w.dialWitness(); err != nil {
+	if w.recorder, err = w.dialRecorder(); err != nil {
 		return 0, err
 	}
-	defer func() { _ = w.witness.Close() }() // each note was confirmed
+	defer func() { _ = w.recorder.Close() }() // each report was confirmed
 	files, err := w.Files()
 	if err == nil {
-		err = w.testify(Note{Files: files.Sum()})
+		err = w.report(Report{Files: files.Sum()})
 	}
-	for resumedAt := len(w.trail); err == nil && len(w.trail) < w.plan.Steps; err = w.step() {
+	for resumedAt := len(w.steps); err == nil && len(w.steps) < w.plan.Steps; err = w.step() {
 		if !w.Sleep(w.plan.Pause) {
 			return 0, nil // which, after SIGTERM, must not pass for success
 		}
-		if code, ends := w.trouble(resumedAt); ends {
+		if code, ends := w.misbehave(resumedAt); ends {
 			return code, nil
 		}
 	}
@@ -127,10 +127,10 @@ func (w *worker) run() (code int, err error) {
 	return 0, w.finish()
 }
 
-// dialWitness tries again, since a look-up times out while the runner is frozen or the VM paused.
-func (w *worker) dialWitness() (net.Conn, error) {
+// dialRecorder tries again, since a look-up times out while the runner is frozen or the VM paused.
+func (w *worker) dialRecorder() (net.Conn, error) {
 	for tries := 1; ; tries++ {
-		conn, err := net.Dial("tcp", w.plan.Witness)
+		conn, err := net.Dial("tcp", w.plan.Recorder)
 		if err == nil || tries == 10 || !w.Sleep(time.Second) {
 			return conn, err
 		}
@@ -143,7 +143,7 @@ func (w *worker) load() error {
 		err = json.Unmarshal(input, &w.plan)
 	}
 	if err == nil && state != nil {
-		err = json.Unmarshal(state, &w.trail)
+		err = json.Unmarshal(state, &w.steps)
 	}
 	if err == nil {
 		w.attempt, err = strconv.Atoi(w.Getenv("REKINDLE_ATTEMPT"))
@@ -151,47 +151,47 @@ func (w *worker) load() error {
 	return err
 }
 
-func (w *worker) trouble(resumedAt int) (code int, ends bool) {
-	if len(w.trail) != w.plan.At {
+func (w *worker) misbehave(resumedAt int) (code int, ends bool) {
+	if len(w.steps) != w.plan.At {
 		return 0, false
 	}
-	switch w.plan.Trouble {
+	switch w.plan.Behaviour {
 	case Fails:
 		return FailCode, w.Getenv(FixVariable) == ""
 	case Flakes:
 		return FlakeCode, resumedAt < w.plan.At
-	case Lingers:
+	case Hangs:
 		return 0, !w.Sleep(24 * time.Hour)
-	case Hoards:
-		w.Hoard(hoardBytes)
+	case Allocates:
+		w.Allocate(allocateBytes)
 	}
 	return 0, false
 }
 
 func (w *worker) step() error {
-	before := w.trail.Files()
-	w.trail = append(w.trail, w.attempt)
-	if err := w.Apply(w.trail.Files().since(before)); err != nil {
+	before := w.steps.Files()
+	w.steps = append(w.steps, w.attempt)
+	if err := w.Apply(w.steps.Files().since(before)); err != nil {
 		return err
 	}
-	if err := w.Progress(len(w.trail), w.plan.Steps, Signature(w.attempt)); err != nil {
+	if err := w.Progress(len(w.steps), w.plan.Steps, ProgressMessage(w.attempt)); err != nil {
 		return err
 	}
-	if err := w.Checkpoint(w.trail.encode()); err != nil {
+	if err := w.Checkpoint(w.steps.encode()); err != nil {
 		return err
 	}
-	if err := w.testify(Note{Acked: true}); err != nil {
+	if err := w.report(Report{Acked: true}); err != nil {
 		return err
 	}
-	_, err := io.WriteString(w.Stdout(), Line(len(w.trail)))
+	_, err := io.WriteString(w.Stdout(), Line(len(w.steps)))
 	return err
 }
 
 // finish leaves a file that no checkpoint holds, as a task's report would be.
 func (w *worker) finish() error {
-	result, err := json.Marshal(Result{Attempt: w.attempt, Trail: w.trail})
+	result, err := json.Marshal(Result{Attempt: w.attempt, StepLog: w.steps})
 	if err == nil {
-		err = w.Apply(w.trail.FinalFiles(w.attempt).since(w.trail.Files()))
+		err = w.Apply(w.steps.FinalFiles(w.attempt).since(w.steps.Files()))
 	}
 	if err != nil {
 		return err
@@ -199,18 +199,18 @@ func (w *worker) finish() error {
 	return w.Result(result)
 }
 
-// testify returns once the witness has the note.
-func (w *worker) testify(note Note) error {
-	note.Task, note.Attempt, note.Trail = w.Getenv("REKINDLE_TASK_ID"), w.attempt, w.trail
-	err := json.NewEncoder(w.witness).Encode(note)
+// report returns once the recorder has the report.
+func (w *worker) report(r Report) error {
+	r.Task, r.Attempt, r.StepLog = w.Getenv("REKINDLE_TASK_ID"), w.attempt, w.steps
+	err := json.NewEncoder(w.recorder).Encode(r)
 	if err == nil {
-		_, err = io.ReadFull(w.witness, make([]byte, 1))
+		_, err = io.ReadFull(w.recorder, make([]byte, 1))
 	}
 	return err
 }
 
-// Signature is the message of an attempt's progress.
-func Signature(attempt int) string { return fmt.Sprintf("attempt %d", attempt) }
+// ProgressMessage is the message of an attempt's progress.
+func ProgressMessage(attempt int) string { return fmt.Sprintf("attempt %d", attempt) }
 
 // Line is what a worker prints after a step.
 func Line(step int) string { return fmt.Sprintf("step %d\n", step) }

@@ -19,7 +19,7 @@ func (g guest) Stdout() io.Writer { return g.Guest.Stdout }
 
 func (g guest) Start() (input, state []byte, err error) { return g.Input, g.State, nil }
 
-func (g guest) Hoard(size int) {
+func (g guest) Allocate(size int) {
 	switch {
 	case int64(size) < g.Memory:
 	case rand.N(4) == 0:

@@ -56,7 +56,7 @@ func run(stores jobs.Config, cfg runner.Config) (err error) {
 	driver := sim.New(func(g *sim.Guest) int { return worker.Run(guest{g}) })
 	faults := make(chan os.Signal, 1)
 	signal.Notify(faults, syscall.SIGUSR1, syscall.SIGUSR2)
-	go strike(driver, faults)
+	go injectFaults(driver, faults)
 
 	backend, err := jobs.Connect(ctx, stores)
 	if err != nil {
@@ -73,7 +73,7 @@ func run(stores jobs.Config, cfg runner.Config) (err error) {
 	return err
 }
 
-func strike(driver *sim.Driver, faults <-chan os.Signal) {
+func injectFaults(driver *sim.Driver, faults <-chan os.Signal) {
 	for fault := range faults {
 		switch machines := driver.Machines(); {
 		case len(machines) == 0:

@@ -59,7 +59,7 @@ func (g *guest) Sleep(d time.Duration) bool {
 	}
 }
 
-func (*guest) Hoard(size int) { runtime.KeepAlive(bytes.Repeat([]byte{1}, size)) }
+func (*guest) Allocate(size int) { runtime.KeepAlive(bytes.Repeat([]byte{1}, size)) }
 
 func (*guest) Files() (worker.Files, error) {
 	entries, err := os.ReadDir(".")

@@ -10,17 +10,17 @@ import (
 	"slices"
 )
 
-// Trail names, for each step taken, the attempt that took it. Two attempts that
-// take the same step thus leave different trails, and a history that forks or
+// StepLog names, for each step taken, the attempt that took it. Two attempts that
+// take the same step thus leave different logs, and a history that forks or
 // rolls back shows without a clock.
-type Trail []int
+type StepLog []int
 
 // Extends reports whether t is earlier, or continues it.
-func (t Trail) Extends(earlier Trail) bool {
+func (t StepLog) Extends(earlier StepLog) bool {
 	return len(t) >= len(earlier) && slices.Equal(t[:len(earlier)], earlier)
 }
 
-func (t Trail) encode() []byte {
+func (t StepLog) encode() []byte {
 	data, _ := json.Marshal(t) // plain numbers
 	return data
 }
@@ -28,13 +28,13 @@ func (t Trail) encode() []byte {
 // Files are the contents of a folder, by name.
 type Files map[string][]byte
 
-// Files returns the files that go with the trail. At each step one is rewritten,
+// Files returns the files that go with the steps. At each step one is rewritten,
 // one is made and one is deleted, and the first step's stays for good.
-func (t Trail) Files() Files {
+func (t StepLog) Files() Files {
 	if len(t) == 0 {
 		return Files{}
 	}
-	files := Files{"trail": t.encode(), "first": t[:1].noise(16 << 10)}
+	files := Files{"steps": t.encode(), "first": t[:1].noise(16 << 10)}
 	for step := max(len(t)-1, 1); step <= len(t); step++ {
 		files[fmt.Sprint("step-", step)] = t[:step].noise(4 << 10)
 	}
@@ -42,13 +42,13 @@ func (t Trail) Files() Files {
 }
 
 // FinalFiles returns the files of an attempt that has succeeded.
-func (t Trail) FinalFiles(attempt int) Files {
+func (t StepLog) FinalFiles(attempt int) Files {
 	files := t.Files()
-	files["report"] = []byte(Signature(attempt))
+	files["report"] = []byte(ProgressMessage(attempt))
 	return files
 }
 
-func (t Trail) noise(size int) []byte {
+func (t StepLog) noise(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8(sha256.Sum256(t.encode())).Read(data) // it cannot fail
 	return data
