@@ -37,7 +37,7 @@ type Config struct {
 	// port. Advertise is where servers reach that, if it is another address.
 	RunnerListen, Advertise string
 
-	// mayEmulate is as in drivers.Config. Only Start sets it.
+	// mayEmulate is as in choose.Config. Only StartDev sets it.
 	mayEmulate bool
 }
 
@@ -63,7 +63,7 @@ type Daemon struct {
 // StartDev runs everything on one machine. It returns once a task could run.
 func StartDev(ctx context.Context, cfg Config) (*Daemon, error) {
 	cfg.mayEmulate = true
-	// Whoever can submit is then on this machine already.
+	// With no tokens, and its own NATS and API on loopback, only local users can submit.
 	cfg.Runner.SingleUser = isLoopback(cfg.Listen) && isLoopback(cfg.NATSListen) && cfg.Stores.NATSURL == "" && cfg.TokenFile == ""
 	if cfg.Runner.SingleUser && len(cfg.Runner.LocalImages) == 0 {
 		cfg.Runner.LocalImages = []string{"/"}

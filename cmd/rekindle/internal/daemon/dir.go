@@ -54,8 +54,8 @@ func (d *Daemon) lockDir(ctx context.Context) (err error) {
 	return nil
 }
 
-// subdir makes a folder in the data folder that only this user can enter. It
-// closes one that was left open, as by a copy from a backup.
+// subdir makes a folder in the data folder that only this user can enter. It also
+// corrects the mode of an existing one, which a restore from a backup may have widened.
 func (d *Daemon) subdir(name string) (string, error) {
 	dir := filepath.Join(d.cfg.Dir, name)
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -18,7 +18,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine can run tasks",
-		Long:  "Check each thing that a runner needs, boot a guest on each driver, and say how to mend what is missing.",
+		Long:  "Check each thing that a runner needs, boot a guest on each driver, and say how to fix what is missing.",
 		Example: `  rekindle doctor
   sudo rekindle doctor   # as a runner that is a service sees the machine`,
 		Args: cobra.NoArgs,
@@ -78,7 +78,7 @@ func report(out io.Writer, checks []choose.Check) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	_, err := io.WriteString(table, text.String())
 	if err = errors.Join(err, table.Flush()); err == nil && len(failed) > 0 {
-		return fmt.Errorf("no task can run here until this is mended: %s", strings.Join(failed, ", "))
+		return fmt.Errorf("no task can run here until this is fixed: %s", strings.Join(failed, ", "))
 	}
 	return err
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/api"
 )
 
-// shutdownTimeout is how long calls get to finish. Followers never do: they resume elsewhere.
+// shutdownTimeout is how long calls get to finish. Streams of events and output
+// are then cut, and their clients resume on another server.
 const shutdownTimeout = time.Second
 
 func (d *Daemon) checkListen(address string) error {

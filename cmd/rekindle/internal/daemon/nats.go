@@ -21,10 +21,10 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/disk"
 )
 
-// mostStorage is what a new built-in NATS reserves, on a disk with room to spare.
-const mostStorage = 32 << 30
+// maxStorage is what a new built-in NATS reserves, on a disk with room to spare.
+const maxStorage = 32 << 30
 
-// startNATS embeds a NATS server that syncs every write, unless one was named.
+// startNATS embeds a NATS server that syncs every write, unless --nats-url is set.
 func (d *Daemon) startNATS(ctx context.Context) error {
 	if d.cfg.Stores.NATSURL != "" {
 		return nil
@@ -55,7 +55,8 @@ func (d *Daemon) startNATS(ctx context.Context) error {
 	return os.WriteFile(urlFile, []byte(address.String()+"\n"), 0o600)
 }
 
-// natsPassword is that of the URL in a file, so that publishers outlast a restart, or else a new one.
+// natsPassword returns the password saved in urlFile, so that publishers can reconnect
+// after a restart, or else a new one.
 func natsPassword(urlFile string) string {
 	text, _ := os.ReadFile(urlFile) // there is none on the first start
 	var saved string
@@ -91,7 +92,7 @@ func (d *Daemon) superviseNATS(ctx context.Context, nats *server.Server, opts *s
 		case <-ctx.Done():
 			stopNATS(nats)
 			return nil
-		case <-time.After(restartPause):
+		case <-time.After(restartDelay):
 		}
 		health := nats.Healthz(nil)
 		if (strings.Contains(health.Error, "write error") || !nats.JetStreamEnabled()) && disk.HasRoom(opts.StoreDir) == nil {
@@ -121,7 +122,7 @@ func (d *Daemon) natsOptions() (*server.Options, error) {
 	// NATS stops when its disk is full, so new streams get half of what is free.
 	var stat unix.Statfs_t
 	if entries, _ := os.ReadDir(dir); len(entries) == 0 && unix.Statfs(dir, &stat) == nil {
-		d.cfg.Stores.Streams.Storage = cmp.Or(d.cfg.Stores.Streams.Storage, min(int64(stat.Bavail)*stat.Bsize/2, mostStorage))
+		d.cfg.Stores.Streams.Storage = cmp.Or(d.cfg.Stores.Streams.Storage, min(int64(stat.Bavail)*stat.Bsize/2, maxStorage))
 	}
 	return &server.Options{
 		ServerName: "rekindle-dev", Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT), NoSigs: true,
@@ -131,7 +132,7 @@ func (d *Daemon) natsOptions() (*server.Options, error) {
 	}, nil
 }
 
-// natsLog passes on what NATS has to say of faults, and drops its chatter.
+// natsLog logs NATS's errors, and drops its other messages.
 type natsLog struct {
 	log   *slog.Logger
 	fatal func(error)

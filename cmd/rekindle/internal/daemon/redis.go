@@ -19,7 +19,7 @@ import (
 const (
 	redisSocket  = "redis.sock"
 	redisLog     = "redis.log"
-	restartPause = time.Second
+	restartDelay = time.Second
 )
 
 // findRedis returns the path of a server that speaks Redis.
@@ -32,7 +32,7 @@ func findRedis() (string, error) {
 	return "", errors.New("neither redis-server nor valkey-server is on PATH")
 }
 
-// startRedis supervises a Redis that syncs every write, unless one was named.
+// startRedis supervises a Redis that syncs every write, unless --redis-url is set.
 // It listens on a socket in the data folder alone.
 func (d *Daemon) startRedis(ctx context.Context) error {
 	if d.cfg.Stores.RedisURL != "" {
@@ -46,7 +46,7 @@ func (d *Daemon) startRedis(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A socket's path may have 107 bytes. Through an open folder it is short, however deep that is.
+	// A socket's path is limited to 107 bytes, so reach it through the folder's descriptor.
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (d *Daemon) startRedis(ctx context.Context) error {
 			}
 			select {
 			case <-ctx.Done():
-			case <-time.After(restartPause):
+			case <-time.After(restartDelay):
 			}
 		}
 		return nil
@@ -86,7 +86,7 @@ func runRedis(ctx context.Context, program, dir string) error {
 		"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--maxmemory-policy", "noeviction")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
-	// Its own group spares it the terminal's Ctrl-C, which would cut a drain short.
+	// In its own process group it does not get the terminal's Ctrl-C, and so stays up for the drain.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 
 	// The death signal comes when the thread that forked ends, so keep that thread.

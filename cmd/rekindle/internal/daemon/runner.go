@@ -40,7 +40,7 @@ func (d *Daemon) startRunner(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Beside its own server, a runner is reached over loopback, which a certificate would not name.
+	// Under dev, the server reaches the runner over loopback, which the certificate would not name.
 	listener, url, err := d.listen(ctx, d.cfg.RunnerListen, d.cfg.TLSCert != "" && d.URL == "")
 	if err != nil {
 		return err
@@ -56,8 +56,8 @@ func (d *Daemon) startRunner(ctx context.Context) error {
 	return nil
 }
 
-// advertised is the URL that servers are given for a listener's: with the address
-// that the operator chose, or with the host's name in place of a wildcard.
+// advertised returns the URL at which servers reach a listener. It has the address
+// that the operator chose, or else the host's name in place of a wildcard.
 func advertised(url, chosen string) string {
 	scheme, address, _ := strings.Cut(url, "://")
 	host, port, _ := net.SplitHostPort(address) // it is a listener's

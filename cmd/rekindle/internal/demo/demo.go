@@ -8,15 +8,56 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 	"time"
 
+	"github.com/spf13/cobra"
+
+	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/cli"
 	"github.com/rekindle-vm/rekindle/cmd/rekindle/internal/daemon"
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
+
+// exitInterrupted is what shells report for Ctrl-C.
+const exitInterrupted = 130
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var cfg config
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Watch a task run out of memory, resume and finish",
+		Long: `Run four research tasks over thirty local sites, each in a microVM with 128 MiB.
+One keeps huge pages in memory until the kernel kills it, then resumes with more memory.
+
+The demo starts all that it needs on free ports, and uses no internet. It checks
+every report, and exits non-zero if anything is wrong.`,
+		Example: `  rekindle demo
+  rekindle demo --reports ./reports`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// A closed terminal or pipe must not skip the clean-up.
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+			defer stop()
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // unlike Ignore, not inherited
+			cfg.Out = cmd.OutOrStdout()
+			err := run(ctx, cfg)
+			if err != nil && ctx.Err() != nil {
+				cmd.PrintErrln("rekindle:", err)
+				return cli.ExitError{Code: exitInterrupted}
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&cfg.Driver, "driver", "auto", "VM driver: auto, firecracker, qemu or gvisor")
+	cmd.Flags().StringVar(&cfg.Reports, "reports", "", "`folder` for the reports (default: a new one under $TMPDIR)")
+	return cmd
+}
 
 // logName is the daemon's log, which is kept beside the reports.
 const logName = "rekindle.log"
@@ -71,7 +112,7 @@ func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *slog.Log
 	}
 	defer func() { err = errors.Join(err, job.Close()) }()
 
-	_, _ = fmt.Fprintln(cfg.Out, "Starting NATS, Redis, a server and a runner...") // a closed pipe changes no verdict
+	_, _ = fmt.Fprintln(cfg.Out, "Starting NATS, Redis, a server and a runner...") // a closed pipe must not fail the demo
 	memory, vms := job.Room()
 	dev, err := daemon.StartDev(ctx, daemon.Config{
 		Dir: cfg.Dir, Listen: "127.0.0.1:0", NATSListen: "127.0.0.1:0", Driver: cfg.Driver, Log: log,

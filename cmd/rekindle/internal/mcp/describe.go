@@ -12,8 +12,8 @@ import (
 // shownAttempts is how many of a task's newest attempts a status shows.
 const shownAttempts = 5
 
-// described puts the outcome of a call that returns a status into words.
-func described(s schemas.Status, err error) (string, error) {
+// describeStatus formats the result of a call that returns a status.
+func describeStatus(s schemas.Status, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}
@@ -39,8 +39,8 @@ func described(s schemas.Status, err error) (string, error) {
 	return clip(strings.Join(lines, "\n"), maxText), nil
 }
 
-// listed puts the outcome of a call that lists a folder into words.
-func listed(entries []client.Entry, err error) (string, error) {
+// describeEntries formats the result of a call that lists a folder.
+func describeEntries(entries []client.Entry, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}

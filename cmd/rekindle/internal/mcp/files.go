@@ -20,13 +20,13 @@ type fileTools struct {
 }
 
 func (t *fileTools) addTo(server *sdk.Server) {
-	add(server, &sdk.Tool{Name: "read_file", Annotations: reads,
+	add(server, &sdk.Tool{Name: "read_file", Annotations: readOnly,
 		Description: "Read a text file in a sandbox. A long one comes in pages, each of which ends with the offset of the next. A secret's value shows as ***: to keep it, change such a file with edit_file."}, t.read)
-	add(server, &sdk.Tool{Name: "write_file", Annotations: destroys,
+	add(server, &sdk.Tool{Name: "write_file", Annotations: destructive,
 		Description: "Create or replace a text file in a sandbox, and the folders that lead to it."}, t.write)
-	add(server, &sdk.Tool{Name: "edit_file", Annotations: destroys,
+	add(server, &sdk.Tool{Name: "edit_file", Annotations: destructive,
 		Description: "Replace an exact piece of text in a file in a sandbox. Nothing changes unless old_text occurs exactly once, or replace_all is set."}, t.edit)
-	add(server, &sdk.Tool{Name: "list_files", Annotations: reads,
+	add(server, &sdk.Tool{Name: "list_files", Annotations: readOnly,
 		Description: "List one folder in a sandbox. Folders end in a slash. To search a tree, run find or grep with run_command."}, t.list)
 }
 
@@ -65,7 +65,7 @@ func (t *fileTools) list(ctx context.Context, args fileArgs) (string, error) {
 	if err := checkPath(args.Path); err != nil {
 		return "", err
 	}
-	return listed(t.client.Sandbox(args.Sandbox).ReadDir(ctx, args.Path))
+	return describeEntries(t.client.Sandbox(args.Sandbox).ReadDir(ctx, args.Path))
 }
 
 type writeArgs struct {

@@ -52,13 +52,13 @@ The tools act on the server at $REKINDLE_URL, with $REKINDLE_TOKEN and $REKINDLE
 	}
 }
 
-// cancelWith ends the calls under way when life ends. The SDK would wait for them.
-func cancelWith(life context.Context) sdk.Middleware {
+// cancelWith ends the calls under way when serving ends. The SDK would wait for them.
+func cancelWith(serving context.Context) sdk.Middleware {
 	return func(next sdk.MethodHandler) sdk.MethodHandler {
 		return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			defer context.AfterFunc(life, cancel)()
+			defer context.AfterFunc(serving, cancel)()
 			return next(ctx, method, req)
 		}
 	}
@@ -75,9 +75,9 @@ func newServer(c *client.Client, version string) *sdk.Server {
 
 // What a tool may do, for clients that ask the user before some calls.
 var (
-	reads    = &sdk.ToolAnnotations{ReadOnlyHint: true}
-	adds     = &sdk.ToolAnnotations{DestructiveHint: new(false)}
-	destroys = &sdk.ToolAnnotations{DestructiveHint: new(true)}
+	readOnly    = &sdk.ToolAnnotations{ReadOnlyHint: true}
+	additive    = &sdk.ToolAnnotations{DestructiveHint: new(false)}
+	destructive = &sdk.ToolAnnotations{DestructiveHint: new(true)}
 )
 
 // add registers a tool whose arguments are an In.

@@ -18,14 +18,14 @@ import (
 type sandboxTools struct{ client *client.Client }
 
 func (t sandboxTools) addTo(server *sdk.Server) {
-	addDocument[createArgs](server, &sdk.Tool{Name: "create_sandbox", Annotations: adds, Description: `Boot a Linux VM from a container image, and return its id once it can run commands.
+	addDocument[createArgs](server, &sdk.Tool{Name: "create_sandbox", Annotations: additive, Description: `Boot a Linux VM from a container image, and return its id once it can run commands.
 Left idle it sleeps, and the next call wakes it with its files and installed packages, but without its processes or /tmp.
 Calling this again with the same id and arguments returns the same sandbox, and brings a lost one back with its last saved files.`}, t.create)
-	add(server, &sdk.Tool{Name: "list_sandboxes", Annotations: reads,
+	add(server, &sdk.Tool{Name: "list_sandboxes", Annotations: readOnly,
 		Description: "List the newest sandboxes, with their states, images and tags, and when their files were last saved."}, t.list)
-	add(server, &sdk.Tool{Name: "delete_sandbox", Annotations: destroys,
+	add(server, &sdk.Tool{Name: "delete_sandbox", Annotations: destructive,
 		Description: "Delete a sandbox for good, with its processes and all its files."}, t.remove)
-	add(server, &sdk.Tool{Name: "run_command", Annotations: destroys, Description: `Run a shell command in a sandbox, and return its exit code, stdout and stderr. Of long output, the start and the end are shown.
+	add(server, &sdk.Tool{Name: "run_command", Annotations: destructive, Description: `Run a shell command in a sandbox, and return its exit code, stdout and stderr. Of long output, the start and the end are shown.
 Each call is a new shell with no terminal: files carry over, and "cd" and variables do not.
 Start a server or long work in the background, as in "make >/tmp/make.log 2>&1 &", and read its log later.`}, t.run)
 }

@@ -16,23 +16,24 @@ import (
 
 type taskTools struct {
 	client *client.Client
-	// offsets remembers the offset of each outputArgs that a call ended at, so that the next counts what is lost exactly.
+	// offsets maps the outputArgs that would continue an earlier call to the byte offset
+	// at which that call ended. The server needs it to count lost output exactly.
 	offsets *sync.Map
 }
 
 func (t taskTools) addTo(server *sdk.Server) {
-	addDocument[submitArgs](server, &sdk.Tool{Name: "submit_task", Annotations: adds, Description: `Queue a command to run unattended in a fresh VM, and return the task's id at once. Follow it with wait_task.
+	addDocument[submitArgs](server, &sdk.Tool{Name: "submit_task", Annotations: additive, Description: `Queue a command to run unattended in a fresh VM, and return the task's id at once. Follow it with wait_task.
 Inside, "rekindle progress DONE TOTAL MESSAGE" reports progress, "rekindle result JSON" sets the result, and "rekindle checkpoint STATE" saves STATE with the files.
 If the task runs out of memory or its machine dies, the command starts again with the last checkpoint's files, and its state in /run/rekindle/state.`}, t.submit)
-	add(server, &sdk.Tool{Name: "task_status", Annotations: reads,
+	add(server, &sdk.Tool{Name: "task_status", Annotations: readOnly,
 		Description: "Show a task's state, progress, attempts and result now, and why it waits or failed."}, t.status)
-	add(server, &sdk.Tool{Name: "wait_task", Annotations: reads,
+	add(server, &sdk.Tool{Name: "wait_task", Annotations: readOnly,
 		Description: "Wait until a task has ended or the timeout has passed, and show its status. The task goes on after a timeout: call again to wait longer."}, t.wait)
-	add(server, &sdk.Tool{Name: "task_output", Annotations: reads,
+	add(server, &sdk.Tool{Name: "task_output", Annotations: readOnly,
 		Description: "Show what a task has printed so far, stdout and stderr merged. Of long output, the start and the end are shown."}, t.output)
-	add(server, &sdk.Tool{Name: "read_task_file", Annotations: reads,
+	add(server, &sdk.Tool{Name: "read_task_file", Annotations: readOnly,
 		Description: "Read a text file that a task wrote, or list a folder: as the task left it, or while it runs as at its last checkpoint."}, t.readFile)
-	add(server, &sdk.Tool{Name: "cancel_task", Annotations: destroys,
+	add(server, &sdk.Tool{Name: "cancel_task", Annotations: destructive,
 		Description: "Stop a task. A running one gets SIGTERM and 30 seconds to exit; wait_task shows when it has. Its output and files stay readable."}, t.cancel)
 }
 
@@ -58,7 +59,7 @@ func (t taskTools) submit(ctx context.Context, args []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return described(t.client.Submit(ctx, tasks[0]))
+	return describeStatus(t.client.Submit(ctx, tasks[0]))
 }
 
 type taskArgs struct {
@@ -66,11 +67,11 @@ type taskArgs struct {
 }
 
 func (t taskTools) status(ctx context.Context, args taskArgs) (string, error) {
-	return described(t.client.Status(ctx, args.Task))
+	return describeStatus(t.client.Status(ctx, args.Task))
 }
 
 func (t taskTools) cancel(ctx context.Context, args taskArgs) (string, error) {
-	return described(t.client.Cancel(ctx, args.Task))
+	return describeStatus(t.client.Cancel(ctx, args.Task))
 }
 
 type waitArgs struct {
@@ -89,7 +90,7 @@ func (t taskTools) wait(ctx context.Context, args waitArgs) (string, error) {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return t.status(ctx, args.taskArgs)
 	}
-	return described(status, err)
+	return describeStatus(status, err)
 }
 
 type outputArgs struct {
@@ -134,7 +135,7 @@ func (t taskTools) readFile(ctx context.Context, args taskFileArgs) (string, err
 	}
 	file, err := t.client.OpenFile(ctx, args.Task, args.Path)
 	if errors.Is(err, client.ErrFolder) {
-		return listed(t.client.ReadDir(ctx, args.Task, args.Path))
+		return describeEntries(t.client.ReadDir(ctx, args.Task, args.Path))
 	} else if err != nil {
 		return "", err
 	}

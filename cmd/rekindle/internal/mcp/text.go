@@ -37,7 +37,7 @@ func (e *excerpt) String() string {
 	if e.dropped > 0 {
 		gap = fmt.Sprintf("\n[... %d bytes left out ...]\n", e.dropped)
 	}
-	return valid(string(e.head) + gap + string(e.tail))
+	return toValidUTF8(string(e.head) + gap + string(e.tail))
 }
 
 func clip(text string, limit int) string {
@@ -46,8 +46,8 @@ func clip(text string, limit int) string {
 	return e.String()
 }
 
-// valid does not lengthen text, as U+FFFD would.
-func valid(text string) string { return strings.ToValidUTF8(text, "?") }
+// toValidUTF8 replaces bad bytes with "?", since U+FFFD would lengthen the text.
+func toValidUTF8(text string) string { return strings.ToValidUTF8(text, "?") }
 
 // page returns a file's text from offset on, and says where to go on if there is more.
 func page(file io.Reader, offset int64) (string, error) {
@@ -66,13 +66,13 @@ func page(file io.Reader, offset int64) (string, error) {
 	case bytes.IndexByte(data, 0) >= 0:
 		return "", errors.New("the file is binary; look at it with a command in a sandbox, such as `od -c` or `base64`")
 	case len(data) <= maxText:
-		return cmp.Or(valid(string(data)), "[empty]"), nil
+		return cmp.Or(toValidUTF8(string(data)), "[empty]"), nil
 	}
 	end := maxText
 	for end > maxText-utf8.UTFMax && !utf8.RuneStart(data[end]) {
 		end--
 	}
-	return fmt.Sprintf("%s\n[more follows: read again with offset %d]", valid(string(data[:end])), offset+int64(end)), nil
+	return fmt.Sprintf("%s\n[more follows: read again with offset %d]", toValidUTF8(string(data[:end])), offset+int64(end)), nil
 }
 
 func checkPath(name string) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
@@ -22,6 +24,28 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 )
+
+// logging receives the flags that shape a daemon's log.
+type logging struct{ format, level string }
+
+func (l *logging) flags(f *pflag.FlagSet) {
+	f.StringVar(&l.format, "log-format", "text", "`form` of log lines: text or json")
+	f.StringVar(&l.level, "log-level", "info", "least `level` to log: info, warn or error")
+}
+
+func (l *logging) open(w io.Writer) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(l.level)) != nil {
+		return nil, fmt.Errorf("--log-level: %q is not info, warn or error", l.level)
+	}
+	switch options := (&slog.HandlerOptions{Level: level}); l.format {
+	case "text":
+		return slog.New(slog.NewTextHandler(w, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(w, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format: %q is not text or json", l.format)
+}
 
 // flushTimeout is how long a stopping daemon waits for its collector.
 const flushTimeout = 3 * time.Second
@@ -37,9 +61,9 @@ func startTraces(ctx context.Context, service string, log *slog.Logger) (_ trace
 		return nil, func() {}
 	}
 	dropBadBatching(log)
-	pace := rate.Sometimes{Interval: time.Minute}
+	throttle := rate.Sometimes{Interval: time.Minute}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
-		pace.Do(func() { log.Warn("cannot export traces", "error", err) })
+		throttle.Do(func() { log.Warn("cannot export traces", "error", err) })
 	}))
 	about, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", service)),
 		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
