@@ -43,8 +43,8 @@ func (v Violation) String() string {
 
 // Check returns every violation in a history. No rule depends on a clock.
 func Check(h *History) (found []Violation) {
-	for _, a := range h.Tasks {
-		c := &checker{TaskHistory: a}
+	for _, task := range h.Tasks {
+		c := &checker{TaskHistory: task}
 		c.check()
 		found = append(found, c.found...)
 	}

@@ -29,7 +29,7 @@ func validHistory() *TaskHistory {
 		Stored: append(slices.Clone(events), events[2]), Received: slices.Clone(events[3:]), Followed: events,
 		Output: map[int]string{2: worker.Line(2)},
 		Status: schemas.Status{
-			State: "succeeded", ExitCode: new(0), Result: []byte(`{"Attempt":2,"Trail":[1,2]}`),
+			State: "succeeded", ExitCode: new(0), Result: []byte(`{"Attempt":2,"StepLog":[1,2]}`),
 			Attempts: []schemas.Attempt{{Number: 1, Outcome: "lost"}, {Number: 2, Outcome: "succeeded", ResumedFrom: 1}},
 		},
 		State: two, Files: two.FinalFiles(2).Sum(),
@@ -41,12 +41,12 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		t.Fatalf("a sound history has the violations %v", found)
 	}
 	for name, c := range map[string]struct {
-		spoil func(*TaskHistory)
-		want  Rule
+		corrupt func(*TaskHistory)
+		want    Rule
 	}{
 		"vanished":           {func(a *TaskHistory) { a.Status = schemas.Status{} }, noLoss},
 		"never ended":        {func(a *TaskHistory) { a.Status.State = "retrying" }, noLoss},
-		"no verdict":         {func(a *TaskHistory) { a.Submission = 8 }, noLoss},
+		"no reply":           {func(a *TaskHistory) { a.Submission = 8 }, noLoss},
 		"end changed":        {func(a *TaskHistory) { a.Polls = append(a.Polls, Poll{State: "failed", Attempts: 2, Checkpoint: 2}) }, oneEnd},
 		"ended twice":        {func(a *TaskHistory) { a.Stored = append(a.Stored, schemas.Event{Seq: 8, Type: "succeeded"}) }, oneEnd},
 		"failed for nothing": {func(a *TaskHistory) { a.Status.State = "failed" }, rightEnd},
@@ -57,7 +57,7 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		"lost its report":    {func(a *TaskHistory) { a.Files = a.State.Files().Sum() }, filesMatch},
 		"stale checkpoint":   {func(a *TaskHistory) { a.Reports[1].StepLog = worker.StepLog{1, 1} }, noStaleWrite},
 		"stale progress":     {func(a *TaskHistory) { a.Stored[5].Message = worker.ProgressMessage(1) }, noStaleWrite},
-		"stale result":       {func(a *TaskHistory) { a.Status.Result = []byte(`{"Attempt":1,"Trail":[1,2]}`) }, noStaleWrite},
+		"stale result":       {func(a *TaskHistory) { a.Status.Result = []byte(`{"Attempt":1,"StepLog":[1,2]}`) }, noStaleWrite},
 		"attempt ran twice":  {func(a *TaskHistory) { a.Reports = append(a.Reports, a.Reports[2]) }, noStaleWrite},
 		"event missing":      {func(a *TaskHistory) { a.Stored = slices.Delete(a.Stored, 3, 4) }, wholeStreams},
 		"event rewritten":    {func(a *TaskHistory) { a.Received[0].Outcome = "oom" }, wholeStreams},
@@ -65,7 +65,7 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		"output missing":     {func(a *TaskHistory) { a.Output = nil }, wholeStreams},
 	} {
 		a := validHistory()
-		c.spoil(a)
+		c.corrupt(a)
 		found := Check(&History{Tasks: []*TaskHistory{a}})
 		if !slices.ContainsFunc(found, func(v Violation) bool { return v.Rule == c.want }) {
 			t.Errorf("%s: found %v, want a violation of %q", name, found, c.want)

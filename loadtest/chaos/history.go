@@ -60,13 +60,13 @@ type Poll struct {
 	EndedAt    time.Time `json:",omitzero"`
 }
 
-func (a *TaskHistory) observe(status schemas.Status) {
+func (h *TaskHistory) observe(status schemas.Status) {
 	poll := Poll{State: status.State, Attempts: len(status.Attempts), EndedAt: status.EndedAt.UTC()}
 	if status.Checkpoint != nil {
 		poll.Checkpoint = status.Checkpoint.Seq
 	}
-	if len(a.Polls) == 0 || a.Polls[len(a.Polls)-1] != poll {
-		a.Polls = append(a.Polls, poll)
+	if len(h.Polls) == 0 || h.Polls[len(h.Polls)-1] != poll {
+		h.Polls = append(h.Polls, poll)
 	}
 }
 
@@ -84,23 +84,23 @@ func (h *History) Summary() string {
 	for _, fault := range h.Faults {
 		faults[fault.Kind]++
 	}
-	for _, a := range h.Tasks {
-		if a.Invalid {
+	for _, task := range h.Tasks {
+		if task.Invalid {
 			states["rejected"]++
 			continue
 		}
-		states[string(a.Status.State)]++
-		for _, attempt := range a.Status.Attempts {
+		states[string(task.Status.State)]++
+		for _, attempt := range task.Status.Attempts {
 			outcomes[string(attempt.Outcome)]++
 		}
-		for _, report := range a.Reports {
+		for _, report := range task.Reports {
 			if report.Acked {
 				seen["acknowledged checkpoints"]++
 			} else if len(report.StepLog) > 0 {
 				seen["starts from a checkpoint"]++
 			}
 		}
-		seen["stored events"] += len(a.Stored)
+		seen["stored events"] += len(task.Stored)
 	}
 	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nobserved: %s\n",
 		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.Tasks), states, outcomes, seen)

@@ -25,36 +25,36 @@ func (r *run) inspect(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("replay the events: %w", err)
 	}
-	return r.forEach(ctx, func(ctx context.Context, a *TaskHistory) (err error) {
-		r.recorder.copyTo(a)
-		a.Stored = stored[a.ID]
-		if a.Status, err = r.api.Status(ctx, a.ID); unlessMissing(err) != nil {
+	return r.forEach(ctx, func(ctx context.Context, task *TaskHistory) (err error) {
+		r.recorder.copyTo(task)
+		task.Stored = stored[task.ID]
+		if task.Status, err = r.api.Status(ctx, task.ID); unlessMissing(err) != nil {
 			return err
 		}
-		a.observe(a.Status)
-		if a.State, err = r.state(ctx, a.ID); unlessMissing(err) != nil {
+		task.observe(task.Status)
+		if task.State, err = r.state(ctx, task.ID); unlessMissing(err) != nil {
 			return err
 		}
-		if files, err := r.files(ctx, a.ID); unlessMissing(err) != nil {
-			a.Files = err.Error()
+		if files, err := r.files(ctx, task.ID); unlessMissing(err) != nil {
+			task.Files = err.Error()
 		} else {
-			a.Files = files.Sum()
+			task.Files = files.Sum()
 		}
 		return nil
 	})
 }
 
 func (r *run) removeAll(ctx context.Context) error {
-	return r.forEach(ctx, func(ctx context.Context, a *TaskHistory) error { return unlessMissing(r.api.Remove(ctx, a.ID)) })
+	return r.forEach(ctx, func(ctx context.Context, task *TaskHistory) error { return unlessMissing(r.api.Remove(ctx, task.ID)) })
 }
 
 func (r *run) forEach(ctx context.Context, visit func(context.Context, *TaskHistory) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
-	for _, a := range r.history.Tasks {
+	for _, task := range r.history.Tasks {
 		group.Go(func() error {
-			if err := visit(ctx, a); err != nil {
-				return fmt.Errorf("%s: %w", a.ID, err)
+			if err := visit(ctx, task); err != nil {
+				return fmt.Errorf("%s: %w", task.ID, err)
 			}
 			return nil
 		})

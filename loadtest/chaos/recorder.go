@@ -68,8 +68,8 @@ func (w *recorder) subscribe(conn *nats.Conn) error {
 	return err
 }
 
-func (w *recorder) copyTo(a *TaskHistory) {
+func (w *recorder) copyTo(task *TaskHistory) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	a.Reports, a.Received = w.reports[a.ID], w.events[a.ID]
+	task.Reports, task.Received = w.reports[task.ID], w.events[task.ID]
 }

@@ -44,13 +44,13 @@ func newUsers(ctx context.Context, r *run) *users {
 }
 
 // launch waits for a slot, and drives the task in the background.
-func (u *users) launch(a *TaskHistory) {
+func (u *users) launch(task *TaskHistory) {
 	u.slots <- struct{}{}
 	u.active.Go(func() {
 		ctx, cancel := context.WithTimeout(u.ctx, taskTimeout)
 		defer cancel()
-		if err := u.drive(ctx, a); err != nil {
-			a.UserError = err.Error()
+		if err := u.drive(ctx, task); err != nil {
+			task.UserError = err.Error()
 		}
 		u.ended.Add(1)
 		<-u.slots
@@ -64,37 +64,37 @@ func (u *users) stop() {
 	u.wait()
 }
 
-func (u *users) drive(ctx context.Context, a *TaskHistory) error {
-	if err := u.submit(ctx, a); err != nil || a.Invalid {
+func (u *users) drive(ctx context.Context, task *TaskHistory) error {
+	if err := u.submit(ctx, task); err != nil || task.Invalid {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return u.poll(ctx, a) })
-	if a.Follow {
-		group.Go(func() error { return u.followEvents(ctx, a) })
-		group.Go(func() error { return u.followOutput(ctx, a) })
+	group.Go(func() error { return u.poll(ctx, task) })
+	if task.Follow {
+		group.Go(func() error { return u.followEvents(ctx, task) })
+		group.Go(func() error { return u.followOutput(ctx, task) })
 	}
 	return group.Wait()
 }
 
 // submit returns once the task exists, or an invalid one has been acknowledged.
-func (u *users) submit(ctx context.Context, a *TaskHistory) error {
-	spec := u.run.spec(a.Scenario)
-	if !a.OverNATS {
+func (u *users) submit(ctx context.Context, task *TaskHistory) error {
+	spec := u.run.spec(task.Scenario)
+	if !task.OverNATS {
 		status, err := u.run.api.Submit(ctx, spec)
 		if err != nil {
 			return fmt.Errorf("submit: %w", err)
 		}
-		a.observe(status)
+		task.observe(status)
 		return nil
 	}
-	if err := u.publish(ctx, a, spec); err != nil || a.Invalid {
+	if err := u.publish(ctx, task, spec); err != nil || task.Invalid {
 		return err
 	}
 	for fleet.Sleep(ctx, pollEvery) {
-		status, err := u.run.api.Status(ctx, a.ID)
+		status, err := u.run.api.Status(ctx, task.ID)
 		if err == nil {
-			a.observe(status)
+			task.observe(status)
 			return nil
 		} else if !errors.Is(err, client.ErrNotFound) {
 			return fmt.Errorf("wait for admission: %w", err)
@@ -103,7 +103,7 @@ func (u *users) submit(ctx context.Context, a *TaskHistory) error {
 	return fmt.Errorf("it was never admitted: %w", ctx.Err())
 }
 
-func (u *users) publish(ctx context.Context, a *TaskHistory, spec schemas.Task) error {
+func (u *users) publish(ctx context.Context, task *TaskHistory, spec schemas.Task) error {
 	data, err := json.Marshal(spec)
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (u *users) publish(ctx context.Context, a *TaskHistory, spec schemas.Task) 
 		try, cancel := context.WithTimeout(ctx, 3*time.Second)
 		ack, err := u.run.js.Publish(try, schemas.SubmitSubject, data)
 		if cancel(); err == nil {
-			a.Submission = ack.Sequence
+			task.Submission = ack.Sequence
 			return nil
 		}
 		if !fleet.Sleep(ctx, pollEvery) {
@@ -122,18 +122,18 @@ func (u *users) publish(ctx context.Context, a *TaskHistory, spec schemas.Task) 
 }
 
 // poll reads the status until it is final, and cancels the task when that is due.
-func (u *users) poll(ctx context.Context, a *TaskHistory) error {
-	cancelAt, cancelled := time.Now().Add(a.CancelAfter), a.CancelAfter == 0
+func (u *users) poll(ctx context.Context, task *TaskHistory) error {
+	cancelAt, cancelled := time.Now().Add(task.CancelAfter), task.CancelAfter == 0
 	for {
 		read := u.run.api.Status
 		if !cancelled && time.Now().After(cancelAt) {
 			read, cancelled = u.run.api.Cancel, true
 		}
-		status, err := read(ctx, a.ID)
+		status, err := read(ctx, task.ID)
 		if err != nil {
 			return fmt.Errorf("poll: %w", err)
 		}
-		if a.observe(status); status.State.Final() {
+		if task.observe(status); status.State.Final() {
 			return nil
 		}
 		wait := pollEvery
@@ -146,23 +146,23 @@ func (u *users) poll(ctx context.Context, a *TaskHistory) error {
 	}
 }
 
-func (u *users) followEvents(ctx context.Context, a *TaskHistory) error {
-	for event, err := range u.run.api.Events(ctx, a.ID) {
+func (u *users) followEvents(ctx context.Context, task *TaskHistory) error {
+	for event, err := range u.run.api.Events(ctx, task.ID) {
 		if err != nil {
 			return fmt.Errorf("follow events: %w", err)
 		}
-		a.Followed = append(a.Followed, event)
+		task.Followed = append(task.Followed, event)
 	}
 	return nil
 }
 
-func (u *users) followOutput(ctx context.Context, a *TaskHistory) error {
-	a.Output = map[int]string{}
-	for piece, err := range u.run.api.Logs(ctx, a.ID, client.LogOptions{Follow: true}) {
+func (u *users) followOutput(ctx context.Context, task *TaskHistory) error {
+	task.Output = map[int]string{}
+	for piece, err := range u.run.api.Logs(ctx, task.ID, client.LogOptions{Follow: true}) {
 		if err != nil {
 			return fmt.Errorf("follow output: %w", err)
 		}
-		a.Output[piece.Attempt] += string(piece.Data)
+		task.Output[piece.Attempt] += string(piece.Data)
 	}
 	return nil
 }

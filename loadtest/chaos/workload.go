@@ -44,9 +44,9 @@ func (r *run) open(scenario Scenario) *TaskHistory {
 	}
 	scenario.ID = fmt.Sprintf("task-%d", len(r.history.Tasks)+1)
 	scenario.Plan.Recorder = fmt.Sprintf("%s:%d", host, r.recorder.port())
-	a := &TaskHistory{Scenario: scenario}
-	r.history.Tasks = append(r.history.Tasks, a)
-	return a
+	task := &TaskHistory{Scenario: scenario}
+	r.history.Tasks = append(r.history.Tasks, task)
+	return task
 }
 
 func (r *run) spec(scenario Scenario) schemas.Task {

@@ -27,7 +27,7 @@ func sharing(prefixes ...string) image.Config {
 	return cfg
 }
 
-func granting(address string) image.Config {
+func allowing(address string) image.Config {
 	return image.Config{Registries: image.Registries{AllowNet: []network.Range{must(network.ParseRange(address))}}}
 }
 
@@ -63,11 +63,11 @@ func TestPrivateAddressesNeedTheOperatorsWord(t *testing.T) {
 	if n := reg.requests() - before; n > 0 {
 		t.Errorf("the registry got %d requests", n)
 	}
-	for _, cfg := range []image.Config{sharing(reg.host), sharing(reg.host + "/team"), granting(reg.host), {Registries: image.Registries{SingleUser: true}}} {
+	for _, cfg := range []image.Config{sharing(reg.host), sharing(reg.host + "/team"), allowing(reg.host), {Registries: image.Registries{SingleUser: true}}} {
 		newCache(t, cfg).wantMessage(t, req, "hello")
 	}
 	reg.Close()
-	newCache(t, granting(reg.host)).wantError(t, ref(byName(req.Ref)), transient, "dial tcp")
+	newCache(t, allowing(reg.host)).wantError(t, ref(byName(req.Ref)), transient, "dial tcp")
 }
 
 func TestRedirectsAndTokenServersFollowThePolicy(t *testing.T) {
@@ -90,11 +90,11 @@ func TestRedirectsAndTokenServersFollowThePolicy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			arrange()
 			before := inner.requests()
-			newCache(t, granting(reg.host)).wantError(t, req, permanent, "refused a request")
+			newCache(t, allowing(reg.host)).wantError(t, req, permanent, "refused a request")
 			newCache(t, sharing(reg.host)).wantError(t, req, permanent, "add --shared-registry")
 			// Nor may a registry that is not shared lead to one that is.
 			cfg := sharing(inner.host, byName(inner.host))
-			cfg.Registries.AllowNet = granting(reg.host).Registries.AllowNet
+			cfg.Registries.AllowNet = allowing(reg.host).Registries.AllowNet
 			newCache(t, cfg).wantError(t, req, permanent, "refused a request")
 			if n := inner.requests() - before; n > 0 {
 				t.Errorf("the private host got %d requests", n)
@@ -140,7 +140,7 @@ func TestAProxyIsNoWayAroundThePolicy(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	const private = "10.1.2.3:5000"
-	c := newCache(t, granting(private))
+	c := newCache(t, allowing(private))
 	c.wantError(t, ref("10.1.2.4:5000/app"), permanent, "the address is private")
 	c.wantError(t, ref(proxy.host+"/app"), permanent, "loopback")
 	if len(asked) > 0 {

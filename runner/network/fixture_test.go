@@ -73,7 +73,7 @@ func (w *world) wait(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// config takes rules and grants as lists separated by spaces.
+// config takes rules and --allow-net ranges as lists separated by spaces.
 func (w *world) config(t testing.TB, allow, allowNet string) Config {
 	t.Helper()
 	cfg := Config{OnRefusal: w.refusals.add, Dialer: w, Resolver: w}

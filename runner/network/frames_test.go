@@ -116,7 +116,7 @@ func TestPingIsRefused(t *testing.T) {
 func TestOddFramesAreIgnored(t *testing.T) {
 	w := &world{}
 	wire, _ := bootRaw(t, w.config(t, "public", ""))
-	for _, spoil := range []func(header.IPv4){
+	for _, corrupt := range []func(header.IPv4){
 		func(p header.IPv4) { p.SetSourceAddress(toTCPIP(Gateway)) },
 		func(p header.IPv4) { p.SetFlagsFragmentOffset(header.IPv4FlagMoreFragments, 0) },
 		func(p header.IPv4) { p.SetHeaderLength(24) },
@@ -125,7 +125,7 @@ func TestOddFramesAreIgnored(t *testing.T) {
 		func(p header.IPv4) { header.UDP(p.Payload()).SetLength(7) },
 	} {
 		frame := udpFrame(siteHTTP, "some payload")
-		spoil(packetOf(frame))
+		corrupt(packetOf(frame))
 		wire.in <- frame
 	}
 	wire.in <- arpFrame(GuestPrefix.Addr())
