@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -48,18 +49,18 @@ func (s *Sandbox) Attach(ctx context.Context, process string, streams Streams) (
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer cancel(nil)
-	wg.Go(func() { s.relaySignals(ctx, process, streams.Signals) })
+	wg.Go(func() { s.forwardSignals(ctx, process, streams.Signals) })
 
 	a := attachment{Streams: streams, sandbox: s, process: process, route: route, input: newInput(ctx, streams, cancel)}
-	err = s.client.persist(ctx, s.client.followPatience, false, func(recovered func()) error { return a.connect(ctx, recovered) })
+	err = s.client.retry(ctx, s.client.followPatience, false, func(recovered func()) error { return a.connect(ctx, recovered) })
 	if unread, ok := errors.AsType[stdinError](context.Cause(ctx)); ok && err != nil {
 		err = unread
 	}
 	return a.exit, err
 }
 
-// relaySignals goes around the socket, where a signal could wait behind input that is not being read.
-func (s *Sandbox) relaySignals(ctx context.Context, process string, signals <-chan string) {
+// forwardSignals goes around the socket, where a signal could wait behind input that is not being read.
+func (s *Sandbox) forwardSignals(ctx context.Context, process string, signals <-chan string) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -68,7 +69,7 @@ func (s *Sandbox) relaySignals(ctx context.Context, process string, signals <-ch
 			if !open {
 				return
 			}
-			_ = s.Signal(ctx, process, signal) // the process has ended, or the attachment meets the same fault
+			_ = s.Signal(ctx, process, signal) // the process has ended, or the attachment gets the same error
 		}
 	}
 }
@@ -105,7 +106,7 @@ func (a *attachment) connect(ctx context.Context, recovered func()) error {
 
 	opened, from := time.Now(), a.Offset
 	err = a.receive(ctx, conn)
-	if a.Offset > from || time.Since(opened) > steady {
+	if a.Offset > from || time.Since(opened) > stableAfter {
 		recovered()
 	}
 	return err
@@ -168,5 +169,108 @@ func (a *attachment) skip(to int64) error {
 	}
 	a.Skipped(to - a.Offset)
 	a.Offset = to
+	return nil
+}
+
+// stdinError is a failure to read the caller's input.
+type stdinError struct{ cause error }
+
+func (e stdinError) Error() string { return "read the command's input: " + e.cause.Error() }
+func (e stdinError) Unwrap() error { return e.cause }
+
+// input sends a process what the caller gives it, over one connection after another.
+type input struct {
+	pieces <-chan []byte // nil if there is none, or no more
+	resize <-chan schemas.Terminal
+
+	pending []byte // the piece being sent
+	sent    int64  // what the process's count of input should be, without pending
+	size    *schemas.Terminal
+	ended   bool
+}
+
+// newInput starts to read streams.Stdin. If that fails it calls fail, and never
+// closes the process's input, which would make truncated input look complete.
+func newInput(ctx context.Context, streams Streams, fail context.CancelCauseFunc) *input {
+	if streams.Stdin == nil {
+		return &input{resize: streams.Resize}
+	}
+	pieces := make(chan []byte)
+	go func() {
+		for buf := make([]byte, pieceSize); ctx.Err() == nil; {
+			n, err := streams.Stdin.Read(buf)
+			if n > 0 {
+				select {
+				case pieces <- bytes.Clone(buf[:n]):
+				case <-ctx.Done():
+				}
+			}
+			if errors.Is(err, io.EOF) {
+				close(pieces)
+				return
+			} else if err != nil {
+				fail(stdinError{err})
+			}
+		}
+	}()
+	return &input{pieces: pieces, resize: streams.Resize}
+}
+
+// resume takes the process's count of input at a new connection, and reports
+// whether all that was sent over earlier ones has arrived.
+func (in *input) resume(arrived int64) (whole bool) {
+	whole = arrived >= in.sent
+	if whole { // a piece whose sending failed may have arrived all the same
+		in.pending = in.pending[min(arrived-in.sent, int64(len(in.pending))):]
+	}
+	in.sent = arrived
+	return whole
+}
+
+// send returns when ctx ends or the connection fails, which its reader finds out too.
+func (in *input) send(ctx context.Context, conn *socket) {
+	// These may have been lost with the last connection.
+	err := in.sendSize(ctx, conn)
+	if err == nil {
+		err = in.sendPending(ctx, conn)
+	}
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case size, open := <-in.resize:
+			if !open {
+				in.resize = nil
+				continue
+			}
+			in.size = &size
+			err = in.sendSize(ctx, conn)
+		case piece, open := <-in.pieces:
+			if in.pending = piece; !open {
+				in.pieces, in.ended = nil, true
+			}
+			err = in.sendPending(ctx, conn)
+		}
+	}
+}
+
+func (in *input) sendSize(ctx context.Context, conn *socket) error {
+	if in.size == nil {
+		return nil
+	}
+	return conn.sendControl(ctx, schemas.Control{Type: schemas.ControlResize, Terminal: in.size})
+}
+
+func (in *input) sendPending(ctx context.Context, conn *socket) error {
+	if in.ended {
+		return conn.sendControl(ctx, schemas.Control{Type: schemas.ControlEOF})
+	}
+	if len(in.pending) == 0 {
+		return nil
+	}
+	if err := conn.sendData(ctx, in.pending); err != nil {
+		return err
+	}
+	in.sent, in.pending = in.sent+int64(len(in.pending)), nil
 	return nil
 }

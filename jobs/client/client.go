@@ -105,7 +105,7 @@ func New(serverURL string, opts ...Option) (*Client, error) {
 		return nil, errors.New("the token holds a line break or another control character")
 	}
 	if c.caFile != "" && c.http.Transport == nil {
-		if c.http.Transport, err = trusting(c.caFile); err != nil {
+		if c.http.Transport, err = transportWithCA(c.caFile); err != nil {
 			return nil, fmt.Errorf("read certificate authorities: %w", err)
 		}
 	}
@@ -134,7 +134,7 @@ func parseURL(text string) (*url.URL, error) {
 	return u, nil
 }
 
-func trusting(caFile string) (http.RoundTripper, error) {
+func transportWithCA(caFile string) (http.RoundTripper, error) {
 	pem, err := os.ReadFile(caFile)
 	if err != nil {
 		return nil, err

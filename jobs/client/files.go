@@ -12,6 +12,8 @@ import (
 	"path"
 	"strconv"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // ErrFolder is returned by [Client.OpenFile] and [Sandbox.OpenFile] for a folder.
@@ -64,11 +66,6 @@ func (c *Client) OpenFolder(ctx context.Context, id, name string) (io.ReadCloser
 // ReadDir lists a folder of a task's newest saved files.
 func (c *Client) ReadDir(ctx context.Context, id, name string) ([]Entry, error) {
 	return c.taskFiles(id).readDir(ctx, name)
-}
-
-// CopyOut is [Sandbox.CopyOut] for a task's newest saved files.
-func (c *Client) CopyOut(ctx context.Context, id, source, dest string) error {
-	return c.taskFiles(id).copyOut(ctx, source, dest)
 }
 
 func (c *Client) taskFiles(id string) files {
@@ -165,4 +162,82 @@ func (f files) readDir(ctx context.Context, name string) ([]Entry, error) {
 	}
 	err = f.client.call(ctx, req, &listing)
 	return listing.Entries, err
+}
+
+// OpenFile reads a file. Here and in the other calls, a relative name starts at
+// the spec's workdir, else at /workspace.
+func (s *Sandbox) OpenFile(ctx context.Context, name string) (*File, error) {
+	return s.files().openFile(ctx, name)
+}
+
+// OpenFolder reads a folder as a tar, whose names start with the folder's own.
+// The guest chose those names and the links: to unpack them, use [Sandbox.CopyOut].
+func (s *Sandbox) OpenFolder(ctx context.Context, name string) (io.ReadCloser, error) {
+	return s.files().openFolder(ctx, name)
+}
+
+// ReadDir lists a folder.
+func (s *Sandbox) ReadDir(ctx context.Context, name string) ([]Entry, error) {
+	return s.files().readDir(ctx, name)
+}
+
+// WriteFile creates or replaces a file, and the folders that lead to it. The file
+// changes only once all of content has arrived.
+func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader) error {
+	req, err := s.files().at(ctx, name, nil)
+	if err != nil {
+		return err
+	}
+	req.method = http.MethodPut
+	return s.client.stream(ctx, req, nil, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
+}
+
+// EditFile replaces text in a file of up to 8 MiB, and returns in how many places.
+// Text that occurs never, or more often than the edit allows, is an [ErrConflict].
+func (s *Sandbox) EditFile(ctx context.Context, name string, edit schemas.Edit) (replacements int, _ error) {
+	req, err := s.files().at(ctx, name, nil)
+	if err != nil {
+		return 0, err
+	}
+	req.method, req.body, req.once = http.MethodPatch, edit, true
+	var result schemas.EditResult
+	err = s.client.call(ctx, req, &result)
+	return result.Replacements, err
+}
+
+// RemoveFile removes a file, a link or an empty folder.
+func (s *Sandbox) RemoveFile(ctx context.Context, name string) error { return s.remove(ctx, name, nil) }
+
+// RemoveAll is [Sandbox.RemoveFile], and also removes a folder with all that it holds.
+func (s *Sandbox) RemoveAll(ctx context.Context, name string) error {
+	return s.remove(ctx, name, url.Values{"recursive": {"true"}})
+}
+
+func (s *Sandbox) remove(ctx context.Context, name string, query url.Values) error {
+	if name == "" { // or an unset variable would name the working folder
+		return fmt.Errorf("remove a file with no name: %w", ErrInvalid)
+	}
+	req, err := s.files().at(ctx, name, query)
+	if err != nil {
+		return err
+	}
+	req.method, req.once = http.MethodDelete, true
+	return s.client.call(ctx, req, nil)
+}
+
+func (s *Sandbox) files() files {
+	return files{
+		client: s.client,
+		request: func(rest string) (request, error) {
+			route, err := s.path(rest)
+			return request{path: route, needsVM: true}, err
+		},
+		workdir: func(ctx context.Context) (string, error) {
+			status, err := s.Status(ctx)
+			return status.Spec.Workdir, err
+		},
+	}
 }

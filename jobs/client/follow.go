@@ -17,9 +17,9 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// steady is how long a silent stream must last to end an outage: a server that
+// stableAfter is how long a silent stream must last to end an outage: a server that
 // hangs up on each request at once has not recovered.
-const steady = 5 * time.Second
+const stableAfter = 5 * time.Second
 
 // errStopped unwinds a follower whose caller has left its loop.
 var errStopped = errors.New("stopped by the caller")
@@ -111,7 +111,7 @@ func (c *Client) Wait(ctx context.Context, id string) (schemas.Status, error) {
 	}
 	for {
 		var status schemas.Status
-		err := c.persist(ctx, c.followPatience, false, func(func()) error { return c.exchange(ctx, request{path: path}, &status) })
+		err := c.retry(ctx, c.followPatience, false, func(func()) error { return c.exchange(ctx, request{path: path}, &status) })
 		if err != nil || status.State.Final() {
 			return status, err
 		}
@@ -127,7 +127,7 @@ func (c *Client) Wait(ctx context.Context, id string) (schemas.Status, error) {
 // next's request after a break. The server cuts the connection when it fails or
 // stops, so a stream that ends in good order is complete.
 func (c *Client) follow(ctx context.Context, id string, next func() request, handle func(line []byte) error) error {
-	return c.persist(ctx, c.followPatience, false, func(recovered func()) (err error) {
+	return c.retry(ctx, c.followPatience, false, func(recovered func()) (err error) {
 		req := next()
 		if req.path, err = taskPath(id, req.path); err != nil {
 			return err
@@ -140,7 +140,7 @@ func (c *Client) follow(ctx context.Context, id string, next func() request, han
 		opened := time.Now()
 		for lines := bufio.NewReader(body); ; {
 			line, err := lines.ReadBytes('\n')
-			if err == nil || time.Since(opened) > steady {
+			if err == nil || time.Since(opened) > stableAfter {
 				recovered()
 			}
 			if errors.Is(err, io.EOF) && len(line) == 0 {

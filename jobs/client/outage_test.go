@@ -50,8 +50,8 @@ func (r *restartable) client(opts ...client.Option) *client.Client {
 	return must(client.New("localhost", append(opts, client.WithHTTPClient(&http.Client{Transport: &http.Transport{DialContext: dial}}))...))
 }
 
-// relay sends what a follower yields as text, and closes the channel at its end.
-func relay[T any](wg *sync.WaitGroup, seq iter.Seq2[T, error], text func(T) string) <-chan string {
+// asText sends what a follower yields as text, and closes the channel at its end.
+func asText[T any](wg *sync.WaitGroup, seq iter.Seq2[T, error], text func(T) string) <-chan string {
 	out := make(chan string, 100)
 	wg.Go(func() {
 		defer close(out)
@@ -77,8 +77,8 @@ func TestFollowersResumeAcrossRestarts(t *testing.T) {
 
 	var wg sync.WaitGroup
 	t.Cleanup(wg.Wait)
-	events := relay(&wg, c.Events(ctx, "a"), func(e schemas.Event) string { return string(e.Type) + e.Message })
-	output := relay(&wg, c.Logs(ctx, "a", client.LogOptions{Follow: true}), func(o schemas.Output) string { return string(o.Data) })
+	events := asText(&wg, c.Events(ctx, "a"), func(e schemas.Event) string { return string(e.Type) + e.Message })
+	output := asText(&wg, c.Logs(ctx, "a", client.LogOptions{Follow: true}), func(o schemas.Output) string { return string(o.Data) })
 	expect := func(from <-chan string, want ...string) {
 		t.Helper()
 		for _, want := range want {

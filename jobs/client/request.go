@@ -8,9 +8,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
+	"syscall"
+	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -23,7 +27,7 @@ type request struct {
 	header http.Header
 	body   any  // an io.Reader is sent as it is, anything else as JSON
 	once   bool // acting on it twice would do harm
-	// needsVM marks a call that may find the fleet full. Its 503 is for the caller to judge, at once.
+	// needsVM marks a call that may find the fleet full. Its 503 is returned at once, and not retried.
 	needsVM bool
 }
 
@@ -39,12 +43,12 @@ func pathOf(kind, collection, id, rest string) (string, error) {
 
 // call sends req until it is answered, and decodes the answer into out unless that is nil.
 func (c *Client) call(ctx context.Context, req request, out any) error {
-	return c.repeat(ctx, req, func() error { return c.exchange(ctx, req, out) })
+	return c.retryRequest(ctx, req, func() error { return c.exchange(ctx, req, out) })
 }
 
 // download is call for an answer of any length. The caller closes the body.
 func (c *Client) download(ctx context.Context, req request) (body io.ReadCloser, header http.Header, err error) {
-	err = c.repeat(ctx, req, func() (err error) {
+	err = c.retryRequest(ctx, req, func() (err error) {
 		body, header, err = c.send(ctx, req)
 		return err
 	})
@@ -144,3 +148,63 @@ func (b remoteBody) Read(p []byte) (int, error) {
 
 // discard closes what was only read, and so has nothing to lose.
 func discard(c io.Closer) { _ = c.Close() }
+
+// retryRequest calls try, which sends req, as often as req allows.
+func (c *Client) retryRequest(ctx context.Context, req request, try func() error) error {
+	return c.retry(ctx, c.callPatience, req.once, func(func()) error {
+		err := try()
+		if req.needsVM && errors.Is(err, ErrUnavailable) {
+			return backoff.Permanent(err)
+		}
+		return err
+	})
+}
+
+// retry repeats try through outages that last no longer than patience. A
+// long-running try, such as a follower's, calls recovered once it is served
+// again, so that the next outage gets the whole of the patience.
+func (c *Client) retry(ctx context.Context, patience time.Duration, once bool, try func(recovered func()) error) error {
+	delays := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
+	var began time.Time
+	for {
+		err := try(func() { began = time.Time{} })
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if final, ok := errors.AsType[*backoff.PermanentError](err); ok {
+			return final.Err
+		}
+		if err == nil || patience <= 0 || !c.retryable(err, once) {
+			return err
+		}
+		if began.IsZero() {
+			began = time.Now()
+			delays.Reset()
+			c.onOutage(err)
+		} else if time.Since(began) > patience {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(delays.NextBackOff()):
+		}
+	}
+}
+
+func (c *Client) retryable(err error, once bool) bool {
+	if _, ok := errors.AsType[*UnreachableError](err); !ok {
+		return !once && errors.Is(err, ErrUnavailable)
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return c.reached.Load() // nothing was sent
+	}
+	// At first contact, only a dropped connection is worth a retry; a bad certificate, say, is not.
+	return !once && (c.reached.Load() || dropped(err))
+}
+
+func dropped(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}

@@ -18,7 +18,7 @@ const (
 	pieceSize = 32 << 10
 	// maxMessage bounds one message from the server.
 	maxMessage = 4 << 20
-	// closeBase plus an HTTP status is the code with which the server closes a WebSocket for a fault.
+	// closeBase plus an HTTP status is the code with which the server closes a WebSocket after an error.
 	closeBase = 4000
 )
 
@@ -68,7 +68,7 @@ func (s *socket) receive(ctx context.Context) ([]byte, *schemas.Control, error) 
 	return nil, &control, nil
 }
 
-// broken tells a server's refusal to go on from a connection that may mend.
+// broken tells an error that the server sent from a dropped connection, which is worth a retry.
 func (s *socket) broken(err error) error {
 	closed, ok := errors.AsType[websocket.CloseError](err)
 	switch {

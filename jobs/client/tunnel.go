@@ -24,7 +24,7 @@ const lingerTime = 30 * time.Second
 func (s *Sandbox) Dial(ctx context.Context, port int) (*Tunnel, error) {
 	var conn *socket
 	req := request{path: "/ports/" + strconv.Itoa(port), needsVM: true}
-	err := s.client.repeat(ctx, req, func() (err error) {
+	err := s.client.retryRequest(ctx, req, func() (err error) {
 		conn, err = s.openSocket(ctx, req)
 		return err
 	})
@@ -57,7 +57,7 @@ func newTunnel(conn *socket, remote net.Addr) *Tunnel {
 			defer cancel()
 			select {
 			case <-sent:
-				_ = conn.Close(websocket.StatusNormalClosure, "") // a courtesy: it is closed either way
+				_ = conn.Close(websocket.StatusNormalClosure, "") // best effort: it is closed either way
 			case <-time.After(lingerTime):
 				conn.drop()
 			}

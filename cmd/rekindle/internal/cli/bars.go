@@ -43,7 +43,7 @@ type label struct {
 
 func newBars(c *console) *bars {
 	progress := mpb.New(mpb.WithOutput(c.stdout), mpb.PopCompletedMode())
-	return &bars{console: c, progress: progress, restore: c.divertRemarks(progress), colour: colourful(c.stdout), tasks: map[string]*taskBar{}}
+	return &bars{console: c, progress: progress, restore: c.redirectNotices(progress), colour: useColour(c.stdout), tasks: map[string]*taskBar{}}
 }
 
 func (b *bars) show(e schemas.Event) error {
@@ -56,7 +56,7 @@ func (b *bars) show(e schemas.Event) error {
 	case schemas.EventCheckpoint:
 		return nil
 	case schemas.EventWarning:
-		b.console.remark("%s: %s", e.Task, describe(e))
+		b.console.notify("%s: %s", e.Task, describe(e))
 		return nil
 	case schemas.EventProgress:
 		p := progressOf(e)
@@ -67,12 +67,12 @@ func (b *bars) show(e schemas.Event) error {
 	case schemas.EventStarted:
 		l.state, l.message = schemas.StateRunning, describe(e)
 	case schemas.EventRetrying:
-		b.console.remark("%s: %s", e.Task, describe(e))
+		b.console.notify("%s: %s", e.Task, describe(e))
 		fallthrough
 	default:
 		l.state, l.message = schemas.State(e.Type), e.Message
 	}
-	l.message = harmless(shorten(l.message, maxFieldWidth))
+	l.message = sanitize(shorten(l.message, maxFieldWidth))
 	t.label.Store(&l)
 	t.wait.Store(nil)
 	return nil
@@ -82,7 +82,7 @@ func (b *bars) waiting(id, reason string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if t, ok := b.tasks[id]; ok {
-		t.wait.Store(new(harmless(shorten(reason, maxFieldWidth))))
+		t.wait.Store(new(sanitize(shorten(reason, maxFieldWidth))))
 	}
 }
 
@@ -109,7 +109,7 @@ func (b *bars) barOf(id string) (*taskBar, error) {
 		mpb.PrependDecorators(
 			decor.Name(shorten(id, 32), decor.WCSyncSpaceR),
 			decor.Meta(state, func(text string) string { return paintState(b.colour, text) }),
-			decor.Any(func(stats decor.Statistics) string { return gauge(stats.Current, barSteps) }),
+			decor.Any(func(stats decor.Statistics) string { return drawBar(stats.Current, barSteps) }),
 			decor.Any(func(decor.Statistics) string { return t.label.Load().count }, decor.WCSyncSpace),
 		),
 		mpb.BarFillerTrim(),
@@ -122,9 +122,9 @@ func (b *bars) barOf(id string) (*taskBar, error) {
 	return t, nil
 }
 
-// gauge draws a bar. It serves as a decorator: mpb gives a filler only the room that
+// drawBar draws a bar. It serves as a decorator: mpb gives a filler only the room that
 // the decorators leave, so a long message would squeeze it out.
-func gauge(done, total int64) string {
+func drawBar(done, total int64) string {
 	full := int(min(done, total) * barWidth / total)
 	return "[" + strings.Repeat("=", full) + strings.Repeat("-", barWidth-full) + "]"
 }

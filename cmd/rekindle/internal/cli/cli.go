@@ -1,8 +1,8 @@
 // Package cli holds the commands of rekindle that are clients of a server.
 //
-// Records go to stdout, as tables or with --json as JSON Lines, and remarks go
+// Records go to stdout, as tables or with --json as JSON Lines, and notices go
 // to stderr. A task's own output passes through untouched; any other text that
-// a guest chose is made harmless before it reaches the terminal.
+// a guest chose is sanitized before it reaches the terminal.
 package cli
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/client"
 )
 
-// Commands returns the client commands, for a root command to adopt.
+// Commands returns the client commands, to be added to a root command.
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(), submitCommand(), lsCommand(), statusCommand(), logsCommand(), watchCommand(),
@@ -53,14 +53,14 @@ func connected(cmd *cobra.Command, act action) *cobra.Command {
 		if s.Client, err = server.connect(s.console); err == nil {
 			err = act(ctx, s, args)
 		}
-		s.tick("")
-		return conclude(cmd, err)
+		s.setStatus("")
+		return userError(cmd, err)
 	}
 	return cmd
 }
 
-// conclude turns a command's error into one that is fit to print.
-func conclude(cmd *cobra.Command, err error) error {
+// userError turns a command's error into one that is fit to print.
+func userError(cmd *cobra.Command, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -70,7 +70,7 @@ func conclude(cmd *cobra.Command, err error) error {
 	if errors.Is(err, context.Canceled) {
 		return ExitError{Code: exitInterrupted}
 	}
-	return &failure{text: harmless(err.Error()) + unknownTaskAdvice(err) + advice(err), cause: err, code: failureCode(cmd)}
+	return &failure{text: sanitize(err.Error()) + unknownTaskAdvice(err) + advice(err), cause: err, code: failureCode(cmd)}
 }
 
 // forEach goes on past a task that the server refuses, as rm does past a missing file.
@@ -79,7 +79,7 @@ func (s session) forEach(ids []string, act func(id string) error) error {
 	for _, id := range ids {
 		err := act(id)
 		if errors.Is(err, client.ErrNotFound) || errors.Is(err, client.ErrConflict) {
-			s.remark("%v%s", err, unknownTaskAdvice(err))
+			s.notify("%v%s", err, unknownTaskAdvice(err))
 			result = ExitError{Code: exitFailure}
 		} else if err != nil {
 			return err

@@ -26,13 +26,13 @@ var flagValues = map[string][]string{
 func completeFlags(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if !strings.HasSuffix(flag.Name, "file") && flag.NoOptDefVal == "" {
-			offer(cmd, flag.Name, cobra.FixedCompletions(flagValues[flag.Name], cobra.ShellCompDirectiveNoFileComp))
+			setCompletion(cmd, flag.Name, cobra.FixedCompletions(flagValues[flag.Name], cobra.ShellCompDirectiveNoFileComp))
 		}
 	})
 }
 
-func offer(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
-	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // it refuses a second offer for a flag, and the first stands
+func setCompletion(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // it fails only if the flag has one already, which then stays
 }
 
 // taskIDs completes up to most arguments with the newest tasks in these states, or in any.
@@ -53,7 +53,7 @@ func taskIDs(most int, states ...schemas.State) cobra.CompletionFunc {
 	}
 }
 
-// newestTasks gives what it can: a prompt is no place for an error.
+// newestTasks ignores errors, since completion has no way to show them.
 func newestTasks(cmd *cobra.Command, states []schemas.State) (tasks []schemas.Status) {
 	server := serverFlags{url: cmd.Flag("url").Value.String(), caFile: cmd.Flag("ca-file").Value.String()}
 	c, err := server.connect(&console{stdout: io.Discard, stderr: io.Discard})

@@ -41,8 +41,8 @@ func setEnvFile(env *map[string]string) func(string) error {
 }
 
 // The parser would expand each $, which changes passwords, and misses a comment
-// that follows a tab, a no-break space or an empty value. Marks steer it past these,
-// and are then taken out of the values. Unicode reserves both characters for such use.
+// that follows a tab, a no-break space or an empty value. Markers are inserted to avoid both,
+// and are then removed from the values. Unicode reserves both characters for such use.
 const dollarMark, commentMark = "\ufdd0", "\ufdd1"
 
 var (
@@ -50,8 +50,8 @@ var (
 	removeMarks  = strings.NewReplacer(dollarMark, "$", " #"+commentMark, "#", commentMark, "")
 	emptyComment = regexp.MustCompile(`=([ \t\xa0]+#)`)
 
-	// dotenvFault is the part of the parser's errors that quotes nothing from the file.
-	dotenvFault = regexp.MustCompile(`^line \d+: [a-z ]*[a-z]`)
+	// dotenvError is the part of the parser's errors that quotes nothing from the file.
+	dotenvError = regexp.MustCompile(`^line \d+: [a-z ]*[a-z]`)
 )
 
 // parseDotenv returns errors that show no value, since any may be a secret.
@@ -89,5 +89,5 @@ func explainDotenv(err error, text string) error {
 		before := text[:max(strings.LastIndex(text, value+"\n"), 0)]
 		return fmt.Errorf("line %d: the closing quote is missing", strings.Count(before, "\n")+1)
 	}
-	return fmt.Errorf("%s; want NAME=VALUE", dotenvFault.FindString(err.Error()))
+	return fmt.Errorf("%s; want NAME=VALUE", dotenvError.FindString(err.Error()))
 }

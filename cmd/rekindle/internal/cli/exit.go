@@ -17,7 +17,7 @@ const (
 	exitInterrupted = 130
 )
 
-// ExitError ends the program with Code. All that had to be said has been, so it is not printed.
+// ExitError ends the program with Code. It is not printed, because the command has already reported the cause.
 type ExitError struct{ Code int }
 
 func (e ExitError) Error() string { return fmt.Sprintf("exit status %d", e.Code) }

@@ -22,7 +22,7 @@ func logsCommand() *cobra.Command {
 If some of it is no longer kept, logs prints the rest, says how much is missing and fails.`,
 		Example: `  rekindle logs -f market-report-42
   rekindle logs --attempt 1 market-report-42 2>&1 | tail`,
-		Args:              takes(1, 1, "one task id; `rekindle ls` lists them"),
+		Args:              argCount(1, 1, "one task id; `rekindle ls` lists them"),
 		ValidArgsFunction: taskIDs(1),
 	}
 	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "go on until the task ends")
@@ -39,7 +39,7 @@ If some of it is no longer kept, logs prints the rest, says how much is missing 
 func (s session) printLogs(ctx context.Context, id string, opts client.LogOptions, asJSON bool) error {
 	for piece, err := range s.Logs(ctx, id, opts) {
 		if piece.Lost > 0 {
-			s.remark("%s of output are missing here", schemas.Size(piece.Lost))
+			s.notify("%s of output are missing here", schemas.Size(piece.Lost))
 		}
 		switch {
 		case err != nil:

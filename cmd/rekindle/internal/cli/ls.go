@@ -32,7 +32,7 @@ func lsCommand() *cobra.Command {
 		Example: `  rekindle ls
   rekindle ls --state running --tag team=research
   rekindle rm $(rekindle ls --all --quiet --state succeeded)`,
-		Args: takes(0, 0, "no arguments; `rekindle status ID` shows one task"),
+		Args: argCount(0, 0, "no arguments; `rekindle status ID` shows one task"),
 	})
 }
 
@@ -43,7 +43,7 @@ func summary(status schemas.Status) []string {
 	}
 	return []string{
 		status.ID, string(status.State), cmp.Or(fraction(status.Progress), "-"), strconv.Itoa(len(status.Attempts)),
-		ago(status.CreatedAt), shortImage(status.Spec.Image), shorten(harmless(message), 60),
+		ago(status.CreatedAt), shortImage(status.Spec.Image), shorten(sanitize(message), 60),
 	}
 }
 
@@ -62,7 +62,7 @@ type listing[T any] struct {
 func (l listing[T]) command(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&l.filter.State), "state", "", "only "+l.plural+" in this `STATE`: "+l.states)
-	offer(cmd, "state", cobra.FixedCompletions(strings.Split(strings.Replace(l.states, " or ", ", ", 1), ", "), cobra.ShellCompDirectiveNoFileComp))
+	setCompletion(cmd, "state", cobra.FixedCompletions(strings.Split(strings.Replace(l.states, " or ", ", ", 1), ", "), cobra.ShellCompDirectiveNoFileComp))
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	addFilterFlags(cmd, &l.filter)
 	flags.IntVarP(&l.limit, "limit", "n", 50, "list at most `N` "+l.plural)
@@ -97,7 +97,7 @@ func (l *listing[T]) run(ctx context.Context, s session, _ []string) error {
 		err = s.printTable(rows)
 	}
 	if err == nil && next != "" {
-		s.remark("there may be more: add --all, or --cursor %s", next)
+		s.notify("there may be more: add --all, or --cursor %s", next)
 	}
 	return err
 }

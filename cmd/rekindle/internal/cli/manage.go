@@ -19,7 +19,7 @@ func cancelCommand() *cobra.Command {
 its stop_grace_period; wait tells when it has ended. It can be retried later.`,
 		Example: `  rekindle cancel market-report-42
   rekindle cancel $(rekindle ls --all --quiet --state queued)`,
-		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
 		ValidArgsFunction: taskIDs(unlimited, schemas.StateRunning, schemas.StateRetrying, schemas.StateQueued),
 	}
 	addJSONFlag(cmd, &asJSON, "each task's status")
@@ -45,7 +45,7 @@ func retryCommand() *cobra.Command {
 		Long:  "Run failed or cancelled tasks again, with fresh budgets, and print their ids.\nA task resumes from its last checkpoint, or starts over if it has none.",
 		Example: `  rekindle retry market-report-42
   rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42`,
-		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
 		ValidArgsFunction: taskIDs(unlimited, schemas.StateFailed, schemas.StateCancelled),
 	}
 	flags := cmd.Flags()
@@ -74,7 +74,7 @@ func rmCommand() *cobra.Command {
 		Long:  "Remove ended tasks with their events, output and files, and print their ids, which are then free again.",
 		Example: `  rekindle rm market-report-42
   rekindle rm --force $(rekindle ls --all --quiet --tag batch=7)`,
-		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
 		ValidArgsFunction: taskIDs(unlimited),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "first cancel a task that has not ended, and wait for it")

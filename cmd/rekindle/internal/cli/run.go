@@ -6,21 +6,27 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// cancelTimeout is how long a second Ctrl-C waits for the server to hear of the first.
+// cancelTimeout is how long a second Ctrl-C waits for the first one's request to reach the server.
 const cancelTimeout = 3 * time.Second
 
 var errDetached = errors.New("detached")
 
-// remedies are the flags of retry that help a task which ran out of something.
-var remedies = map[schemas.Outcome]string{schemas.OutcomeOOM: "--memory SIZE", schemas.OutcomeTimeout: "--timeout TIME"}
+// retryFlags are the flags of retry that help a task which ran out of something.
+var retryFlags = map[schemas.Outcome]string{schemas.OutcomeOOM: "--memory SIZE", schemas.OutcomeTimeout: "--timeout TIME"}
 
 type runOptions struct {
 	taskFlags
@@ -43,11 +49,12 @@ and --file . fills the working folder with the current one.
 The exit code is the command's own, such as 137 after an OOM kill. If it has none,
 the code is 124 after a timeout, 125 if the task could not be run, 126 if its command
 could not be started, 127 if that was not found, and 130 if it was cancelled.
+If some output was lost, the code is 125 even if the task succeeded.
 Ctrl-C cancels the task; a second one leaves without waiting for it to stop.`,
 		Example: `  rekindle run alpine echo hello
   rekindle run -m 128MiB --file crawl.py --file sites.csv --secret LLM_API_KEY python:3.13-slim python crawl.py
   rekindle run -d --id nightly --checkpoint-every 5m --network none docker-daemon:my-job`,
-		Args:              takes(1, unlimited, "an image, and then the command if it is not the image's own"),
+		Args:              argCount(1, unlimited, "an image, and then the command if it is not the image's own"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -76,28 +83,28 @@ func (o *runOptions) run(ctx context.Context, s session, args []string) error {
 	status, err := s.Submit(ctx, task)
 	if err != nil {
 		if ctx.Err() != nil {
-			s.remark("interrupted; if the server had accepted the task, its id is %s", task.ID)
+			s.notify("interrupted; if the server had accepted the task, its id is %s", task.ID)
 		}
 		return err
 	}
-	if s.tick(""); o.detach {
+	if s.setStatus(""); o.detach {
 		return s.printLine(status.ID)
 	}
 	if status.State.Final() {
-		s.remark("task %s has already run; this is its output", status.ID)
+		s.notify("task %s has already run; this is its output", status.ID)
 	}
-	return o.attend(context.WithoutCancel(ctx), s, status.ID, interrupts)
+	return o.followTask(context.WithoutCancel(ctx), s, status.ID, interrupts)
 }
 
-// attend stays with a task until it ends or the user leaves.
-func (o *runOptions) attend(ctx context.Context, s session, id string, interrupts <-chan os.Signal) error {
+// followTask follows a task until it ends or the user detaches.
+func (o *runOptions) followTask(ctx context.Context, s session, id string, interrupts <-chan os.Signal) error {
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	go s.cancelOnInterrupt(ctx, id, interrupts, leave)
 
 	status, err := s.followToEnd(ctx, id)
 	if errors.Is(context.Cause(ctx), errDetached) {
-		s.remark("detached; `rekindle status %s` tells whether the task has stopped", id)
+		s.notify("detached; `rekindle status %s` tells whether the task has stopped", id)
 		return ExitError{Code: exitInterrupted}
 	}
 	if err != nil {
@@ -105,10 +112,10 @@ func (o *runOptions) attend(ctx context.Context, s session, id string, interrupt
 	}
 	// A command that exits with an error has said why itself.
 	if status.State != schemas.StateSucceeded && lastAttempt(status).Outcome != schemas.OutcomeExit {
-		s.remark("%s", ending(status))
+		s.notify("%s", describeEnd(status))
 	}
-	if flag := remedies[lastAttempt(status).Outcome]; flag != "" && status.State == schemas.StateFailed && !o.remove {
-		s.remark("to give it more and go on from its last checkpoint: rekindle retry %s %s", flag, id)
+	if flag := retryFlags[lastAttempt(status).Outcome]; flag != "" && status.State == schemas.StateFailed && !o.remove {
+		s.notify("to give it more and go on from its last checkpoint: rekindle retry %s %s", flag, id)
 	}
 	if o.remove {
 		if err := s.Remove(ctx, id); err != nil {
@@ -130,12 +137,12 @@ func (s session) cancelOnInterrupt(ctx context.Context, id string, interrupts <-
 	if !interrupted() {
 		return
 	}
-	s.remark("cancelling task %s; press Ctrl-C again to leave without waiting", id)
-	asked := make(chan struct{})
+	s.notify("cancelling task %s; press Ctrl-C again to leave without waiting", id)
+	requested := make(chan struct{})
 	go func() {
-		defer close(asked)
+		defer close(requested)
 		if _, err := s.Cancel(ctx, id); err != nil && ctx.Err() == nil {
-			s.remark("cancel task %s: %v", id, err)
+			s.notify("cancel task %s: %v", id, err)
 		}
 	}()
 	if !interrupted() {
@@ -143,9 +150,87 @@ func (s session) cancelOnInterrupt(ctx context.Context, id string, interrupts <-
 	}
 	// Two signals can come at once, as from timeout(1), and must not overtake the request.
 	select {
-	case <-asked:
+	case <-requested:
 	case <-time.After(cancelTimeout):
-		s.remark("the server has not confirmed the cancellation; repeat it with `rekindle cancel %s`", id)
+		s.notify("the server has not confirmed the cancellation; repeat it with `rekindle cancel %s`", id)
 	}
 	leave(errDetached)
+}
+
+const (
+	// waitPollInterval is how often run asks what its task is waiting for.
+	waitPollInterval = 2 * time.Second
+	// repeatInterval spaces out notices that differ only in their numbers, as a countdown's do.
+	repeatInterval = 15 * time.Second
+)
+
+var numbers = regexp.MustCompile(`[0-9.]+`)
+
+// followToEnd prints a task's output, and reports whatever delays it.
+func (s session) followToEnd(ctx context.Context, id string) (schemas.Status, error) {
+	g, following := errgroup.WithContext(ctx)
+	var retried atomic.Value // the reason for the last retry, with which the status's message begins
+	retried.Store("")
+	var waits sync.WaitGroup
+	waits.Go(func() { s.reportWaits(following, id, &retried) })
+	defer waits.Wait()
+	g.Go(func() error { return s.printLogs(following, id, client.LogOptions{Follow: true}, false) })
+	g.Go(func() error { return s.reportEvents(following, id, &retried) })
+	if err := g.Wait(); err != nil {
+		return schemas.Status{}, err
+	}
+	return s.Wait(ctx, id)
+}
+
+func (s session) reportEvents(ctx context.Context, id string, retried *atomic.Value) error {
+	for e, err := range s.Events(ctx, id) {
+		if err != nil {
+			return err
+		}
+		if e.Type == schemas.EventRetrying {
+			retried.Store(e.Message)
+		}
+		if e.Type == schemas.EventRetrying || e.Type == schemas.EventWarning || (e.Type == schemas.EventStarted && e.Attempt > 1) {
+			s.notify("%s", describe(e))
+		}
+	}
+	return nil
+}
+
+// reportWaits polls, because the reason for a wait changes with the fleet and has no event.
+func (s session) reportWaits(ctx context.Context, id string, retried *atomic.Value) {
+	var reasons reasonFilter
+	for interval := waitPollInterval / 4; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+		status, err := s.Status(ctx, id) // the followers report failures
+		reason := strings.TrimLeft(strings.TrimPrefix(status.Message, retried.Load().(string)), "; ")
+		if interval = min(2*interval, waitPollInterval); err != nil || status.State.Final() {
+			reason = ""
+		}
+		if s.setStatus(reason) && reason != "" {
+			interval = waitPollInterval / 4
+		} else if interval == waitPollInterval && reasons.allow(reason) {
+			s.notify("task %s is %s: %s", id, status.State, reason)
+		}
+	}
+}
+
+// reasonFilter keeps the reason for a wait from being printed again and again.
+type reasonFilter struct {
+	last   string
+	lastAt time.Time
+}
+
+// allow reports whether a reason is worth printing, and if so records it.
+func (f *reasonFilter) allow(reason string) bool {
+	alike := numbers.ReplaceAllString(reason, "") == numbers.ReplaceAllString(f.last, "")
+	if reason == "" || reason == f.last || alike && time.Since(f.lastAt) < repeatInterval {
+		return false
+	}
+	f.last, f.lastAt = reason, time.Now()
+	return true
 }

@@ -17,7 +17,7 @@ func runnersCommand() *cobra.Command {
 		Short: "List the live runners and their room",
 		Example: `  rekindle runners
   rekindle runners --json | jq .free_memory_bytes`,
-		Args:              takes(0, 0, "no arguments"),
+		Args:              argCount(0, 0, "no arguments"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	addJSONFlag(cmd, &asJSON, "each runner")
@@ -27,10 +27,10 @@ func runnersCommand() *cobra.Command {
 			return err
 		}
 		if len(runners) == 0 {
-			s.remark("no runner is live, so tasks wait; start one with `rekindle runner`")
+			s.notify("no runner is live, so tasks wait; start one with `rekindle runner`")
 		}
 		if !asJSON {
-			return s.printTable(fleet(runners))
+			return s.printTable(runnersTable(runners))
 		}
 		for _, runner := range runners {
 			if err := s.printJSON(runner); err != nil {
@@ -41,7 +41,7 @@ func runnersCommand() *cobra.Command {
 	})
 }
 
-func fleet(runners []schemas.Runner) table {
+func runnersTable(runners []schemas.Runner) table {
 	rows := table{{"NAME", "STATE", "DRIVER", "QUEUES", "VMS", "FREE MEMORY", "SEEN"}}
 	for _, r := range runners {
 		state := "ready"

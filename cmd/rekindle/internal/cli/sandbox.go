@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -61,7 +64,7 @@ func sandboxTagCommand() *cobra.Command {
 		Short: "Set or delete a sandbox's tags, and print them all",
 		Example: `  rekindle sandbox tag chat user=42 plan=free
   rekindle sandbox tag chat --delete plan`,
-		Args: takes(1, unlimited, "a sandbox's id, and then any tags to set, as KEY=VALUE"),
+		Args: argCount(1, unlimited, "a sandbox's id, and then any tags to set, as KEY=VALUE"),
 	}
 	cmd.Flags().StringArrayVarP(&unset, "delete", "d", nil, "delete the tag `KEY` (repeatable)")
 	addJSONFlag(cmd, &asJSON, "the sandbox's status")
@@ -103,7 +106,7 @@ func sandboxWakeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wake ID...",
 		Short: "Wake sandboxes, or bring lost ones back from their last saved files",
-		Args:  takes(1, unlimited, sandboxIDs),
+		Args:  argCount(1, unlimited, sandboxIDs),
 	}
 	addJSONFlag(cmd, &asJSON, "each sandbox's status")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
@@ -122,7 +125,7 @@ func sandboxRmCommand() *cobra.Command {
 		Use:     "rm ID...",
 		Short:   "Remove sandboxes, running or not, with their files",
 		Example: "  rekindle sandbox rm $(rekindle sandbox ls --all --quiet --tag user=42)",
-		Args:    takes(1, unlimited, sandboxIDs),
+		Args:    argCount(1, unlimited, sandboxIDs),
 	}
 	cmd.Flags().BoolP("force", "f", false, "has no effect: a running sandbox is removed anyway")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
@@ -132,5 +135,98 @@ func sandboxRmCommand() *cobra.Command {
 			}
 			return s.printLine(id)
 		})
+	})
+}
+
+type createOptions struct {
+	vm     *vmFlags
+	spec   schemas.SandboxSpec
+	asJSON bool
+}
+
+func sandboxCreateCommand() *cobra.Command {
+	var opts createOptions
+	cmd := &cobra.Command{
+		Use:   "create [flags] IMAGE [CMD...]",
+		Short: "Create a sandbox, and print its id once it can run a command",
+		Long: `Create a sandbox, and print its id once it can run a command.
+
+Flags come before IMAGE. CMD runs in the background at each boot, as the process
+"service". With --from-task, IMAGE and the flags default to that task's.`,
+		Example: `  rekindle sandbox create --id chat -m 1GiB python:3.13-slim
+  rekindle sandbox create --id db --start -e POSTGRES_PASSWORD=secret pgvector/pgvector:pg17
+  rekindle sandbox create --from-task market-report-42`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if opts.spec.FromTask != "" {
+				return nil
+			}
+			return argCount(1, unlimited, "an image, or --from-task ID")(cmd, args)
+		},
+	}
+	opts.register(cmd.Flags())
+	addJSONFlag(cmd, &opts.asJSON, "the sandbox's status")
+	return connected(cmd, opts.run)
+}
+
+func (o *createOptions) register(set *pflag.FlagSet) {
+	set.SetInterspersed(false)
+	o.vm = newVMFlags()
+	reword := strings.NewReplacer("task", "sandbox", "wait for", "use", "submit", "create it", "checkpoint", "save")
+	o.vm.all.VisitAll(func(flag *pflag.Flag) { flag.Usage = reword.Replace(flag.Usage) })
+	o.vm.addTo(set, "id", "env", "env-file", "file", "secret", "workdir", "user",
+		"memory", "vcpus", "disk", "network", "persist", "tag", "queue", "owner")
+	set.StringVar(&o.spec.FromTask, "from-task", "", "start with the image, settings and newest files of the task `ID`")
+	set.BoolVar(&o.spec.Start, "start", false, "run the image's own command as the service")
+	set.Var(&o.spec.CheckpointEvery, "checkpoint-every", withDefault("save changed files within this `TIME`, or off", schemas.DefaultCheckpointEvery))
+	set.Var(durationValue(&o.spec.IdleTimeout), "idle-timeout", withDefault("the longest `TIME` with no call, foreground command or tunnel", schemas.DefaultIdleTimeout))
+	set.StringVar((*string)(&o.spec.OnIdle), "on-idle", "", withDefault("the `ACTION` after that time: sleep or delete", schemas.IdleSleep))
+}
+
+func (o *createOptions) run(ctx context.Context, s session, args []string) error {
+	if len(args) == 0 {
+		args = []string{""} // the task's image
+	}
+	vm, err := o.vm.build(args)
+	if err != nil {
+		return err
+	}
+	if o.spec.FromTask != "" && !vm.Network.None {
+		vm.Network.Allow = o.vm.network // spelled out, even public replaces the task's policy
+	}
+	if vm.ID == "" {
+		vm.ID = schemas.NewID()
+	}
+	o.spec.SetVM(vm)
+	sandbox, err := s.CreateSandbox(ctx, o.spec)
+	if err != nil {
+		if ctx.Err() != nil {
+			s.notify("interrupted; if the sandbox was created, its id is %s", vm.ID)
+		}
+		return err
+	}
+	return s.printSandbox(sandbox, o.asJSON)
+}
+
+func sandboxLsCommand() *cobra.Command {
+	return listing[schemas.Sandbox]{
+		plural: "sandboxes", states: "running, sleeping or lost",
+		header: []string{"ID", "STATE", "RUNNER", "MEMORY", "CREATED", "IMAGE", "TAGS", "MESSAGE"},
+		row: func(box schemas.Sandbox) []string {
+			return []string{
+				box.ID, string(box.State), cmp.Or(box.Runner, "-"), size(int64(box.Spec.Memory)), ago(box.CreatedAt),
+				shorten(box.Spec.Image, 32), cmp.Or(shorten(sanitize(pairs(box.Tags)), 40), "-"), shorten(sanitize(box.Message), 60),
+			}
+		},
+		fetch: func(ctx context.Context, s session, filter client.Filter) ([]schemas.Sandbox, string, error) {
+			page, err := s.Sandboxes(ctx, filter)
+			return page.Sandboxes, page.Next, err
+		},
+	}.command(&cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List sandboxes, newest first, without waking them",
+		Example: `  rekindle sandbox ls --tag user=42
+  rekindle sandbox ls --state lost --json`,
+		Args: argCount(0, 0, "no arguments; --tag and --state select sandboxes"),
 	})
 }

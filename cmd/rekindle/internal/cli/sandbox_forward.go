@@ -26,7 +26,7 @@ localhost. LOCAL defaults to PORT, and 0 picks a free one. ADDRESS defaults to
 A connection wakes the sandbox, and keeps it awake while it is open.`,
 		Example: `  rekindle sandbox forward db 5432
   rekindle sandbox forward chat 8080:80 0:9229`,
-		Args: takes(2, unlimited, "a sandbox's id and one or more ports, such as 5432 or 8080:80"),
+		Args: argCount(2, unlimited, "a sandbox's id and one or more ports, such as 5432 or 8080:80"),
 	}, forward)
 }
 
@@ -91,24 +91,24 @@ func (f forwarder) serve(ctx context.Context) error {
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
-		go f.carry(ctx, conn.(*net.TCPConn))
+		go f.proxy(ctx, conn.(*net.TCPConn))
 	}
 }
 
-func (f forwarder) carry(ctx context.Context, local *net.TCPConn) {
+func (f forwarder) proxy(ctx context.Context, local *net.TCPConn) {
 	// A reset, unlike a close, cannot pass for the end of the data.
 	reset := func() { _, _ = local.SetLinger(0), local.Close() }
 	tunnel, err := f.box.Dial(ctx, f.port)
 	if err != nil {
-		f.remark("%v", err)
+		f.notify("%v", err)
 		reset()
 		return
 	}
 	defer discard(tunnel)
 	defer discard(local)
 	ended := make(chan error, 2)
-	go func() { ended <- pour(tunnel, local) }()
-	go func() { ended <- pour(local, tunnel) }()
+	go func() { ended <- copyAndCloseWrite(tunnel, local) }()
+	go func() { ended <- copyAndCloseWrite(local, tunnel) }()
 	for range cap(ended) {
 		if <-ended != nil {
 			reset()
@@ -122,8 +122,8 @@ type halfCloser interface {
 	CloseWrite() error
 }
 
-// pour passes on one direction of a connection, and then its end.
-func pour(to halfCloser, from io.Reader) error {
+// copyAndCloseWrite copies one direction of a connection, and then closes that direction.
+func copyAndCloseWrite(to halfCloser, from io.Reader) error {
 	if _, err := io.Copy(to, from); err != nil {
 		return err
 	}

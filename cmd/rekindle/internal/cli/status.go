@@ -23,7 +23,7 @@ func statusCommand() *cobra.Command {
 		Short: "Show a task's state, progress, result and attempts",
 		Example: `  rekindle status market-report-42
   rekindle status --json market-report-42 | jq .result`,
-		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
 		ValidArgsFunction: taskIDs(unlimited),
 	}
 	addJSONFlag(cmd, &asJSON, "each task's status")

@@ -26,7 +26,7 @@ Nothing is submitted if any task is malformed.`,
 		Example: `  rekindle submit task.yaml
   echo '{"image": "alpine", "command": "echo hello"}' | rekindle submit -
   rekindle wait $(rekindle submit batch.jsonl)`,
-		Args: takes(1, unlimited, "one or more files of tasks, or - for stdin"),
+		Args: argCount(1, unlimited, "one or more files of tasks, or - for stdin"),
 	}
 	addJSONFlag(cmd, &asJSON, "each task's status")
 	return connected(cmd, func(ctx context.Context, s session, files []string) error {
@@ -50,7 +50,7 @@ Nothing is submitted if any task is malformed.`,
 
 func (c *console) readTasks(ctx context.Context, name string) ([]schemas.Task, error) {
 	if name == "-" && isTerminal(c.stdin) {
-		c.remark("reading tasks from the terminal; end with Ctrl-D")
+		c.notify("reading tasks from the terminal; end with Ctrl-D")
 	}
 	data, err := c.read(ctx, name, maxTaskFile)
 	if err != nil {
@@ -63,14 +63,14 @@ func (c *console) readTasks(ctx context.Context, name string) ([]schemas.Task, e
 	// A pipe, such as the shell's <(...), has no folder of its own.
 	if dir := filepath.Dir(name); dir != "/dev" && dir != "/dev/fd" && dir != "/proc/self/fd" {
 		for i := range tasks {
-			anchor(&tasks[i], dir)
+			resolvePaths(&tasks[i], dir)
 		}
 	}
 	return tasks, nil
 }
 
-// anchor makes a task's local paths relative to dir.
-func anchor(task *schemas.Task, dir string) {
+// resolvePaths makes a task's local paths relative to dir.
+func resolvePaths(task *schemas.Task, dir string) {
 	within := func(path string) string {
 		if filepath.IsAbs(path) {
 			return path

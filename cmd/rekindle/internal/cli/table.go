@@ -22,12 +22,12 @@ func (c *console) printTable(t table) error {
 		if end == 0 {
 			end = len(t)
 		}
-		t[:end].writeBlock(&text, colourful(c.stdout))
+		t[:end].writeBlock(&text, useColour(c.stdout))
 		t = t[end:]
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ticker.erase(c.stderr)
+	c.statusLine.erase(c.stderr)
 	_, err := io.WriteString(c.stdout, text.String())
 	return err
 }
@@ -36,13 +36,13 @@ func (t table) writeBlock(text *strings.Builder, colour bool) {
 	widths := map[int]int{}
 	for _, row := range t {
 		for x, cell := range row {
-			widths[x] = max(widths[x], runewidth.StringWidth(harmless(cell)))
+			widths[x] = max(widths[x], runewidth.StringWidth(sanitize(cell)))
 		}
 	}
 	for y, row := range t {
 		var line strings.Builder
 		for x, cell := range row {
-			cell = harmless(cell)
+			cell = sanitize(cell)
 			line.WriteString(paint(colour, t.style(x, y), cell))
 			line.WriteString(strings.Repeat(" ", widths[x]-runewidth.StringWidth(cell)+2))
 		}

@@ -55,9 +55,9 @@ func (c *console) makeRaw() (restore func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the terminal: %w", err)
 	}
-	restoreRemarks := c.divertRemarks(rawLines{c.stderr})
+	restoreNotices := c.redirectNotices(rawLines{c.stderr})
 	return func() {
-		restoreRemarks()
+		restoreNotices()
 		_ = term.Restore(fd, before) // fails only if the terminal is gone
 	}, nil
 }
@@ -70,23 +70,23 @@ func (r rawLines) Write(line []byte) (int, error) {
 	return len(line), err
 }
 
-// keyboard watches what is typed for Ctrl-P Ctrl-Q. Unlike docker it does not
+// detachReader watches what is typed for Ctrl-P Ctrl-Q. Unlike docker it does not
 // hold a Ctrl-P back, which would make a shell's history lag by a key.
-type keyboard struct {
+type detachReader struct {
 	keys   io.Reader
 	detach func()
 	last   byte
 }
 
-func (k *keyboard) Read(p []byte) (int, error) {
+func (r *detachReader) Read(p []byte) (int, error) {
 	const ctrlP, ctrlQ = 0x10, 0x11
-	n, err := k.keys.Read(p)
+	n, err := r.keys.Read(p)
 	for i, key := range p[:n] {
-		if k.last == ctrlP && key == ctrlQ {
-			k.detach()
+		if r.last == ctrlP && key == ctrlQ {
+			r.detach()
 			return i, nil
 		}
-		k.last = key
+		r.last = key
 	}
 	return n, err
 }

@@ -12,8 +12,8 @@ import (
 
 const unlimited = -1
 
-// takes checks the number of arguments, and names them in its error.
-func takes(least, most int, what string) cobra.PositionalArgs {
+// argCount checks the number of arguments, and names them in its error.
+func argCount(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || (most != unlimited && len(args) > most) {
 			return usageError(cmd, cmd.Name()+" takes "+what)
@@ -33,8 +33,8 @@ const (
 	noPorts    = "nothing can connect to a task; `rekindle sandbox forward` reaches a sandbox's port"
 )
 
-// dockerHabits answers the flags of docker run that run lacks.
-var dockerHabits = map[string]string{
+// dockerFlagHints has a hint for each flag of docker run that run lacks.
+var dockerFlagHints = map[string]string{
 	"i": noTerminal, "t": noTerminal, "interactive": noTerminal, "tty": noTerminal,
 	"v": noMounts, "volume": noMounts, "mount": noMounts,
 	"p": noPorts, "publish": noPorts,
@@ -45,8 +45,8 @@ func FlagError(cmd *cobra.Command, err error) error {
 	text := err.Error()
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		name := unknown.GetSpecifiedName()
-		if habit := dockerHabits[name]; habit != "" && cmd.Name() == "run" {
-			text += "; " + habit
+		if hint := dockerFlagHints[name]; hint != "" && cmd.Name() == "run" {
+			text += "; " + hint
 		} else if near := nearestFlag(cmd, name); near != "" {
 			text += "; did you mean --" + near + "?"
 		}

@@ -27,7 +27,7 @@ The exit code is 0 if all succeeded, else that of the first that did not, as wit
 run. It is 124 when --timeout passes, which leaves the tasks running.`,
 		Example: `  rekindle wait market-report-42 && rekindle cp market-report-42:report.md .
   rekindle wait --timeout 10m --json market-report-42 | jq .result`,
-		Args:              takes(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
+		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
 		ValidArgsFunction: taskIDs(unlimited),
 	}
 	cmd.Flags().Var(durationValue(&opts.timeout), "timeout", "give up after this `TIME`")
@@ -52,13 +52,13 @@ func (o *waitOptions) run(ctx context.Context, s session, ids []string) error {
 		status, err := s.Wait(ctx, id)
 		switch {
 		case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
-			s.remark("task %s has not ended after %v", id, o.timeout)
+			s.notify("task %s has not ended after %v", id, o.timeout)
 			return ExitError{Code: exitTimedOut}
 		case err != nil:
 		case o.asJSON:
 			err = s.printJSON(status)
 		default:
-			err = s.printLine(ending(status))
+			err = s.printLine(describeEnd(status))
 		}
 		if err != nil {
 			return err

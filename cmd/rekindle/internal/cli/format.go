@@ -126,8 +126,8 @@ func commandLine(words []string) string {
 	return strings.Join(words, " ")
 }
 
-// ending says how a task ended.
-func ending(status schemas.Status) string {
+// describeEnd says how a task ended.
+func describeEnd(status schemas.Status) string {
 	text := fmt.Sprintf("task %s %s", status.ID, status.State)
 	if status.Message == string(status.State) {
 		return text

@@ -28,10 +28,10 @@ func (f *serverFlags) connect(out *console) (*client.Client, error) {
 	opts := []client.Option{
 		client.WithToken(os.Getenv("REKINDLE_TOKEN")),
 		client.WithCAFile(cmp.Or(f.caFile, os.Getenv("REKINDLE_CA_FILE"))),
-		client.WithSkippedFileHandler(func(name string) { out.remark("skipped %s: it is not a file, folder or link", name) }),
+		client.WithSkippedFileHandler(func(name string) { out.notify("skipped %s: it is not a file, folder or link", name) }),
 		client.WithUploadHandler(out.showUploads()),
 		client.WithOutageHandler(func(cause error) {
-			once.Do(func() { out.remark("%v; trying again", cause) })
+			once.Do(func() { out.notify("%v; trying again", cause) })
 		}),
 	}
 	return client.New(cmp.Or(f.url, os.Getenv("REKINDLE_URL"), client.DefaultURL), opts...)
