@@ -43,7 +43,7 @@ func TestASoundConsumerIsNotRewound(t *testing.T) {
 	jobstest.Eventually(t, "a runner holds the last task", func() bool {
 		got := must(intake.Next(t.Context(), 1))
 		if len(got) == 1 && got[0].Ticket.ID == "done" {
-			must(0, got[0].Done(t.Context()))
+			must(0, got[0].Ack(t.Context()))
 		}
 		return len(got) == 1 && got[0].Ticket.ID == "held"
 	})

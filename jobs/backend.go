@@ -38,7 +38,7 @@ type Config struct {
 	RedisURL string
 	// RedisReplicas is how many replicas must confirm each write.
 	RedisReplicas int
-	// RedisDurable is the operator's word for what Redis does not show. See [ledger.CheckDurable].
+	// RedisDurable is the operator's confirmation of what Redis does not show. See [ledger.CheckDurable].
 	RedisDurable bool
 	// TLS serves tls:// and rediss:// URLs. Nil trusts the system's roots.
 	TLS *tls.Config
@@ -71,7 +71,7 @@ type Backend struct {
 	// rereads bounds how many followers ask the ledger at once.
 	rereads *semaphore.Weighted
 
-	// marked starts with NATS. The lock keeps ownership in step with the marks.
+	// marked starts with NATS. The lock keeps ownership in step with the markers.
 	marked    []markedStore
 	marking   sync.Mutex
 	ownership atomic.Pointer[ownership]
@@ -125,13 +125,13 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	b.openShares()
-	marks, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
+	markers, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
 	if err != nil {
 		return err
 	}
-	b.marked = []markedStore{{marks, []examiner{b.historyEvidence, b.chunkEvidence}}}
+	b.marked = []markedStore{{markers, []inspector{b.historyEvidence, b.chunkEvidence}}}
 	if cfg.ChunksURL != "" {
-		b.marked = []markedStore{{marks, []examiner{b.historyEvidence}}, {b.Chunks, []examiner{b.chunkEvidence}}}
+		b.marked = []markedStore{{markers, []inspector{b.historyEvidence}}, {b.Chunks, []inspector{b.chunkEvidence}}}
 	}
 	_, err = awaitLeader(ctx, b.Log, func() (struct{}, error) { return struct{}{}, b.checkIdentity(ctx, nil) })
 	return err
@@ -175,7 +175,7 @@ func (b *Backend) Close() error {
 	if b.ownership.Load() != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_ = b.renewMarks(ctx, b.marked[0]) // so that no earlier backup passes for the ledger; the last mark is seconds old
+		_ = b.renewMarkers(ctx, b.marked[0]) // so that no earlier backup is taken for the ledger; the last marker is seconds old
 	}
 	if b.Queue != nil {
 		b.Queue.Close()

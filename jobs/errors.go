@@ -22,7 +22,7 @@ var (
 	ErrUnavailable = errors.New("unavailable")
 	// ErrNoRoom means that no runner can host a sandbox just now.
 	ErrNoRoom = errors.New("no room")
-	// ErrLost means that a sandbox has died, and stays so until it is woken by name.
+	// ErrLost means that a sandbox has died, and stays so until [Service.WakeSandbox] is called.
 	ErrLost = errors.New("lost")
 )
 

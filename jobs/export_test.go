@@ -13,8 +13,8 @@ func (b *Backend) SweepOnce(ctx context.Context, forget ...string) error {
 // Recount is what a server does at its start.
 func (b *Backend) Recount(ctx context.Context) error { return b.recount(ctx) }
 
-// Confirm lets a test act between the steps of a resubmission.
-var Confirm = (*Backend).confirm
+// AnswerDuplicate lets a test act between the steps of a resubmission.
+var AnswerDuplicate = (*Backend).answerDuplicate
 
 // KeepMarked is what a server does every few seconds.
 func (b *Backend) KeepMarked(ctx context.Context) error { return b.keepMarked(ctx) }

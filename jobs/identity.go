@@ -16,19 +16,19 @@ import (
 )
 
 // A sweep deletes what the ledger does not know. That is only right if the ledger
-// is the one that the data was written for. So each ledger leaves a mark, named
+// is the one that the data was written for. So each ledger leaves a marker, named
 // ledger.ID.GENERATION, in NATS and in the bucket, and nothing is swept or expired
-// while either holds the mark of another.
+// while either holds the marker of another.
 const (
 	identityStream = "REKINDLE_IDENTITY"
-	markPrefix     = "ledger."
-	// markEvery bounds how much a copy of the ledger can lack and still pass for it, after a crash.
+	markerPrefix   = "ledger."
+	// markEvery bounds how much a copy of the ledger can lack and still be taken for it, after a crash.
 	markEvery = 5 * time.Second
 )
 
-var markPattern = regexp.MustCompile(`^ledger\.([a-z2-7]{20}|unknown)\.(\d{1,18})$`)
+var markerPattern = regexp.MustCompile(`^ledger\.([a-z2-7]{20}|unknown)\.(\d{1,18})$`)
 
-// unknownLedger marks data that was there before any mark, and that this ledger knows nothing of.
+// unknownLedger marks data that was there before any marker, and that this ledger knows nothing of.
 var unknownLedger = ledger.Identity{ID: "unknown"}
 
 // label is how an operator names a ledger.
@@ -36,29 +36,29 @@ func label(i ledger.Identity) string { return fmt.Sprintf("%s.%d", i.ID, i.Gener
 
 // CheckLedgerLabel returns an error unless the text could name a ledger in [Upkeep.Forget].
 func CheckLedgerLabel(text string) error {
-	if !markPattern.MatchString(markPrefix + text) {
+	if !markerPattern.MatchString(markerPrefix + text) {
 		return fmt.Errorf("%q names no ledger: copy the value from the server's log", text)
 	}
 	return nil
 }
 
-// markedStore is a store that ledgers leave their marks in.
+// markedStore is a store that ledgers leave their markers in.
 type markedStore struct {
-	marks checkpoint.Store
-	// contents are consulted when it has no mark yet.
-	contents []examiner
+	markers checkpoint.Store
+	// contents are consulted when it has no marker yet.
+	contents []inspector
 }
 
-type examiner = func(context.Context) (evidence, error)
+type inspector = func(context.Context) (evidence, error)
 
-// ownership is what a daemon last found of whose the stores are.
+// ownership is what a daemon last found out about which ledgers use the stores.
 type ownership struct {
 	self ledger.Identity
 	// others are the labels of the other ledgers that have marked them.
 	others []string
 }
 
-// errOtherLedger means that nothing may be deleted on the ledger's word.
+// errOtherLedger means that nothing may be deleted just because the ledger does not know it.
 var errOtherLedger = errors.New("the stores hold data of another ledger")
 
 // confirmOwnership follows each answer of the ledger that leads to a deletion, since Redis may be replaced at any time.
@@ -67,36 +67,36 @@ func (b *Backend) confirmOwnership(ctx context.Context) error {
 	if len(found.others) > 0 {
 		return errOtherLedger
 	}
-	return b.Ledger.Still(ctx, found.self)
+	return b.Ledger.CheckIdentity(ctx, found.self)
 }
 
 // checkIdentity marks the stores as the ledger's, and notes which others have marked them.
-// It first removes the marks whose labels are in forget.
+// It first removes the markers whose labels are in forget.
 func (b *Backend) checkIdentity(ctx context.Context, forget []string) error {
 	b.marking.Lock()
 	defer b.marking.Unlock()
 	var self ledger.Identity
 	var others []string
 	for _, store := range b.marked {
-		// The marks are read first, since another server may raise the generation meanwhile.
-		marks, err := store.read(ctx)
+		// The markers are read first, since another server may raise the generation meanwhile.
+		markers, err := store.read(ctx)
 		if err == nil {
 			self, err = b.Ledger.Identity(ctx)
 		}
 		if err == nil {
-			marks, err = store.join(ctx, self, marks)
+			markers, err = store.join(ctx, self, markers)
 		}
 		if err != nil {
 			return fmt.Errorf("check whose the stores are: %w", err)
 		}
-		for _, mark := range marks {
+		for _, marker := range markers {
 			switch {
-			case self.Succeeds(mark):
-			case !slices.Contains(forget, label(mark)):
-				others = append(others, label(mark))
+			case self.IsOrFollows(marker):
+			case !slices.Contains(forget, label(marker)):
+				others = append(others, label(marker))
 			default:
-				b.Log.Warn("forgetting another ledger; what it left will be deleted", "ledger", label(mark))
-				if err := store.marks.Delete(ctx, markPrefix+label(mark)); err != nil {
+				b.Log.Warn("forgetting another ledger; what it left will be deleted", "ledger", label(marker))
+				if err := store.markers.Delete(ctx, markerPrefix+label(marker)); err != nil {
 					return err
 				}
 			}
@@ -114,8 +114,8 @@ func (b *Backend) checkIdentity(ctx context.Context, forget []string) error {
 // OtherLedgers names the other ledgers that had marked the stores at the last check.
 func (b *Backend) OtherLedgers() []string { return b.ownership.Load().others }
 
-// renewMarks moves the ledger and its marks on a generation, so that no older copy of it passes for it.
-func (b *Backend) renewMarks(ctx context.Context, stores ...markedStore) error {
+// renewMarkers moves the ledger and its markers on a generation, so that no older copy of it is taken for it.
+func (b *Backend) renewMarkers(ctx context.Context, stores ...markedStore) error {
 	b.marking.Lock()
 	defer b.marking.Unlock()
 	if err := b.confirmOwnership(ctx); err != nil {
@@ -134,9 +134,9 @@ func (b *Backend) renewMarks(ctx context.Context, stores ...markedStore) error {
 	return nil
 }
 
-// keepMarked renews the mark in NATS, which is enough to expose an older copy, and notices when Redis has been replaced.
+// keepMarked renews the marker in NATS, which is enough to expose an older copy, and notices when Redis has been replaced.
 func (b *Backend) keepMarked(ctx context.Context) error {
-	err := b.renewMarks(ctx, b.marked[0])
+	err := b.renewMarkers(ctx, b.marked[0])
 	if errors.Is(err, ledger.ErrReplaced) {
 		err = b.checkIdentity(ctx, nil)
 	}
@@ -146,34 +146,34 @@ func (b *Backend) keepMarked(ctx context.Context) error {
 	return err
 }
 
-func (s markedStore) read(ctx context.Context) (marks []ledger.Identity, _ error) {
-	for name, err := range s.marks.List(ctx, markPrefix) {
+func (s markedStore) read(ctx context.Context) (markers []ledger.Identity, _ error) {
+	for name, err := range s.markers.List(ctx, markerPrefix) {
 		if err != nil {
 			return nil, err
 		}
-		if parts := markPattern.FindStringSubmatch(name); parts != nil {
+		if parts := markerPattern.FindStringSubmatch(name); parts != nil {
 			generation, _ := strconv.ParseInt(parts[2], 10, 64) // the pattern has checked it
-			marks = append(marks, ledger.Identity{ID: parts[1], Generation: generation})
+			markers = append(markers, ledger.Identity{ID: parts[1], Generation: generation})
 		}
 	}
-	return marks, nil
+	return markers, nil
 }
 
-// join adds the ledger's mark to those that were read, unless it is among them.
-func (s markedStore) join(ctx context.Context, self ledger.Identity, marks []ledger.Identity) ([]ledger.Identity, error) {
-	if len(marks) == 0 {
+// join adds the ledger's marker to those that were read, unless it is among them.
+func (s markedStore) join(ctx context.Context, self ledger.Identity, markers []ledger.Identity) ([]ledger.Identity, error) {
+	if len(markers) == 0 {
 		ours, err := s.ours(ctx)
 		if err == nil && !ours {
-			marks, err = append(marks, unknownLedger), s.put(ctx, unknownLedger)
+			markers, err = append(markers, unknownLedger), s.put(ctx, unknownLedger)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	if slices.ContainsFunc(marks, self.Succeeds) {
-		return marks, nil
+	if slices.ContainsFunc(markers, self.IsOrFollows) {
+		return markers, nil
 	}
-	return marks, s.put(ctx, self)
+	return markers, s.put(ctx, self)
 }
 
 // ours reports whether the store is empty, or holds something that the ledger refers to.
@@ -190,23 +190,23 @@ func (s markedStore) ours(ctx context.Context) (bool, error) {
 }
 
 func (s markedStore) renew(ctx context.Context, next ledger.Identity) error {
-	marks, err := s.read(ctx)
+	markers, err := s.read(ctx)
 	if err == nil {
-		err = s.marks.Put(ctx, markPrefix+label(next), nil)
+		err = s.markers.Put(ctx, markerPrefix+label(next), nil)
 	}
-	for _, mark := range marks {
-		if err == nil && mark != next && next.Succeeds(mark) {
-			err = s.marks.Delete(ctx, markPrefix+label(mark))
+	for _, marker := range markers {
+		if err == nil && marker != next && next.IsOrFollows(marker) {
+			err = s.markers.Delete(ctx, markerPrefix+label(marker))
 		}
 	}
 	return ignoreFull(err)
 }
 
-func (s markedStore) put(ctx context.Context, mark ledger.Identity) error {
-	return ignoreFull(s.marks.Put(ctx, markPrefix+label(mark), nil))
+func (s markedStore) put(ctx context.Context, marker ledger.Identity) error {
+	return ignoreFull(s.markers.Put(ctx, markerPrefix+label(marker), nil))
 }
 
-// ignoreFull lets a full store be swept. The next check writes the mark.
+// ignoreFull lets a full store be swept. The next check writes the marker.
 func ignoreFull(err error) error {
 	if errors.Is(err, checkpoint.ErrFull) {
 		return nil
@@ -214,7 +214,7 @@ func ignoreFull(err error) error {
 	return err
 }
 
-// evidence is what the data in a store says of whose it is.
+// evidence is what the data in a store says about which ledger it belongs to.
 type evidence struct {
 	// found means that there is data, and known that the ledger refers to some of it.
 	found, known bool
@@ -222,7 +222,7 @@ type evidence struct {
 
 func (b *Backend) historyEvidence(ctx context.Context) (evidence, error) {
 	ids, err := b.Queue.Histories(ctx)
-	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batch) {
+	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batchSize) {
 		if records, err := b.Ledger.Records(ctx, page...); err != nil || len(records) > 0 {
 			return evidence{found: true, known: true}, err
 		}

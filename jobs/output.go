@@ -12,31 +12,31 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// A task's output works like a pipe with a memory. The newest MaxOutput bytes are kept.
-// Each follower keeps its place in the ledger, and the task waits rather than overtake it.
+// A task's output is stored up to its newest MaxOutput bytes. Each follower records its
+// cursor in the ledger, and the task blocks, as on a pipe, before unread output would be trimmed.
 // Each piece carries its offset, so a reader that comes too late can tell how much it missed.
 const (
 	// MaxOutput is how much of a task's output is kept.
 	MaxOutput = 16 << 20
-	// maxUnread is how far a task may be ahead of a reader. The rest of MaxOutput lies behind
-	// the reader, and covers what was sent to a client but lost with its connection.
+	// maxUnread is how far a task may be ahead of a reader. The rest of MaxOutput is output
+	// that was already read, and covers what was sent to a client but lost with its connection.
 	maxUnread = 4 << 20
-	// OutputStep is how much a runner may store between calls of [Backend.MakeRoomForOutput].
+	// OutputStep is how much a runner may store between calls of [Backend.TrimOutput].
 	OutputStep = 128 << 10
-	// firstReaderGrace is how long a new task counts on a reader, since its submitter may be about to follow it.
+	// firstReaderGrace is how long a new task assumes that it has a reader, since its submitter may be about to follow it.
 	firstReaderGrace = 3 * time.Second
 
-	// placeLife is how long a reader's place outlives its server, and placeAfterBreak its connection.
-	placeLife       = time.Minute
-	placeAfterBreak = 10 * time.Second
+	// cursorTTL is how long a reader's cursor outlives its server, and cursorTTLAfterBreak its connection.
+	cursorTTL           = time.Minute
+	cursorTTLAfterBreak = 10 * time.Second
 )
 
 // ErrReaderBehind means that a task must wait before it stores more output.
 var ErrReaderBehind = errors.New("a reader of its output is behind")
 
-// MakeRoomForOutput deletes what a task has stored beyond MaxOutput, except for what a reader
+// TrimOutput deletes what a task has stored beyond MaxOutput, except for what a reader
 // has yet to get. It returns ErrReaderBehind if that is so much that the task should wait.
-func (b *Backend) MakeRoomForOutput(ctx context.Context, r *ledger.Record) error {
+func (b *Backend) TrimOutput(ctx context.Context, r *ledger.Record) error {
 	unread, slowest, err := b.unreadOutput(ctx, r)
 	if err != nil {
 		return err
@@ -115,20 +115,20 @@ type outputReader struct {
 	LogOptions
 	task *ledger.Entry
 
-	// name tells its place from others'. The place is renewed in the background, and at once when it has moved far.
-	name  string
-	place atomic.Uint64
-	moved chan struct{}
+	// name identifies the reader in the ledger. Its cursor is recorded in the background, and at once when it has moved far.
+	name   string
+	cursor atomic.Uint64
+	moved  chan struct{}
 }
 
 func (r *outputReader) read(ctx context.Context, visit func(schemas.Output) bool) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	end, ended := make(chan struct{}), r.task
-	if r.awaitsMore() { // only a follower may hold the task back: a look at its output must not
-		leave, placeErr := r.keepPlace(ctx)
-		if placeErr != nil {
-			return placeErr
+	if r.awaitsMore() { // only a follower may block the task
+		leave, trackErr := r.trackCursor(ctx)
+		if trackErr != nil {
+			return trackErr
 		}
 		defer func() { leave(err == nil) }()
 		go func(t *ledger.Entry) {
@@ -185,7 +185,7 @@ func (r *outputReader) readPieces(ctx context.Context, end <-chan struct{}, visi
 		if piece.Offset = r.Offset; selected && !visit(piece) {
 			return errStopped
 		}
-		r.place.Store(piece.Cursor)
+		r.cursor.Store(piece.Cursor)
 		// A small piece takes up far more than its data.
 		if unreported += len(piece.Data) + 256; unreported > OutputStep/2 {
 			unreported = 0
@@ -220,36 +220,36 @@ func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Entry) (*ledger.E
 	return r.reread(ctx, t)
 }
 
-// keepPlace holds the reader's place until leave is called, and a little longer if it may come back.
-func (r *outputReader) keepPlace(ctx context.Context) (leave func(finished bool), _ error) {
+// trackCursor records the reader's cursor until leave is called, and a little longer if it may come back.
+func (r *outputReader) trackCursor(ctx context.Context) (leave func(finished bool), _ error) {
 	id := r.task.ID
-	keep := func(ctx context.Context, life time.Duration) error {
-		return r.Ledger.KeepPlace(ctx, id, r.name, r.place.Load(), life)
+	keep := func(ctx context.Context, ttl time.Duration) error {
+		return r.Ledger.SetReaderCursor(ctx, id, r.name, r.cursor.Load(), ttl)
 	}
-	r.place.Store(r.After)
-	if err := keep(ctx, placeLife); err != nil {
+	r.cursor.Store(r.After)
+	if err := keep(ctx, cursorTTL); err != nil {
 		return nil, err
 	}
 	ctx, left := context.WithoutCancel(ctx), make(chan time.Duration)
 	go func() {
-		// After a failure the place is only older, until the next try.
+		// After a failure the recorded cursor is only older, until the next try.
 		for {
 			select {
-			case life := <-left:
-				_ = keep(ctx, life)
+			case ttl := <-left:
+				_ = keep(ctx, ttl)
 				close(left)
 				return
 			case <-r.moved:
-			case <-time.After(placeLife / 3):
+			case <-time.After(cursorTTL / 3):
 			}
-			_ = keep(ctx, placeLife)
+			_ = keep(ctx, cursorTTL)
 		}
 	}()
 	return func(finished bool) {
 		if finished || r.farBehind(ctx, id) {
 			left <- 0
 		} else {
-			left <- placeAfterBreak
+			left <- cursorTTLAfterBreak
 		}
 		<-left
 	}, nil
@@ -257,6 +257,6 @@ func (r *outputReader) keepPlace(ctx context.Context) (leave func(finished bool)
 
 // farBehind tells a follower that came late and left early, as under head(1), from one that the task was keeping pace with.
 func (r *outputReader) farBehind(ctx context.Context, id string) bool {
-	unread, err := r.Queue.OutputLog.Measure(ctx, id, r.place.Load())
+	unread, err := r.Queue.OutputLog.Measure(ctx, id, r.cursor.Load())
 	return err == nil && unread.Bytes > maxUnread+4*OutputStep
 }

@@ -12,8 +12,8 @@ import (
 const (
 	reconcileEvery = time.Second
 	auditEvery     = 3 * time.Second
-	// batch bounds how many tasks one pass of one chore looks at.
-	batch = 200
+	// batchSize bounds how many tasks one pass looks at.
+	batchSize = 200
 	// writerTimeout is how long the writer of an event or a task has to publish it.
 	writerTimeout = 3 * time.Second
 )
@@ -23,7 +23,7 @@ type reconciler struct {
 	*Backend
 	retention time.Duration
 	auditor   *queue.Auditor
-	// cursors walk the waiting tasks round and round, a batch at a time.
+	// cursors cycle through the queued and the retrying tasks, a batch at a time.
 	cursors [2]string
 }
 
@@ -34,8 +34,8 @@ func (r *reconciler) expireLeases(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ids, err := r.Ledger.LeasesEnded(ctx, now, batch)
-	return each(ids, err, func(id string) error {
+	ids, err := r.Ledger.LeasesEnded(ctx, now, batchSize)
+	return forEach(ids, err, func(id string) error {
 		_, err := r.Ledger.Expire(ctx, id)
 		return err
 	})
@@ -55,19 +55,19 @@ func (r *reconciler) repair(ctx context.Context) error {
 }
 
 func (r *reconciler) publishOutboxes(ctx context.Context, now time.Time) error {
-	ids, err := r.Ledger.Unpublished(ctx, now.Add(-writerTimeout), batch)
-	return each(ids, err, func(id string) error { return r.Ledger.Publish(ctx, id) })
+	ids, err := r.Ledger.Unpublished(ctx, now.Add(-writerTimeout), batchSize)
+	return forEach(ids, err, func(id string) error { return r.Ledger.Publish(ctx, id) })
 }
 
 // requeue offers again the waiting tasks whose work messages are missing.
 func (r *reconciler) requeue(ctx context.Context, now time.Time, state schemas.State, cursor *string) error {
-	ids, next, err := r.Ledger.InState(ctx, state, *cursor, batch)
+	ids, next, err := r.Ledger.InState(ctx, state, *cursor, batchSize)
 	if err != nil {
 		return err
 	}
 	*cursor = next
 	records, err := r.Ledger.Records(ctx, ids...)
-	return each(ids, err, func(id string) error {
+	return forEach(ids, err, func(id string) error {
 		// A task that has just been admitted may be waiting for its turn to be offered.
 		if records[id] == nil || now.Sub(records[id].CreatedAt) < writerTimeout {
 			return nil
@@ -94,10 +94,10 @@ func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
 	if len(r.OtherLedgers()) > 0 { // which each sweep reports
 		return nil
 	}
-	ids, err := r.Ledger.Ended(ctx, before, batch)
-	return each(ids, err, func(id string) error {
+	ids, err := r.Ledger.Ended(ctx, before, batchSize)
+	return forEach(ids, err, func(id string) error {
 		t, err := r.Ledger.Get(ctx, id)
-		if err != nil || !t.AtRest() || t.EndedAt.After(before) { // retried or woken meanwhile
+		if err != nil || !t.Inactive() || t.EndedAt.After(before) { // retried or woken meanwhile
 			return err
 		}
 		// In an old copy of the ledger, a sandbox that is in use may have slept for long.
@@ -108,9 +108,9 @@ func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
 	})
 }
 
-// each visits the ids of a listing that may have failed. It passes over a task
-// that another server or a user has got to first.
-func each(ids []string, err error, visit func(id string) error) error {
+// forEach visits the ids of a listing, unless err says that it failed. It skips a task
+// that another server or a user has changed or removed first.
+func forEach(ids []string, err error, visit func(id string) error) error {
 	for _, id := range ids {
 		if err != nil {
 			break

@@ -21,22 +21,22 @@ func (s *Service) CreateSandbox(ctx context.Context, spec schemas.SandboxSpec) (
 		return schemas.Sandbox{}, false, classify(err)
 	}
 	for {
-		var t *ledger.Entry
-		err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
-			t, created, err = s.backend.Ledger.CreateSandbox(ctx, sandbox)
+		var box *ledger.Entry
+		err := withStoreTimeout(ctx, "Redis", func(ctx context.Context) (err error) {
+			box, created, err = s.backend.Ledger.CreateSandbox(ctx, sandbox)
 			return err
 		})
 		if err != nil {
 			return schemas.Sandbox{}, false, classify(err)
 		}
-		awake, err := s.backend.wake(ctx, t, true)
+		awake, err := s.backend.wake(ctx, box, true)
 		switch {
 		case err == nil:
 			return awake.SandboxStatus(), created, nil
-		case errors.Is(err, ErrNotFound) && !t.Sandbox.Opened && !created:
-			continue // a rival creator failed, and took the record away
+		case errors.Is(err, ErrNotFound) && !box.Sandbox.HasRun && !created:
+			continue // a concurrent call failed to start it, and removed the record
 		}
-		s.backend.forgetUnopened(context.WithoutCancel(ctx), t)
+		s.backend.removeIfNeverRun(context.WithoutCancel(ctx), box)
 		return schemas.Sandbox{}, false, classify(err)
 	}
 }
@@ -66,7 +66,7 @@ func (s *Service) prepareSandbox(ctx context.Context, spec schemas.SandboxSpec) 
 		return n, kindError{ErrInvalid, err}
 	}
 	for _, digest := range vm.Blobs() { // each has its own timeout, since there may be many
-		err := promptly(ctx, "the chunk store", func(ctx context.Context) error { return s.backend.keepBlob(ctx, vm.Owner, digest) })
+		err := withStoreTimeout(ctx, "the chunk store", func(ctx context.Context) error { return s.backend.keepBlob(ctx, vm.Owner, digest) })
 		if err != nil {
 			return n, err
 		}
@@ -104,12 +104,12 @@ func inherit(spec schemas.SandboxSpec, task *ledger.Entry) ledger.NewSandbox {
 	return n
 }
 
-// forgetUnopened removes a sandbox that has never run, unless it is starting now.
-func (b *Backend) forgetUnopened(ctx context.Context, t *ledger.Entry) {
-	t, err := b.reread(ctx, t)
-	if err == nil && !t.Sandbox.Opened {
-		if err = b.Ledger.Remove(ctx, &t.Record); err == nil {
-			b.sweepSoon(ctx, t)
+// removeIfNeverRun removes a sandbox that has never run, unless it is starting now.
+func (b *Backend) removeIfNeverRun(ctx context.Context, box *ledger.Entry) {
+	box, err := b.reread(ctx, box)
+	if err == nil && !box.Sandbox.HasRun {
+		if err = b.Ledger.Remove(ctx, &box.Record); err == nil {
+			b.sweepSoon(ctx, box)
 		}
 	}
 	if err != nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrConflict) {
@@ -119,20 +119,20 @@ func (b *Backend) forgetUnopened(ctx context.Context, t *ledger.Entry) {
 
 // sweepSoon frees a removed sandbox's chunks in the background, and closes the
 // channel that it returns when it is done. What it fails to delete, the sweeper does.
-func (b *Backend) sweepSoon(ctx context.Context, t *ledger.Entry) <-chan struct{} {
+func (b *Backend) sweepSoon(ctx context.Context, box *ledger.Entry) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
-		if t.Round > 0 { // or it has never run, and has none
-			_ = b.SweepChunks(ctx, t.Scope())
+		if box.Round > 0 { // or it has never run, and has none
+			_ = b.SweepChunks(ctx, box.Scope())
 		}
 	}()
 	return done
 }
 
-// Sandbox returns a sandbox's status, without waking it.
+// Sandbox returns a sandbox's status, without waker it.
 func (s *Service) Sandbox(ctx context.Context, id string) (schemas.Sandbox, error) {
 	return sandboxStatus(s.sandbox(ctx, id))
 }
@@ -142,19 +142,19 @@ func (s *Service) Sandboxes(ctx context.Context, f Filter) (schemas.SandboxPage,
 	f.Sandboxes = true
 	found, next, err := s.list(ctx, f)
 	page := schemas.SandboxPage{Sandboxes: make([]schemas.Sandbox, len(found)), Next: next}
-	for i, t := range found {
-		page.Sandboxes[i] = t.SandboxStatus()
+	for i, box := range found {
+		page.Sandboxes[i] = box.SandboxStatus()
 	}
 	return page, err
 }
 
 // RetagSandbox sets tags, and deletes those whose value is nil.
 func (s *Service) RetagSandbox(ctx context.Context, id string, changes map[string]*string) (schemas.Sandbox, error) {
-	t, err := s.sandbox(ctx, id)
+	box, err := s.sandbox(ctx, id)
 	if err != nil {
 		return schemas.Sandbox{}, err
 	}
-	return sandboxStatus(s.backend.Ledger.Retag(ctx, &t.Record, func(tags map[string]string) error {
+	return sandboxStatus(s.backend.Ledger.Retag(ctx, &box.Record, func(tags map[string]string) error {
 		for key, value := range changes {
 			if delete(tags, key); value != nil {
 				tags[key] = *value
@@ -169,40 +169,40 @@ func (s *Service) RetagSandbox(ctx context.Context, id string, changes map[strin
 
 // RemoveSandbox deletes a sandbox, with its VM and its files.
 func (s *Service) RemoveSandbox(ctx context.Context, id string) error {
-	t, err := s.sandbox(ctx, id)
+	box, err := s.sandbox(ctx, id)
 	if err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
-	if t, err = s.backend.Ledger.RemoveSandbox(ctx, &t.Record); err != nil {
+	if box, err = s.backend.Ledger.RemoveSandbox(ctx, &box.Record); err != nil {
 		return classify(err)
 	}
-	// It is gone. The caller waits a moment for its room to be free again.
+	// It is gone. The caller waits a moment for its memory to be freed.
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	if t.Token != "" {
+	if box.Token != "" {
 		// A runner that misses this is fenced at its next renewal.
-		_, _ = s.backend.Queue.CallSandbox(ctx, t.Token, queue.Drop)
+		_, _ = s.backend.Queue.CallSandbox(ctx, box.Token, queue.Drop)
 	}
 	select {
-	case <-s.backend.sweepSoon(ctx, t):
+	case <-s.backend.sweepSoon(ctx, box):
 	case <-ctx.Done():
 	}
 	return nil
 }
 
-// sandbox reads a sandbox of this view.
+// sandbox reads a sandbox that the service's owner may see.
 func (s *Service) sandbox(ctx context.Context, id string) (*ledger.Entry, error) {
-	t, err := s.backend.Ledger.Get(ctx, ledger.SandboxKey(id))
-	if errors.Is(err, ErrNotFound) || err == nil && !s.owns(t.Owner) {
+	box, err := s.backend.Ledger.Get(ctx, ledger.SandboxKey(id))
+	if errors.Is(err, ErrNotFound) || err == nil && !s.owns(box.Owner) {
 		return nil, errorf(ErrNotFound, "no such sandbox: %q", id)
 	}
-	return t, classify(err)
+	return box, classify(err)
 }
 
-func sandboxStatus(t *ledger.Entry, err error) (schemas.Sandbox, error) {
+func sandboxStatus(box *ledger.Entry, err error) (schemas.Sandbox, error) {
 	if err != nil {
 		return schemas.Sandbox{}, classify(err)
 	}
-	return t.SandboxStatus(), nil
+	return box.SandboxStatus(), nil
 }

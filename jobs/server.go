@@ -24,8 +24,8 @@ type Upkeep struct {
 }
 
 // Serve does a server's work in the background until ctx is done: it admits
-// what is published, repairs what crashes have left undone, and deletes what
-// has outlived its use. It rides out outages of the stores.
+// what is published, finishes what crashes have interrupted, and deletes what has
+// expired. It keeps trying through outages of the stores.
 func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	retention := cmp.Or(upkeep.Retention, DefaultRetention)
 	reconciler := &reconciler{Backend: b, retention: retention, auditor: b.Queue.Auditor()}
@@ -52,10 +52,10 @@ func (b *Backend) serveSubmissions(ctx context.Context) error {
 	return b.Queue.ServeSubmissions(ctx, (&admission{Backend: b}).handle, func(err error) { b.Log.Warn("will try again", "error", err) })
 }
 
-// every repeats a chore, and logs the first failure of each run of them.
-func (b *Backend) every(ctx context.Context, interval time.Duration, name string, chore func(context.Context) error) error {
+// every repeats a job at an interval. Of several failures in a row, it logs the first.
+func (b *Backend) every(ctx context.Context, interval time.Duration, name string, job func(context.Context) error) error {
 	for failing := false; ; {
-		err := chore(ctx)
+		err := job(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return nil

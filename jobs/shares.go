@@ -58,7 +58,7 @@ func (b *Backend) ChunksFor(owner string) checkpoint.Store {
 }
 
 // countedStore keeps the ledger's account of a store in step with it. What a crash
-// or an outage leaves out of step, the next recount mends.
+// or an outage leaves out of step, the next recount corrects.
 type countedStore struct {
 	checkpoint.Store
 	backend *Backend
@@ -66,7 +66,7 @@ type countedStore struct {
 }
 
 func (s countedStore) Put(ctx context.Context, name string, data []byte) error {
-	if len(data) > 0 && s.owner != "" { // an owner with no room must still be able to mark a blob as used
+	if len(data) > 0 && s.owner != "" { // an owner over their share must still be able to mark a blob as used
 		err := s.backend.chunkShares.Check(ctx, s.owner, objectSize(name, data))
 		if err == nil {
 			err = s.backend.Ledger.Charge(ctx, ledger.ChunksAccount, name, s.owner, objectSize(name, data))

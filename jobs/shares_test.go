@@ -74,8 +74,8 @@ func TestOneOwnerCannotFillAStore(t *testing.T) {
 		running := must(in.Backend.Ledger.Claim(t.Context(), in.admit("ann", "a").Ticket(), ledger.Claimant{Token: ledger.NewToken(), Memory: 512 << 20}))
 		must(0, running.Checkpoint(t.Context(), make([]byte, 50<<10), ""))
 		fill(t, in.submitBytes, func(ctx context.Context) (int64, int64, error) {
-			census, err := in.Backend.Ledger.Census(ctx)
-			return census.UsedBytes, census.MaxBytes, err
+			stats, err := in.Backend.Ledger.Stats(ctx)
+			return stats.UsedBytes, stats.MaxBytes, err
 		})
 		if err := running.Checkpoint(t.Context(), make([]byte, 500<<10), ""); !errors.Is(err, ledger.ErrFull) || !figures.MatchString(err.Error()) {
 			t.Errorf("a larger state gave %v", err)
@@ -125,7 +125,7 @@ func TestUnreadOutputCountsAgainstItsOwner(t *testing.T) {
 	}
 	write("bob", "b", 30)
 	write("ann", "a", 100)
-	must(0, in.Backend.Ledger.KeepPlace(t.Context(), "a", "stalled", 0, time.Hour))
+	must(0, in.Backend.Ledger.SetReaderCursor(t.Context(), "a", "stalled", 0, time.Hour))
 	jobstest.Background(t, func(ctx context.Context) error { return in.Backend.Serve(ctx, jobs.Upkeep{}) })
 	lost := func(id string) (bytes int64) {
 		for piece, err := range in.Service.Logs(t.Context(), id, jobs.LogOptions{}) {

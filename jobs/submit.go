@@ -31,7 +31,7 @@ func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent str
 	// A client that hangs up must not leave a task recorded but not yet queued.
 	t, created, err := s.backend.admit(context.WithoutCancel(ctx), ledger.Submission{Spec: spec, Traceparent: traceparent}, queue.Turn{})
 	if err == nil && !created && t.State.Final() {
-		err = s.backend.Queue.Repeat(ctx, t.FinalEvent())
+		err = s.backend.Queue.Republish(ctx, t.FinalEvent())
 	}
 	if err != nil {
 		return schemas.Status{}, false, classify(err)
@@ -65,7 +65,7 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Tur
 	return t, created, b.offer(ctx, t, turn)
 }
 
-// canQueue checks that a spec's uploads exist, and that there is room for it.
+// canQueue checks that a spec's uploads exist, and that the stores have space for it.
 func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 	if err := disk.HasRoom(b.localDir); err != nil {
 		return err
@@ -82,7 +82,7 @@ func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 	if err := b.Queue.Connected(); err != nil {
 		return fmt.Errorf("reach the work queue: %w", err)
 	}
-	return b.queueShares.Check(ctx, spec.Owner, int64(len(encoded)+ledger.Envelope))
+	return b.queueShares.Check(ctx, spec.Owner, int64(len(encoded)+ledger.WorkOverhead))
 }
 
 // keepBlob checks that an upload exists, and keeps it from a sweep now under way.
@@ -95,7 +95,7 @@ func (b *Backend) keepBlob(ctx context.Context, owner, digest string) error {
 }
 
 // offer queues a recorded task. If the queue has filled up since it was
-// checked, the task stands all the same: the reconciler queues it later.
+// checked, the task is still accepted: the reconciler queues it later.
 func (b *Backend) offer(ctx context.Context, t *ledger.Entry, turn queue.Turn) error {
 	if t.State.Final() {
 		return nil
@@ -107,7 +107,7 @@ func (b *Backend) offer(ctx context.Context, t *ledger.Entry, turn queue.Turn) e
 }
 
 // Rebuild admits afresh a task that was lost with the ledger, from its work
-// message. That message is then spent.
+// message. That message's ticket is then stale.
 func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
 	t, _, err := b.Ledger.Admit(ctx, ledger.Submission{Spec: w.Spec, Traceparent: w.Traceparent})
 	if errors.Is(err, ErrConflict) { // a new task has taken its id
@@ -118,11 +118,10 @@ func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
 	return b.offer(ctx, t, queue.Turn{})
 }
 
-// maxReason bounds a rejection, which may quote what was submitted.
-const maxReason = 4 << 10
+// maxRejection bounds a rejection, which may quote what was submitted.
+const maxRejection = 4 << 10
 
-// admission gives each task on the submit subject its verdict: a queued or a
-// rejected event.
+// admission answers each task on the submit subject with a queued or a rejected event.
 type admission struct {
 	*Backend
 	// busy holds the ids that submissions under way have named.
@@ -146,7 +145,7 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 	if err != nil {
 		ids = []string{schemas.PeekID(s.Data)}
 	}
-	mustWait, release := a.reserve(s, ids)
+	mustWait, release := a.order(s, ids)
 	return func(ctx context.Context) error {
 		defer releaseMemory()
 		defer release()
@@ -160,10 +159,10 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 	}
 }
 
-// reserve reports whether a submission must wait for those before it. Of two that
+// order reports whether a submission must wait for those before it. Of two that
 // name one id, the first must win. A list is slow, and a task that was recorded
 // meanwhile would be queued ahead of it by the reconciler.
-func (a *admission) reserve(s queue.Submission, ids []string) (mustWait bool, release func()) {
+func (a *admission) order(s queue.Submission, ids []string) (mustWait bool, release func()) {
 	var list int32
 	if len(ids) > 1 {
 		list = 1
@@ -195,7 +194,7 @@ func (b *Backend) admitAll(ctx context.Context, s queue.Submission, specs []sche
 		}
 		t, _, err := b.admit(ctx, ledger.Submission{Spec: spec, Traceparent: s.Traceparent, Sequence: s.Sequence}, turn)
 		if err == nil {
-			err = b.confirm(ctx, s, t)
+			err = b.answerDuplicate(ctx, s, t)
 		} else if err = classify(err); errors.Is(err, ErrInvalid) || errors.Is(err, ErrConflict) || errors.Is(err, ErrFull) {
 			err = b.reject(ctx, s, givenID, err)
 		}
@@ -213,37 +212,37 @@ func derivedID(s queue.Submission, index int) string {
 	return fmt.Sprintf("%x", sum[:10])
 }
 
-// confirm answers a submission of a task that was there already, by repeating
+// answerDuplicate answers a submission of a task that was there already, by repeating
 // its first event for this submission, and its last if it has ended.
-func (b *Backend) confirm(ctx context.Context, s queue.Submission, t *ledger.Entry) error {
+func (b *Backend) answerDuplicate(ctx context.Context, s queue.Submission, t *ledger.Entry) error {
 	if t.Submission == s.Sequence {
 		return nil
 	}
 	queued := t.QueuedEvent()
 	queued.Submission = s.Sequence
-	err := b.Queue.Repeat(ctx, queued)
+	err := b.Queue.Republish(ctx, queued)
 	if err == nil && !t.State.Final() {
-		// It may have ended meanwhile, and a publisher reads only what follows its verdict.
+		// It may have ended meanwhile, and a publisher reads only what follows its queued event.
 		t, err = b.Ledger.Get(ctx, t.ID)
 	}
 	if err != nil || !t.State.Final() {
 		return err
 	}
-	return b.Queue.Repeat(ctx, t.FinalEvent())
+	return b.Queue.Republish(ctx, t.FinalEvent())
 }
 
 // reject publishes the reason, on the id's own subject too unless a task has that id.
 func (b *Backend) reject(ctx context.Context, s queue.Submission, id string, reason error) error {
 	message := reason.Error()
-	if len(message) > maxReason {
-		message = strings.ToValidUTF8(message[:maxReason], "") + "…"
+	if len(message) > maxRejection {
+		message = strings.ToValidUTF8(message[:maxRejection], "") + "…"
 	}
 	event := schemas.Event{Task: id, Time: time.Now().UTC(), Type: schemas.EventRejected, Submission: s.Sequence, Message: message}
 	b.Log.Info("rejected a submission", "submission", s.Sequence, "task", id, "reason", message)
 	if id != "" {
 		_, err := b.Ledger.Get(ctx, id)
 		if errors.Is(err, ErrNotFound) {
-			err = b.Queue.Repeat(ctx, event)
+			err = b.Queue.Republish(ctx, event)
 		}
 		if err != nil {
 			return err

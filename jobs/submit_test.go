@@ -117,7 +117,7 @@ func TestATaskThatEndsDuringItsResubmission(t *testing.T) {
 	p.hear("rekindle.progress.a", "queued", p.submit("{id: a, image: app}"))
 	waiting := must(p.backend.Ledger.Get(t.Context(), "a"))
 	must(p.service.Cancel(t.Context(), "a"))
-	if err := jobs.Confirm(p.backend, t.Context(), queue.Submission{Sequence: 7}, waiting); err != nil {
+	if err := jobs.AnswerDuplicate(p.backend, t.Context(), queue.Submission{Sequence: 7}, waiting); err != nil {
 		t.Fatal(err)
 	}
 	last := must(must(p.js.Stream(t.Context(), schemas.ProgressStream)).GetLastMsgForSubject(t.Context(), "rekindle.progress.a"))

@@ -22,11 +22,11 @@ type sweeper struct {
 	grace  time.Duration
 	forget []string
 	// swept remembers the scopes found clean, to spare reading their manifests again.
-	swept map[checkpoint.Scope]scopeMark
+	swept map[checkpoint.Scope]scopeVersion
 }
 
-// scopeMark changes whenever a scope could have gained garbage.
-type scopeMark struct {
+// scopeVersion changes whenever a scope could have gained garbage.
+type scopeVersion struct {
 	objects int
 	events  int64
 }
@@ -35,7 +35,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	if err := s.checkIdentity(ctx, s.forget); err != nil || len(s.OtherLedgers()) > 0 {
 		return err
 	}
-	return errors.Join(s.renewMarks(ctx, s.marked...), s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
+	return errors.Join(s.renewMarkers(ctx, s.marked...), s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
 		checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.usesBlob))
 }
 
@@ -53,23 +53,23 @@ func (s *sweeper) chunks(ctx context.Context) error {
 		return err
 	}
 	var failed error
-	swept := make(map[checkpoint.Scope]scopeMark, len(scopes))
+	swept := make(map[checkpoint.Scope]scopeVersion, len(scopes))
 	for scope, objects := range scopes {
 		r, err := s.recordOf(ctx, scope)
 		if err != nil {
 			return err
 		}
-		mark := scopeMark{objects: objects}
+		version := scopeVersion{objects: objects}
 		if r != nil {
-			mark.events = r.Events
+			version.events = r.Events
 		}
-		if mark.events == 0 || s.swept[scope] != mark {
+		if version.events == 0 || s.swept[scope] != version {
 			if err := s.sweepScope(ctx, scope, s.confirmOwnership); err != nil {
-				failed = err // one damaged task must not shield the rest
+				failed = err // one damaged task must not stop the sweep of the others
 				continue
 			}
 		}
-		swept[scope] = mark
+		swept[scope] = version
 	}
 	s.swept = swept
 	return failed
@@ -111,12 +111,12 @@ func (s *sweeper) histories(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batch) {
+	for page := range slices.Chunk(slices.Collect(maps.Keys(ids)), batchSize) {
 		records, err := s.Ledger.Records(ctx, page...)
 		if err == nil {
 			err = s.confirmOwnership(ctx)
 		}
-		err = each(page, err, func(id string) error {
+		err = forEach(page, err, func(id string) error {
 			if records[id] != nil {
 				return nil
 			}

@@ -3,6 +3,10 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -16,43 +20,44 @@ const maxStarts = 3
 // WakeSandbox returns a sandbox once it can run a command. A lost one comes back
 // with its last saved files.
 func (s *Service) WakeSandbox(ctx context.Context, id string) (schemas.Sandbox, error) {
-	t, err := s.sandboxPromptly(ctx, id)
+	box, err := s.sandboxWithTimeout(ctx, id)
 	if err != nil {
 		return schemas.Sandbox{}, err
 	}
-	return sandboxStatus(s.backend.wake(ctx, t, true))
+	return sandboxStatus(s.backend.wake(ctx, box, true))
 }
 
 // Locate wakes a sandbox if it sleeps, and returns the URL of its runner. A lost
-// one is an error, so that its user does not carry on unawares with older files.
+// one is an error, so that its user does not unknowingly continue with older files.
 func (s *Service) Locate(ctx context.Context, id string) (string, error) {
-	t, err := s.sandboxPromptly(ctx, id)
+	box, err := s.sandboxWithTimeout(ctx, id)
 	if err == nil {
-		t, err = s.backend.wake(ctx, t, false)
+		box, err = s.backend.wake(ctx, box, false)
 	}
 	if err != nil {
 		return "", classify(err)
 	}
-	return t.Sandbox.Address, nil
+	return box.Sandbox.Address, nil
 }
 
-func (s *Service) sandboxPromptly(ctx context.Context, id string) (t *ledger.Entry, _ error) {
-	err := promptly(ctx, "Redis", func(ctx context.Context) (err error) {
-		t, err = s.sandbox(ctx, id)
+func (s *Service) sandboxWithTimeout(ctx context.Context, id string) (box *ledger.Entry, _ error) {
+	err := withStoreTimeout(ctx, "Redis", func(ctx context.Context) (err error) {
+		box, err = s.sandbox(ctx, id)
 		return err
 	})
-	return t, err
+	return box, err
 }
 
-// wake takes a sandbox to where it can run a command. Other servers may be at it too.
-func (b *Backend) wake(ctx context.Context, t *ledger.Entry, revive bool) (_ *ledger.Entry, err error) {
-	w := waking{Backend: b, revive: revive, began: time.Now(), round: t.Round}
-	if t.State == schemas.StateRunning {
+// wake returns a sandbox once it can run a command. Other servers may be waking it too.
+// A lost sandbox is an error, unless revive is set.
+func (b *Backend) wake(ctx context.Context, box *ledger.Entry, revive bool) (_ *ledger.Entry, err error) {
+	w := waker{Backend: b, revive: revive, began: time.Now(), round: box.Round}
+	if box.State == schemas.StateRunning {
 		w.round-- // this start is one that the caller waits for
 	}
 	for {
-		if ready, err := w.step(ctx, t); ready || err != nil {
-			return t, err
+		if ready, err := w.step(ctx, box); ready || err != nil {
+			return box, err
 		}
 		select {
 		case <-ctx.Done():
@@ -60,58 +65,147 @@ func (b *Backend) wake(ctx context.Context, t *ledger.Entry, revive bool) (_ *le
 		case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
 		}
 		w.read = time.Now()
-		if t, err = b.reread(ctx, t); err != nil {
+		if box, err = b.reread(ctx, box); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// waking is one call's progress towards a ready sandbox.
-type waking struct {
+// waker is the state of one call of wake.
+type waker struct {
 	*Backend
 	revive bool
 	began  time.Time
 	round  int       // the last one that ended before the call
 	read   time.Time // when the ledger was last asked
 
-	// silent is the claim whose runner has yet to answer, and has until deadline.
+	// silent is the token of a claim whose runner has yet to answer, and has until deadline.
 	silent   string
 	deadline time.Time
 }
 
-func (w *waking) step(ctx context.Context, t *ledger.Entry) (ready bool, _ error) {
-	id, tried := t.VM.ID, t.Round > w.round
+func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ error) {
+	id, tried := box.VM.ID, box.Round > w.round
 	switch {
-	case t.State == schemas.StateRunning && t.Sandbox.Address == "":
+	case box.State == schemas.StateRunning && box.Sandbox.Address == "":
 		return false, nil // it is booting
-	case t.State == schemas.StateRunning:
-		return w.touch(ctx, t)
-	case t.State == ledger.Lost && !w.revive:
-		return false, errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", id, t.Message)
-	case tried && t.Attempts[0].Permanent:
-		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, t.Message)
-	case t.Round >= w.round+maxStarts, tried && t.Attempts[0].RetryAfter > 0:
-		return false, errorf(ErrUnavailable, "sandbox %q did not start: %s", id, t.Message)
+	case box.State == schemas.StateRunning:
+		return w.touch(ctx, box)
+	case box.State == ledger.Lost && !w.revive:
+		return false, errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", id, box.Message)
+	case tried && box.Attempts[0].Permanent:
+		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, box.Message)
+	case box.Round >= w.round+maxStarts, tried && box.Attempts[0].RetryAfter > 0:
+		return false, errorf(ErrUnavailable, "sandbox %q did not start: %s", id, box.Message)
 	}
-	return false, w.place(ctx, t)
+	return false, w.place(ctx, box)
 }
 
 // touch asks a sandbox's runner to keep it awake for a call. A runner also falls
 // silent when it has just let the sandbox go, so silence is an error only once
 // the ledger, read after it, still names that claim.
-func (w *waking) touch(ctx context.Context, t *ledger.Entry) (ready bool, _ error) {
-	if w.silent != t.Token {
-		w.silent, w.deadline = t.Token, time.Now().Add(answerTimeout)
+func (w *waker) touch(ctx context.Context, box *ledger.Entry) (ready bool, _ error) {
+	if w.silent != box.Token {
+		w.silent, w.deadline = box.Token, time.Now().Add(answerTimeout)
 	} else if !w.read.Before(w.deadline) {
 		return false, cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
 			"runner %s, which has sandbox %q, does not answer; unless it does within %s, the sandbox is lost",
-			t.Attempts[0].Runner, t.VM.ID, t.Lease))
+			box.Attempts[0].Runner, box.VM.ID, box.Lease))
 	}
 	asking, cancel := context.WithDeadline(ctx, w.deadline)
 	defer cancel()
-	answer, err := w.Queue.CallSandbox(asking, t.Token, queue.Touch)
+	answer, err := w.Queue.CallSandbox(asking, box.Token, queue.Touch)
 	if err == nil {
 		w.silent = ""
 	}
 	return answer == queue.Yes, nil
+}
+
+// maxAsked bounds how many runners one placement asks, unless more report capacity.
+const maxAsked = 8
+
+// place has a runner claim a sandbox. After nil, the caller should read the ledger again.
+func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
+	fleet, err := b.Ledger.Fleet(ctx)
+	if err != nil {
+		return err
+	}
+	serving := fleet.Serving(box.Queue)
+	if serving.Largest() < box.Memory {
+		return errorf(ErrNoRoom, "no room for sandbox %q: %s", box.VM.ID, whyWaiting(box, fleet))
+	}
+
+	asking, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	var silent ledger.Fleet
+	for r := range hedge(asking, candidates(serving, box.Memory), b.offerSandbox(box)) {
+		switch {
+		case r.err != nil:
+			silent = append(silent, r.runner)
+		case r.answer == queue.Yes:
+			return nil
+		case r.answer == queue.Capped:
+			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may", box.VM.ID, box.Owner)
+		}
+	}
+	if now, err := b.reread(ctx, box); err != nil || now.Round != box.Round {
+		return err // a slow runner has claimed it, or another server has placed it in the last free capacity
+	}
+	if len(silent) > 0 {
+		if err := b.checkNATS(ctx); err != nil {
+			return err
+		}
+	}
+	if silent.CanFit(box.Memory) {
+		return errorf(ErrUnavailable, "cannot start sandbox %q: no answer from %s, and no other runner on queue %s has room",
+			box.VM.ID, nameRunners(silent), box.Queue)
+	}
+	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free", box.VM.ID, box.Queue, schemas.Size(box.Memory))
+}
+
+// candidates puts the emptiest runners first. It keeps some full ones, since
+// their reports may be a moment old.
+func candidates(runners ledger.Fleet, memory int64) ledger.Fleet {
+	free := func(r schemas.Runner) int64 { return r.FreeMemoryBytes * int64(min(r.MaxVMs-r.VMs, 1)) }
+	rand.Shuffle(len(runners), func(i, j int) { runners[i], runners[j] = runners[j], runners[i] })
+	slices.SortStableFunc(runners, func(a, b schemas.Runner) int { return cmp.Compare(free(b), free(a)) })
+	for i, runner := range runners {
+		if i >= maxAsked && free(runner) < memory {
+			return runners[:i]
+		}
+	}
+	return runners
+}
+
+// offerSandbox returns the call that asks one runner. Its Yes means that the
+// sandbox is claimed, by that runner or another.
+func (b *Backend) offerSandbox(box *ledger.Entry) func(context.Context, schemas.Runner) (queue.Answer, error) {
+	return func(ctx context.Context, runner schemas.Runner) (queue.Answer, error) {
+		for {
+			answer, err := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: box.Ticket(), Memory: box.Memory})
+			if answer != queue.Later {
+				return answer, err
+			}
+			// Its claim for another caller may be about to succeed, or be stuck without Redis.
+			if now, err := b.reread(ctx, box); err != nil || now.Round != box.Round {
+				return queue.Yes, err
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+}
+
+func nameRunners(runners ledger.Fleet) string {
+	const shown = 3
+	var names []string
+	for _, r := range runners {
+		names = append(names, r.Name)
+	}
+	switch slices.Sort(names); {
+	case len(names) == 1:
+		return "runner " + names[0]
+	case len(names) > shown:
+		return fmt.Sprintf("runners %s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return "runners " + strings.Join(names, ", ")
 }

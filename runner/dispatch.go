@@ -57,7 +57,7 @@ func (r *Runner) dispatchBatch(ctx, alive context.Context) error {
 		// The rest must not wait unseen while this one is held.
 		memory, release, err := r.awaitRoom(ctx, d, func() {
 			for _, next := range batch {
-				faults = errors.Join(faults, next.HandBack(0))
+				faults = errors.Join(faults, next.Redeliver(0))
 			}
 			batch = nil
 		})
@@ -92,7 +92,7 @@ func (r *Runner) occupy(release, run func()) {
 func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()) (memory int64, release func(), _ error) {
 	// A new task needs no inspection: the claim finds out if it has changed.
 	// Claiming retries until Redis answers, so skip this shortcut while Redis is down.
-	if memory = int64(d.Spec.Memory); d.InitialRecord != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Answering() {
+	if memory = int64(d.Spec.Memory); d.InitialRecord != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Reachable() {
 		if release = r.room.take(memory); release != nil {
 			return memory, release, nil
 		}
@@ -116,12 +116,12 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()
 			return 0, nil, &ledger.WaitError{For: passOn}
 		case t.Memory > r.room.memory:
 			return 0, nil, &ledger.WaitError{For: t.RetryDelay()}
-		case time.Now().After(giveUp) || d.Outranked(ctx):
+		case time.Now().After(giveUp) || d.HigherPriorityWaiting(ctx):
 			return 0, nil, &ledger.WaitError{For: time.Second}
 		}
 		r.room.hold(true)
 		onHold()
-		if err := d.Keep(); err != nil {
+		if err := d.Extend(); err != nil {
 			return 0, nil, err
 		}
 		select {
@@ -135,24 +135,24 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()
 
 func (r *Runner) roomElsewhere(ctx context.Context, t *ledger.Entry) bool {
 	fleet, err := r.backend.Ledger.Fleet(ctx)
-	return err == nil && fleet.Serving(t.Queue).Without(r.cfg.Name).HasRoom(t.Memory)
+	return err == nil && fleet.Serving(t.Queue).Without(r.cfg.Name).CanFit(t.Memory)
 }
 
 // decline settles a message that starts no attempt. It returns what is a fault.
 func (r *Runner) decline(ctx context.Context, d *queue.Delivery, why error) error {
-	if errors.Is(why, ledger.ErrForgotten) {
+	if errors.Is(why, ledger.ErrLedgerLost) {
 		r.log.Warn("Redis has lost this task; it will run again from the start", "task", d.Ticket.ID)
 		if why = r.backend.Rebuild(ctx, d.Work); why == nil {
-			why = ledger.ErrSpent
+			why = ledger.ErrStaleTicket
 		}
 	}
-	if errors.Is(why, ledger.ErrSpent) {
-		return d.Done(ctx)
+	if errors.Is(why, ledger.ErrStaleTicket) {
+		return d.Ack(ctx)
 	}
 	if wait, ok := errors.AsType[*ledger.WaitError](why); ok {
-		return d.HandBack(wait.For)
+		return d.Redeliver(wait.For)
 	}
-	return errors.Join(why, d.HandBack(faultPause))
+	return errors.Join(why, d.Redeliver(faultPause))
 }
 
 func sleep(ctx context.Context, d time.Duration) {
@@ -183,13 +183,13 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 		// Whoever has the task now needs the message, and JetStream would take
 		// even a stale acknowledgement. The next delivery sorts it out.
 		r.log.Warn("gave up an attempt that no longer owns its task", "task", d.Ticket.ID, "attempt", claim.Attempt())
-		return d.HandBack(faultPause)
+		return d.Redeliver(faultPause)
 	case err != nil:
 		return err
 	case t.State.Final():
-		return d.Done(ctx)
+		return d.Ack(ctx)
 	default:
-		return d.HandBack(t.NotBefore.Sub(t.Now))
+		return d.Redeliver(t.NotBefore.Sub(t.Now))
 	}
 }
 
@@ -201,7 +201,7 @@ func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Clai
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxElapsedTime(r.cfg.Lease))
 	return backoff.RetryWithData(func() (*ledger.Claim, error) {
 		claim, err := r.backend.Ledger.Claim(ctx, ticket, by)
-		if _, wait := errors.AsType[*ledger.WaitError](err); wait || errors.Is(err, ledger.ErrSpent) || errors.Is(err, ledger.ErrForgotten) {
+		if _, wait := errors.AsType[*ledger.WaitError](err); wait || errors.Is(err, ledger.ErrStaleTicket) || errors.Is(err, ledger.ErrLedgerLost) {
 			return nil, backoff.Permanent(err)
 		}
 		return claim, err
@@ -220,7 +220,7 @@ func (r *Runner) keep(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
 				return
 			case <-time.After(r.cfg.Lease / 3):
 				if a.Lease.Holds() {
-					_ = d.Keep() // at worst another runner gets it, sees the lease, and hands it back
+					_ = d.Extend() // at worst another runner gets it, sees the lease, and hands it back
 				}
 			}
 		}

@@ -75,14 +75,14 @@ func (r *Runner) renew(ctx context.Context) error {
 		return nil
 	}
 	claims, asked := slices.Collect(maps.Keys(attempts)), time.Now()
-	standings, err := r.backend.Ledger.Renew(ctx, r.cfg.Lease, claims...)
-	for i, standing := range standings {
+	statuses, err := r.backend.Ledger.Renew(ctx, r.cfg.Lease, claims...)
+	for i, status := range statuses {
 		a := attempts[claims[i]]
-		if standing == ledger.Fenced {
+		if status == ledger.LeaseLost {
 			a.Fence()
 			continue
 		}
-		if a.Lease.Extend(r.safeUntil(asked)); standing == ledger.Cancelled {
+		if a.Lease.Extend(r.safeUntil(asked)); status == ledger.LeaseCancelling {
 			a.Cancel()
 		}
 	}

@@ -103,7 +103,7 @@ func (f *fleet) pretendToHost(id, address string, touched func(*ledger.Claim) qu
 	check(err)
 	claim := must(f.backend.Ledger.Claim(f.ctx, t.Ticket(), ledger.Claimant{Token: ledger.NewToken(), Runner: "other", Lease: time.Hour, Memory: t.Memory}))
 	must(f.backend.Queue.OnSandboxCall(claim.Entry.Token, func(queue.Verb) queue.Answer { return touched(claim) }))
-	check(claim.Open(f.ctx, address))
+	check(claim.SetAddress(f.ctx, address))
 }
 
 func TestACallOutlastsItsSandboxFallingAsleep(t *testing.T) {

@@ -6,17 +6,17 @@ import (
 	"regexp"
 )
 
-// MaxParseCost is the most that [ParseCost] returns. The limits of a file see to that.
+// MaxParseCost is the most that [ParseCost] returns. The limits on a file keep the true cost below it.
 const MaxParseCost = 216 * MiB
 
-// The NUL is that of UTF-16.
+// The optional NUL lets these match UTF-16 too.
 var (
 	yamlAnchor = regexp.MustCompile(`&\x00?[\w-]`)
 	yamlAlias  = regexp.MustCompile(`\*\x00?[\w-]`)
 )
 
 // ParseCost estimates how much memory it takes to parse data and to keep the
-// result. It takes next to none itself.
+// result. It allocates almost nothing itself.
 func ParseCost(data []byte) Size {
 	const (
 		perByte    = 6

@@ -55,7 +55,7 @@ type Status struct {
 	EndedAt     time.Time       `json:"ended_at,omitzero"`
 }
 
-// Progress is a task's own account of how far it is.
+// Progress is how far a task says that it is.
 type Progress struct {
 	Done    int64  `json:"done"`
 	Total   int64  `json:"total"`
@@ -97,7 +97,7 @@ type TaskPage struct {
 	Next  string   `json:"next" doc:"The cursor of the next page; empty on the last."`
 }
 
-// Runner describes a live runner and its room.
+// Runner describes a live runner and its capacity.
 type Runner struct {
 	Name            string    `json:"name"`
 	Driver          string    `json:"driver"`

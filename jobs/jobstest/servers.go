@@ -59,7 +59,7 @@ func (n *NATS) Stop() {
 // Redis is a redis-server process.
 type Redis struct {
 	URL string
-	// Client is for looking at the server, and for meddling with it.
+	// Client is for inspecting the server, and for tampering with it.
 	Client *redis.Client
 
 	t    testing.TB

@@ -13,8 +13,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Explain says in the task's status what the attempt is busy with, if anything.
-func (c *Claim) Explain(ctx context.Context, message string) error {
+// SetMessage says in the status what the attempt is busy with, if anything.
+func (c *Claim) SetMessage(ctx context.Context, message string) error {
 	_, err := c.write(ctx, func(tx *txn) error {
 		tx.Message = message
 		return nil
@@ -31,11 +31,11 @@ func (c *Claim) PinImage(ctx context.Context, digest string) error {
 	return err
 }
 
-// Progress records the task's own account of how far it is.
+// Progress records the progress that the task reports.
 func (c *Claim) Progress(ctx context.Context, p schemas.Progress) error {
 	_, err := c.write(ctx, func(tx *txn) error {
 		tx.Progress = &p
-		tx.note(schemas.Event{Type: schemas.EventProgress, Done: &p.Done, Total: &p.Total, Message: p.Message})
+		tx.emitOptional(schemas.Event{Type: schemas.EventProgress, Done: &p.Done, Total: &p.Total, Message: p.Message})
 		return nil
 	})
 	return err
@@ -47,7 +47,7 @@ func (c *Claim) Warn(ctx context.Context, message string) error {
 		if tx.Sandbox != nil {
 			tx.Message = message
 		}
-		tx.note(schemas.Event{Type: schemas.EventWarning, Message: message})
+		tx.emitOptional(schemas.Event{Type: schemas.EventWarning, Message: message})
 		return nil
 	})
 	return err
@@ -74,28 +74,29 @@ func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, files checkpoi
 			return nil
 		})
 	}
-	t, err := once(func(tx *txn) {
+	e, err := once(func(tx *txn) {
 		tx.adds = len(state) - c.stateSize
-		if tx.checkpoint(state, files); tx.Sandbox != nil {
+		tx.checkpoint(state, files)
+		if tx.Sandbox != nil {
 			tx.Sandbox.SavedAt = read.UTC()
 		}
 	})
 	refusal := err
 	if errors.Is(refusal, ErrFull) {
-		// This write also changes the revision, which voids any earlier try still in flight.
-		t, err = once(func(tx *txn) {
-			tx.note(schemas.Event{Type: schemas.EventWarning, Message: "checkpoint refused: " + refusal.Error()})
+		// This write also changes the revision, so that an earlier try still in flight cannot commit.
+		e, err = once(func(tx *txn) {
+			tx.emitOptional(schemas.Event{Type: schemas.EventWarning, Message: "checkpoint refused: " + refusal.Error()})
 		})
 	}
 	switch {
 	case err != nil:
 		return err
-	case t.CheckpointSeq() == c.seq:
+	case e.CheckpointSeq() == c.seq:
 		return refusal
 	case state != nil:
 		c.stateSize = len(state)
 	}
-	c.seq = t.CheckpointSeq()
+	c.seq = e.CheckpointSeq()
 	return nil
 }
 
@@ -111,7 +112,7 @@ func (tx *txn) checkpoint(state []byte, files checkpoint.Ref) {
 	tx.grows = true
 	tx.StateSum, tx.Files = sum, files
 	tx.Checkpoint = &schemas.Checkpoint{Seq: tx.CheckpointSeq() + 1, Time: tx.Now}
-	tx.note(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: tx.Checkpoint.Seq})
+	tx.emitOptional(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: tx.Checkpoint.Seq})
 }
 
 // Ending is how an attempt ended.
@@ -126,11 +127,11 @@ type Ending struct {
 	OutputEnd int64
 	// Ran is how long the command ran.
 	Ran time.Duration
-	// Permanent marks a set-up failure that another try cannot mend.
+	// Permanent marks a set-up failure that another try cannot fix.
 	Permanent bool
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration
-	// LargestRunner caps the memory that an OOM earns. Zero means unknown.
+	// LargestRunner caps the memory of the attempt after an OOM kill. Zero means unknown.
 	LargestRunner int64
 	// Result is kept if the task succeeds, and Files if it ends for good.
 	Result json.RawMessage
@@ -139,32 +140,32 @@ type Ending struct {
 
 // WouldEnd reports whether finishing like this would end the task for good, in
 // which case its files are worth saving first.
-func (c *Claim) WouldEnd(ctx context.Context, e Ending) (bool, error) {
-	ends := func(t *Entry) bool { return begin(loaded{Entry: t.clone()}).decide(e).State.Final() }
+func (c *Claim) WouldEnd(ctx context.Context, ending Ending) (bool, error) {
+	ends := func(e *Entry) bool { return begin(loaded{Entry: e.clone()}).decide(ending).State.Final() }
 	c.mu.Lock()
 	last := c.last
 	c.mu.Unlock()
-	// All that the claim may have missed is a cancellation, which ends a task too.
+	// The only change that the claim can have missed is a cancellation. That ends a task too, so a yes needs no read.
 	if last != nil && ends(last) {
 		return true, nil
 	}
-	t, err := c.write(ctx, func(*txn) error { return errUnchanged })
-	return err == nil && ends(t), err
+	e, err := c.write(ctx, func(*txn) error { return errUnchanged })
+	return err == nil && ends(e), err
 }
 
 // Finish ends the attempt, and moves the task on as the retry policy says.
 // ErrFenced may also mean that an earlier call, whose reply was lost, succeeded.
-func (c *Claim) Finish(ctx context.Context, e Ending) (*Entry, error) {
+func (c *Claim) Finish(ctx context.Context, ending Ending) (*Entry, error) {
 	return c.write(ctx, func(tx *txn) error {
-		tx.recordMemory(e.Memory)
-		tx.finish(e)
+		tx.recordMemory(ending.Memory)
+		tx.finish(ending)
 		return nil
 	})
 }
 
 // Expire ends a task's attempt as lost, if its lease has lapsed.
 func (l *Ledger) Expire(ctx context.Context, id string) (*Entry, error) {
-	return l.update(ctx, id, whole, func(tx *txn) error {
+	return l.update(ctx, id, largeFields, func(tx *txn) error {
 		if !tx.lapsed {
 			return errUnchanged
 		}
@@ -180,40 +181,41 @@ func (l *Ledger) Expire(ctx context.Context, id string) (*Entry, error) {
 }
 
 // decide closes the last attempt and asks the policy what follows.
-func (tx *txn) decide(e Ending) retry.Decision {
-	tx.closeAttempt(e)
+func (tx *txn) decide(ending Ending) retry.Decision {
+	tx.closeAttempt(ending)
 	return retry.Decide(retry.History{
 		Spec: tx.TaskSpec, Attempts: tx.Attempts[tx.RoundStart:], Checkpoint: tx.CheckpointSeq(),
-		Cancelled: tx.CancelRequested, LargestRunner: e.LargestRunner,
+		Cancelled: tx.CancelRequested, LargestRunner: ending.LargestRunner,
 	})
 }
 
-func (tx *txn) closeAttempt(e Ending) {
+func (tx *txn) closeAttempt(ending Ending) {
 	a := tx.last()
-	a.Outcome, a.Message, a.ExitCode, a.EndedAt = e.Outcome, e.Message, e.ExitCode, tx.Now
-	a.PeakMemoryBytes, a.Ran, a.Permanent, a.RetryAfter = e.PeakMemory, e.Ran, e.Permanent, e.RetryAfter
-	a.OutputEnd = e.OutputEnd
+	a.Outcome, a.Message, a.ExitCode, a.EndedAt = ending.Outcome, ending.Message, ending.ExitCode, tx.Now
+	a.PeakMemoryBytes, a.Ran, a.Permanent, a.RetryAfter = ending.PeakMemory, ending.Ran, ending.Permanent, ending.RetryAfter
+	a.OutputEnd = ending.OutputEnd
 }
 
-func (tx *txn) finish(e Ending) {
-	if tx.Token, tx.Lease = "", 0; tx.Sandbox != nil {
-		tx.rest(e)
+func (tx *txn) finish(ending Ending) {
+	tx.Token, tx.Lease = "", 0
+	if tx.Sandbox != nil {
+		tx.finishSandbox(ending)
 		return
 	}
-	next := tx.decide(e)
+	next := tx.decide(ending)
 	tx.Memory = next.Memory
 	if !next.State.Final() {
 		tx.State, tx.Message, tx.NotBefore = next.State, next.Message, tx.Now.Add(next.Delay)
 		tx.emit(schemas.Event{
-			Type: schemas.EventRetrying, Outcome: e.Outcome, ExitCode: e.ExitCode,
+			Type: schemas.EventRetrying, Outcome: ending.Outcome, ExitCode: ending.ExitCode,
 			Message: next.Message, MemoryBytes: next.Memory,
 		})
 		return
 	}
-	if next.State == schemas.StateSucceeded && len(e.Result) > 0 {
-		tx.Result = e.Result
-		tx.set(resultField, []byte(e.Result))
+	if next.State == schemas.StateSucceeded && len(ending.Result) > 0 {
+		tx.Result = ending.Result
+		tx.set(resultField, []byte(ending.Result))
 	}
-	tx.FinalFiles = e.Files
+	tx.FinalFiles = ending.Files
 	tx.end(next.State, next.Message)
 }

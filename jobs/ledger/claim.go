@@ -13,28 +13,28 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Ticket is what a work message is good for: one round of one task.
+// Ticket names one round of one task or sandbox. A runner needs it to claim an attempt.
 type Ticket struct {
 	// Ledger is the id of the ledger that issued it.
 	Ledger      string `json:"ledger"`
 	ID          string `json:"id"`
 	Incarnation string `json:"incarnation"`
 	Round       int    `json:"round"`
-	// Published is the seq of the last event that was out by then. Its outbox may still hold it.
+	// Published is the seq of the last event that was published by then. The outbox may still hold it.
 	Published int64 `json:"published,omitempty"`
 }
 
 // Ticket is the ticket for the task's current round.
-func (t *Entry) Ticket() Ticket {
-	return Ticket{Ledger: t.Ledger, ID: t.ID, Incarnation: t.Incarnation, Round: t.Round, Published: t.published}
+func (e *Entry) Ticket() Ticket {
+	return Ticket{Ledger: e.Ledger, ID: e.ID, Incarnation: e.Incarnation, Round: e.Round, Published: e.published}
 }
 
 // The reasons why a ticket does not start an attempt.
 var (
-	// ErrSpent means that its round is over, or its task was removed.
-	ErrSpent = errors.New("the ticket is spent")
-	// ErrForgotten means that its task was lost with the ledger that issued it.
-	ErrForgotten = errors.New("the ticket is from a lost ledger")
+	// ErrStaleTicket means that its round is over, or its task was removed.
+	ErrStaleTicket = errors.New("the ticket is stale")
+	// ErrLedgerLost means that its task was lost with the ledger that issued it.
+	ErrLedgerLost = errors.New("the ticket is from a lost ledger")
 	// ErrCapped comes with a WaitError, when the owner has too many VMs running.
 	ErrCapped = errors.New("the owner is at its cap")
 )
@@ -45,7 +45,7 @@ type WaitError struct{ For time.Duration }
 func (e *WaitError) Error() string { return fmt.Sprintf("the task cannot start for %s", e.For) }
 
 // Waited is how long the task has been ready to start.
-func (t *Entry) Waited() time.Duration { return t.Now.Sub(t.ready()) }
+func (e *Entry) Waited() time.Duration { return e.Now.Sub(e.ready()) }
 
 func (r *Record) ready() time.Time {
 	if r.NotBefore.IsZero() {
@@ -54,23 +54,23 @@ func (r *Record) ready() time.Time {
 	return r.NotBefore
 }
 
-// RetryDelay is when to look again at a task that waits for others to make room.
-// It grows with the wait, so that a long line of them costs the runners little.
-func (t *Entry) RetryDelay() time.Duration {
-	delay := max(t.Waited()/4, time.Second)
+// RetryDelay is when to look again at a task that waits for capacity.
+// It grows with the wait, so that a long backlog costs the runners little.
+func (e *Entry) RetryDelay() time.Duration {
+	delay := max(e.Waited()/4, time.Second)
 	return delay/2 + rand.N(delay/2)
 }
 
-func (t *Entry) admits(ticket Ticket) error {
+func (e *Entry) checkClaimable(ticket Ticket) error {
 	switch {
-	case !t.exists() && t.Ledger != ticket.Ledger:
-		return ErrForgotten
-	case t.Incarnation != ticket.Incarnation, t.Round != ticket.Round, t.State.Final():
-		return ErrSpent
-	case t.Token != "":
-		return &WaitError{For: max(t.leaseEnd.Sub(t.Now), t.Lease/10)}
-	case t.NotBefore.After(t.Now):
-		return &WaitError{For: t.NotBefore.Sub(t.Now)}
+	case !e.exists() && e.Ledger != ticket.Ledger:
+		return ErrLedgerLost
+	case e.Incarnation != ticket.Incarnation, e.Round != ticket.Round, e.State.Final():
+		return ErrStaleTicket
+	case e.Token != "":
+		return &WaitError{For: max(e.leaseEnd.Sub(e.Now), e.Lease/10)}
+	case e.NotBefore.After(e.Now):
+		return &WaitError{For: e.NotBefore.Sub(e.Now)}
 	}
 	return nil
 }
@@ -79,30 +79,30 @@ func (t *Entry) admits(ticket Ticket) error {
 // claimed now. On the way, it ends an attempt whose lease has lapsed.
 func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Entry, error) {
 	found, err := l.load(ctx, ticket.ID)
-	t := found.Entry
-	if err == nil && t.lapsed {
-		t, err = l.Expire(ctx, ticket.ID)
+	e := found.Entry
+	if err == nil && e.lapsed {
+		e, err = l.Expire(ctx, ticket.ID)
 	}
 	if err == nil {
-		err = t.admits(ticket)
+		err = e.checkClaimable(ticket)
 	}
 	if err != nil || ownerCap == 0 {
-		return t, err
+		return e, err
 	}
-	running, err := l.redis.ZCard(ctx, runningIndex(t.Owner)).Result()
+	running, err := l.redis.ZCard(ctx, runningIndex(e.Owner)).Result()
 	if err == nil && running >= int64(ownerCap) {
-		err = &WaitError{For: t.RetryDelay()}
+		err = &WaitError{For: e.RetryDelay()}
 	}
-	return t, err
+	return e, err
 }
 
-// Claimant is a runner's offer to run a task.
+// Claimant describes the runner that asks for a claim.
 type Claimant struct {
 	// Token comes from NewToken. Repeating a claim with its token is safe.
 	Token          string
 	Runner, Driver string
 	Lease          time.Duration
-	// Memory is the room that the runner has reserved.
+	// Memory is what the runner has reserved.
 	Memory int64
 	// OwnerCap limits the running tasks of one owner, on all runners. Zero is no limit.
 	OwnerCap int
@@ -120,8 +120,8 @@ type Claim struct {
 	State []byte
 
 	ledger *Ledger
-	mu     sync.Mutex // spares its own writes from racing each other
-	last   *Entry     // as the last of them left it, or nil if that is in doubt
+	mu     sync.Mutex // serializes its own writes
+	last   *Entry     // as the last write left it, or nil if that is unknown
 	seq    int64      // of the last checkpoint
 	// stateSize is that of the last checkpoint's state.
 	stateSize int
@@ -130,11 +130,11 @@ type Claim struct {
 // Claim starts an attempt, under a lease that runs from no earlier than this call.
 func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim, error) {
 	var state []byte
-	t, err := l.updateFrom(ctx, by.Guess, ticket.ID, []string{specField, stateField}, func(tx *txn) error {
+	e, err := l.updateFrom(ctx, by.Guess, ticket.ID, []string{specField, stateField}, func(tx *txn) error {
 		if state = tx.state(); tx.Token == by.Token {
 			return errUnchanged
 		}
-		if err := tx.admits(ticket); err != nil {
+		if err := tx.checkClaimable(ticket); err != nil {
 			return err
 		}
 		if tx.Memory != by.Memory { // it ran elsewhere since it was inspected
@@ -149,14 +149,15 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 	} else if err != nil {
 		return nil, err
 	}
-	c := &Claim{Entry: t, State: state, ledger: l, seq: t.CheckpointSeq(), stateSize: len(state)}
-	c.remember(t)
+	c := &Claim{Entry: e, State: state, ledger: l, seq: e.CheckpointSeq(), stateSize: len(state)}
+	c.remember(e)
 	return c, nil
 }
 
 func (tx *txn) start(by Claimant) {
-	if tx.ownerCap = by.OwnerCap; tx.Sandbox != nil {
-		// Each waking is a round of its own, and only the last is remembered.
+	tx.ownerCap = by.OwnerCap
+	if tx.Sandbox != nil {
+		// Each wake starts a round, and only the last one is kept.
 		tx.Round, tx.Attempts, tx.EndedAt = tx.Round+1, nil, time.Time{}
 	}
 	tx.State, tx.Message, tx.Token, tx.Lease = schemas.StateRunning, "", by.Token, by.Lease
@@ -182,7 +183,7 @@ func (c *Claim) TimeLeft() time.Duration {
 func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Entry, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t, err := c.ledger.updateFrom(ctx, c.last, c.Entry.ID, nil, func(tx *txn) error {
+	e, err := c.ledger.updateFrom(ctx, c.last, c.Entry.ID, nil, func(tx *txn) error {
 		if !c.holds(tx) {
 			return ErrFenced
 		}
@@ -192,32 +193,32 @@ func (c *Claim) write(ctx context.Context, change func(*txn) error) (*Entry, err
 		}
 		return change(tx)
 	})
-	c.remember(t)
-	return t, err
+	c.remember(e)
+	return e, err
 }
 
-func (c *Claim) remember(t *Entry) {
-	if c.last = nil; t != nil && len(t.outbox) == 0 {
-		c.last = t
+func (c *Claim) remember(e *Entry) {
+	if c.last = nil; e != nil && len(e.outbox) == 0 {
+		c.last = e
 	}
 }
 
-// holds is the fence.
+// holds reports whether the record still names this claim. Once it does not, the claim is fenced.
 func (c *Claim) holds(tx *txn) bool { return tx.Token == c.Entry.Token }
 
-// Standing is what a renewal found of a claim.
-type Standing int
+// LeaseStatus is what a renewal found of a claim.
+type LeaseStatus int
 
-// The standings, as renew.lua numbers them.
+// The statuses, as renew.lua numbers them.
 const (
-	Fenced    Standing = iota // the claim is over
-	Held                      // the lease was extended
-	Cancelled                 // extended, but a user wants the task stopped
+	LeaseLost       LeaseStatus = iota // the claim is over
+	LeaseHeld                          // the lease was extended
+	LeaseCancelling                    // extended, but a user wants the task stopped
 )
 
 // Renew extends the claims' leases to a term from now. A lease that has run out
 // is extended too, as long as nobody has ended its attempt.
-func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim) ([]Standing, error) {
+func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim) ([]LeaseStatus, error) {
 	keys, args := make([]string, len(claims)), []any{term.Milliseconds()}
 	for i, c := range claims {
 		keys[i] = taskKey(c.Entry.ID)
@@ -227,16 +228,16 @@ func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim
 	if err != nil {
 		return nil, fmt.Errorf("renew leases: %w", err)
 	}
-	standings := make([]Standing, len(claims))
+	statuses := make([]LeaseStatus, len(claims))
 	for i, n := range reply.Val().([]any) {
-		standings[i] = Standing(n.(int64))
+		statuses[i] = LeaseStatus(n.(int64))
 	}
-	return standings, nil
+	return statuses, nil
 }
 
-// Heartbeat tells the ledger that it is reachable, and returns its time. Every
+// Heartbeat records that the ledger is reachable, and returns Redis's time. Every
 // daemon calls it at an interval. Leases lapse only as heartbeats arrive, and a gap
-// between heartbeats counts as an outage, after which takeovers wait one term.
+// between heartbeats counts as an outage, after which no lease lapses for one term.
 func (l *Ledger) Heartbeat(ctx context.Context, interval time.Duration) (time.Time, error) {
 	silence := max(interval*3/2, 2*time.Second)
 	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds())

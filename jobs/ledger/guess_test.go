@@ -70,7 +70,7 @@ func TestAClaimOnAGuessKeepsTheWholeRecord(t *testing.T) {
 		t.Errorf("a second claim on the same guess got %v, want to wait", err)
 	}
 	f.redis.Stop()
-	if _, err := f.Get(f.ctx, "a"); err == nil || f.Answering() {
-		t.Errorf("Redis is stopped, but a read gives %v and Answering is %t", err, f.Answering())
+	if _, err := f.Get(f.ctx, "a"); err == nil || f.Reachable() {
+		t.Errorf("Redis is stopped, but a read gives %v and Reachable is %t", err, f.Reachable())
 	}
 }

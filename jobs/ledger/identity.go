@@ -13,7 +13,7 @@ var ErrReplaced = errors.New("the ledger has been replaced")
 
 // Identity tells a ledger from every other, and from older copies of itself.
 type Identity struct {
-	// ID is drawn when an empty Redis is first used.
+	// ID is chosen at random when an empty Redis is first used.
 	ID string
 	// Generation only rises, so a restored backup has a lower one.
 	Generation int64
@@ -31,17 +31,17 @@ func (l *Ledger) NextGeneration(ctx context.Context, seen Identity) (Identity, e
 	return next, err
 }
 
-// Still returns ErrReplaced unless the ledger is the one that was seen, and no older.
-func (l *Ledger) Still(ctx context.Context, seen Identity) error {
+// CheckIdentity returns ErrReplaced unless the ledger is the one that was seen, and no older.
+func (l *Ledger) CheckIdentity(ctx context.Context, seen Identity) error {
 	now, err := l.Identity(ctx)
-	if err == nil && !now.Succeeds(seen) {
+	if err == nil && !now.IsOrFollows(seen) {
 		err = ErrReplaced
 	}
 	return err
 }
 
-// Succeeds reports whether i is the other identity, or a later generation of it.
-func (i Identity) Succeeds(other Identity) bool {
+// IsOrFollows reports whether i is the other identity, or a later generation of it.
+func (i Identity) IsOrFollows(other Identity) bool {
 	return i.ID == other.ID && i.Generation >= other.Generation
 }
 

@@ -9,8 +9,8 @@ import (
 
 // The keys of format 1. Scores and times are milliseconds on Redis's clock.
 const (
-	// metaKey is a hash: format, id, generation, chunks, barrier, pulse (the time of
-	// the last heartbeat) and resumed (that of the first one after an outage).
+	// metaKey is a hash: format, id, generation, chunks, barrier, "pulse" (the time of
+	// the last heartbeat) and "resumed" (that of the first one after an outage).
 	metaKey = "rekindle:meta"
 	// leasesKey scores each leased task by when its lease ends.
 	leasesKey = "rekindle:leases"

@@ -1,5 +1,5 @@
-// Package ledger is the Redis state machine that says who owns a task and what
-// is true of it.
+// Package ledger is the Redis state machine that holds each task's state, and says
+// which attempt may change it.
 //
 // Every change is a Go function from one record to the next, applied by a
 // compare-and-swap on the record's revision. The script that swaps also stores
@@ -27,7 +27,7 @@ import (
 // format is the version of the keys and records below. See keys.go.
 const format = 1
 
-// The errors that callers branch on. Any other may pass: the call can be repeated.
+// The errors that callers branch on. Any other may be temporary, and the call can be repeated.
 var (
 	ErrNotFound = errors.New("no such task")
 	// ErrConflict means that the task's spec or state forbids the change.
@@ -46,14 +46,14 @@ type Publisher interface {
 
 // Ledger is a connection to the ledger. It is safe for concurrent use.
 type Ledger struct {
-	// OnTransition, if set before use, hears of each change of state that is made
-	// through this connection, unless its reply was lost. A new record is from "".
-	OnTransition func(from schemas.State, t *Entry)
+	// OnTransition, if set before use, is called for each change of state that is made
+	// through this connection, unless its reply was lost. For a new record, from is "".
+	OnTransition func(from schemas.State, e *Entry)
 
 	redis    *redis.Client
 	replicas int
 	events   Publisher
-	seen     estimate
+	estimate estimate
 	trims    trimmer
 	shares   *share.Store
 }

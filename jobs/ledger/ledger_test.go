@@ -31,15 +31,15 @@ func TestAStaleClaimChangesNothing(t *testing.T) {
 	_, finishErr := stale.Finish(f.ctx, succeeded)
 	for what, err := range map[string]error{
 		"checkpoint": stale.Checkpoint(f.ctx, []byte("stale"), "files-2"), "progress": stale.Progress(f.ctx, schemas.Progress{}),
-		"warn": stale.Warn(f.ctx, "x"), "explain": stale.Explain(f.ctx, "x"), "pin": stale.PinImage(f.ctx, "x"), "finish": finishErr,
+		"warn": stale.Warn(f.ctx, "x"), "message": stale.SetMessage(f.ctx, "x"), "pin": stale.PinImage(f.ctx, "x"), "finish": finishErr,
 	} {
 		wantErr(t, what, err, ledger.ErrFenced)
 	}
 	if after := fmt.Sprint(must(f.Get(f.ctx, "a")).Events); after != before {
 		t.Errorf("events went from %s to %s", before, after)
 	}
-	if got := must(f.Renew(f.ctx, time.Hour, stale, fresh)); !slices.Equal(got, []ledger.Standing{ledger.Fenced, ledger.Held}) {
-		t.Errorf("standings are %v", got)
+	if got := must(f.Renew(f.ctx, time.Hour, stale, fresh)); !slices.Equal(got, []ledger.LeaseStatus{ledger.LeaseLost, ledger.LeaseHeld}) {
+		t.Errorf("statuses are %v", got)
 	}
 }
 
@@ -81,8 +81,8 @@ func TestTakeoversWaitOutAnOutage(t *testing.T) {
 	if task := must(f.Expire(f.ctx, "a")); task.State != schemas.StateRunning {
 		t.Fatalf("the task is %s before its owner could renew", task.State)
 	}
-	if got := must(f.Renew(f.ctx, lease, claim)); got[0] != ledger.Held {
-		t.Errorf("standing is %v", got)
+	if got := must(f.Renew(f.ctx, lease, claim)); got[0] != ledger.LeaseHeld {
+		t.Errorf("status is %v", got)
 	}
 }
 
@@ -126,15 +126,15 @@ func TestATicketTellsRemovalFromLoss(t *testing.T) {
 	task := f.admit(spec("a"))
 	check(f.Remove(f.ctx, &must(f.Cancel(f.ctx, &task.Record)).Record))
 	_, err := f.Inspect(f.ctx, task.Ticket(), 0)
-	wantErr(t, "removed", err, ledger.ErrSpent)
+	wantErr(t, "removed", err, ledger.ErrStaleTicket)
 
 	f.admit(spec("a"))
 	_, err = f.Inspect(f.ctx, task.Ticket(), 0)
-	wantErr(t, "id reused", err, ledger.ErrSpent)
+	wantErr(t, "id reused", err, ledger.ErrStaleTicket)
 
 	check(f.redis.Client.FlushAll(f.ctx).Err())
 	_, err = f.Inspect(f.ctx, task.Ticket(), 0)
-	wantErr(t, "Redis emptied", err, ledger.ErrForgotten)
+	wantErr(t, "Redis emptied", err, ledger.ErrLedgerLost)
 }
 
 func TestAClaimCanBeRepeatedButNotShared(t *testing.T) {

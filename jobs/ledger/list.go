@@ -15,7 +15,7 @@ import (
 
 // Filter selects tasks. Zero fields match all.
 type Filter struct {
-	// Sandboxes selects those instead.
+	// Sandboxes selects sandboxes instead of tasks.
 	Sandboxes bool
 
 	State schemas.State
@@ -64,8 +64,8 @@ func (f Filter) matches(r *Record) bool {
 // maxPageBytes bounds the records of one page, and those that are read at once for it.
 const maxPageBytes = 16 << 20
 
-// List returns up to f.Limit tasks, newest first, and the cursor of the rest. A page of large tasks has fewer.
-func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Entry, next string, err error) {
+// List returns up to f.Limit entries, newest first, and the cursor of the next page. A page of large entries has fewer.
+func (l *Ledger) List(ctx context.Context, f Filter) (entries []*Entry, next string, err error) {
 	index, err := l.smallest(ctx, f.indexes())
 	if err != nil {
 		return nil, "", err
@@ -81,22 +81,22 @@ func (l *Ledger) List(ctx context.Context, f Filter) (tasks []*Entry, next strin
 			return nil, "", fmt.Errorf("list tasks: %w", err)
 		}
 		for batch := range bySize(ids, sizes) {
-			page, err := l.loadAll(ctx, batch, whole...)
+			page, err := l.loadAll(ctx, batch, largeFields...)
 			if err != nil {
 				return nil, "", err
 			}
-			for _, t := range page {
-				if !t.exists() || !f.matches(&t.Record) {
+			for _, e := range page {
+				if !e.exists() || !f.matches(&e.Record) {
 					continue
 				}
-				if len(tasks) == f.Limit || held >= maxPageBytes {
-					return tasks, tasks[len(tasks)-1].position(), nil
+				if len(entries) == f.Limit || held >= maxPageBytes {
+					return entries, entries[len(entries)-1].position(), nil
 				}
-				tasks, held = append(tasks, t.Entry), held+sizes[t.ID]
+				entries, held = append(entries, e.Entry), held+sizes[e.ID]
 			}
 		}
 		if cursor == "" {
-			return tasks, "", nil
+			return entries, "", nil
 		}
 	}
 }
@@ -117,7 +117,7 @@ func bySize(ids []string, sizes map[string]int64) iter.Seq[[]string] {
 	}
 }
 
-// InState returns the ids of up to n tasks in a state, and the cursor of the rest.
+// InState returns the ids of up to n tasks in a state, and the cursor of the next page.
 func (l *Ledger) InState(ctx context.Context, state schemas.State, cursor string, n int) (ids []string, next string, err error) {
 	return l.page(ctx, Filter{State: state}.indexes()[1], cursor, n)
 }
@@ -166,7 +166,7 @@ func (l *Ledger) Unpublished(ctx context.Context, before time.Time, n int) ([]st
 	return l.due(ctx, unpublishedKey, before, n)
 }
 
-// Ended returns up to n tasks that reached a final state before a time.
+// Ended returns up to n records that became inactive before a time.
 func (l *Ledger) Ended(ctx context.Context, before time.Time, n int) ([]string, error) {
 	return l.due(ctx, finishedKey, before, n)
 }

@@ -11,58 +11,58 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// whole are the large fields that make up a [Entry].
-var whole = []string{specField, resultField}
+// largeFields are those that an [Entry] needs beside its record.
+var largeFields = []string{specField, resultField}
 
-// loaded is a task with the raw fields that were asked for. If there is no such
-// task, only Ledger and Now are set.
+// loaded is an entry with the raw fields that were asked for. If there is no such
+// entry, only Ledger and Now are set.
 type loaded struct {
 	*Entry
 	fields map[string]string
 }
 
-func (t *Entry) exists() bool { return t.rev != "" }
+func (e *Entry) exists() bool { return e.rev != "" }
 
-// Get reads a task.
+// Get reads a task or a sandbox.
 func (l *Ledger) Get(ctx context.Context, id string) (*Entry, error) {
-	t, err := l.loadExisting(ctx, id, whole...)
-	return t.Entry, err
+	e, err := l.loadExisting(ctx, id, largeFields...)
+	return e.Entry, err
 }
 
 // State reads the state of a task's last checkpoint, which is nil if the task
 // has committed none.
 func (l *Ledger) State(ctx context.Context, id string) (*Record, []byte, error) {
-	t, err := l.loadExisting(ctx, id, stateField)
+	e, err := l.loadExisting(ctx, id, stateField)
 	if err != nil {
 		return nil, nil, err
 	}
-	return &t.Record, t.state(), nil
+	return &e.Record, e.state(), nil
 }
 
 // Records reads the records of those of the tasks that exist, by id.
 func (l *Ledger) Records(ctx context.Context, ids ...string) (map[string]*Record, error) {
-	tasks, err := l.loadAll(ctx, ids)
-	records := make(map[string]*Record, len(tasks))
-	for _, t := range tasks {
-		if t.exists() {
-			records[t.ID] = &t.Record
+	entries, err := l.loadAll(ctx, ids)
+	records := make(map[string]*Record, len(entries))
+	for _, e := range entries {
+		if e.exists() {
+			records[e.ID] = &e.Record
 		}
 	}
 	return records, err
 }
 
-func (t loaded) state() []byte {
-	if t.StateSum == "" {
+func (e loaded) state() []byte {
+	if e.StateSum == "" {
 		return nil
 	}
-	return append([]byte{}, t.fields[stateField]...)
+	return append([]byte{}, e.fields[stateField]...)
 }
 
 // submitted is the spec that the task was admitted with.
-func (t loaded) submitted() (schemas.Task, error) {
-	raw, overridden := t.fields[submittedField]
+func (e loaded) submitted() (schemas.Task, error) {
+	raw, overridden := e.fields[submittedField]
 	if !overridden {
-		return t.TaskSpec, nil
+		return e.TaskSpec, nil
 	}
 	var spec schemas.Task
 	err := json.Unmarshal([]byte(raw), &spec)
@@ -70,19 +70,19 @@ func (t loaded) submitted() (schemas.Task, error) {
 }
 
 func (l *Ledger) loadExisting(ctx context.Context, id string, fields ...string) (loaded, error) {
-	t, err := l.load(ctx, id, fields...)
-	if err == nil && !t.exists() {
+	e, err := l.load(ctx, id, fields...)
+	if err == nil && !e.exists() {
 		return loaded{}, notFound(id)
 	}
-	return t, err
+	return e, err
 }
 
 func (l *Ledger) load(ctx context.Context, id string, fields ...string) (loaded, error) {
-	tasks, err := l.loadAll(ctx, []string{id}, fields...)
+	entries, err := l.loadAll(ctx, []string{id}, fields...)
 	if err != nil {
 		return loaded{}, err
 	}
-	return tasks[0], nil
+	return entries[0], nil
 }
 
 func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([]loaded, error) {
@@ -95,55 +95,55 @@ func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([
 	if err != nil {
 		return nil, err
 	}
-	tasks := make([]loaded, len(ids))
+	entries := make([]loaded, len(ids))
 	for i, cmd := range cmds {
-		if tasks[i], err = decode(cmd.Val().([]any), fields); err != nil {
+		if entries[i], err = decode(cmd.Val().([]any), fields); err != nil {
 			return nil, fmt.Errorf("read task %q: %w", ids[i], err)
 		}
-		l.seen.note(tasks[i].Ledger, tasks[i].Now)
+		l.estimate.observe(entries[i].Ledger, entries[i].Now)
 	}
-	return tasks, nil
+	return entries, nil
 }
 
 // decode reads a reply of load.lua.
 func decode(reply []any, fields []string) (loaded, error) {
-	t := loaded{Entry: &Entry{}, fields: map[string]string{}}
-	t.Now = time.UnixMicro(reply[0].(int64)).UTC()
-	t.Ledger, _ = reply[1].(string)
-	t.leaseEnd = time.UnixMilli(reply[2].(int64)).UTC()
-	t.lapsed = reply[3].(int64) == 1
+	e := loaded{Entry: &Entry{}, fields: map[string]string{}}
+	e.Now = time.UnixMicro(reply[0].(int64)).UTC()
+	e.Ledger, _ = reply[1].(string)
+	e.leaseEnd = time.UnixMilli(reply[2].(int64)).UTC()
+	e.lapsed = reply[3].(int64) == 1
 	for _, event := range reply[4].([]any) {
-		t.outbox = append(t.outbox, event.(string))
+		e.outbox = append(e.outbox, event.(string))
 	}
 	names := append([]string{revField, recordField, termField}, fields...)
 	for i, value := range reply[5].([]any) {
 		if s, present := value.(string); present {
-			t.fields[names[i]] = s
+			e.fields[names[i]] = s
 		}
 	}
-	if t.rev = t.fields[revField]; !t.exists() {
-		return t, nil
+	if e.rev = e.fields[revField]; !e.exists() {
+		return e, nil
 	}
-	if result, ok := t.fields[resultField]; ok {
-		t.Result = json.RawMessage(result)
+	if result, ok := e.fields[resultField]; ok {
+		e.Result = json.RawMessage(result)
 	}
-	if err := json.Unmarshal([]byte(t.fields[recordField]), &t.Record); err != nil {
-		return t, err
+	if err := json.Unmarshal([]byte(e.fields[recordField]), &e.Record); err != nil {
+		return e, err
 	}
-	if spec, ok := t.fields[specField]; ok {
-		return t, t.decodeSpec([]byte(spec))
+	if spec, ok := e.fields[specField]; ok {
+		return e, e.decodeSpec([]byte(spec))
 	}
-	return t, nil
+	return e, nil
 }
 
-func (t *Entry) decodeSpec(data []byte) error {
-	if t.Sandbox == nil {
-		err := json.Unmarshal(data, &t.TaskSpec)
-		t.VM = t.TaskSpec.VM()
+func (e *Entry) decodeSpec(data []byte) error {
+	if e.Sandbox == nil {
+		err := json.Unmarshal(data, &e.TaskSpec)
+		e.VM = e.TaskSpec.VM()
 		return err
 	}
-	err := json.Unmarshal(data, &t.VM)
-	t.Sandbox.SetVM(t.VM)
-	t.Sandbox.SandboxSpec = t.Sandbox.WithDefaults() // for fields that are newer than the record
+	err := json.Unmarshal(data, &e.VM)
+	e.Sandbox.SetVM(e.VM)
+	e.Sandbox.SandboxSpec = e.Sandbox.WithDefaults() // for fields that are newer than the record
 	return err
 }

@@ -21,7 +21,7 @@ type Submission struct {
 // then returned with created false.
 func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Entry, created bool, _ error) {
 	incarnation := NewToken()
-	t, err := l.updateFrom(ctx, &Entry{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
+	e, err := l.updateFrom(ctx, &Entry{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
 		}
@@ -39,7 +39,7 @@ func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Entry, created boo
 		tx.emit(tx.QueuedEvent())
 		return nil
 	})
-	return t, err == nil && t.Incarnation == incarnation, err
+	return e, err == nil && e.Incarnation == incarnation, err
 }
 
 func (tx *txn) sameAs(spec schemas.Task) error {
@@ -58,9 +58,9 @@ func (tx *txn) setTaskSpec(spec schemas.Task) {
 	tx.storeSpec(spec)
 }
 
-// manage changes the task that a caller has read, and no later one of that id.
-func (l *Ledger) manage(ctx context.Context, seen *Record, change func(*txn) error) (*Entry, error) {
-	return l.update(ctx, seen.ID, whole, func(tx *txn) error {
+// updateIncarnation changes the record that a caller has read, and no later one with its id.
+func (l *Ledger) updateIncarnation(ctx context.Context, seen *Record, change func(*txn) error) (*Entry, error) {
+	return l.update(ctx, seen.ID, largeFields, func(tx *txn) error {
 		if tx.Incarnation != seen.Incarnation {
 			return notFound(seen.ID)
 		}
@@ -71,7 +71,7 @@ func (l *Ledger) manage(ctx context.Context, seen *Record, change func(*txn) err
 // Cancel ends a waiting task, or asks a running task's runner to end it.
 // A task that has already ended stays as it is.
 func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Entry, error) {
-	return l.manage(ctx, seen, func(tx *txn) error {
+	return l.updateIncarnation(ctx, seen, func(tx *txn) error {
 		switch {
 		case tx.State.Final() || tx.CancelRequested:
 			return errUnchanged
@@ -87,7 +87,7 @@ func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Entry, error) {
 // Retry queues a failed or cancelled task again, with fresh budgets. The spec
 // is the task's own, with any overrides.
 func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*Entry, error) {
-	return l.manage(ctx, seen, func(tx *txn) error {
+	return l.updateIncarnation(ctx, seen, func(tx *txn) error {
 		switch {
 		case tx.Round > seen.Round:
 			return errUnchanged
@@ -114,7 +114,7 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*E
 	})
 }
 
-// Remove forgets a record that has been at rest since it was seen, and frees its id.
+// Remove deletes a record that has been inactive since it was seen, and frees its id.
 func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
 	_, err := l.update(ctx, seen.ID, nil, func(tx *txn) error {
 		switch {
@@ -122,7 +122,7 @@ func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
 			return errUnchanged
 		case tx.Incarnation != seen.Incarnation:
 			return notFound(seen.ID)
-		case !tx.AtRest():
+		case !tx.Inactive():
 			return conflict(fmt.Sprintf("task %q is %s: cancel it first", tx.ID, tx.State))
 		case tx.Round != seen.Round:
 			return conflict(fmt.Sprintf("task %q was retried meanwhile", tx.ID))

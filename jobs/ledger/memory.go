@@ -10,8 +10,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// memorySlots is how many attempts' readings a task keeps. They take turns in
-// as many fields of its hash, outside the record, which every change rewrites.
+// memorySlots is how many attempts' readings a task keeps. They rotate through
+// that many fields of its hash, outside the record, which every change rewrites.
 const memorySlots = 8
 
 // Reading is the memory that an attempt held, some time after its start.
@@ -51,13 +51,13 @@ func (l *Ledger) Memory(ctx context.Context, id string) (*Record, []schemas.Memo
 	for slot := range fields {
 		fields[slot] = memoryField(slot)
 	}
-	t, err := l.loadExisting(ctx, id, fields...)
+	e, err := l.loadExisting(ctx, id, fields...)
 	if err != nil {
 		return nil, nil, err
 	}
 	var samples []schemas.MemorySample
-	for _, a := range t.Attempts {
-		numbers := varints([]byte(t.fields[memoryField(a.Number)]))
+	for _, a := range e.Attempts {
+		numbers := varints([]byte(e.fields[memoryField(a.Number)]))
 		if len(numbers)%2 == 0 || numbers[0] != int64(a.Number) {
 			continue
 		}
@@ -66,7 +66,7 @@ func (l *Ledger) Memory(ctx context.Context, id string) (*Record, []schemas.Memo
 			samples = append(samples, schemas.MemorySample{Attempt: a.Number, Time: at, Bytes: pair[1] << 10})
 		}
 	}
-	return &t.Record, samples, nil
+	return &e.Record, samples, nil
 }
 
 func varints(data []byte) (numbers []int64) {

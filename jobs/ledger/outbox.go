@@ -12,51 +12,51 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// maxBacklog bounds a task's outbox while NATS is away. Beyond it, only changes
+// maxBacklog bounds a task's outbox while NATS is down. Beyond it, only changes
 // of state make events.
 const maxBacklog = 100
 
-// note emits an event that subscribers can do without.
-func (tx *txn) note(e schemas.Event) {
+// emitOptional emits an event that subscribers can do without, unless the outbox is long.
+func (tx *txn) emitOptional(event schemas.Event) {
 	if len(tx.outbox) < maxBacklog {
-		tx.emit(e)
+		tx.emit(event)
 	}
 }
 
 // AllPublished reports whether the task's outbox was empty when it was read.
-func (t *Entry) AllPublished() bool { return len(t.outbox) == 0 }
+func (e *Entry) AllPublished() bool { return len(e.outbox) == 0 }
 
 // Publish sends whatever is left in a task's outbox.
 func (l *Ledger) Publish(ctx context.Context, id string) error {
-	t, err := l.load(ctx, id)
+	e, err := l.load(ctx, id)
 	if err != nil {
 		return err
 	}
-	return l.publish(ctx, t.Entry)
+	return l.publish(ctx, e.Entry)
 }
 
 // publish sends events oldest first, each after the last was stored. So however
 // many callers publish one outbox at once, the stream gets its events in order.
-func (l *Ledger) publish(ctx context.Context, t *Entry) error {
-	for ; len(t.outbox) > 0; t.outbox = t.outbox[1:] {
-		encoded := t.outbox[0]
+func (l *Ledger) publish(ctx context.Context, e *Entry) error {
+	for ; len(e.outbox) > 0; e.outbox = e.outbox[1:] {
+		encoded := e.outbox[0]
 		var event schemas.Event
 		if err := json.Unmarshal([]byte(encoded), &event); err != nil {
-			return fmt.Errorf("read outbox of task %q: %w", t.ID, err)
+			return fmt.Errorf("read outbox of task %q: %w", e.ID, err)
 		}
-		if event.Seq > t.published && !l.trims.has(encoded) {
+		if event.Seq > e.published && !l.trims.has(encoded) {
 			if err := l.events.PublishEvent(ctx, event); err != nil {
 				return err
 			}
 		}
-		l.trims.add(t.ID, encoded)
-		t.published = max(t.published, event.Seq)
+		l.trims.add(e.ID, encoded)
+		e.published = max(e.published, event.Seq)
 	}
 	return nil
 }
 
 // trimDelay gathers the trims of many tasks into one synced write. It is shorter
-// than any hand-back, so a task's next runner seldom repeats an event.
+// than any redelivery delay, so a task's next runner seldom repeats an event.
 const trimDelay = 3 * time.Millisecond
 
 // trimmer drops published events from their outboxes, in the background. A trim

@@ -7,10 +7,10 @@ import (
 )
 
 // A task's output is in NATS. The ledger knows how much of it there was, so that a
-// reader can tell what is missing, and where its readers are, so that none is overtaken.
+// reader can tell what is missing, and where its readers are, so that nothing is trimmed before they read it.
 
 var (
-	placeScript   = script("place", "allow-oom")
+	cursorScript  = script("cursor", "allow-oom")
 	slowestScript = script("slowest", "allow-oom")
 )
 
@@ -31,16 +31,16 @@ func (c *Claim) BeginOutput(ctx context.Context, offset int64) error {
 	return err
 }
 
-// KeepPlace records, for a while, how far one reader has read a task's output. A life of zero forgets it.
-func (l *Ledger) KeepPlace(ctx context.Context, id, reader string, cursor uint64, life time.Duration) error {
-	_, err := l.run(ctx, placeScript, []string{taskKey(id), readersKey(id)}, reader, cursor, life.Milliseconds())
+// SetReaderCursor records, for a while, how far one reader has read a task's output. A ttl of zero forgets the reader.
+func (l *Ledger) SetReaderCursor(ctx context.Context, id, reader string, cursor uint64, ttl time.Duration) error {
+	_, err := l.run(ctx, cursorScript, []string{taskKey(id), readersKey(id)}, reader, cursor, ttl.Milliseconds())
 	if err != nil {
-		return fmt.Errorf("keep a reader's place in the output of task %q: %w", id, err)
+		return fmt.Errorf("record a reader's cursor in the output of task %q: %w", id, err)
 	}
 	return nil
 }
 
-// SlowestReader returns the lowest place that is kept in a task's output, if there is one.
+// SlowestReader returns the lowest cursor of the readers of a task's output, if there is one.
 func (l *Ledger) SlowestReader(ctx context.Context, id string) (cursor uint64, found bool, _ error) {
 	cmd, err := l.run(ctx, slowestScript, []string{readersKey(id)})
 	if err != nil {

@@ -94,7 +94,7 @@ func (m *model) lapse(*ledger.Entry) {
 func (m *model) cancel(task *ledger.Entry) {
 	if task = must(m.Cancel(m.ctx, &task.Record)); m.owner == nil && m.final == "" {
 		m.final = schemas.StateCancelled
-	} else if m.owner != nil && must(m.Renew(m.ctx, time.Millisecond, m.owner))[0] != ledger.Cancelled {
+	} else if m.owner != nil && must(m.Renew(m.ctx, time.Millisecond, m.owner))[0] != ledger.LeaseCancelling {
 		m.t.Fatalf("%s: the owner was not told of the cancellation: %+v", m.id, task.Record)
 	}
 }

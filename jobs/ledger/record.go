@@ -13,10 +13,10 @@ import (
 // Record is the small part of a task or a sandbox, which every change rewrites.
 type Record struct {
 	ID string `json:"id"`
-	// Incarnation is drawn at admission, so that a reused id inherits nothing.
+	// Incarnation is random, and tells apart the tasks that have had one id.
 	Incarnation string `json:"incarnation"`
-	// Round counts users' retries. Each round has its own work message and
-	// budgets, and begins after RoundStart attempts.
+	// Round counts a user's retries of a task, or the times that a sandbox was woken. Each
+	// round has its own work message and retry budgets. RoundStart attempts came before it.
 	Round      int `json:"round,omitempty"`
 	RoundStart int `json:"round_start,omitempty"`
 
@@ -39,7 +39,7 @@ type Record struct {
 	Memory    int64     `json:"memory"`
 	NotBefore time.Time `json:"not_before,omitzero"`
 
-	// Token is the claim that may write, while the task runs.
+	// Token identifies the one claim that may write, while there is a VM.
 	Token           string        `json:"token,omitempty"`
 	Lease           time.Duration `json:"lease,omitempty"`
 	CancelRequested bool          `json:"cancel_requested,omitempty"`
@@ -58,9 +58,9 @@ type Record struct {
 	Sandbox *Sandbox `json:"sandbox,omitempty"`
 }
 
-// AtRest reports whether nothing will happen to the record until a user acts.
-// Retention counts from then.
-func (r *Record) AtRest() bool { return !r.EndedAt.IsZero() }
+// Inactive reports whether the record is a task that has ended, or a sandbox with no VM.
+// Nothing changes it until a user acts, and retention counts from EndedAt.
+func (r *Record) Inactive() bool { return !r.EndedAt.IsZero() }
 
 // Scope names the task's stored chunks.
 func (r *Record) Scope() checkpoint.Scope {
@@ -111,43 +111,43 @@ type Entry struct {
 	leaseEnd time.Time
 	lapsed   bool
 	outbox   []string
-	// published is the seq of an event that is known to be out, with all before it.
+	// published is the seq of an event that is known to be published, with all before it.
 	published int64
 }
 
 // Status is the task as users see it.
-func (t *Entry) Status() schemas.Status {
+func (e *Entry) Status() schemas.Status {
 	s := schemas.Status{
-		ID: t.ID, State: t.State, Message: t.Message, Result: t.Result,
-		Progress: t.Progress, Checkpoint: t.Checkpoint, Spec: t.TaskSpec,
-		Attempts:    make([]schemas.Attempt, len(t.Attempts)),
-		ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt, EndedAt: t.EndedAt,
+		ID: e.ID, State: e.State, Message: e.Message, Result: e.Result,
+		Progress: e.Progress, Checkpoint: e.Checkpoint, Spec: e.TaskSpec,
+		Attempts:    make([]schemas.Attempt, len(e.Attempts)),
+		ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt, EndedAt: e.EndedAt,
 	}
-	for i, a := range t.Attempts {
+	for i, a := range e.Attempts {
 		s.Attempts[i] = a.Attempt
 	}
-	if last := t.last(); last != nil && t.State.Final() {
+	if last := e.last(); last != nil && e.State.Final() {
 		s.ExitCode = last.ExitCode
 	}
 	return s
 }
 
 // QueuedEvent is the task's first event.
-func (t *Entry) QueuedEvent() schemas.Event {
+func (e *Entry) QueuedEvent() schemas.Event {
 	return schemas.Event{
-		Task: t.ID, Incarnation: t.Incarnation, Seq: 1, Time: t.CreatedAt,
-		Type: schemas.EventQueued, Submission: t.Submission,
+		Task: e.ID, Incarnation: e.Incarnation, Seq: 1, Time: e.CreatedAt,
+		Type: schemas.EventQueued, Submission: e.Submission,
 	}
 }
 
 // FinalEvent is the last event of a task in a final state.
-func (t *Entry) FinalEvent() schemas.Event {
-	e := schemas.Event{
-		Task: t.ID, Incarnation: t.Incarnation, Seq: t.Events, Time: t.EndedAt, Attempt: len(t.Attempts),
-		Type: schemas.EventType(t.State), Message: t.Message, Result: t.Result,
+func (e *Entry) FinalEvent() schemas.Event {
+	event := schemas.Event{
+		Task: e.ID, Incarnation: e.Incarnation, Seq: e.Events, Time: e.EndedAt, Attempt: len(e.Attempts),
+		Type: schemas.EventType(e.State), Message: e.Message, Result: e.Result,
 	}
-	if last := t.last(); last != nil {
-		e.Outcome, e.ExitCode = last.Outcome, last.ExitCode
+	if last := e.last(); last != nil {
+		event.Outcome, event.ExitCode = last.Outcome, last.ExitCode
 	}
-	return e
+	return event
 }

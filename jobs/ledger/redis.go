@@ -64,7 +64,7 @@ func (l *Ledger) exec(ctx context.Context, queue func(redis.Pipeliner)) error {
 	case redis.IsOOMError(err):
 		return fmt.Errorf("%w: Redis has reached maxmemory", ErrFull)
 	default:
-		l.seen.forget()
+		l.estimate.forget()
 		return fmt.Errorf("redis: %w", err)
 	}
 }

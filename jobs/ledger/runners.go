@@ -14,7 +14,7 @@ import (
 // Fleet is the live runners, by name.
 type Fleet []schemas.Runner
 
-// ReportRunner records a runner's room. It is forgotten after ttl, so zero withdraws it.
+// ReportRunner records a runner's capacity. The report expires after ttl, so zero removes it.
 func (l *Ledger) ReportRunner(ctx context.Context, r schemas.Runner, ttl time.Duration) error {
 	report, err := json.Marshal(r)
 	if err == nil {
@@ -58,8 +58,8 @@ func (f Fleet) Largest() (memory int64) {
 	return memory
 }
 
-// HasRoom reports whether some runner could start a task of this size now.
-func (f Fleet) HasRoom(memory int64) bool {
+// CanFit reports whether some runner could start a task of this size now.
+func (f Fleet) CanFit(memory int64) bool {
 	return slices.ContainsFunc(f, func(r schemas.Runner) bool {
 		return r.VMs < r.MaxVMs && r.FreeMemoryBytes >= memory
 	})

@@ -12,8 +12,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Sandboxes have ids of their own. No task's id holds a colon, and no
-// incarnation a hyphen, so these keep the two kinds apart.
+// A sandbox may have the same id as a task. No task's id holds a colon, and no
+// incarnation a hyphen, so these prefixes keep their keys and their files apart.
 const (
 	sandboxPrefix = "sandbox:"
 	sandboxScope  = "sandbox-"
@@ -39,8 +39,8 @@ type Sandbox struct {
 	Seed *Seed `json:"seed,omitempty"`
 	// Address is where its runner serves it, once it can run a command.
 	Address string `json:"address,omitempty"`
-	// Opened is set once it has had an address.
-	Opened bool `json:"opened,omitempty"`
+	// HasRun is set once it has had an address.
+	HasRun bool `json:"opened,omitempty"`
 	// SavedAt is when the files of its checkpoint were read.
 	SavedAt time.Time `json:"saved_at,omitzero"`
 }
@@ -62,16 +62,17 @@ type Seed struct {
 }
 
 // SandboxStatus is the sandbox as users see it.
-func (t *Entry) SandboxStatus() schemas.Sandbox {
+func (e *Entry) SandboxStatus() schemas.Sandbox {
 	s := schemas.Sandbox{
-		ID: t.VM.ID, State: schemas.SandboxState(t.State), Message: t.Message, Tags: map[string]string{},
-		Checkpoint: t.Checkpoint, Spec: t.Sandbox.SandboxSpec, ImageDigest: t.ImageDigest, CreatedAt: t.CreatedAt,
+		ID: e.VM.ID, State: schemas.SandboxState(e.State), Message: e.Message, Tags: map[string]string{},
+		Checkpoint: e.Checkpoint, Spec: e.Sandbox.SandboxSpec, ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt,
 	}
-	if t.Checkpoint != nil {
-		s.SavedAt = cmp.Or(t.Sandbox.SavedAt, t.Checkpoint.Time)
+	if e.Checkpoint != nil {
+		s.SavedAt = cmp.Or(e.Sandbox.SavedAt, e.Checkpoint.Time)
 	}
-	if maps.Copy(s.Tags, t.Tags); t.last() != nil {
-		s.Runner, s.Driver = t.last().Runner, t.last().Driver
+	maps.Copy(s.Tags, e.Tags)
+	if last := e.last(); last != nil {
+		s.Runner, s.Driver = last.Runner, last.Driver
 	}
 	return s
 }
@@ -97,7 +98,7 @@ func (n NewSandbox) VM() schemas.VMSpec {
 // same sandbox, which is then returned with created false.
 func (l *Ledger) CreateSandbox(ctx context.Context, n NewSandbox) (_ *Entry, created bool, _ error) {
 	vm, incarnation := n.VM(), NewToken()
-	t, err := l.update(ctx, SandboxKey(vm.ID), whole, func(tx *txn) error {
+	e, err := l.update(ctx, SandboxKey(vm.ID), largeFields, func(tx *txn) error {
 		switch {
 		case tx.exists() && tx.Sandbox.Equal(n.Spec) && tx.VM.Equal(vm):
 			return errUnchanged
@@ -113,12 +114,12 @@ func (l *Ledger) CreateSandbox(ctx context.Context, n NewSandbox) (_ *Entry, cre
 		tx.storeSpec(vm)
 		return nil
 	})
-	return t, err == nil && t.Incarnation == incarnation, err
+	return e, err == nil && e.Incarnation == incarnation, err
 }
 
 // Retag replaces a sandbox's tags with what edit makes of a copy.
 func (l *Ledger) Retag(ctx context.Context, seen *Record, edit func(tags map[string]string) error) (*Entry, error) {
-	return l.manage(ctx, seen, func(tx *txn) error {
+	return l.updateIncarnation(ctx, seen, func(tx *txn) error {
 		tags := map[string]string{}
 		maps.Copy(tags, tx.Tags)
 		tx.Tags, tx.grows = tags, true
@@ -126,26 +127,26 @@ func (l *Ledger) Retag(ctx context.Context, seen *Record, edit func(tags map[str
 	})
 }
 
-// RemoveSandbox forgets a sandbox, even one that runs: that claim is then fenced.
+// RemoveSandbox deletes a sandbox, even one that runs: that claim is then fenced.
 // It returns the record as it last was.
 func (l *Ledger) RemoveSandbox(ctx context.Context, seen *Record) (*Entry, error) {
-	return l.manage(ctx, seen, func(tx *txn) error {
+	return l.updateIncarnation(ctx, seen, func(tx *txn) error {
 		tx.removes = true
 		return nil
 	})
 }
 
-// Open records that the claim's sandbox can run commands, and where.
-func (c *Claim) Open(ctx context.Context, address string) error {
+// SetAddress records that the claim's sandbox can run commands, and where.
+func (c *Claim) SetAddress(ctx context.Context, address string) error {
 	_, err := c.write(ctx, func(tx *txn) error {
-		tx.Sandbox.Address, tx.Sandbox.Opened = address, true
+		tx.Sandbox.Address, tx.Sandbox.HasRun = address, true
 		return nil
 	})
 	return err
 }
 
-// Discard forgets the claim's sandbox.
-func (c *Claim) Discard(ctx context.Context) error {
+// Remove deletes the claim's sandbox.
+func (c *Claim) Remove(ctx context.Context) error {
 	_, err := c.write(ctx, func(tx *txn) error {
 		tx.removes = true
 		return nil
@@ -153,11 +154,11 @@ func (c *Claim) Discard(ctx context.Context) error {
 	return err
 }
 
-// rest ends a sandbox's attempt. It is lost if it was in use and its files were not saved.
-func (tx *txn) rest(e Ending) {
-	tx.closeAttempt(e)
-	tx.State, tx.Message, tx.EndedAt = Sleeping, e.Message, tx.Now
-	if e.Outcome != OutcomeSlept && tx.Sandbox.Address != "" {
+// finishSandbox ends a sandbox's attempt. The sandbox is lost if it was in use and its files were not saved.
+func (tx *txn) finishSandbox(ending Ending) {
+	tx.closeAttempt(ending)
+	tx.State, tx.Message, tx.EndedAt = Sleeping, ending.Message, tx.Now
+	if ending.Outcome != OutcomeSlept && tx.Sandbox.Address != "" {
 		tx.State = Lost
 	}
 	tx.Sandbox.Address = ""

@@ -29,8 +29,8 @@ const (
 const (
 	// Everyone stands for the sum of all owners.
 	Everyone = "*"
-	// Envelope is about what a work message holds beside its task's spec.
-	Envelope = 800
+	// WorkOverhead is about what a work message holds beside its task's spec.
+	WorkOverhead = 800
 	// recordSize is about what Redis holds for a new record, beside its spec.
 	recordSize = 2 << 10
 )
@@ -103,7 +103,7 @@ func (l *Ledger) Recount(ctx context.Context) error {
 	return nil
 }
 
-// recount commits a change of nothing, since every commit counts its record.
+// recount commits an empty change, since every commit charges its record.
 func (l *Ledger) recount(ctx context.Context, id string) error {
 	_, err := l.update(ctx, id, nil, func(tx *txn) error {
 		tx.ID, tx.removes = id, !tx.exists()
@@ -139,8 +139,8 @@ func (l *Ledger) memory(ctx context.Context) (memoryInfo, error) {
 	return memoryInfo{used: number("used_memory"), limit: number("maxmemory"), host: number("total_system_memory")}, nil
 }
 
-// HasRoom returns ErrFull unless an owner may store that many bytes more in the ledger.
-func (l *Ledger) HasRoom(ctx context.Context, owner string, bytes int) error {
+// CheckSpace returns ErrFull unless an owner may store that many bytes more in the ledger.
+func (l *Ledger) CheckSpace(ctx context.Context, owner string, bytes int) error {
 	return l.shares.Check(ctx, owner, int64(bytes))
 }
 

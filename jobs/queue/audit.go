@@ -24,13 +24,13 @@ type Auditor struct {
 // consumerState is a consumer as the last audit left it.
 type consumerState struct {
 	elected time.Time
-	// settled is the sequence up to which it took everything for acknowledged.
-	settled uint64
+	// acked is the sequence up to which it considered everything acknowledged.
+	acked uint64
 }
 
 func (s consumerState) updated(info *jetstream.ConsumerInfo) consumerState {
-	if s.settled = info.AckFloor.Stream; info.NumAckPending == 0 {
-		s.settled = info.Delivered.Stream
+	if s.acked = info.AckFloor.Stream; info.NumAckPending == 0 {
+		s.acked = info.Delivered.Stream
 	}
 	if info.Cluster != nil && info.Cluster.LeaderSince != nil {
 		s.elected = *info.Cluster.LeaderSince
@@ -43,7 +43,7 @@ func (q *Queue) Auditor() *Auditor { return &Auditor{queue: q, seen: map[string]
 
 // Audit looks at each consumer of accepted work, and reports those that it rewinds.
 // Audits must be seconds apart, for NATS to delete what has been acknowledged.
-func (a *Auditor) Audit(ctx context.Context, report func(consumer, why string)) (faults error) {
+func (a *Auditor) Audit(ctx context.Context, report func(consumer, why string)) (errs error) {
 	for _, stream := range []jetstream.Stream{a.queue.submissions, a.queue.work} {
 		var names []string
 		err := a.queue.call(ctx, func(ctx context.Context) error {
@@ -54,16 +54,16 @@ func (a *Auditor) Audit(ctx context.Context, report func(consumer, why string)) 
 			return list.Err()
 		})
 		if err != nil {
-			return errors.Join(faults, fmt.Errorf("list consumers: %w", err))
+			return errors.Join(errs, fmt.Errorf("list consumers: %w", err))
 		}
 		for _, name := range names {
 			err := a.queue.call(ctx, func(ctx context.Context) error { return a.audit(ctx, stream, name, report) })
 			if err != nil {
-				faults = errors.Join(faults, fmt.Errorf("consumer %s: %w", name, err))
+				errs = errors.Join(errs, fmt.Errorf("consumer %s: %w", name, err))
 			}
 		}
 	}
-	return faults
+	return errs
 }
 
 func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name string, report func(consumer, why string)) error {
@@ -73,7 +73,7 @@ func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name strin
 	}
 	info, before := consumer.CachedInfo(), a.seen[name]
 	now := before.updated(info)
-	why, err := suspect(ctx, stream, info.Config.FilterSubject, before, now)
+	why, err := whyRewind(ctx, stream, info.Config.FilterSubject, before, now)
 	if err != nil {
 		return err
 	}
@@ -81,15 +81,15 @@ func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name strin
 		if _, err := stream.ResetConsumerToSequence(ctx, name, 1); err != nil {
 			return fmt.Errorf("rewind, since %s: %w", why, err)
 		}
-		now.settled = 0
+		now.acked = 0
 		report(name, why)
 	}
 	a.seen[name] = now
 	return nil
 }
 
-// suspect says why a consumer may have forgotten a message, or nothing if it is sound.
-func suspect(ctx context.Context, stream jetstream.Stream, filter string, before, now consumerState) (why string, _ error) {
+// whyRewind says why a consumer may have forgotten a message, or nothing if there is no reason.
+func whyRewind(ctx context.Context, stream jetstream.Stream, filter string, before, now consumerState) (why string, _ error) {
 	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
 	if !before.elected.IsZero() && !before.elected.Equal(now.elected) {
 		return "it has a new leader", nil
@@ -100,7 +100,7 @@ func suspect(ctx context.Context, stream jetstream.Stream, filter string, before
 		return "", nil
 	case err != nil:
 		return "", err
-	case oldest.Sequence > min(before.settled, now.settled):
+	case oldest.Sequence > min(before.acked, now.acked):
 		return "", nil
 	}
 	return fmt.Sprintf("it has forgotten message %d", oldest.Sequence), nil

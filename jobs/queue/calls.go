@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 )
 
@@ -21,7 +22,7 @@ type Answer string
 // The answers.
 const (
 	Yes Answer = "yes"
-	// Full refuses a placement for want of room, and Capped for its owner's limit.
+	// Full refuses a placement for lack of capacity, and Capped for its owner's limit.
 	Full   Answer = "full"
 	Capped Answer = "capped"
 	// Later means that the sandbox has moved on, or is about to: read the ledger again.
@@ -54,28 +55,28 @@ func sandboxSubject(token string) string { return "rekindle.sandbox." + token }
 
 // Place asks a runner to host a sandbox. Yes means that it has claimed it.
 func (q *Queue) Place(ctx context.Context, runner string, p Placement) (Answer, error) {
-	return q.ask(ctx, runnerSubject(runner), p)
+	return q.request(ctx, runnerSubject(runner), p)
 }
 
 // OnPlace answers the placements for a runner, until stop is called.
 func (q *Queue) OnPlace(runner string, answer func(Placement) Answer) (stop func() error, err error) {
-	return answerCalls(q, runnerSubject(runner), answer)
+	return serveRequests(q, runnerSubject(runner), answer)
 }
 
 // CallSandbox calls whoever holds a claim on a sandbox.
 func (q *Queue) CallSandbox(ctx context.Context, token string, verb Verb) (Answer, error) {
-	return q.ask(ctx, sandboxSubject(token), verb)
+	return q.request(ctx, sandboxSubject(token), verb)
 }
 
 // OnSandboxCall answers the calls for a claim, until stop is called.
 func (q *Queue) OnSandboxCall(token string, answer func(Verb) Answer) (stop func() error, err error) {
-	return answerCalls(q, sandboxSubject(token), answer)
+	return serveRequests(q, sandboxSubject(token), answer)
 }
 
 // RoundTrip checks that the NATS server answers, with no need for JetStream.
 func (q *Queue) RoundTrip(ctx context.Context) error { return q.call(ctx, q.conn.FlushWithContext) }
 
-func (q *Queue) ask(ctx context.Context, subject string, question any) (answer Answer, _ error) {
+func (q *Queue) request(ctx context.Context, subject string, question any) (answer Answer, _ error) {
 	data, err := json.Marshal(question)
 	if err != nil {
 		return "", err
@@ -90,7 +91,7 @@ func (q *Queue) ask(ctx context.Context, subject string, question any) (answer A
 	return answer, err
 }
 
-func answerCalls[T any](q *Queue, subject string, answer func(T) Answer) (stop func() error, err error) {
+func serveRequests[T any](q *Queue, subject string, answer func(T) Answer) (stop func() error, err error) {
 	sub, err := q.conn.QueueSubscribe(subject, "runner", func(msg *nats.Msg) {
 		var question T
 		if json.Unmarshal(msg.Data, &question) == nil {
@@ -107,4 +108,59 @@ func answerCalls[T any](q *Queue, subject string, answer func(T) Answer) (stop f
 		}
 		return nil
 	}, nil
+}
+
+// MaskedRead asks a runner for part of a task's saved file, with the task's
+// secrets masked. The runner reads the store itself: if it masked bytes that it
+// was sent, its answers would confirm guesses at a value.
+//
+// A folder reads as the name and the link target of each entry, each ended by a NUL.
+type MaskedRead struct {
+	Task  string         `json:"task"`
+	Files checkpoint.Ref `json:"files"`
+	Path  []byte         `json:"path"`
+	// Offset is zero, or the Next of an earlier page.
+	Offset int64 `json:"offset"`
+}
+
+// MaskedPage is the answer to a [MaskedRead].
+type MaskedPage struct {
+	Data []byte `json:"data"`
+	Next int64  `json:"next"`
+	Last bool   `json:"last"`
+}
+
+type maskedReply struct {
+	MaskedPage
+	Error string `json:"error,omitempty"`
+}
+
+func maskedSubject(runner string) string { return runnerSubject(runner) + ".masked" }
+
+// ReadMasked asks a runner for one page.
+func (q *Queue) ReadMasked(ctx context.Context, runner string, read MaskedRead) (MaskedPage, error) {
+	var reply maskedReply
+	answer, err := q.request(ctx, maskedSubject(runner), read)
+	if err == nil {
+		err = json.Unmarshal([]byte(answer), &reply)
+	}
+	if err == nil && reply.Error != "" {
+		err = errors.New(reply.Error)
+	}
+	return reply.MaskedPage, err
+}
+
+// OnMaskedRead answers the reads for a runner, until stop is called.
+func (q *Queue) OnMaskedRead(runner string, answer func(context.Context, MaskedRead) (MaskedPage, error)) (stop func() error, err error) {
+	return serveRequests(q, maskedSubject(runner), func(read MaskedRead) Answer {
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+		defer cancel()
+		page, err := answer(ctx, read)
+		reply := maskedReply{MaskedPage: page}
+		if err != nil {
+			reply = maskedReply{Error: err.Error()}
+		}
+		data, _ := json.Marshal(reply) // bytes and numbers always encode
+		return Answer(data)
+	})
 }

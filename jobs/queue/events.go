@@ -19,9 +19,9 @@ func (q *Queue) PublishEvent(ctx context.Context, e schemas.Event) error {
 	return q.publishEvent(ctx, schemas.ProgressSubject(e.Task), e, jetstream.WithMsgID(fmt.Sprintf("%s.%d", e.Incarnation, e.Seq)))
 }
 
-// Repeat publishes an event on its task's progress subject, and stores it even
+// Republish publishes an event on its task's progress subject, and stores it even
 // if it is there already.
-func (q *Queue) Repeat(ctx context.Context, e schemas.Event) error {
+func (q *Queue) Republish(ctx context.Context, e schemas.Event) error {
 	return q.publishEvent(ctx, schemas.ProgressSubject(e.Task), e)
 }
 
@@ -47,7 +47,7 @@ func (q *Queue) Events(ctx context.Context, id string, end <-chan struct{}) iter
 	return func(yield func(schemas.Event, error) bool) {
 		err := q.EventLog.read(ctx, id, 0, end, func(msg message) bool {
 			var e schemas.Event
-			return json.Unmarshal(msg.data, &e) != nil || yield(e, nil) // what is no event is not ours
+			return json.Unmarshal(msg.data, &e) != nil || yield(e, nil) // skip what is not an event
 		})
 		if err != nil {
 			yield(schemas.Event{}, err)

@@ -18,7 +18,7 @@ import (
 const rejections = schemas.RejectedSubject
 
 // Log is a stream with a subject for each task: that of events, or that of output.
-// A full one refuses, so servers trim it before then.
+// A full one refuses messages, so servers trim it before then.
 type Log struct {
 	// Name is the stream's.
 	Name string
@@ -63,7 +63,7 @@ func (l *Log) Counts(ctx context.Context) (map[string]uint64, error) {
 type Extent struct {
 	// First is the cursor of the oldest.
 	First uint64
-	// Bytes is about the room that they take up.
+	// Bytes is about the space that they take up.
 	Bytes int64
 }
 
@@ -115,7 +115,7 @@ func (l *Log) Trim(ctx context.Context, id string, keep int64, limit uint64) (be
 	return held.Bytes, after, err
 }
 
-// cost is about the room that a message takes up, with its subject and headers.
+// cost is about the space that a message takes up, with its subject and headers.
 func (l *Log) cost(id string, size int) int64 {
 	overhead := 110
 	if l.Name == schemas.LogsStream {

@@ -18,7 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// ErrFull means that a stream has no room for more.
+// ErrFull means that a stream is at its size limit.
 var ErrFull = errors.New("the queue is full")
 
 // callTimeout bounds one request to NATS. A request that was sent to a node
@@ -45,8 +45,8 @@ func Open(ctx context.Context, conn *nats.Conn, sizing Sizing) (*Queue, error) {
 	var events, output jetstream.Stream
 	for _, s := range []struct {
 		handle *jetstream.Stream
-		layout
-	}{{&q.submissions, submitLayout}, {&q.work, workLayout}, {&events, eventsLayout}, {&output, logsLayout}} {
+		streamSpec
+	}{{&q.submissions, submitSpec}, {&q.work, workSpec}, {&events, eventsSpec}, {&output, logsSpec}} {
 		if *s.handle, err = s.open(ctx, js, sizing); err != nil {
 			return nil, fmt.Errorf("open stream %s: %w", s.config.Name, err)
 		}
@@ -69,6 +69,14 @@ func (q *Queue) Ping(ctx context.Context) error {
 	return nil
 }
 
+// Connected returns an error while NATS is known to be unreachable.
+func (q *Queue) Connected() error {
+	if !q.conn.IsConnected() {
+		return nats.ErrDisconnected
+	}
+	return nil
+}
+
 // call bounds a request, and fails it at once while NATS is unreachable.
 func (q *Queue) call(ctx context.Context, request func(context.Context) error) error {
 	if err := q.Connected(); err != nil {
@@ -82,7 +90,7 @@ func (q *Queue) call(ctx context.Context, request func(context.Context) error) e
 func (q *Queue) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) error {
 	return q.call(ctx, func(ctx context.Context) error {
 		_, err := q.js.PublishMsg(ctx, msg, opts...)
-		return orFull(err)
+		return wrapFull(err)
 	})
 }
 
@@ -103,7 +111,7 @@ func (q *Queue) info(ctx context.Context, name string, opts ...jetstream.StreamI
 }
 
 // last is the newest message on a subject, or the zero message if it has none.
-// It asks the stream's leader, where nats.go would take a lagging replica's word.
+// It asks the stream's leader, where nats.go would accept a lagging replica's answer.
 func (q *Queue) last(ctx context.Context, stream, subject string) (message, error) {
 	var reply struct {
 		Error   *jetstream.APIError
@@ -140,8 +148,8 @@ type message struct {
 	data   []byte
 }
 
-// orFull gives ErrFull to the errors with which JetStream refuses a message for want of room.
-func orFull(err error) error {
+// wrapFull gives ErrFull to the errors with which JetStream refuses a message for lack of space.
+func wrapFull(err error) error {
 	switch errorCode(err) {
 	case codeAccountFull, codeServerFull, codeStreamStoreError:
 		return fmt.Errorf("%w: %w", ErrFull, err)

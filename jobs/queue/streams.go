@@ -21,9 +21,9 @@ const (
 	maxConsumers = 100_000
 )
 
-// layout is a stream, and its percentage of the storage. Each stream has its own
-// reserved room, so that a full one cannot keep the others from draining.
-type layout struct {
+// streamSpec is a stream, and its percentage of the storage. Each stream has its own
+// reserved space, so that a full one cannot keep the others from draining.
+type streamSpec struct {
 	percent int64
 	config  jetstream.StreamConfig
 }
@@ -32,22 +32,22 @@ type layout struct {
 const ChunksPercent = 86
 
 // Every stream refuses when full. JetStream's default is to drop the oldest message,
-// whoever's it is. Events and output skip the sync, and are read without consumers.
+// whatever its owner. Events and output skip the sync, and are read without consumers.
 var (
-	submitLayout = layout{1, jetstream.StreamConfig{
+	submitSpec = streamSpec{1, jetstream.StreamConfig{
 		Name: submitStream, Subjects: []string{schemas.SubmitSubject},
 		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 	}}
-	workLayout = layout{3, jetstream.StreamConfig{
+	workSpec = streamSpec{3, jetstream.StreamConfig{
 		Name: workStream, Subjects: []string{"rekindle.work.>"},
 		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 	}}
-	eventsLayout = layout{3, jetstream.StreamConfig{
+	eventsSpec = streamSpec{3, jetstream.StreamConfig{
 		Name: schemas.ProgressStream, Subjects: []string{schemas.ProgressSubject("*"), schemas.RejectedSubject},
 		Discard: jetstream.DiscardNew, MaxMsgsPerSubject: maxEvents,
 		PersistMode: jetstream.AsyncPersistMode, AllowDirect: true, MaxConsumers: maxConsumers,
 	}}
-	logsLayout = layout{7, jetstream.StreamConfig{
+	logsSpec = streamSpec{7, jetstream.StreamConfig{
 		Name: schemas.LogsStream, Subjects: []string{schemas.LogsSubject("*")},
 		Discard:     jetstream.DiscardNew,
 		PersistMode: jetstream.AsyncPersistMode, AllowDirect: true, MaxConsumers: maxConsumers,
@@ -121,11 +121,11 @@ func cannotReserve(err error) bool {
 	return code == codeCannotReserve || code == codeNoPeers && strings.Contains(err.Error(), "insufficient storage")
 }
 
-func (l layout) open(ctx context.Context, js jetstream.JetStream, sizing Sizing) (jetstream.Stream, error) {
+func (l streamSpec) open(ctx context.Context, js jetstream.JetStream, sizing Sizing) (jetstream.Stream, error) {
 	apply := func(maxBytes int64, replicas int) error {
 		config := l.config
 		config.MaxBytes, config.Replicas = maxBytes, replicas
-		// A replicated stream cannot skip the sync, and no stream can change its mind.
+		// A replicated stream cannot skip the sync, and no stream can change this setting later.
 		if js.Conn().ConnectedClusterName() != "" {
 			config.PersistMode = jetstream.DefaultPersistMode
 		}
@@ -143,4 +143,36 @@ func (l layout) open(ctx context.Context, js jetstream.JetStream, sizing Sizing)
 		err = apply(have.MaxBytes, have.Replicas)
 	}
 	return stream, err
+}
+
+// Usage is how full a stream is.
+type Usage struct {
+	Stream              string
+	UsedBytes, MaxBytes int64
+}
+
+// Usage measures each of Rekindle's streams, that of checkpoints too.
+func (q *Queue) Usage(ctx context.Context) (usage []Usage, err error) {
+	err = q.call(ctx, func(ctx context.Context) error {
+		streams := q.js.ListStreams(ctx, jetstream.WithStreamListSubject("rekindle.>"))
+		for info := range streams.Info() {
+			usage = append(usage, Usage{Stream: info.Config.Name, UsedBytes: int64(info.State.Bytes), MaxBytes: info.Config.MaxBytes})
+		}
+		return streams.Err()
+	})
+	return usage, err
+}
+
+// Measure returns what one stream holds, and what it can hold. Zero or less is no limit.
+func (q *Queue) Measure(ctx context.Context, stream string) (used, size int64, _ error) {
+	info, err := q.info(ctx, stream)
+	if err != nil {
+		return 0, 0, fmt.Errorf("reach stream %s: %w", stream, err)
+	}
+	return int64(info.State.Bytes), info.Config.MaxBytes, nil
+}
+
+// MeasureWork is Measure for the stream of unfinished tasks.
+func (q *Queue) MeasureWork(ctx context.Context) (used, size int64, _ error) {
+	return q.Measure(ctx, workStream)
 }

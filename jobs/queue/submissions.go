@@ -17,8 +17,8 @@ import (
 const (
 	submissionAckWait = 10 * time.Second
 	submissionRetry   = time.Second
-	// sideBySide is how many submissions a server admits at once, so that they share the stores' syncs.
-	sideBySide = 32
+	// maxAdmitting is how many submissions a server admits at once, so that they share the stores' syncs.
+	maxAdmitting = 32
 )
 
 // Submission is a message from the submit subject.
@@ -28,7 +28,7 @@ type Submission struct {
 	// Sequence and Time are the same on every delivery of the message.
 	Sequence uint64
 	Time     time.Time
-	// Turn is for its last task's offer. Any before that must await it.
+	// Turn goes to the offer of its last task. Its earlier tasks must call [Turn.Await] first.
 	Turn Turn
 
 	msg jetstream.Msg
@@ -40,7 +40,7 @@ type Handler func(context.Context, Submission) (finish func(context.Context) err
 
 // ServeSubmissions hands submissions to handle until ctx is done. One is
 // acknowledged when it is finished with no error, and otherwise comes again.
-// Faults that may pass go to report.
+// Temporary errors go to report.
 func (q *Queue) ServeSubmissions(ctx context.Context, handle Handler, report func(error)) error {
 	consumer, err := q.submissions.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: "admission", AckWait: submissionAckWait, MaxAckPending: -1,
@@ -48,25 +48,25 @@ func (q *Queue) ServeSubmissions(ctx context.Context, handle Handler, report fun
 	if err != nil {
 		return fmt.Errorf("subscribe to %s: %w", schemas.SubmitSubject, err)
 	}
-	var turns line
-	var underWay errgroup.Group
-	underWay.SetLimit(sideBySide)
+	var turns sequencer
+	var admitting errgroup.Group
+	admitting.SetLimit(maxAdmitting)
 	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
 		s, err := readSubmission(msg)
 		if err != nil {
 			report(err)
 			return
 		}
-		s.Turn = turns.join()
+		s.Turn = turns.next()
 		finish := handle(ctx, s)
-		underWay.Go(func() error {
-			defer s.Turn.take(func() {})
+		admitting.Go(func() error {
+			defer s.Turn.run(func() {})
 			if err := s.serve(ctx, finish); err != nil && ctx.Err() == nil {
 				report(err)
 			}
 			return nil
 		})
-	}, jetstream.PullMaxMessages(sideBySide), jetstream.PullExpiry(5*time.Second))
+	}, jetstream.PullMaxMessages(maxAdmitting), jetstream.PullExpiry(5*time.Second))
 	if err != nil {
 		return fmt.Errorf("subscribe to %s: %w", schemas.SubmitSubject, err)
 	}
@@ -75,7 +75,7 @@ func (q *Queue) ServeSubmissions(ctx context.Context, handle Handler, report fun
 	if <-closed; ctx.Err() == nil {
 		err = fmt.Errorf("the consumer of %s was deleted", schemas.SubmitSubject)
 	}
-	return errors.Join(err, underWay.Wait())
+	return errors.Join(err, admitting.Wait())
 }
 
 func readSubmission(msg jetstream.Msg) (Submission, error) {
@@ -106,33 +106,33 @@ func (s Submission) serve(ctx context.Context, finish func(context.Context) erro
 			}
 		}
 	})
-	fault := finish(ctx)
+	err := finish(ctx)
 	close(done)
-	if keeper.Wait(); fault != nil {
-		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, fault), s.msg.NakWithDelay(submissionRetry))
+	if keeper.Wait(); err != nil {
+		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, err), s.msg.NakWithDelay(submissionRetry))
 	}
 	return s.msg.Ack()
 }
 
-// A Turn keeps the work messages of submissions that are admitted side by side
+// A Turn keeps the work messages of submissions that are admitted concurrently
 // in the order of those submissions. The zero Turn waits for nobody.
 type Turn struct {
 	previous <-chan struct{}
 	pass     func()
 }
 
-// line deals out turns, to one goroutine.
-type line struct{ last <-chan struct{} }
+// sequencer hands out turns. It is not safe for concurrent use.
+type sequencer struct{ last <-chan struct{} }
 
-func (l *line) join() Turn {
+func (s *sequencer) next() Turn {
 	passed := make(chan struct{})
-	turn := Turn{previous: l.last, pass: sync.OnceFunc(func() { close(passed) })}
-	l.last = passed
+	turn := Turn{previous: s.last, pass: sync.OnceFunc(func() { close(passed) })}
+	s.last = passed
 	return turn
 }
 
-// take runs f after all earlier turns, and before all later ones.
-func (t Turn) take(f func()) {
+// run runs f after all earlier turns, and before all later ones.
+func (t Turn) run(f func()) {
 	if t.previous != nil {
 		<-t.previous
 	}
@@ -142,4 +142,4 @@ func (t Turn) take(f func()) {
 }
 
 // Await returns once all earlier turns are over, and leaves this one open.
-func (t Turn) Await() { Turn{previous: t.previous}.take(func() {}) }
+func (t Turn) Await() { Turn{previous: t.previous}.run(func() {}) }

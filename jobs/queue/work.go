@@ -43,7 +43,7 @@ func (q *Queue) Offer(ctx context.Context, t *ledger.Entry, turn Turn) error {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("queue task %q: %w", t.ID, orFull(err))
+		return fmt.Errorf("queue task %q: %w", t.ID, wrapFull(err))
 	}
 	return nil
 }
@@ -51,7 +51,7 @@ func (q *Queue) Offer(ctx context.Context, t *ledger.Entry, turn Turn) error {
 // publishInTurn holds up later turns while it sends, and not while the message is stored.
 func (q *Queue) publishInTurn(ctx context.Context, turn Turn, msg *nats.Msg, opts ...jetstream.PublishOpt) (err error) {
 	var stored jetstream.PubAckFuture
-	if turn.take(func() { stored, err = q.js.PublishMsgAsync(msg, opts...) }); err != nil {
+	if turn.run(func() { stored, err = q.js.PublishMsgAsync(msg, opts...) }); err != nil {
 		return err
 	}
 	select {
@@ -98,11 +98,11 @@ const (
 	// With several queues, it is the longest that the others go unchecked.
 	soleQueuePoll = 2 * time.Second
 	sharedPoll    = 250 * time.Millisecond
-	// minHandBack keeps a message from spinning between server and runner.
-	minHandBack = 5 * time.Millisecond
+	// minRedelivery keeps a message from spinning between server and runner.
+	minRedelivery = 5 * time.Millisecond
 )
 
-// Intake pulls work for one runner. It buffers none, since a buffered message's
+// Intake pulls work messages for one runner. It buffers none, since a buffered message's
 // timer would run while no one else could have it.
 type Intake struct {
 	queue     *Queue
@@ -113,7 +113,7 @@ type Intake struct {
 }
 
 // Intake joins the named queues, given in priority order. A message that is not
-// kept, acknowledged or handed back within a lease is delivered again.
+// extended or acknowledged within a lease is delivered again.
 func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration) (*Intake, error) {
 	in := &Intake{queue: q, lease: lease}
 	for _, name := range names {
@@ -135,7 +135,7 @@ func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration)
 func (in *Intake) Next(ctx context.Context, most int) ([]*Delivery, error) {
 	wait := soleQueuePoll
 	if len(in.consumers) > 1 {
-		// What a runner hands back is not seen by [Delivery.Outranked], so it takes no surplus.
+		// [Delivery.HigherPriorityWaiting] cannot see a message that awaits redelivery, so pull none that might not fit.
 		wait, most = sharedPoll, 1
 	}
 	if len(in.consumers) > 1 || in.backlog {
@@ -152,12 +152,12 @@ func (in *Intake) Next(ctx context.Context, most int) ([]*Delivery, error) {
 	return in.take(0, batch, err)
 }
 
-func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (got []*Delivery, faults error) {
+func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (got []*Delivery, errs error) {
 	in.backlog = false
 	if err == nil {
 		for msg := range batch.Messages() {
 			if d, err := in.read(rank, msg); err != nil {
-				faults = errors.Join(faults, err)
+				errs = errors.Join(errs, err)
 			} else {
 				got = append(got, d)
 			}
@@ -165,16 +165,16 @@ func (in *Intake) take(rank int, batch jetstream.MessageBatch, err error) (got [
 		err = batch.Error()
 	}
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrTimeout) {
-		faults = errors.Join(faults, fmt.Errorf("pull work: %w", err))
+		errs = errors.Join(errs, fmt.Errorf("pull work: %w", err))
 	}
-	return got, faults
+	return got, errs
 }
 
 func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
 	d := &Delivery{msg: msg, intake: in, rank: rank}
 	meta, err := msg.Metadata()
 	if err = errors.Join(err, json.Unmarshal(msg.Data(), &d.Work)); err != nil {
-		// If it stood for a task, the reconciler will publish a sound one.
+		// If it stood for a task, the reconciler will publish a valid one.
 		return nil, errors.Join(fmt.Errorf("drop unreadable message on %s: %w", msg.Subject(), err), msg.Term())
 	}
 	if in.backlog = meta.NumPending > 0; meta.NumDelivered > 1 {
@@ -183,7 +183,7 @@ func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
 	return d, nil
 }
 
-// Delivery is a work message in a runner's hands.
+// Delivery is a work message that a runner has pulled.
 type Delivery struct {
 	Work
 	msg    jetstream.Msg
@@ -191,23 +191,23 @@ type Delivery struct {
 	rank   int
 }
 
-// Keep postpones redelivery by a lease. It must not be called after HandBack,
+// Extend postpones redelivery by a lease. It must not be called after Redeliver,
 // whose delay it would replace.
-func (d *Delivery) Keep() error { return d.msg.InProgress() }
+func (d *Delivery) Extend() error { return d.msg.InProgress() }
 
-// Done deletes the message.
-func (d *Delivery) Done(ctx context.Context) error {
+// Ack deletes the message.
+func (d *Delivery) Ack(ctx context.Context) error {
 	return d.intake.queue.call(ctx, d.msg.DoubleAck)
 }
 
-// HandBack has the message delivered again after a delay. A delay is cut to one
+// Redeliver has the message delivered again after a delay. A delay is cut to one
 // lease, as a stale runner's would otherwise hold up the task's real owner.
-func (d *Delivery) HandBack(delay time.Duration) error {
-	return d.msg.NakWithDelay(min(max(delay, minHandBack), d.intake.lease))
+func (d *Delivery) Redeliver(delay time.Duration) error {
+	return d.msg.NakWithDelay(min(max(delay, minRedelivery), d.intake.lease))
 }
 
-// Outranked reports whether a queue of higher priority has fresh work.
-func (d *Delivery) Outranked(ctx context.Context) bool {
+// HigherPriorityWaiting reports whether a queue of higher priority has fresh work.
+func (d *Delivery) HigherPriorityWaiting(ctx context.Context) bool {
 	for _, consumer := range d.intake.consumers[:d.rank] {
 		var pending uint64
 		err := d.intake.queue.call(ctx, func(ctx context.Context) error {

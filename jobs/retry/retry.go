@@ -12,14 +12,14 @@ import (
 
 const (
 	// LostBudget is how many attempts in a row may be lost, or fail to start
-	// for a passing reason, and still be followed by another.
+	// for a temporary reason, and still be followed by another.
 	LostBudget = 5
 	// maxAttempts is the ceiling on a task's attempts, drains and rate limits aside.
 	maxAttempts = 100
-	// A task asks a registry that limits it less and less often, down to once in
-	// slowestPoll. It gives up after longestLimit, so that its history stays bounded.
-	slowestPoll  = 15 * time.Minute
-	longestLimit = 7 * 24 * time.Hour
+	// A task that a registry rate-limits retries less and less often, down to once in
+	// maxRateLimitDelay. It gives up after maxRateLimited, so that its history stays bounded.
+	maxRateLimitDelay = 15 * time.Minute
+	maxRateLimited    = 7 * 24 * time.Hour
 )
 
 // Attempt is an attempt with the facts that only the policy needs.
@@ -29,7 +29,7 @@ type Attempt struct {
 	Ran time.Duration `json:"ran,omitempty"`
 	// Advanced is set once it has committed a changed checkpoint.
 	Advanced bool `json:"advanced,omitempty"`
-	// Permanent marks a set-up failure that another try cannot mend.
+	// Permanent marks a set-up failure that another try cannot fix.
 	Permanent bool `json:"permanent,omitempty"`
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration `json:"retry_after,omitempty"`
@@ -37,7 +37,7 @@ type Attempt struct {
 	OutputEnd int64 `json:"output_end,omitempty"`
 }
 
-// History is all that a decision rests on.
+// History is all that a decision depends on.
 type History struct {
 	// Spec has its defaults filled in.
 	Spec schemas.Task
@@ -83,14 +83,14 @@ func Decide(h History) Decision {
 		return end(schemas.StateFailed, last.Message+"; "+reason)
 	}
 	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory}
-	if last.Outcome != schemas.OutcomeSetup { // which has undone no work
+	if last.Outcome != schemas.OutcomeSetup { // which has lost no work
 		next.Message += "; " + h.nextStart(memory, last)
 	}
 	switch {
 	case last.Outcome == schemas.OutcomeExit:
 		next.Delay = delay(spent.failures)
 	case last.RetryAfter > 0:
-		next.Delay = max(last.RetryAfter, min(spent.limited/4, slowestPoll))
+		next.Delay = max(last.RetryAfter, min(spent.limited/4, maxRateLimitDelay))
 	case last.Outcome == schemas.OutcomeSetup:
 		next.Delay = delay(spent.losses)
 	}
@@ -168,7 +168,7 @@ func (h History) tally(nextMemory int64) budgets {
 			continue
 		case a.Outcome == schemas.OutcomeLost, a.Outcome == schemas.OutcomeSetup:
 			b.losses++
-		case following <= a.MemoryBytes: // an OOM that earned more memory is free
+		case following <= a.MemoryBytes: // an OOM kill does not count if the next attempt gets more memory
 			b.failures++
 		}
 		b.attempts++
@@ -185,7 +185,7 @@ func (b budgets) exhausted(spec schemas.Task) string {
 		return fmt.Sprintf("gave up after %d attempts in a row were lost or could not start", b.losses)
 	case b.attempts >= maxAttempts:
 		return fmt.Sprintf("gave up after %d attempts", b.attempts)
-	case b.limited >= longestLimit:
+	case b.limited >= maxRateLimited:
 		return "gave up after a week of this"
 	case b.timeLeft <= 0:
 		return fmt.Sprintf("its timeout of %s is used up", spec.Timeout)

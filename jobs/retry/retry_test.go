@@ -100,10 +100,10 @@ func TestARateLimitSpendsNoBudget(t *testing.T) {
 	}
 	for _, retryAfter := range []time.Duration{time.Second, 6 * time.Hour} {
 		delays, waited := limit(retryAfter)
-		if waited < longestLimit || len(delays) > 750 {
+		if waited < maxRateLimited || len(delays) > 750 {
 			t.Fatalf("told to wait %s, it gave up after %s and %d attempts", retryAfter, waited, len(delays))
 		}
-		if delays[0] != retryAfter || !slices.IsSorted(delays) || slices.Max(delays) != max(retryAfter, slowestPoll) {
+		if delays[0] != retryAfter || !slices.IsSorted(delays) || slices.Max(delays) != max(retryAfter, maxRateLimitDelay) {
 			t.Errorf("told to wait %s, it waited %v", retryAfter, delays)
 		}
 	}

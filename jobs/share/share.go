@@ -2,7 +2,7 @@
 //
 // An owner's share is nine tenths of what the other owners leave. So a lone owner
 // can use nearly everything, and whoever holds less than the first to be refused
-// still has room. Nobody has to know in advance how many owners there are.
+// can still add more. Nobody has to know in advance how many owners there are.
 package share
 
 import (
@@ -75,8 +75,8 @@ func (s *Store) Check(ctx context.Context, owner string, bytes int64) error {
 	return err
 }
 
-// allowance is the room that a daemon counts on without measuring: for a second,
-// a part of what was spare that is small enough for many daemons to have one.
+// allowance is space that a daemon may use without measuring again. It lasts a second,
+// and is so small a part of the free space that many daemons can each have one.
 type allowance struct {
 	mu    sync.Mutex
 	bytes int64

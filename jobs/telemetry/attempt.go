@@ -25,17 +25,17 @@ const (
 // Attempt times the steps of one claim.
 type Attempt struct {
 	recorder *Recorder
-	task     *ledger.Entry
+	entry    *ledger.Entry
 	parent   context.Context
 	ready    time.Time // when the task could have started, on this host's clock
 	mask     func(string) string
 }
 
-// Attempt begins on a task that was just claimed. Every error's text passes through mask.
-func (r *Recorder) Attempt(t *ledger.Entry, mask func(string) string) *Attempt {
-	a := &Attempt{recorder: r, task: t, parent: extract(t.Traceparent), ready: time.Now().Add(-t.Waited()), mask: mask}
+// Attempt begins on a task or a sandbox that was just claimed. Every error's text passes through mask.
+func (r *Recorder) Attempt(e *ledger.Entry, mask func(string) string) *Attempt {
+	a := &Attempt{recorder: r, entry: e, parent: extract(e.Traceparent), ready: time.Now().Add(-e.Waited()), mask: mask}
 	if sc := trace.SpanContextFromContext(a.parent); sc.IsValid() && r.tracing {
-		a.parent = trace.ContextWithSpanContext(a.parent, sc.WithSpanID(attemptID(t)))
+		a.parent = trace.ContextWithSpanContext(a.parent, sc.WithSpanID(attemptID(e)))
 	}
 	return a
 }
@@ -51,9 +51,9 @@ func (a *Attempt) Traceparent() string { return inject(a.parent) }
 func (a *Attempt) Step(ctx context.Context, step Step) (end func(*error)) {
 	r, began := a.recorder, time.Now()
 	if step == Run {
-		r.starts.WithLabelValues(a.task.Queue).Observe(began.Sub(a.ready).Seconds())
+		r.starts.WithLabelValues(a.entry.Queue).Observe(began.Sub(a.ready).Seconds())
 	}
-	span := r.start(a.parent, string(step), a.task, began)
+	span := r.start(a.parent, string(step), a.entry, began)
 	return func(err *error) {
 		switch {
 		case err == nil || *err == nil:

@@ -75,7 +75,7 @@ func (f fleet) Collect(out chan<- prometheus.Metric) {
 }
 
 func (f fleet) readLedger(ctx context.Context, out samples) error {
-	census, err := f.ledger.Census(ctx)
+	stats, err := f.ledger.Stats(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,10 +83,10 @@ func (f fleet) readLedger(ctx context.Context, out samples) error {
 	if err != nil {
 		return err
 	}
-	for state, n := range census.Tasks {
+	for state, n := range stats.Tasks {
 		out.add(tasksGauge, string(state), float64(n))
 	}
-	for state, n := range census.Sandboxes {
+	for state, n := range stats.Sandboxes {
 		out.add(sandboxesGauge, string(state), float64(n))
 	}
 	for _, r := range runners {
@@ -95,17 +95,17 @@ func (f fleet) readLedger(ctx context.Context, out samples) error {
 		out.add(runnerVMs, r.Name, float64(r.VMs))
 		out.add(runnerMaxVMs, r.Name, float64(r.MaxVMs))
 		for _, name := range r.Queues {
-			if _, busy := census.Queues[name]; !busy {
-				census.Queues[name] = ledger.Backlog{}
+			if _, busy := stats.Queues[name]; !busy {
+				stats.Queues[name] = ledger.Backlog{}
 			}
 		}
 	}
-	for name, backlog := range census.Queues {
+	for name, backlog := range stats.Queues {
 		out.add(queueDepth, name, float64(backlog.Tasks))
 		out.add(queueAge, name, backlog.Longest.Seconds())
 		out.add(queueRunners, name, float64(len(runners.Serving(name))))
 	}
-	out.storage("redis", census.UsedBytes, census.MaxBytes)
+	out.storage("redis", stats.UsedBytes, stats.MaxBytes)
 	return nil
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// seconds spans a warm start and a day's run.
+// seconds are histogram buckets, from a warm start to a day's run.
 var seconds = []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 4 * 3600, 24 * 3600}
 
 // Recorder is one process's telemetry. It is safe for concurrent use.

@@ -149,7 +149,7 @@ func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Entry, error)
 }
 
 func (a *Attempt) discard(ctx context.Context) error {
-	if err := Retry(ctx, func() error { return a.Claim.Discard(ctx) }); err != nil {
+	if err := Retry(ctx, func() error { return a.Claim.Remove(ctx) }); err != nil {
 		return err
 	}
 	a.Log.Info("deleted, being idle")

@@ -94,7 +94,7 @@ func (r *Reporter) flush() {
 	r.mu.Unlock()
 
 	if due.explanation != nil {
-		r.write(func() error { return r.Claim.Explain(r.ctx, *due.explanation) })
+		r.write(func() error { return r.Claim.SetMessage(r.ctx, *due.explanation) })
 	}
 	for _, message := range due.warnings {
 		r.write(func() error { return r.Claim.Warn(r.ctx, message) })

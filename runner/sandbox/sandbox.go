@@ -77,7 +77,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	defer calls.Close()
 	defer s.idle.close()
 	s.idle.open(calls)
-	if err := attempt.Retry(ctx, func() error { return s.Claim.Open(ctx, s.Host.Address) }); err != nil {
+	if err := attempt.Retry(ctx, func() error { return s.Claim.SetAddress(ctx, s.Host.Address) }); err != nil {
 		return s.Failure(ctx, err)
 	}
 

@@ -131,7 +131,7 @@ func (o *output) publish(ctx context.Context, n int, piece schemas.Output, stopp
 	}
 	record := &o.Claim.Entry.Record
 	if o.unchecked > jobs.OutputStep {
-		if err := o.Host.Backend.MakeRoomForOutput(ctx, record); err != nil && !stopping {
+		if err := o.Host.Backend.TrimOutput(ctx, record); err != nil && !stopping {
 			return err
 		}
 		o.unchecked = 0

@@ -139,7 +139,7 @@ func (c *command) setResult(ctx context.Context, result []byte) error {
 	}
 	// The end of a task is always recorded, so this is the moment to refuse. In an outage, the result is taken.
 	if len(result) > smallResult {
-		if err := c.Host.Backend.Ledger.HasRoom(ctx, c.spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
+		if err := c.Host.Backend.Ledger.CheckSpace(ctx, c.spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
 			return err
 		}
 	}

@@ -63,8 +63,8 @@ func (a *Attempt) Progress(done, total int64, message string) {
 	check(a.t, a.claim.Progress(a.ctx, schemas.Progress{Done: done, Total: total, Message: message}))
 }
 
-// Explain says in the task's status what the attempt is busy with.
-func (a *Attempt) Explain(message string) { check(a.t, a.claim.Explain(a.ctx, message)) }
+// SetMessage says in the task's status what the attempt is busy with.
+func (a *Attempt) SetMessage(message string) { check(a.t, a.claim.SetMessage(a.ctx, message)) }
 
 // Warn publishes a warning.
 func (a *Attempt) Warn(message string) { check(a.t, a.claim.Warn(a.ctx, message)) }

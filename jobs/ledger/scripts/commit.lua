@@ -1,25 +1,25 @@
 -- Runs commands if a task is as it was read, and replies with a verdict and the time.
 -- KEYS: its hash, and a set whose size is capped. ARGV: its id, the ledger's id and
 -- the revision as read, the term of a lease that must have lapsed, the cap, and the
--- term of a lease to grant (each of them or 0), its owner, what its work message adds
+-- term of a new lease (each of them or 0), its owner, what its work message adds
 -- to its spec (0 if it has none), then each command as a count and its words.
 local id, ledger, rev = ARGV[1], ARGV[2], ARGV[3]
-local term, cap, grant = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-local owner, envelope = ARGV[7], tonumber(ARGV[8])
+local term, cap, new_term = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local owner, work_overhead = ARGV[7], tonumber(ARGV[8])
 
 if (redis.call('HGET', KEYS[1], 'rev') or '') ~= rev or (redis.call('HGET', meta, 'id') or '') ~= ledger then
-  return {'moved', micros}
+  return {'stale', micros}
 end
 -- A renewal leaves the revision alone, so a takeover has to look again.
 if term > 0 and not lapsed(id, term) then
-  return {'moved', micros}
+  return {'stale', micros}
 end
 if cap > 0 and redis.call('ZCARD', KEYS[2]) >= cap then
   return {'capped', micros}
 end
 
-if grant > 0 then
-  redis.call('ZADD', leases, now + grant, id)
+if new_term > 0 then
+  redis.call('ZADD', leases, now + new_term, id)
 end
 local i = 9
 while i <= #ARGV do
@@ -35,5 +35,5 @@ for _, field in ipairs({'record', 'submitted', 'state', 'result'}) do
   size = size + redis.call('HSTRLEN', KEYS[1], field)
 end
 charge('ledger', id, owner, size > 0 and (math.ceil(size / 1024) + 1) * 1024 or 0)
-charge('queue', id, owner, envelope > 0 and spec + envelope or 0)
+charge('queue', id, owner, work_overhead > 0 and spec + work_overhead or 0)
 return {'done', micros}

@@ -1,4 +1,4 @@
--- Records that the ledger is reachable, and founds it if it is new or was lost.
+-- Records that the ledger is reachable, and initializes it if it is new or was lost.
 -- ARGV: our format, an id for a new ledger, the longest silence that is no outage.
 redis.call('HSETNX', meta, 'format', ARGV[1])
 redis.call('HSETNX', meta, 'id', ARGV[2])

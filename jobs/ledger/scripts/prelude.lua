@@ -11,8 +11,8 @@ local now = math.floor(micros / 1000)
 local function lapsed(id, term)
   local ends = tonumber(redis.call('ZSCORE', leases, id))
   local health = redis.call('HMGET', meta, 'pulse', 'resumed')
-  local pulse, resumed = tonumber(health[1]) or 0, tonumber(health[2]) or 0
-  return ends ~= nil and pulse > ends and pulse > resumed + term
+  local heartbeat, resumed = tonumber(health[1]) or 0, tonumber(health[2]) or 0
+  return ends ~= nil and heartbeat > ends and heartbeat > resumed + term
 end
 
 local function tally(owners, owner, bytes)

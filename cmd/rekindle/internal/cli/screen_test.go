@@ -81,7 +81,7 @@ func TestRunShowsTransfersOnOneLine(t *testing.T) {
 	screen := onTerminal(t, "run", "--url", server.URL, "--id", "a", "--file", large, "alpine")
 	screen.await(`uploading: [\d.]+ MiB`)
 	attempt := server.Claim(t, "a")
-	attempt.Explain("pulling alpine: 50%")
+	attempt.SetMessage("pulling alpine: 50%")
 	screen.await(`\[={12}-{12}\]  50%  pulling alpine`)
 	attempt.Write(schemas.Stdout, "one\ntw")
 	screen.await("tw")

@@ -107,7 +107,7 @@ func (w *world) task(ts *testscript.TestScript, _ bool, args []string) {
 	case "progress":
 		attempt.Progress(int64(number(0)), int64(number(1)), args[2])
 	case "explain":
-		attempt.Explain(args[0])
+		attempt.SetMessage(args[0])
 	case "warn":
 		attempt.Warn(args[0])
 	case "cancelling":

@@ -20,7 +20,7 @@ var durableSettings = []struct{ name, want, risk string }{
 // CheckDurable returns an error that names each setting through which Redis could
 // lose an acknowledged write, when writes wait for the given number of replicas.
 //
-// An operator can vouch for what cannot be seen from here: settings that Redis
+// With vouched, the operator has confirmed what cannot be seen from here: settings that Redis
 // hides, and that its further replicas are never promoted.
 func CheckDurable(ctx context.Context, client *redis.Client, replicas int, vouched bool) (unsafe error) {
 	for _, s := range durableSettings {
@@ -49,7 +49,7 @@ func CheckDurable(ctx context.Context, client *redis.Client, replicas int, vouch
 	return unsafe
 }
 
-// refused tells a command that Redis hides or forbids from one that met an outage.
+// refused reports whether Redis hides or forbids a command, as opposed to being unavailable.
 func refused(err error) bool {
 	_, answered := errors.AsType[redis.Error](err)
 	return answered && !redis.IsLoadingError(err)

@@ -9,7 +9,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Someone waits for each request for a sandbox, and hears within two seconds if a part is down.
+// A user waits for each request for a sandbox, and must learn within two seconds if something is down.
 const (
 	// answerTimeout is how long runners may be silent. It leaves natsTimeout to
 	// find out whether they or NATS are to blame.
@@ -28,10 +28,10 @@ type reply[T any] struct {
 	err    error
 }
 
-// askInTurn asks runners one after the other, for as long as its caller reads
+// hedge asks runners one after the other, for as long as its caller reads
 // replies. Each hedgeDelay without one doubles the number that are being asked,
 // so frozen runners cost little, however many there are.
-func askInTurn[T any](ctx context.Context, runners []schemas.Runner, ask func(context.Context, schemas.Runner) (T, error)) iter.Seq[reply[T]] {
+func hedge[T any](ctx context.Context, runners []schemas.Runner, ask func(context.Context, schemas.Runner) (T, error)) iter.Seq[reply[T]] {
 	return func(yield func(reply[T]) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -70,8 +70,8 @@ func (b *Backend) checkNATS(ctx context.Context) error {
 	return nil
 }
 
-// promptly bounds a call to a store, which it names if that is silent.
-func promptly(ctx context.Context, store string, call func(context.Context) error) error {
+// withStoreTimeout bounds a call to a store, and names the store if it times out.
+func withStoreTimeout(ctx context.Context, store string, call func(context.Context) error) error {
 	deadline := time.Now().Add(storeTimeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()

@@ -10,10 +10,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Census is the ledger in figures.
-type Census struct {
+// Stats counts what the ledger holds.
+type Stats struct {
 	Tasks, Sandboxes map[schemas.State]int64
-	// Queues has those on which a task waits.
+	// Queues lists only those on which a task waits.
 	Queues map[string]Backlog
 	// UsedBytes and MaxBytes are Redis's memory. A zero MaxBytes is no limit.
 	UsedBytes, MaxBytes int64
@@ -22,29 +22,29 @@ type Census struct {
 // Backlog is the tasks that wait on one queue.
 type Backlog struct {
 	Tasks int64
-	// Longest is the most that any of them has [Entry.Waited].
+	// Longest is the longest wait among them. See [Entry.Waited].
 	Longest time.Duration
 }
 
-// mostQueues bounds a census, since users may name any queue.
-const mostQueues = 1000
+// maxQueues bounds [Stats.Queues], since users may name any queue.
+const maxQueues = 1000
 
-// Census counts what the ledger holds, at a cost that does not grow with the tasks.
-func (l *Ledger) Census(ctx context.Context) (c Census, err error) {
-	c.Tasks, err = l.count(ctx, false, schemas.StateQueued, schemas.StateRunning, schemas.StateRetrying,
+// Stats reads the counts, at a cost that does not grow with the number of tasks.
+func (l *Ledger) Stats(ctx context.Context) (s Stats, err error) {
+	s.Tasks, err = l.count(ctx, false, schemas.StateQueued, schemas.StateRunning, schemas.StateRetrying,
 		schemas.StateSucceeded, schemas.StateFailed, schemas.StateCancelled)
 	if err == nil {
-		c.Sandboxes, err = l.count(ctx, true, schemas.StateRunning, Sleeping, Lost)
+		s.Sandboxes, err = l.count(ctx, true, schemas.StateRunning, Sleeping, Lost)
 	}
 	if err == nil {
-		c.Queues, err = l.backlogs(ctx)
+		s.Queues, err = l.backlogs(ctx)
 	}
 	if err != nil {
-		return Census{}, fmt.Errorf("count tasks: %w", err)
+		return Stats{}, fmt.Errorf("count tasks: %w", err)
 	}
 	memory, err := l.memory(ctx)
-	c.UsedBytes, c.MaxBytes = memory.used, memory.limit
-	return c, err
+	s.UsedBytes, s.MaxBytes = memory.used, memory.limit
+	return s, err
 }
 
 func (l *Ledger) count(ctx context.Context, sandboxes bool, states ...schemas.State) (map[schemas.State]int64, error) {
@@ -62,7 +62,7 @@ func (l *Ledger) count(ctx context.Context, sandboxes bool, states ...schemas.St
 }
 
 func (l *Ledger) backlogs(ctx context.Context) (map[string]Backlog, error) {
-	reply, err := l.run(ctx, backlogScript, []string{waitingKey}, mostQueues)
+	reply, err := l.run(ctx, backlogScript, []string{waitingKey}, maxQueues)
 	if err != nil {
 		return nil, err
 	}
@@ -74,17 +74,17 @@ func (l *Ledger) backlogs(ctx context.Context) (map[string]Backlog, error) {
 	return queues, nil
 }
 
-// place is a record's member of waitingKey, or empty if it does not wait.
-func (r *Record) place() string {
+// waitingMember is a record's member of waitingKey, or empty if it does not wait.
+func (r *Record) waitingMember() string {
 	if r.State != schemas.StateQueued && r.State != schemas.StateRetrying {
 		return ""
 	}
 	return fmt.Sprintf("%s %015d %s", r.Queue, r.ready().UnixMilli(), r.ID)
 }
 
-// line keeps waitingKey in step with a change.
-func (tx *txn) line() {
-	before, after := tx.before.place(), tx.place()
+// updateWaiting keeps waitingKey in step with a change.
+func (tx *txn) updateWaiting() {
+	before, after := tx.before.waitingMember(), tx.waitingMember()
 	if before != after && before != "" {
 		tx.do("ZREM", waitingKey, before)
 	}
