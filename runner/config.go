@@ -20,13 +20,13 @@ const (
 )
 
 const (
-	shortestLease = time.Second
+	minLease      = time.Second
 	maxOvercommit = 100
 )
 
 // Config is a runner's settings, named as its flags are. Zero fields take defaults.
 type Config struct {
-	// Dir holds the image cache and spooled checkpoints.
+	// Dir holds the image cache and the changes that wait to be checkpointed.
 	Dir  string
 	Name string
 	// Advertise is the URL at which servers reach the runner's Handler.
@@ -61,10 +61,10 @@ func (c Config) Validate() error {
 		}
 	}
 	switch {
-	case c.Lease != 0 && c.Lease < shortestLease:
-		return fmt.Errorf("--lease: %s is too short to renew: use %s or more", c.Lease, shortestLease)
-	case c.Memory != 0 && int64(c.Memory) < smallestTask:
-		return fmt.Errorf("--memory: %s holds no task: use %s or more", c.Memory, schemas.Size(smallestTask))
+	case c.Lease != 0 && c.Lease < minLease:
+		return fmt.Errorf("--lease: %s is too short to renew: use %s or more", c.Lease, minLease)
+	case c.Memory != 0 && int64(c.Memory) < minTaskMemory:
+		return fmt.Errorf("--memory: %s holds no task: use %s or more", c.Memory, schemas.Size(minTaskMemory))
 	case c.MaxVMs < 0:
 		return fmt.Errorf("--max-vms: %d is negative", c.MaxVMs)
 	case c.Overcommit != 0 && !(c.Overcommit >= 1 && c.Overcommit <= maxOvercommit):
@@ -122,7 +122,7 @@ func (c Config) complete() (_ Config, err error) {
 		if err != nil {
 			return c, fmt.Errorf("measure the host (or set --memory and --max-vms): %w", err)
 		}
-		memory, maxVMs := fit(host, c.Memory, c.MaxVMs)
+		memory, maxVMs := defaultLimits(host, c.Memory, c.MaxVMs)
 		c.Memory, c.MaxVMs = memory, cmp.Or(c.MaxVMs, int(float64(maxVMs)*max(c.Overcommit, 1)))
 	}
 	return c, nil

@@ -15,89 +15,89 @@ import (
 )
 
 const (
-	// faultPause is the wait after a store has failed to answer.
-	faultPause = 500 * time.Millisecond
-	// passOn is the delay of a task that another runner has room for.
-	passOn = 100 * time.Millisecond
-	// shortestHold is the least time for which a runner keeps its room for a big task.
-	shortestHold = 10 * time.Second
-	// largestBatch keeps one runner from taking a whole burst from the others.
-	largestBatch = 8
+	// errorDelay is the wait after a store has failed to answer.
+	errorDelay = 500 * time.Millisecond
+	// handoffDelay is the delay of a task that fits on another runner.
+	handoffDelay = 100 * time.Millisecond
+	// minBlock is the least time for which a runner takes no other work while it waits for a large task to fit.
+	minBlock = 10 * time.Second
+	// maxBatch keeps one runner from taking a whole burst from the others.
+	maxBatch = 8
 )
 
-// dispatch is the claim loop: wait for room, pull as many messages as are likely
-// to fit, and start their tasks. It ends with ctx, and the attempts that it starts end with alive.
-func (r *Runner) dispatch(ctx, alive context.Context) {
+// dispatch is the claim loop: wait for capacity, pull as many messages as are likely
+// to fit, and start their tasks. It ends with ctx, but the attempts that it starts run on.
+func (r *Runner) dispatch(ctx context.Context) {
 	for failing := false; ctx.Err() == nil; {
-		if !r.room.fits(smallestTask) {
+		if !r.capacity.fits(minTaskMemory) {
 			select {
 			case <-ctx.Done():
-			case <-r.room.freed:
+			case <-r.capacity.freed:
 			case <-time.After(time.Second): // guests give memory back unannounced
 			}
 			continue
 		}
-		err := r.dispatchBatch(ctx, alive)
+		err := r.dispatchBatch(ctx)
 		if err != nil && ctx.Err() == nil {
 			if !failing {
 				r.log.Warn("cannot take work; will keep trying", "error", err)
 			}
-			sleep(ctx, faultPause)
+			sleep(ctx, errorDelay)
 		}
 		failing = err != nil
 	}
 }
 
-func (r *Runner) dispatchBatch(ctx, alive context.Context) error {
-	batch, faults := r.intake.Next(ctx, min(r.room.likelyToFit(), largestBatch))
+func (r *Runner) dispatchBatch(ctx context.Context) error {
+	batch, errs := r.intake.Next(ctx, min(r.capacity.likelyToFit(), maxBatch))
 	r.checkDisk()
 	for len(batch) > 0 {
 		d := batch[0]
 		batch = batch[1:]
-		// The rest must not wait unseen while this one is held.
-		memory, release, err := r.awaitRoom(ctx, d, func() {
+		// If this one has to wait, other runners get the rest of the batch.
+		memory, release, err := r.reserve(ctx, d, func() {
 			for _, next := range batch {
-				faults = errors.Join(faults, next.Redeliver(0))
+				errs = errors.Join(errs, next.Redeliver(0))
 			}
 			batch = nil
 		})
 		if err != nil {
-			faults = errors.Join(faults, r.decline(alive, d, err))
+			errs = errors.Join(errs, r.decline(r.lifetime, d, err))
 			continue
 		}
-		r.occupy(release, func() {
-			if err := r.work(alive, d, memory, release); err != nil {
+		r.launch(release, func() {
+			if err := r.work(r.lifetime, d, memory, release); err != nil {
 				r.log.Warn("the task will be delivered again", "task", d.Ticket.ID, "error", err)
 			}
 		})
 	}
-	return faults
+	return errs
 }
 
-// occupy runs something in room that has been taken, and tells the fleet.
-func (r *Runner) occupy(release, run func()) {
-	r.wake()
+// launch runs an attempt in the background, and then releases its reservation. It reports both changes of capacity.
+func (r *Runner) launch(release, run func()) {
+	r.requestHeartbeat()
 	r.running.Go(func() {
-		defer r.wake()
+		defer r.requestHeartbeat()
 		defer release()
 		run()
 	})
 }
 
-// awaitRoom takes the memory that a task needs, once the runner has it free.
+// reserve takes the memory that a task needs, once the runner has it free.
 //
-// If the task would fit once others have ended, the runner takes no other task
-// meanwhile, for at most as long as this one has already waited. So that time is
-// bounded, and yet doubles with each delivery until the task fits.
-func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()) (memory int64, release func(), _ error) {
+// If the task would fit once others have ended, the runner stops taking work until it does,
+// and calls onBlock. It does so for at most as long as the task has already waited. So the
+// pause is bounded, but doubles with each delivery until the task fits.
+func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func()) (memory int64, release func(), _ error) {
 	// A new task needs no inspection: the claim finds out if it has changed.
 	// Claiming retries until Redis answers, so skip this shortcut while Redis is down.
 	if memory = int64(d.Spec.Memory); d.InitialRecord != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Reachable() {
-		if release = r.room.take(memory); release != nil {
+		if release = r.capacity.reserve(memory); release != nil {
 			return memory, release, nil
 		}
 	}
-	defer r.room.hold(false)
+	defer r.capacity.setBlocked(false)
 	var giveUp time.Time
 	for {
 		t, err := r.backend.Ledger.Inspect(ctx, d.Ticket, r.cfg.MaxVMsPerOwner)
@@ -105,40 +105,40 @@ func (r *Runner) awaitRoom(ctx context.Context, d *queue.Delivery, onHold func()
 			return 0, nil, err
 		}
 		r.checkDisk()
-		if release := r.room.take(t.Memory); release != nil {
+		if release := r.capacity.reserve(t.Memory); release != nil {
 			return t.Memory, release, nil
 		}
 		if giveUp.IsZero() {
-			giveUp = time.Now().Add(max(t.Waited(), shortestHold))
+			giveUp = time.Now().Add(max(t.Waited(), minBlock))
 		}
 		switch {
-		case r.roomElsewhere(ctx, t):
-			return 0, nil, &ledger.WaitError{For: passOn}
-		case t.Memory > r.room.memory:
+		case r.fitsElsewhere(ctx, t):
+			return 0, nil, &ledger.WaitError{For: handoffDelay}
+		case t.Memory > r.capacity.perVM:
 			return 0, nil, &ledger.WaitError{For: t.RetryDelay()}
 		case time.Now().After(giveUp) || d.HigherPriorityWaiting(ctx):
 			return 0, nil, &ledger.WaitError{For: time.Second}
 		}
-		r.room.hold(true)
-		onHold()
+		r.capacity.setBlocked(true)
+		onBlock()
 		if err := d.Extend(); err != nil {
 			return 0, nil, err
 		}
 		select {
 		case <-ctx.Done():
 			return 0, nil, ctx.Err()
-		case <-r.room.freed:
+		case <-r.capacity.freed:
 		case <-time.After(min(time.Second, r.cfg.Lease/3)):
 		}
 	}
 }
 
-func (r *Runner) roomElsewhere(ctx context.Context, t *ledger.Entry) bool {
+func (r *Runner) fitsElsewhere(ctx context.Context, t *ledger.Entry) bool {
 	fleet, err := r.backend.Ledger.Fleet(ctx)
 	return err == nil && fleet.Serving(t.Queue).Without(r.cfg.Name).CanFit(t.Memory)
 }
 
-// decline settles a message that starts no attempt. It returns what is a fault.
+// decline settles a message that starts no attempt. It returns an error only if something failed.
 func (r *Runner) decline(ctx context.Context, d *queue.Delivery, why error) error {
 	if errors.Is(why, ledger.ErrLedgerLost) {
 		r.log.Warn("Redis has lost this task; it will run again from the start", "task", d.Ticket.ID)
@@ -152,7 +152,7 @@ func (r *Runner) decline(ctx context.Context, d *queue.Delivery, why error) erro
 	if wait, ok := errors.AsType[*ledger.WaitError](why); ok {
 		return d.Redeliver(wait.For)
 	}
-	return errors.Join(why, d.Redeliver(faultPause))
+	return errors.Join(why, d.Redeliver(errorDelay))
 }
 
 func sleep(ctx context.Context, d time.Duration) {
@@ -164,7 +164,7 @@ func sleep(ctx context.Context, d time.Duration) {
 
 // work claims a delivery's task, runs one attempt, and settles the message.
 func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
-	// An image that is at hand is pinned with the claim, which spares a write.
+	// An image that is cached is pinned with the claim, which spares a write.
 	cached := r.host.Images.Peek(d.Spec.Image)
 	defer cached.Release()
 	asked := time.Now()
@@ -173,9 +173,9 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 		return r.decline(ctx, d, err)
 	}
 	a, untrack := r.begin(claim, asked, release)
-	stopKeeping := r.keep(d, a)
+	stopExtending := r.extendWhileLeased(d, a)
 	t, err := task.Run(ctx, a)
-	stopKeeping()
+	stopExtending()
 	untrack()
 
 	switch {
@@ -183,7 +183,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 		// Whoever has the task now needs the message, and JetStream would take
 		// even a stale acknowledgement. The next delivery sorts it out.
 		r.log.Warn("gave up an attempt that no longer owns its task", "task", d.Ticket.ID, "attempt", claim.Attempt())
-		return d.Redeliver(faultPause)
+		return d.Redeliver(errorDelay)
 	case err != nil:
 		return err
 	case t.State.Final():
@@ -208,26 +208,26 @@ func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Clai
 	}, backoff.WithContext(pace, ctx))
 }
 
-// keep postpones a message's redelivery while the attempt's lease holds, until
-// stop has returned. A runner that has lost Redis alone must let the message go.
-func (r *Runner) keep(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
+// extendWhileLeased postpones a message's redelivery while the attempt's lease holds, until
+// stop has returned. A runner that has lost Redis but not NATS must let the message go.
+func (r *Runner) extendWhileLeased(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
 	done := make(chan struct{})
-	var keeper sync.WaitGroup
-	keeper.Go(func() {
+	var extending sync.WaitGroup
+	extending.Go(func() {
 		for {
 			select {
 			case <-done:
 				return
 			case <-time.After(r.cfg.Lease / 3):
 				if a.Lease.Holds() {
-					_ = d.Extend() // at worst another runner gets it, sees the lease, and hands it back
+					_ = d.Extend() // at worst another runner gets it, sees the lease, and has it redelivered
 				}
 			}
 		}
 	})
 	return func() {
 		close(done)
-		keeper.Wait()
+		extending.Wait()
 	}
 }
 

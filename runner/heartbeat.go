@@ -12,10 +12,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// beatGap is the least time between heartbeats, however often they are asked for.
-const beatGap = 100 * time.Millisecond
+// minHeartbeatGap is the least time between heartbeats, however often they are asked for.
+const minHeartbeatGap = 100 * time.Millisecond
 
-// heartbeat renews the runner's leases and reports its room, until ctx is done
+// heartbeat renews the runner's leases and reports its capacity, until ctx is done
 // or the ledger turns out to be too new for this program.
 func (r *Runner) heartbeat(ctx context.Context) error {
 	for failing := false; ctx.Err() == nil; {
@@ -29,22 +29,22 @@ func (r *Runner) heartbeat(ctx context.Context) error {
 		case err == nil && failing:
 			r.log.Info("renewing leases again")
 		}
-		sleep(ctx, beatGap)
+		sleep(ctx, minHeartbeatGap)
 		if failing = err != nil; !failing {
 			select {
 			case <-ctx.Done():
-			case <-r.beatNow:
-			case <-time.After(r.cfg.Lease/3 - beatGap):
+			case <-r.heartbeatNow:
+			case <-time.After(r.cfg.Lease/3 - minHeartbeatGap):
 			}
 		}
 	}
 	return nil
 }
 
-// checkDisk keeps a runner with a full disk from spending every task's attempts.
+// checkDisk keeps a runner with a full disk from failing every task that it takes.
 func (r *Runner) checkDisk() {
 	switch err := disk.HasRoom(r.cfg.Dir); {
-	case !r.room.setDiskFull(err != nil):
+	case !r.capacity.setDiskFull(err != nil):
 	case err != nil:
 		r.log.Warn("taking no work until there is room", "error", err)
 	default:
@@ -52,8 +52,8 @@ func (r *Runner) checkDisk() {
 	}
 }
 
-// wake asks for a heartbeat now.
-func (r *Runner) wake() { poke(r.beatNow) }
+// requestHeartbeat asks for a heartbeat now.
+func (r *Runner) requestHeartbeat() { notify(r.heartbeatNow) }
 
 func (r *Runner) beat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, max(r.cfg.Lease/3, 2*time.Second))
@@ -96,9 +96,9 @@ func (r *Runner) safeUntil(asked time.Time) time.Time { return asked.Add(r.cfg.L
 func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
 	report := schemas.Runner{
 		Name: r.cfg.Name, Driver: r.host.Driver.Name(), Queues: r.cfg.Queues, LocalImages: r.cfg.LocalImages,
-		MemoryBytes: r.room.memory, MaxVMs: r.room.slots, SeenAt: time.Now().UTC(),
+		MemoryBytes: r.capacity.perVM, MaxVMs: r.capacity.maxVMs, SeenAt: time.Now().UTC(),
 	}
-	report.FreeMemoryBytes, report.VMs = r.room.usage()
+	report.FreeMemoryBytes, report.VMs = r.capacity.usage()
 	select {
 	case <-r.draining:
 		report.Draining = true
@@ -112,7 +112,7 @@ func (r *Runner) onCancelHint(id string) {
 	defer r.mu.Unlock()
 	for claim := range r.attempts {
 		if claim.Entry.ID == id {
-			r.wake()
+			r.requestHeartbeat()
 		}
 	}
 }

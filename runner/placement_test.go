@@ -24,7 +24,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// frozenRunner reports more room than any other, and then answers nothing.
+// frozenRunner reports more capacity than any other, and then answers nothing.
 func (f *fleet) frozenRunner(name string) {
 	must(f.backend.Queue.OnPlace(name, func(queue.Placement) queue.Answer {
 		<-f.ctx.Done()

@@ -18,24 +18,24 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 )
 
-// Runner is one host's share of the fleet.
+// Runner runs the VMs of one host.
 type Runner struct {
-	cfg     Config
-	backend *jobs.Backend
-	log     *slog.Logger
-	host    *attempt.Host
-	intake  *queue.Intake
-	room    *room
+	cfg      Config
+	backend  *jobs.Backend
+	log      *slog.Logger
+	host     *attempt.Host
+	intake   *queue.Intake
+	capacity *capacity
 
-	// alive outlasts the drain, through which leases must be renewed.
-	alive         context.Context
-	die           context.CancelCauseFunc
+	// lifetime ends when the runner exits. That is after the drain, through which leases must be renewed.
+	lifetime      context.Context
+	exit          context.CancelCauseFunc
 	stopAccepting func() error
 
-	running  sync.WaitGroup
-	draining chan struct{}
-	beatNow  chan struct{} // asks for a heartbeat ahead of time
-	placing  sync.Map      // the tickets of sandboxes that are being claimed
+	running      sync.WaitGroup
+	draining     chan struct{}
+	heartbeatNow chan struct{} // asks for a heartbeat ahead of time
+	placing      sync.Map      // the tickets of sandboxes that are being claimed
 
 	mu       sync.Mutex
 	attempts map[*ledger.Claim]*attempt.Attempt
@@ -50,9 +50,9 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 		return nil, err
 	}
 	r := &Runner{
-		cfg: cfg, backend: backend, log: backend.Log, room: newRoom(cfg),
+		cfg: cfg, backend: backend, log: backend.Log, capacity: newCapacity(cfg),
 		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), ScratchDir: cfg.Dir, Address: cfg.Advertise},
-		draining: make(chan struct{}), beatNow: make(chan struct{}, 1),
+		draining: make(chan struct{}), heartbeatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{}, sandboxes: map[string][]*sandbox.Sandbox{},
 	}
 	registries, err := cfg.registries()
@@ -73,8 +73,8 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 
 // join reports the runner last, since a server may ask it for a sandbox at once.
 func (r *Runner) join(ctx context.Context) (err error) {
-	r.alive, r.die = context.WithCancelCause(context.WithoutCancel(ctx))
-	if r.stopAccepting, err = r.acceptSandboxes(r.alive); err != nil {
+	r.lifetime, r.exit = context.WithCancelCause(context.WithoutCancel(ctx))
+	if r.stopAccepting, err = r.acceptSandboxes(r.lifetime); err != nil {
 		return err
 	}
 	// The reply to this also shows that NATS has the subscription above.
@@ -82,7 +82,7 @@ func (r *Runner) join(ctx context.Context) (err error) {
 		err = r.report(ctx, r.cfg.Lease)
 	}
 	if err != nil {
-		r.die(err)
+		r.exit(err)
 		return errors.Join(err, r.stopAccepting())
 	}
 	return nil
@@ -91,38 +91,37 @@ func (r *Runner) join(ctx context.Context) (err error) {
 // Run takes work until ctx is done, and then drains: it returns once its tasks
 // are back in the queue and its sandboxes are asleep.
 func (r *Runner) Run(ctx context.Context) error {
-	alive, die := r.alive, r.die
-	defer die(nil)
+	defer r.exit(nil)
 	unsubscribe, err := r.backend.Queue.OnCancelHint(r.onCancelHint)
 	if err != nil {
 		return errors.Join(err, r.stopAccepting())
 	}
-	var heart sync.WaitGroup
-	heart.Go(func() { die(r.heartbeat(alive)) })
+	var heartbeats sync.WaitGroup
+	heartbeats.Go(func() { r.exit(r.heartbeat(r.lifetime)) })
 
 	claiming, stopClaiming := context.WithCancel(ctx)
-	defer context.AfterFunc(alive, stopClaiming)()
-	r.dispatch(claiming, alive)
+	defer context.AfterFunc(r.lifetime, stopClaiming)()
+	r.dispatch(claiming)
 	err = errors.Join(r.stopAccepting(), unsubscribe())
 
-	if _, vms := r.room.usage(); vms > 0 {
+	if _, vms := r.capacity.usage(); vms > 0 {
 		r.log.Info("draining", "vms", vms)
 	}
 	close(r.draining)
-	r.wake()
+	r.requestHeartbeat()
 	r.running.Wait()
-	fault := context.Cause(alive)
-	die(nil)
-	heart.Wait()
+	cause := context.Cause(r.lifetime)
+	r.exit(nil)
+	heartbeats.Wait()
 	r.leave(err)
-	return fault
+	return cause
 }
 
 // leave withdraws from the fleet. If it cannot, the runner's report goes stale by itself.
-func (r *Runner) leave(unsubscribing error) {
+func (r *Runner) leave(stopErr error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if err := errors.Join(r.report(ctx, 0), unsubscribing); err != nil {
+	if err := errors.Join(r.report(ctx, 0), stopErr); err != nil {
 		r.log.Warn("cannot withdraw from the fleet", "error", err)
 	}
 }

@@ -44,12 +44,12 @@ func (r *Runner) acceptSandboxes(ctx context.Context) (stop func() error, err er
 }
 
 func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
-	// Servers that race to wake one sandbox must not mistake its own room for a full fleet.
-	if _, rival := r.placing.LoadOrStore(p.Ticket, true); rival {
+	// Servers that race to wake one sandbox must not be told "full" because of that sandbox's own reservation.
+	if _, busy := r.placing.LoadOrStore(p.Ticket, true); busy {
 		return queue.Later
 	}
 	defer r.placing.Delete(p.Ticket)
-	release := r.room.takeUnheld(p.Memory)
+	release := r.capacity.reserveUnlessBlocked(p.Memory)
 	if release == nil {
 		return queue.Full
 	}
@@ -62,7 +62,7 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 		}
 		return queue.Later
 	}
-	r.occupy(release, func() {
+	r.launch(release, func() {
 		if err := r.hostSandbox(ctx, claim, asked, release); err != nil && !errors.Is(err, ledger.ErrFenced) {
 			r.log.Warn("the sandbox will count as lost", "sandbox", claim.Entry.VM.ID, "error", err)
 		}

@@ -116,7 +116,7 @@ func TestRacingCreationsMakeOneSandbox(t *testing.T) {
 	}
 }
 
-func TestSandboxesAndTasksShareTheRoom(t *testing.T) {
+func TestSandboxesAndTasksShareTheCapacity(t *testing.T) {
 	f := newSandboxFleet(t)
 	f.runner(runner.Config{Memory: schemas.GiB})
 	f.runner(runner.Config{Memory: 2 * schemas.GiB})

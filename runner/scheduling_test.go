@@ -111,7 +111,7 @@ func TestABigTaskDoesNotStarve(t *testing.T) {
 	}
 }
 
-func TestARunnerTakesOnlyWhatFitsAndShowsItsRoom(t *testing.T) {
+func TestARunnerTakesOnlyWhatFitsAndShowsItsCapacity(t *testing.T) {
 	f := newFleet(t, options{})
 	open := make(gate)
 	f.programs.Store("", sim.Program(open.wait))

@@ -35,7 +35,7 @@ type Host struct {
 	Images   *image.Cache
 	AllowNet []network.Range
 	Secrets  secrets.Dir
-	// ScratchDir takes a checkpoint's changes between the guest and the store.
+	// ScratchDir buffers a checkpoint's changes between the guest and the store.
 	ScratchDir string
 	// Address is where servers reach the runner's sandboxes.
 	Address string
@@ -43,7 +43,7 @@ type Host struct {
 
 // Policy is what makes an attempt a task's or a sandbox's.
 type Policy struct {
-	// Env tells the guest what it is part of.
+	// Env is added to the guest's variables, and overrides the spec's.
 	Env map[string]string
 	// AlsoMask names secrets that the guest does not get, but that its files may hold.
 	AlsoMask []string
@@ -71,7 +71,7 @@ type Attempt struct {
 	Spec  schemas.VMSpec
 	Log   *slog.Logger
 	Steps *telemetry.Attempt
-	// Lease pauses the VM when it lapses. Its clock stands still meanwhile.
+	// Lease pauses the VM when it lapses. Its clock stops meanwhile.
 	Lease *lease.Guard
 	Began time.Time
 
@@ -84,7 +84,7 @@ type Attempt struct {
 	policy            Policy
 	draining          <-chan struct{}
 	cancelled, fenced latch
-	vacate            func()
+	release           func()
 	discarded         bool
 }
 
@@ -100,13 +100,13 @@ func newLatch() latch {
 }
 
 // NewAttempt prepares to run a claim. Closing draining asks it to stop, so that
-// the task can resume elsewhere. It calls vacate once its VM is gone, which is
-// before anyone can learn that it has ended.
-func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, vacate func()) *Attempt {
+// the task can resume elsewhere. It calls release once its VM is gone and before
+// it records its end, so whoever sees that end finds the memory free.
+func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, release func()) *Attempt {
 	a := &Attempt{
 		Host: h, Claim: claim, Spec: claim.Entry.VM, Lease: lease.New(), Began: time.Now(),
 		Log:      h.Backend.Telemetry.Log(claim.Entry),
-		draining: draining, cancelled: newLatch(), fenced: newLatch(), vacate: vacate,
+		draining: draining, cancelled: newLatch(), fenced: newLatch(), release: release,
 	}
 	a.Steps = h.Backend.Telemetry.Attempt(claim.Entry, func(text string) string { return a.Mask.String(text) })
 	return a
@@ -121,14 +121,14 @@ func (a *Attempt) Cancelled() <-chan struct{} { return a.cancelled.done }
 // Draining is closed when the runner is stopping.
 func (a *Attempt) Draining() <-chan struct{} { return a.draining }
 
-// Discard is for a policy that wants the record deleted once it returns, whatever ending it gives.
+// Discard has the record deleted once the policy returns, whatever ending that gives.
 func (a *Attempt) Discard() { a.discarded = true }
 
 // Fence says that the claim is over. The VM is destroyed, and nothing is recorded.
 func (a *Attempt) Fence() { a.fenced.close() }
 
-// Run runs the attempt and records its end. It returns the task as it then
-// stands, or an error if the end was not recorded. Either way the VM is gone.
+// Run runs the attempt and records its end. It returns the entry as that
+// left it, or an error if the end was not recorded. Either way the VM is gone.
 func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Entry, error) {
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
@@ -141,7 +141,8 @@ func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Entry, error)
 	}
 	a.Log.Info("attempt started", "image", a.Spec.Image, "memory", schemas.Size(a.Claim.Entry.Memory).String(), from)
 	ending := a.run(ctx)
-	if a.vacate(); a.discarded {
+	a.release()
+	if a.discarded {
 		return nil, a.discard(ctx)
 	}
 	ending.Message = a.Mask.String(ending.Message)
@@ -152,10 +153,11 @@ func (a *Attempt) discard(ctx context.Context) error {
 	if err := Retry(ctx, func() error { return a.Claim.Remove(ctx) }); err != nil {
 		return err
 	}
-	a.Log.Info("deleted, being idle")
+	a.Log.Info("deleted, with its files")
 	return a.Host.Backend.SweepChunks(ctx, a.Claim.Entry.Scope())
 }
 
+// abandonWhenDue cancels the attempt once it is fenced, or once a drain has taken too long.
 func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCauseFunc) {
 	var overdue <-chan time.Time
 	for draining := a.draining; ; {
@@ -183,7 +185,7 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	}
 	masked := maps.Clone(env)
 	for _, name := range a.policy.AlsoMask {
-		value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // one that has been deleted must not keep the files shut
+		value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // a deleted secret must not stop the boot
 		maps.Copy(masked, value)
 	}
 	a.Mask = secrets.NewMask(masked)

@@ -44,22 +44,22 @@ func (a *Attempt) boot(ctx context.Context, secrets map[string]string) (destroy 
 
 func (a *Attempt) pull(ctx context.Context) (_ *image.Image, err error) {
 	defer a.Steps.Step(ctx, telemetry.Image)(&err)
-	pace, explained := rate.Sometimes{Interval: time.Second}, false
+	limiter, messageSet := rate.Sometimes{Interval: time.Second}, false
 	req := image.Request{
 		Owner: a.Spec.Owner, Ref: a.Spec.Image, Digest: a.Claim.Entry.ImageDigest, OpenBlob: a.openBlob,
 		Progress: func(done, total int64) {
-			explained = true
-			pace.Do(func() { a.Reports.SetMessage(fmt.Sprintf("pulling %s: %d%%", a.Spec.Image, 100*done/max(total, 1))) })
+			messageSet = true
+			limiter.Do(func() { a.Reports.SetMessage(fmt.Sprintf("pulling %s: %d%%", a.Spec.Image, 100*done/max(total, 1))) })
 		},
 	}
 	img, err := a.getImage(ctx, req, a.policy.RateLimitWait, func(limit error) {
-		explained = true
+		messageSet = true
 		a.Reports.SetMessage(limit.Error())
 	})
 	if err != nil {
 		return nil, err
 	}
-	if explained {
+	if messageSet {
 		a.Reports.SetMessage("")
 	}
 	if a.Claim.Entry.ImageDigest != "" {
@@ -72,7 +72,7 @@ func (a *Attempt) pull(ctx context.Context) (_ *image.Image, err error) {
 	return img, nil
 }
 
-// getImage tells onWait of each rate limit that it waits out, for up to maxWait in all.
+// getImage waits out a registry's rate limits, for up to maxWait in all. It calls onWait before each wait.
 func (a *Attempt) getImage(ctx context.Context, req image.Request, maxWait time.Duration, onWait func(limit error)) (*image.Image, error) {
 	for deadline := time.Now().Add(maxWait); ; {
 		img, err := a.Host.Images.Get(ctx, req)
@@ -93,14 +93,14 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]st
 	defer a.Steps.Step(ctx, telemetry.Boot)(&err)
 	ctx, stop := a.Within(ctx, a.TransferTimeout(), "the VM did not become ready")
 	defer stop()
-	task := a.Claim.Entry
+	entry := a.Claim.Entry
 	rules, err := a.Spec.Network.Rules()
 	if err != nil {
 		return err
 	}
 	cfg := vm.Config{
 		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
-		VCPUs: a.Spec.VCPUs, Memory: task.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
+		VCPUs: a.Spec.VCPUs, Memory: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env,
 		Input: a.Spec.Input, State: a.Claim.State,
@@ -123,7 +123,7 @@ func (a *Attempt) pause(lapsed bool) {
 	}
 	a.Log.Warn(message)
 	if err := change(); err != nil {
-		// A VM that will not pause must not run on, and one that will not resume is no use.
+		// A VM that will not pause must not run on, and one that will not resume is useless.
 		a.Log.Error("destroying the VM instead", "error", err)
 		go func() { _ = a.VM.Close() }() // its owner closes it again, and reports the error
 	}
@@ -140,7 +140,7 @@ func (a *Attempt) env(secrets map[string]string) map[string]string {
 	return env
 }
 
-// files lists the task's files, each folder before what is placed inside it.
+// files lists the spec's files, each folder before what is placed inside it.
 func (a *Attempt) files(ctx context.Context) []vm.File {
 	var files []vm.File
 	for _, path := range slices.Sorted(maps.Keys(a.Spec.Files)) {
@@ -170,22 +170,22 @@ func (a *Attempt) openBlob(ctx context.Context, digest string) (io.ReadCloser, e
 // openFiles returns the attempt's checkpoint writer, and says in cfg which files
 // the VM starts with.
 func (a *Attempt) openFiles(ctx context.Context, cfg *vm.Config) (*checkpoint.Writer, error) {
-	task := a.Claim.Entry
-	writer, err := checkpoint.NewWriter(ctx, a.store(), task.Scope(), task.Token, task.Files, int64(a.Spec.Disk))
+	entry := a.Claim.Entry
+	writer, err := checkpoint.NewWriter(ctx, a.store(), entry.Scope(), entry.Token, entry.Files, int64(a.Spec.Disk))
 	if err != nil {
-		return nil, fmt.Errorf("open checkpoint %d: %w", task.CheckpointSeq(), err)
+		return nil, fmt.Errorf("open checkpoint %d: %w", entry.CheckpointSeq(), err)
 	}
 	seeded := a.policy.Seed != nil
-	if seeded && task.Checkpoint == nil {
+	if seeded && entry.Checkpoint == nil {
 		if err := a.copySeed(ctx, writer); err != nil {
 			return nil, err
 		}
 	}
-	if seeded || task.Files != "" {
+	if seeded || entry.Files != "" {
 		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
 	}
 	// A seed is a checkpoint that does not yet hold the spec's own files.
-	cfg.Files, cfg.KeepExisting = a.files(ctx), task.CheckpointSeq() > 1 || task.CheckpointSeq() == 1 && !seeded
+	cfg.Files, cfg.KeepExisting = a.files(ctx), entry.CheckpointSeq() > 1 || entry.CheckpointSeq() == 1 && !seeded
 	return writer, nil
 }
 

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// reportRate and reportBurst pace one task's writes of progress and warnings.
+	// reportRate and reportBurst limiter one task's writes of progress and warnings.
 	reportRate  = 10
 	reportBurst = 50
-	// maxPendingWarnings bounds those that wait their turn. More are dropped.
+	// maxPendingWarnings bounds those that wait to be written. More are dropped.
 	maxPendingWarnings = 20
 )
 
@@ -33,9 +33,9 @@ type Reporter struct {
 }
 
 type reports struct {
-	progress    *schemas.Progress
-	explanation *string
-	warnings    []string
+	progress *schemas.Progress
+	message  *string
+	warnings []string
 }
 
 func (a *Attempt) startReporter(ctx context.Context) *Reporter {
@@ -43,7 +43,7 @@ func (a *Attempt) startReporter(ctx context.Context) *Reporter {
 	open, stop := context.WithCancel(ctx)
 	r.stop = stop
 	go func() {
-		for pace := rate.NewLimiter(reportRate, reportBurst); pace.Wait(open) == nil; {
+		for limiter := rate.NewLimiter(reportRate, reportBurst); limiter.Wait(open) == nil; {
 			select {
 			case <-open.Done():
 			case <-r.wake:
@@ -62,7 +62,7 @@ func (r *Reporter) Progress(p schemas.Progress) {
 
 // SetMessage says in the status what the attempt is waiting for. An empty message clears that.
 func (r *Reporter) SetMessage(message string) {
-	r.add(func(pending *reports) { pending.explanation = &message })
+	r.add(func(pending *reports) { pending.message = &message })
 }
 
 // Warn reports something that went wrong without ending the attempt.
@@ -93,8 +93,8 @@ func (r *Reporter) flush() {
 	r.pending = reports{}
 	r.mu.Unlock()
 
-	if due.explanation != nil {
-		r.write(func() error { return r.Claim.SetMessage(r.ctx, *due.explanation) })
+	if due.message != nil {
+		r.write(func() error { return r.Claim.SetMessage(r.ctx, *due.message) })
 	}
 	for _, message := range due.warnings {
 		r.write(func() error { return r.Claim.Warn(r.ctx, message) })

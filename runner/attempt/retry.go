@@ -13,7 +13,7 @@ import (
 )
 
 // storeTimeout is the longest outage of the chunk store that a call waits out.
-// Past it the task hears of the failure, since a wrong password looks the same.
+// After that the call fails, since a wrong password looks like an outage.
 const storeTimeout = 10 * time.Minute
 
 // Retry repeats a call through an outage, until it has an answer or ctx is done.
@@ -24,17 +24,17 @@ func Retry(ctx context.Context, call func() error) error {
 
 // RetryValue is Retry for a call that returns a value.
 func RetryValue[T any](ctx context.Context, call func() (T, error)) (T, error) {
-	pace := backoff.NewExponentialBackOff(
+	delays := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	value, err := backoff.RetryWithData(func() (T, error) {
 		value, err := call()
-		for _, answer := range []error{ledger.ErrFenced, ledger.ErrFull, checkpoint.ErrFull, checkpoint.ErrNotFound} {
-			if errors.Is(err, answer) {
+		for _, final := range []error{ledger.ErrFenced, ledger.ErrFull, checkpoint.ErrFull, checkpoint.ErrNotFound} {
+			if errors.Is(err, final) {
 				return value, backoff.Permanent(err)
 			}
 		}
 		return value, err
-	}, backoff.WithContext(pace, ctx))
+	}, backoff.WithContext(delays, ctx))
 	return value, CauseOr(ctx, err)
 }
 

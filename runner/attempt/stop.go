@@ -49,8 +49,8 @@ func (a *Attempt) UntilStopped(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// Within bounds a wait on the guest, which may be broken or hostile. Time spent
-// paused does not count.
+// Within returns a context for a wait on the guest, which may be broken or hostile. It
+// ends after limit, with what as its cause. Time spent paused does not count.
 func (a *Attempt) Within(ctx context.Context, limit time.Duration, what string) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
@@ -68,7 +68,7 @@ func (a *Attempt) TransferTimeout() time.Duration {
 	return 10*time.Minute + time.Duration(a.Spec.Disk/schemas.GiB)*2*time.Minute
 }
 
-// CauseOr prefers why a context ended to the error which that produced.
+// CauseOr returns why ctx ended, if it has and err is not nil. Otherwise it returns err.
 func CauseOr(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// A large file that never stops changing needs more than a short pause. That is allowed
-	// once it is no more than one part in this many of the time left unsaved.
+	// A large file that never stops changing needs more than a short pause to be saved.
+	// A pause may take up to 1/pauseShare of the time for which the files have been unsaved.
 	pauseShare = 20
-	// maxRetryDelay is how far the tries thin out while they fail.
+	// maxRetryDelay bounds the backoff after a failed save.
 	maxRetryDelay = 30 * time.Second
 )
 
@@ -42,7 +42,7 @@ func (s *Sandbox) autosave(ctx, awake context.Context, every time.Duration) {
 		case <-s.Lease.After(awake, delay):
 		}
 		if err := s.VM.AwaitChanges(awake, poll); err != nil {
-			continue // if the guest has gone, awake is about to end
+			continue // if the guest has gone, the sandbox is about to end
 		}
 		began := s.Lease.Held()
 		if saved {

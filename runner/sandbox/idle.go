@@ -12,7 +12,7 @@ const arrivalTimeout = 5 * time.Second
 // idleTracker admits calls to a sandbox, and closes only when none is under way or
 // announced. So falling asleep never cuts a call off.
 type idleTracker struct {
-	// clock stands still while the VM is paused.
+	// clock stops while the VM is paused.
 	clock func() time.Duration
 
 	mu       sync.Mutex

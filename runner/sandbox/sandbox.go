@@ -24,26 +24,26 @@ const (
 	rateLimitWait = 15 * time.Second
 )
 
-// Sandbox is a sandbox from one waking to the next sleep.
+// Sandbox is a sandbox from the time it is woken until it next sleeps.
 type Sandbox struct {
 	*attempt.Attempt
-	spec schemas.SandboxSpec
-	idle idleTracker
+	sandboxSpec schemas.SandboxSpec
+	idle        idleTracker
 }
 
 // New returns the sandbox of an attempt. It takes calls once Run has booted it.
 func New(a *attempt.Attempt) *Sandbox {
-	return &Sandbox{Attempt: a, spec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held}}
+	return &Sandbox{Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held}}
 }
 
 // Run boots the sandbox and serves it, until it is idle, drained or lost.
 func (s *Sandbox) Run(ctx context.Context) error {
 	policy := attempt.Policy{
-		Env:             map[string]string{"REKINDLE_SANDBOX_ID": s.spec.ID},
+		Env:             map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID},
 		WarningsPersist: true, RateLimitWait: rateLimitWait, Run: s.host,
 	}
 	if seed := s.Claim.Entry.Sandbox.Seed; seed != nil {
-		policy.Seed = &attempt.Seed{Scope: checkpoint.Scope{ID: s.spec.FromTask, Incarnation: seed.Incarnation}, Files: seed.Files}
+		policy.Seed = &attempt.Seed{Scope: checkpoint.Scope{ID: s.sandboxSpec.FromTask, Incarnation: seed.Incarnation}, Files: seed.Files}
 		policy.AlsoMask = seed.Secrets
 	}
 	_, err := s.Attempt.Run(ctx, policy)
@@ -81,10 +81,10 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 		return s.Failure(ctx, err)
 	}
 
-	stopSaving := s.startAutosave(ctx, s.spec.CheckpointEvery)
+	stopSaving := s.startAutosave(ctx, s.sandboxSpec.CheckpointEvery)
 	defer stopSaving()
 	for {
-		stopped := s.awaitIdle(ctx, time.Duration(s.spec.IdleTimeout))
+		stopped := s.awaitIdle(ctx, time.Duration(s.sandboxSpec.IdleTimeout))
 		switch {
 		case errors.Is(stopped, attempt.ErrDrained):
 			s.idle.close()
@@ -92,14 +92,14 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 			return s.sleep(ctx, calls, attempt.ErrDrained.Message, false)
 		case stopped != nil:
 			return s.Failure(ctx, stopped)
-		case s.spec.OnIdle == schemas.IdleDelete:
+		case s.sandboxSpec.OnIdle == schemas.IdleDelete:
 			s.Discard()
 			return ledger.Ending{}
 		}
 		// Save before anything is stopped: a sandbox whose files do not fit the store stays awake.
 		if s.saveFiles(ctx) == nil {
 			stopSaving()
-			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", s.spec.IdleTimeout), true)
+			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", s.sandboxSpec.IdleTimeout), true)
 		}
 		s.idle.open(calls)
 	}
@@ -109,10 +109,10 @@ func (s *Sandbox) startSession(ctx context.Context) (*session.Session, error) {
 	cfg := session.Config{ScratchDir: s.Host.ScratchDir, Mask: s.Mask, Hooks: vm.Hooks{
 		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
 	}}
-	if s.spec.Start {
+	if s.sandboxSpec.Start {
 		cfg.Service = &vm.Command{}
-	} else if len(s.spec.Command) > 0 {
-		cfg.Service = &vm.Command{Args: s.spec.Command}
+	} else if len(s.Spec.Command) > 0 {
+		cfg.Service = &vm.Command{Args: s.Spec.Command}
 	}
 	starting, done := s.UntilStopped(ctx)
 	defer done()
@@ -122,7 +122,7 @@ func (s *Sandbox) startSession(ctx context.Context) (*session.Session, error) {
 	return calls, attempt.CauseOr(starting, err)
 }
 
-// awaitIdle returns nil once the sandbox has closed for want of use, or else why it must stop.
+// awaitIdle returns nil once the sandbox has closed for being idle, or else why it must stop.
 func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
 	ctx, done := s.UntilStopped(ctx)
 	defer done()

@@ -17,7 +17,7 @@ const (
 	slowestSave = time.Minute
 )
 
-// memorySeries keeps the course of a command's memory.
+// memorySeries records a command's memory over time.
 type memorySeries struct {
 	began time.Time
 
@@ -32,13 +32,13 @@ func (m *memorySeries) add(bytes int64) {
 	defer m.mu.Unlock()
 	m.added++
 	if m.readings = append(m.readings, ledger.Reading{At: time.Since(m.began), Bytes: bytes}); len(m.readings) > maxReadings {
-		m.readings = thin(m.readings, maxReadings*3/8)
+		m.readings = downsample(m.readings, maxReadings*3/8)
 	}
 }
 
-// thin cuts the time into equal spans, and keeps of each its highest reading and
+// downsample cuts the time into equal spans, and keeps of each its highest reading and
 // its last. So no spike is lost, and none seems to have lasted.
-func thin(readings []ledger.Reading, spans time.Duration) (kept []ledger.Reading) {
+func downsample(readings []ledger.Reading, spans time.Duration) (kept []ledger.Reading) {
 	width := readings[len(readings)-1].At/spans + 1
 	var peak ledger.Reading
 	for i, r := range readings {
@@ -71,7 +71,7 @@ func (m *memorySeries) snapshot() (_ []ledger.Reading, added int) {
 	return slices.Clone(m.readings), m.added
 }
 
-// saveOnTimer saves the series until ctx ends. A save that fails is made good by
+// saveOnTimer saves the series until ctx ends. A save that fails is covered by
 // the next, or by the attempt's end.
 func (m *memorySeries) saveOnTimer(ctx context.Context, claim *ledger.Claim) {
 	for {

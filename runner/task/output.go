@@ -19,8 +19,8 @@ import (
 const (
 	// outputRate is how many bytes a second a task may print, after its first [jobs.MaxOutput].
 	outputRate = 4 << 20
-	// explainAfter is how long output waits before the task's status says why.
-	explainAfter = 2 * time.Second
+	// messageAfter is how long output waits before the task's status says why.
+	messageAfter = 2 * time.Second
 	// dropAfter is how long the output of a task that is being stopped waits for a full stream.
 	dropAfter = 10 * time.Second
 )
@@ -35,11 +35,11 @@ type output struct {
 
 	// offset is how many bytes the task has written, in all its attempts.
 	offset int64
-	// unchecked is how much has been stored since room was last made.
+	// unchecked is how much has been stored since the output was last trimmed.
 	unchecked int
 	// stuckSince is when storing began to fail, or zero.
 	stuckSince time.Time
-	explained  bool
+	messageSet bool
 }
 
 func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer) *output {
@@ -48,7 +48,7 @@ func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer) *ou
 	o.stderr = &streamWriter{w: a.Mask.Writer(o.backlog.writer(schemas.Stderr)), stall: stall}
 	go func() {
 		defer close(o.done)
-		o.pump(ctx)
+		o.storeAll(ctx)
 	}()
 	return o
 }
@@ -61,14 +61,14 @@ func (o *output) close() int64 {
 	return o.offset
 }
 
-// pump empties the backlog until it is closed. Once ctx is done it stores nothing.
-func (o *output) pump(ctx context.Context) {
+// storeAll empties the backlog until it is closed. Once ctx is done it stores nothing.
+func (o *output) storeAll(ctx context.Context) {
 	running, done := o.UntilStopped(ctx)
 	defer done()
 	running, inTime := o.Within(running, o.Claim.TimeLeft(), "the task did not end")
 	defer inTime()
 
-	pace := rate.NewLimiter(outputRate, jobs.MaxOutput)
+	limiter := rate.NewLimiter(outputRate, jobs.MaxOutput)
 	for n := 0; ; n++ {
 		piece, ok := o.backlog.next()
 		if !ok {
@@ -80,7 +80,7 @@ func (o *output) pump(ctx context.Context) {
 		o.offset += int64(len(piece.Data))
 		piece.Attempt, piece.Offset = o.Claim.Attempt(), o.offset
 		// A small piece costs NATS about as much as a large one.
-		if pace.WaitN(ctx, max(len(piece.Data), maxPiece/4)) == nil {
+		if limiter.WaitN(ctx, max(len(piece.Data), maxPiece/4)) == nil {
 			o.store(ctx, running, n, piece)
 		}
 	}
@@ -104,8 +104,9 @@ func (o *output) store(ctx, running context.Context, n int, piece schemas.Output
 		err := o.publish(ctx, n, piece, running.Err() != nil)
 		switch {
 		case err == nil:
-			if o.stuckSince = (time.Time{}); o.explained {
-				o.explained = false
+			o.stuckSince = time.Time{}
+			if o.messageSet {
+				o.messageSet = false
 				o.Reports.SetMessage("")
 			}
 			return
@@ -113,9 +114,9 @@ func (o *output) store(ctx, running context.Context, n int, piece schemas.Output
 			o.stuckSince = time.Now()
 		case running.Err() != nil && errors.Is(err, queue.ErrFull) && time.Since(o.stuckSince) > dropAfter:
 			return // readers see the gap in the offsets
-		case !o.explained && time.Since(o.stuckSince) > explainAfter:
-			o.explained = true
-			o.Reports.SetMessage(whyOutputWaits(err))
+		case !o.messageSet && time.Since(o.stuckSince) > messageAfter:
+			o.messageSet = true
+			o.Reports.SetMessage(outputWaitMessage(err))
 		}
 		select {
 		case <-ctx.Done():
@@ -143,7 +144,7 @@ func (o *output) publish(ctx context.Context, n int, piece schemas.Output, stopp
 	return err
 }
 
-func whyOutputWaits(err error) string {
+func outputWaitMessage(err error) string {
 	switch {
 	case errors.Is(err, jobs.ErrReaderBehind):
 		return "its output waits for a slow reader"

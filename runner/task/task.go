@@ -25,24 +25,24 @@ import (
 // smallResult is the size up to which a result is taken even from an owner who is over their share.
 const smallResult = 4 << 10
 
-// Run runs an attempt of a task, and returns the task as it then stands.
+// Run runs an attempt of a task, and returns the task as that left it.
 func Run(ctx context.Context, a *attempt.Attempt) (*ledger.Entry, error) {
 	a.Log = a.Log.With("attempt", a.Claim.Attempt())
-	c := &command{Attempt: a, spec: a.Claim.Entry.TaskSpec, stall: &stallTimer{clock: a.Lease}, memory: &memorySeries{began: a.Began}}
-	// It waits for no registry: a task waits in the queue instead, where it holds no room.
+	c := &command{Attempt: a, taskSpec: a.Claim.Entry.TaskSpec, stall: &stallTimer{clock: a.Lease}, memory: &memorySeries{began: a.Began}}
+	// RateLimitWait is zero: a task waits for a registry in the queue, where it takes no memory.
 	return a.Run(ctx, attempt.Policy{
 		Env: map[string]string{"REKINDLE_TASK_ID": a.Spec.ID, "REKINDLE_ATTEMPT": strconv.Itoa(a.Claim.Attempt())},
 		Run: c.run,
 	})
 }
 
-// command is a task's command, as its supervisor sees it.
+// command supervises a task's command.
 type command struct {
 	*attempt.Attempt
-	spec   schemas.Task
-	stall  *stallTimer
-	memory *memorySeries
-	result atomic.Pointer[json.RawMessage]
+	taskSpec schemas.Task
+	stall    *stallTimer
+	memory   *memorySeries
+	result   atomic.Pointer[json.RawMessage]
 }
 
 func (c *command) run(ctx context.Context) ledger.Ending {
@@ -53,7 +53,7 @@ func (c *command) run(ctx context.Context) ledger.Ending {
 		ending.LargestRunner = c.LargestRunner(ctx)
 	}
 	if err := disk.HasRoom(c.Host.ScratchDir); err != nil && ending.Outcome == schemas.OutcomeExit {
-		// To the command that was a failing disk, which is no fault of its own.
+		// The command saw the host's full disk as I/O errors, so the exit is not its fault.
 		ending.Outcome, ending.Message = schemas.OutcomeLost, "on its runner, "+err.Error()
 	}
 	if alive {
@@ -112,7 +112,7 @@ func (c *command) start(ctx context.Context, output *output) (*vm.Process, error
 		return nil, err
 	}
 	process, err := c.VM.Run(starting, vm.Command{
-		Entrypoint: c.spec.Entrypoint, Args: c.spec.Command, OOMGroup: c.spec.OnOOM != schemas.OOMProcess,
+		Entrypoint: c.taskSpec.Entrypoint, Args: c.taskSpec.Command, OOMGroup: c.taskSpec.OnOOM != schemas.OOMProcess,
 		Stdout: output.stdout, Stderr: output.stderr,
 		Hooks: vm.Hooks{
 			Checkpoint: func(call context.Context, state []byte) error {
@@ -139,7 +139,7 @@ func (c *command) setResult(ctx context.Context, result []byte) error {
 	}
 	// The end of a task is always recorded, so this is the moment to refuse. In an outage, the result is taken.
 	if len(result) > smallResult {
-		if err := c.Host.Backend.Ledger.CheckSpace(ctx, c.spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
+		if err := c.Host.Backend.Ledger.CheckSpace(ctx, c.Spec.Owner, len(result)); errors.Is(err, ledger.ErrFull) {
 			return err
 		}
 	}
@@ -176,9 +176,9 @@ func (c *command) awaitReasonToStop(running context.Context) *attempt.Stop {
 	case <-c.Draining():
 		return attempt.ErrDrained
 	case <-c.Lease.After(running, c.Claim.TimeLeft()):
-		return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.spec.Timeout)}
-	case <-c.stall.stalled(running, time.Duration(c.spec.StallTimeout)):
-		return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.spec.StallTimeout)}
+		return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.taskSpec.Timeout)}
+	case <-c.stall.stalled(running, time.Duration(c.taskSpec.StallTimeout)):
+		return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.taskSpec.StallTimeout)}
 	}
 }
 
@@ -198,11 +198,11 @@ func (c *command) terminate(running context.Context, process *vm.Process, why *a
 
 // checkpointOnTimer serves checkpoint_every, until the command ends or commits a state of its own.
 func (c *command) checkpointOnTimer(ctx, running context.Context) {
-	for again := c.spec.CheckpointEvery > 0; again; {
+	for again := c.taskSpec.CheckpointEvery > 0; again; {
 		select {
 		case <-running.Done():
 			return
-		case <-c.Lease.After(running, time.Duration(c.spec.CheckpointEvery)):
+		case <-c.Lease.After(running, time.Duration(c.taskSpec.CheckpointEvery)):
 		}
 		resume := c.stall.suspend()
 		again = c.Checkpoints.CommitFilesIfStateless(ctx, running)
@@ -217,12 +217,12 @@ func (c *command) saveAtEnd(ctx context.Context, ending ledger.Ending) ledger.En
 	defer done()
 	final, err := attempt.RetryValue(ctx, func() (bool, error) { return c.Claim.WouldEnd(ctx, ending) })
 	if err != nil || !final {
-		if ending.Outcome == schemas.OutcomeDrained && c.spec.CheckpointEvery > 0 {
+		if ending.Outcome == schemas.OutcomeDrained && c.taskSpec.CheckpointEvery > 0 {
 			c.Checkpoints.CommitFilesIfStateless(ctx, call)
 		}
 		return ending
 	}
-	files, err := c.saveOnceThereIsRoom(call)
+	files, err := c.saveFinalFiles(call)
 	switch _, lost := errors.AsType[*vm.LostError](err); {
 	case err == nil:
 		ending.Files = files
@@ -239,8 +239,8 @@ func (c *command) saveAtEnd(ctx context.Context, ending ledger.Ending) ledger.En
 	return ending
 }
 
-// saveOnceThereIsRoom waits for a full store, since these files are the task's work.
-func (c *command) saveOnceThereIsRoom(ctx context.Context) (_ checkpoint.Ref, err error) {
+// saveFinalFiles waits while the store is full, since these files are the task's work.
+func (c *command) saveFinalFiles(ctx context.Context) (_ checkpoint.Ref, err error) {
 	defer c.Steps.Step(ctx, telemetry.Save)(&err)
 	for {
 		files, err := c.Checkpoints.StoreFinalFiles(ctx)

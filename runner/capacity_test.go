@@ -13,7 +13,7 @@ import (
 func TestDefaultsFitTheHost(t *testing.T) {
 	for _, host := range []schemas.Size{2 * schemas.GiB, 24 * schemas.GiB, schemas.TiB} {
 		for _, given := range []schemas.Size{0, host / 4} {
-			memory, vms := fit(int64(host), given, 0)
+			memory, vms := defaultLimits(int64(host), given, 0)
 			if worst := int64(memory) + int64(vms)*driver.Overhead(int64(memory)/int64(vms)); worst > int64(host) || memory < host/4 {
 				t.Errorf("a host of %s gets %s and %d VMs, which may take %s", host, memory, vms, schemas.Size(worst))
 			}
@@ -22,7 +22,7 @@ func TestDefaultsFitTheHost(t *testing.T) {
 }
 
 func TestAGivenLimitOfVMsIsKept(t *testing.T) {
-	if _, vms := fit(int64(24*schemas.GiB), 0, 1); vms != 1 {
+	if _, vms := defaultLimits(int64(24*schemas.GiB), 0, 1); vms != 1 {
 		t.Errorf("--max-vms 1 gives %d", vms)
 	}
 }
@@ -42,7 +42,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 
 func TestOvercommitPromisesMoreWhileTheHostHasItToSpare(t *testing.T) {
 	const gib = int64(schemas.GiB)
-	r := newRoom(Config{Memory: 2 * schemas.GiB, MaxVMs: 10, Overcommit: 2.5})
+	r := newCapacity(Config{Memory: 2 * schemas.GiB, MaxVMs: 10, Overcommit: 2.5})
 	if host, err := hostMemory(); err != nil || r.available() < host/1000 {
 		t.Errorf("of %d bytes, the host has %d available (%v)", host, r.available(), err)
 	}
@@ -60,7 +60,7 @@ func TestOvercommitPromisesMoreWhileTheHostHasItToSpare(t *testing.T) {
 	} {
 		r.available = func() int64 { return step.spare }
 		free, _ := r.usage()
-		if took := r.take(step.request) != nil; took != step.fits || (free >= step.request) != step.fits {
+		if took := r.reserve(step.request) != nil; took != step.fits || (free >= step.request) != step.fits {
 			t.Errorf("step %d, %s: took it: %t, having reported %d bytes free", i, step.why, took, free)
 		}
 	}
