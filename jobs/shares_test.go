@@ -108,6 +108,7 @@ func TestOneOwnersEventsDoNotEraseAnothers(t *testing.T) {
 		in.start("ann", fmt.Sprint("a", i)).Succeed(strconv.Quote(strings.Repeat("x", 400<<10)))
 	}
 	const whole = "queued started succeeded "
+	jobstest.Eventually(t, "ann's oldest events are evicted", func() bool { return events("a0") == "succeeded " })
 	if last, first, bobs := events("a7"), events("a0"), events("b"); last != whole || first != "succeeded " || bobs != whole {
 		t.Errorf("ann's last task has %q and her first %q; bob's has %q", last, first, bobs)
 	}
