@@ -18,7 +18,7 @@ import (
 
 // fence is every comparison of a claim's token: on its writes, and on its renewals.
 var fence = map[string]string{
-	"jobs/ledger/claim.go":          "tx.Token == c.Task.Token",
+	"jobs/ledger/claim.go":          "tx.Token == c.Entry.Token",
 	"jobs/ledger/scripts/renew.lua": "task[1] == token",
 }
 
