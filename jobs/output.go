@@ -255,7 +255,8 @@ func (r *outputReader) trackCursor(ctx context.Context) (leave func(finished boo
 	}, nil
 }
 
-// farBehind tells a follower that came late and left early, as under head(1), from one that the task was keeping pace with.
+// farBehind reports whether the follower is further behind than the task would have let it fall.
+// Then it came late and left early, as under head(1), and the task must not wait for its return.
 func (r *outputReader) farBehind(ctx context.Context, id string) bool {
 	unread, err := r.Queue.OutputLog.Measure(ctx, id, r.cursor.Load())
 	return err == nil && unread.Bytes > maxUnread+4*OutputStep

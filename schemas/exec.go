@@ -15,7 +15,7 @@ type Exec struct {
 	Stdin   string            `json:"stdin,omitempty" doc:"Text for its standard input."`
 	Timeout Duration          `json:"timeout,omitempty" doc:"When it is killed: 10m for an exec, never for a background process."`
 
-	// The rest apply to background processes alone.
+	// The fields below apply to background processes alone.
 	OpenStdin bool      `json:"open_stdin,omitempty" doc:"Keep its standard input open, for whoever attaches."`
 	Terminal  *Terminal `json:"terminal,omitempty" doc:"Give it a terminal of this size."`
 }

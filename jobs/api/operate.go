@@ -14,7 +14,7 @@ const (
 	healthPath = "/healthz"
 	readyPath  = "/readyz"
 
-	// readyTimeout lets a probe hear "no" from a server whose stores hang.
+	// readyTimeout lets a probe get an answer from a server whose stores hang.
 	readyTimeout = 5 * time.Second
 )
 

@@ -95,7 +95,7 @@ func serveRequests[T any](q *Queue, subject string, answer func(T) Answer) (stop
 	sub, err := q.conn.QueueSubscribe(subject, "runner", func(msg *nats.Msg) {
 		var question T
 		if json.Unmarshal(msg.Data, &question) == nil {
-			go func() { _ = msg.Respond([]byte(answer(question))) }() // a caller that hears nothing reads the ledger
+			go func() { _ = msg.Respond([]byte(answer(question))) }() // a caller that gets no answer reads the ledger
 		}
 	})
 	if err != nil {

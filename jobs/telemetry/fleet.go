@@ -13,7 +13,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 )
 
-// scrapeTimeout lets Prometheus hear of a store that hangs, before it gives up itself.
+// scrapeTimeout is shorter than Prometheus's own, so that a store that hangs is reported as down.
 const scrapeTimeout = 4 * time.Second
 
 // Metrics serves what this process has counted.

@@ -45,8 +45,6 @@ type Host struct {
 type Policy struct {
 	// Env is added to the guest's variables, and overrides the spec's.
 	Env map[string]string
-	// AlsoMask names secrets that the guest does not get, but that its files may hold.
-	AlsoMask []string
 	// Seed, if set, holds the files that the VM starts with until it has a checkpoint.
 	Seed *Seed
 	// WarningsPersist says that a warning stays in the status, and must be cleared once it no longer holds.
@@ -57,11 +55,13 @@ type Policy struct {
 	Run func(context.Context) ledger.Ending
 }
 
-// Seed names saved files that belong to another task. They are copied, so that
+// Seed names saved files that belong to a task. They are copied, so that
 // either can be removed without the other.
 type Seed struct {
 	Scope checkpoint.Scope
 	Files checkpoint.Ref
+	// Secrets are masked too, since the files may hold their values. The guest does not get them.
+	Secrets []string
 }
 
 // Attempt is one claim, and the VM that runs under it.
@@ -153,7 +153,6 @@ func (a *Attempt) discard(ctx context.Context) error {
 	if err := Retry(ctx, func() error { return a.Claim.Remove(ctx) }); err != nil {
 		return err
 	}
-	a.Log.Info("deleted, with its files")
 	return a.Host.Backend.SweepChunks(ctx, a.Claim.Entry.Scope())
 }
 
@@ -183,13 +182,7 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	if err != nil {
 		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: true}
 	}
-	masked := maps.Clone(env)
-	for _, name := range a.policy.AlsoMask {
-		value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // a deleted secret must not stop the boot
-		maps.Copy(masked, value)
-	}
-	a.Mask = secrets.NewMask(masked)
-
+	a.Mask = a.newMask(env)
 	a.Reports = a.startReporter(ctx)
 	defer a.Reports.close()
 	destroy, err := a.boot(ctx, env)
@@ -198,4 +191,16 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	}
 	defer destroy()
 	return a.policy.Run(ctx)
+}
+
+// newMask masks the guest's own secrets, and those of its seed.
+func (a *Attempt) newMask(own map[string]string) secrets.Mask {
+	values := maps.Clone(own)
+	if seed := a.policy.Seed; seed != nil {
+		for _, name := range seed.Secrets {
+			value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // a deleted secret must not stop the boot
+			maps.Copy(values, value)
+		}
+	}
+	return secrets.NewMask(values)
 }

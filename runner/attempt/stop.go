@@ -49,8 +49,8 @@ func (a *Attempt) UntilStopped(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// Within returns a context for a wait on the guest, which may be broken or hostile. It
-// ends after limit, with what as its cause. Time spent paused does not count.
+// Within returns a context for a wait on the guest, which may be broken or hostile. It ends
+// after limit, with the error "WHAT within LIMIT". Time spent paused does not count.
 func (a *Attempt) Within(ctx context.Context, limit time.Duration, what string) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {

@@ -43,8 +43,8 @@ func (s *Sandbox) Run(ctx context.Context) error {
 		WarningsPersist: true, RateLimitWait: rateLimitWait, Run: s.host,
 	}
 	if seed := s.Claim.Entry.Sandbox.Seed; seed != nil {
-		policy.Seed = &attempt.Seed{Scope: checkpoint.Scope{ID: s.sandboxSpec.FromTask, Incarnation: seed.Incarnation}, Files: seed.Files}
-		policy.AlsoMask = seed.Secrets
+		scope := checkpoint.Scope{ID: s.sandboxSpec.FromTask, Incarnation: seed.Incarnation}
+		policy.Seed = &attempt.Seed{Scope: scope, Files: seed.Files, Secrets: seed.Secrets}
 	}
 	_, err := s.Attempt.Run(ctx, policy)
 	return err
@@ -93,6 +93,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 		case stopped != nil:
 			return s.Failure(ctx, stopped)
 		case s.sandboxSpec.OnIdle == schemas.IdleDelete:
+			s.Log.Info("deleting the idle sandbox")
 			s.Discard()
 			return ledger.Ending{}
 		}

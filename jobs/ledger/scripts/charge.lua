@@ -1,5 +1,5 @@
 -- Sets what one item takes up in a store. ARGV: the store, the item, its owner, its size.
--- The item itself takes room in Redis, which counts towards its owner's share of that.
+-- The item itself takes space in Redis, which counts towards its owner's share of that.
 local overhead, owners = 256, 'rekindle:usage:ledger'
 local before = redis.call('HGET', 'rekindle:usage:' .. ARGV[1] .. ':items', ARGV[2])
 if before then

@@ -1,4 +1,4 @@
--- Runs commands if a task is as it was read, and replies with a verdict and the time.
+-- Runs commands if a task is as it was read, and replies with the outcome and the time.
 -- KEYS: its hash, and a set whose size is capped. ARGV: its id, the ledger's id and
 -- the revision as read, the term of a lease that must have lapsed, the cap, and the
 -- term of a new lease (each of them or 0), its owner, what its work message adds
