@@ -36,7 +36,7 @@ func testExec(t *testing.T, w *world, b box) {
 	call(t, w.Daemon, aliceToken, route, "").want(t, 422, "empty")
 	call(t, w.Daemon, aliceToken, route, `{"command": "ls", "user": "stranger"}`).want(t, 422, "stranger")
 	call(t, w.Daemon, aliceToken, route, `{"command": "sh", "terminal": true}`).want(t, 422, "processes")
-	call(t, w.Daemon, aliceToken, route, `{"command": "cat", "stdin": "`+strings.Repeat("x", 600<<10)+`"}`).want(t, 413, "in a file")
+	call(t, w.Daemon, aliceToken, route, `{"command": "cat", "stdin": "`+strings.Repeat("x", 600<<10)+`"}`).want(t, 413, "in files")
 }
 
 const hog = "dd if=/dev/zero of=/dev/null bs=100M count=1"
