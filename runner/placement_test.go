@@ -119,7 +119,7 @@ func TestACallOutlastsItsSandboxFallingAsleep(t *testing.T) {
 		return queue.Later
 	})
 	closed := apitest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		api.WriteProblem(w, http.StatusServiceUnavailable, "not open")
+		api.Problemf(http.StatusServiceUnavailable, "not open").Write(w)
 	}))
 	for _, id := range []string{"with-body", "without-body"} {
 		f.pretendToHost(id, closed, func(claim *ledger.Claim) queue.Answer {

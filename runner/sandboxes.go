@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -128,8 +127,7 @@ func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
 				return
 			}
 		}
-		w.Header().Set("Retry-After", "1")
-		api.WriteProblem(w, http.StatusServiceUnavailable, fmt.Sprintf("sandbox %q is not open on runner %s; call again", id, r.cfg.Name))
+		api.Problemf(http.StatusServiceUnavailable, "sandbox %q is not open on runner %s; call again", id, r.cfg.Name).Write(w)
 	})
 	return api.Guard(tokens, mux)
 }

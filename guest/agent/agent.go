@@ -5,11 +5,14 @@ package agent
 
 import (
 	"io"
+	"log"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/guest/internal/account"
+	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -59,14 +62,15 @@ type Usage struct {
 	OOMKills int
 }
 
-// Agent is the guest's side of the protocol.
-type Agent struct {
+// agent is the guest's side of the protocol.
+type agent struct {
 	platform Platform
 	reaper   *reaper
 
-	configurer proto.Configurer
-	// task is set once the guest is configured.
-	task atomic.Pointer[task]
+	// files and user are set when the guest is configured.
+	files Files
+	user  account.Account
+
 	// reporters are the running commands'. The socket's requests go to the oldest.
 	reporters list[*reporter]
 	// lingering are the groups that have outlived their main process.
@@ -75,61 +79,34 @@ type Agent struct {
 	frozen sync.Mutex
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
-	// busy counts the calls under way that may change files, and stirred has a value once one has begun.
-	busy    atomic.Int32
-	stirred chan struct{}
+	// writers counts the commands and calls that may be changing files, and woken has a value once one has begun.
+	writers atomic.Int32
+	woken   chan struct{}
 }
 
-// New returns an agent, which from now on reaps all children of this process.
-func New(platform Platform) *Agent {
-	return &Agent{platform: platform, reaper: newReaper(), stirred: make(chan struct{}, 1)}
+// Handlers returns the calls of a guest. From now on, all children of this process are reaped.
+func Handlers(platform Platform) proto.Handlers {
+	a := &agent{platform: platform, reaper: newReaper(), woken: make(chan struct{}, 1)}
+	processes := process.NewTable(a.start)
+	return proto.Handlers{
+		proto.KindWriteFile: proto.Decode(a.writeFile),
+		proto.KindRun:       proto.Decode(processes.Run),
+		proto.KindAttach:    proto.Decode(processes.Attach),
+		proto.KindTerminate: a.terminate,
+		proto.KindGet:       proto.Decode(get),
+		proto.KindPut:       proto.Decode(a.put),
+		proto.KindRemove:    proto.Decode(a.remove),
+		proto.KindDial:      proto.Decode(dial),
+		proto.KindScan:      proto.HandleScan(a.scan),
+		proto.KindLiveScan:  proto.HandleLiveScan(a.scanLive),
+		proto.KindWatch:     proto.HandleWatch(a.changed),
+		proto.KindCommit:    proto.HandleCommit(a.commit),
+	}.AfterConfigure(a.setUp)
 }
 
-// Blank reports whether no task data has entered yet, so that the guest may
-// serve another control connection.
-func (a *Agent) Blank() bool { return a.configurer.Blank() }
-
-// Handle is the agent's [proto.Handler].
-func (a *Agent) Handle(request proto.Frame, stream *proto.Stream) error {
-	if request.Kind == proto.KindConfigure {
-		return a.configurer.Serve(request, stream, a.setUp)
+// warn writes an error to the console, when there is no caller to take it.
+func warn(doing string, err error) {
+	if err != nil {
+		log.Printf("%s: %v", doing, err)
 	}
-	task := a.task.Load()
-	if task == nil {
-		return proto.ErrBlank
-	}
-	if request.Kind == proto.KindRun || request.Kind == proto.KindPut || request.Kind == proto.KindRemove {
-		defer a.stir()()
-	}
-	switch request.Kind {
-	case proto.KindWriteFile:
-		return task.writeFile(request, stream)
-	case proto.KindRun:
-		return a.run(request, stream)
-	case proto.KindScan:
-		return a.scan(task.files, stream)
-	case proto.KindLiveScan:
-		return proto.ServeLiveScan(request, stream, task.files.ScanLive)
-	case proto.KindWatch:
-		return a.watch(task.files, request, stream)
-	case proto.KindCommit:
-		task.files.Commit()
-		return nil
-	case proto.KindTerminate:
-		return a.terminate(stream)
-	case proto.KindGet, proto.KindPut, proto.KindRemove:
-		return a.serveFile(task, request, stream)
-	case proto.KindDial:
-		return dial(request, stream)
-	}
-	return request.Unexpected()
-}
-
-func (a *Agent) scan(files Files, stream *proto.Stream) error {
-	stream.CloseOnHangUp()
-	a.writing.Lock()
-	defer a.writing.Unlock()
-	a.frozen.Lock()
-	defer a.frozen.Unlock()
-	return files.Scan(stream.Writer(proto.KindData))
 }

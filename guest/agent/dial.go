@@ -9,11 +9,7 @@ import (
 )
 
 // dial joins a call to a TCP port on localhost.
-func dial(request proto.Frame, stream *proto.Stream) error {
-	var port proto.Port
-	if err := request.Decode(&port); err != nil {
-		return err
-	}
+func dial(port proto.Port, stream *proto.Stream) error {
 	conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port)})
 	if err != nil {
 		if conn, _ = net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv6loopback, Port: int(port)}); conn == nil {

@@ -14,34 +14,24 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// serveFile serves a Get, a Put or a Remove.
-func (a *Agent) serveFile(t *task, request proto.Frame, stream *proto.Stream) error {
-	var target proto.Target
-	if err := request.Decode(&target); err != nil {
-		return err
-	}
-	path := string(target.Path)
-	if request.Kind == proto.KindGet {
-		stream.CloseOnHangUp()
-		return get(path, target.Tree, stream)
-	}
+func (a *agent) put(target proto.Target, stream *proto.Stream) error {
+	defer a.addWriter()()
 	a.writing.RLock()
 	defer a.writing.RUnlock()
-	if request.Kind == proto.KindRemove {
-		return remove(path, target.Tree)
-	}
 	if err := stream.Send(proto.KindReady, nil); err != nil {
 		return err
 	}
 	content := stream.Reader()
 	defer proto.Drain(content)
 	if target.Tree {
-		return t.writer().Folder(path, content)
+		return a.writer().Folder(string(target.Path), content)
 	}
-	return t.writer().Replace(path, target.Mode, content)
+	return a.writer().Replace(string(target.Path), target.Mode, content)
 }
 
-func get(path string, asTar bool, stream *proto.Stream) error {
+func get(target proto.Target, stream *proto.Stream) error {
+	stream.CloseOnHangUp()
+	path := string(target.Path)
 	info, err := os.Stat(path)
 	if err != nil {
 		return err
@@ -59,7 +49,7 @@ func get(path string, asTar bool, stream *proto.Stream) error {
 	}
 	w := bufio.NewWriterSize(stream.Writer(proto.KindData), proto.MaxData)
 	switch {
-	case asTar:
+	case target.Tree:
 		err = writeTar(w, path)
 	case info.IsDir():
 		err = sendEntries(f, stream)
@@ -97,14 +87,18 @@ func describe(path string, info fs.FileInfo) proto.Entry {
 	return entry
 }
 
-func remove(path string, recursive bool) error {
+func (a *agent) remove(target proto.Target, _ *proto.Stream) error {
+	defer a.addWriter()()
+	a.writing.RLock()
+	defer a.writing.RUnlock()
+	path := string(target.Path)
 	if _, err := os.Lstat(path); err != nil {
 		return err
 	}
 	switch {
 	case path == "/":
 		return fmt.Errorf("the root folder cannot be removed: %w", syscall.EINVAL)
-	case recursive:
+	case target.Tree:
 		return os.RemoveAll(path)
 	}
 	return os.Remove(path)

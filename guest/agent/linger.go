@@ -10,17 +10,8 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// release lets go of a command whose main process has ended, or never began.
-func (a *Agent) release(p *process) {
-	p.input.close()
-	for _, out := range p.outputs {
-		go out.discard()
-	}
-	a.lingering.add(p.group)
-}
-
 // pruneLingering removes the groups whose last process has gone.
-func (a *Agent) pruneLingering() {
+func (a *agent) pruneLingering() {
 	a.lingering.removeFunc(func(g Group) bool {
 		empty := g.Empty()
 		if empty {
@@ -31,7 +22,7 @@ func (a *Agent) pruneLingering() {
 }
 
 // terminate serves a Terminate call. The host bounds the wait, by hanging up.
-func (a *Agent) terminate(stream *proto.Stream) error {
+func (a *agent) terminate(_ proto.Frame, stream *proto.Stream) error {
 	hungUp := stream.CloseOnHangUp()
 	const everyOtherProcess = -1
 	if err := syscall.Kill(everyOtherProcess, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 // A command's memory is sampled often while it changes, and seldom while it
@@ -17,9 +19,7 @@ const (
 
 // memoryWatch follows a command's memory, for its peak and its OOM kills.
 type memoryWatch struct {
-	*process
-	childOOM func()
-	changed  func(held int64) // nil if the host does not watch
+	*command
 
 	last Usage
 	// maxHeld and maxOther are the highest samples of held memory and of the rest.
@@ -38,12 +38,12 @@ func (m *memoryWatch) untilExit() syscall.WaitStatus {
 		}
 		before := m.last
 		m.sample()
-		if m.changed != nil && m.last.Held != before.Held {
-			m.changed(m.last.Held)
+		if m.WatchMemory && m.last.Held != before.Held {
+			warn("report memory", m.report.host.SendJSON(proto.KindMemory, m.last.Held))
 		}
 		// The kernel counts a kill just before it sends the signal, so only the
 		// kills of the sample before have surely reached their victims.
-		if !m.oomGroup && before.OOMKills > m.reported && !doomed(m.pid) {
+		if !m.OOMGroup && before.OOMKills > m.reported && !dying(m.pid) {
 			m.blameChildren(before.OOMKills)
 		}
 		interval = min(2*interval, idleSampling)
@@ -66,16 +66,16 @@ func (m *memoryWatch) sample() {
 
 func (m *memoryWatch) blameChildren(kills int) {
 	for ; m.reported < kills; m.reported++ {
-		m.childOOM()
+		warn("report OOM", m.report.host.Send(proto.KindChildOOM, nil))
 	}
 }
 
-// verdict says whether an OOM kill ended the command, and what its peak was.
-func (m *memoryWatch) verdict(status syscall.WaitStatus) (oom bool, peak int64) {
+// result says whether an OOM kill ended the command, and what its peak was.
+func (m *memoryWatch) result(status syscall.WaitStatus) (oom bool, peak int64) {
 	kernel := m.last.Kernel
 	m.sample()
 	kills := m.last.OOMKills
-	if m.oomGroup {
+	if m.OOMGroup {
 		oom = kills > 0
 	} else {
 		oom = kills > m.reported && status.Signal() == syscall.SIGKILL && !m.killed.Load()
@@ -93,8 +93,8 @@ func (m *memoryWatch) verdict(status syscall.WaitStatus) (oom bool, peak int64) 
 	return oom, max(m.maxHeld, m.last.Peak-other)
 }
 
-// doomed reports whether a process is gone, or has SIGKILL pending.
-func doomed(pid int) bool {
+// dying reports whether a process is gone, or has SIGKILL pending.
+func dying(pid int) bool {
 	status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
 	if err != nil {
 		return true

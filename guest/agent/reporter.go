@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -16,51 +17,29 @@ const progressInterval = 50 * time.Millisecond
 
 var errNoCommand = errors.New("the task's command is not running")
 
-// reporter sends what a command says on its socket along the command's call.
+// reporter passes on to the host what a command says on the task's socket.
 type reporter struct {
-	stream *proto.Stream
-	// answers carries the host's outcomes, and is closed when the call ends.
-	answers chan error
-	// turn is a lock for asking the host, which is free from open to close.
-	turn    chan struct{}
-	closed  chan struct{}
-	opened  bool
-	closing sync.Once
+	host *process.Host
+	// asking is held from a checkpoint or a result until all that it brings about is done.
+	asking sync.Mutex
+	closed chan struct{}
 
 	// newest is the progress yet to be sent, and changed says that there is some.
 	newest   atomic.Pointer[proto.Progress]
 	changed  chan struct{}
 	flushing sync.Mutex
-	pumping  sync.WaitGroup
 }
 
-func newReporter(stream *proto.Stream) *reporter {
-	return &reporter{
-		stream:  stream,
-		answers: make(chan error, 1),
-		turn:    make(chan struct{}, 1),
-		closed:  make(chan struct{}),
-		changed: make(chan struct{}, 1),
-	}
+func newReporter(host *process.Host) *reporter {
+	return &reporter{host: host, closed: make(chan struct{}), changed: make(chan struct{}, 1)}
 }
 
-// open lets frames flow.
-func (r *reporter) open() {
-	r.opened = true
-	r.turn <- struct{}{}
-	r.pumping.Go(r.pump)
-}
-
-// close waits for a request that is under way, and sends the last progress.
+// close refuses further requests, waits for one that is under way, and sends the last progress.
 func (r *reporter) close() {
-	r.closing.Do(func() {
-		close(r.closed)
-		if r.opened {
-			<-r.turn
-			r.pumping.Wait()
-			r.flush()
-		}
-	})
+	close(r.closed)
+	r.asking.Lock()
+	defer r.asking.Unlock()
+	r.flush()
 }
 
 // progress never blocks.
@@ -92,30 +71,24 @@ func (r *reporter) flush() {
 	r.flushing.Lock()
 	defer r.flushing.Unlock()
 	if p := r.newest.Swap(nil); p != nil {
-		warn("send progress", r.stream.SendJSON(proto.KindProgress, p))
+		warn("send progress", r.host.SendJSON(proto.KindProgress, p))
 	}
 }
 
 // ask sends a checkpoint or a result, and returns the host's answer.
 func (r *reporter) ask(kind proto.Kind, document []byte) error {
+	r.asking.Lock()
+	defer r.asking.Unlock()
 	select {
-	case <-r.turn:
-		defer func() { r.turn <- struct{}{} }()
 	case <-r.closed:
 		return errNoCommand
+	default:
 	}
 	r.flush()
-	if err := r.stream.Send(kind, document); err != nil {
+	if err := r.host.Ask(kind, document); err != nil || kind != proto.KindCheckpoint {
 		return err
 	}
-	outcome, ok := <-r.answers
-	if !ok {
-		return errors.New("the runner has gone")
-	}
-	if outcome != nil || kind != proto.KindCheckpoint {
-		return outcome
-	}
-	// Within the turn, so that the file follows the order of the checkpoints.
+	// Under the lock, so that the file follows the order of the checkpoints.
 	if err := writeState(document); err != nil {
 		return fmt.Errorf("the checkpoint is stored, but its state file is stale: %w", err)
 	}

@@ -40,7 +40,7 @@ type socket struct {
 	documents  chan struct{}
 }
 
-func (a *Agent) listen() error {
+func (a *agent) listen() error {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: layout.Socket})
 	if err != nil {
 		return err

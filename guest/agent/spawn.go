@@ -56,38 +56,24 @@ func setenv(env []string, name, value string) []string {
 	return append(env, name+"="+value)
 }
 
-// spawn starts a command in a group of its own.
-func (a *Agent) spawn(cmd proto.Command) (*process, error) {
-	l, err := resolve(cmd)
-	if err != nil {
-		return nil, err
-	}
-	a.pruneLingering()
-	group, err := a.platform.NewGroup(cmd.OOMGroup)
-	if err != nil {
-		return nil, err
-	}
-	p := &process{reaper: a.reaper, group: group, oomGroup: cmd.OOMGroup, linger: cmd.Linger}
-	open := p.openPipes
-	if cmd.Terminal != nil {
-		open = p.openTerminal
+// spawn starts the command's main process.
+func (c *command) spawn(l launch) error {
+	open := c.openPipes
+	if l.Terminal != nil {
+		open = c.openTerminal
 	}
 	stdio, err := open(l)
 	if err == nil {
-		err = a.exec(p, l, stdio)
+		err = c.exec(l, stdio)
 	}
 	// The child has its own copies of these, and ours would keep its pipes open.
 	for _, f := range stdio {
 		_ = f.Close()
 	}
-	if err != nil {
-		a.release(p)
-		return nil, err
-	}
-	return p, nil
+	return err
 }
 
-func (a *Agent) exec(p *process, l launch, stdio []*os.File) (err error) {
+func (c *command) exec(l launch, stdio []*os.File) (err error) {
 	attr := &syscall.ProcAttr{Dir: l.Workdir, Env: l.Env, Sys: &syscall.SysProcAttr{
 		Setsid:     true,
 		Setctty:    l.Terminal != nil,
@@ -97,12 +83,12 @@ func (a *Agent) exec(p *process, l launch, stdio []*os.File) (err error) {
 		attr.Files = append(attr.Files, f.Fd())
 	}
 
-	a.frozen.Lock()
-	defer a.frozen.Unlock()
-	if err := p.group.Enter(attr.Sys); err != nil {
+	c.agent.frozen.Lock()
+	defer c.agent.frozen.Unlock()
+	if err := c.group.Enter(attr.Sys); err != nil {
 		return err
 	}
-	if p.pid, p.exited, err = a.reaper.start(l.file, l.Args, attr); err != nil {
+	if c.pid, c.exited, err = c.agent.reaper.start(l.file, l.Args, attr); err != nil {
 		return executable.Explain(l.file, err)
 	}
 	return nil

@@ -2,8 +2,10 @@ package agent
 
 import (
 	"errors"
+	"io"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -11,11 +13,10 @@ import (
 )
 
 // openPipes returns the child's three standard files, or as many as it could open.
-func (p *process) openPipes(l launch) (stdio []*os.File, err error) {
+func (c *command) openPipes(l launch) (stdio []*os.File, err error) {
 	var stdin *os.File
 	if l.Stdin {
-		p.input = &input{}
-		stdin, p.input.file, err = pipe(l)
+		stdin, c.file, err = pipe(l)
 	} else {
 		stdin, err = os.Open(os.DevNull)
 	}
@@ -28,7 +29,7 @@ func (p *process) openPipes(l launch) (stdio []*os.File, err error) {
 		if err != nil {
 			return stdio, err
 		}
-		p.outputs, stdio = append(p.outputs, output{kind: kind, pipe: r}), append(stdio, w)
+		c.outputs, stdio = append(c.outputs, output{kind: kind, pipe: r}), append(stdio, w)
 	}
 	return stdio, nil
 }
@@ -46,12 +47,12 @@ func pipe(l launch) (r, w *os.File, err error) {
 }
 
 // openTerminal is openPipes for a command that has a terminal.
-func (p *process) openTerminal(l launch) ([]*os.File, error) {
+func (c *command) openTerminal(l launch) ([]*os.File, error) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
-	p.input, p.outputs = &input{file: master, terminal: true}, []output{{kind: proto.KindStdout, pipe: master}}
+	c.input, c.outputs = input{file: master, terminal: true}, []output{{kind: proto.KindStdout, pipe: master}}
 	var number int
 	err = control(master, func(fd int) (err error) {
 		number, err = unix.IoctlGetInt(fd, unix.TIOCGPTN)
@@ -82,40 +83,73 @@ func control(f *os.File, use func(fd int) error) error {
 	return errors.Join(err, result)
 }
 
-// input is the writing end of a command's stdin. A nil input drops all it is given.
+// input is the writing end of a command's stdin. Without a file, every write fails.
 type input struct {
 	file     *os.File
 	terminal bool
 }
 
-// feed writes each piece and asks for the next. A failed write means that the
-// command wants no more, which is its right.
-func (in *input) feed(pieces <-chan []byte, stream *proto.Stream) {
-	for piece := range pieces {
-		if in != nil {
-			_, _ = in.file.Write(piece)
+func (in *input) Write(p []byte) (int, error) { return in.file.Write(p) }
+
+// Close ends the input. A terminal stays open for the output.
+func (in *input) Close() error {
+	if !in.terminal {
+		return in.file.Close()
+	}
+	const controlD = "\x04"
+	_, err := in.file.WriteString(controlD)
+	return err
+}
+
+func (in *input) Resize(size proto.Window) {
+	if in.terminal {
+		warn("resize terminal", control(in.file, func(fd int) error { return setWindow(fd, size) }))
+	}
+}
+
+// output is the reading end of a command's stdout or stderr.
+type output struct {
+	kind proto.Kind
+	pipe *os.File
+}
+
+// terminalBuffer is more than a terminal can hold, which it does not tell in full.
+const terminalBuffer = 128 << 10
+
+// forward sends the output until its end, or that which is written by the time of finish.
+func (o output) forward(w io.Writer) error {
+	_, err := io.Copy(w, o.pipe)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return control(o.pipe, func(fd int) error { return flush(w, fd) })
+	}
+	if errors.Is(err, unix.EIO) { // how a terminal ends
+		return nil
+	}
+	return err
+}
+
+// flush copies what can be read without waiting, but does not keep up with a writer.
+func flush(w io.Writer, fd int) error {
+	unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+	buf := make([]byte, 16<<10)
+	for left := max(unread, terminalBuffer); left > 0 && err == nil; {
+		n, _ := unix.Read(fd, buf) // Any failure means that there is no more.
+		if n <= 0 {
+			break
 		}
-		_ = stream.Send(proto.KindReady, nil)
+		left -= n
+		_, err = w.Write(buf[:n])
 	}
-	if in != nil && in.terminal {
-		const controlD = "\x04"
-		_, _ = in.file.WriteString(controlD)
-	} else {
-		in.close()
-	}
+	return err
 }
 
-func (in *input) resize(frame proto.Frame) error {
-	var size proto.Window
-	if err := frame.Decode(&size); err != nil || in == nil || !in.terminal {
-		return err
-	}
-	return control(in.file, func(fd int) error { return setWindow(fd, size) })
+// discard reads on, so that a lingering process is not killed for writing.
+func (o output) discard() {
+	_ = o.pipe.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, o.pipe)
+	_ = o.pipe.Close()
 }
 
-// close can be repeated. For a terminal, it is a hang-up.
-func (in *input) close() {
-	if in != nil {
-		_ = in.file.Close()
-	}
-}
+// finish stops the wait for more output. The pipe itself may never end: a
+// process outside the command can hold it open.
+func (o output) finish() error { return o.pipe.SetReadDeadline(time.Unix(1, 0)) }

@@ -7,7 +7,6 @@ package platform
 import (
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"os"
 	"os/signal"
@@ -39,14 +38,15 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("find the control connection: %w", err)
 	}
-	return live(m, accept)
+	return run(m, accept.serve)
 }
 
-func live(p agent.Platform, accept acceptor) error {
+// run has serve answer the host's calls, until that fails or the init gets a signal.
+func run(p agent.Platform, serve func(proto.Handlers) error) error {
 	// The init's memory comes on top of every task's.
 	debug.SetGCPercent(50)
 	ended := make(chan error, 1)
-	go func() { ended <- serve(agent.New(p), accept) }()
+	go func() { ended <- serve(agent.Handlers(p)) }()
 
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
@@ -85,7 +85,7 @@ func boot() (*machine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the task's cgroup: %w", err)
 	}
-	proto.Rehearse()
+	proto.WarmCodecs()
 	runtime.GC() // or the first collection would fall into each clone's start
 	return &machine{tasks: tasks}, nil
 }
@@ -111,23 +111,4 @@ func loadModule(file string) error {
 		return err
 	}
 	return errors.Join(unix.FinitModule(int(f.Fd()), "", 0), f.Close())
-}
-
-// serve answers control connections. A blank guest outlives its connection,
-// because a clone from a snapshot gets a new one. A configured guest does not.
-func serve(a *agent.Agent, accept acceptor) error {
-	for {
-		conn, err := accept()
-		if err != nil {
-			return fmt.Errorf("accept a control connection: %w", err)
-		}
-		if _, err = io.WriteString(conn, proto.Greeting); err != nil {
-			err = errors.Join(err, conn.Close())
-		} else {
-			err = proto.Serve(conn, a.Handle)
-		}
-		if !a.Blank() {
-			return fmt.Errorf("the control connection ended: %w", err)
-		}
-	}
 }

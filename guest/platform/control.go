@@ -2,6 +2,7 @@ package platform
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -18,6 +19,18 @@ import (
 // acceptor returns the next control connection.
 type acceptor func() (io.ReadWriteCloser, error)
 
+// serve answers control connections for as long as the guest lives. Each replaces the one before.
+func (accept acceptor) serve(handlers proto.Handlers) error {
+	for previous := io.Closer(io.NopCloser(nil)); ; {
+		conn, err := accept()
+		if err != nil {
+			return fmt.Errorf("accept a control connection: %w", err)
+		}
+		_, previous = previous.Close(), conn
+		go handlers.Serve(conn) //nolint:errcheck // However it ends, the host connects again.
+	}
+}
+
 // listen prepares the transport that the kernel's command line names.
 func listen() (acceptor, error) {
 	cmdline, err := os.ReadFile("/proc/cmdline")
@@ -25,26 +38,46 @@ func listen() (acceptor, error) {
 		return nil, err
 	}
 	switch args := strings.Fields(string(cmdline)); {
-	case slices.Contains(args, "rekindle.control=serial"):
-		return openSerial, nil
+	case slices.Contains(args, "rekindle.control=line"):
+		return listenOnSerial()
 	case slices.Contains(args, "rekindle.control=vsock"):
-		listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, proto.VsockPort, nil)
-		if err != nil {
-			return nil, err
-		}
-		return func() (io.ReadWriteCloser, error) { return listener.Accept() }, nil
+		return listenOnVsock()
 	}
-	return nil, errors.New("the kernel's command line has neither rekindle.control=serial nor rekindle.control=vsock")
+	return nil, errors.New("the kernel's command line has neither rekindle.control=line nor rekindle.control=vsock")
 }
 
-// openSerial opens the port afresh, which drops what an earlier peer left
-// unread. The first write then blocks until the host is connected.
-func openSerial() (io.ReadWriteCloser, error) {
+func listenOnVsock() (acceptor, error) {
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, proto.VsockPort, nil)
+	return func() (io.ReadWriteCloser, error) {
+		for {
+			conn, err := listener.Accept()
+			if err != nil || conn.RemoteAddr().(*vsock.Addr).ContextID == vsock.Host {
+				return conn, err
+			}
+			_ = conn.Close() // a command must not take the runner's place
+		}
+	}, err
+}
+
+func listenOnSerial() (acceptor, error) {
+	data, err := openSerial(proto.SerialPort)
+	if err != nil {
+		return nil, err
+	}
+	reset, err := openSerial(proto.ResetPort)
+	if err != nil {
+		return nil, err
+	}
+	// Until the host is connected a read gives EOF, and a write waits.
+	_, err = reset.WriteString("\n")
+	return (&proto.Line{Data: data, Reset: reset}).Accept, err
+}
+
+func openSerial(name string) (port *os.File, err error) {
 	// The port and its name arrive some time after the driver has loaded.
-	err := errors.New("no virtio serial port is named " + proto.SerialPort)
+	err = errors.New("no virtio serial port is named " + name)
 	for range maxPolls {
-		if device := findSerial(); device != "" {
-			var port *os.File
+		if device := findSerial(name); device != "" {
 			if port, err = os.OpenFile(device, os.O_RDWR, 0); err == nil {
 				return port, nil
 			}
@@ -60,11 +93,11 @@ const (
 	maxPolls     = int(time.Minute / pollInterval)
 )
 
-func findSerial() string {
+func findSerial(name string) string {
 	// Glob fails only for a malformed pattern.
 	files, _ := filepath.Glob("/sys/class/virtio-ports/*/name")
 	for _, file := range files {
-		if name, err := os.ReadFile(file); err == nil && string(name) == proto.SerialPort+"\n" {
+		if got, err := os.ReadFile(file); err == nil && string(got) == name+"\n" {
 			return "/dev/" + filepath.Base(filepath.Dir(file))
 		}
 	}

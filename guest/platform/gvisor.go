@@ -6,7 +6,6 @@ import (
 	"io"
 	"log"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,12 +18,8 @@ import (
 
 // RunUnderGVisor is Run where the host has made the network, and makes the root.
 func RunUnderGVisor() error {
-	var once sync.Once
-	return live(new(sandbox), func() (conn io.ReadWriteCloser, err error) {
-		err = errors.New("the host has hung up")
-		once.Do(func() { conn, err = os.Stdin, nil })
-		return conn, err
-	})
+	// The driver's proxy holds this connection for the guest's whole life, and the runner connects to that.
+	return run(new(sandbox), func(handlers proto.Handlers) error { return handlers.Serve(os.Stdin) })
 }
 
 // sandbox is the [agent.Platform] under gVisor.

@@ -25,35 +25,47 @@ type Scanned struct {
 	Reading, Walking time.Duration
 }
 
-// ServeWatch serves a Watch call. The channel that changed gets is closed once
-// the host has hung up, so changed may block until it has something to look at.
-func ServeWatch(request Frame, stream *Stream, changed func(hungUp <-chan struct{}) (bool, error)) error {
-	var watch Watch
-	if err := request.Decode(&watch); err != nil {
-		return err
-	}
-	for hungUp := stream.CloseOnHangUp(); ; {
-		if yes, err := changed(hungUp); yes || err != nil {
-			return err
+// HandleWatch returns the handler of Watch calls. The channel that changed gets is closed
+// once the host has hung up, so changed may block until it has something to look at.
+func HandleWatch(changed func(hungUp <-chan struct{}) (bool, error)) Handler {
+	return Decode(func(watch Watch, stream *Stream) error {
+		for hungUp := stream.CloseOnHangUp(); ; {
+			if yes, err := changed(hungUp); yes || err != nil {
+				return err
+			}
+			select {
+			case <-hungUp:
+				return nil
+			case <-time.After(watch.Every):
+			}
 		}
-		select {
-		case <-hungUp:
-			return nil
-		case <-time.After(watch.Every):
-		}
+	})
+}
+
+// HandleScan returns the handler of Scan calls.
+func HandleScan(scan func(w io.Writer) error) Handler {
+	return func(_ Frame, stream *Stream) error {
+		stream.CloseOnHangUp()
+		return scan(stream.Writer(KindData))
 	}
 }
 
-// ServeLiveScan has scan carry out a LiveScan call.
-func ServeLiveScan(request Frame, stream *Stream, scan func(w io.Writer, pause time.Duration) (Scanned, error)) error {
-	var live LiveScan
-	if err := request.Decode(&live); err != nil {
-		return err
+// HandleLiveScan returns the handler of LiveScan calls.
+func HandleLiveScan(scan func(w io.Writer, pause time.Duration) (Scanned, error)) Handler {
+	return Decode(func(live LiveScan, stream *Stream) error {
+		stream.CloseOnHangUp()
+		scanned, err := scan(stream.Writer(KindData), live.Pause)
+		if err != nil {
+			return err
+		}
+		return stream.SendJSON(KindScanned, scanned)
+	})
+}
+
+// HandleCommit returns the handler of Commit calls.
+func HandleCommit(commit func()) Handler {
+	return func(Frame, *Stream) error {
+		commit()
+		return nil
 	}
-	stream.CloseOnHangUp()
-	scanned, err := scan(stream.Writer(KindData), live.Pause)
-	if err != nil {
-		return err
-	}
-	return stream.SendJSON(KindScanned, scanned)
 }

@@ -6,17 +6,17 @@ import (
 )
 
 // Writer returns a writer that sends its bytes as frames of the given kind.
-func (s *Stream) Writer(kind Kind) io.Writer { return frameWriter{s, kind} }
+func (s Sender) Writer(kind Kind) io.Writer { return frameWriter{s, kind} }
 
 type frameWriter struct {
-	stream *Stream
+	sender Sender
 	kind   Kind
 }
 
 func (w frameWriter) Write(p []byte) (int, error) {
 	written := 0
 	for piece := range slices.Chunk(p, MaxData) {
-		if err := w.stream.Send(w.kind, piece); err != nil {
+		if err := w.sender.Send(w.kind, piece); err != nil {
 			return written, err
 		}
 		written += len(piece)
@@ -53,3 +53,7 @@ func (r *dataReader) Read(p []byte) (int, error) {
 	r.rest = r.rest[n:]
 	return n, nil
 }
+
+// Drain reads the rest of an upload, since the host hears of a failure only
+// once it has sent everything. If the stream is broken, nobody is left to tell.
+func Drain(upload io.Reader) { _, _ = io.Copy(io.Discard, upload) }

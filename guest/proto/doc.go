@@ -1,10 +1,9 @@
 // Package proto is the protocol between a runner and the init of one VM.
 //
-// The guest writes [Greeting] on a fresh control connection, and yamux follows.
-// The host opens every stream, and each stream is one call: a sequence of
-// frames, of which the first is the request. A side that closes a stream before
-// the call's last frame abandons the call. A new kind of call is a new request,
-// and disturbs none of the others.
+// The guest writes its [Greeting] on a fresh control connection, and yamux follows.
+// The host opens every stream, and each stream is one call: a sequence of frames, of
+// which the first is the request. A frame is a kind byte, a four-byte length and a
+// payload. A side that closes a stream before the call's last frame abandons the call.
 //
 //	call       host sends                 guest sends
 //	Configure  Config, [Data... End]      Done
@@ -13,23 +12,33 @@
 //	Watch      Watch                      Done
 //	LiveScan   LiveScan                   Data..., Scanned, Done
 //	Commit     nothing more               Done
-//	Run        Command, then orders       Done, then events, then Exit
+//	Run        Command, its channel       Done, its channel, Done
+//	Attach     ProcessID, its channel     Done, its channel, Done
 //	Terminate  nothing more               Done
 //	Get        Target                     Entry, then Entry... or Data..., Done
 //	Put        Target, [Data... End]      [Ready], Done
 //	Remove     Target                     Done
 //	Dial       Port, Data... End          [Ready, Data... End], Done
 //
-// The events of Run are Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint
-// and Result. The host answers the last two with Done, and the guest sends
-// neither another of them nor Exit until it has. The host's other orders are
-// Signal, Resize, and input as Data up to End. The guest answers each piece of
-// input with Ready, and the host sends no other until it has. So a command that
-// does not read holds up nothing but its input.
+// The protocol grows by new calls. The greeting lists those that the guest serves, so a
+// runner can work with an init that is older than itself. Until it is configured, the
+// init mounts no disk and holds nothing of a task. A simulated guest is one set of
+// [Handlers].
 //
-// A frame is a kind byte, a four-byte length and a payload. Until it is configured, the
-// init mounts no disk and accepts a fresh connection. After that, the end of the
-// connection ends the VM. A simulated guest is one function passed to [Serve].
+// # Processes
+//
+// The guest and its processes outlive a control connection. When one ends, the calls on
+// it fail, and the host connects again and attaches to each process. The frames of a
+// process travel on a [Channel], which delivers each of them once across connections.
+//
+// The guest sends Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint and Result,
+// and last Exit. The host answers a Checkpoint or a Result with Done, and the guest
+// sends neither another of them nor Exit until it has. The host also sends Signal,
+// Resize, and input as Data up to End. The guest answers each piece of input with
+// Ready, and the host sends no other until it has. So a command that does not read
+// holds up nothing but its input.
+//
+// # A hostile guest
 //
 // The host trusts nothing that it reads, and sets no timer that a paused VM could miss.
 // It destroys a guest that opens a stream, pings, overruns a window of 256 KiB, or

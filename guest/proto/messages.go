@@ -40,6 +40,7 @@ type File struct {
 
 // Command asks the guest to start a process.
 type Command struct {
+	ID      ProcessID
 	Args    Strings
 	Env     Strings
 	User    string
@@ -54,6 +55,10 @@ type Command struct {
 	// Linger lets the processes that the main one leaves behind live on.
 	Linger bool
 }
+
+// ProcessID names a command within its guest. The host chooses it, so that it can repeat
+// a Run whose answer was lost.
+type ProcessID uint64
 
 // Window is the size of a terminal, in characters.
 type Window struct{ Rows, Cols uint16 }
@@ -107,6 +112,14 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
+// Unwrap returns the Errno, if there is one.
+func (e *Error) Unwrap() error {
+	if e.Errno == 0 {
+		return nil
+	}
+	return e.Errno
+}
+
 // Permanentf returns an Error that trying again will not cure.
 func Permanentf(format string, args ...any) *Error {
 	return &Error{Message: fmt.Sprintf(format, args...), Permanent: true}
@@ -140,9 +153,9 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Rehearse builds the JSON codecs that a guest's start needs. Done before a
+// WarmCodecs builds the JSON codecs that a guest's start needs. Done before a
 // snapshot, that spares every clone the work.
-func Rehearse() {
+func WarmCodecs() {
 	for _, message := range []any{new(Config), new(Command), new(Exit)} {
 		if data, err := json.Marshal(message); err == nil {
 			_ = json.Unmarshal(data, message) // only its side effect counts

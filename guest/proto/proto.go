@@ -1,13 +1,13 @@
 package proto
 
-// Greeting is the first thing that a guest writes on a control connection.
-const Greeting = "rekindle\n"
-
 // VsockPort is where a guest listens when its control connection is a vsock.
 const VsockPort = 1024
 
-// SerialPort names the virtio serial port that otherwise carries it.
-const SerialPort = "rekindle"
+// These name the two virtio serial ports that otherwise make up a [Line].
+const (
+	SerialPort = "rekindle"
+	ResetPort  = "rekindle.reset"
+)
 
 // GVisorFlag tells the init that it runs under gVisor, with the connection as its standard input.
 const GVisorFlag = "-gvisor"
@@ -22,7 +22,7 @@ type Kind byte
 const (
 	KindConfigure Kind = iota + 1 // a Config; once, before any other call
 	KindWriteFile                 // a File
-	KindRun                       // a Command
+	KindRun                       // a Command: start it unless its id is known, and attach to it
 	KindScan                      // empty: send the files changed since the last commit
 	KindCommit                    // empty: the last scan is stored
 	KindTerminate                 // empty: send SIGTERM to every process, and wait for their end
@@ -32,6 +32,7 @@ const (
 	KindDial                      // a Port: connect to it on localhost
 	KindWatch                     // a Watch: answer once files may have changed since the last commit
 	KindLiveScan                  // a LiveScan: as KindScan, while the commands run on
+	KindAttach                    // a ProcessID: carry its channel on this stream
 )
 
 // The frames within a call.
@@ -52,6 +53,8 @@ const (
 	KindEntry                       // an Entry
 	KindMemory                      // a number: the bytes that the command now holds
 	KindScanned                     // a Scanned
+	KindOffset                      // eight bytes: where in its channel the sender's next frame lies
+	KindAck                         // eight bytes: how much of the channel the sender has received
 )
 
 // Limits on what a guest sends, in bytes.
@@ -75,8 +78,10 @@ func (k Kind) limit() int {
 		return MaxData
 	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial, KindWatch, KindLiveScan, KindScanned:
 		return 16 << 10
-	case KindMemory:
+	case KindMemory, KindAttach:
 		return 32
+	case KindOffset, KindAck:
+		return 8
 	case KindSignal:
 		return 1
 	case KindScan, KindCommit, KindTerminate, KindReady, KindEnd, KindChildOOM:

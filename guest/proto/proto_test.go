@@ -37,17 +37,17 @@ func TestGuardRefusesWhatWouldCostTheHostMemory(t *testing.T) {
 func TestUnfinishedCallsAreCapped(t *testing.T) {
 	host, guest := net.Pipe()
 	go func() { _, _ = io.Copy(io.Discard, guest) }()
-	client, err := NewClient(host)
+	client, err := NewClient(Conn{host, Greeting{Calls: []Kind{KindScan}}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for range maxCalls {
-		stream, err := client.Open()
+		stream, err := client.Open(KindScan)
 		if err != nil || stream.Close() != nil {
 			t.Fatalf("open and close a call: %v", err)
 		}
 	}
-	if _, err := client.Open(); err == nil {
+	if _, err := client.Open(KindScan); err == nil {
 		t.Error("a call beyond the cap was opened")
 	}
 	if err := client.Close(); err != nil {

@@ -66,8 +66,48 @@ func (f Frame) Unexpected() error {
 	return Violationf("unexpected frame of kind %d", f.Kind)
 }
 
+func (f Frame) size() int64 { return headerSize + int64(len(f.Payload)) }
+
+func (f Frame) appendTo(buf []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(append(buf, byte(f.Kind)), uint32(len(f.Payload))), f.Payload...)
+}
+
+// Sender is the sending half of a [Stream] or a [Channel]. It is safe for concurrent use.
+type Sender struct{ send func(Frame) error }
+
+// Send sends one frame.
+func (s Sender) Send(kind Kind, payload []byte) error {
+	if len(payload) > kind.limit() {
+		return Permanentf("a message of %d bytes exceeds the limit of %d", len(payload), kind.limit())
+	}
+	return s.send(Frame{kind, payload})
+}
+
+// SendJSON sends v as one frame.
+func (s Sender) SendJSON(kind Kind, v any) error {
+	payload, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return s.Send(kind, payload)
+}
+
+// SendDone reports an outcome, which is nil for success.
+func (s Sender) SendDone(outcome error) error {
+	if outcome == nil {
+		return s.Send(KindDone, nil)
+	}
+	report := Error{Message: Truncate(outcome.Error(), maxErrorText)}
+	if known, ok := errors.AsType[*Error](outcome); ok {
+		report.Permanent, report.ExitCode = known.Permanent, known.ExitCode
+	}
+	report.Errno, _ = errors.AsType[syscall.Errno](outcome)
+	return s.SendJSON(KindDone, report)
+}
+
 // Stream is one call. Many goroutines may send on it, and one may receive.
 type Stream struct {
+	Sender
 	conn net.Conn
 	// expectRequest is true for a guest's first frame. The host thus never
 	// allocates what only a request may need.
@@ -78,41 +118,26 @@ type Stream struct {
 	out     []byte
 }
 
-// Send writes one frame.
-func (s *Stream) Send(kind Kind, payload []byte) error {
-	if len(payload) > kind.limit() {
-		return Permanentf("a message of %d bytes exceeds the limit of %d", len(payload), kind.limit())
-	}
+func newStream(conn net.Conn) *Stream {
+	s := &Stream{conn: conn}
+	s.send = s.writeFrame
+	return s
+}
+
+func (s *Stream) writeFrame(frame Frame) error {
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	s.out = binary.BigEndian.AppendUint32(append(s.out[:0], byte(kind)), uint32(len(payload)))
-	s.out = append(s.out, payload...)
-	if _, err := s.conn.Write(s.out); err != nil {
-		return broken(err)
-	}
-	return nil
+	s.out = frame.appendTo(s.out[:0])
+	_, err := s.conn.Write(s.out)
+	return broken(err)
 }
 
-// SendJSON writes v as one frame.
-func (s *Stream) SendJSON(kind Kind, v any) error {
-	payload, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	return s.Send(kind, payload)
-}
-
-// SendDone reports an outcome, which is nil for success.
-func (s *Stream) SendDone(outcome error) error {
-	if outcome == nil {
-		return s.Send(KindDone, nil)
-	}
-	report := Error{Message: Truncate(outcome.Error(), maxErrorText)}
-	if known, ok := errors.AsType[*Error](outcome); ok {
-		report.Permanent, report.ExitCode = known.Permanent, known.ExitCode
-	}
-	report.Errno, _ = errors.AsType[syscall.Errno](outcome)
-	return s.SendJSON(KindDone, report)
+// writeFrames writes frames that are already encoded.
+func (s *Stream) writeFrames(frames []byte) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	_, err := s.conn.Write(frames)
+	return broken(err)
 }
 
 // Receive reads one frame, having checked its size against its kind's limit.
@@ -168,6 +193,9 @@ func (s *Stream) CloseOnHangUp() (closed <-chan struct{}) {
 // broken hides the cause from errors.Is: an io.EOF in mid-call must never pass
 // for the end of the content.
 func broken(cause error) error {
+	if cause == nil {
+		return nil
+	}
 	return fmt.Errorf("%w: %s", ErrBroken, cause.Error())
 }
 

@@ -72,18 +72,23 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 // route registers an operation whose handler acts for the caller and returns
 // the service's errors as they are.
 func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, caller, *In) (*Out, error)) {
-	op.RejectUnknownQueryParameters = true // a mistyped filter must not select everything
-	op.Responses = s.withProblems(op.Responses)
-	// huma would read and parse a body that it knew of, so it is only described, afterwards.
-	body := op.RequestBody
-	op.RequestBody = nil
-	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
+	register(s, op, func(ctx context.Context, in *In) (*Out, error) {
 		out, err := handle(ctx, s.callerOf(ctx), in)
 		if err != nil {
 			return nil, s.explain(ctx, err).withHeaders()
 		}
 		return out, nil
 	})
+}
+
+// register is [huma.Register] with what holds for every operation.
+func register[In, Out any](s *server, op huma.Operation, handle func(context.Context, *In) (*Out, error)) {
+	op.RejectUnknownQueryParameters = true // a mistyped filter must not select everything
+	op.Responses = s.withProblems(op.Responses)
+	// huma would read and parse a body that it knew of, so it is only described, afterwards.
+	body := op.RequestBody
+	op.RequestBody = nil
+	huma.Register(s.api, op, handle)
 	if item := s.api.OpenAPI().Paths[op.Path]; body != nil {
 		described := map[string]*huma.Operation{http.MethodPost: item.Post, http.MethodPut: item.Put, http.MethodPatch: item.Patch}
 		described[op.Method].RequestBody = body

@@ -45,7 +45,7 @@ func (c caller) mayName(owner string) error {
 	if c.owner == "" || owner == "" || owner == c.owner {
 		return nil
 	}
-	p := problemf(http.StatusForbidden, "owner: this token belongs to %q and cannot act for %q", c.owner, owner)
+	p := Problemf(http.StatusForbidden, "owner: this token belongs to %q and cannot act for %q", c.owner, owner)
 	p.Field = "owner"
 	return p
 }
@@ -59,7 +59,7 @@ func Guard(tokens *Tokens, next http.Handler) http.Handler {
 			if refusal.Status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", `Bearer realm="rekindle"`)
 			}
-			refusal.write(w)
+			refusal.Write(w)
 			return
 		}
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), ownerKey{}, owner)))
@@ -67,7 +67,7 @@ func Guard(tokens *Tokens, next http.Handler) http.Handler {
 }
 
 // identify returns the caller's owner, or "" for an administrator.
-func identify(tokens *Tokens, r *http.Request) (string, *problem) {
+func identify(tokens *Tokens, r *http.Request) (string, *Problem) {
 	if tokens == nil {
 		return "", refuseForeign(r)
 	}
@@ -76,11 +76,11 @@ func identify(tokens *Tokens, r *http.Request) (string, *problem) {
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return nobody, problemf(http.StatusUnauthorized, `this server needs a token: set REKINDLE_TOKEN, or send "Authorization: Bearer TOKEN"`)
+		return nobody, Problemf(http.StatusUnauthorized, `this server needs a token: set REKINDLE_TOKEN, or send "Authorization: Bearer TOKEN"`)
 	}
 	owner, ok := tokens.lookup(strings.TrimSpace(token))
 	if !ok {
-		return nobody, problemf(http.StatusUnauthorized, "the token is not in this server's token file; check REKINDLE_TOKEN")
+		return nobody, Problemf(http.StatusUnauthorized, "the token is not in this server's token file; check REKINDLE_TOKEN")
 	}
 	return owner, nil
 }
@@ -88,13 +88,13 @@ func identify(tokens *Tokens, r *http.Request) (string, *problem) {
 // refuseForeign keeps web pages from driving a server that has no tokens. A
 // page's own requests carry its Origin; one that rebinds its name to loopback
 // gives itself away by the Host.
-func refuseForeign(r *http.Request) *problem {
+func refuseForeign(r *http.Request) *Problem {
 	if !isLoopback(r.Host) {
-		return problemf(http.StatusForbidden, "Host %q is not a loopback name: call localhost, or start the server with --token-file", r.Host)
+		return Problemf(http.StatusForbidden, "Host %q is not a loopback name: call localhost, or start the server with --token-file", r.Host)
 	}
 	for _, origin := range r.Header.Values("Origin") {
 		if u, err := url.Parse(origin); err != nil || !strings.EqualFold(u.Host, r.Host) {
-			return problemf(http.StatusForbidden, "pages from %q may not call this server", origin)
+			return Problemf(http.StatusForbidden, "pages from %q may not call this server", origin)
 		}
 	}
 	return nil

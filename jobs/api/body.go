@@ -53,7 +53,7 @@ func ParseBody[T any](w http.ResponseWriter, r *http.Request, limit schemas.Size
 // readBody returns a body, once there is memory to parse it. A small body never
 // waits, and a sender who stalls within its first bytes holds no budget.
 func readBody(w http.ResponseWriter, r *http.Request, limit schemas.Size) (_ []byte, release func(), err error) {
-	tooLarge := problemf(http.StatusRequestEntityTooLarge, "the body is over %v; a task or a command may take %v, and larger data goes in files",
+	tooLarge := Problemf(http.StatusRequestEntityTooLarge, "the body is over %v; a task or a command may take %v, and larger data goes in files",
 		limit, schemas.Size(schemas.MaxTaskBytes))
 	size := schemas.Size(r.ContentLength)
 	if size > limit {
@@ -105,7 +105,7 @@ func reserve(r *http.Request, from *budget.Budget, n schemas.Size) (release func
 	ctx, cancel := context.WithTimeout(r.Context(), budgetTimeout)
 	defer cancel()
 	if release, err = from.Reserve(ctx, client, n); err != nil {
-		return nil, problemf(http.StatusServiceUnavailable, "other large bodies hold the memory that this one needs; try again, or send fewer at once")
+		return nil, Problemf(http.StatusServiceUnavailable, "other large bodies hold the memory that this one needs; try again, or send fewer at once")
 	}
 	return release, nil
 }
@@ -120,7 +120,7 @@ func (b *unparsed) Read(p []byte) (int, error) {
 }
 
 func unreadable(err error) error {
-	return problemf(http.StatusBadRequest, "read the body: %v", err)
+	return Problemf(http.StatusBadRequest, "read the body: %v", err)
 }
 
 // malformed blames the sender for a parser's error.
@@ -128,5 +128,5 @@ func malformed(err error) error {
 	if _, ok := errors.AsType[*schemas.FieldError](err); ok {
 		return err
 	}
-	return problemf(http.StatusUnprocessableEntity, "%v", err)
+	return Problemf(http.StatusUnprocessableEntity, "%v", err)
 }

@@ -16,12 +16,12 @@ func (s *server) serveFile(w http.ResponseWriter, r *http.Request, info fs.FileI
 	source, reply := &watchedReader{ReadSeeker: content}, &heldHeader{ResponseWriter: w}
 	http.ServeContent(reply, r, "", info.ModTime(), source)
 
-	var p *problem
+	var p *Problem
 	switch err := source.err.Load(); {
 	case err != nil:
 		p = s.explain(r.Context(), *err)
 	case reply.status >= http.StatusBadRequest:
-		p = problemf(reply.status, "the request's range or condition does not fit %q, which has %d bytes", info.Name(), info.Size())
+		p = Problemf(reply.status, "the request's range or condition does not fit %q, which has %d bytes", info.Name(), info.Size())
 	default:
 		reply.release()
 		return
@@ -30,7 +30,7 @@ func (s *server) serveFile(w http.ResponseWriter, r *http.Request, info fs.FileI
 		panic(http.ErrAbortHandler)
 	}
 	w.Header().Del("Content-Length")
-	p.write(w)
+	p.Write(w)
 }
 
 // heldHeader keeps ServeContent's status back until a good byte follows, and

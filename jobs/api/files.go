@@ -20,7 +20,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs"
 )
 
-type filesInput struct {
+// FilesInput asks for a file or a folder of a task or a sandbox.
+type FilesInput struct {
 	ID     string `path:"id"`
 	Path   string `path:"path" doc:"The absolute path, slashes included."`
 	Format string `query:"format" enum:"list,tar" doc:"Left out, a file gives its bytes and a folder its listing."`
@@ -77,7 +78,7 @@ func getState(ctx context.Context, c caller, in *taskInput) (*huma.StreamRespons
 	}), err
 }
 
-func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.StreamResponse, error) {
+func (s *server) getFile(ctx context.Context, c caller, in *FilesInput) (*huma.StreamResponse, error) {
 	files, err := c.service.Files(ctx, in.ID)
 	if err != nil {
 		return nil, err
@@ -85,7 +86,7 @@ func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.S
 	name := in.Path
 	info, err := files.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, problemf(http.StatusNotFound, "task %q has saved no %q; only what a task wrote is saved, and not under /tmp or /run", in.ID, name)
+		return nil, Problemf(http.StatusNotFound, "task %q has saved no %q; only what a task wrote is saved, and not under /tmp or /run", in.ID, name)
 	}
 	var masked *jobs.Masked
 	if err == nil && in.Mask {
@@ -95,7 +96,7 @@ func (s *server) getFile(ctx context.Context, c caller, in *filesInput) (*huma.S
 	case err != nil:
 		return nil, err
 	case in.Format == "tar" && in.Mask:
-		return nil, problemf(http.StatusUnprocessableEntity, "mask: a tar cannot be masked")
+		return nil, Problemf(http.StatusUnprocessableEntity, "mask: a tar cannot be masked")
 	case in.Format == "tar":
 		return raw(func(w http.ResponseWriter, r *http.Request) {
 			Attach(w, cmp.Or(strings.Trim(info.Name(), "/"), in.ID)+".tar")

@@ -125,7 +125,7 @@ func (s *server) getLogs(ctx context.Context, c caller, in *logsInput) (*huma.St
 			lost, err := writeLogs(out, pieces, write)
 			if err == nil && lost > 0 && in.Format != "jsonl" && !in.Partial {
 				// Text has no other way to fail. What is kept goes out first.
-				return errors.Join(problemf(http.StatusGone, "%d bytes of output are no longer kept", lost), out.goLive())
+				return errors.Join(Problemf(http.StatusGone, "%d bytes of output are no longer kept", lost), out.goLive())
 			}
 			return err
 		})

@@ -41,7 +41,7 @@ func (s *server) admitFollower(ctx context.Context, c caller, live bool) error {
 	defer f.mu.Unlock()
 	held := f.byOwner[c.owner]
 	if limit := share.Of(held, int64(s.MaxFollowers)-f.total); held >= limit {
-		return problemf(http.StatusTooManyRequests,
+		return Problemf(http.StatusTooManyRequests,
 			"too many followers: this owner has %d on this server, whose limit of %d leaves it a share of %d; close some, or use another server",
 			held, s.MaxFollowers, limit)
 	}

@@ -36,7 +36,7 @@ type (
 // outside, and a "$schema" member in every answer.
 func humaConfig(needsToken bool) huma.Config {
 	registry := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
-	registry.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[problem]())
+	registry.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[Problem]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.File](), reflect.TypeFor[fileForms]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.ExitCodes](), reflect.TypeFor[exitCodesForms]())
 	registry.RegisterTypeAlias(reflect.TypeFor[schemas.Persist](), reflect.TypeFor[persistForms]())
@@ -74,7 +74,7 @@ func serveDescription(description *huma.OpenAPI) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		data, err := encode()
 		if err != nil {
-			problemf(http.StatusInternalServerError, "describe the API: %v", err).write(w)
+			Problemf(http.StatusInternalServerError, "describe the API: %v", err).Write(w)
 			return
 		}
 		w.Header().Set("Content-Type", jsonType)
@@ -105,7 +105,7 @@ func (s *server) withProblems(known responses) responses {
 	if known == nil {
 		known = responses{}
 	}
-	known["default"] = &huma.Response{Description: "Error", Content: media{problemType: {Schema: schemaOf[problem](s)}}}
+	known["default"] = &huma.Response{Description: "Error", Content: media{problemType: {Schema: schemaOf[Problem](s)}}}
 	return known
 }
 

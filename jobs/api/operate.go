@@ -65,7 +65,7 @@ func (s *server) getReadiness(ctx context.Context, _ caller, _ *struct{}) (*repl
 		err = s.Ready(ctx)
 	}
 	if err != nil {
-		return nil, problemf(http.StatusServiceUnavailable, "not ready: %v", err)
+		return nil, Problemf(http.StatusServiceUnavailable, "not ready: %v", err)
 	}
 	return answer(health{Status: "ok"}, nil)
 }

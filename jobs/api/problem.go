@@ -21,8 +21,8 @@ const (
 	noRoomType = "urn:rekindle:no-room"
 )
 
-// problem is an RFC 9457 problem document.
-type problem struct {
+// Problem is an RFC 9457 problem document. It is the error of every route, on servers and runners.
+type Problem struct {
 	Type     string   `json:"type" doc:"urn:rekindle:no-room when no runner can host a sandbox. Else about:blank: the status tells the kind."`
 	Title    string   `json:"title"`
 	Status   int      `json:"status"`
@@ -32,26 +32,28 @@ type problem struct {
 	ExitCode int      `json:"exit_code,omitempty" doc:"For a command that could not be started, what a shell would give: 126 or 127."`
 }
 
-func problemf(status int, format string, args ...any) *problem {
-	return &problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
+// Problemf returns a problem whose detail is shown to users.
+func Problemf(status int, format string, args ...any) *Problem {
+	return &Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
 }
 
-func (p *problem) Error() string { return p.Detail }
+func (p *Problem) Error() string { return p.Detail }
 
 // GetStatus implements [huma.StatusError].
-func (p *problem) GetStatus() int { return p.Status }
+func (p *Problem) GetStatus() int { return p.Status }
 
 // ContentType implements [huma.ContentTypeFilter].
-func (*problem) ContentType(string) string { return problemType }
+func (*Problem) ContentType(string) string { return problemType }
 
-func (p *problem) withHeaders() error {
+func (p *Problem) withHeaders() error {
 	if p.Status == http.StatusServiceUnavailable {
 		return huma.ErrorWithHeaders(p, http.Header{"Retry-After": {"1"}})
 	}
 	return p
 }
 
-func (p *problem) write(w http.ResponseWriter) {
+// Write answers with the problem.
+func (p *Problem) Write(w http.ResponseWriter) {
 	w.Header().Del("Content-Disposition")
 	w.Header().Set("Content-Type", problemType)
 	if p.Status == http.StatusServiceUnavailable {
@@ -61,50 +63,32 @@ func (p *problem) write(w http.ResponseWriter) {
 	_ = json.NewEncoder(w).Encode(p) // fails only if the caller has gone
 }
 
-// WriteProblem answers with a problem document. The detail is shown to users.
-func WriteProblem(w http.ResponseWriter, status int, detail string) {
-	problemf(status, "%s", detail).write(w)
-}
-
-// Refusal is a problem that names what is at fault.
-type Refusal struct {
-	Status, ExitCode int
-	Detail, Field    string
-}
-
-// Write answers with its problem document.
-func (r Refusal) Write(w http.ResponseWriter) {
-	p := problemf(r.Status, "%s", r.Detail)
-	p.Field, p.ExitCode = r.Field, r.ExitCode
-	p.write(w)
-}
-
 // explain turns any error into what the caller is told.
-func (s *server) explain(ctx context.Context, err error) *problem {
-	if p, ok := errors.AsType[*problem](err); ok {
+func (s *server) explain(ctx context.Context, err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
 		return p
 	}
 	if field, ok := errors.AsType[*schemas.FieldError](err); ok {
-		p := problemf(http.StatusUnprocessableEntity, "%v", err)
+		p := Problemf(http.StatusUnprocessableEntity, "%v", err)
 		p.Field = field.Field
 		return p
 	}
 	if errors.Is(err, jobs.ErrNoRoom) {
-		p := problemf(http.StatusServiceUnavailable, "%v", err)
+		p := Problemf(http.StatusServiceUnavailable, "%v", err)
 		p.Type = noRoomType
 		return p
 	}
 	if status := statusOf(err); status != 0 {
-		return problemf(status, "%v", err)
+		return Problemf(status, "%v", err)
 	}
 	if ctx.Err() != nil { // or the caller has gone, and hears nothing
-		return problemf(http.StatusServiceUnavailable, "the server is stopping; try again")
+		return Problemf(http.StatusServiceUnavailable, "the server is stopping; try again")
 	}
 	if errors.Is(err, checkpoint.ErrNotFound) {
-		return problemf(http.StatusServiceUnavailable, "a newer checkpoint has replaced these files; try again")
+		return Problemf(http.StatusServiceUnavailable, "a newer checkpoint has replaced these files; try again")
 	}
 	s.Log.ErrorContext(ctx, "request failed", "error", err)
-	return problemf(http.StatusInternalServerError, "the server failed; its log has the cause")
+	return Problemf(http.StatusInternalServerError, "the server failed; its log has the cause")
 }
 
 // statusOf returns 0 for an error whose text is not meant for users.
@@ -135,7 +119,7 @@ func rewordValidation(_ huma.Context, _ string, body any) (any, error) {
 	if !ok {
 		return body, nil
 	}
-	p := problemf(model.Status, "%s", model.Detail)
+	p := Problemf(model.Status, "%s", model.Detail)
 	var causes []string
 	for _, cause := range model.Errors {
 		if cause != nil {

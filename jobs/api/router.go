@@ -54,11 +54,11 @@ func (r router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 func (r router) refuse(w http.ResponseWriter, req *http.Request) {
 	allowed := strings.Join(r.methods(req), ", ")
 	if allowed == "" {
-		problemf(http.StatusNotFound, "there is no route %s; /openapi.json lists the routes", req.URL.EscapedPath()).write(w)
+		Problemf(http.StatusNotFound, "there is no route %s; /openapi.json lists the routes", req.URL.EscapedPath()).Write(w)
 		return
 	}
 	w.Header().Set("Allow", allowed)
-	problemf(http.StatusMethodNotAllowed, "%s takes %s, not %s", req.URL.EscapedPath(), allowed, req.Method).write(w)
+	Problemf(http.StatusMethodNotAllowed, "%s takes %s, not %s", req.URL.EscapedPath(), allowed, req.Method).Write(w)
 }
 
 // methods lists the methods that have a route at the request's path.

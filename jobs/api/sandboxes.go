@@ -15,7 +15,8 @@ const (
 	sandboxPath   = sandboxesPath + "/{id}"
 )
 
-type sandboxInput struct {
+// SandboxInput names a sandbox.
+type SandboxInput struct {
 	ID string `path:"id"`
 }
 
@@ -102,7 +103,7 @@ func listSandboxes(ctx context.Context, c caller, in *sandboxesInput) (*reply[sc
 	}))
 }
 
-func getSandbox(ctx context.Context, c caller, in *sandboxInput) (*reply[schemas.Sandbox], error) {
+func getSandbox(ctx context.Context, c caller, in *SandboxInput) (*reply[schemas.Sandbox], error) {
 	return answer(c.service.Sandbox(ctx, in.ID))
 }
 
@@ -114,10 +115,10 @@ func retagSandbox(ctx context.Context, c caller, in *retagInput) (*reply[schemas
 	return answer(c.service.RetagSandbox(ctx, in.ID, changes))
 }
 
-func wakeSandbox(ctx context.Context, c caller, in *sandboxInput) (*reply[schemas.Sandbox], error) {
+func wakeSandbox(ctx context.Context, c caller, in *SandboxInput) (*reply[schemas.Sandbox], error) {
 	return answer(c.service.WakeSandbox(ctx, in.ID))
 }
 
-func removeSandbox(ctx context.Context, c caller, in *sandboxInput) (*struct{}, error) {
+func removeSandbox(ctx context.Context, c caller, in *SandboxInput) (*struct{}, error) {
 	return nil, c.service.RemoveSandbox(ctx, in.ID)
 }

@@ -33,7 +33,7 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, contentType
 	if out.started {
 		panic(http.ErrAbortHandler)
 	}
-	p.write(w)
+	p.Write(w)
 }
 
 // goLive sends the header now, and all later writes without delay.

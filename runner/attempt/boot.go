@@ -102,7 +102,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]st
 		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.Spec.VCPUs, Memory: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn},
-		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env,
+		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env, Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
 		Input: a.Spec.Input, State: a.Claim.State,
 	}
 	writer, err := a.openFiles(ctx, &cfg)
@@ -141,11 +141,11 @@ func (a *Attempt) env(secrets map[string]string) map[string]string {
 }
 
 // files lists the spec's files, each folder before what is placed inside it.
-func (a *Attempt) files(ctx context.Context) []vm.File {
-	var files []vm.File
+func (a *Attempt) files(ctx context.Context) []vm.InitialFile {
+	var files []vm.InitialFile
 	for _, path := range slices.Sorted(maps.Keys(a.Spec.Files)) {
 		file := a.Spec.Files[path]
-		files = append(files, vm.File{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
+		files = append(files, vm.InitialFile{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
 			return a.openFile(ctx, file)
 		}})
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
+	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
 // checkpointRate bounds the synced writes that one task can cause in a second.
@@ -160,8 +161,14 @@ func (c *Checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
 
 func (c *Checkpoints) saveScan(ctx context.Context, scan func(context.Context, io.Writer) error) (*checkpoint.Draft, error) {
 	changes := newScanBuffer(c.Host.ScratchDir, int64(c.Spec.Disk))
-	defer changes.discard()
-	if err := scan(ctx, changes); err != nil {
+	defer func() { changes.discard() }()
+	err := scan(ctx, changes)
+	for errors.Is(err, vm.ErrInterrupted) { // the guest reports the same changes again
+		changes.discard()
+		changes = newScanBuffer(c.Host.ScratchDir, int64(c.Spec.Disk))
+		err = scan(ctx, changes)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read changed files: %w", err)
 	}
 	return c.writer.Save(ctx, changes.reader())

@@ -5,8 +5,8 @@
 // A machine boots an uncompressed ELF kernel and an initramfs that holds /init, /helper
 // and /modules/NN-name.ko, loaded in name order. /dev/vda is the image, as read-only
 // ext4. /dev/vdb is a sparse ext4 disk without a journal, whose file has no name and so
-// vanishes with the VM. The control stream is vsock port 1024 under Firecracker, and
-// the virtio-serial port "rekindle" under QEMU. There are also virtio devices for the
+// vanishes with the VM. The control connection is to vsock port 1024 under Firecracker,
+// and over a pair of virtio serial ports under QEMU. There are also virtio devices for the
 // network, entropy and reporting free pages, and a serial console of which the last 16
 // KiB are kept.
 //

@@ -2,20 +2,21 @@ package driver
 
 import (
 	"context"
-	"io"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 // Driver boots machines.
 type Driver interface {
 	// Name is what attempts record as their driver.
 	Name() string
-	// Start boots a machine and returns once its control stream is connected.
+	// Start boots a machine and returns once its guest has greeted a control connection.
 	// The context bounds the start alone. A failed start leaves nothing behind.
 	Start(ctx context.Context, spec Spec) (Machine, error)
 }
 
 // Spec is the hardware of one machine. It holds no task data: that travels on
-// the control stream, so that machines can be cloned from a snapshot.
+// the control connection, so that machines can be cloned from a snapshot.
 type Spec struct {
 	// RootDisk is the path of an ext4 image, attached read-only.
 	RootDisk string
@@ -29,8 +30,12 @@ type Spec struct {
 
 // Machine is a running guest. Its methods are safe for concurrent use.
 type Machine interface {
-	// Control is the byte stream to the guest's init.
-	Control() io.ReadWriteCloser
+	// Control is the connection to the guest's init that Start made.
+	Control() proto.Conn
+	// Reconnect ends the last control connection and returns a new one, for the caller to
+	// close. It waits while the machine is paused, and fails once that has ended. One
+	// goroutine at a time may call it.
+	Reconnect() (proto.Conn, error)
 	// Link is the far end of the guest's only network interface.
 	Link() Link
 	// Pause stops the guest from running until Resume.

@@ -12,7 +12,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/attempt"
-	"github.com/rekindle-vm/rekindle/runner/internal/session"
+	"github.com/rekindle-vm/rekindle/runner/internal/httpapi"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -29,6 +29,7 @@ type Sandbox struct {
 	*attempt.Attempt
 	sandboxSpec schemas.SandboxSpec
 	idle        idleTracker
+	service     *vm.Background // nil if there is none
 }
 
 // New returns the sandbox of an attempt. It takes calls once Run has booted it.
@@ -70,10 +71,13 @@ func (s *Sandbox) Serve(w http.ResponseWriter, r *http.Request) bool {
 }
 
 func (s *Sandbox) host(ctx context.Context) ledger.Ending {
-	calls, err := s.startSession(ctx)
-	if err != nil {
+	hooks := vm.Hooks{
+		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
+	}
+	if err := s.startService(ctx, hooks); err != nil {
 		return s.Failure(ctx, err)
 	}
+	calls := httpapi.New(httpapi.Config{VM: s.VM, Mask: s.Mask, Hooks: hooks, Dial: s.dial})
 	defer calls.Close()
 	defer s.idle.close()
 	s.idle.open(calls)
@@ -106,23 +110,6 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	}
 }
 
-func (s *Sandbox) startSession(ctx context.Context) (*session.Session, error) {
-	cfg := session.Config{ScratchDir: s.Host.ScratchDir, Mask: s.Mask, Hooks: vm.Hooks{
-		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
-	}}
-	if s.sandboxSpec.Start {
-		cfg.Service = &vm.Command{}
-	} else if len(s.Spec.Command) > 0 {
-		cfg.Service = &vm.Command{Args: s.Spec.Command}
-	}
-	starting, done := s.UntilStopped(ctx)
-	defer done()
-	starting, started := s.Within(starting, s.TransferTimeout(), "the service did not start")
-	defer started()
-	calls, err := session.Start(starting, s.VM, cfg)
-	return calls, attempt.CauseOr(starting, err)
-}
-
 // awaitIdle returns nil once the sandbox has closed for being idle, or else why it must stop.
 func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
 	ctx, done := s.UntilStopped(ctx)
@@ -141,7 +128,7 @@ func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
 
 // sleep stops the background processes, and saves what they have written since
 // the files were saved, if they were.
-func (s *Sandbox) sleep(ctx context.Context, calls *session.Session, why string, saved bool) ledger.Ending {
+func (s *Sandbox) sleep(ctx context.Context, calls *httpapi.Handler, why string, saved bool) ledger.Ending {
 	grace, done := s.Within(ctx, sleepGrace, "its processes did not end")
 	_ = s.VM.Terminate(grace) // whatever still runs is frozen for the save
 	done()

@@ -29,7 +29,7 @@ const (
 // cannot be stored, or a reader is far behind, the command waits as it would on a pipe.
 type output struct {
 	*attempt.Attempt
-	stdout, stderr io.WriteCloser
+	stdout, stderr io.Writer
 	backlog        *backlog
 	done           chan struct{}
 
@@ -44,8 +44,8 @@ type output struct {
 
 func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer) *output {
 	o := &output{Attempt: a, backlog: newBacklog(), done: make(chan struct{})}
-	o.stdout = &streamWriter{w: a.Mask.Writer(o.backlog.writer(schemas.Stdout)), stall: stall}
-	o.stderr = &streamWriter{w: a.Mask.Writer(o.backlog.writer(schemas.Stderr)), stall: stall}
+	o.stdout = streamWriter{schemas.Stdout, o.backlog, stall}
+	o.stderr = streamWriter{schemas.Stderr, o.backlog, stall}
 	go func() {
 		defer close(o.done)
 		o.storeAll(ctx)
@@ -55,7 +55,6 @@ func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer) *ou
 
 // close returns the task's offset, once all output is stored or the attempt is abandoned.
 func (o *output) close() int64 {
-	_ = errors.Join(o.stdout.Close(), o.stderr.Close()) // a backlog takes any write
 	o.backlog.close()
 	<-o.done
 	return o.offset
@@ -154,24 +153,19 @@ func outputWaitMessage(err error) string {
 	return "its output waits to be stored: " + err.Error()
 }
 
-// streamWriter counts each write as a sign of life.
+// streamWriter puts one stream into the backlog, and counts each write as a sign of life.
 type streamWriter struct {
-	stall *stallTimer
-	mu    sync.Mutex // a guest that ignores SIGKILL may still be writing at Close
-	w     io.WriteCloser
+	stream  string
+	backlog *backlog
+	stall   *stallTimer
 }
 
-func (w *streamWriter) Write(p []byte) (int, error) {
+func (w streamWriter) Write(p []byte) (int, error) {
 	defer w.stall.hold()()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.w.Write(p)
-}
-
-func (w *streamWriter) Close() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.w.Close()
+	for part := range slices.Chunk(p, maxPiece) {
+		w.backlog.add(w.stream, part)
+	}
+	return len(p), nil
 }
 
 const (
@@ -197,24 +191,14 @@ func newBacklog() *backlog {
 	return b
 }
 
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
-
-func (b *backlog) writer(stream string) io.Writer {
-	return writerFunc(func(p []byte) (int, error) {
-		for part := range slices.Chunk(p, maxPiece) {
-			b.add(stream, part)
-		}
-		return len(p), nil
-	})
-}
-
 func (b *backlog) add(stream string, data []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.size >= maxBacklog {
+	for b.size >= maxBacklog && !b.closed {
 		b.changed.Wait()
+	}
+	if b.closed { // a guest that ignores SIGKILL may still be writing
+		return
 	}
 	last := len(b.pieces) - 1
 	if last < 0 || b.pieces[last].Stream != stream || len(b.pieces[last].Data)+len(data) > maxPiece {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/rekindle-vm/rekindle/runner/internal/lease"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -13,7 +14,7 @@ func TestBacklogHoldsUpItsWriterAndDropsNothing(t *testing.T) {
 		b, written := newBacklog(), make(chan int, 1)
 		flood := append(bytes.Repeat([]byte("x"), 3*maxBacklog), "end"...)
 		go func() {
-			n, _ := b.writer(schemas.Stdout).Write(flood)
+			n, _ := streamWriter{schemas.Stdout, b, &stallTimer{clock: lease.New()}}.Write(flood)
 			written <- n
 		}()
 		if synctest.Wait(); len(written) > 0 {

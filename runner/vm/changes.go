@@ -15,32 +15,21 @@ import (
 // ChangesCommitted to w, and thaws them, also if it fails. What it writes is
 // the guest's word, and endless if the guest so wishes: w has to have a cap.
 func (v *VM) Changes(ctx context.Context, w io.Writer) error {
-	out := &revocableWriter{w: w}
-	defer out.revoke()
-	return await(ctx, func() error {
-		return v.call(ctx, func(stream *proto.Stream) error { return scan(stream, out) })
-	})
-}
-
-func scan(stream *proto.Stream, w io.Writer) error {
-	if err := stream.Send(proto.KindScan, nil); err != nil {
-		return err
-	}
-	last, err := download(stream, w)
-	if err != nil {
-		return fmt.Errorf("save changed files: %w", err)
-	}
-	return last.Outcome()
+	return v.scan(ctx, proto.KindScan, nil, w, func(c *call) error { return c.last.Outcome() })
 }
 
 // LiveChanges is Changes while the commands run on. Their writes are held back
 // for at most pause. Files that are not consistent are fit only to build on.
 func (v *VM) LiveChanges(ctx context.Context, w io.Writer, pause time.Duration) (proto.Scanned, error) {
-	out := &revocableWriter{w: w}
-	defer out.revoke()
 	var scanned proto.Scanned
-	err := await(ctx, func() error {
-		return v.call(ctx, func(stream *proto.Stream) error { return scanLive(stream, out, pause, &scanned) })
+	err := v.scan(ctx, proto.KindLiveScan, proto.LiveScan{Pause: pause}, w, func(c *call) error {
+		if c.last.Kind != proto.KindScanned {
+			return cmp.Or(c.last.Outcome(), c.last.Unexpected())
+		}
+		if err := c.last.Decode(&scanned); err != nil {
+			return err
+		}
+		return c.ReceiveDone()
 	})
 	if err != nil {
 		return proto.Scanned{}, err
@@ -48,40 +37,30 @@ func (v *VM) LiveChanges(ctx context.Context, w io.Writer, pause time.Duration) 
 	return scanned, nil
 }
 
-func scanLive(stream *proto.Stream, w io.Writer, pause time.Duration, scanned *proto.Scanned) error {
-	if err := stream.SendJSON(proto.KindLiveScan, proto.LiveScan{Pause: pause}); err != nil {
-		return err
-	}
-	last, err := download(stream, w)
-	if err != nil {
-		return fmt.Errorf("save changed files: %w", err)
-	}
-	if last.Kind != proto.KindScanned {
-		return cmp.Or(last.Outcome(), last.Unexpected())
-	}
-	if err := last.Decode(scanned); err != nil {
-		return err
-	}
-	return stream.ReceiveDone()
+// scan copies a call's data to w, and leaves what follows to conclude.
+func (v *VM) scan(ctx context.Context, kind proto.Kind, request any, w io.Writer, conclude func(*call) error) error {
+	out := &revocableWriter{w: w}
+	defer out.revoke()
+	return await(ctx, func() error {
+		return v.do(ctx, kind, request, func(c *call) error {
+			if _, err := io.Copy(out, c); err != nil {
+				return fmt.Errorf("save changed files: %w", err)
+			}
+			return conclude(c)
+		})
+	})
 }
 
 // AwaitChanges returns once files may have changed since the last
 // ChangesCommitted. The guest looks that often, while anything runs in it.
 func (v *VM) AwaitChanges(ctx context.Context, every time.Duration) error {
-	return await(ctx, func() error {
-		return v.call(ctx, func(stream *proto.Stream) error {
-			if err := stream.SendJSON(proto.KindWatch, proto.Watch{Every: every}); err != nil {
-				return err
-			}
-			return stream.ReceiveDone()
-		})
-	})
+	return v.request(ctx, proto.KindWatch, proto.Watch{Every: every})
 }
 
 // ChangesCommitted tells the guest that the last Changes are stored, so that
 // the next leave them out.
 func (v *VM) ChangesCommitted(ctx context.Context) error {
-	return v.request(ctx, proto.KindCommit)
+	return v.request(ctx, proto.KindCommit, nil)
 }
 
 // revocableWriter keeps an abandoned call away from a writer that its owner has taken back.

@@ -84,7 +84,7 @@ func TestResumeWithAllFiles(t *testing.T) {
 		RootDisk: rootDisk(t, append(busybox(t),
 			folder("opt", 0o755, 0), folder("opt/old", 0o755, 0), file("opt/old/a", 0o644, "a"), file("opt/gone", 0o644, "x"),
 		)...),
-		Files: []vm.File{given("kept", "given"), given("eaten", "given"), given("/tmp/scratch", "given")},
+		Files: []vm.InitialFile{given("kept", "given"), given("eaten", "given"), given("/tmp/scratch", "given")},
 	}
 	var task chain
 	first := task.attempt(t, config, `
@@ -117,7 +117,7 @@ func TestResumeWithListedFolders(t *testing.T) {
 		RootDisk: rootDisk(t, append(busybox(t), folder("srv", 0o755, 0), folder("srv/data", 0o755, 1000), symlink("data", "srv/data"))...),
 		User:     "app",
 		Persist:  []string{"/workspace/out", "/data"},
-		Files: []vm.File{
+		Files: []vm.InitialFile{
 			given("main", "given"), given("out/eaten", "given"),
 			givenFolder(t, ".", file("lib", 0o644, "given"), folder("out", 0o755, 0), file("out/seed", 0o644, "given")),
 		},

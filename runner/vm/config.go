@@ -8,10 +8,12 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
@@ -27,14 +29,18 @@ type Config struct {
 	// Persist lists the folders that Changes covers. Empty means all.
 	Persist []string
 	Network network.Config
+	// ScratchDir takes the output of background processes.
+	ScratchDir string
 
 	// User, Workdir and Env take precedence over the image's.
 	User, Workdir string
 	Env           map[string]string
+	// Mask hides secrets in the output of every command, and from edits.
+	Mask secrets.Mask
 
 	// Restore writes the files of a checkpoint. It is nil on a first start.
 	Restore func(w io.Writer) error
-	Files   []File
+	Files   []InitialFile
 	// KeepExisting writes only the Files that checkpoints do not cover, so that
 	// a resumed task finds the others as it left them.
 	KeepExisting bool
@@ -45,8 +51,8 @@ type Config struct {
 	State []byte
 }
 
-// File is a file that a VM starts with.
-type File struct {
+// InitialFile is a file that a VM starts with.
+type InitialFile struct {
 	// Path is absolute, or relative to the working folder.
 	Path string
 	Open func() (io.ReadCloser, error)
@@ -69,13 +75,16 @@ type Command struct {
 	// User, Workdir and Env take precedence over the VM's.
 	User, Workdir string
 	Env           map[string]string
-	// Stdin opens its input to [Process.Write]. A Terminal does too, and sends
-	// all output to Stdout.
-	Stdin    bool
-	Terminal *proto.Window
+	// Stdin is what it reads first. Its input ends after that, unless OpenStdin keeps it open
+	// for [Process.Write]. A Terminal does so too, and sends all output to Stdout.
+	Stdin     []byte
+	OpenStdin bool
+	Terminal  *proto.Window
 	// Linger lets the processes that the main one leaves behind live on,
 	// unless it was sent SIGKILL. What they print from then on is lost.
 	Linger bool
+	// Timeout is when the command is killed. Zero is never.
+	Timeout time.Duration
 }
 
 // Hooks receive what a command tells its runner. Any of them may be nil.

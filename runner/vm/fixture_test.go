@@ -104,13 +104,13 @@ func rootDisk(t testing.TB, entries ...entry) string {
 	return disk.Name()
 }
 
-func given(path, content string) vm.File {
-	return vm.File{Path: path, Open: func() (io.ReadCloser, error) {
+func given(path, content string) vm.InitialFile {
+	return vm.InitialFile{Path: path, Open: func() (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader(content)), nil
 	}}
 }
 
-func givenFolder(t testing.TB, path string, entries ...entry) vm.File {
+func givenFolder(t testing.TB, path string, entries ...entry) vm.InitialFile {
 	mark := entry{Header: tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"REKINDLE.folder": "1"}}}
 	f := given(path, string(archive(t, append([]entry{mark}, entries...)...)))
 	f.Blob = true

@@ -51,7 +51,7 @@ func TestImageWithItsOwnUser(t *testing.T) {
 		},
 		Env:   map[string]string{"B": "task \xff"},
 		Input: []byte(`{"n": 12345678901234567890}`),
-		Files: []vm.File{
+		Files: []vm.InitialFile{
 			given("deep/notes.txt", "notes"),
 			given("hello.sh", "#!/bin/sh\necho hello"),
 			givenFolder(t, "lib", folder("sub", 0o750, 7), file("sub/tool", 0o700, "tool"), symlink("link", "sub/tool")),
@@ -172,6 +172,6 @@ func TestUnknownUser(t *testing.T) {
 
 func TestFilesThatDoNotFit(t *testing.T) {
 	t.Parallel()
-	_, err := tryBoot(t, vm.Config{Disk: 16 * mib, Files: []vm.File{given("big", strings.Repeat("x", 17*mib))}})
+	_, err := tryBoot(t, vm.Config{Disk: 16 * mib, Files: []vm.InitialFile{given("big", strings.Repeat("x", 17*mib))}})
 	wantSetupError(t, err, 0, "do not fit the disk")
 }

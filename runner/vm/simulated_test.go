@@ -18,15 +18,17 @@ import (
 
 // simulated is a driver of one machine, whose guest is a function.
 type simulated struct {
-	host, guest net.Conn
-	ending      sync.Once
-	exit        driver.Exit
-	ended       chan struct{}
+	host   proto.Conn
+	guest  net.Conn
+	ending sync.Once
+	exit   driver.Exit
+	ended  chan struct{}
 }
 
 func (m *simulated) Name() string                                               { return "simulated" }
 func (m *simulated) Start(context.Context, driver.Spec) (driver.Machine, error) { return m, nil }
-func (m *simulated) Control() io.ReadWriteCloser                                { return m.host }
+func (m *simulated) Reconnect() (proto.Conn, error)                             { return proto.Conn{}, net.ErrClosed }
+func (m *simulated) Control() proto.Conn                                        { return m.host }
 func (m *simulated) Link() driver.Link                                          { return m }
 func (m *simulated) ReadFrame([]byte) (int, error)                              { <-m.ended; return 0, io.EOF }
 func (m *simulated) WriteFrame([]byte) error                                    { return nil }
@@ -44,19 +46,20 @@ func (m *simulated) end(cause driver.Cause) error {
 // serve, and then holds the call open until the host ends it.
 func simulate(t testing.TB, serve func(*simulated, proto.Frame, *proto.Stream) error) *vm.VM {
 	m := &simulated{ended: make(chan struct{})}
-	m.host, m.guest = net.Pipe()
-	go func() {
-		_ = proto.Serve(m.guest, func(request proto.Frame, stream *proto.Stream) error {
-			if request.Kind == proto.KindConfigure {
-				return nil
-			}
-			err := serve(m, request, stream)
-			for err == nil {
-				_, err = stream.Receive()
-			}
-			return err
-		})
-	}()
+	handle := func(request proto.Frame, stream *proto.Stream) error {
+		err := serve(m, request, stream)
+		for err == nil {
+			_, err = stream.Receive()
+		}
+		return err
+	}
+	handlers := proto.Handlers{proto.KindRun: handle, proto.KindScan: handle, proto.KindCommit: handle}
+	host, guest := net.Pipe()
+	m.guest = guest
+	go func() { _ = handlers.AfterConfigure(func(proto.Config, io.Reader) error { return nil }).Serve(guest) }()
+	var err error
+	m.host, err = proto.ReadGreeting(host)
+	must(t, err)
 	box, err := vm.Start(testContext(t), m, vm.Config{Memory: 64 * mib})
 	must(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
@@ -99,15 +102,17 @@ func wantLost(t *testing.T, err error, cause driver.Cause) {
 func TestGuestThatBreaksTheProtocolIsLost(t *testing.T) {
 	before := goleak.IgnoreCurrent()
 	for name, frames := range map[string][]proto.Frame{
-		"request":                 {frame(proto.KindRun, "{}")},
-		"stray data":              {frame(proto.KindData, "x")},
-		"malformed progress":      {frame(proto.KindProgress, "{")},
-		"negative progress":       {frame(proto.KindProgress, `{"done": -1}`)},
-		"long message":            {frame(proto.KindProgress, `{"message": "`+strings.Repeat("x", 2000)+`"}`)},
-		"result that is not JSON": {frame(proto.KindResult, "done")},
-		"two checkpoints at once": {frame(proto.KindCheckpoint, "1"), frame(proto.KindCheckpoint, "2")},
-		"exit in a checkpoint":    {frame(proto.KindCheckpoint, "1"), frame(proto.KindExit, "{}")},
-		"impossible exit code":    {frame(proto.KindExit, `{"Code": 256}`)},
+		"request":                   {frame(proto.KindRun, "{}")},
+		"stray data":                {frame(proto.KindData, "x")},
+		"malformed progress":        {frame(proto.KindProgress, "{")},
+		"negative progress":         {frame(proto.KindProgress, `{"done": -1}`)},
+		"long message":              {frame(proto.KindProgress, `{"message": "`+strings.Repeat("x", 2000)+`"}`)},
+		"result that is not JSON":   {frame(proto.KindResult, "done")},
+		"two checkpoints at once":   {frame(proto.KindCheckpoint, "1"), frame(proto.KindCheckpoint, "2")},
+		"exit in a checkpoint":      {frame(proto.KindCheckpoint, "1"), frame(proto.KindExit, "{}")},
+		"acknowledges nothing sent": {frame(proto.KindAck, "\x00\x00\x00\x00\x00\x00\x00\x09")},
+		"skips output":              {frame(proto.KindOffset, "\x00\x00\x00\x00\x00\x00\x00\x09"), frame(proto.KindStdout, "x")},
+		"impossible exit code":      {frame(proto.KindExit, `{"Code": 256}`)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := finish(t, simulate(t, func(_ *simulated, _ proto.Frame, stream *proto.Stream) error {
@@ -158,6 +163,14 @@ func TestContextEndsACallToASilentGuest(t *testing.T) {
 	})
 	if err := box.Changes(ctx, io.Discard); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want the context's error", err)
+	}
+	must(t, box.ChangesCommitted(testContext(t)))
+}
+
+func TestACallThatTheGreetingLacksIsUnsupported(t *testing.T) {
+	box := simulate(t, func(_ *simulated, _ proto.Frame, stream *proto.Stream) error { return stream.SendDone(nil) })
+	if _, err := box.Dial(testContext(t), 80); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v", err)
 	}
 	must(t, box.ChangesCommitted(testContext(t)))
 }

@@ -1,29 +1,35 @@
-// Package vm is one running VM as the runner uses it: its network, its
-// commands and its changed files. Nothing that the guest sends is trusted.
+// Package vm is one running VM as a Go API:
 //
-// No timer in here ends a call, since a VM may be paused for any time. Callers
-// bound calls by their contexts.
+//   - processes: [VM.Run] streams a command's output, [VM.Exec] collects it, and [VM.Spawn]
+//     keeps it for whoever attaches later
+//   - files: [VM.Open], [VM.OpenTar], [VM.PutFile], [VM.PutFolder], [VM.Edit] and [VM.Remove]
+//   - ports: [VM.Dial]
+//   - the changed files that a checkpoint stores: [VM.Changes] and [VM.LiveChanges]
+//
+// If the control connection breaks, the VM connects again. Processes run on and lose no
+// output. Other calls that were under way fail with [ErrInterrupted].
+//
+// Nothing that the guest sends is trusted. No timer in here ends a call, since a VM may be
+// paused for any time. Callers bound calls by their contexts.
 package vm
 
 import (
-	"bufio"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
-	"unicode"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
-// exitGrace is how long a machine whose control stream has ended may take to
-// end too. Destroying it sooner would hide the cause, such as a host OOM kill.
+// exitGrace is how long a machine that takes no new control connection may take to
+// end. Destroying it sooner would hide the cause, such as a host OOM kill.
 const exitGrace = 10 * time.Second
 
 // VM is a configured VM. Its methods are safe for concurrent use.
@@ -31,7 +37,14 @@ type VM struct {
 	config  Config
 	machine driver.Machine
 	network *network.Stack
-	client  *proto.Client
+	control atomic.Pointer[connection]
+	// slots bounds the processes, transfers and port connections.
+	slots chan struct{}
+
+	lastProcess atomic.Uint64
+	background  backgroundTable
+	// editing is held for an edit. Of two at once, only the last would hold.
+	editing sync.Mutex
 
 	// life ends as soon as the VM is unusable, with the reason as its cause.
 	life context.Context
@@ -54,7 +67,7 @@ func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start VM: %w", err)
 	}
-	v, err := attach(machine, config)
+	v, err := connect(machine, config)
 	if err != nil {
 		return nil, errors.Join(err, machine.Destroy())
 	}
@@ -70,16 +83,17 @@ func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
 	return v, nil
 }
 
-func attach(machine driver.Machine, config Config) (*VM, error) {
+func connect(machine driver.Machine, config Config) (*VM, error) {
 	stack, err := network.Start(machine.Link(), config.Network)
 	if err != nil {
 		return nil, fmt.Errorf("start VM's network: %w", err)
 	}
-	client, err := proto.NewClient(machine.Control())
+	control, err := newConnection(machine.Control())
 	if err != nil {
 		return nil, errors.Join(err, machine.Destroy(), stack.Close())
 	}
-	v := &VM{config: config, machine: machine, network: stack, client: client, gone: make(chan struct{})}
+	v := &VM{config: config, machine: machine, network: stack, slots: make(chan struct{}, maxCalls), gone: make(chan struct{})}
+	v.control.Store(control)
 	v.life, v.end = context.WithCancelCause(context.Background())
 	go v.supervise()
 	return v, nil
@@ -91,14 +105,7 @@ func (v *VM) supervise() {
 	var exit driver.Exit
 	exited := make(chan struct{})
 	var watchers sync.WaitGroup
-	violation := make(chan error, 1)
-	watchers.Go(func() {
-		err := v.client.Wait()
-		if errors.Is(err, proto.ErrViolation) {
-			violation <- err
-		}
-		v.end(err)
-	})
+	watchers.Go(func() { v.end(v.stayConnected()) })
 	watchers.Go(func() {
 		exit = v.machine.Wait()
 		close(exited)
@@ -110,11 +117,10 @@ func (v *VM) supervise() {
 	if errors.Is(cause, proto.ErrBroken) {
 		select {
 		case <-exited:
-		case cause = <-violation: // A call saw its effect first.
 		case <-time.After(exitGrace):
 		}
 	}
-	v.closeErr = errors.Join(v.machine.Destroy(), v.client.Close(), v.network.Close())
+	v.closeErr = errors.Join(v.machine.Destroy(), v.network.Close())
 	watchers.Wait()
 
 	blamed := errors.Is(cause, proto.ErrViolation) || (exit.Cause == driver.Destroyed && errors.Is(cause, proto.ErrBroken))
@@ -134,7 +140,7 @@ func (v *VM) Err() error {
 }
 
 // Terminate sends SIGTERM to every process in the guest, and waits for their end.
-func (v *VM) Terminate(ctx context.Context) error { return v.request(ctx, proto.KindTerminate) }
+func (v *VM) Terminate(ctx context.Context) error { return v.request(ctx, proto.KindTerminate, nil) }
 
 // Pause stops the VM and its network until Resume.
 func (v *VM) Pause() error {
@@ -153,27 +159,27 @@ func (v *VM) Resume() error {
 func (v *VM) Close() error {
 	v.end(errClosed)
 	<-v.gone
+	v.background.close()
 	return v.closeErr
 }
 
 // setUp configures the guest and gives it its files. Only the end of the
 // VM interrupts it, so the caller's functions never outlive it.
 func (v *VM) setUp() error {
-	if err := v.call(context.Background(), v.configure); err != nil {
+	if err := v.configure(); err != nil {
 		return err
 	}
 	for _, file := range v.config.Files {
-		write := func(stream *proto.Stream) error { return v.writeFile(stream, file) }
-		if err := v.call(context.Background(), write); err != nil {
+		if err := v.writeFile(file); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (v *VM) configure(stream *proto.Stream) error {
+func (v *VM) configure() error {
 	c := v.config
-	err := stream.SendJSON(proto.KindConfigure, proto.Config{
+	request := proto.Config{
 		Time:     time.Now().UTC(),
 		Entropy:  []byte(rand.Text() + rand.Text() + rand.Text()),
 		Hostname: c.hostname(),
@@ -184,108 +190,34 @@ func (v *VM) configure(stream *proto.Stream) error {
 		Workdir:  c.workdir(),
 		Input:    c.Input,
 		State:    c.State,
-	})
-	if err != nil {
-		return err
 	}
-	if c.Restore != nil {
-		if err := upload(stream, c.Restore); err != nil {
-			return fmt.Errorf("restore files: %w", err)
+	return v.do(context.Background(), proto.KindConfigure, request, func(call *call) error {
+		if c.Restore != nil {
+			if err := call.upload(c.Restore); err != nil {
+				return fmt.Errorf("restore files: %w", err)
+			}
 		}
-	}
-	return stream.ReceiveDone()
-}
-
-func (v *VM) writeFile(stream *proto.Stream, file File) error {
-	err := stream.SendJSON(proto.KindWriteFile, proto.File{
-		Path: resolve(file.Path, v.config.workdir()), Blob: file.Blob, SkipPersisted: v.config.KeepExisting,
-	})
-	if err != nil {
-		return err
-	}
-	return uploadIfAsked(stream, func(w io.Writer) error {
-		if err := file.copyTo(w); err != nil {
-			return fmt.Errorf("send file %q: %w", file.Path, err)
-		}
-		return nil
+		return call.ReceiveDone()
 	})
 }
 
-// uploadIfAsked ends a call in which the guest may answer without the content.
-func uploadIfAsked(stream *proto.Stream, produce func(io.Writer) error) error {
-	answer, err := stream.Receive()
-	if err != nil {
-		return err
-	}
-	if answer.Kind != proto.KindReady {
-		return answer.Outcome()
-	}
-	if err := upload(stream, produce); err != nil {
-		return err
-	}
-	return stream.ReceiveDone()
+func (v *VM) writeFile(file InitialFile) error {
+	request := proto.File{Path: resolve(file.Path, v.config.workdir()), Blob: file.Blob, SkipPersisted: v.config.KeepExisting}
+	return v.do(context.Background(), proto.KindWriteFile, request, func(call *call) error {
+		return call.uploadIfAsked(func(w io.Writer) error {
+			if err := file.copyTo(w); err != nil {
+				return fmt.Errorf("send file %q: %w", file.Path, err)
+			}
+			return nil
+		})
+	})
 }
 
-func (f File) copyTo(w io.Writer) error {
+func (f InitialFile) copyTo(w io.Writer) error {
 	content, err := f.Open()
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(w, content)
 	return errors.Join(err, content.Close())
-}
-
-// upload sends what produce writes as a byte stream.
-func upload(stream *proto.Stream, produce func(io.Writer) error) error {
-	w := bufio.NewWriterSize(stream.Writer(proto.KindData), proto.MaxData)
-	// The writer remembers a broken stream, even if produce has hidden that error.
-	if err := errors.Join(produce(w), w.Flush()); err != nil {
-		return err
-	}
-	return stream.Send(proto.KindEnd, nil)
-}
-
-// SetupError says that a task cannot start as it is written.
-type SetupError struct {
-	Message string
-	// ExitCode is 127 for a missing command, 126 for one that cannot be
-	// executed, and otherwise 0.
-	ExitCode int
-}
-
-func (e *SetupError) Error() string { return e.Message }
-
-// LostError says that the VM is gone. One whose guest broke the protocol is
-// destroyed, and counts as [driver.Crashed].
-type LostError struct{ driver.Exit }
-
-func (e *LostError) Error() string {
-	text := "the VM was lost (" + string(e.Cause) + ")"
-	if e.Detail != "" {
-		text += ": " + e.Detail
-	}
-	return text
-}
-
-// asSetupError turns a failure that the guest calls permanent into a SetupError.
-func asSetupError(err error) error {
-	reported, ok := errors.AsType[*proto.Error](err)
-	if !ok || !reported.Permanent {
-		return err
-	}
-	setup := &SetupError{Message: reported.Message}
-	if reported.ExitCode == 126 || reported.ExitCode == 127 {
-		setup.ExitCode = reported.ExitCode
-	}
-	return setup
-}
-
-// oneLine makes a guest's text fit for a log or a terminal.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, proto.Truncate(text, 2<<10))
 }

@@ -42,6 +42,7 @@ func Run(t *testing.T, open Open) {
 	checks := []check{
 		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
 		{"Changes", s.changes},
+		{"Reconnect", s.reconnect},
 		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
 		{"KilledMonitor", s.killedMonitor},

@@ -1,6 +1,7 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func (a *api) Submit(op *runtime.ClientOperation) (any, error) {
 		err = refusal(fault.GetPayload().FaultMessage)
 	}
 	resource, _, _ := strings.Cut(op.PathPattern, "/{")
-	return nil, fmt.Errorf("ask Firecracker to %s %s: %w", op.Method, resource, orCause(a.ctx, err))
+	return nil, fmt.Errorf("ask Firecracker to %s %s: %w", op.Method, resource, cmp.Or(context.Cause(a.ctx), err))
 }
 
 // awaitSocket waits for the jailer to become Firecracker, and for that to listen.
@@ -68,7 +69,7 @@ func (a *api) awaitSocket() error {
 	ctx := a.ctx
 	conn, err := backoff.RetryWithData(func() (net.Conn, error) { return a.http.DialContext(ctx, "", "") }, polling(ctx))
 	if err != nil {
-		return fmt.Errorf("wait for Firecracker's API: %w", orCause(ctx, err))
+		return fmt.Errorf("wait for Firecracker's API: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return conn.Close()
 }

@@ -17,6 +17,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 // fault is how the fake monitor misbehaves: at a step, in a way. The steps are
@@ -130,7 +132,7 @@ func (m *fakeMonitor) serveVsock(listener net.Listener) {
 	if line := must(bufio.NewReader(conn).ReadString('\n')); line != "CONNECT 1024\n" {
 		log.Fatalf("unexpected handshake %q", line)
 	}
-	answer, greeting := "OK 1073741824\n", "rekindle\n"
+	answer, greeting := "OK 1073741824\n", string(proto.Greeting{Version: proto.Version}.Bytes())
 	if m.refuses("handshake") {
 		answer = "NO\n"
 	}

@@ -3,11 +3,11 @@ package firecracker
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"sync"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
@@ -15,7 +15,7 @@ import (
 type machine struct {
 	*vmm.Process
 	jail    *jail
-	control net.Conn
+	control proto.Conn
 	// release frees what the machine holds besides its process. It can be repeated.
 	release func() error
 }
@@ -24,7 +24,7 @@ func newMachine(process *vmm.Process, j *jail) *machine {
 	m := &machine{Process: process, jail: j}
 	m.release = sync.OnceValue(func() error {
 		var err error
-		if m.control != nil {
+		if m.control.ReadWriteCloser != nil {
 			if err = m.control.Close(); errors.Is(err, net.ErrClosed) {
 				err = nil
 			}
@@ -34,7 +34,40 @@ func newMachine(process *vmm.Process, j *jail) *machine {
 	return m
 }
 
-func (m *machine) Control() io.ReadWriteCloser { return m.control }
+func (m *machine) Control() proto.Conn { return m.control }
+
+// Reconnect leaves it to the guest to end the last connection.
+func (m *machine) Reconnect() (proto.Conn, error) {
+	ctx, cancel := m.whileRunning(context.Background())
+	defer cancel()
+	conn, err := dialGuest(ctx, m.jail.path(vsockSocket))
+	if err != nil {
+		return proto.Conn{}, err
+	}
+	return readGreeting(conn)
+}
+
+// readGreeting closes the connection if it fails.
+func readGreeting(conn net.Conn) (proto.Conn, error) {
+	control, err := proto.ReadGreeting(conn)
+	if err != nil {
+		return proto.Conn{}, errors.Join(err, conn.Close())
+	}
+	return control, nil
+}
+
+// whileRunning returns a context that also ends with the monitor.
+func (m *machine) whileRunning(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		select {
+		case <-m.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
 
 func (m *machine) Link() driver.Link { return m.jail.link }
 
@@ -45,10 +78,15 @@ func (m *machine) Destroy() error {
 // bringUp takes a fresh monitor to its guest's greeting. If it fails, the
 // process has been destroyed.
 func (m *machine) bringUp(ctx context.Context, run func(*api) error) error {
-	if err := m.connect(ctx, run); err != nil {
+	conn, err := m.connect(ctx, run)
+	if err != nil {
 		return m.Abort(err)
 	}
-	if err := m.Await(ctx, m.control); err != nil {
+	err = m.Step(ctx, func() (err error) {
+		m.control, err = readGreeting(conn)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	// Firecracker confines itself as the guest starts, so only now can it be seen.
@@ -59,19 +97,11 @@ func (m *machine) bringUp(ctx context.Context, run func(*api) error) error {
 }
 
 // connect has the guest run and dials its init, for as long as the monitor lives.
-func (m *machine) connect(ctx context.Context, run func(*api) error) (err error) {
-	ctx, cancel := context.WithCancel(ctx)
+func (m *machine) connect(ctx context.Context, run func(*api) error) (conn net.Conn, err error) {
+	ctx, cancel := m.whileRunning(ctx)
 	defer cancel()
-	go func() {
-		select {
-		case <-m.Done():
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-
 	if err = m.ask(ctx, run); err == nil {
-		m.control, err = dialGuest(ctx, m.jail.path(vsockSocket))
+		conn, err = dialGuest(ctx, m.jail.path(vsockSocket))
 	}
 	if err != nil && !errors.As(err, new(refusal)) {
 		// The monitor is probably on its way out, and its own reason is the better one.
@@ -80,7 +110,7 @@ func (m *machine) connect(ctx context.Context, run func(*api) error) (err error)
 		case <-time.After(5 * time.Second):
 		}
 	}
-	return err
+	return conn, err
 }
 
 // ask makes requests of the monitor, once it listens.

@@ -1,6 +1,7 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,13 +12,11 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-const (
-	guestCID = 3
-	// controlPort is where the guest's init listens.
-	controlPort = 1024
-)
+const guestCID = 3
 
 // dialGuest connects to the guest's init, once that listens. The SDK's dialer
 // sleeps first, and reads past the handshake into the guest's own bytes.
@@ -38,7 +37,7 @@ func dialGuest(ctx context.Context, socket string) (net.Conn, error) {
 		return nil, err
 	}, polling(ctx))
 	if err != nil {
-		return nil, fmt.Errorf("connect to the guest: %w", orCause(ctx, err))
+		return nil, fmt.Errorf("connect to the guest: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return conn, nil
 }
@@ -52,7 +51,7 @@ func handshake(ctx context.Context, conn net.Conn) (err error) {
 		}
 	}()
 
-	if _, err := fmt.Fprintf(conn, "CONNECT %d\n", controlPort); err != nil {
+	if _, err := fmt.Fprintf(conn, "CONNECT %d\n", proto.VsockPort); err != nil {
 		return err
 	}
 	answer := make([]byte, len("OK 4294967295\n"))
@@ -79,12 +78,4 @@ func polling(ctx context.Context) backoff.BackOff {
 		backoff.WithMultiplier(1.1),
 		backoff.WithMaxInterval(200*time.Millisecond),
 		backoff.WithMaxElapsedTime(0)), ctx)
-}
-
-// orCause prefers the reason why ctx ended to the error that its end led to.
-func orCause(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
 }

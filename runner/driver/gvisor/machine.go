@@ -22,9 +22,10 @@ type machine struct {
 	bundle  *bundle
 	freezer freezer
 	// The runner talks to the proxy over control, and the proxy to the init over guest.
-	control, proxy, guest net.Conn
-	serving               sync.WaitGroup
-	destroy               func() error
+	control proto.Conn
+	guest   net.Conn
+	proxy   *proxy // nil until the init has greeted
+	destroy func() error
 }
 
 // launch starts runsc. The machine takes over the bundle, unless that fails.
@@ -45,11 +46,12 @@ func launch(cell *vmm.Cell, b *bundle, program string, spec driver.Spec) (_ *mac
 		return nil, errors.Join(err, process.Destroy(), ours.Close())
 	}
 	m := &machine{Process: process, bundle: b, freezer: freezer{group: group, ended: process.Done()}, guest: ours}
-	m.control, m.proxy = net.Pipe()
 	m.destroy = sync.OnceValue(func() error {
 		err := process.Destroy()
-		_, _ = m.guest.Close(), m.control.Close() // Their users may have closed them already.
-		m.serving.Wait()
+		_ = m.guest.Close() // The proxy may have closed it already.
+		if m.proxy != nil {
+			m.proxy.wait()
+		}
 		return errors.Join(err, b.close())
 	})
 	return m, nil
@@ -70,27 +72,24 @@ func socketPair() (ours net.Conn, theirs *os.File, err error) {
 
 // boot lets the prelude go on, and puts the proxy in front of the init.
 func (m *machine) boot(ctx context.Context) error {
-	if _, err := io.WriteString(m.guest, "\n"); err != nil {
-		return m.Abort(err)
-	}
-	if err := m.Await(ctx, m.guest); err != nil {
-		return err
-	}
-	guest, err := proto.NewClient(m.guest)
-	if err != nil {
-		return m.Abort(err)
-	}
-	m.serving.Go(func() {
-		if err := guest.Wait(); errors.Is(err, proto.ErrViolation) {
-			m.Kill(driver.Crashed, err.Error())
+	return m.Step(ctx, func() error {
+		if _, err := io.WriteString(m.guest, "\n"); err != nil {
+			return err
 		}
-		_ = m.proxy.Close() // A pipe's Close cannot fail.
+		guest, err := proto.ReadGreeting(m.guest)
+		if err != nil {
+			return err
+		}
+		if m.proxy, err = startProxy(m, guest); err == nil {
+			m.control, err = m.proxy.connect()
+		}
+		return err
 	})
-	m.serving.Go(func() { (&proxy{machine: m, init: guest}).serve() })
-	return nil
 }
 
-func (m *machine) Control() io.ReadWriteCloser { return m.control }
+func (m *machine) Control() proto.Conn { return m.control }
+
+func (m *machine) Reconnect() (proto.Conn, error) { return m.proxy.connect() }
 
 func (m *machine) Link() driver.Link { return m.bundle.link }
 

@@ -3,8 +3,8 @@ package gvisor
 import (
 	"errors"
 	"io"
+	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
@@ -13,64 +13,90 @@ import (
 )
 
 // proxy stands between the runner and the init. It serves what concerns the
-// disks, which only the host can see, and relays the rest.
+// disks, which only the host can see, and forwards the rest. Its connection to
+// the init lasts as long as the machine, however often the runner connects.
 type proxy struct {
 	*machine
-	init *proto.Client
+	init     *proto.Client
+	handlers proto.Handlers
+	serving  sync.WaitGroup
 
-	configurer proto.Configurer
-	changes    atomic.Pointer[stage.Changes]
+	mu sync.Mutex
+	// runner is the proxy's end of the runner's newest connection.
+	runner net.Conn
+	ended  bool
+
+	// changes is set when the guest is configured.
+	changes *stage.Changes
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
 	// scanning keeps a scan that was abandoned from thawing the sandbox under the next.
 	scanning sync.Mutex
 }
 
-// serve returns once the control connection has ended.
-func (p *proxy) serve() {
-	// However it ended, the machine's own end says more.
-	_ = proto.Serve(p.proxy, p.handle)
-	_ = p.init.Close()
-	if changes := p.changes.Load(); changes != nil {
-		_ = changes.Close()
-	}
-}
-
-func (p *proxy) handle(request proto.Frame, call *proto.Stream) error {
-	if request.Kind == proto.KindConfigure {
-		return p.configurer.Serve(request, call, p.setUp)
-	}
-	changes := p.changes.Load()
-	if changes == nil {
-		return proto.ErrBlank
-	}
-	switch request.Kind {
-	case proto.KindScan:
-		return p.scan(changes, call)
-	case proto.KindLiveScan:
-		return p.scanLive(changes, request, call)
-	case proto.KindWatch:
-		return p.killIfDamaged(proto.ServeWatch(request, call, func(<-chan struct{}) (bool, error) { return changes.Changed() }))
-	case proto.KindCommit:
-		changes.Commit()
-		return nil
-	case proto.KindPut, proto.KindRemove:
-		p.writing.RLock()
-		defer p.writing.RUnlock()
-	}
-	return p.relay(request, call)
-}
-
-func (p *proxy) setUp(config proto.Config, restore io.Reader) error {
-	changes, err := p.bundle.mountRoot(config.Persist, restore)
-	if changes != nil {
-		p.changes.Store(changes)
-	}
+func startProxy(m *machine, guest proto.Conn) (*proxy, error) {
+	init, err := proto.NewClient(guest)
 	if err != nil {
+		return nil, err
+	}
+	p := &proxy{machine: m, init: init}
+	handlers := proto.Handlers{
+		proto.KindScan:     proto.HandleScan(p.scan),
+		proto.KindLiveScan: proto.HandleLiveScan(p.scanLive),
+		proto.KindWatch:    proto.HandleWatch(p.changed),
+		proto.KindCommit:   proto.HandleCommit(func() { p.changes.Commit() }),
+	}
+	for _, kind := range guest.Greeting.Calls {
+		if handlers[kind] == nil && kind != proto.KindConfigure {
+			handlers[kind] = p.forward
+		}
+	}
+	p.handlers = handlers.AfterConfigure(p.setUp)
+	p.serving.Go(func() {
+		if err := init.Wait(); errors.Is(err, proto.ErrViolation) {
+			m.Kill(driver.Crashed, err.Error())
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.ended = true
+		p.hangUp()
+	})
+	return p, nil
+}
+
+// connect gives the runner a new connection, in place of its last.
+func (p *proxy) connect() (proto.Conn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended {
+		return proto.Conn{}, errors.New("the init's connection has ended")
+	}
+	p.hangUp()
+	ours, theirs := net.Pipe()
+	p.runner = ours
+	p.serving.Go(func() { _ = p.handlers.Serve(ours) }) // However it ends, the runner sees that too.
+	return proto.ReadGreeting(theirs)
+}
+
+func (p *proxy) hangUp() {
+	if p.runner != nil {
+		_ = p.runner.Close() // A pipe's Close cannot fail.
+	}
+}
+
+// wait returns once the init's connection has ended, and the proxy has let go of the disks.
+func (p *proxy) wait() {
+	p.serving.Wait()
+	if p.changes != nil {
+		_ = p.changes.Close() // Nothing on them is needed any more.
+	}
+}
+
+func (p *proxy) setUp(config proto.Config, restore io.Reader) (err error) {
+	if p.changes, err = p.bundle.mountRoot(config.Persist, restore); err != nil {
 		return err
 	}
-
-	onward, err := p.init.Open()
+	onward, err := p.init.Open(proto.KindConfigure)
 	if err != nil {
 		return err
 	}
@@ -82,8 +108,7 @@ func (p *proxy) setUp(config proto.Config, restore io.Reader) error {
 	return onward.ReceiveDone()
 }
 
-func (p *proxy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
-	call.CloseOnHangUp()
+func (p *proxy) scan(w io.Writer) (err error) {
 	p.writing.Lock()
 	defer p.writing.Unlock()
 	p.scanning.Lock()
@@ -92,16 +117,19 @@ func (p *proxy) scan(changes *stage.Changes, call *proto.Stream) (err error) {
 	if err := p.freezer.set(forScan, true); err != nil {
 		return err
 	}
-	return p.killIfDamaged(changes.Scan(call.Writer(proto.KindData)))
+	return p.killIfDamaged(p.changes.Scan(w))
 }
 
-func (p *proxy) scanLive(changes *stage.Changes, request proto.Frame, call *proto.Stream) error {
-	return proto.ServeLiveScan(request, call, func(w io.Writer, pause time.Duration) (proto.Scanned, error) {
-		p.scanning.Lock()
-		defer p.scanning.Unlock()
-		scanned, err := changes.ScanLive(w, pause, func(frozen bool) error { return p.freezer.set(forScan, frozen) })
-		return scanned, p.killIfDamaged(err)
-	})
+func (p *proxy) scanLive(w io.Writer, pause time.Duration) (proto.Scanned, error) {
+	p.scanning.Lock()
+	defer p.scanning.Unlock()
+	scanned, err := p.changes.ScanLive(w, pause, func(frozen bool) error { return p.freezer.set(forScan, frozen) })
+	return scanned, p.killIfDamaged(err)
+}
+
+func (p *proxy) changed(<-chan struct{}) (bool, error) {
+	changed, err := p.changes.Changed()
+	return changed, p.killIfDamaged(err)
 }
 
 func (p *proxy) killIfDamaged(err error) error {
@@ -111,9 +139,13 @@ func (p *proxy) killIfDamaged(err error) error {
 	return err
 }
 
-// relay passes on a call's frames, and its end, in both directions.
-func (p *proxy) relay(request proto.Frame, call *proto.Stream) error {
-	onward, err := p.init.Open()
+// forward passes on a call's frames, and its end, in both directions.
+func (p *proxy) forward(request proto.Frame, call *proto.Stream) error {
+	if request.Kind == proto.KindPut || request.Kind == proto.KindRemove {
+		p.writing.RLock()
+		defer p.writing.RUnlock()
+	}
+	onward, err := p.init.Open(request.Kind)
 	if err != nil {
 		return err
 	}

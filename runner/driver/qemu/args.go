@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
@@ -42,7 +43,7 @@ func (d *Driver) processor() []string {
 }
 
 func (d *Driver) kernelArgs() []string {
-	args := append(vmm.KernelArgs(), "rekindle.control=serial", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
+	args := append(vmm.KernelArgs(), "rekindle.control=line", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
 	if !d.config.KVM {
 		// These harden a guest against its own tasks, and are slow to emulate.
 		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
@@ -69,8 +70,10 @@ func devices() []string {
 		"-device", "virtio-blk-device,drive=disk,discard=off,write-zeroes=off",
 
 		"-chardev", fmt.Sprintf("socket,id=control,fd=%d", fd(controlFile)),
-		"-device", "virtio-serial-device,max_ports=2",
-		"-device", "virtserialport,chardev=control,name=rekindle",
+		"-chardev", fmt.Sprintf("socket,id=reset,fd=%d", fd(resetFile)),
+		"-device", "virtio-serial-device,max_ports=3",
+		"-device", "virtserialport,chardev=control,name=" + proto.SerialPort,
+		"-device", "virtserialport,chardev=reset,name=" + proto.ResetPort,
 
 		"-netdev", fmt.Sprintf("socket,id=net,fd=%d", fd(networkFile)),
 		"-device", "virtio-net-device,netdev=net,mac=" + driver.GuestMAC,

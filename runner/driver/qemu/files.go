@@ -14,6 +14,7 @@ const (
 	rootFile = iota
 	diskFile
 	controlFile
+	resetFile
 	networkFile
 	qmpFile
 	memoryFile

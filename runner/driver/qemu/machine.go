@@ -3,23 +3,39 @@ package qemu
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
 
 type machine struct {
 	*vmm.Process
-	control, network, qmp *net.UnixConn
-	link                  *link
+	serial, reset, network, qmp *net.UnixConn
+	line                        proto.Line
+	control                     proto.Conn
+	link                        *link
 }
 
-func (m *machine) Control() io.ReadWriteCloser { return m.control }
+func (m *machine) Control() proto.Conn { return m.control }
+
+func (m *machine) Reconnect() (proto.Conn, error) {
+	conn, err := m.line.Dial()
+	if err != nil {
+		return proto.Conn{}, fmt.Errorf("connect to the guest: %w", err)
+	}
+	return proto.ReadGreeting(conn)
+}
+
+// awaitGuest makes the first control connection.
+func (m *machine) awaitGuest() (err error) {
+	m.control, err = m.Reconnect()
+	return err
+}
 
 func (m *machine) Link() driver.Link { return m.link }
 
@@ -29,7 +45,7 @@ func (m *machine) Destroy() error {
 
 func (m *machine) closeSockets() error {
 	var errs []error
-	for _, conn := range []*net.UnixConn{m.control, m.network, m.qmp} {
+	for _, conn := range []*net.UnixConn{m.serial, m.reset, m.network, m.qmp} {
 		if conn == nil {
 			continue
 		}
@@ -42,9 +58,13 @@ func (m *machine) closeSockets() error {
 
 // connect makes the machine's sockets. With a template's memory, that includes QMP.
 func (m *machine) connect(files *inherited, memory string) (err error) {
-	if m.control, files[controlFile], err = socketPair(); err != nil {
+	if m.serial, files[controlFile], err = socketPair(); err != nil {
 		return err
 	}
+	if m.reset, files[resetFile], err = socketPair(); err != nil {
+		return err
+	}
+	m.line = proto.Line{Data: m.serial, Reset: m.reset}
 	if m.network, files[networkFile], err = socketPair(); err != nil {
 		return err
 	}

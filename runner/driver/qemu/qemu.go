@@ -55,7 +55,7 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	return d.start(ctx, spec, booting, "", func(m *machine) error { return m.Await(ctx, m.control) })
+	return d.start(ctx, spec, booting, "", func(m *machine) error { return m.Step(ctx, m.awaitGuest) })
 }
 
 // start launches QEMU and has it brought up, which destroys it if that fails.

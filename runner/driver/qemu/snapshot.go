@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/template"
 )
@@ -35,7 +34,7 @@ func (d *Driver) Save(ctx context.Context, spec driver.Spec, files template.File
 	}
 	defer state.Close() //nolint:errcheck // QEMU writes through its own copy.
 	m, err := d.start(ctx, spec, saving, files.Memory, func(m *machine) error {
-		if err := m.Await(ctx, m.control); err != nil {
+		if err := m.Step(ctx, m.awaitGuest); err != nil {
 			return err
 		}
 		// The guest stops for good as the migration completes.
@@ -59,8 +58,7 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, files template.F
 			if err := newQMP(m.qmp).migrate("migrate-incoming", state); err != nil {
 				return err
 			}
-			// To the guest this is the connection on which it greeted the template's maker.
-			return errors.Join(proto.Ping(m.control), m.qmp.Close())
+			return errors.Join(m.awaitGuest(), m.qmp.Close())
 		})
 	})
 }

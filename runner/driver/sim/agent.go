@@ -2,71 +2,45 @@ package sim
 
 import (
 	"io"
-	"sync/atomic"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 // agent is the simulated guest's init.
 type agent struct {
-	machine    *Machine
-	configurer proto.Configurer
-	task       atomic.Pointer[task]
-}
-
-// task is what a configured guest knows.
-type task struct {
+	machine *Machine
+	// config and files are set when the guest is configured.
 	config proto.Config
 	files  *files
 }
 
-func (a *agent) handle(request proto.Frame, stream *proto.Stream) error {
-	if request.Kind == proto.KindConfigure {
-		return a.configurer.Serve(request, stream, a.setUp)
-	}
-	t := a.task.Load()
-	if t == nil {
-		return proto.ErrBlank
-	}
-	switch request.Kind {
-	case proto.KindWriteFile:
-		return t.writeFile(request, stream)
-	case proto.KindRun:
-		return t.run(a.machine, request, stream)
-	case proto.KindScan:
-		return t.files.scan(stream.Writer(proto.KindData))
-	case proto.KindLiveScan:
-		return proto.ServeLiveScan(request, stream, func(w io.Writer, _ time.Duration) (proto.Scanned, error) {
-			return proto.Scanned{Consistent: true}, t.files.scan(w)
-		})
-	case proto.KindWatch:
-		return proto.ServeWatch(request, stream, func(<-chan struct{}) (bool, error) { return t.files.unsaved(), nil })
-	case proto.KindCommit:
-		t.files.commit()
-		return nil
-	}
-	return request.Unexpected()
+func (a *agent) handlers(processes *process.Table) proto.Handlers {
+	return proto.Handlers{
+		proto.KindWriteFile: proto.Decode(a.writeFile),
+		proto.KindRun:       proto.Decode(processes.Run),
+		proto.KindAttach:    proto.Decode(processes.Attach),
+		proto.KindScan:      proto.HandleScan(func(w io.Writer) error { return a.files.scan(w) }),
+		proto.KindLiveScan: proto.HandleLiveScan(func(w io.Writer, _ time.Duration) (proto.Scanned, error) {
+			return proto.Scanned{Consistent: true}, a.files.scan(w)
+		}),
+		proto.KindWatch:  proto.HandleWatch(func(<-chan struct{}) (bool, error) { return a.files.unsaved(), nil }),
+		proto.KindCommit: proto.HandleCommit(func() { a.files.commit() }),
+	}.AfterConfigure(a.setUp)
 }
 
 func (a *agent) setUp(config proto.Config, restore io.Reader) error {
-	t := &task{config: config, files: newFiles(config.Persist)}
-	if restore != nil {
-		if err := t.files.restore(restore); err != nil {
-			return err
-		}
+	a.config, a.files = config, newFiles(config.Persist)
+	if restore == nil {
+		return nil
 	}
-	a.task.Store(t)
-	return nil
+	return a.files.restore(restore)
 }
 
 // writeFile takes every blob for one file, an archived folder too.
-func (t *task) writeFile(request proto.Frame, stream *proto.Stream) error {
-	var file proto.File
-	if err := request.Decode(&file); err != nil {
-		return err
-	}
-	if file.SkipPersisted && t.files.persisted(file.Path) {
+func (a *agent) writeFile(file proto.File, stream *proto.Stream) error {
+	if file.SkipPersisted && a.files.persisted(file.Path) {
 		return nil
 	}
 	if err := stream.Send(proto.KindReady, nil); err != nil {
@@ -74,7 +48,7 @@ func (t *task) writeFile(request proto.Frame, stream *proto.Stream) error {
 	}
 	data, err := io.ReadAll(stream.Reader())
 	if err == nil {
-		t.files.write(file.Path, data)
+		a.files.write(file.Path, data)
 	}
 	return err
 }

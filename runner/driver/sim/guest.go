@@ -32,21 +32,21 @@ type Guest struct {
 	Stdout, Stderr io.Writer
 
 	machine *Machine
-	process *process
+	command *command
 	files   *files
 	workdir string
 }
 
 // Context ends when the program is killed, or its machine ends.
-func (g *Guest) Context() context.Context { return g.process.life }
+func (g *Guest) Context() context.Context { return g.command.life }
 
 // Terminated is closed by SIGTERM, which the program may ignore. Any other signal kills it.
-func (g *Guest) Terminated() <-chan struct{} { return g.process.terminated }
+func (g *Guest) Terminated() <-chan struct{} { return g.command.terminated }
 
 // Do runs f as an act of the guest: never in a pause, nor after the machine's
 // end. Both wait for f, which must be brief and must not use g.
 func (g *Guest) Do(f func()) {
-	if !g.machine.act(g.process.life, f) {
+	if !g.machine.act(g.command.life, f) {
 		runtime.Goexit()
 	}
 }
@@ -108,33 +108,33 @@ func (g *Guest) Result(document []byte) error {
 func (g *Guest) ask(kind proto.Kind, document []byte) error {
 	g.yield()
 	defer g.yield()
-	return g.process.ask(kind, document)
+	return g.command.host.Ask(kind, document)
 }
 
 // Progress reports how far the task has come.
 func (g *Guest) Progress(done, total int64, message string) {
 	g.yield()
-	// A stream that fails kills the program.
-	_ = g.process.stream.SendJSON(proto.KindProgress, proto.Progress{Done: done, Total: total, Message: message})
+	// It fails only once the program has been killed.
+	_ = g.command.host.SendJSON(proto.KindProgress, proto.Progress{Done: done, Total: total, Message: message})
 }
 
 // Hold reports how many bytes of memory the program now holds.
 func (g *Guest) Hold(bytes int64) {
 	g.yield()
-	_ = g.process.stream.SendJSON(proto.KindMemory, bytes) // as in Progress
+	_ = g.command.host.SendJSON(proto.KindMemory, bytes) // as in Progress
 }
 
 // ChildOOM reports that a process other than the main one was killed for memory.
 func (g *Guest) ChildOOM() {
 	g.yield()
-	_ = g.process.stream.Send(proto.KindChildOOM, nil) // as in Progress
+	_ = g.command.host.Send(proto.KindChildOOM, nil) // as in Progress
 }
 
 // OOM has the guest's kernel kill the program for memory. It does not return.
 func (g *Guest) OOM() {
 	exit := signalled(syscall.SIGKILL)
 	exit.OOM, exit.PeakMemory = true, g.Memory
-	g.die(func() { g.process.end(exit) })
+	g.die(func() { g.command.end(exit) })
 }
 
 // Crash kills the machine. It does not return.
@@ -156,5 +156,5 @@ type output struct {
 
 func (o output) Write(p []byte) (int, error) {
 	o.guest.yield()
-	return o.guest.process.stream.Writer(o.kind).Write(p)
+	return o.guest.command.host.Writer(o.kind).Write(p)
 }

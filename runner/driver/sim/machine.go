@@ -2,19 +2,21 @@ package sim
 
 import (
 	"context"
-	"io"
 	"net"
 	"sync"
 
+	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
 // Machine is a simulated VM. Besides being a [driver.Machine], it can fail on demand.
 type Machine struct {
-	driver      *Driver
-	host, guest net.Conn
-	served      chan struct{}
+	driver    *Driver
+	processes *process.Table
+	handlers  proto.Handlers
+	control   proto.Conn
+	serving   sync.WaitGroup
 
 	// life ends with the machine, once exit is set.
 	life   context.Context
@@ -22,27 +24,50 @@ type Machine struct {
 	ending sync.Once
 	exit   driver.Exit
 
-	// cpu is read-locked by each act of the guest, so that Pause can wait it out.
+	// cpu is read-locked by each act of the guest, so that Pause can wait it out. It guards the rest.
 	cpu sync.RWMutex
 	// resumed is nil while the machine runs.
 	resumed chan struct{}
+	// guest is the guest's end of the newest control connection.
+	guest net.Conn
 }
 
-func boot(d *Driver) *Machine {
-	m := &Machine{driver: d, served: make(chan struct{})}
+func boot(d *Driver) (_ *Machine, err error) {
+	m := &Machine{driver: d}
 	m.life, m.cancel = context.WithCancel(context.Background())
-	m.host, m.guest = net.Pipe()
-	go func() {
-		defer close(m.served)
-		// Like a real init, it reboots when its control connection ends, for whatever reason.
-		_ = proto.Serve(guestConn{m}, (&agent{machine: m}).handle)
-		m.end(driver.Exit{Cause: driver.Halted, Detail: "the control connection ended"})
-	}()
-	return m
+	a := &agent{machine: m}
+	m.processes = process.NewTable(a.start)
+	m.handlers = a.handlers(m.processes)
+	m.control, err = m.Reconnect()
+	return m, err
 }
 
 // Control implements [driver.Machine].
-func (m *Machine) Control() io.ReadWriteCloser { return m.host }
+func (m *Machine) Control() proto.Conn { return m.control }
+
+// Reconnect implements [driver.Machine].
+func (m *Machine) Reconnect() (proto.Conn, error) {
+	host, guest := net.Pipe()
+	if !m.accept(guest) {
+		return proto.Conn{}, net.ErrClosed
+	}
+	return proto.ReadGreeting(host)
+}
+
+// accept has the guest serve a connection in place of its last, unless the machine has ended.
+func (m *Machine) accept(conn net.Conn) bool {
+	m.cpu.Lock()
+	defer m.cpu.Unlock()
+	if m.life.Err() != nil {
+		return false
+	}
+	if m.guest != nil {
+		_ = m.guest.Close() // a pipe's Close cannot fail
+	}
+	m.guest = conn
+	m.serving.Go(func() { _ = m.handlers.Serve(guestConn{conn, m}) }) // however it ends, the host sees that too
+	return true
+}
 
 // Link implements [driver.Machine]. The guest sends no frame and drops all it is sent.
 func (m *Machine) Link() driver.Link { return silentLink{m.life} }
@@ -77,7 +102,8 @@ func (m *Machine) Wait() driver.Exit {
 // Destroy implements [driver.Machine].
 func (m *Machine) Destroy() error {
 	m.end(driver.Exit{Cause: driver.Destroyed})
-	<-m.served
+	m.serving.Wait()
+	m.processes.Close()
 	m.driver.forget(m)
 	return nil
 }
@@ -125,24 +151,25 @@ func (m *Machine) try(ctx context.Context, f func()) (done bool, resumed <-chan 
 }
 
 // guestConn is the guest's end of the control connection, which stands still in a pause.
-type guestConn struct{ *Machine }
+type guestConn struct {
+	net.Conn
+	machine *Machine
+}
 
 func (c guestConn) Read(p []byte) (int, error) {
-	n, err := c.guest.Read(p)
-	if !c.act(c.life, func() {}) {
+	n, err := c.Conn.Read(p)
+	if !c.machine.act(c.machine.life, func() {}) {
 		return 0, net.ErrClosed
 	}
 	return n, err
 }
 
 func (c guestConn) Write(p []byte) (int, error) {
-	if !c.act(c.life, func() {}) {
+	if !c.machine.act(c.machine.life, func() {}) {
 		return 0, net.ErrClosed
 	}
-	return c.guest.Write(p)
+	return c.Conn.Write(p)
 }
-
-func (c guestConn) Close() error { return c.guest.Close() }
 
 type silentLink struct{ life context.Context }
 

@@ -42,9 +42,12 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	m, err := boot(d)
+	if err != nil {
+		return nil, err
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	m := boot(d)
 	d.machines[m] = struct{}{}
 	return m, nil
 }

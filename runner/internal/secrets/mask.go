@@ -139,12 +139,18 @@ type maskWriter struct {
 func (w *maskWriter) Write(p []byte) (int, error) {
 	var out []byte
 	out, w.rest = w.mask.apply(append(w.rest, p...), false)
-	_, err := w.w.Write(out)
-	return len(p), err
+	return len(p), w.pass(out)
 }
 
 func (w *maskWriter) Close() error {
-	_, err := w.w.Write(w.mask.Bytes(w.rest))
+	rest := w.rest
 	w.rest = nil
+	return w.pass(w.mask.Bytes(rest))
+}
+
+func (w *maskWriter) pass(out []byte) (err error) {
+	if len(out) > 0 {
+		_, err = w.w.Write(out)
+	}
 	return err
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-// greeting is what the guest's init first writes on a control connection.
-const greeting = "rekindle\n"
-
 // KernelArgs returns the kernel arguments that suit every monitor.
 func KernelArgs() []string {
 	return []string{
@@ -39,21 +36,6 @@ func KernelArgs() []string {
 		// of 2 MiB, a quarter of it is too scattered to.
 		"page_reporting.page_reporting_order=5",
 	}
-}
-
-// Await is the Step that reads the guest's greeting from a control connection,
-// and nothing more.
-func (p *Process) Await(ctx context.Context, control io.Reader) error {
-	return p.Step(ctx, func() error {
-		got := make([]byte, len(greeting))
-		if _, err := io.ReadFull(control, got); err != nil {
-			return err
-		}
-		if string(got) != greeting {
-			return fmt.Errorf("the guest greeted with %q: its initramfs is not this version's", got)
-		}
-		return nil
-	})
 }
 
 // Step runs a part of a machine's start, which must fail when the monitor ends.

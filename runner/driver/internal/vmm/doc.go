@@ -2,7 +2,7 @@
 // confined process that cannot outlive the runner, and leaving nothing behind.
 //
 // A driver makes a [Cell] for each machine, starts the monitor in it, and waits
-// with [Process.Await] for the guest's greeting. [Sweep] clears the cells of
+// in a [Process.Step] for the guest's greeting. [Sweep] clears the cells of
 // runners that died.
 //
 // A monitor has an empty environment and its own process group, so that Ctrl-C reaches

@@ -58,9 +58,10 @@ func TestMissingProgramLeavesNoCell(t *testing.T) {
 	}
 }
 
-func TestAwaitRefusesAnotherGreeting(t *testing.T) {
+func TestAFailedStepDestroysTheMonitor(t *testing.T) {
 	p := startScript(t, "exec sleep 600")
-	if err := p.Await(t.Context(), strings.NewReader("login: \n\n")); err == nil || !strings.Contains(err.Error(), "login") {
+	refused := errors.New("refused")
+	if err := p.Step(t.Context(), func() error { return refused }); !errors.Is(err, refused) {
 		t.Errorf("got %v", err)
 	}
 	if exit := p.Wait(); exit.Cause != driver.Destroyed {

@@ -13,30 +13,17 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// task is what a configured guest knows of its task.
-type task struct {
-	files Files
-	user  account.Account
-}
-
-func (a *Agent) setUp(config proto.Config, restore io.Reader) error {
-	files, err := a.platform.Setup(config, restore)
-	if err != nil {
+func (a *agent) setUp(config proto.Config, restore io.Reader) (err error) {
+	if a.files, err = a.platform.Setup(config, restore); err != nil {
 		return err
 	}
-	user, err := lookupUser(config.User)
-	if err != nil {
+	if a.user, err = lookupUser(config.User); err != nil {
 		return err
 	}
-	t := &task{files: files, user: user}
-	if err := t.makeFolders(config.Workdir); err != nil {
+	if err := a.makeFolders(config.Workdir); err != nil {
 		return proto.Permanentf("make the working folder: %v", err)
 	}
-	if err := errors.Join(supply(config), a.listen()); err != nil {
-		return err
-	}
-	a.task.Store(t)
-	return nil
+	return errors.Join(writeInputAndState(config), a.listen())
 }
 
 func lookupUser(spec string) (account.Account, error) {
@@ -47,27 +34,27 @@ func lookupUser(spec string) (account.Account, error) {
 	return user, nil
 }
 
-func (t *task) writer() unpack.Writer {
-	return unpack.Writer{UID: int(t.user.UID), GID: int(t.user.GID)}
+func (a *agent) writer() unpack.Writer {
+	return unpack.Writer{UID: int(a.user.UID), GID: int(a.user.GID)}
 }
 
 // makeFolders touches nothing that is already right, or the first checkpoint of
 // a resumed task would always count as a change.
-func (t *task) makeFolders(workdir string) error {
-	w := t.writer()
+func (a *agent) makeFolders(workdir string) error {
+	w := a.writer()
 	for _, dir := range []string{proto.Workspace, workdir} {
 		if err := w.MkdirAll(dir); err != nil {
 			return err
 		}
 	}
 	info, err := os.Stat(proto.Workspace)
-	if err != nil || t.user.Can(info, 7) {
+	if err != nil || a.user.Can(info, 7) {
 		return err
 	}
 	return errors.Join(os.Chown(proto.Workspace, w.UID, w.GID), os.Chmod(proto.Workspace, info.Mode()|0o700))
 }
 
-func supply(config proto.Config) error {
+func writeInputAndState(config proto.Config) error {
 	input := config.Input
 	if len(input) == 0 {
 		input = []byte("null")
@@ -87,17 +74,13 @@ func writeState(state []byte) error {
 	return os.Rename(draft, layout.State)
 }
 
-func (t *task) writeFile(request proto.Frame, stream *proto.Stream) error {
-	var file proto.File
-	if err := request.Decode(&file); err != nil {
-		return err
-	}
-	w := t.writer()
+func (a *agent) writeFile(file proto.File, stream *proto.Stream) error {
+	w := a.writer()
 	if file.SkipPersisted {
-		if t.files.Persisted(file.Path) {
+		if a.files.Persisted(file.Path) {
 			return nil
 		}
-		w.Skip = t.files.Persisted
+		w.Skip = a.files.Persisted
 	}
 	if err := stream.Send(proto.KindReady, nil); err != nil {
 		return err

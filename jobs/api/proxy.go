@@ -14,8 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/danielgtaylor/huma/v2"
 )
 
 const (
@@ -40,16 +38,6 @@ func RunnerTransport(config *tls.Config) http.RoundTripper {
 	}
 }
 
-// relay registers an operation that the runner of the sandbox {id} serves.
-// In describes its parameters, which are checked before the sandbox is woken.
-func relay[In any](s *server, op huma.Operation) {
-	route(s, op, func(ctx context.Context, c caller, _ *In) (*huma.StreamResponse, error) {
-		return raw(func(w http.ResponseWriter, r *http.Request) {
-			s.proxy(w, r, &delivery{server: s, ctx: ctx, caller: c, id: r.PathValue("id")})
-		}), nil
-	})
-}
-
 // proxy passes a request on, with its token, and holds back nothing in either direction.
 func (s *server) proxy(w http.ResponseWriter, r *http.Request, d *delivery) {
 	proxy := httputil.ReverseProxy{
@@ -66,7 +54,7 @@ func (s *server) proxy(w http.ResponseWriter, r *http.Request, d *delivery) {
 			resp.Header.Set("X-Accel-Buffering", "no")
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { s.explain(d.ctx, err).write(w) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { s.explain(d.ctx, err).Write(w) },
 	}
 	proxy.ServeHTTP(w, r)
 }
@@ -74,7 +62,7 @@ func (s *server) proxy(w http.ResponseWriter, r *http.Request, d *delivery) {
 // delivery takes one call to wherever its sandbox runs.
 type delivery struct {
 	*server
-	// ctx replaces the proxy's, which would relay a 100 Continue and so clear the answer's headers.
+	// ctx replaces the proxy's, which would pass on a 100 Continue and so clear the answer's headers.
 	ctx    context.Context
 	caller caller
 	id     string
@@ -123,14 +111,14 @@ func (d *delivery) send(r *http.Request, runner *url.URL, body io.ReadCloser) (*
 	case err == nil:
 		return resp, nil
 	case d.ctx.Err() != nil: // or the caller has gone, and hears nothing
-		return nil, problemf(http.StatusBadGateway, "the server stopped before sandbox %q answered; the request may have taken effect", d.id)
+		return nil, Problemf(http.StatusBadGateway, "the server stopped before sandbox %q answered; the request may have taken effect", d.id)
 	}
 	d.Log.WarnContext(d.ctx, "runner did not answer", "sandbox", d.id, "error", err)
 	if !connected.Load() {
-		return nil, problemf(http.StatusServiceUnavailable,
+		return nil, Problemf(http.StatusServiceUnavailable,
 			"the server cannot reach the runner of sandbox %q; if that lasts, check the runner's --listen and --advertise", d.id)
 	}
-	return nil, problemf(http.StatusBadGateway, "the connection to the runner of sandbox %q broke; the request may have taken effect", d.id)
+	return nil, Problemf(http.StatusBadGateway, "the connection to the runner of sandbox %q broke; the request may have taken effect", d.id)
 }
 
 // lentBody is a request's body, which its lender can have back as long as it is unread.

@@ -1,4 +1,4 @@
-package session
+package vm
 
 import (
 	"bytes"
@@ -13,50 +13,50 @@ import (
 // printed is what a process printed: each byte, and the stream that it went to.
 type printed struct{ data, streams []byte }
 
-func (p *printed) add(stream byte, data []byte) {
-	p.data, p.streams = append(p.data, data...), append(p.streams, bytes.Repeat([]byte{stream}, len(data))...)
+func (p *printed) add(stream Stream, data []byte) {
+	p.data, p.streams = append(p.data, data...), append(p.streams, bytes.Repeat([]byte{byte(stream)}, len(data))...)
 }
 
-// flood prints more than a output holds, in seeded pieces, and then finishes.
-func flood(s *outputRing, pieces, largest int) (all printed) {
+// flood prints more than a history holds, in seeded pieces, and then finishes.
+func flood(h *History, pieces, largest int) (all printed) {
 	source := rand.NewChaCha8([32]byte{})
 	random := rand.New(source)
 	for range pieces {
-		stream, piece := byte(stdoutByte+random.IntN(2)), make([]byte, 1+random.IntN(largest))
+		stream, piece := Stdout+Stream(random.IntN(2)), make([]byte, 1+random.IntN(largest))
 		_, _ = source.Read(piece)
-		_, _ = s.writer(stream).Write(piece)
+		_, _ = h.writer(stream).Write(piece)
 		all.add(stream, piece)
 	}
-	s.finish()
+	h.finish()
 	return all
 }
 
-func testRing(t *testing.T) *outputRing {
-	s, err := newOutputRing(t.TempDir())
+func testHistory(t *testing.T) *History {
+	h, err := newHistory(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(s.close)
-	return s
+	t.Cleanup(h.close)
+	return h
 }
 
 func TestAReaderThatKeepsReconnectingLosesNothing(t *testing.T) {
 	for _, c := range []struct{ pieces, largest int }{{600, 64 << 10}, {3 * maxRuns, 4}} {
 		synctest.Test(t, func(t *testing.T) {
-			s, done := testRing(t), make(chan printed)
-			go func() { done <- flood(s, c.pieces, c.largest) }()
+			h, done := testHistory(t), make(chan printed)
+			go func() { done <- flood(h, c.pieces, c.largest) }()
 			var got printed
 			var err error
 			for buf := make([]byte, 32<<10); err == nil; {
 				time.Sleep(placeKept / 2)
-				r := s.open(int64(len(got.data)))
+				r := h.Open(int64(len(got.data)))
 				for i := 0; i < 200 && err == nil; i++ {
-					var message []byte
-					if message, _, err = r.next(t.Context(), buf); err == nil {
-						got.add(message[0], message[1:])
+					var chunk Chunk
+					if chunk, err = r.Next(t.Context(), buf); err == nil {
+						got.add(chunk.Stream, chunk.Data)
 					}
 				}
-				r.leave()
+				r.Leave()
 			}
 			if want := <-done; !errors.Is(err, io.EOF) || !bytes.Equal(got.data, want.data) || !bytes.Equal(got.streams, want.streams) {
 				t.Errorf("read %d of %d bytes, or other ones: %v", len(got.data), len(want.data), err)
@@ -67,17 +67,17 @@ func TestAReaderThatKeepsReconnectingLosesNothing(t *testing.T) {
 
 func TestWithNoReaderTheNewestIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := testRing(t)
-		all := flood(s, 600, 64<<10)
-		message, offset, err := s.open(0).next(t.Context(), make([]byte, 100))
-		if err != nil || offset != int64(len(all.data)-ringSize) || !bytes.HasPrefix(all.data[offset:], message[1:]) {
-			t.Errorf("output of %d bytes starts at %d: %v", len(all.data), offset, err)
+		h := testHistory(t)
+		all := flood(h, 600, 64<<10)
+		chunk, err := h.Open(0).Next(t.Context(), make([]byte, 100))
+		if err != nil || chunk.Offset != int64(len(all.data)-historySize) || !bytes.HasPrefix(all.data[chunk.Offset:], chunk.Data) {
+			t.Errorf("output of %d bytes starts at %d: %v", len(all.data), chunk.Offset, err)
 		}
 	})
 }
 
 func TestExecKeepsBothEnds(t *testing.T) {
-	var e ends
+	var e headAndTail
 	for _, piece := range [][]byte{[]byte("start"), bytes.Repeat([]byte("."), 3*maxKept), []byte("end\xff")} {
 		_, _ = e.Write(piece)
 	}

@@ -1,4 +1,4 @@
-package session
+package httpapi
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -23,7 +24,7 @@ const (
 
 func needsUpgrade(r *http.Request) error {
 	if r.Header.Get("Upgrade") == "" {
-		return refusef(http.StatusUpgradeRequired, "this route is a WebSocket")
+		return api.Problemf(http.StatusUpgradeRequired, "this route is a WebSocket")
 	}
 	return nil
 }
@@ -57,14 +58,12 @@ func upgrade(w http.ResponseWriter, r *http.Request, left func()) *websocket.Con
 }
 
 // hangUp closes a WebSocket, and gives the reason if that is a fault.
-func hangUp(conn *websocket.Conn, r *http.Request, fault error) {
+func (h *Handler) hangUp(ctx context.Context, conn *websocket.Conn, fault error) {
 	const maxReason = 120
 	if fault == nil {
 		_ = conn.Close(websocket.StatusNormalClosure, "")
 		return
 	}
-	if r.Context().Err() != nil {
-		fault = context.Cause(r.Context())
-	}
-	_ = conn.Close(websocket.StatusCode(closeBase+statusOf(fault)), proto.Truncate(fault.Error(), maxReason))
+	p := h.Explain(ctx, fault)
+	_ = conn.Close(websocket.StatusCode(closeBase+p.Status), proto.Truncate(p.Detail, maxReason))
 }

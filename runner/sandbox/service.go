@@ -1,0 +1,71 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/runner/attempt"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+)
+
+// serviceStart is how long after its start a service is waited for.
+const serviceStart = time.Minute
+
+// startService starts the sandbox's own command, if it has one, as the background process "service".
+func (s *Sandbox) startService(ctx context.Context, hooks vm.Hooks) (err error) {
+	cmd := vm.Command{Hooks: hooks, Linger: true}
+	if !s.sandboxSpec.Start {
+		if cmd.Args = s.sandboxSpec.Command; len(cmd.Args) == 0 {
+			return nil
+		}
+	}
+	ctx, done := s.UntilStopped(ctx)
+	defer done()
+	ctx, started := s.Within(ctx, s.TransferTimeout(), "the service did not start")
+	defer started()
+	s.service, err = s.VM.Spawn(ctx, "service", cmd)
+	return attempt.CauseOr(ctx, err)
+}
+
+// dial connects to a port. It gives a service that has just started time to listen,
+// since the connection may be the very one that woke the sandbox.
+func (s *Sandbox) dial(ctx context.Context, port uint16) (*vm.Conn, error) {
+	for {
+		conn, err := s.VM.Dial(ctx, port)
+		if _, refused := errors.AsType[*proto.Error](err); !refused {
+			return conn, err
+		}
+		if !s.awaitService(ctx) {
+			return nil, s.nobodyListens(port)
+		}
+	}
+}
+
+// awaitService waits a moment, and reports whether the service may yet begin to listen.
+func (s *Sandbox) awaitService(ctx context.Context) bool {
+	if s.service == nil || time.Since(s.service.StartedAt) > serviceStart {
+		return false
+	}
+	select {
+	case <-time.After(200 * time.Millisecond):
+		return true
+	case <-s.service.Done():
+	case <-ctx.Done():
+	}
+	return false
+}
+
+func (s *Sandbox) nobodyListens(port uint16) error {
+	p := api.Problemf(http.StatusBadGateway, "nothing in the sandbox listens on port %d", port)
+	if s.service != nil {
+		if exit, exited := s.service.Exited(); exited {
+			p.Detail += fmt.Sprintf(`: its process "service" has ended with exit code %d; attach to it for its output`, exit.Code)
+		}
+	}
+	return p
+}

@@ -1,0 +1,109 @@
+package vm
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// maxBackground is how many background processes are remembered. Past it, the oldest that has ended is forgotten.
+const maxBackground = 64
+
+// Background is a process whose newest output is kept, for readers that come and go.
+type Background struct {
+	*Process
+	ID       string
+	Terminal bool
+	Output   *History
+	// received counts the input that Write has taken.
+	received atomic.Int64
+}
+
+// Spawn starts a command in the background, under an id of the caller's choice. The context bounds the start alone.
+func (v *VM) Spawn(ctx context.Context, id string, cmd Command) (*Background, error) {
+	output, err := newHistory(v.config.ScratchDir)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdout, cmd.Stderr = output.writer(Stdout), output.writer(Stderr)
+	p, err := v.Run(ctx, cmd)
+	if err != nil {
+		output.close()
+		return nil, err
+	}
+	go func() {
+		<-p.done
+		output.finish()
+	}()
+	b := &Background{Process: p, ID: id, Terminal: cmd.Terminal != nil, Output: output}
+	v.background.add(b)
+	return b, nil
+}
+
+// Background lists the processes that were spawned and are not forgotten, oldest first.
+func (v *VM) Background() []*Background { return v.background.all() }
+
+// Write is [Process.Write], and counts the input.
+func (b *Background) Write(ctx context.Context, input []byte) error {
+	err := b.Process.Write(ctx, input)
+	if err == nil {
+		b.received.Add(int64(len(input)))
+	}
+	return err
+}
+
+// Received is how much input Write has taken. A client that reconnects can tell by it whether any was lost on the way.
+func (b *Background) Received() int64 { return b.received.Load() }
+
+// Forget kills the process, and drops it and its output.
+func (b *Background) Forget() {
+	b.Kill()
+	b.vm.background.remove(b)
+}
+
+// backgroundTable holds a VM's background processes, oldest first.
+type backgroundTable struct {
+	mu     sync.Mutex
+	items  []*Background
+	closed bool
+}
+
+func (t *backgroundTable) all() []*Background {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.items)
+}
+
+func (t *backgroundTable) add(b *Background) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.items = append(t.items, b); t.closed {
+		b.Output.close()
+	}
+	ended := func(b *Background) bool {
+		_, exited := b.Exited()
+		return exited
+	}
+	if i := slices.IndexFunc(t.items, ended); i >= 0 && len(t.items) > maxBackground {
+		t.items[i].Output.close()
+		t.items = slices.Delete(t.items, i, i+1)
+	}
+}
+
+func (t *backgroundTable) remove(b *Background) {
+	b.Output.close()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.items = slices.DeleteFunc(t.items, func(other *Background) bool { return other == b })
+}
+
+// close frees all output, and that of any process that is added later.
+func (t *backgroundTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for _, b := range t.items {
+		b.Output.close()
+	}
+}

@@ -1,0 +1,255 @@
+package vm
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+)
+
+const (
+	// maxCalls bounds the processes, transfers and port connections. It is below the control
+	// connection's own limit, so that files can always be saved.
+	maxCalls = 48
+	// reconnectRate is how many connections a second a guest that keeps breaking them gets.
+	reconnectRate = 10
+)
+
+// connection is one control connection.
+type connection struct {
+	*proto.Client
+	// replaced is closed once the next is in place.
+	replaced chan struct{}
+}
+
+func newConnection(conn proto.Conn) (*connection, error) {
+	client, err := proto.NewClient(conn)
+	return &connection{Client: client, replaced: make(chan struct{})}, err
+}
+
+// stayConnected replaces each control connection that breaks. It returns why it could not.
+func (v *VM) stayConnected() error {
+	for pace := rate.NewLimiter(reconnectRate, reconnectRate); ; {
+		old := v.control.Load()
+		hangUp := func() { _ = old.Close() } // it has nothing left to deliver
+		stop := context.AfterFunc(v.life, hangUp)
+		err := old.Wait()
+		stop()
+		hangUp()
+		if errors.Is(err, proto.ErrViolation) {
+			return err
+		}
+		if err := pace.Wait(v.life); err != nil {
+			return err
+		}
+		conn, err := v.machine.Reconnect()
+		if err != nil {
+			return fmt.Errorf("%w: %w", proto.ErrBroken, err)
+		}
+		next, err := newConnection(conn)
+		if err != nil {
+			return errors.Join(err, conn.Close())
+		}
+		v.control.Store(next)
+		close(old.replaced)
+	}
+}
+
+// Reconnect drops the control connection, and returns once a new one is in place.
+func (v *VM) Reconnect(ctx context.Context) error { return v.replace(ctx, v.control.Load()) }
+
+func (v *VM) replace(ctx context.Context, old *connection) error {
+	_ = old.Close() // it may have ended already
+	select {
+	case <-old.replaced:
+		return nil
+	case <-v.gone:
+		return v.lost
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// takeSlot counts a process, a transfer or a port connection, until release is called.
+func (v *VM) takeSlot() (release func(), _ error) {
+	select {
+	case v.slots <- struct{}{}:
+		return sync.OnceFunc(func() { <-v.slots }), nil
+	default:
+		return nil, ErrBusy
+	}
+}
+
+// call is one request to the guest, on a stream of its own. When its context
+// ends, the stream is closed, which fails whatever waits on it.
+type call struct {
+	*proto.Stream
+	vm     *VM
+	conn   *connection
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// unread is the rest of a Data frame, and last the frame that ended the data.
+	unread []byte
+	last   proto.Frame
+}
+
+// open sends a request, which is nil if its kind says all. The caller closes the call.
+func (v *VM) open(ctx context.Context, kind proto.Kind, request any) (_ *call, err error) {
+	c := &call{vm: v, conn: v.control.Load()}
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
+	if c.Stream, err = c.conn.Open(kind); err == nil {
+		// Closing fails only once the connection has, which the call reports.
+		context.AfterFunc(c.ctx, func() { _ = c.Stream.Close() })
+		if request == nil {
+			err = c.Send(kind, nil)
+		} else {
+			err = c.SendJSON(kind, request)
+		}
+	}
+	if err != nil {
+		return nil, c.finish(err)
+	}
+	return c, nil
+}
+
+// openInSlot is open for a call that counts towards maxCalls.
+func (v *VM) openInSlot(ctx context.Context, kind proto.Kind, request any) (*call, error) {
+	release, err := v.takeSlot()
+	if err != nil {
+		return nil, err
+	}
+	c, err := v.open(ctx, kind, request)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	cancel := c.cancel
+	c.cancel = func(cause error) {
+		cancel(cause)
+		release()
+	}
+	return c, nil
+}
+
+// Close abandons the call, unless it is over. It can be repeated.
+func (c *call) Close() error {
+	c.cancel(net.ErrClosed)
+	return nil
+}
+
+// finish closes the call, and returns what its caller is told of err, which may be nil.
+func (c *call) finish(err error) error {
+	defer c.cancel(net.ErrClosed)
+	return c.explain(err)
+}
+
+// explain turns an error of the stream into one for the caller. A guest that
+// broke the protocol is destroyed, and one that broke a stream is connected anew.
+func (c *call) explain(err error) error {
+	switch reported, fromGuest := errors.AsType[*proto.Error](err); {
+	case err == nil:
+	case c.ctx.Err() != nil:
+		return context.Cause(c.ctx)
+	case errors.Is(err, proto.ErrViolation):
+		c.vm.end(err)
+		return c.vm.Err()
+	case errors.Is(err, proto.ErrBroken):
+		return cmp.Or(c.vm.replace(c.ctx, c.conn), ErrInterrupted)
+	case fromGuest:
+		reported.Message = oneLine(reported.Message)
+	}
+	return err
+}
+
+// do makes a whole call. The exchange is all that follows the request.
+func (v *VM) do(ctx context.Context, kind proto.Kind, request any, exchange func(*call) error) error {
+	c, err := v.open(ctx, kind, request)
+	if err != nil {
+		return err
+	}
+	return c.finish(exchange(c))
+}
+
+// request makes a call that has no content either way and is safe to repeat, until it is answered.
+func (v *VM) request(ctx context.Context, kind proto.Kind, request any) error {
+	return await(ctx, func() error {
+		for {
+			if err := v.do(ctx, kind, request, (*call).ReceiveDone); !errors.Is(err, ErrInterrupted) {
+				return err
+			}
+		}
+	})
+}
+
+// Read reads Data frames. It gives [io.EOF] at the first frame of another kind, which it leaves in last.
+func (c *call) Read(p []byte) (int, error) {
+	for len(c.unread) == 0 {
+		if c.last.Kind != 0 {
+			return 0, io.EOF
+		}
+		switch frame, err := c.Receive(); {
+		case err != nil:
+			return 0, err
+		case frame.Kind != proto.KindData:
+			c.last = frame
+		case len(frame.Payload) == 0: // such frames would never reach a reader's cap
+			return 0, proto.Violationf("empty data frame")
+		default:
+			c.unread = frame.Payload
+		}
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+// upload sends what produce writes as a byte stream.
+func (c *call) upload(produce func(io.Writer) error) error {
+	w := bufio.NewWriterSize(c.Writer(proto.KindData), proto.MaxData)
+	// The writer remembers a broken stream, even if produce has hidden that error.
+	if err := errors.Join(produce(w), w.Flush()); err != nil {
+		return err
+	}
+	return c.Send(proto.KindEnd, nil)
+}
+
+// uploadIfAsked ends a call in which the guest may answer without the content.
+func (c *call) uploadIfAsked(produce func(io.Writer) error) error {
+	answer, err := c.Receive()
+	if err != nil {
+		return err
+	}
+	if answer.Kind != proto.KindReady {
+		return answer.Outcome()
+	}
+	if err := c.upload(produce); err != nil {
+		return err
+	}
+	return c.ReceiveDone()
+}
+
+// await returns f's error, or the context's as soon as that ends. A write to a
+// guest that is paused, or does not read, cannot be interrupted: f then stays
+// blocked until the guest goes on or is destroyed.
+func await(ctx context.Context, f func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
