@@ -53,7 +53,7 @@ func (s *server) addSandboxRoutes() {
 	}, createSandbox)
 	route(s, huma.Operation{
 		OperationID: "listSandboxes", Method: http.MethodGet, Path: sandboxesPath, Summary: "List sandboxes, newest first",
-		Description: "A page holds 100 by default, and at most 1,000.",
+		Description: "A page holds 100 by default, and at most 1,000. It ends early once it passes 16 MiB.",
 	}, listSandboxes)
 	route(s, huma.Operation{
 		OperationID: "getSandbox", Method: http.MethodGet, Path: sandboxPath, Summary: "Get a sandbox's status, without waking it",

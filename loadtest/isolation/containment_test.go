@@ -1,6 +1,7 @@
 package isolation
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -140,8 +142,12 @@ func (w *ward) testFloods(t *testing.T) {
 	w.neighbour.step(t)
 	status := flood.cancel().expect(schemas.OutcomeCancelled)
 	t.Logf("it printed %d MiB, and made %d checkpoints of 512 KiB", status.Progress.Done>>20, status.Checkpoint.Seq)
-	if got := flood.output(); len(got) > kept+kept/8 || !strings.HasSuffix(got, "last words") {
+	got, err := flood.keptOutput()
+	if len(got) > kept+kept/8 || !strings.HasSuffix(got, "last words") {
 		t.Errorf("%d bytes of output are kept, which end in %.40q", len(got), got[max(0, len(got)-40):])
+	}
+	if lost, ok := errors.AsType[*client.OutputLostError](err); !ok || lost.Bytes+int64(len(got)) < status.Progress.Done {
+		t.Errorf("of %d bytes printed, %d are kept, and the reader is told: %v", status.Progress.Done, len(got), err)
 	}
 }
 

@@ -90,12 +90,20 @@ func (k task) expect(outcomes ...schemas.Outcome) schemas.Status {
 
 func (k task) output() string {
 	k.t.Helper()
+	text, err := k.keptOutput()
+	check(k.t, err)
+	return text
+}
+
+func (k task) keptOutput() (string, error) {
 	var text strings.Builder
 	for piece, err := range k.client.Logs(rig.Context(k.t), k.id, client.LogOptions{}) {
-		check(k.t, err)
+		if err != nil {
+			return text.String(), err
+		}
 		text.Write(piece.Data)
 	}
-	return text.String()
+	return text.String(), nil
 }
 
 // warnings are those of a task that has ended, one a line.
