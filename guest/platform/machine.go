@@ -15,7 +15,7 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/agent"
 	"github.com/rekindle-vm/rekindle/guest/internal/mount"
 	"github.com/rekindle-vm/rekindle/guest/proto"
-	"github.com/rekindle-vm/rekindle/guest/stage"
+	"github.com/rekindle-vm/rekindle/guest/rootfs"
 )
 
 // machine is the [agent.Platform] of a VM.
@@ -30,21 +30,21 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, er
 	if err := m.tasks.size(config.Memory); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
-	changes, err := stage.Assemble("/dev/vda", "/dev/vdb", 0, config.Persist, restore)
+	changes, err := rootfs.Assemble("/dev/vda", "/dev/vdb", 0, config.Persist, restore)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.moveIn(config); err != nil {
+	if err := m.switchRoot(config); err != nil {
 		return nil, err
 	}
 	go func() { log.Printf("watch for starvation: %v", m.tasks.endStarvation()) }()
 	return files{changes, m.tasks}, nil
 }
 
-// moveIn furnishes the task's root, and makes it this process's.
-func (m *machine) moveIn(config proto.Config) error {
+// switchRoot fills the task's root, and makes it this process's.
+func (m *machine) switchRoot(config proto.Config) error {
 	cgroups := inRoot("/sys") + "/fs/cgroup"
-	err := furnish(config,
+	err := populate(config,
 		mount.Point{Source: string(m.tasks.cgroup), Target: cgroups, Flags: unix.MS_BIND},
 		mount.Point{Target: cgroups, Flags: unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY | mount.Inert},
 		mount.Point{Kind: "devpts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Options: "gid=5,mode=620,ptmxmode=666"},
@@ -53,7 +53,7 @@ func (m *machine) moveIn(config proto.Config) error {
 		return err
 	}
 	// After a plain chroot the kernel would refuse user namespaces, which browsers' sandboxes need.
-	if err := os.Chdir(stage.Root); err != nil {
+	if err := os.Chdir(rootfs.Root); err != nil {
 		return err
 	}
 	if err := mount.All(mount.Point{Source: ".", Target: "/", Flags: unix.MS_MOVE}); err != nil {
@@ -64,7 +64,7 @@ func (m *machine) moveIn(config proto.Config) error {
 
 // files is the [agent.Files] of a VM.
 type files struct {
-	*stage.Changes
+	*rootfs.Changes
 	tasks *taskGroup
 }
 
@@ -83,7 +83,7 @@ func (f files) Changed() (bool, error) {
 }
 
 func rebootIfDamaged(err error) error {
-	if errors.Is(err, stage.ErrLostWrites) {
+	if errors.Is(err, rootfs.ErrLostWrites) {
 		log.Print(err)
 		return Reboot()
 	}

@@ -24,43 +24,43 @@ type oomKiller struct {
 	// own is what the init held before any command ran.
 	own int64
 
-	mu       sync.Mutex
-	families map[uint64]*family
-	marks    uint64
+	mu     sync.Mutex
+	groups map[uint64]*markedGroup
+	marks  uint64
 }
 
-func newOOMKiller(limit int64) (w *oomKiller, err error) {
-	w = &oomKiller{limit: limit, families: map[uint64]*family{}}
-	w.own, err = w.held()
-	return w, err
+func newOOMKiller(limit int64) (k *oomKiller, err error) {
+	k = &oomKiller{limit: limit, groups: map[uint64]*markedGroup{}}
+	k.own, err = k.held()
+	return k, err
 }
 
-func (w *oomKiller) newFamily(oomGroup bool) *family {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.marks++
-	f := &family{oomKiller: w, mark: firstMark + w.marks, oomGroup: oomGroup}
-	w.families[f.mark] = f
-	return f
+func (k *oomKiller) newGroup(oomGroup bool) *markedGroup {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.marks++
+	g := &markedGroup{oomKiller: k, mark: firstMark + k.marks, oomGroup: oomGroup}
+	k.groups[g.mark] = g
+	return g
 }
 
 // held is the anonymous and shared memory of all commands.
-func (w *oomKiller) held() (int64, error) {
+func (k *oomKiller) held() (int64, error) {
 	info, err := os.ReadFile("/proc/meminfo")
 	kib := counters(strings.ReplaceAll(string(info), " kB", "")).get("AnonPages:")
-	return max(kib<<10-w.own, 0), err
+	return max(kib<<10-k.own, 0), err
 }
 
 // watch returns only if it fails.
-func (w *oomKiller) watch() error {
+func (k *oomKiller) watch() error {
 	for last, interval := int64(0), busyWatch; ; time.Sleep(interval) {
-		held, err := w.held()
+		held, err := k.held()
 		if err != nil {
 			return err
 		}
-		w.record(min(held, w.limit))
-		if held > w.limit {
-			w.killLargest()
+		k.record(min(held, k.limit))
+		if held > k.limit {
+			k.killLargest()
 		}
 		interval = min(2*interval, idleWatch)
 		if held != last {
@@ -70,31 +70,31 @@ func (w *oomKiller) watch() error {
 	}
 }
 
-// record charges every family with the whole, since gVisor keeps no finer account.
-func (w *oomKiller) record(held int64) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, f := range w.families {
-		f.usage.Held, f.usage.Peak = held, max(f.usage.Peak, held)
+// record charges every group with the whole, since gVisor keeps no finer account.
+func (k *oomKiller) record(held int64) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, g := range k.groups {
+		g.usage.Held, g.usage.Peak = held, max(g.usage.Peak, held)
 	}
 }
 
 // killLargest returns once the victim has let go of its memory.
-func (w *oomKiller) killLargest() {
+func (k *oomKiller) killLargest() {
 	all := processes()
 	if len(all) == 0 {
 		return
 	}
 	victim := slices.MaxFunc(all, func(a, b member) int { return cmp.Compare(a.pages, b.pages) })
-	w.mu.Lock()
-	f := w.families[victim.mark]
-	if f != nil {
-		f.usage.OOMKills++
+	k.mu.Lock()
+	g := k.groups[victim.mark]
+	if g != nil {
+		g.usage.OOMKills++
 	}
-	w.mu.Unlock()
+	k.mu.Unlock()
 
-	if f != nil && f.oomGroup {
-		f.signal(unix.SIGKILL)
+	if g != nil && g.oomGroup {
+		g.signal(unix.SIGKILL)
 	}
 	alive := func(m member) bool { return m.pid == victim.pid }
 	for range maxPolls {

@@ -11,17 +11,17 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/internal/layout"
 	"github.com/rekindle-vm/rekindle/guest/internal/mount"
 	"github.com/rekindle-vm/rekindle/guest/proto"
-	"github.com/rekindle-vm/rekindle/guest/stage"
+	"github.com/rekindle-vm/rekindle/guest/rootfs"
 )
 
-// etcDir holds the contents of the stage.EtcFiles.
+// etcDir holds the contents of the rootfs.EtcFiles.
 const etcDir = "/etc"
 
 // inRoot is where a path of the task's is, before the init has entered its root.
-func inRoot(name string) string { return stage.Root + mount.Resolve(stage.Root, name) }
+func inRoot(name string) string { return rootfs.Root + mount.Resolve(rootfs.Root, name) }
 
-// furnish mounts what a container has on top of its image, and then the platform's own.
-func furnish(config proto.Config, own ...mount.Point) error {
+// populate mounts what a container has on top of its image, and then the platform's own.
+func populate(config proto.Config, own ...mount.Point) error {
 	dev := inRoot("/dev")
 	err := mount.All(append([]mount.Point{
 		{Kind: "proc", Target: inRoot("/proc"), Flags: mount.Inert},
@@ -38,10 +38,10 @@ func furnish(config proto.Config, own ...mount.Point) error {
 		return err
 	}
 	errs := []error{bindFile(helperFile, inRoot(layout.Bin)+"/"+layout.Helper)}
-	for _, name := range stage.EtcFiles {
+	for _, name := range rootfs.EtcFiles {
 		errs = append(errs,
 			os.WriteFile(name, []byte(etcContent(name, config)), 0o644),
-			bindFile(name, stage.Root+mount.ResolveParent(stage.Root, name)))
+			bindFile(name, rootfs.Root+mount.ResolveParent(rootfs.Root, name)))
 	}
 	return errors.Join(errs...)
 }

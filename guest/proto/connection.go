@@ -142,7 +142,7 @@ type Client struct {
 
 // NewClient takes over a control connection.
 func NewClient(conn Conn) (*Client, error) {
-	session, err := yamux.Client(newGuard(conn), muxConfig())
+	session, err := yamux.Client(newMuxFilter(conn), muxConfig())
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +168,7 @@ func (c *Client) Open(kind Kind) (*Stream, error) {
 // Wait blocks until the connection has ended, and says why. The error wraps
 // [ErrViolation] or [ErrBroken].
 func (c *Client) Wait() error {
-	// The guard lets no stream of the guest's through, so this can only fail.
+	// The filter lets no stream of the guest's through, so this can only fail.
 	_, err := c.session.Accept()
 	switch {
 	case errors.Is(err, ErrViolation):

@@ -20,14 +20,14 @@ func muxHeader(kind, flags byte, length uint32) []byte {
 	return []byte{0, kind, 0, flags, 0, 0, 0, 1, byte(length >> 24), byte(length >> 16), byte(length >> 8), byte(length)}
 }
 
-func TestGuardRefusesWhatWouldCostTheHostMemory(t *testing.T) {
+func TestMuxFilterRefusesWhatWouldCostTheHostMemory(t *testing.T) {
 	for name, header := range map[string][]byte{
 		"new stream": muxHeader(muxWindowUpdate, muxSYN, 0),
 		"ping":       muxHeader(2, muxSYN, 0),
 		"huge frame": muxHeader(muxData, 0, window+1),
 		"text":       []byte("hello, world"),
 	} {
-		passed, err := io.ReadAll(newGuard(replay{Reader: bytes.NewReader(header)}))
+		passed, err := io.ReadAll(newMuxFilter(replay{Reader: bytes.NewReader(header)}))
 		if len(passed) > 0 || !errors.Is(err, ErrViolation) {
 			t.Errorf("%s: passed %q, with %v", name, passed, err)
 		}
@@ -62,12 +62,12 @@ func TestCutOffDataIsNoEOF(t *testing.T) {
 	}
 }
 
-func FuzzGuard(f *testing.F) {
+func FuzzMuxFilter(f *testing.F) {
 	f.Add(append(muxHeader(muxData, 2, 2), "hi"...))
 	f.Add(append(muxHeader(muxWindowUpdate, 4, 1<<31), muxHeader(muxData, 0, 9)...))
 	f.Add(muxHeader(muxData, 0, 1<<32-1))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		g := newGuard(replay{Reader: bytes.NewReader(input)})
+		g := newMuxFilter(replay{Reader: bytes.NewReader(input)})
 		passed, _ := io.ReadAll(g)
 		if !bytes.HasPrefix(input, passed) || cap(g.frame) > 2*window {
 			t.Errorf("passed %q, holding %d bytes", passed, cap(g.frame))

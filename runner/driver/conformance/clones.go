@@ -99,7 +99,7 @@ func (s *suite) freedMemory(t *testing.T) {
 
 // anonymous is how many bytes a process and its descendants hold that no disk backs.
 func anonymous(pid int) (bytes int64) {
-	for _, pid := range family(pid) {
+	for _, pid := range processTree(pid) {
 		for _, key := range []string{"RssAnon", "RssShmem"} {
 			kib, _ := strconv.ParseInt(strings.Trim(status(pid, key), " kB"), 10, 64) // One that has ended holds none.
 			bytes += kib << 10

@@ -51,7 +51,7 @@ func (s *suite) hostOOM(t *testing.T) {
 	g := s.boot(t, vm.Config{VCPUs: 1, Memory: 512 * mib, Disk: 64 * mib})
 	group, err := cgroup.Of(monitor(t))
 	must(t, err)
-	if filepath.Dir(group.Dir) != parent.Dir || !slices.Equal(processesOf(t, group), family(monitor(t))) {
+	if filepath.Dir(group.Dir) != parent.Dir || !slices.Equal(processesOf(t, group), processTree(monitor(t))) {
 		t.Fatalf("the monitor has no cgroup of its own: it is in %s", group.Dir)
 	}
 	for _, file := range []string{"memory.swap.max", "memory.swappiness"} {

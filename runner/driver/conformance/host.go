@@ -99,16 +99,16 @@ func monitor(t *testing.T) int {
 	return pids[0]
 }
 
-// monitorsOf leaves out the janitors, which are shells.
+// monitorsOf leaves out the cleaners, which are shells.
 func monitorsOf(owner int) []int {
 	return slices.DeleteFunc(children(owner), func(pid int) bool { return procFile(pid, "comm") == "sh\n" })
 }
 
-// family is a process and its descendants, in order.
-func family(pid int) []int {
+// processTree is a process and its descendants, in order.
+func processTree(pid int) []int {
 	pids := []int{pid}
 	for _, child := range children(pid) {
-		pids = append(pids, family(child)...)
+		pids = append(pids, processTree(child)...)
 	}
 	return slices.Sorted(slices.Values(pids))
 }
@@ -116,7 +116,7 @@ func family(pid int) []int {
 // cpuTime is how long a process and its descendants have run.
 func cpuTime(pid int) (total time.Duration) {
 	const tick = 10 * time.Millisecond
-	for _, pid := range family(pid) {
+	for _, pid := range processTree(pid) {
 		stat := procFile(pid, "stat")
 		if fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:]); len(fields) > 12 {
 			user, _ := strconv.Atoi(fields[11]) // The kernel wrote both.

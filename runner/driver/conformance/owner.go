@@ -44,7 +44,7 @@ func (s *suite) killedOwner(t *testing.T) {
 		t.Fatal("opening the driver cleared away the machines of a living owner")
 	}
 
-	doomed := append(family(monitors[0]), family(monitors[1])...)
+	doomed := append(processTree(monitors[0]), processTree(monitors[1])...)
 	must(t, owner.Process.Kill())
 	eventually(t, "the monitors have died with their owner", func() bool { return !slices.ContainsFunc(doomed, alive) })
 	eventually(t, "the owner is gone", func() bool { return !alive(owner.Process.Pid) })

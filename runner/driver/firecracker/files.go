@@ -41,7 +41,7 @@ func (j *jail) share(what, source, name string) error {
 // addDisk makes a disk that the monitor owns. Its mount is its only name, so it vanishes
 // with the jail.
 func (j *jail) addDisk(name string, fill func(*os.File) error) (err error) {
-	disk, err := os.CreateTemp(j.cell, "disk")
+	disk, err := os.CreateTemp(j.runDir, "disk")
 	if err != nil {
 		return fmt.Errorf("create the writable disk: %w", err)
 	}

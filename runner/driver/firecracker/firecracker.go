@@ -10,7 +10,7 @@
 // are mounted read-only. The network is a tap with no address, which the runner reads
 // through a packet socket. Each start checks that a seccomp filter is in place before
 // any task data goes in, so debug and glibc builds, which have none, are refused. A
-// waiting shell, rekindle-janitor, removes a dead machine's empty folder and cgroup. To
+// waiting shell, rekindle-cleaner, removes a dead machine's empty folder and cgroup. To
 // look into a jail, use /proc/PID/root or nsenter --net --target PID.
 package firecracker
 
@@ -91,15 +91,15 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	return m, nil
 }
 
-// start starts a monitor in a jail that furnish has filled, and has it run a guest.
-func (d *Driver) start(ctx context.Context, spec driver.Spec, furnish func(*jail) error, run func(*api) error) (*machine, error) {
+// start starts a monitor in a jail that populate has filled, and has it run a guest.
+func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jail) error, run func(*api) error) (*machine, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	if spec.VCPUs > maxVCPUs {
 		return nil, fmt.Errorf("a Firecracker machine has at most %d vCPUs, not %d", maxVCPUs, spec.VCPUs)
 	}
-	m, err := d.launch(spec, furnish)
+	m, err := d.launch(spec, populate)
 	if err != nil {
 		return nil, err
 	}
@@ -110,20 +110,20 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, furnish func(*jail
 }
 
 // launch builds a jail and starts the jailer in it.
-func (d *Driver) launch(spec driver.Spec, furnish func(*jail) error) (*machine, error) {
-	cell, err := vmm.NewCell(d.config.Dir)
+func (d *Driver) launch(spec driver.Spec, populate func(*jail) error) (*machine, error) {
+	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := cell.StartJanitor(); err != nil {
-		return nil, errors.Join(err, cell.Remove())
+	if err := runDir.StartCleaner(); err != nil {
+		return nil, errors.Join(err, runDir.Remove())
 	}
-	j, err := newJail(cell.Dir, filepath.Base(d.program), furnish)
+	j, err := newJail(runDir.Path, filepath.Base(d.program), populate)
 	if err != nil {
-		return nil, errors.Join(err, cell.Remove())
+		return nil, errors.Join(err, runDir.Remove())
 	}
-	cell.Fork = j.fork
-	process, err := cell.Start(exec.Command(d.jailer, j.args(d.program)...), spec)
+	runDir.Fork = j.fork
+	process, err := runDir.Start(exec.Command(d.jailer, j.args(d.program)...), spec)
 	if err != nil {
 		return nil, errors.Join(err, j.close())
 	}

@@ -36,23 +36,23 @@ const firstUID = 0x70000000
 // Mounts, unlike links, cross file systems. The tmpfs lets the jailer make its
 // device nodes, and run its copy of Firecracker, whatever the data folder forbids.
 type jail struct {
-	cell   string
+	runDir string
 	root   string // where the tmpfs is, for the thread alone
 	thread *vmm.Thread
 	dir    *os.File // the tmpfs, for everyone else
 	link   *vmm.PacketLink
 }
 
-// newJail builds a jail in a cell's folder, where the jailer expects the one
+// newJail builds a jail in a run folder, where the jailer expects the one
 // for the named program.
-func newJail(cell, program string, furnish func(*jail) error) (*jail, error) {
-	j := &jail{cell: cell, thread: vmm.NewThread()}
-	j.root = filepath.Join(cell, program, j.id(), "root")
+func newJail(runDir, program string, populate func(*jail) error) (*jail, error) {
+	j := &jail{runDir: runDir, thread: vmm.NewThread()}
+	j.root = filepath.Join(runDir, program, j.id(), "root")
 	err := j.thread.Do(func() (err error) {
 		if err := j.mountRoot(); err != nil {
 			return fmt.Errorf("make the jail: %w", err)
 		}
-		if err := furnish(j); err != nil {
+		if err := populate(j); err != nil {
 			return err
 		}
 		j.link, err = newLink(j.uid())
@@ -64,7 +64,7 @@ func newJail(cell, program string, furnish func(*jail) error) (*jail, error) {
 	return j, nil
 }
 
-func (j *jail) id() string { return filepath.Base(j.cell) }
+func (j *jail) id() string { return filepath.Base(j.runDir) }
 
 // uid is the monitor's user and group. The thread outlives the monitor, so no
 // two on the host share one, even if different runners started them.
@@ -75,13 +75,13 @@ func (j *jail) path(name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", j.dir.Fd(), name)
 }
 
-// args are the jailer's. It is not asked for a cgroup, since the cell has one,
+// args are the jailer's. It is not asked for a cgroup, since the run folder has one,
 // nor to daemonize or make a PID namespace, which would lose the exit status.
 // Seccomp is on unless an argument turns it off.
 func (j *jail) args(program string) []string {
 	uid := strconv.Itoa(j.uid())
 	return []string{
-		"--id", j.id(), "--exec-file", program, "--uid", uid, "--gid", uid, "--chroot-base-dir", j.cell,
+		"--id", j.id(), "--exec-file", program, "--uid", uid, "--gid", uid, "--chroot-base-dir", j.runDir,
 		"--", "--api-sock", apiSocket, "--level", "Warn",
 	}
 }

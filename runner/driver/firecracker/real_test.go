@@ -32,10 +32,10 @@ func TestRealFirecracker(t *testing.T) {
 	// Another runner's machine runs beside ours, until that runner is killed.
 	var traces []string
 	killRunner(t, r, func() {
-		cell := must(filepath.Glob(filepath.Join(r.config().Dir, "*")))[0]
-		group := cgroup.Group{Dir: must(os.Readlink(filepath.Join(cell, "cgroup")))}
+		runDir := must(filepath.Glob(filepath.Join(r.config().Dir, "*")))[0]
+		group := cgroup.Group{Dir: must(os.Readlink(filepath.Join(runDir, "cgroup")))}
 		theirs := must(group.Processes())[0]
-		traces = []string{cell, group.Dir, fmt.Sprintf("/proc/%d/exe", theirs)}
+		traces = []string{runDir, group.Dir, fmt.Sprintf("/proc/%d/exe", theirs)}
 
 		ours := pidOf(start(t, driver, r.spec()))
 		checkApart(t, os.Getpid(), ours, theirs)

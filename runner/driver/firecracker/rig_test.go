@@ -152,7 +152,7 @@ func holdings() (targets []string) {
 	return targets
 }
 
-// leftovers lists the cells, and the monitors and cgroups of those that got so far.
+// leftovers lists the run folders, and the monitors and cgroups of those that got so far.
 func (r *rig) leftovers() []string {
 	left := must(filepath.Glob(filepath.Join(r.config().Dir, "*")))
 	for _, e := range r.journal() {

@@ -11,7 +11,7 @@ import (
 	"github.com/cavaliergopher/cpio"
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/guest/stage"
+	"github.com/rekindle-vm/rekindle/guest/rootfs"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
@@ -29,9 +29,9 @@ type bundle struct {
 	image, disk *os.File
 }
 
-func newBundle(ctx context.Context, cell *vmm.Cell, guest driver.Guest, spec driver.Spec) (*bundle, error) {
-	b := &bundle{dir: filepath.Join(cell.Dir, "bundle"), thread: vmm.NewThread()}
-	err := b.openDisks(ctx, cell, spec)
+func newBundle(ctx context.Context, runDir *vmm.RunDir, guest driver.Guest, spec driver.Spec) (*bundle, error) {
+	b := &bundle{dir: filepath.Join(runDir.Path, "bundle"), thread: vmm.NewThread()}
+	err := b.openDisks(ctx, runDir, spec)
 	if err == nil {
 		err = b.thread.Do(func() (err error) {
 			if err := b.enter(); err != nil {
@@ -50,11 +50,11 @@ func newBundle(ctx context.Context, cell *vmm.Cell, guest driver.Guest, spec dri
 	return b, nil
 }
 
-func (b *bundle) openDisks(ctx context.Context, cell *vmm.Cell, spec driver.Spec) (err error) {
+func (b *bundle) openDisks(ctx context.Context, runDir *vmm.RunDir, spec driver.Spec) (err error) {
 	if b.image, err = os.Open(spec.RootDisk); err != nil {
 		return fmt.Errorf("open the root disk: %w", err)
 	}
-	if b.disk, err = cell.NewFile(); err != nil {
+	if b.disk, err = runDir.NewFile(); err != nil {
 		return err
 	}
 	return vmm.FormatDisk(ctx, b.disk, spec.Disk)
@@ -75,7 +75,7 @@ func (b *bundle) enter() error {
 	if err := unix.Mount("", b.dir, "", unix.MS_SHARED, ""); err != nil {
 		return fmt.Errorf("share the tmpfs: %w", err)
 	}
-	for _, name := range []string{stage.Root, "dev", "etc", "proc", "sys"} {
+	for _, name := range []string{rootfs.Root, "dev", "etc", "proc", "sys"} {
 		if err := os.MkdirAll(filepath.Join(b.dir, guestDir, name), 0o755); err != nil {
 			return err
 		}

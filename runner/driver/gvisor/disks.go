@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/guest/stage"
+	"github.com/rekindle-vm/rekindle/guest/rootfs"
 )
 
 const loopControl = "/dev/loop-control"
@@ -17,7 +17,7 @@ const loopControl = "/dev/loop-control"
 //
 // The guest never sees a block of either disk. One was written by the runner and
 // the other is written by the host's kernel, so that may trust both.
-func (b *bundle) mountRoot(persist []string, restore io.Reader) (changes *stage.Changes, err error) {
+func (b *bundle) mountRoot(persist []string, restore io.Reader) (changes *rootfs.Changes, err error) {
 	image, err := attachLoop(b.image, unix.LO_FLAGS_READ_ONLY)
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func (b *bundle) mountRoot(persist []string, restore io.Reader) (changes *stage.
 	defer func() { err = errors.Join(err, disk.Close()) }()
 
 	err = b.thread.Do(func() (err error) {
-		changes, err = stage.Assemble(image.Name(), disk.Name(), unix.MS_NOSUID|unix.MS_NODEV, persist, restore)
+		changes, err = rootfs.Assemble(image.Name(), disk.Name(), unix.MS_NOSUID|unix.MS_NODEV, persist, restore)
 		return err
 	})
 	return changes, err

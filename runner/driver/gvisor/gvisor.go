@@ -62,15 +62,15 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err := errors.Join(spec.Validate(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	cell, err := vmm.NewCell(d.config.Dir)
+	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
 		return nil, err
 	}
-	b, err := newBundle(ctx, cell, d.config.Guest, spec)
+	b, err := newBundle(ctx, runDir, d.config.Guest, spec)
 	if err != nil {
-		return nil, errors.Join(err, cell.Remove())
+		return nil, errors.Join(err, runDir.Remove())
 	}
-	m, err := launch(cell, b, d.program, spec)
+	m, err := launch(runDir, b, d.program, spec)
 	if err != nil {
 		return nil, errors.Join(err, b.close())
 	}

@@ -29,19 +29,19 @@ type machine struct {
 }
 
 // launch starts runsc. The machine takes over the bundle, unless that fails.
-func launch(cell *vmm.Cell, b *bundle, program string, spec driver.Spec) (_ *machine, err error) {
+func launch(runDir *vmm.RunDir, b *bundle, program string, spec driver.Spec) (_ *machine, err error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
-		return nil, errors.Join(err, cell.Remove())
+		return nil, errors.Join(err, runDir.Remove())
 	}
 	defer theirs.Close() //nolint:errcheck // Nothing was written to it.
 
-	cell.Fork = func(cmd *exec.Cmd) error { return b.thread.Do(cmd.Start) }
-	process, err := cell.Start(command(program, b.dir, theirs), spec)
+	runDir.Fork = func(cmd *exec.Cmd) error { return b.thread.Do(cmd.Start) }
+	process, err := runDir.Start(command(program, b.dir, theirs), spec)
 	if err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
-	group, err := cell.NewFreezer(process)
+	group, err := runDir.NewFreezer(process)
 	if err != nil {
 		return nil, errors.Join(err, process.Destroy(), ours.Close())
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
-	"github.com/rekindle-vm/rekindle/guest/stage"
+	"github.com/rekindle-vm/rekindle/guest/rootfs"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
@@ -27,7 +27,7 @@ type proxy struct {
 	ended  bool
 
 	// changes is set when the guest is configured.
-	changes *stage.Changes
+	changes *rootfs.Changes
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
 	// scanning keeps a scan that was abandoned from thawing the sandbox under the next.
@@ -133,7 +133,7 @@ func (p *proxy) changed(<-chan struct{}) (bool, error) {
 }
 
 func (p *proxy) killIfDamaged(err error) error {
-	if errors.Is(err, stage.ErrLostWrites) {
+	if errors.Is(err, rootfs.ErrLostWrites) {
 		p.Kill(driver.Crashed, err.Error())
 	}
 	return err

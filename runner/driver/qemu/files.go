@@ -26,8 +26,8 @@ type inherited [fileCount]*os.File
 // fd is the descriptor under which QEMU finds an inherited file.
 func fd(file int) int { return 3 + file }
 
-func (files *inherited) addDisks(cell *vmm.Cell, spec driver.Spec, role role) (err error) {
-	if files[diskFile], err = cell.NewFile(); err != nil {
+func (files *inherited) addDisks(runDir *vmm.RunDir, spec driver.Spec, role role) (err error) {
+	if files[diskFile], err = runDir.NewFile(); err != nil {
 		return err
 	}
 	if role == saving {

@@ -78,19 +78,19 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, role role, memory 
 }
 
 func (d *Driver) launch(ctx context.Context, spec driver.Spec, role role, files *inherited) (*vmm.Process, error) {
-	cell, err := vmm.NewCell(d.config.Dir)
+	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := files.addDisks(cell, spec, role); err != nil {
-		return nil, errors.Join(err, cell.Remove())
+	if err := files.addDisks(runDir, spec, role); err != nil {
+		return nil, errors.Join(err, runDir.Remove())
 	}
 	if role == cloning {
-		cell.Fork = startWithoutHoles
+		runDir.Fork = startWithoutHoles
 	}
 	cmd := exec.Command(d.program, slices.Concat(d.hardware(spec), d.bootArgs(), role.args(spec))...)
 	cmd.ExtraFiles = files[:]
-	p, err := cell.Start(cmd, spec, fatalMessages...)
+	p, err := runDir.Start(cmd, spec, fatalMessages...)
 	if err != nil || role == saving {
 		return p, err
 	}

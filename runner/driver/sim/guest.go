@@ -137,6 +137,12 @@ func (g *Guest) OOM() {
 	g.die(func() { g.command.end(exit) })
 }
 
+// Disconnect cuts the machine's control connection. The program runs on.
+func (g *Guest) Disconnect() {
+	g.yield()
+	g.machine.Disconnect()
+}
+
 // Crash kills the machine. It does not return.
 func (g *Guest) Crash() { g.die(g.machine.Crash) }
 

@@ -111,6 +111,13 @@ func (m *Machine) Destroy() error {
 // Crash ends the machine as the death of its monitor would.
 func (m *Machine) Crash() { m.end(driver.Exit{Cause: driver.Crashed, Detail: "simulated crash"}) }
 
+// Disconnect cuts the control connection, as a snapshot does. The machine runs on.
+func (m *Machine) Disconnect() {
+	m.cpu.RLock()
+	defer m.cpu.RUnlock()
+	_ = m.guest.Close() // a pipe's Close cannot fail
+}
+
 // HostOOM ends the machine as the host's OOM killer would.
 func (m *Machine) HostOOM() { m.end(driver.Exit{Cause: driver.HostOOM, Detail: "simulated OOM kill"}) }
 

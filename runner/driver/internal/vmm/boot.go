@@ -65,15 +65,15 @@ func (p *Process) Abort(err error) error {
 	exit := p.Wait()
 	if exit.Cause != driver.Destroyed {
 		err = errors.New(exit.Detail)
-		if words := lastWords(exit.Console); words != "" && !strings.Contains(exit.Console, exit.Detail) {
+		if words := bestLine(exit.Console); words != "" && !strings.Contains(exit.Console, exit.Detail) {
 			err = fmt.Errorf("%s: %s", exit.Detail, words)
 		}
 	}
 	return errors.Join(&driver.BootError{Err: err, Exit: exit}, destroyErr)
 }
 
-// lastWords picks the console's line that best says what went wrong.
-func lastWords(console string) string {
+// bestLine picks the console's line that best says what went wrong.
+func bestLine(console string) string {
 	var words string
 	for line := range strings.Lines(console) {
 		if line = strings.TrimSpace(line); line != "" {

@@ -15,22 +15,22 @@ import (
 // resumes, rather than the runner with all its machines.
 const oomScoreAdj = "900"
 
-// newCgroup makes the cell's cgroup. It returns nil where the runner may not.
-func (c *Cell) newCgroup(limit int64) (*cgroup.Group, error) {
+// newCgroup makes the monitor's cgroup. It returns nil where the runner may not.
+func (d *RunDir) newCgroup(limit int64) (*cgroup.Group, error) {
 	parent, err := cgroup.Parent()
 	if err != nil {
 		return nil, nil
 	}
-	g, err := c.makeGroup(parent, cgroupLink)
+	g, err := d.makeGroup(parent, cgroupLink)
 	if err != nil {
 		return nil, err
 	}
 	return &g, g.SetLimit(limit)
 }
 
-// NewFreezer returns a cgroup that can freeze the cell's monitor, together with
+// NewFreezer returns a cgroup that can freeze the monitor, together with
 // the processes that it starts from now on.
-func (c *Cell) NewFreezer(p *Process) (cgroup.Group, error) {
+func (d *RunDir) NewFreezer(p *Process) (cgroup.Group, error) {
 	if p.cgroup != nil && p.cgroup.V2 {
 		return *p.cgroup, nil
 	}
@@ -38,17 +38,17 @@ func (c *Cell) NewFreezer(p *Process) (cgroup.Group, error) {
 	if err != nil {
 		return cgroup.Group{}, err
 	}
-	g, err := c.makeGroup(parent, freezerLink)
+	g, err := d.makeGroup(parent, freezerLink)
 	if err != nil {
 		return g, err
 	}
 	return g, g.Add(p.Pid())
 }
 
-func (c *Cell) makeGroup(parent cgroup.Group, link string) (cgroup.Group, error) {
-	g := parent.Child(fmt.Sprintf("rekindle-%d-%s", os.Getpid(), filepath.Base(c.Dir)))
+func (d *RunDir) makeGroup(parent cgroup.Group, link string) (cgroup.Group, error) {
+	g := parent.Child(fmt.Sprintf("rekindle-%d-%s", os.Getpid(), filepath.Base(d.Path)))
 	// The link comes first, so that no crash leaves a group unrecorded.
-	if err := os.Symlink(g.Dir, filepath.Join(c.Dir, link)); err != nil {
+	if err := os.Symlink(g.Dir, filepath.Join(d.Path, link)); err != nil {
 		return g, err
 	}
 	return g, os.Mkdir(g.Dir, 0o755)

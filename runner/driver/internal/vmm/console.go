@@ -41,23 +41,23 @@ func (t *tail) String() string {
 
 func last(p []byte) []byte { return p[max(0, len(p)-consoleBytes):] }
 
-// alarm watches a stream for lines that hold certain texts.
-type alarm struct {
-	texts []string
-	raise func(line string)
-	line  []byte
+// lineWatcher watches a stream for lines that hold certain texts.
+type lineWatcher struct {
+	texts   []string
+	onMatch func(line string)
+	line    []byte
 }
 
-func (a *alarm) Write(p []byte) (int, error) {
+func (w *lineWatcher) Write(p []byte) (int, error) {
 	for piece := range bytes.Lines(p) {
-		a.line = last(append(a.line, piece...))
+		w.line = last(append(w.line, piece...))
 		if !bytes.HasSuffix(piece, []byte("\n")) {
 			break
 		}
-		line := string(bytes.TrimSpace(a.line))
-		a.line = a.line[:0]
-		if slices.ContainsFunc(a.texts, func(text string) bool { return strings.Contains(line, text) }) {
-			a.raise(line)
+		line := string(bytes.TrimSpace(w.line))
+		w.line = w.line[:0]
+		if slices.ContainsFunc(w.texts, func(text string) bool { return strings.Contains(line, text) }) {
+			w.onMatch(line)
 		}
 	}
 	return len(p), nil

@@ -38,8 +38,8 @@ func FormatDisk(ctx context.Context, disk *os.File, size int64) error {
 
 // NewFile returns an empty file that has no name, and so vanishes with the last
 // process that holds it open.
-func (c *Cell) NewFile() (*os.File, error) {
-	f, err := os.CreateTemp(c.Dir, "disk")
+func (d *RunDir) NewFile() (*os.File, error) {
+	f, err := os.CreateTemp(d.Path, "disk")
 	if err != nil {
 		return nil, fmt.Errorf("create the writable disk: %w", err)
 	}

@@ -1,8 +1,8 @@
 // Package vmm is what drivers share: running a virtual machine monitor as a
 // confined process that cannot outlive the runner, and leaving nothing behind.
 //
-// A driver makes a [Cell] for each machine, starts the monitor in it, and waits
-// in a [Process.Step] for the guest's greeting. [Sweep] clears the cells of
+// A driver makes a [RunDir] for each machine, starts the monitor in it, and waits
+// in a [Process.Step] for the guest's greeting. [Sweep] clears the run folders of
 // runners that died.
 //
 // A monitor has an empty environment and its own process group, so that Ctrl-C reaches

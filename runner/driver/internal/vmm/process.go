@@ -35,29 +35,29 @@ type Process struct {
 // console. A line of its standard error that holds any of the fatal texts ends
 // the machine as driver.Crashed.
 //
-// The process takes over the cell. If Start fails, it has removed the cell.
-func (c *Cell) Start(cmd *exec.Cmd, spec driver.Spec, fatal ...string) (*Process, error) {
-	group, err := c.newCgroup(spec.RAM() + driver.MonitorMemory)
+// The process takes over the run folder. If Start fails, it has removed the run folder.
+func (d *RunDir) Start(cmd *exec.Cmd, spec driver.Spec, fatal ...string) (*Process, error) {
+	group, err := d.newCgroup(spec.RAM() + driver.MonitorMemory)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("make the monitor's cgroup: %w", err), c.Remove())
+		return nil, errors.Join(fmt.Errorf("make the monitor's cgroup: %w", err), d.Remove())
 	}
 	p := &Process{cmd: cmd, cgroup: group, done: make(chan struct{})}
 	p.destroy = sync.OnceValue(func() error {
 		p.Kill(driver.Destroyed, "")
 		<-p.done
-		return c.Remove()
+		return d.Remove()
 	})
 	p.isolate(fatal)
 
 	started := make(chan error)
-	fork := c.Fork
+	fork := d.Fork
 	if fork == nil {
 		fork = (*exec.Cmd).Start
 	}
 	// The parent-death signal comes when the thread that forked ends.
 	onOwnThread(func() { p.run(fork, started) })
 	if err := <-started; err != nil {
-		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), c.Remove())
+		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), d.Remove())
 	}
 	return p, nil
 }
@@ -66,7 +66,7 @@ func (p *Process) isolate(fatal []string) {
 	cmd := p.cmd
 	cmd.Env = []string{}
 	cmd.Stdout = &p.console
-	cmd.Stderr = io.MultiWriter(&p.console, &alarm{texts: fatal, raise: func(line string) { p.Kill(driver.Crashed, line) }})
+	cmd.Stderr = io.MultiWriter(&p.console, &lineWatcher{texts: fatal, onMatch: func(line string) { p.Kill(driver.Crashed, line) }})
 	cmd.WaitDelay = 5 * time.Second // should a child of the monitor keep its output open
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -158,5 +158,5 @@ func (p *Process) Wait() driver.Exit {
 	return p.exit
 }
 
-// Destroy ends the monitor and removes its cell. It can be repeated.
+// Destroy ends the monitor and removes its run folder. It can be repeated.
 func (p *Process) Destroy() error { return p.destroy() }

@@ -24,9 +24,9 @@ func must(t *testing.T, err error) {
 // startScript runs a shell script in a monitor's place.
 func startScript(t *testing.T, script string) *Process {
 	t.Helper()
-	cell, err := NewCell(t.TempDir())
+	runDir, err := NewRunDir(t.TempDir())
 	must(t, err)
-	p, err := cell.Start(exec.Command("/bin/sh", "-c", script), driver.Spec{VCPUs: 1, Memory: 1}, "fatal")
+	p, err := runDir.Start(exec.Command("/bin/sh", "-c", script), driver.Spec{VCPUs: 1, Memory: 1}, "fatal")
 	must(t, err)
 	t.Cleanup(func() { must(t, p.Destroy()) })
 	return p
@@ -47,14 +47,14 @@ func TestCauses(t *testing.T) {
 	}
 }
 
-func TestMissingProgramLeavesNoCell(t *testing.T) {
-	cell, err := NewCell(t.TempDir())
+func TestMissingProgramLeavesNoRunDir(t *testing.T) {
+	runDir, err := NewRunDir(t.TempDir())
 	must(t, err)
-	if _, err := cell.Start(exec.Command(filepath.Join(cell.Dir, "absent")), driver.Spec{}); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := runDir.Start(exec.Command(filepath.Join(runDir.Path, "absent")), driver.Spec{}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
-	if _, err := os.Stat(cell.Dir); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("the cell is left: %v", err)
+	if _, err := os.Stat(runDir.Path); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the run folder is left: %v", err)
 	}
 }
 
@@ -83,32 +83,32 @@ func TestLifelineKillsAStoppedProcess(t *testing.T) {
 	}
 }
 
-func TestSweepTakesOnlyAbandonedCells(t *testing.T) {
+func TestSweepTakesOnlyAbandonedRunDirs(t *testing.T) {
 	root := t.TempDir()
-	living, err := NewCell(root)
+	living, err := NewRunDir(root)
 	must(t, err)
-	abandoned, err := NewCell(root)
+	abandoned, err := NewRunDir(root)
 	must(t, err)
-	must(t, os.WriteFile(filepath.Join(abandoned.Dir, "disk"), nil, 0o600))
-	must(t, unlock(abandoned.lock))
+	must(t, os.WriteFile(filepath.Join(abandoned.Path, "disk"), nil, 0o600))
+	must(t, abandoned.lock.Unlock())
 	other := filepath.Join(root, "notes")
 	must(t, os.Mkdir(other, 0o700))
 
 	must(t, Sweep(root))
 	left, err := filepath.Glob(filepath.Join(root, "*"))
 	must(t, err)
-	if want := []string{other, living.Dir}; !slices.Equal(left, want) {
+	if want := []string{other, living.Path}; !slices.Equal(left, want) {
 		t.Errorf("left %v, want %v", left, want)
 	}
 	must(t, living.Remove())
 }
 
 func TestDisksAreSparseAndNameless(t *testing.T) {
-	cell, err := NewCell(t.TempDir())
+	runDir, err := NewRunDir(t.TempDir())
 	must(t, err)
-	defer func() { must(t, cell.Remove()) }()
+	defer func() { must(t, runDir.Remove()) }()
 	for _, size := range []int64{driver.MinDisk, 10_000_001, 8 << 30, 1 << 40} {
-		disk, err := cell.NewFile()
+		disk, err := runDir.NewFile()
 		if err == nil {
 			err = FormatDisk(t.Context(), disk, size)
 		}

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// The parts of yamux's wire format that the guard needs. A header is a version,
+// The parts of yamux's wire format that the filter needs. A header is a version,
 // a type, two bytes of flags, four of stream id and four of length.
 const (
 	muxHeaderSize   = 12
@@ -25,45 +25,45 @@ const (
 // gigabyte of data, and keeps a flood of empty frames from taking a whole CPU.
 const muxFrameRate = 20_000
 
-// guard stands between a guest and yamux, which trusts its peer: it starts a
+// muxFilter stands between a guest and yamux, which trusts its peer: it starts a
 // goroutine for each ping, buffers streams that nobody accepted, and holds a
-// stream's lock for as long as a frame's body takes to arrive. The guard passes
+// stream's lock for as long as a frame's body takes to arrive. The filter passes
 // on only whole frames that belong to the host's own streams.
-type guard struct {
+type muxFilter struct {
 	io.ReadWriteCloser
 	pace   *rate.Limiter
 	frame  []byte
 	unread []byte
 }
 
-func newGuard(conn io.ReadWriteCloser) *guard {
-	return &guard{ReadWriteCloser: conn, pace: rate.NewLimiter(muxFrameRate, muxFrameRate/10)}
+func newMuxFilter(conn io.ReadWriteCloser) *muxFilter {
+	return &muxFilter{ReadWriteCloser: conn, pace: rate.NewLimiter(muxFrameRate, muxFrameRate/10)}
 }
 
-func (g *guard) Read(p []byte) (int, error) {
-	if len(g.unread) == 0 {
-		if err := g.readFrame(); err != nil {
+func (f *muxFilter) Read(p []byte) (int, error) {
+	if len(f.unread) == 0 {
+		if err := f.readFrame(); err != nil {
 			return 0, err
 		}
-		g.unread = g.frame
+		f.unread = f.frame
 	}
-	n := copy(p, g.unread)
-	g.unread = g.unread[n:]
+	n := copy(p, f.unread)
+	f.unread = f.unread[n:]
 	return n, nil
 }
 
-func (g *guard) readFrame() error {
-	time.Sleep(g.pace.Reserve().Delay())
-	g.frame = slices.Grow(g.frame[:0], muxHeaderSize)[:muxHeaderSize]
-	if _, err := io.ReadFull(g.ReadWriteCloser, g.frame); err != nil {
+func (f *muxFilter) readFrame() error {
+	time.Sleep(f.pace.Reserve().Delay())
+	f.frame = slices.Grow(f.frame[:0], muxHeaderSize)[:muxHeaderSize]
+	if _, err := io.ReadFull(f.ReadWriteCloser, f.frame); err != nil {
 		return err
 	}
-	size, err := bodySize(g.frame)
+	size, err := bodySize(f.frame)
 	if err != nil {
 		return err
 	}
-	g.frame = slices.Grow(g.frame, size)[:muxHeaderSize+size]
-	_, err = io.ReadFull(g.ReadWriteCloser, g.frame[muxHeaderSize:])
+	f.frame = slices.Grow(f.frame, size)[:muxHeaderSize+size]
+	_, err = io.ReadFull(f.ReadWriteCloser, f.frame[muxHeaderSize:])
 	return err
 }
 

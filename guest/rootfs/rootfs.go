@@ -1,15 +1,15 @@
-// Package stage assembles a task's root from its image and its writable disk,
+// Package rootfs assembles a task's root from its image and its writable disk,
 // and tracks what the task changes there. In a VM the init does so. Under
 // gVisor, which can mount neither disk, the runner does.
 //
 // The root is an overlay of three layers. From the top:
 //
 //	upper     what the task has changed, which is what checkpoints hold
-//	fittings  what every image is given: mount points and the helper's link
+//	init      what every image is given: mount points and the helper's link
 //	image     the image
 //
 // So nothing of ours is ever written to the upper layer.
-package stage
+package rootfs
 
 import (
 	"errors"
@@ -28,18 +28,18 @@ const Root = "root"
 // The layers lie beside the working folder, which is all that gVisor shows its
 // guest. The paths are relative because mount options cannot hold every name.
 const (
-	imageDir   = "../image"
-	diskDir    = "../disk"
-	upperDir   = diskDir + "/upper"
-	workDir    = diskDir + "/work"
-	ownDir     = "../own"
-	fittingDir = ownDir + "/fittings"
+	imageDir = "../image"
+	diskDir  = "../disk"
+	upperDir = diskDir + "/upper"
+	workDir  = diskDir + "/work"
+	ownDir   = "../own"
+	initDir  = ownDir + "/init"
 )
 
 // The first three keep every change whole in the upper layer, where scans read
 // it. The disk ends with the VM, so volatile spares the task's fsyncs.
 const overlayOptions = "redirect_dir=off,metacopy=off,index=off,xino=off,volatile," +
-	"lowerdir=" + fittingDir + ":" + imageDir + ",upperdir=" + upperDir + ",workdir=" + workDir
+	"lowerdir=" + initDir + ":" + imageDir + ",upperdir=" + upperDir + ",workdir=" + workDir
 
 // EtcFiles are mounted over the image's. As in a container, a task may edit
 // them but not replace them, and its edits end with the VM.
@@ -59,7 +59,7 @@ func Assemble(image, disk string, flags uintptr, persist []string, restore io.Re
 	if err := errors.Join(os.Mkdir(upperDir, 0o755), os.Mkdir(workDir, 0o755)); err != nil {
 		return nil, err
 	}
-	if err := fit(); err != nil {
+	if err := makeInitLayer(); err != nil {
 		return nil, fmt.Errorf("prepare the image: %w", err)
 	}
 	changes, err := newChanges(NewScope(imageDir, persist))

@@ -13,10 +13,10 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/agent"
 )
 
-// family is a command and its descendants, where there are no cgroups. They are
+// markedGroup is a command and its descendants, where there are no cgroups. They are
 // known by a mark that they all inherit, even those that leave their session:
 // the value of a resource limit that has no effect.
-type family struct {
+type markedGroup struct {
 	oomKiller *oomKiller
 	mark      uint64
 	oomGroup  bool
@@ -30,19 +30,19 @@ const (
 	firstMark = 1 << 62
 )
 
-func (f *family) Enter(*syscall.SysProcAttr) error {
-	return unix.Setrlimit(markLimit, &unix.Rlimit{Cur: f.mark, Max: unix.RLIM_INFINITY})
+func (g *markedGroup) Enter(*syscall.SysProcAttr) error {
+	return unix.Setrlimit(markLimit, &unix.Rlimit{Cur: g.mark, Max: unix.RLIM_INFINITY})
 }
 
-func (f *family) Usage() (agent.Usage, error) {
-	f.oomKiller.mu.Lock()
-	defer f.oomKiller.mu.Unlock()
-	return f.usage, nil
+func (g *markedGroup) Usage() (agent.Usage, error) {
+	g.oomKiller.mu.Lock()
+	defer g.oomKiller.mu.Unlock()
+	return g.usage, nil
 }
 
-func (f *family) Kill() error {
+func (g *markedGroup) Kill() error {
 	for range maxPolls {
-		if f.signal(unix.SIGKILL) == 0 {
+		if g.signal(unix.SIGKILL) == 0 {
 			return nil
 		}
 		time.Sleep(pollInterval)
@@ -50,19 +50,19 @@ func (f *family) Kill() error {
 	return errors.New("a process is stuck in the kernel")
 }
 
-func (f *family) Empty() bool { return f.signal(0) == 0 }
+func (g *markedGroup) Empty() bool { return g.signal(0) == 0 }
 
-func (f *family) Close() error {
-	f.oomKiller.mu.Lock()
-	defer f.oomKiller.mu.Unlock()
-	delete(f.oomKiller.families, f.mark)
+func (g *markedGroup) Close() error {
+	g.oomKiller.mu.Lock()
+	defer g.oomKiller.mu.Unlock()
+	delete(g.oomKiller.groups, g.mark)
 	return nil
 }
 
 // signal signals each member, and counts them.
-func (f *family) signal(sig unix.Signal) (members int) {
+func (g *markedGroup) signal(sig unix.Signal) (members int) {
 	for _, p := range processes() {
-		if p.mark == f.mark && unix.Kill(p.pid, sig) == nil {
+		if p.mark == g.mark && unix.Kill(p.pid, sig) == nil {
 			members++
 		}
 	}
