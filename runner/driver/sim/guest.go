@@ -137,11 +137,8 @@ func (g *Guest) OOM() {
 	g.die(func() { g.command.end(exit) })
 }
 
-// Disconnect cuts the machine's control connection. The program runs on.
-func (g *Guest) Disconnect() {
-	g.yield()
-	g.machine.Disconnect()
-}
+// Disconnect cuts the machine's control connection. The program runs on. Any goroutine may call it.
+func (g *Guest) Disconnect() { g.machine.Disconnect() }
 
 // Crash kills the machine. It does not return.
 func (g *Guest) Crash() { g.die(g.machine.Crash) }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"path"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
@@ -38,7 +39,11 @@ func (g guest) Files() (_ worker.Files, err error) {
 	return files, err
 }
 
+// Apply comes just before a checkpoint, so now and then it has the control connection break around then.
 func (g guest) Apply(changes worker.Files) error {
+	if rand.N(10) == 0 {
+		time.AfterFunc(rand.N(5*time.Millisecond), g.Disconnect)
+	}
 	for name, data := range changes {
 		if data == nil {
 			g.Remove(name)
