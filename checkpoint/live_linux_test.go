@@ -27,7 +27,7 @@ func TestLiveScans(t *testing.T) {
 		draft := save(t, h.writer, &changes)
 		h.ref, h.want = draft.Ref, treetest.List(t, h.root)
 		must(t, draft.Committed(t.Context()))
-		h.guest.Commit()
+		h.guest.AckScan()
 
 		left := storetest.Names(t, h.store, "")
 		sweep(t, h.store, "", h.ref)
@@ -61,6 +61,6 @@ func (h *history) editUnderLiveScans() {
 		close(editing)
 		must(h, <-scanned)
 		must(h, save(h, h.writer, &changes).Stage(h.Context()))
-		h.guest.Commit()
+		h.guest.AckScan()
 	}
 }

@@ -73,7 +73,7 @@ func (h *history) step() {
 		must(h, h.record(save(h, h.writer, &changes)).Committed(h.Context()))
 	default:
 		must(h, h.record(save(h, h.writer, &changes)).Committed(h.Context()))
-		h.guest.Commit()
+		h.guest.AckScan()
 		sweep(h, h.store, h.token(), h.ref)
 	}
 }

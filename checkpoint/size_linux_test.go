@@ -55,7 +55,7 @@ func (w *workspace) checkpoint(what string, limit int) {
 		w.ref = draft.Ref
 		return draft.Committed(w.Context())
 	}))
-	w.guest.Commit()
+	w.guest.AckScan()
 	w.Logf("%s: sent %d bytes and stored %d in %v", what, 1<<62-sent.N, w.store.written.Load(), time.Since(start).Round(time.Millisecond))
 	if max(1<<62-sent.N, w.store.written.Load()) > int64(limit) {
 		w.Errorf("%s: over the limit of %d bytes", what, limit)

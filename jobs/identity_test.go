@@ -119,7 +119,7 @@ func TestARedisThatIsEmptiedUnderAServerDeletesNothing(t *testing.T) {
 		t.Errorf("the stores held %q, and now hold %q", before, in.contents())
 	}
 
-	must(in.Backend.Ledger.Heartbeat(t.Context(), 0))
+	must(in.Backend.Ledger.MarkReachable(t.Context(), 0))
 	in.sweepKeepsAll(1)
 	if in.forgetOthers(); len(in.contents()) > 0 {
 		t.Errorf("left: %q", in.contents())

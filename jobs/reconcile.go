@@ -30,7 +30,7 @@ type reconciler struct {
 // expireLeases ends the attempts of silent runners. A runner does the same when
 // the task is redelivered, but with none free the status would say running.
 func (r *reconciler) expireLeases(ctx context.Context) error {
-	now, err := r.Ledger.Heartbeat(ctx, reconcileEvery)
+	now, err := r.Ledger.MarkReachable(ctx, reconcileEvery)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (r *reconciler) expireLeases(ctx context.Context) error {
 }
 
 func (r *reconciler) repair(ctx context.Context) error {
-	now, err := r.Ledger.Heartbeat(ctx, reconcileEvery)
+	now, err := r.Ledger.MarkReachable(ctx, reconcileEvery)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -115,7 +114,7 @@ func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func())
 		case r.fitsElsewhere(ctx, t):
 			return 0, nil, &ledger.WaitError{For: handoffDelay}
 		case t.Memory > r.capacity.perVM:
-			return 0, nil, &ledger.WaitError{For: t.RetryDelay()}
+			return 0, nil, &ledger.WaitError{For: t.CapacityPollDelay()}
 		case time.Now().After(giveUp) || d.HigherPriorityWaiting(ctx):
 			return 0, nil, &ledger.WaitError{For: time.Second}
 		}
@@ -165,7 +164,7 @@ func sleep(ctx context.Context, d time.Duration) {
 // work claims a delivery's task, runs one attempt, and settles the message.
 func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
 	// An image that is cached is pinned with the claim, which spares a write.
-	cached := r.host.Images.Peek(d.Spec.Image)
+	cached := r.host.Images.CachedLocal(d.Spec.Image)
 	defer cached.Release()
 	asked := time.Now()
 	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.InitialRecord.Entry(d.Spec)})
@@ -173,7 +172,8 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 		return r.decline(ctx, d, err)
 	}
 	a, untrack := r.begin(claim, asked, release)
-	stopExtending := r.extendWhileLeased(d, a)
+	// A runner that has lost Redis but not NATS must let the message go.
+	stopExtending := d.KeepExtending(r.cfg.Lease/3, a.Lease.Holds)
 	t, err := task.Run(ctx, a)
 	stopExtending()
 	untrack()
@@ -182,7 +182,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 	case errors.Is(err, ledger.ErrFenced):
 		// Whoever has the task now needs the message, and JetStream would take
 		// even a stale acknowledgement. The next delivery sorts it out.
-		r.log.Warn("gave up an attempt that no longer owns its task", "task", d.Ticket.ID, "attempt", claim.Attempt())
+		r.log.Warn("gave up an attempt that no longer holds its lease", "task", d.Ticket.ID, "attempt", claim.Attempt())
 		return d.Redeliver(errorDelay)
 	case err != nil:
 		return err
@@ -206,29 +206,6 @@ func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Clai
 		}
 		return claim, err
 	}, backoff.WithContext(pace, ctx))
-}
-
-// extendWhileLeased postpones a message's redelivery while the attempt's lease holds, until
-// stop has returned. A runner that has lost Redis but not NATS must let the message go.
-func (r *Runner) extendWhileLeased(d *queue.Delivery, a *attempt.Attempt) (stop func()) {
-	done := make(chan struct{})
-	var extending sync.WaitGroup
-	extending.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(r.cfg.Lease / 3):
-				if a.Lease.Holds() {
-					_ = d.Extend() // at worst another runner gets it, sees the lease, and has it redelivered
-				}
-			}
-		}
-	})
-	return func() {
-		close(done)
-		extending.Wait()
-	}
 }
 
 // begin prepares an attempt for a claim that was asked for at some time. The

@@ -61,7 +61,7 @@ func (r *Runner) beat(ctx context.Context) error {
 	if err := r.renew(ctx); err != nil {
 		return err
 	}
-	if _, err := r.backend.Ledger.Heartbeat(ctx, r.cfg.Lease/3); err != nil {
+	if _, err := r.backend.Ledger.MarkReachable(ctx, r.cfg.Lease/3); err != nil {
 		return err
 	}
 	return r.report(ctx, r.cfg.Lease)

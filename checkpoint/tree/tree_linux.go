@@ -29,7 +29,7 @@ type Tree struct {
 	mu      sync.Mutex
 	header  Header // of the last scan
 	base    *node  // what the receiver is sure to hold
-	pending *node  // what it holds if it took the last scan; nil after Commit
+	pending *node  // what it holds if it took the last scan; nil after AckScan
 }
 
 // New returns a Tree for the folder root, of which nothing is saved yet.
@@ -54,7 +54,7 @@ func (t *Tree) Restore(r io.Reader) error {
 	return nil
 }
 
-// Scan writes the changes since the last Commit or Restore to w.
+// Scan writes the changes since the last AckScan or Restore to w.
 //
 // Nothing may write to the folder meanwhile, and the caller must have synced
 // its file system: only that makes the next write through a shared mapping
@@ -78,7 +78,7 @@ func (t *Tree) scan(w io.Writer, s *scanner) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pending != nil {
-		// The receiver may have committed the last scan though Commit was never
+		// The receiver may have committed the last scan though AckScan was never
 		// called, so this one has to be right either way.
 		t.base, t.pending = common(t.base, t.pending), nil
 	}
@@ -95,9 +95,9 @@ func (t *Tree) scan(w io.Writer, s *scanner) error {
 	return nil
 }
 
-// Commit records that the receiver took the last Scan. Without it, the next
+// AckScan records that the receiver took the last Scan. Without it, the next
 // Scan reports those changes again.
-func (t *Tree) Commit() {
+func (t *Tree) AckScan() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pending != nil {

@@ -67,14 +67,14 @@ func TestScanReportsUntilCommitted(t *testing.T) {
 	write(t, root, "/d/a", "/d/b")
 	expectScan(t, tr, "d /d", "f /d/a", "f /d/b")
 	expectScan(t, tr, "d /d", "f /d/a", "f /d/b")
-	tr.Commit()
+	tr.AckScan()
 	expectScan(t, tr)
 
 	write(t, root, "/brief")
 	expectScan(t, tr, "f /brief")
 	must(t, os.Remove(root+"/brief"))
 	expectScan(t, tr, "x /brief") // the receiver may have taken the scan before
-	tr.Commit()
+	tr.AckScan()
 
 	must(t, os.RemoveAll(root+"/d"))
 	if err := tr.Scan(failingWriter{}); !errors.Is(err, unix.ENOSPC) {
@@ -107,7 +107,7 @@ func TestRewriteWithinOneTick(t *testing.T) {
 	for range 50 {
 		write(t, root, "/f")
 		expectScan(t, tr, "f /f")
-		tr.Commit()
+		tr.AckScan()
 	}
 }
 
@@ -127,7 +127,7 @@ func TestWriteThroughMapping(t *testing.T) {
 		mapped[0]++
 		must(t, f.Sync())
 		expectScan(t, tr, "f /f")
-		tr.Commit()
+		tr.AckScan()
 	}
 	must(t, errors.Join(unix.Munmap(mapped), f.Close()))
 }

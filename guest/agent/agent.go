@@ -27,13 +27,13 @@ type Platform interface {
 
 // Files tracks the changes to the task's file system.
 type Files interface {
-	// Scan writes the changes since the last Commit, with all commands frozen.
+	// Scan writes the changes since the last AckScan, with all commands frozen.
 	Scan(w io.Writer) error
-	// ScanLive is Scan while the commands run. It may hold their writes back for pause.
-	ScanLive(w io.Writer, pause time.Duration) (proto.Scanned, error)
+	// ScanLive is Scan while the commands run. It may hold their writes back for maxBlock.
+	ScanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error)
 	// Changed reports, at next to no cost, whether a scan might find anything.
 	Changed() (bool, error)
-	Commit()
+	AckScan()
 	// Persisted reports whether scans cover a path.
 	Persisted(path string) bool
 }
@@ -75,6 +75,8 @@ type agent struct {
 	reporters list[*reporter]
 	// lingering are the groups that have outlived their main process.
 	lingering list[Group]
+	// terminating says that every process has been sent SIGTERM.
+	terminating atomic.Bool
 	// frozen is held during a scan, when no process may start.
 	frozen sync.Mutex
 	// writing is shared by the calls that change files, which a scan waits for.
@@ -100,7 +102,7 @@ func Handlers(platform Platform) proto.Handlers {
 		proto.KindScan:      proto.HandleScan(a.scan),
 		proto.KindLiveScan:  proto.HandleLiveScan(a.scanLive),
 		proto.KindWatch:     proto.HandleWatch(a.changed),
-		proto.KindCommit:    proto.HandleCommit(a.commit),
+		proto.KindAckScan:   proto.HandleAckScan(a.ackScan),
 	}.AfterConfigure(a.setUp)
 }
 

@@ -15,11 +15,11 @@ func (a *agent) scan(w io.Writer) error {
 	return a.files.Scan(w)
 }
 
-func (a *agent) scanLive(w io.Writer, pause time.Duration) (proto.Scanned, error) {
-	return a.files.ScanLive(w, pause)
+func (a *agent) scanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error) {
+	return a.files.ScanLive(w, maxBlock)
 }
 
-func (a *agent) commit() { a.files.Commit() }
+func (a *agent) ackScan() { a.files.AckScan() }
 
 // addWriter counts something that may change files, until done is called.
 func (a *agent) addWriter() (done func()) {

@@ -42,7 +42,7 @@ func (a *agent) start(request proto.Command, host *process.Host) (process.Proces
 		c.release()
 		return nil, err
 	}
-	go c.report.pump()
+	c.report.start()
 	return c, nil
 }
 

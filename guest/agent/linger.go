@@ -22,11 +22,14 @@ func (a *agent) pruneLingering() {
 }
 
 // terminate serves a Terminate call. The host bounds the wait, by hanging up.
+// It repeats the call after a broken connection, and many programs take a second SIGTERM as an order to exit at once.
 func (a *agent) terminate(_ proto.Frame, stream *proto.Stream) error {
 	hungUp := stream.CloseOnHangUp()
-	const everyOtherProcess = -1
-	if err := syscall.Kill(everyOtherProcess, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
-		return err
+	if !a.terminating.Swap(true) {
+		const everyOtherProcess = -1
+		if err := syscall.Kill(everyOtherProcess, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return err
+		}
 	}
 	for a.pruneLingering(); a.reporters.first() != nil || a.lingering.first() != nil; a.pruneLingering() {
 		select {

@@ -22,7 +22,8 @@ type reporter struct {
 	host *process.Host
 	// asking is held from a checkpoint or a result until all that it brings about is done.
 	asking sync.Mutex
-	closed chan struct{}
+	// started is closed once the command runs. Until then the host is not listening.
+	started, closed chan struct{}
 
 	// newest is the progress yet to be sent, and changed says that there is some.
 	newest   atomic.Pointer[proto.Progress]
@@ -31,7 +32,13 @@ type reporter struct {
 }
 
 func newReporter(host *process.Host) *reporter {
-	return &reporter{host: host, closed: make(chan struct{}), changed: make(chan struct{}, 1)}
+	return &reporter{host: host, started: make(chan struct{}), closed: make(chan struct{}), changed: make(chan struct{}, 1)}
+}
+
+// start says that the command runs.
+func (r *reporter) start() {
+	close(r.started)
+	go r.pump()
 }
 
 // close refuses further requests, waits for one that is under way, and sends the last progress.
@@ -77,6 +84,10 @@ func (r *reporter) flush() {
 
 // ask sends a checkpoint or a result, and returns the host's answer.
 func (r *reporter) ask(kind proto.Kind, document []byte) error {
+	select {
+	case <-r.started:
+	case <-r.closed:
+	}
 	r.asking.Lock()
 	defer r.asking.Unlock()
 	select {

@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"errors"
 	"net"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/rekindle-vm/rekindle/guest/helper"
 	"github.com/rekindle-vm/rekindle/guest/proto"
@@ -73,4 +75,16 @@ func TestHelperExplainsMistakes(t *testing.T) {
 			t.Errorf("rekindle %s: exit %d and %q, want %d and %q", c.args, code, out.String(), c.code, c.want)
 		}
 	}
+}
+
+func TestARequestToACommandThatFailsToStartIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		report, answer := newReporter(nil), make(chan error)
+		go func() { answer <- report.ask(proto.KindCheckpoint, nil) }()
+		synctest.Wait()
+		report.close()
+		if err := <-answer; !errors.Is(err, errNoCommand) {
+			t.Errorf("got %v", err)
+		}
+	})
 }

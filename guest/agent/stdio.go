@@ -68,7 +68,7 @@ func (c *command) openTerminal(l launch) ([]*os.File, error) {
 	return []*os.File{tty, tty, tty}, tty.Chown(int(l.account.UID), -1)
 }
 
-func setWindow(fd int, size proto.Window) error {
+func setWindow(fd int, size proto.TerminalSize) error {
 	return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
 }
 
@@ -101,7 +101,7 @@ func (in *input) Close() error {
 	return err
 }
 
-func (in *input) Resize(size proto.Window) {
+func (in *input) Resize(size proto.TerminalSize) {
 	if in.terminal {
 		warn("resize terminal", control(in.file, func(fd int) error { return setWindow(fd, size) }))
 	}

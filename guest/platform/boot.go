@@ -63,7 +63,7 @@ func Reboot() error {
 	return fmt.Errorf("reboot: %w", unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))
 }
 
-// boot does all that is the same for every task, and so can be in a snapshot.
+// boot does all that is the same for every task, and so can be in a template.
 // It touches no disk.
 func boot() (*machine, error) {
 	err := mount.All(

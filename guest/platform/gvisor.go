@@ -61,4 +61,4 @@ func (hostFiles) ScanLive(io.Writer, time.Duration) (proto.Scanned, error) {
 
 func (hostFiles) Changed() (bool, error) { return false, errors.ErrUnsupported }
 
-func (hostFiles) Commit() {}
+func (hostFiles) AckScan() {}

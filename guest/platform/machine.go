@@ -72,8 +72,8 @@ func (f files) Scan(w io.Writer) error {
 	return f.tasks.frozen(func() error { return rebootIfDamaged(f.Changes.Scan(w)) })
 }
 
-func (f files) ScanLive(w io.Writer, pause time.Duration) (proto.Scanned, error) {
-	scanned, err := f.Changes.ScanLive(w, pause, f.FreezeDisk)
+func (f files) ScanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error) {
+	scanned, err := f.Changes.ScanLive(w, maxBlock, f.FreezeDisk)
 	return scanned, rebootIfDamaged(err)
 }
 
@@ -94,7 +94,7 @@ func (m *machine) NewGroup(oomGroup bool) (agent.Group, error) {
 	return m.tasks.newLeaf(oomGroup)
 }
 
-// individualize sets what clones of one snapshot would otherwise share.
+// individualize sets what clones of one template would otherwise share.
 func individualize(config proto.Config) error {
 	now := unix.NsecToTimespec(config.Time.UnixNano())
 	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {

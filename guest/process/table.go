@@ -20,7 +20,7 @@ type Process interface {
 	// WriteCloser is its standard input. A write may block for as long as the command lives.
 	io.WriteCloser
 	Signal(syscall.Signal)
-	Resize(proto.Window)
+	Resize(proto.TerminalSize)
 	// Wait returns once the command has ended, and has sent all that it had to say.
 	Wait() proto.Exit
 }
@@ -118,7 +118,7 @@ func (e *entry) deliver(frame proto.Frame) error {
 	case frame.Kind == proto.KindSignal && len(frame.Payload) == 1:
 		e.Signal(syscall.Signal(frame.Payload[0]))
 	case frame.Kind == proto.KindResize:
-		var size proto.Window
+		var size proto.TerminalSize
 		if err := frame.Decode(&size); err != nil {
 			return err
 		}

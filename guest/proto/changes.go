@@ -13,8 +13,8 @@ type Watch struct {
 
 // LiveScan asks for the changed files, without stopping the commands to read them.
 type LiveScan struct {
-	// Pause is how long writes may be held back, to make the scan consistent. Zero is not at all.
-	Pause time.Duration
+	// MaxBlock is how long writes may be held back, to make the scan consistent. Zero is not at all.
+	MaxBlock time.Duration
 }
 
 // Scanned is how a live scan went.
@@ -51,10 +51,10 @@ func HandleScan(scan func(w io.Writer) error) Handler {
 }
 
 // HandleLiveScan returns the handler of LiveScan calls.
-func HandleLiveScan(scan func(w io.Writer, pause time.Duration) (Scanned, error)) Handler {
+func HandleLiveScan(scan func(w io.Writer, maxBlock time.Duration) (Scanned, error)) Handler {
 	return Decode(func(live LiveScan, stream *Stream) error {
 		stream.CloseOnHangUp()
-		scanned, err := scan(stream.Writer(KindData), live.Pause)
+		scanned, err := scan(stream.Writer(KindData), live.MaxBlock)
 		if err != nil {
 			return err
 		}
@@ -62,10 +62,10 @@ func HandleLiveScan(scan func(w io.Writer, pause time.Duration) (Scanned, error)
 	})
 }
 
-// HandleCommit returns the handler of Commit calls.
-func HandleCommit(commit func()) Handler {
+// HandleAckScan returns the handler of AckScan calls.
+func HandleAckScan(ack func()) Handler {
 	return func(Frame, *Stream) error {
-		commit()
+		ack()
 		return nil
 	}
 }

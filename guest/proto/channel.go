@@ -4,6 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -13,6 +16,8 @@ const (
 	ackEvery = channelWindow / 4
 	// maxResent is the most that a sender can hold: a window, and the frame that overran it.
 	maxResent = channelWindow + headerSize + MaxDocument
+	// repeatRate is how many frames a second a receiver drops as repeats, which no other limit sees.
+	repeatRate = 20_000
 )
 
 // ErrClosed is the error of sending on a channel that has been closed.
@@ -36,14 +41,15 @@ type Channel struct {
 	acked  int64
 	closed bool
 
-	// delivering guards received, and keeps the frames of an old stream and a new one in order.
-	delivering sync.Mutex
-	received   int64
+	// carrying is held by Carry, so that all that an old stream holds is read before a new one begins.
+	carrying sync.Mutex
+	received int64
+	repeats  *rate.Limiter
 }
 
 // NewChannel returns a channel that has no stream yet.
 func NewChannel() *Channel {
-	c := &Channel{}
+	c := &Channel{repeats: rate.NewLimiter(repeatRate, repeatRate)}
 	c.changed.L, c.send = &c.mu, c.queue
 	return c
 }
@@ -75,6 +81,9 @@ func (c *Channel) update(change func()) {
 // end is the offset of the next frame to be queued.
 func (c *Channel) end() int64 { return c.acked + int64(len(c.kept)) }
 
+// finished reports whether the other end has all that it will ever get.
+func (c *Channel) finished() bool { return c.closed && len(c.kept) == 0 }
+
 // carrier is a channel's use of one stream. The channel's lock guards its fields.
 type carrier struct {
 	*Channel
@@ -87,14 +96,19 @@ type carrier struct {
 // Carry sends the channel's frames on a stream, and passes each new frame from the other
 // end to deliver. It returns nil once the channel is closed and all that it sent is
 // acknowledged. Otherwise it returns the error of the stream or of deliver, and can be
-// called again with another stream.
+// called again with another stream. A call waits for the one before it to return.
 //
 // Acknowledgements wait while deliver does, so deliver must not send on the channel.
 func (c *Channel) Carry(stream *Stream, deliver func(Frame) error) error {
-	carrier := &carrier{Channel: c, stream: stream}
+	c.carrying.Lock()
+	defer c.carrying.Unlock()
 	c.mu.Lock()
-	from := c.acked
+	from, finished := c.acked, c.finished()
 	c.mu.Unlock()
+	if finished {
+		return nil
+	}
+	carrier := &carrier{Channel: c, stream: stream}
 	go carrier.transmit(from)
 	defer c.update(func() { carrier.stopped = true })
 	return carrier.receive(from, deliver)
@@ -121,7 +135,7 @@ func (c *carrier) awaitWork(offset int64) (frames []byte, ack int64, ok bool) {
 	for !c.stopped && c.ackDue == 0 && offset == c.end() {
 		c.changed.Wait()
 	}
-	if c.stopped || offset < c.acked { // a newer stream has taken over
+	if c.stopped || offset < c.acked { // or the other end has acknowledged what it was never sent
 		return nil, 0, false
 	}
 	ack, c.ackDue = c.ackDue, 0
@@ -169,16 +183,15 @@ func (c *Channel) trim(previous, ack int64) (finished bool, _ error) {
 		c.kept, c.acked = c.kept[ack-c.acked:], ack
 		c.changed.Broadcast()
 	}
-	return c.closed && len(c.kept) == 0, nil
+	return c.finished(), nil
 }
 
 func (c *Channel) deliverOnce(offset int64, frame Frame, deliver func(Frame) error) error {
-	c.delivering.Lock()
-	defer c.delivering.Unlock()
 	switch {
 	case offset > c.received || offset < c.received-maxResent:
 		return Violationf("a frame at offset %d came when %d was due", offset, c.received)
 	case offset < c.received:
+		time.Sleep(c.repeats.Reserve().Delay())
 		return nil
 	}
 	c.received += frame.size()

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 )
 
 // breaking is a connection that ends after some bytes have been written, even in mid-frame.
@@ -76,6 +77,46 @@ func TestAChannelDeliversEachFrameOnceAcrossBrokenStreams(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALateAcknowledgementOnTheOldStreamDoesNotStallTheNew(t *testing.T) {
+	c, ignore := NewChannel(), func(Frame) error { return nil }
+	connect := func() *Stream {
+		ours, theirs := net.Pipe()
+		t.Cleanup(func() { _ = ours.Close() })
+		_ = ours.SetDeadline(time.Now().Add(time.Minute))
+		go func() { _ = c.Carry(newStream(theirs), ignore) }()
+		return newStream(ours)
+	}
+	expect := func(stream *Stream, want Frame) {
+		t.Helper()
+		if got, err := stream.Receive(); err != nil || got.Kind != want.Kind || !bytes.Equal(got.Payload, want.Payload) {
+			t.Fatalf("got %v, %v; want %v", got, err, want)
+		}
+	}
+	output, exit := Frame{KindStdout, []byte("one")}, Frame{KindExit, []byte("{}")}
+	old := connect()
+	_ = c.send(output)
+	expect(old, output)
+	next := connect()
+	time.Sleep(10 * time.Millisecond) // for the new stream to begin, if it is going to
+	if err := errors.Join(old.send(offsetFrame(KindAck, output.size())), old.Close(), c.send(exit)); err != nil {
+		t.Fatal(err)
+	}
+	expect(next, offsetFrame(KindOffset, output.size()))
+	expect(next, exit)
+}
+
+func TestRepeatedFramesArePaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		frames := bytes.Repeat(Frame{Kind: KindStdout}.appendTo(nil), 3*repeatRate)
+		c, began := NewChannel(), time.Now()
+		c.received = int64(len(frames))
+		err := c.Carry(newStream(replay{Reader: bytes.NewReader(frames)}), func(f Frame) error { return f.Unexpected() })
+		if took := time.Since(began); !errors.Is(err, ErrBroken) || took < time.Second {
+			t.Errorf("they were dropped in %s, with %v", took, err)
+		}
+	})
 }
 
 func TestASenderWaitsOnceItsWindowIsFull(t *testing.T) {

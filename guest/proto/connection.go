@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
@@ -63,9 +65,13 @@ func ReadGreeting(conn io.ReadWriteCloser) (Conn, error) {
 	return Conn{conn, greeting}, err
 }
 
-// maxCalls bounds the streams that the guest has yet to close, and so the
-// memory that it can make the host hold: one window for each.
-const maxCalls = 64
+const (
+	// maxOpenStreams bounds the streams that the guest has yet to close, and so the
+	// memory that it can make the host hold: one window for each.
+	maxOpenStreams = 64
+	// roomPoll is how often a call that waits for a stream looks again. yamux does not say when one has closed.
+	roomPoll = 10 * time.Millisecond
+)
 
 // muxConfig has no timer of any kind, because a VM may be paused for any time.
 func muxConfig() *yamux.Config {
@@ -74,7 +80,7 @@ func muxConfig() *yamux.Config {
 	config.ConnectionWriteTimeout = math.MaxInt64
 	config.StreamOpenTimeout = 0
 	config.StreamCloseTimeout = 0
-	config.MaxStreamWindowSize = window
+	config.MaxStreamWindowSize = muxWindow
 	config.LogOutput = io.Discard
 	return config
 }
@@ -109,6 +115,8 @@ func (h Handlers) Serve(conn io.ReadWriteCloser) error {
 	}
 	var calls sync.WaitGroup
 	defer calls.Wait()
+	connected, disconnect := context.WithCancel(context.Background())
+	defer disconnect()
 	for {
 		conn, err := session.Accept()
 		if err != nil {
@@ -116,6 +124,7 @@ func (h Handlers) Serve(conn io.ReadWriteCloser) error {
 		}
 		calls.Go(func() {
 			stream := newStream(conn)
+			stream.Connected = connected
 			// Either fails only if the call is already over.
 			_, _ = stream.SendDone(h.serveCall(stream)), stream.Close()
 		})
@@ -149,14 +158,19 @@ func NewClient(conn Conn) (*Client, error) {
 	return &Client{session: session, calls: conn.Greeting.Calls}, nil
 }
 
-// Open opens the stream of a call. The caller sends the request, and closes the stream.
+// Open opens the stream of a call, once the guest has left room for it. The caller sends
+// the request, and closes the stream.
 // The error wraps [errors.ErrUnsupported] if the guest's greeting did not list that kind.
-func (c *Client) Open(kind Kind) (*Stream, error) {
+func (c *Client) Open(ctx context.Context, kind Kind) (*Stream, error) {
 	if !slices.Contains(c.calls, kind) {
 		return nil, fmt.Errorf("the guest serves no call of kind %d: %w", kind, errors.ErrUnsupported)
 	}
-	if c.session.NumStreams() >= maxCalls {
-		return nil, fmt.Errorf("the guest has left %d calls unfinished", maxCalls)
+	for c.session.NumStreams() >= maxOpenStreams && !c.session.IsClosed() {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(roomPoll):
+		}
 	}
 	conn, err := c.session.Open()
 	if err != nil {

@@ -4,6 +4,8 @@
 // The host opens every stream, and each stream is one call: a sequence of frames, of
 // which the first is the request. A frame is a kind byte, a four-byte length and a
 // payload. A side that closes a stream before the call's last frame abandons the call.
+// In this table, the names are frames: see [Kind] for what each holds. Dots mean any
+// number of a frame, and brackets a part that may be left out.
 //
 //	call       host sends                 guest sends
 //	Configure  Config, [Data... End]      Done
@@ -11,7 +13,7 @@
 //	Scan       nothing more               Data..., Done
 //	Watch      Watch                      Done
 //	LiveScan   LiveScan                   Data..., Scanned, Done
-//	Commit     nothing more               Done
+//	AckScan    nothing more               Done
 //	Run        Command, its channel       Done, its channel, Done
 //	Attach     ProcessID, its channel     Done, its channel, Done
 //	Terminate  nothing more               Done
@@ -44,7 +46,7 @@
 // It destroys a guest that opens a stream, pings, overruns a window of 256 KiB, or
 // sends a malformed, oversized or misplaced frame. It slows down one that sends more
 // than 20,000 yamux frames, 5,000 pieces of output or 200 other events a second, and
-// makes no more calls to one that leaves 64 unfinished.
+// lets further calls wait while one leaves 64 unfinished.
 //
 // # Saving a running sandbox
 //
@@ -59,6 +61,6 @@
 //     it.
 //  4. Once a scan has little left to read (200 ms, or as long as its walk), the next
 //     runs with the disk frozen by FIFREEZE, which blocks only writers. Under gVisor
-//     the whole sandbox is frozen. A scan that outlasts its pause thaws, and counts as
+//     the whole sandbox is frozen. A scan that outlasts its MaxBlock thaws, and counts as
 //     step 3.
 package proto

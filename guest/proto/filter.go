@@ -17,8 +17,8 @@ const (
 	muxWindowUpdate = 1
 	muxSYN          = 1
 
-	// window is how many unread bytes a stream may hold.
-	window = 256 << 10
+	// muxWindow is how many unread bytes a stream may hold.
+	muxWindow = 256 << 10
 )
 
 // muxFrameRate is how many yamux frames are read in a second. It allows over a
@@ -78,7 +78,7 @@ func bodySize(header []byte) (int, error) {
 		return 0, Violationf("the guest opened a stream")
 	case kind == muxWindowUpdate:
 		return 0, nil
-	case length > window:
+	case length > muxWindow:
 		return 0, Violationf("a frame of %d bytes exceeds the window", length)
 	}
 	return int(length), nil

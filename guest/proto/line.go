@@ -35,7 +35,7 @@ type Line struct {
 	current *lineConn
 }
 
-// Dial, on the host, ends the current connection and returns the next.
+// Dial is for the host. It ends the current connection and returns the next.
 func (l *Line) Dial() (io.ReadWriteCloser, error) {
 	token := make([]byte, tokenSize)
 	rand.Read(token)
@@ -50,7 +50,7 @@ func (l *Line) Dial() (io.ReadWriteCloser, error) {
 	return conn, err
 }
 
-// Accept, in the guest, waits for a Dial. It then ends the current connection and returns the next.
+// Accept is for the guest. It waits for a Dial, and then ends the current connection and returns the next.
 func (l *Line) Accept() (io.ReadWriteCloser, error) {
 	token := make([]byte, tokenSize)
 	if _, err := io.ReadFull(l.Reset, token); err != nil {

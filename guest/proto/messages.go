@@ -10,7 +10,7 @@ import (
 
 // Config turns a blank guest into one task's machine.
 type Config struct {
-	// Time and Entropy set apart guests that were cloned from one snapshot.
+	// Time and Entropy set apart guests that were cloned from one template.
 	Time     time.Time
 	Entropy  []byte
 	Hostname string
@@ -24,7 +24,7 @@ type Config struct {
 	User    string
 	Workdir string
 	Input   []byte
-	// State is that of the last checkpoint, or nil if there is none.
+	// State is what the program passed to its last checkpoint, or nil if there was none.
 	State []byte
 }
 
@@ -51,7 +51,7 @@ type Command struct {
 	WatchMemory bool
 	// Stdin says that the host will send input. A Terminal always takes some.
 	Stdin    bool
-	Terminal *Window
+	Terminal *TerminalSize
 	// Linger lets the processes that the main one leaves behind live on.
 	Linger bool
 }
@@ -60,8 +60,8 @@ type Command struct {
 // a Run whose answer was lost.
 type ProcessID uint64
 
-// Window is the size of a terminal, in characters.
-type Window struct{ Rows, Cols uint16 }
+// TerminalSize is the size of a terminal, in characters.
+type TerminalSize struct{ Rows, Cols uint16 }
 
 // Port is a TCP port of the guest.
 type Port uint16
@@ -154,7 +154,7 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 }
 
 // WarmCodecs builds the JSON codecs that a guest's start needs. Done before a
-// snapshot, that spares every clone the work.
+// template is saved, that spares every clone the work.
 func WarmCodecs() {
 	for _, message := range []any{new(Config), new(Command), new(Exit)} {
 		if data, err := json.Marshal(message); err == nil {

@@ -2,7 +2,7 @@ package proto
 
 import "net/netip"
 
-// Every guest has the same network, so it can be up before a snapshot is taken.
+// Every guest has the same network, so it can be up before a template is saved.
 // The range is reserved for benchmarks, and hides no host that a task could want.
 var (
 	// GuestPrefix is the guest's address and subnet.

@@ -23,14 +23,14 @@ const (
 	KindConfigure Kind = iota + 1 // a Config; once, before any other call
 	KindWriteFile                 // a File
 	KindRun                       // a Command: start it unless its id is known, and attach to it
-	KindScan                      // empty: send the files changed since the last commit
-	KindCommit                    // empty: the last scan is stored
-	KindTerminate                 // empty: send SIGTERM to every process, and wait for their end
+	KindScan                      // empty: send the files changed since the last AckScan
+	KindAckScan                   // empty: the last scan is stored
+	KindTerminate                 // empty: send SIGTERM to every process, once in the guest's life, and wait for their end
 	KindGet                       // a Target: send it
 	KindPut                       // a Target: replace it
 	KindRemove                    // a Target: delete it
 	KindDial                      // a Port: connect to it on localhost
-	KindWatch                     // a Watch: answer once files may have changed since the last commit
+	KindWatch                     // a Watch: answer once files may have changed since the last AckScan
 	KindLiveScan                  // a LiveScan: as KindScan, while the commands run on
 	KindAttach                    // a ProcessID: carry its channel on this stream
 )
@@ -38,7 +38,7 @@ const (
 // The frames within a call.
 const (
 	KindDone       Kind = iota + 64 // empty for success, else an Error
-	KindReady                       // empty: send the content
+	KindReady                       // empty: go on. It asks for content or for input, or says that a dial has connected
 	KindData                        // a piece of a byte stream
 	KindEnd                         // empty: the byte stream is whole
 	KindSignal                      // one byte, a signal's number
@@ -49,7 +49,7 @@ const (
 	KindCheckpoint                  // the task's state
 	KindResult                      // the task's result, as JSON
 	KindExit                        // an Exit
-	KindResize                      // a Window
+	KindResize                      // a TerminalSize
 	KindEntry                       // an Entry
 	KindMemory                      // a number: the bytes that the command now holds
 	KindScanned                     // a Scanned
@@ -84,7 +84,7 @@ func (k Kind) limit() int {
 		return 8
 	case KindSignal:
 		return 1
-	case KindScan, KindCommit, KindTerminate, KindReady, KindEnd, KindChildOOM:
+	case KindScan, KindAckScan, KindTerminate, KindReady, KindEnd, KindChildOOM:
 		return 0
 	}
 	return -1

@@ -2,10 +2,13 @@ package proto
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // replay is a connection whose peer has sent these bytes.
@@ -15,6 +18,7 @@ type replay struct {
 }
 
 func (r replay) Read(p []byte) (int, error) { return r.Reader.Read(p) }
+func (replay) Write(p []byte) (int, error)  { return len(p), nil }
 
 func muxHeader(kind, flags byte, length uint32) []byte {
 	return []byte{0, kind, 0, flags, 0, 0, 0, 1, byte(length >> 24), byte(length >> 16), byte(length >> 8), byte(length)}
@@ -24,7 +28,7 @@ func TestMuxFilterRefusesWhatWouldCostTheHostMemory(t *testing.T) {
 	for name, header := range map[string][]byte{
 		"new stream": muxHeader(muxWindowUpdate, muxSYN, 0),
 		"ping":       muxHeader(2, muxSYN, 0),
-		"huge frame": muxHeader(muxData, 0, window+1),
+		"huge frame": muxHeader(muxData, 0, muxWindow+1),
 		"text":       []byte("hello, world"),
 	} {
 		passed, err := io.ReadAll(newMuxFilter(replay{Reader: bytes.NewReader(header)}))
@@ -34,25 +38,46 @@ func TestMuxFilterRefusesWhatWouldCostTheHostMemory(t *testing.T) {
 	}
 }
 
-func TestUnfinishedCallsAreCapped(t *testing.T) {
-	host, guest := net.Pipe()
-	go func() { _, _ = io.Copy(io.Discard, guest) }()
-	client, err := NewClient(Conn{host, Greeting{Calls: []Kind{KindScan}}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for range maxCalls {
-		stream, err := client.Open(KindScan)
-		if err != nil || stream.Close() != nil {
-			t.Fatalf("open and close a call: %v", err)
+func TestACallWaitsWhileTheGuestLeavesTooManyUnfinished(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host, guest := net.Pipe()
+		finish := make(chan struct{})
+		defer close(finish)
+		go func() { _ = Handlers{KindScan: func(Frame, *Stream) error { <-finish; return nil }}.Serve(guest) }()
+		conn, err := ReadGreeting(host)
+		if err != nil {
+			t.Fatal(err)
 		}
-	}
-	if _, err := client.Open(KindScan); err == nil {
-		t.Error("a call beyond the cap was opened")
-	}
-	if err := client.Close(); err != nil {
-		t.Error(err)
-	}
+		client, err := NewClient(conn)
+		if err != nil {
+			t.Fatal(err)
+		}
+		abandon := func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			stream, err := client.Open(ctx, KindScan)
+			if err != nil {
+				return err
+			}
+			return errors.Join(stream.Send(KindScan, nil), stream.Close())
+		}
+		for range maxOpenStreams {
+			if err := abandon(); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := abandon(); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a call beyond the cap gave %v", err)
+		}
+		time.AfterFunc(time.Second/2, func() { finish <- struct{}{} })
+		if err := abandon(); err != nil {
+			t.Errorf("a call for which the guest made room gave %v", err)
+		}
+		time.AfterFunc(time.Second/2, func() { _ = guest.Close() })
+		if err := abandon(); !errors.Is(err, ErrBroken) {
+			t.Errorf("a call that waited while the connection broke gave %v", err)
+		}
+	})
 }
 
 func TestCutOffDataIsNoEOF(t *testing.T) {
@@ -69,7 +94,7 @@ func FuzzMuxFilter(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		g := newMuxFilter(replay{Reader: bytes.NewReader(input)})
 		passed, _ := io.ReadAll(g)
-		if !bytes.HasPrefix(input, passed) || cap(g.frame) > 2*window {
+		if !bytes.HasPrefix(input, passed) || cap(g.frame) > 2*muxWindow {
 			t.Errorf("passed %q, holding %d bytes", passed, cap(g.frame))
 		}
 	})

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -108,6 +109,9 @@ func (s Sender) SendDone(outcome error) error {
 // Stream is one call. Many goroutines may send on it, and one may receive.
 type Stream struct {
 	Sender
+	// Connected is set for a [Handler], and ends with the control connection.
+	Connected context.Context
+
 	conn net.Conn
 	// expectRequest is true for a guest's first frame. The host thus never
 	// allocates what only a request may need.

@@ -70,7 +70,7 @@ func (c *Changes) Changed() (bool, error) {
 	return written != c.committed, err
 }
 
-// Scan writes the changes since the last Commit. The task must be frozen.
+// Scan writes the changes since the last AckScan. The task must be frozen.
 func (c *Changes) Scan(w io.Writer) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -82,14 +82,14 @@ func (c *Changes) Scan(w io.Writer) (err error) {
 
 // ScanLive is Scan while the task runs. Its outcome is consistent if nothing
 // was written meanwhile. To see to that, it has freeze hold writes back until
-// the scan is over, or for pause if that is sooner.
-func (c *Changes) ScanLive(w io.Writer, pause time.Duration, freeze func(frozen bool) error) (_ proto.Scanned, err error) {
+// the scan is over, or for maxBlock if that is sooner.
+func (c *Changes) ScanLive(w io.Writer, maxBlock time.Duration, freeze func(frozen bool) error) (_ proto.Scanned, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if pause == 0 {
+	if maxBlock == 0 {
 		return c.scanLive(w, func() bool { return false })
 	}
-	// This leaves little to write out during the pause.
+	// This leaves little to write out while writes are blocked.
 	if _, err := c.disk.sync(); err != nil {
 		return proto.Scanned{}, err
 	}
@@ -98,7 +98,7 @@ func (c *Changes) ScanLive(w io.Writer, pause time.Duration, freeze func(frozen 
 	if err := freeze(true); err != nil {
 		return proto.Scanned{}, err
 	}
-	overdue := time.AfterFunc(pause, func() { _ = thaw() }) // The deferred call reports its error.
+	overdue := time.AfterFunc(maxBlock, func() { _ = thaw() }) // The deferred call reports its error.
 	defer overdue.Stop()
 	return c.scanLive(w, overdue.Stop)
 }
@@ -126,11 +126,11 @@ func (c *Changes) scanLive(w io.Writer, stillFrozen func() bool) (scanned proto.
 // writers could not even be killed if their runner died meanwhile.
 func (c *Changes) FreezeDisk(frozen bool) error { return c.disk.freeze(frozen) }
 
-// Commit records that the last scan is stored.
-func (c *Changes) Commit() {
+// AckScan records that the last scan is stored.
+func (c *Changes) AckScan() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.tree.Commit()
+	c.tree.AckScan()
 	c.committed = c.scanned
 }
 

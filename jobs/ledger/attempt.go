@@ -53,8 +53,8 @@ func (c *Claim) Warn(ctx context.Context, message string) error {
 	return err
 }
 
-// Checkpoint commits state and files as one. A nil state leaves the task
-// without one, as automatic checkpoints do.
+// Checkpoint commits state and files as one. A nil state keeps the one
+// before, if there is any: automatic checkpoints save only files.
 //
 // ErrFull means that it was not committed and never will be. After any other
 // error it may have been, so the files must be kept, and the same call repeated
@@ -153,7 +153,7 @@ func (c *Claim) WouldEnd(ctx context.Context, ending Ending) (bool, error) {
 	return err == nil && ends(e), err
 }
 
-// Finish ends the attempt, and moves the task on as the retry policy says.
+// Finish ends the attempt, and moves the task on as the retry rules say.
 // ErrFenced may also mean that an earlier call, whose reply was lost, succeeded.
 func (c *Claim) Finish(ctx context.Context, ending Ending) (*Entry, error) {
 	return c.write(ctx, func(tx *txn) error {
@@ -180,7 +180,7 @@ func (l *Ledger) Expire(ctx context.Context, id string) (*Entry, error) {
 	})
 }
 
-// decide closes the last attempt and asks the policy what follows.
+// decide closes the last attempt and asks the retry rules what follows.
 func (tx *txn) decide(ending Ending) retry.Decision {
 	tx.closeAttempt(ending)
 	return retry.Decide(retry.History{

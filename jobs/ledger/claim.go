@@ -26,7 +26,7 @@ type Ticket struct {
 
 // Ticket is the ticket for the task's current round.
 func (e *Entry) Ticket() Ticket {
-	return Ticket{Ledger: e.Ledger, ID: e.ID, Incarnation: e.Incarnation, Round: e.Round, Published: e.published}
+	return Ticket{Ledger: e.LedgerID, ID: e.ID, Incarnation: e.Incarnation, Round: e.Round, Published: e.published}
 }
 
 // The reasons why a ticket does not start an attempt.
@@ -54,16 +54,16 @@ func (r *Record) ready() time.Time {
 	return r.NotBefore
 }
 
-// RetryDelay is when to look again at a task that waits for capacity.
+// CapacityPollDelay is when to look again at a task that waits for capacity.
 // It grows with the wait, so that a long backlog costs the runners little.
-func (e *Entry) RetryDelay() time.Duration {
+func (e *Entry) CapacityPollDelay() time.Duration {
 	delay := max(e.Waited()/4, time.Second)
 	return delay/2 + rand.N(delay/2)
 }
 
 func (e *Entry) checkClaimable(ticket Ticket) error {
 	switch {
-	case !e.exists() && e.Ledger != ticket.Ledger:
+	case !e.exists() && e.LedgerID != ticket.Ledger:
 		return ErrLedgerLost
 	case e.Incarnation != ticket.Incarnation, e.Round != ticket.Round, e.State.Final():
 		return ErrStaleTicket
@@ -91,7 +91,7 @@ func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Ent
 	}
 	running, err := l.redis.ZCard(ctx, runningIndex(e.Owner)).Result()
 	if err == nil && running >= int64(ownerCap) {
-		err = &WaitError{For: e.RetryDelay()}
+		err = &WaitError{For: e.CapacityPollDelay()}
 	}
 	return e, err
 }
@@ -235,10 +235,10 @@ func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim
 	return statuses, nil
 }
 
-// Heartbeat records that the ledger is reachable, and returns Redis's time. Every
+// MarkReachable records that the ledger is reachable, and returns Redis's time. Every
 // daemon calls it at an interval. Leases lapse only as heartbeats arrive, and a gap
 // between heartbeats counts as an outage, after which no lease lapses for one term.
-func (l *Ledger) Heartbeat(ctx context.Context, interval time.Duration) (time.Time, error) {
+func (l *Ledger) MarkReachable(ctx context.Context, interval time.Duration) (time.Time, error) {
 	silence := max(interval*3/2, 2*time.Second)
 	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds())
 	if err != nil {

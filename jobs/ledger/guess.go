@@ -51,7 +51,7 @@ func (s *estimate) guess(e *Entry) *Entry {
 		return nil
 	}
 	guess := e.clone()
-	guess.Ledger, guess.Now = s.ledger, s.now.Add(age).Truncate(time.Microsecond)
+	guess.LedgerID, guess.Now = s.ledger, s.now.Add(age).Truncate(time.Microsecond)
 	if guess.Now.Before(e.Now) { // another host's estimate may be a little ahead
 		guess.Now = e.Now
 	}

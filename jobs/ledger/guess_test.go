@@ -33,7 +33,7 @@ func TestATicketNamesTheLedgerThatHoldsItsTask(t *testing.T) {
 	before := f.admit(spec("a")).Ticket()
 	check(f.redis.Client.FlushAll(f.ctx).Err())
 	after := f.admit(spec("b")).Ticket()
-	if stored := must(f.Get(f.ctx, "b")).Ledger; after.Ledger != stored || after.Ledger == before.Ledger {
+	if stored := must(f.Get(f.ctx, "b")).LedgerID; after.Ledger != stored || after.Ledger == before.Ledger {
 		t.Errorf("tickets name ledger %s and then %s, and Redis holds %s", before.Ledger, after.Ledger, stored)
 	}
 }

@@ -85,7 +85,7 @@ func (f *fixture) claim(task *ledger.Entry, lease time.Duration) *ledger.Claim {
 // expire lets a short lease lapse, and ends its attempt.
 func (f *fixture) expire(id string) *ledger.Entry {
 	for deadline := time.Now().Add(jobstest.Timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		must(f.Heartbeat(f.ctx, time.Hour))
+		must(f.MarkReachable(f.ctx, time.Hour))
 		if task := must(f.Expire(f.ctx, id)); task.State != schemas.StateRunning {
 			return task
 		}

@@ -8,7 +8,7 @@
 // it has already happened.
 //
 // A sandbox is a record of the same kind, under the same leases, fence and
-// checkpoints. It has no events, and no policy restarts it: its users wake it.
+// checkpoints. It has no events, and nothing retries it: its users wake it.
 package ledger
 
 import (
@@ -63,7 +63,7 @@ type Ledger struct {
 func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
 	l := &Ledger{redis: client, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
 	l.shares = l.memoryShares()
-	if _, err := l.Heartbeat(ctx, 0); err != nil {
+	if _, err := l.MarkReachable(ctx, 0); err != nil {
 		return nil, fmt.Errorf("open ledger: %w", err)
 	}
 	return l, nil

@@ -49,7 +49,7 @@ func TestCompletionRacingATakeoverHasOneWinner(t *testing.T) {
 		task := f.admit(spec(fmt.Sprint("race-", i)))
 		claim := f.claim(task, time.Millisecond)
 		time.Sleep(3 * time.Millisecond)
-		must(f.Heartbeat(f.ctx, time.Hour))
+		must(f.MarkReachable(f.ctx, time.Hour))
 
 		var finishErr error
 		var wg sync.WaitGroup
@@ -77,7 +77,7 @@ func TestTakeoversWaitOutAnOutage(t *testing.T) {
 	time.Sleep(lease + 100*time.Millisecond) // the outage itself
 	f.redis.Start()
 
-	must(f.Heartbeat(f.ctx, 0))
+	must(f.MarkReachable(f.ctx, 0))
 	if task := must(f.Expire(f.ctx, "a")); task.State != schemas.StateRunning {
 		t.Fatalf("the task is %s before its owner could renew", task.State)
 	}

@@ -15,7 +15,7 @@ import (
 var largeFields = []string{specField, resultField}
 
 // loaded is an entry with the raw fields that were asked for. If there is no such
-// entry, only Ledger and Now are set.
+// entry, only LedgerID and Now are set.
 type loaded struct {
 	*Entry
 	fields map[string]string
@@ -100,7 +100,7 @@ func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([
 		if entries[i], err = decode(cmd.Val().([]any), fields); err != nil {
 			return nil, fmt.Errorf("read task %q: %w", ids[i], err)
 		}
-		l.estimate.observe(entries[i].Ledger, entries[i].Now)
+		l.estimate.observe(entries[i].LedgerID, entries[i].Now)
 	}
 	return entries, nil
 }
@@ -109,7 +109,7 @@ func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([
 func decode(reply []any, fields []string) (loaded, error) {
 	e := loaded{Entry: &Entry{}, fields: map[string]string{}}
 	e.Now = time.UnixMicro(reply[0].(int64)).UTC()
-	e.Ledger, _ = reply[1].(string)
+	e.LedgerID, _ = reply[1].(string)
 	e.leaseEnd = time.UnixMilli(reply[2].(int64)).UTC()
 	e.lapsed = reply[3].(int64) == 1
 	for _, event := range reply[4].([]any) {

@@ -25,9 +25,9 @@ func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Entry, created boo
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
 		}
-		if tx.Ledger == "" { // Redis was emptied since the last heartbeat
-			tx.Ledger = NewToken()
-			tx.do("HSETNX", metaKey, "id", tx.Ledger)
+		if tx.LedgerID == "" { // Redis was emptied since the last heartbeat
+			tx.LedgerID = NewToken()
+			tx.do("HSETNX", metaKey, "id", tx.LedgerID)
 		}
 		tx.Record = Record{
 			ID: s.Spec.ID, Incarnation: incarnation, Owner: s.Spec.Owner, Queue: s.Spec.Queue, Tags: s.Spec.Tags,

@@ -16,8 +16,9 @@ type Record struct {
 	// Incarnation is random, and tells apart the tasks that have had one id.
 	Incarnation string `json:"incarnation"`
 	// Round counts a user's retries of a task, or the times that a sandbox was woken. Each
-	// round has its own work message and retry budgets. RoundStart attempts came before it.
-	Round      int `json:"round,omitempty"`
+	// round has its own work message and retry budgets.
+	Round int `json:"round,omitempty"`
+	// RoundStart is the index in Attempts of this round's first attempt.
 	RoundStart int `json:"round_start,omitempty"`
 
 	Owner       string            `json:"owner"`
@@ -102,8 +103,8 @@ type Entry struct {
 	// TaskSpec includes any retry's overrides. It is zero for a sandbox, whose spec is in [Record.Sandbox].
 	TaskSpec schemas.Task
 	Result   json.RawMessage
-	// Ledger is the random id of the ledger that it was read from.
-	Ledger string
+	// LedgerID is the random id of the ledger that it was read from.
+	LedgerID string
 	// Now is when it was read, on Redis's clock.
 	Now time.Time
 

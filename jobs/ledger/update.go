@@ -51,7 +51,7 @@ func (l *Ledger) updateFrom(ctx context.Context, guess *Entry, id string, fields
 }
 
 func begin(e loaded) *txn {
-	tx := &txn{loaded: e, before: e.Record, ledger: e.Ledger}
+	tx := &txn{loaded: e, before: e.Record, ledger: e.LedgerID}
 	if e.exists() {
 		tx.indexed = e.indexes()
 	}
@@ -98,7 +98,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	if err := map[any]error{"stale": errStale, "capped": ErrCapped}[reply[0]]; err != nil {
 		return err
 	}
-	l.estimate.observe(tx.Ledger, time.UnixMicro(reply[1].(int64)).UTC())
+	l.estimate.observe(tx.LedgerID, time.UnixMicro(reply[1].(int64)).UTC())
 	if tx.State != tx.before.State && l.OnTransition != nil {
 		l.OnTransition(tx.before.State, tx.Entry)
 	}

@@ -28,7 +28,8 @@ type Submission struct {
 	// Sequence and Time are the same on every delivery of the message.
 	Sequence uint64
 	Time     time.Time
-	// Turn goes to the offer of its last task. Its earlier tasks must call [Turn.Await] first.
+	// Turn is its place in the order of the work messages. Offering a task with it passes it on
+	// to the next submission, so of several tasks all but the last only call [Turn.Await].
 	Turn Turn
 
 	msg jetstream.Msg
@@ -94,21 +95,9 @@ func readSubmission(msg jetstream.Msg) (Submission, error) {
 
 // serve postpones the message's redelivery for as long as finish takes, and then settles it.
 func (s Submission) serve(ctx context.Context, finish func(context.Context) error) error {
-	done := make(chan struct{})
-	var keeper sync.WaitGroup
-	keeper.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(submissionAckWait / 3):
-				_ = s.msg.InProgress() // at worst it comes again, and is the same task
-			}
-		}
-	})
+	stop := keepExtending(s.msg, submissionAckWait/3, func() bool { return true })
 	err := finish(ctx)
-	close(done)
-	if keeper.Wait(); err != nil {
+	if stop(); err != nil {
 		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, err), s.msg.NakWithDelay(submissionRetry))
 	}
 	return s.msg.Ack()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -194,6 +195,32 @@ type Delivery struct {
 // Extend postpones redelivery by a lease. It must not be called after Redeliver,
 // whose delay it would replace.
 func (d *Delivery) Extend() error { return d.msg.InProgress() }
+
+// KeepExtending calls Extend at an interval, whenever wanted says so, until stop has returned.
+func (d *Delivery) KeepExtending(interval time.Duration, wanted func() bool) (stop func()) {
+	return keepExtending(d.msg, interval, wanted)
+}
+
+func keepExtending(msg jetstream.Msg, interval time.Duration, wanted func() bool) (stop func()) {
+	done := make(chan struct{})
+	var extending sync.WaitGroup
+	extending.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(interval):
+				if wanted() {
+					_ = msg.InProgress() // at worst it is delivered again, which the ledger makes harmless
+				}
+			}
+		}
+	})
+	return func() {
+		close(done)
+		extending.Wait()
+	}
+}
 
 // Ack deletes the message.
 func (d *Delivery) Ack(ctx context.Context) error {

@@ -22,7 +22,7 @@ const (
 	maxRateLimited    = 7 * 24 * time.Hour
 )
 
-// Attempt is an attempt with the facts that only the policy needs.
+// Attempt is an attempt with the facts that only the retry rules need.
 type Attempt struct {
 	schemas.Attempt
 	// Ran is how long the command ran, which is what a timeout counts.

@@ -11,7 +11,7 @@ import (
 
 const mib = int64(schemas.MiB)
 
-// play feeds outcomes to the policy as a runner would. "oom+" has advanced, and
+// play feeds outcomes to Decide as a runner would. "oom+" has advanced, and
 // "setup!" is permanent. It fails the test if the task ends before the last.
 func play(t *testing.T, h History, outcomes string) Decision {
 	t.Helper()

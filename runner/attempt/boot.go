@@ -32,7 +32,7 @@ func (a *Attempt) boot(ctx context.Context, secrets map[string]string) (destroy 
 		img.Release()
 		return nil, CauseOr(ctx, err)
 	}
-	a.Lease.OnLapse(a.pause)
+	a.Lease.OnLapse(a.followLease)
 	return func() {
 		a.Lease.OnLapse(nil)
 		if err := a.VM.Close(); err != nil {
@@ -98,25 +98,29 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]st
 	if err != nil {
 		return err
 	}
+	writer, err := a.openCheckpoint(ctx)
+	if err != nil {
+		return CauseOr(ctx, err)
+	}
 	cfg := vm.Config{
 		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.Spec.VCPUs, Memory: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env, Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
-		Input: a.Spec.Input, State: a.Claim.State,
+		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(ctx), SkipPersisted: a.hasRunBefore(),
 	}
-	writer, err := a.openFiles(ctx, &cfg)
-	if err == nil {
-		a.VM, err = vm.Start(ctx, a.Host.Driver, cfg)
+	if a.policy.Seed != nil || entry.Files != "" {
+		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
 	}
-	if err != nil {
+	if a.VM, err = vm.Start(ctx, a.Host.Driver, cfg); err != nil {
 		return CauseOr(ctx, err)
 	}
 	a.Checkpoints = a.newCheckpoints(writer)
 	return nil
 }
 
-func (a *Attempt) pause(lapsed bool) {
+// followLease pauses the VM when its lease lapses, and resumes it when that is renewed.
+func (a *Attempt) followLease(lapsed bool) {
 	message, change := "lease renewed; resuming the VM", a.VM.Resume
 	if lapsed {
 		message, change = "lease not renewed; pausing the VM", a.VM.Pause
@@ -125,7 +129,7 @@ func (a *Attempt) pause(lapsed bool) {
 	if err := change(); err != nil {
 		// A VM that will not pause must not run on, and one that will not resume is useless.
 		a.Log.Error("destroying the VM instead", "error", err)
-		go func() { _ = a.VM.Close() }() // its owner closes it again, and reports the error
+		go func() { _ = a.VM.Close() }() // the attempt closes it again, and reports the error
 	}
 }
 
@@ -167,25 +171,25 @@ func (a *Attempt) openBlob(ctx context.Context, digest string) (io.ReadCloser, e
 	return blob, err
 }
 
-// openFiles returns the attempt's checkpoint writer, and says in cfg which files
-// the VM starts with.
-func (a *Attempt) openFiles(ctx context.Context, cfg *vm.Config) (*checkpoint.Writer, error) {
+// hasRunBefore reports whether the last checkpoint came from a VM, which was given the spec's
+// files. A seed is copied as checkpoint 1, and lacks them.
+func (a *Attempt) hasRunBefore() bool {
+	if a.policy.Seed != nil {
+		return a.Claim.Entry.CheckpointSeq() > 1
+	}
+	return a.Claim.Entry.CheckpointSeq() > 0
+}
+
+// openCheckpoint returns a writer that can restore the last checkpoint's files, and builds the next on them.
+func (a *Attempt) openCheckpoint(ctx context.Context) (*checkpoint.Writer, error) {
 	entry := a.Claim.Entry
 	writer, err := checkpoint.NewWriter(ctx, a.store(), entry.Scope(), entry.Token, entry.Files, int64(a.Spec.Disk))
 	if err != nil {
 		return nil, fmt.Errorf("open checkpoint %d: %w", entry.CheckpointSeq(), err)
 	}
-	seeded := a.policy.Seed != nil
-	if seeded && entry.Checkpoint == nil {
-		if err := a.copySeed(ctx, writer); err != nil {
-			return nil, err
-		}
+	if a.policy.Seed != nil && entry.Checkpoint == nil {
+		return writer, a.copySeed(ctx, writer)
 	}
-	if seeded || entry.Files != "" {
-		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
-	}
-	// A seed is a checkpoint that does not yet hold the spec's own files.
-	cfg.Files, cfg.KeepExisting = a.files(ctx), entry.CheckpointSeq() > 1 || entry.CheckpointSeq() == 1 && !seeded
 	return writer, nil
 }
 

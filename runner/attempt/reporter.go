@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// reportRate and reportBurst limiter one task's writes of progress and warnings.
+	// reportRate and reportBurst limit one task's writes of progress and warnings.
 	reportRate  = 10
 	reportBurst = 50
 	// maxPendingWarnings bounds those that wait to be written. More are dropped.

@@ -20,7 +20,7 @@
 // # Adding a driver
 //
 // Implement [Driver], using package internal/vmm if the monitor is a process, and
-// template.Monitor if it can take snapshots. Add it to choose/candidates.go, and pass
+// template.Cloner if it can clone machines. Add it to choose/candidates.go, and pass
 // the conformance suite:
 //
 //	make guest

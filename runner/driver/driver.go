@@ -16,7 +16,7 @@ type Driver interface {
 }
 
 // Spec is the hardware of one machine. It holds no task data: that travels on
-// the control connection, so that machines can be cloned from a snapshot.
+// the control connection, so that machines can be cloned from a template.
 type Spec struct {
 	// RootDisk is the path of an ext4 image, attached read-only.
 	RootDisk string

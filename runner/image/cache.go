@@ -131,9 +131,9 @@ func (c *Cache) Get(ctx context.Context, req Request) (*Image, error) {
 	return imageOf(e), nil
 }
 
-// Peek is Get for a local image that is cached, and for any other returns the zero
+// CachedLocal is Get for a local image that is cached, and for any other returns the zero
 // Image. It is quick, since it asks no other host and unpacks nothing.
-func (c *Cache) Peek(ref string) *Image {
+func (c *Cache) CachedLocal(ref string) *Image {
 	if source.IsLocal(ref) {
 		if src, err := c.host.Parse("", ref, "", nil); err == nil {
 			if e := c.store.AcquireAlias(src.Alias()); e != nil {

@@ -196,7 +196,7 @@ func TestPeekKnowsOnlyWhatGetWouldGive(t *testing.T) {
 	c, dir := newCache(t, anyPath), imagetest.Layout(t, saying(t, "old"))
 	wantPeek := func(when, want string) {
 		t.Helper()
-		got := c.Peek("oci:" + dir)
+		got := c.CachedLocal("oci:" + dir)
 		if got.Release(); got.Digest != want {
 			t.Errorf("%s: got %q, want %q", when, got.Digest, want)
 		}

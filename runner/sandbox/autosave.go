@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// A large file that never stops changing needs more than a short pause to be saved.
-	// A pause may take up to 1/pauseShare of the time for which the files have been unsaved.
-	pauseShare = 20
+	// A large file that never stops changing cannot be saved unless writes are blocked for longer.
+	// That may take up to 1/writeBlockShare of the time for which the files have been unsaved.
+	writeBlockShare = 20
 	// maxRetryDelay bounds the backoff after a failed save.
 	maxRetryDelay = 30 * time.Second
 )
@@ -49,7 +49,7 @@ func (s *Sandbox) autosave(ctx, awake context.Context, every time.Duration) {
 			unsavedSince = began
 		}
 		var err error
-		if saved, err = s.Checkpoints.CommitLive(ctx, awake, max(attempt.ShortPause, (began-unsavedSince)/pauseShare)); err != nil {
+		if saved, err = s.Checkpoints.CommitLive(ctx, awake, max(attempt.ShortWriteBlock, (began-unsavedSince)/writeBlockShare)); err != nil {
 			delay = max(poll, min(2*delay, maxRetryDelay))
 		} else {
 			delay = delayAfter(s.Lease.Held()-began, every)

@@ -126,17 +126,21 @@ func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
 	return nil
 }
 
-// sleep stops the background processes, and saves what they have written since
-// the files were saved, if they were.
+// sleep stops the background processes, and saves the files. saved says that they were
+// saved just before, so that a failure loses only what the processes wrote as they ended.
 func (s *Sandbox) sleep(ctx context.Context, calls *httpapi.Handler, why string, saved bool) ledger.Ending {
 	grace, done := s.Within(ctx, sleepGrace, "its processes did not end")
 	_ = s.VM.Terminate(grace) // whatever still runs is frozen for the save
 	done()
 	calls.Close()
-	if err := s.saveFiles(ctx); err != nil && !saved {
+	switch err := s.saveFiles(ctx); {
+	case err == nil:
+		return ledger.Ending{Outcome: ledger.OutcomeSlept, Message: why}
+	case saved:
+		return ledger.Ending{Outcome: ledger.OutcomeSlept, Message: fmt.Sprintf("%s; what its processes wrote as they ended could not be saved: %v", why, err)}
+	default:
 		return ledger.Ending{Outcome: schemas.OutcomeLost, Message: fmt.Sprintf("%s, and its files could not be saved: %v", why, err)}
 	}
-	return ledger.Ending{Outcome: ledger.OutcomeSlept, Message: why}
 }
 
 func (s *Sandbox) saveFiles(ctx context.Context) error {

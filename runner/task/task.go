@@ -205,7 +205,7 @@ func (c *command) checkpointOnTimer(ctx, running context.Context) {
 		case <-c.Lease.After(running, time.Duration(c.taskSpec.CheckpointEvery)):
 		}
 		resume := c.stall.suspend()
-		again = c.Checkpoints.CommitFilesIfStateless(ctx, running)
+		again = c.Checkpoints.AutoCheckpoint(ctx, running)
 		resume()
 	}
 }
@@ -218,7 +218,7 @@ func (c *command) saveAtEnd(ctx context.Context, ending ledger.Ending) ledger.En
 	final, err := attempt.RetryValue(ctx, func() (bool, error) { return c.Claim.WouldEnd(ctx, ending) })
 	if err != nil || !final {
 		if ending.Outcome == schemas.OutcomeDrained && c.taskSpec.CheckpointEvery > 0 {
-			c.Checkpoints.CommitFilesIfStateless(ctx, call)
+			c.Checkpoints.AutoCheckpoint(ctx, call)
 		}
 		return ending
 	}

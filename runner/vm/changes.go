@@ -12,17 +12,17 @@ import (
 )
 
 // Changes freezes the commands, writes the files changed since the last
-// ChangesCommitted to w, and thaws them, also if it fails. What it writes is
-// the guest's word, and endless if the guest so wishes: w has to have a cap.
+// AckChanges to w, and thaws them, also if it fails. What it writes is
+// untrusted and unbounded, so w must have a limit.
 func (v *VM) Changes(ctx context.Context, w io.Writer) error {
 	return v.scan(ctx, proto.KindScan, nil, w, func(c *call) error { return c.last.Outcome() })
 }
 
 // LiveChanges is Changes while the commands run on. Their writes are held back
-// for at most pause. Files that are not consistent are fit only to build on.
-func (v *VM) LiveChanges(ctx context.Context, w io.Writer, pause time.Duration) (proto.Scanned, error) {
+// for at most maxBlock. Files that are not consistent are fit only to build on.
+func (v *VM) LiveChanges(ctx context.Context, w io.Writer, maxBlock time.Duration) (proto.Scanned, error) {
 	var scanned proto.Scanned
-	err := v.scan(ctx, proto.KindLiveScan, proto.LiveScan{Pause: pause}, w, func(c *call) error {
+	err := v.scan(ctx, proto.KindLiveScan, proto.LiveScan{MaxBlock: maxBlock}, w, func(c *call) error {
 		if c.last.Kind != proto.KindScanned {
 			return cmp.Or(c.last.Outcome(), c.last.Unexpected())
 		}
@@ -52,18 +52,18 @@ func (v *VM) scan(ctx context.Context, kind proto.Kind, request any, w io.Writer
 }
 
 // AwaitChanges returns once files may have changed since the last
-// ChangesCommitted. The guest looks that often, while anything runs in it.
+// AckChanges. The guest looks that often, while anything runs in it.
 func (v *VM) AwaitChanges(ctx context.Context, every time.Duration) error {
 	return v.request(ctx, proto.KindWatch, proto.Watch{Every: every})
 }
 
-// ChangesCommitted tells the guest that the last Changes are stored, so that
+// AckChanges tells the guest that the last Changes are stored, so that
 // the next leave them out.
-func (v *VM) ChangesCommitted(ctx context.Context) error {
-	return v.request(ctx, proto.KindCommit, nil)
+func (v *VM) AckChanges(ctx context.Context) error {
+	return v.request(ctx, proto.KindAckScan, nil)
 }
 
-// revocableWriter keeps an abandoned call away from a writer that its owner has taken back.
+// revocableWriter keeps an abandoned call away from a writer that the caller has taken back.
 type revocableWriter struct {
 	mu sync.Mutex
 	w  io.Writer

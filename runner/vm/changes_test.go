@@ -47,7 +47,7 @@ func (c *chain) hooksOf(w *checkpoint.Writer, box *vm.VM) vm.Hooks {
 			return err
 		}
 		c.ref, c.state, c.changed = draft.Ref, state, append(c.changed, draft.Changed)
-		return errors.Join(draft.Committed(ctx), box.ChangesCommitted(ctx))
+		return errors.Join(draft.Committed(ctx), box.AckChanges(ctx))
 	}}
 }
 
@@ -56,7 +56,7 @@ func (c *chain) attempt(t *testing.T, config vm.Config, text, want string) *vm.V
 	t.Helper()
 	w := c.writer(t)
 	if c.state != nil {
-		config.State, config.KeepExisting = c.state, true
+		config.State, config.SkipPersisted = c.state, true
 		config.Restore = func(out io.Writer) error { return w.Restore(t.Context(), out) }
 	}
 	box := boot(t, config)

@@ -38,16 +38,16 @@ type Config struct {
 	// Mask hides secrets in the output of every command, and from edits.
 	Mask secrets.Mask
 
-	// Restore writes the files of a checkpoint. It is nil on a first start.
+	// Restore writes the files of a checkpoint, as a stream of package tree. It is nil on a first start.
 	Restore func(w io.Writer) error
 	Files   []InitialFile
-	// KeepExisting writes only the Files that checkpoints do not cover, so that
+	// SkipPersisted writes only the Files that checkpoints do not cover, so that
 	// a resumed task finds the others as it left them.
-	KeepExisting bool
+	SkipPersisted bool
 
 	// Input is any JSON.
 	Input []byte
-	// State is nil if there is no checkpoint yet. An empty state is a state.
+	// State is what the program passed to its last checkpoint, which may be empty. It is nil if there was none.
 	State []byte
 }
 
@@ -79,7 +79,7 @@ type Command struct {
 	// for [Process.Write]. A Terminal does so too, and sends all output to Stdout.
 	Stdin     []byte
 	OpenStdin bool
-	Terminal  *proto.Window
+	Terminal  *proto.TerminalSize
 	// Linger lets the processes that the main one leaves behind live on,
 	// unless it was sent SIGKILL. What they print from then on is lost.
 	Linger bool

@@ -26,12 +26,13 @@ type Conn struct {
 // Dial connects to a TCP port on the guest's localhost, whatever its network policy. The context
 // bounds the dial alone. If nothing listens, the error wraps [syscall.ECONNREFUSED].
 func (v *VM) Dial(ctx context.Context, port uint16) (*Conn, error) {
-	c, err := v.openInSlot(context.WithoutCancel(ctx), proto.KindDial, proto.Port(port))
+	life, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { cancel(ctx.Err()) })
+	defer stop()
+	c, err := v.openInSlot(life, proto.KindDial, proto.Port(port))
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { c.cancel(ctx.Err()) })
-	defer stop()
 	answer, err := c.Receive()
 	if err == nil && answer.Kind != proto.KindReady {
 		err = cmp.Or(answer.Outcome(), answer.Unexpected())

@@ -32,8 +32,18 @@ func tooLargeToEdit(path string) error {
 // Edit replaces text in a file, and returns how often. It serves callers that may see
 // the file only masked, and so cannot write it back.
 func (v *VM) Edit(ctx context.Context, path string, edit schemas.Edit) (count int, _ error) {
-	v.editing.Lock()
-	defer v.editing.Unlock()
+	release, err := v.takeSlot() // which bounds the edits that wait
+	if err != nil {
+		return 0, err
+	}
+	select {
+	case v.editing <- struct{}{}:
+		release()
+		defer func() { <-v.editing }()
+	case <-ctx.Done():
+		release()
+		return 0, ctx.Err()
+	}
 	data, err := v.readToEdit(ctx, path)
 	if err != nil {
 		return 0, err

@@ -16,10 +16,10 @@ var (
 	// taken effect. The VM lives, and is connected again.
 	ErrInterrupted = errors.New("the connection to the VM broke during the call")
 	// ErrBusy says that the VM has as many calls under way as it may.
-	ErrBusy = fmt.Errorf("the sandbox has %d commands, transfers and tunnels under way, which is the most", maxCalls)
+	ErrBusy = fmt.Errorf("the VM has %d commands, transfers and tunnels under way, which is the most", maxSlots)
 )
 
-// SetupError says that a task cannot start as it is written.
+// SetupError says that a VM or a command cannot start as it is described, however often that is tried.
 type SetupError struct {
 	Message string
 	// ExitCode is 127 for a missing command, 126 for one that cannot be

@@ -47,7 +47,7 @@ func newDispatcher(p *Process, cmd Command) *dispatcher {
 // flush returns once no hook is running, and all output is written.
 func (d *dispatcher) flush() {
 	d.answering.Wait()
-	_, _ = d.stdout.Close(), d.stderr.Close() // See Command.Stdout.
+	_, _ = d.stdout.Close(), d.stderr.Close() // as in write
 }
 
 // deliver takes any frame but the exit. The context is for the hooks.
@@ -94,7 +94,7 @@ func (d *dispatcher) deliver(ctx context.Context, frame proto.Frame) error {
 
 func (d *dispatcher) write(w io.Writer, output []byte) {
 	time.Sleep(d.output.Reserve().Delay())
-	_, _ = w.Write(output) // See Command.Stdout.
+	_, _ = w.Write(output) // a failing writer loses the output, and the command goes on
 }
 
 func (d *dispatcher) progress(frame proto.Frame) error {

@@ -43,8 +43,8 @@ func (f FileInfo) Masked(mask secrets.Mask) FileInfo {
 	return f
 }
 
-// File is a file, a folder or a tar that is being read. What it gives is the guest's
-// word, and endless if the guest so wishes.
+// File is a file, a folder or a tar that is being read. What it gives is untrusted
+// and unbounded.
 type File struct {
 	// Info is as of the opening. A file may change while it is read.
 	Info FileInfo

@@ -44,8 +44,9 @@ type History struct {
 	ring       *os.File // nil once closed
 	start, end int64
 	runs       []run
-	readers    map[*Reader]bool
-	finished   bool
+	// readers maps each to true while it is attached, and to false while only its place is kept.
+	readers  map[*Reader]bool
+	finished bool
 }
 
 // run is where the output switches to a stream.
@@ -149,7 +150,7 @@ func (h *History) Size() int64 {
 func (h *History) Open(offset int64) *Reader {
 	r := &Reader{history: h, offset: offset}
 	h.change(func() {
-		// One who has come takes over from those who were waited for.
+		// A reader that attaches is taken for the one whose place was kept.
 		for other, present := range h.readers {
 			if !present {
 				delete(h.readers, other)
@@ -166,8 +167,8 @@ func (r *Reader) Leave() {
 	time.AfterFunc(placeKept, func() { r.history.change(func() { delete(r.history.readers, r) }) })
 }
 
-// Chunk is a piece of output, and where it lies.
-type Chunk struct {
+// Piece is a piece of output, and where it lies.
+type Piece struct {
 	Stream Stream
 	// Offset is past the reader's if the output between is no longer kept.
 	Offset int64
@@ -175,7 +176,7 @@ type Chunk struct {
 }
 
 // Next waits for output, and reads it into buf. After the last it gives [io.EOF], with the offset of the end.
-func (r *Reader) Next(ctx context.Context, buf []byte) (Chunk, error) {
+func (r *Reader) Next(ctx context.Context, buf []byte) (Piece, error) {
 	h := r.history
 	defer context.AfterFunc(ctx, func() { h.change(func() {}) })()
 	h.mu.Lock()
@@ -186,19 +187,19 @@ func (r *Reader) Next(ctx context.Context, buf []byte) (Chunk, error) {
 	offset := max(r.offset, h.start)
 	switch {
 	case ctx.Err() != nil:
-		return Chunk{Offset: offset}, ctx.Err()
+		return Piece{Offset: offset}, ctx.Err()
 	case h.ring == nil:
-		return Chunk{Offset: offset}, errForgotten
+		return Piece{Offset: offset}, errForgotten
 	case offset >= h.end:
-		return Chunk{Offset: offset}, io.EOF
+		return Piece{Offset: offset}, io.EOF
 	}
 	following, end := sort.Search(len(h.runs), func(i int) bool { return h.runs[i].offset > offset }), h.end
 	if following < len(h.runs) {
 		end = h.runs[following].offset
 	}
-	chunk := Chunk{h.runs[following-1].stream, offset, buf[:min(end-offset, int64(len(buf)), historySize-offset%historySize)]}
-	_, err := h.ring.ReadAt(chunk.Data, offset%historySize)
-	r.offset = offset + int64(len(chunk.Data))
+	piece := Piece{h.runs[following-1].stream, offset, buf[:min(end-offset, int64(len(buf)), historySize-offset%historySize)]}
+	_, err := h.ring.ReadAt(piece.Data, offset%historySize)
+	r.offset = offset + int64(len(piece.Data))
 	h.changed.Broadcast()
-	return chunk, err
+	return piece, err
 }

@@ -51,9 +51,9 @@ func TestAReaderThatKeepsReconnectingLosesNothing(t *testing.T) {
 				time.Sleep(placeKept / 2)
 				r := h.Open(int64(len(got.data)))
 				for i := 0; i < 200 && err == nil; i++ {
-					var chunk Chunk
-					if chunk, err = r.Next(t.Context(), buf); err == nil {
-						got.add(chunk.Stream, chunk.Data)
+					var piece Piece
+					if piece, err = r.Next(t.Context(), buf); err == nil {
+						got.add(piece.Stream, piece.Data)
 					}
 				}
 				r.Leave()
@@ -69,9 +69,9 @@ func TestWithNoReaderTheNewestIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := testHistory(t)
 		all := flood(h, 600, 64<<10)
-		chunk, err := h.Open(0).Next(t.Context(), make([]byte, 100))
-		if err != nil || chunk.Offset != int64(len(all.data)-historySize) || !bytes.HasPrefix(all.data[chunk.Offset:], chunk.Data) {
-			t.Errorf("output of %d bytes starts at %d: %v", len(all.data), chunk.Offset, err)
+		piece, err := h.Open(0).Next(t.Context(), make([]byte, 100))
+		if err != nil || piece.Offset != int64(len(all.data)-historySize) || !bytes.HasPrefix(all.data[piece.Offset:], piece.Data) {
+			t.Errorf("output of %d bytes starts at %d: %v", len(all.data), piece.Offset, err)
 		}
 	})
 }

@@ -196,7 +196,7 @@ func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
 }
 
 // Resize sets the size of the command's terminal, if it has one.
-func (p *Process) Resize(ctx context.Context, size proto.Window) error {
+func (p *Process) Resize(ctx context.Context, size proto.TerminalSize) error {
 	return p.send(ctx, func() error { return p.channel.SendJSON(proto.KindResize, size) })
 }
 

@@ -8,11 +8,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
@@ -27,7 +29,7 @@ type simulated struct {
 
 func (m *simulated) Name() string                                               { return "simulated" }
 func (m *simulated) Start(context.Context, driver.Spec) (driver.Machine, error) { return m, nil }
-func (m *simulated) Reconnect() (proto.Conn, error)                             { return proto.Conn{}, net.ErrClosed }
+func (m *simulated) Reconnect() (proto.Conn, error)                             { <-m.ended; return proto.Conn{}, net.ErrClosed }
 func (m *simulated) Control() proto.Conn                                        { return m.host }
 func (m *simulated) Link() driver.Link                                          { return m }
 func (m *simulated) ReadFrame([]byte) (int, error)                              { <-m.ended; return 0, io.EOF }
@@ -53,7 +55,7 @@ func simulate(t testing.TB, serve func(*simulated, proto.Frame, *proto.Stream) e
 		}
 		return err
 	}
-	handlers := proto.Handlers{proto.KindRun: handle, proto.KindScan: handle, proto.KindCommit: handle}
+	handlers := proto.Handlers{proto.KindRun: handle, proto.KindScan: handle, proto.KindAckScan: handle, proto.KindDial: handle}
 	host, guest := net.Pipe()
 	m.guest = guest
 	go func() { _ = handlers.AfterConfigure(func(proto.Config, io.Reader) error { return nil }).Serve(guest) }()
@@ -164,15 +166,43 @@ func TestContextEndsACallToASilentGuest(t *testing.T) {
 	if err := box.Changes(ctx, io.Discard); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want the context's error", err)
 	}
-	must(t, box.ChangesCommitted(testContext(t)))
+	must(t, box.AckChanges(testContext(t)))
+}
+
+func TestContextEndsADialWhileTheConnectionIsDown(t *testing.T) {
+	box := simulate(t, func(m *simulated, _ proto.Frame, _ *proto.Stream) error { return m.guest.Close() })
+	for range 2 { // the first breaks the connection
+		ctx, cancel := context.WithTimeout(testContext(t), 50*time.Millisecond)
+		defer cancel()
+		if _, err := box.Dial(ctx, 80); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v, want the context's error", err)
+		}
+	}
+}
+
+func TestCommandsUpToTheLimitAllRun(t *testing.T) {
+	box, err := vm.Start(testContext(t), sim.New(func(*sim.Guest) int { return 0 }), vm.Config{RootDisk: "any", VCPUs: 1, Disk: mib, Memory: 64 * mib})
+	must(t, err)
+	var callers sync.WaitGroup
+	for range 48 {
+		callers.Go(func() {
+			for range 20 {
+				if _, err := box.Exec(testContext(t), script("true")); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	must(t, box.Close())
 }
 
 func TestACallThatTheGreetingLacksIsUnsupported(t *testing.T) {
 	box := simulate(t, func(_ *simulated, _ proto.Frame, stream *proto.Stream) error { return stream.SendDone(nil) })
-	if _, err := box.Dial(testContext(t), 80); !errors.Is(err, errors.ErrUnsupported) {
+	if err := box.Terminate(testContext(t)); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}
-	must(t, box.ChangesCommitted(testContext(t)))
+	must(t, box.AckChanges(testContext(t)))
 }
 
 // FuzzEvents lets a guest send any one frame before it exits.

@@ -9,8 +9,8 @@
 // If the control connection breaks, the VM connects again. Processes run on and lose no
 // output. Other calls that were under way fail with [ErrInterrupted].
 //
-// Nothing that the guest sends is trusted. No timer in here ends a call, since a VM may be
-// paused for any time. Callers bound calls by their contexts.
+// Nothing that the guest sends is trusted. A VM may be paused for any time, so only the
+// caller's own limits end a call: its context, a command's Timeout, or a [Conn]'s deadline.
 package vm
 
 import (
@@ -43,8 +43,8 @@ type VM struct {
 
 	lastProcess atomic.Uint64
 	background  backgroundTable
-	// editing is held for an edit. Of two at once, only the last would hold.
-	editing sync.Mutex
+	// editing has a value during an edit. Of two at once, only the last would hold.
+	editing chan struct{}
 
 	// life ends as soon as the VM is unusable, with the reason as its cause.
 	life context.Context
@@ -55,7 +55,7 @@ type VM struct {
 	closeErr error
 }
 
-// errClosed is why the life of a VM ends when its owner ends it.
+// errClosed is why the life of a VM ends when Close ends it.
 var errClosed = errors.New("VM closed")
 
 // Start boots a VM and makes it ready to run commands. The context bounds the
@@ -92,7 +92,10 @@ func connect(machine driver.Machine, config Config) (*VM, error) {
 	if err != nil {
 		return nil, errors.Join(err, machine.Destroy(), stack.Close())
 	}
-	v := &VM{config: config, machine: machine, network: stack, slots: make(chan struct{}, maxCalls), gone: make(chan struct{})}
+	v := &VM{
+		config: config, machine: machine, network: stack,
+		slots: make(chan struct{}, maxSlots), editing: make(chan struct{}, 1), gone: make(chan struct{}),
+	}
 	v.control.Store(control)
 	v.life, v.end = context.WithCancelCause(context.Background())
 	go v.supervise()
@@ -139,7 +142,7 @@ func (v *VM) Err() error {
 	return v.lost
 }
 
-// Terminate sends SIGTERM to every process in the guest, and waits for their end.
+// Terminate sends SIGTERM to every process in the guest, and waits for their end. Called again, it only waits.
 func (v *VM) Terminate(ctx context.Context) error { return v.request(ctx, proto.KindTerminate, nil) }
 
 // Pause stops the VM and its network until Resume.
@@ -202,7 +205,7 @@ func (v *VM) configure() error {
 }
 
 func (v *VM) writeFile(file InitialFile) error {
-	request := proto.File{Path: resolve(file.Path, v.config.workdir()), Blob: file.Blob, SkipPersisted: v.config.KeepExisting}
+	request := proto.File{Path: resolve(file.Path, v.config.workdir()), Blob: file.Blob, SkipPersisted: v.config.SkipPersisted}
 	return v.do(context.Background(), proto.KindWriteFile, request, func(call *call) error {
 		return call.uploadIfAsked(func(w io.Writer) error {
 			if err := file.copyTo(w); err != nil {

@@ -38,7 +38,7 @@ type Config struct {
 	Dir string
 	// Guest is what machines boot. The default is what driver.FindGuest finds.
 	Guest driver.Guest
-	// Templates is the folder of the snapshots that machines are cloned from, or
+	// Templates is the folder of the templates that machines are cloned from, or
 	// NoTemplates. Processes may share it. The default is a folder in Dir.
 	Templates string
 	// Log hears of trouble with templates. It may be nil.

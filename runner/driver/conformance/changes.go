@@ -22,7 +22,7 @@ func (s *suite) changes(t *testing.T) {
 	save := func(pause time.Duration) (files map[string]string, consistent bool) {
 		var stream bytes.Buffer
 		scanned, err := g.LiveChanges(ctx, &stream, pause)
-		must(t, errors.Join(err, g.ChangesCommitted(ctx)))
+		must(t, errors.Join(err, g.AckChanges(ctx)))
 		return readChanges(t, &stream), scanned.Consistent
 	}
 	settle := func() {

@@ -23,7 +23,7 @@ func (c cloner) Start(ctx context.Context, spec driver.Spec) (driver.Machine, er
 	c.Wait()
 	before := c.Clones()
 	m, err := c.Driver.Start(ctx, spec)
-	if _, can := c.Driver.Driver.(template.Monitor); can && err == nil && c.Clones() == before {
+	if _, can := c.Driver.Driver.(template.Cloner); can && err == nil && c.Clones() == before {
 		return nil, errors.Join(errors.New("the machine booted, and is no clone"), m.Destroy())
 	}
 	return m, err

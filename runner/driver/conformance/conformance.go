@@ -52,7 +52,7 @@ func Run(t *testing.T, open Open) {
 		{"FailedStart", s.failedStart},
 		{"KilledOwner", s.killedOwner},
 	}
-	if _, clones := s.cold.(template.Monitor); clones {
+	if _, clones := s.cold.(template.Cloner); clones {
 		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer}, check{"DiskBound", s.diskBound})
 	}
 	for _, c := range checks {

@@ -51,7 +51,7 @@ func (s *suite) reconnect(t *testing.T) {
 	must(t, err)
 	followed := make(chan error, 2)
 	for out, cmd := range map[*printout]vm.Command{
-		&terminal:   {Args: shell(counting), Terminal: &proto.Window{Rows: 24, Cols: 80}},
+		&terminal:   {Args: shell(counting), Terminal: &proto.TerminalSize{Rows: 24, Cols: 80}},
 		&background: {Args: shell(counting), Linger: true},
 	} {
 		p, err := g.Spawn(ctx, "", cmd)
@@ -88,19 +88,37 @@ func (s *suite) reconnect(t *testing.T) {
 	if !bytes.Equal(echoed.text.Bytes(), input.Bytes()) {
 		t.Errorf("%d bytes of input came back as %d, or as other ones", input.Len(), echoed.text.Len())
 	}
+	terminateAcrossACut(ctx, t, g.VM)
+}
+
+// terminateAcrossACut checks that the repeat of an interrupted Terminate sends no second signal.
+func terminateAcrossACut(ctx context.Context, t *testing.T, guest *vm.VM) {
+	var out printout
+	p, err := guest.Run(ctx, vm.Command{Args: []string{"sh", "-c", `trap "echo term" TERM; echo; until read _; do :; done`}, OpenStdin: true, Stdout: &out})
+	must(t, err)
+	eventually(t, "the trap is set", func() bool { return out.size.Load() > 0 })
+	terminated := make(chan error, 1)
+	go func() { terminated <- guest.Terminate(ctx) }()
+	eventually(t, "the signal has come", func() bool { return out.size.Load() > 1 })
+	must(t, guest.Reconnect(ctx))
+	must(t, guest.PutFile(ctx, "/tmp/later", nil, strings.NewReader(""))) // by when the call has been repeated
+	must(t, errors.Join(p.Write(ctx, []byte("\n")), <-terminated))
+	if _, err := p.Wait(ctx); err != nil || out.text.String() != "\nterm\n" {
+		t.Errorf("it printed %q, with %v", out.text.String(), err)
+	}
 }
 
 func follow(ctx context.Context, p *vm.Background, out io.Writer) error {
 	r := p.Output.Open(0)
 	defer r.Leave()
 	for buf := make([]byte, proto.MaxData); ; {
-		chunk, err := r.Next(ctx, buf)
+		piece, err := r.Next(ctx, buf)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		_, _ = out.Write(chunk.Data) // a printout takes any write
+		_, _ = out.Write(piece.Data) // a printout takes any write
 	}
 }
 

@@ -42,7 +42,7 @@ type Config struct {
 	Dir string
 }
 
-// Driver is a template.Monitor.
+// Driver is a template.Cloner.
 type Driver struct {
 	config          Config
 	program, jailer string

@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -44,7 +45,7 @@ func startProxy(m *machine, guest proto.Conn) (*proxy, error) {
 		proto.KindScan:     proto.HandleScan(p.scan),
 		proto.KindLiveScan: proto.HandleLiveScan(p.scanLive),
 		proto.KindWatch:    proto.HandleWatch(p.changed),
-		proto.KindCommit:   proto.HandleCommit(func() { p.changes.Commit() }),
+		proto.KindAckScan:  proto.HandleAckScan(func() { p.changes.AckScan() }),
 	}
 	for _, kind := range guest.Greeting.Calls {
 		if handlers[kind] == nil && kind != proto.KindConfigure {
@@ -96,7 +97,7 @@ func (p *proxy) setUp(config proto.Config, restore io.Reader) (err error) {
 	if p.changes, err = p.bundle.mountRoot(config.Persist, restore); err != nil {
 		return err
 	}
-	onward, err := p.init.Open(proto.KindConfigure)
+	onward, err := p.init.Open(context.Background(), proto.KindConfigure)
 	if err != nil {
 		return err
 	}
@@ -120,10 +121,10 @@ func (p *proxy) scan(w io.Writer) (err error) {
 	return p.killIfDamaged(p.changes.Scan(w))
 }
 
-func (p *proxy) scanLive(w io.Writer, pause time.Duration) (proto.Scanned, error) {
+func (p *proxy) scanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error) {
 	p.scanning.Lock()
 	defer p.scanning.Unlock()
-	scanned, err := p.changes.ScanLive(w, pause, func(frozen bool) error { return p.freezer.set(forScan, frozen) })
+	scanned, err := p.changes.ScanLive(w, maxBlock, func(frozen bool) error { return p.freezer.set(forScan, frozen) })
 	return scanned, p.killIfDamaged(err)
 }
 
@@ -145,7 +146,7 @@ func (p *proxy) forward(request proto.Frame, call *proto.Stream) error {
 		p.writing.RLock()
 		defer p.writing.RUnlock()
 	}
-	onward, err := p.init.Open(request.Kind)
+	onward, err := p.init.Open(call.Connected, request.Kind)
 	if err != nil {
 		return err
 	}
@@ -155,20 +156,22 @@ func (p *proxy) forward(request proto.Frame, call *proto.Stream) error {
 	var inward sync.WaitGroup
 	defer inward.Wait()
 	inward.Go(func() {
-		copyFrames(onward, call)
+		_ = copyFrames(onward, call) // the runner has hung up
 		_ = onward.Close()
 	})
-	copyFrames(call, onward)
+	if err := copyFrames(call, onward); errors.Is(err, proto.ErrViolation) {
+		p.Kill(driver.Crashed, err.Error())
+	}
 	return errors.Join(call.Close(), onward.Close())
 }
 
 // copyFrames reads to the end even if it can write no more, since the last
-// frames in the other direction may still be on their way.
-func copyFrames(to, from *proto.Stream) {
+// frames in the other direction may still be on their way. It returns why the reading ended.
+func copyFrames(to, from *proto.Stream) error {
 	for {
 		frame, err := from.Receive()
 		if err != nil {
-			return
+			return err
 		}
 		_ = to.Send(frame.Kind, frame.Payload)
 	}

@@ -28,7 +28,7 @@ type Config struct {
 	KVM bool
 }
 
-// Driver is a template.Monitor.
+// Driver is a template.Cloner.
 type Driver struct {
 	config  Config
 	program string

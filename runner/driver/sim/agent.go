@@ -25,8 +25,8 @@ func (a *agent) handlers(processes *process.Table) proto.Handlers {
 		proto.KindLiveScan: proto.HandleLiveScan(func(w io.Writer, _ time.Duration) (proto.Scanned, error) {
 			return proto.Scanned{Consistent: true}, a.files.scan(w)
 		}),
-		proto.KindWatch:  proto.HandleWatch(func(<-chan struct{}) (bool, error) { return a.files.unsaved(), nil }),
-		proto.KindCommit: proto.HandleCommit(func() { a.files.commit() }),
+		proto.KindWatch:   proto.HandleWatch(func(<-chan struct{}) (bool, error) { return a.files.unsaved(), nil }),
+		proto.KindAckScan: proto.HandleAckScan(func() { a.files.ackScan() }),
 	}.AfterConfigure(a.setUp)
 }
 

@@ -65,4 +65,4 @@ func (c *command) Wait() proto.Exit {
 
 func (*command) Write(p []byte) (int, error) { return len(p), nil }
 func (*command) Close() error                { return nil }
-func (*command) Resize(proto.Window)         {}
+func (*command) Resize(proto.TerminalSize)   {}

@@ -140,7 +140,7 @@ func (f *files) snapshot() (map[string]tree.Kind, map[string][]byte) {
 }
 
 // commit forgets the changes that the last scan held.
-func (f *files) commit() {
+func (f *files) ackScan() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	maps.DeleteFunc(f.changed, func(_ string, before int) bool { return before < f.scans })

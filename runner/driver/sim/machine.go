@@ -111,7 +111,7 @@ func (m *Machine) Destroy() error {
 // Crash ends the machine as the death of its monitor would.
 func (m *Machine) Crash() { m.end(driver.Exit{Cause: driver.Crashed, Detail: "simulated crash"}) }
 
-// Disconnect cuts the control connection, as a snapshot does. The machine runs on.
+// Disconnect cuts the control connection. The machine runs on.
 func (m *Machine) Disconnect() {
 	m.cpu.RLock()
 	defer m.cpu.RUnlock()

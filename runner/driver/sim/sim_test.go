@@ -111,7 +111,7 @@ func TestFilesComeBackAsAtTheLastCheckpoint(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(draft.Committed(ctx), box.ChangesCommitted(ctx))
+		return errors.Join(draft.Committed(ctx), box.AckChanges(ctx))
 	}}}), 0)
 
 	restore := func(w io.Writer) error { return writer.Restore(t.Context(), w) }
@@ -134,12 +134,16 @@ func TestWaysToDie(t *testing.T) {
 		"Crash":   {die: (*sim.Guest).Crash, lost: driver.Crashed},
 		"HostOOM": {die: (*sim.Guest).HostOOM, lost: driver.HostOOM},
 	} {
+		started := make(chan struct{})
 		box := boot(t, vm.Config{}, func(g *sim.Guest) int {
+			<-started
 			c.die(g)
 			t.Errorf("%s returned", name)
 			return 0
 		})
-		exit, err := start(t, box, vm.Command{}).Wait(t.Context())
+		p := start(t, box, vm.Command{})
+		close(started)
+		exit, err := p.Wait(t.Context())
 		var cause driver.Cause
 		if lost, ok := errors.AsType[*vm.LostError](err); ok {
 			cause = lost.Cause

@@ -20,11 +20,11 @@ const (
 	fakeData = 64 << 10
 )
 
-// fake is a monitor whose snapshots are real files. Its hooks run first, and may fail the call.
+// fake is a monitor whose templates are real files. Its hooks run first, and may fail the call.
 type fake struct {
-	version                   string
-	onBoot, onSave, onRestore func(context.Context) error
-	boots, saves              atomic.Int32
+	version                  string
+	onBoot, onBuild, onClone func(context.Context) error
+	boots, saves             atomic.Int32
 }
 
 type machine struct{ driver.Machine }
@@ -54,16 +54,16 @@ func (f *fake) Start(ctx context.Context, _ driver.Spec) (driver.Machine, error)
 	return machine{}, hook(ctx, f.onBoot)
 }
 
-func (f *fake) Save(ctx context.Context, spec driver.Spec, files Files) error {
+func (f *fake) BuildTemplate(ctx context.Context, spec driver.Spec, files Files) error {
 	f.saves.Add(1)
 	return errors.Join(
 		os.WriteFile(files.Memory, []byte(strings.Repeat("m", fakeData)), 0), os.Truncate(files.Memory, spec.RAM()),
-		os.WriteFile(files.State, fmt.Append(nil, spec.VCPUs, spec.RAM()), 0), hook(ctx, f.onSave))
+		os.WriteFile(files.Devices, fmt.Append(nil, spec.VCPUs, spec.RAM()), 0), hook(ctx, f.onBuild))
 }
 
-func (f *fake) Restore(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error) {
-	err := hook(ctx, f.onRestore)
-	if state, _ := os.ReadFile(files.State); string(state) != fmt.Sprint(spec.VCPUs, spec.RAM()) {
+func (f *fake) Clone(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error) {
+	err := hook(ctx, f.onClone)
+	if state, _ := os.ReadFile(files.Devices); string(state) != fmt.Sprint(spec.VCPUs, spec.RAM()) {
 		err = fmt.Errorf("the state is %q", state)
 	}
 	return machine{}, err

@@ -56,7 +56,7 @@ func (s *store) path(name string) string { return filepath.Join(s.dir, name) }
 func (s *store) checksumPath(name string) string { return filepath.Join(s.dir, name, checksumFile) }
 
 func (s *store) files(name string) Files {
-	return Files{Memory: filepath.Join(s.dir, name, "memory"), State: filepath.Join(s.dir, name, "state")}
+	return Files{Memory: filepath.Join(s.dir, name, "memory"), Devices: filepath.Join(s.dir, name, "state")}
 }
 
 // touch marks a template as used, and reports whether it exists.
@@ -90,7 +90,7 @@ func (s *store) verify(name string) error {
 		return err
 	}
 	files := s.files(name)
-	stamp := Stamp(files.Memory, files.State) + string(want)
+	stamp := Stamp(files.Memory, files.Devices) + string(want)
 	if s.verified[name] == stamp {
 		return nil
 	}
@@ -135,7 +135,7 @@ func (s *store) add(ctx context.Context, name string, write func(Files) error) (
 func (s *store) writeDraft(write func(Files) error) error {
 	files := s.files(draft)
 	err := errors.Join(os.RemoveAll(s.path(draft)), os.Mkdir(s.path(draft), 0o700),
-		os.WriteFile(files.Memory, nil, 0o600), os.WriteFile(files.State, nil, 0o600))
+		os.WriteFile(files.Memory, nil, 0o600), os.WriteFile(files.Devices, nil, 0o600))
 	if err != nil {
 		return err
 	}
@@ -207,7 +207,7 @@ func (s *store) evict(name string) error {
 // size is what a template takes on disk, which its holes do not add to.
 func (s *store) size(name string) (bytes int64) {
 	files := s.files(name)
-	for _, path := range []string{files.Memory, files.State} {
+	for _, path := range []string{files.Memory, files.Devices} {
 		var stat unix.Stat_t
 		if unix.Stat(path, &stat) == nil {
 			bytes += stat.Blocks * 512

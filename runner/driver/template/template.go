@@ -1,4 +1,4 @@
-// Package template starts machines as clones of a snapshot, which is many times
+// Package template starts machines as clones of a template, which is many times
 // quicker than a boot, and lets them share the memory that they leave unchanged.
 //
 // A template is a guest that has booted and has been told nothing: it has
@@ -30,21 +30,21 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-// Monitor is a driver that can take snapshots.
-type Monitor interface {
+// Cloner is a driver that can build templates, and clone machines from them.
+type Cloner interface {
 	driver.Driver
-	// Fingerprint changes with anything that a snapshot for the spec depends on.
+	// Fingerprint changes with anything that a template for the spec depends on.
 	Fingerprint(spec driver.Spec) string
-	// Save boots a guest with the spec's vCPUs and RAM, and writes it to files
+	// BuildTemplate boots a guest with the spec's vCPUs and RAM, and writes it to files
 	// that exist and are empty. Both of its disks are blank, and of DiskSize.
-	Save(ctx context.Context, spec driver.Spec, files Files) error
-	// Restore is Start from those files, which it leaves as they are. Once it has
+	BuildTemplate(ctx context.Context, spec driver.Spec, files Files) error
+	// Clone is Start from those files, which it leaves as they are. Once it has
 	// returned, they may be deleted.
-	Restore(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error)
+	Clone(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error)
 }
 
-// Files are the paths of a snapshot.
-type Files struct{ Memory, State string }
+// Files are the paths of a template: the guest's RAM, and the state of its processors and devices.
+type Files struct{ Memory, Devices string }
 
 const (
 	// DiskSize is the size of a template's disks. A clone believes that its own
@@ -53,27 +53,27 @@ const (
 	// maxMemory keeps one template from crowding out the rest, since a guest
 	// fills 1/64 of its RAM as it boots.
 	maxMemory = 64 << 30
-	// restoreTimeout is how long a clone may take before it counts as hung.
-	restoreTimeout = time.Minute
+	// cloneTimeout is how long a clone may take before it counts as hung.
+	cloneTimeout = time.Minute
 )
 
 // Driver is a driver.Driver that clones a machine if it has the template. If not it
 // boots the machine, and then builds the template in the background.
 type Driver struct {
 	driver.Driver
-	monitor Monitor // nil where there are no templates
-	store   *store
-	builds  *queue
-	log     *slog.Logger
-	clones  atomic.Int64
+	cloner Cloner // nil where there are no templates
+	store  *store
+	builds *queue
+	log    *slog.Logger
+	clones atomic.Int64
 }
 
 // New keeps a driver's templates in a folder, which processes may share. With
-// no folder, or with a driver that is no Monitor, every machine boots.
+// no folder, or with a driver that is no Cloner, every machine boots.
 func New(drv driver.Driver, dir string, log *slog.Logger) (_ *Driver, err error) {
 	d := &Driver{Driver: drv, builds: newQueue(log), log: log}
-	if monitor, ok := drv.(Monitor); ok && dir != "" {
-		d.monitor = monitor
+	if cloner, ok := drv.(Cloner); ok && dir != "" {
+		d.cloner = cloner
 		if d.store, err = openStore(dir); err != nil {
 			return nil, fmt.Errorf("open the templates' folder: %w", err)
 		}
@@ -108,13 +108,13 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 }
 
 func (d *Driver) canClone(spec driver.Spec) bool {
-	return d.monitor != nil && spec.Validate() == nil && spec.Memory <= maxMemory && spec.Disk <= DiskSize
+	return d.cloner != nil && spec.Validate() == nil && spec.Memory <= maxMemory && spec.Disk <= DiskSize
 }
 
 func (d *Driver) name(spec driver.Spec) string {
 	// The boot ID stands for the host's processor, microcode and kernel: changing any takes a reboot.
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	digest := sha256.Sum256(fmt.Append(boot, DiskSize, d.monitor.Fingerprint(spec)))
+	digest := sha256.Sum256(fmt.Append(boot, DiskSize, d.cloner.Fingerprint(spec)))
 	return fmt.Sprintf("%s-%dcpu-%dMiB-%x%s", d.Name(), spec.VCPUs, spec.RAM()>>20, digest[:8], suffix)
 }
 
@@ -124,9 +124,9 @@ func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driv
 		return nil, err
 	}
 	defer release()
-	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, errors.New("the clone does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, cloneTimeout, errors.New("the clone does not answer"))
 	defer cancel()
-	return d.monitor.Restore(ctx, spec, files)
+	return d.cloner.Clone(ctx, spec, files)
 }
 
 // Prepare builds, in the background, the templates that are missing for a spec
@@ -146,11 +146,11 @@ func (d *Driver) Prepare(spec driver.Spec) {
 
 func (d *Driver) build(ctx context.Context, name string, spec driver.Spec) error {
 	return d.store.add(ctx, name, func(files Files) error {
-		if err := d.monitor.Save(ctx, spec, files); err != nil {
+		if err := d.cloner.BuildTemplate(ctx, spec, files); err != nil {
 			return err
 		}
 		// A clone mounts nothing until it is told to, so any file is a root disk.
-		m, err := d.monitor.Restore(ctx, driver.Spec{RootDisk: files.State, Disk: driver.MinDisk, VCPUs: spec.VCPUs, Memory: spec.Memory}, files)
+		m, err := d.cloner.Clone(ctx, driver.Spec{RootDisk: files.Devices, Disk: driver.MinDisk, VCPUs: spec.VCPUs, Memory: spec.Memory}, files)
 		if err != nil {
 			return fmt.Errorf("try a clone: %w", err)
 		}

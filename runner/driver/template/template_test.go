@@ -43,7 +43,7 @@ func TestADamagedTemplateIsRebuilt(t *testing.T) {
 		"a byte of data":   func(s *store, name string) error { return poke(s.files(name).Memory, 5000) },
 		"a byte of a hole": func(s *store, name string) error { return poke(s.files(name).Memory, 100*mib) },
 		"cut short":        func(s *store, name string) error { return os.Truncate(s.files(name).Memory, mib) },
-		"no state":         func(s *store, name string) error { return os.Remove(s.files(name).State) },
+		"no state":         func(s *store, name string) error { return os.Remove(s.files(name).Devices) },
 		"empty checksum":   func(s *store, name string) error { return os.Truncate(s.checksumPath(name), 0) },
 		"no checksum":      func(s *store, name string) error { return os.Remove(s.checksumPath(name)) },
 		"no folder":        func(s *store, _ string) error { return os.RemoveAll(s.dir) },
@@ -67,8 +67,8 @@ func TestAFailedCloneFallsBackOnABoot(t *testing.T) {
 				monitor := &fake{}
 				d := open(t, monitor, folder(t))
 				expect(t, d, sized(16), booted)
-				monitor.onRestore = func(ctx context.Context) error {
-					monitor.onRestore = nil
+				monitor.onClone = func(ctx context.Context) error {
+					monitor.onClone = nil
 					return cloneErr(ctx)
 				}
 				expect(t, d, sized(16), booted)
@@ -85,16 +85,16 @@ func TestAStartThatFailsEitherWaySparesTheTemplate(t *testing.T) {
 	monitor := &fake{}
 	d := open(t, monitor, folder(t))
 	expect(t, d, sized(16), booted)
-	monitor.onBoot, monitor.onRestore = fail, fail
+	monitor.onBoot, monitor.onClone = fail, fail
 	if _, err := d.Start(t.Context(), sized(16)); err == nil {
 		t.Error("the start succeeded")
 	}
-	monitor.onRestore = nil
+	monitor.onClone = nil
 	expect(t, d, sized(16), cloned)
 }
 
 func TestAFailedBuildIsRetriedOnlyLater(t *testing.T) {
-	for name, monitor := range map[string]*fake{"save": {onSave: fail}, "trial": {onRestore: fail}, "hang": {onSave: hang}} {
+	for name, monitor := range map[string]*fake{"save": {onBuild: fail}, "trial": {onClone: fail}, "hang": {onBuild: hang}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				dir := folder(t)
@@ -105,7 +105,7 @@ func TestAFailedBuildIsRetriedOnlyLater(t *testing.T) {
 					t.Errorf("%d builds left %v", saves, left)
 				}
 				time.Sleep(retryAfter)
-				monitor.onSave, monitor.onRestore = nil, nil
+				monitor.onBuild, monitor.onClone = nil, nil
 				expect(t, d, sized(16), booted)
 				expect(t, d, sized(16), cloned)
 			})
@@ -115,7 +115,7 @@ func TestAFailedBuildIsRetriedOnlyLater(t *testing.T) {
 
 func TestCloseAbandonsABuild(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dir, monitor, began := folder(t), &fake{onSave: hang}, time.Now()
+		dir, monitor, began := folder(t), &fake{onBuild: hang}, time.Now()
 		d := open(t, monitor, dir)
 		d.Prepare(sized(128))
 		synctest.Wait()

@@ -47,20 +47,20 @@ func sendOutput(ctx context.Context, conn *websocket.Conn, p *vm.Background, off
 	output := p.Output.Open(offset)
 	defer output.Leave()
 	for message := make([]byte, 1+proto.MaxData); ; {
-		chunk, err := output.Next(ctx, message[1:])
-		if chunk.Offset > offset {
-			err = cmp.Or(wsjson.Write(ctx, conn, schemas.Control{Type: schemas.ControlSkip, Offset: chunk.Offset}), err)
+		piece, err := output.Next(ctx, message[1:])
+		if piece.Offset > offset {
+			err = cmp.Or(wsjson.Write(ctx, conn, schemas.Control{Type: schemas.ControlSkip, Offset: piece.Offset}), err)
 		}
 		if errors.Is(err, io.EOF) {
 			return sendExit(ctx, conn, p)
 		}
-		if message[0] = byte(chunk.Stream); err == nil {
-			err = conn.Write(ctx, websocket.MessageBinary, message[:1+len(chunk.Data)])
+		if message[0] = byte(piece.Stream); err == nil {
+			err = conn.Write(ctx, websocket.MessageBinary, message[:1+len(piece.Data)])
 		}
 		if err != nil {
 			return err
 		}
-		offset = chunk.Offset + int64(len(chunk.Data))
+		offset = piece.Offset + int64(len(piece.Data))
 	}
 }
 
@@ -96,7 +96,7 @@ func control(ctx context.Context, p *vm.Background, message []byte) error {
 	case err == nil && c.Type == schemas.ControlSignal:
 		return sendSignal(ctx, p, c.Signal)
 	case err == nil && c.Type == schemas.ControlResize && c.Terminal != nil:
-		return p.Resize(ctx, proto.Window(*c.Terminal))
+		return p.Resize(ctx, proto.TerminalSize(*c.Terminal))
 	}
 	return invalidf("a text message is JSON of type resize, signal or eof; input goes in binary ones")
 }

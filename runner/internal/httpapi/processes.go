@@ -28,7 +28,7 @@ func (h *Handler) readCommand(w http.ResponseWriter, r *http.Request) (vm.Comman
 	e, err := api.ParseBody(w, r, schemas.MaxTaskBytes, schemas.ParseExec)
 	return vm.Command{
 		Entrypoint: []string{}, Args: e.Command, Env: e.Env, User: e.User, Workdir: e.Workdir,
-		Stdin: []byte(e.Stdin), OpenStdin: e.OpenStdin, Terminal: (*proto.Window)(e.Terminal),
+		Stdin: []byte(e.Stdin), OpenStdin: e.OpenStdin, Terminal: (*proto.TerminalSize)(e.Terminal),
 		Timeout: time.Duration(e.Timeout), Hooks: h.Hooks, Linger: true,
 		OOMGroup: e.Terminal == nil, // an interactive shell outlives a command that was typed into it
 	}, err

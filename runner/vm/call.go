@@ -5,78 +5,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"sync"
 
-	"golang.org/x/time/rate"
-
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-const (
-	// maxCalls bounds the processes, transfers and port connections. It is below the control
-	// connection's own limit, so that files can always be saved.
-	maxCalls = 48
-	// reconnectRate is how many connections a second a guest that keeps breaking them gets.
-	reconnectRate = 10
-)
-
-// connection is one control connection.
-type connection struct {
-	*proto.Client
-	// replaced is closed once the next is in place.
-	replaced chan struct{}
-}
-
-func newConnection(conn proto.Conn) (*connection, error) {
-	client, err := proto.NewClient(conn)
-	return &connection{Client: client, replaced: make(chan struct{})}, err
-}
-
-// stayConnected replaces each control connection that breaks. It returns why it could not.
-func (v *VM) stayConnected() error {
-	for pace := rate.NewLimiter(reconnectRate, reconnectRate); ; {
-		old := v.control.Load()
-		hangUp := func() { _ = old.Close() } // it has nothing left to deliver
-		stop := context.AfterFunc(v.life, hangUp)
-		err := old.Wait()
-		stop()
-		hangUp()
-		if errors.Is(err, proto.ErrViolation) {
-			return err
-		}
-		if err := pace.Wait(v.life); err != nil {
-			return err
-		}
-		conn, err := v.machine.Reconnect()
-		if err != nil {
-			return fmt.Errorf("%w: %w", proto.ErrBroken, err)
-		}
-		next, err := newConnection(conn)
-		if err != nil {
-			return errors.Join(err, conn.Close())
-		}
-		v.control.Store(next)
-		close(old.replaced)
-	}
-}
-
-// Reconnect drops the control connection, and returns once a new one is in place.
-func (v *VM) Reconnect(ctx context.Context) error { return v.replace(ctx, v.control.Load()) }
-
-func (v *VM) replace(ctx context.Context, old *connection) error {
-	_ = old.Close() // it may have ended already
-	select {
-	case <-old.replaced:
-		return nil
-	case <-v.gone:
-		return v.lost
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+// maxSlots bounds the processes, transfers and port connections. It is below the control
+// connection's own limit, so that files can always be saved.
+const maxSlots = 48
 
 // takeSlot counts a process, a transfer or a port connection, until release is called.
 func (v *VM) takeSlot() (release func(), _ error) {
@@ -106,7 +44,7 @@ type call struct {
 func (v *VM) open(ctx context.Context, kind proto.Kind, request any) (_ *call, err error) {
 	c := &call{vm: v, conn: v.control.Load()}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
-	if c.Stream, err = c.conn.Open(kind); err == nil {
+	if c.Stream, err = c.conn.Open(c.ctx, kind); err == nil {
 		// Closing fails only once the connection has, which the call reports.
 		context.AfterFunc(c.ctx, func() { _ = c.Stream.Close() })
 		if request == nil {
@@ -121,7 +59,7 @@ func (v *VM) open(ctx context.Context, kind proto.Kind, request any) (_ *call, e
 	return c, nil
 }
 
-// openInSlot is open for a call that counts towards maxCalls.
+// openInSlot is open for a call that counts towards maxSlots.
 func (v *VM) openInSlot(ctx context.Context, kind proto.Kind, request any) (*call, error) {
 	release, err := v.takeSlot()
 	if err != nil {

@@ -21,14 +21,14 @@ const (
 	cloning
 )
 
-// Fingerprint implements template.Monitor.
+// Fingerprint implements template.Cloner.
 func (d *Driver) Fingerprint(spec driver.Spec) string {
 	return fmt.Sprint(template.Stamp(d.program, d.config.Guest.Kernel, d.config.Guest.Initramfs), d.hardware(spec), d.kernelArgs())
 }
 
-// Save implements template.Monitor.
-func (d *Driver) Save(ctx context.Context, spec driver.Spec, files template.Files) error {
-	state, err := os.OpenFile(files.State, os.O_WRONLY, 0)
+// BuildTemplate implements template.Cloner.
+func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files template.Files) error {
+	state, err := os.OpenFile(files.Devices, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
@@ -46,9 +46,9 @@ func (d *Driver) Save(ctx context.Context, spec driver.Spec, files template.File
 	return m.Destroy()
 }
 
-// Restore implements template.Monitor.
-func (d *Driver) Restore(ctx context.Context, spec driver.Spec, files template.Files) (driver.Machine, error) {
-	state, err := os.Open(files.State)
+// Clone implements template.Cloner.
+func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Files) (driver.Machine, error) {
+	state, err := os.Open(files.Devices)
 	if err != nil {
 		return nil, err
 	}

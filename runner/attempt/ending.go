@@ -50,14 +50,15 @@ func (a *Attempt) UntilStopped(ctx context.Context) (context.Context, func()) {
 }
 
 // Within returns a context for a wait on the guest, which may be broken or hostile. It ends
-// after limit, with the error "WHAT within LIMIT". Time spent paused does not count.
-func (a *Attempt) Within(ctx context.Context, limit time.Duration, what string) (context.Context, func()) {
+// after limit, with an error that begins with failure, such as "the guest did not answer".
+// Time spent paused does not count.
+func (a *Attempt) Within(ctx context.Context, limit time.Duration, failure string) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		select {
 		case <-ctx.Done():
 		case <-a.Lease.After(ctx, limit):
-			cancel(fmt.Errorf("%s within %s", what, limit))
+			cancel(fmt.Errorf("%s within %s", failure, limit))
 		}
 	}()
 	return ctx, func() { cancel(nil) }

@@ -11,19 +11,19 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver/template"
 )
 
-// Fingerprint implements template.Monitor.
+// Fingerprint implements template.Cloner.
 func (d *Driver) Fingerprint(spec driver.Spec) string {
 	h := hardware(spec)
 	devices, _ := json.Marshal([]any{h.MachineCfg, h.KernelArgs, h.Drives, h.NetworkInterfaces, h.VsockDevices, balloon}) // They are plain data.
 	return template.Stamp(d.program, d.config.Guest.Kernel, d.config.Guest.Initramfs) + string(devices)
 }
 
-// Save implements template.Monitor.
-func (d *Driver) Save(ctx context.Context, spec driver.Spec, files template.Files) error {
+// BuildTemplate implements template.Cloner.
+func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files template.Files) error {
 	blank := func(disk *os.File) error { return disk.Truncate(template.DiskSize) }
 	// Monitors are other users. Only their mounts lead into the template's folder.
 	allow := func(mode os.FileMode) error {
-		return errors.Join(os.Chmod(files.Memory, mode), os.Chmod(files.State, mode))
+		return errors.Join(os.Chmod(files.Memory, mode), os.Chmod(files.Devices, mode))
 	}
 	// A full snapshot has no holes. One of the pages written since the boot holds as much.
 	config := hardware(spec)
@@ -31,7 +31,7 @@ func (d *Driver) Save(ctx context.Context, spec driver.Spec, files template.File
 
 	m, err := d.start(ctx, spec, func(j *jail) error {
 		return errors.Join(j.addGuest(d.config.Guest), j.addDisk(rootFile, blank), j.addDisk(diskFile, blank),
-			allow(0o666), j.bind(files.Memory, memoryFile, 0), j.bind(files.State, stateFile, 0))
+			allow(0o666), j.bind(files.Memory, memoryFile, 0), j.bind(files.Devices, stateFile, 0))
 	}, func(a *api) error { return a.startGuest(config) })
 	if err != nil {
 		return err
@@ -45,12 +45,12 @@ func (d *Driver) Save(ctx context.Context, spec driver.Spec, files template.File
 	return errors.Join(err, m.Destroy(), allow(0o644))
 }
 
-// Restore implements template.Monitor. The snapshot reopens its disks, tap and
+// Clone implements template.Cloner. The snapshot reopens its disks, tap and
 // socket by name, and so finds this jail's. It also resets the control
 // connection, whereupon the guest greets a new one.
-func (d *Driver) Restore(ctx context.Context, spec driver.Spec, files template.Files) (driver.Machine, error) {
+func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Files) (driver.Machine, error) {
 	m, err := d.start(ctx, spec, func(j *jail) error {
-		return errors.Join(j.share("the template", files.Memory, memoryFile), j.share("the template", files.State, stateFile), j.addDisks(ctx, spec))
+		return errors.Join(j.share("the template", files.Memory, memoryFile), j.share("the template", files.Devices, stateFile), j.addDisks(ctx, spec))
 	}, func(a *api) error {
 		return a.send(http.MethodPut, "/snapshot/load", object{
 			"snapshot_path": stateFile, "mem_backend": object{"backend_type": "File", "backend_path": memoryFile}, "resume_vm": true,
