@@ -9,7 +9,7 @@ GOTESTSUM_VERSION := v1.13.0
 
 TEST_PACKAGES ?= ./...
 # The lint has run vet already.
-TEST_FLAGS ?= -vet=off -p $(shell nproc) -timeout 15m
+TEST_FLAGS ?= -vet=off -timeout 15m
 
 BIN := build/bin
 SHARE := build/share/rekindle
@@ -18,6 +18,10 @@ TOOLS := build/tools
 # The guest's kernel: the tuned one once `make kernel` has built it, or else Debian's.
 KERNEL ?= $(if $(wildcard build/kernel-tuned/version),build/kernel-tuned,build/kernel)
 
+# Compiling takes a quarter less time with no debugger's tables, and with one thread for each
+# package. Stack traces and profiles do not need the tables; `make GOFLAGS=` keeps them.
+export GOFLAGS ?= -gcflags=all=-dwarf=false -ldflags=-w
+export GO19CONCURRENTCOMPILATION ?= 0
 # The Go tools get more memory, to spend less time collecting it.
 ROOMY := GOGC=300
 GO_BUILD := CGO_ENABLED=0 $(ROOMY) go build
@@ -29,7 +33,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest kernel build install demo lint test test-race test-programs clean FORCE
+.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-race test-programs clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -45,7 +49,7 @@ kernel: build/kernel-source/Makefile
 	$(MAKE) guest
 
 build: guest $(SHARE)/research/index.json build/firecracker-checked
-	$(GO_BUILD) -buildvcs=false -ldflags='-X main.version=$(VERSION)' -o $(BIN)/rekindle ./cmd/rekindle
+	$(GO_BUILD) -buildvcs=false -ldflags='$(if $(GOFLAGS),-w) -X main.version=$(VERSION)' -o $(BIN)/rekindle ./cmd/rekindle
 
 # Under sudo Go is often off the PATH; then what `make` built is installed as it is.
 install: $(if $(shell command -v go),build)
@@ -59,23 +63,31 @@ demo: build
 	$(BIN)/rekindle demo
 
 lint: $(LINT)
-	CGO_ENABLED=0 $(ROOMY) go vet ./...
 	CGO_ENABLED=0 $(ROOMY) $(LINT) run --allow-serial-runners ./...
 
-# Many tests wait out leases, so the two halves run side by side.
-test: setup-test build $(LINT) $(GOTESTSUM)
+# Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
+test:
+	@$(MAKE) --no-print-directory --jobs 2 compile test-tools
 	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-programs
+
+compile:
+	@CGO_ENABLED=0 $(ROOMY) go list -export ./... >/dev/null
+
+test-tools: setup-test build/kernel/version $(LINT) $(GOTESTSUM)
 
 # gotestsum ends with the name and the reason of each skipped or failed test.
 run-tests = $(if $2,$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
 GO_TEST := $(GOTESTSUM) --format pkgname --
-PROGRAM_TESTS := github.com/rekindle-vm/rekindle/loadtest/%
+# These tests drive built programs, into which the race detector cannot see, or link NATS's server, which is slow to compile twice.
+PROGRAM_TESTS := $(addprefix github.com/rekindle-vm/rekindle/,loadtest/% deploy cmd/rekindle checkpoint/natsstore)
+# Without inlining, the second compilation is quicker. Compression would be twenty times slower if it were watched.
+RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 
-test-race:
-	@$(call run-tests,CGO_ENABLED=1 $(GO_TEST) -race,$(filter-out $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
+test-race: build
+	@$(call run-tests,CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE),$(filter-out $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
 
-# These drive the built programs, into which the race detector cannot see. They share what the lint compiles.
-test-programs: lint
+# They share what the lint compiles.
+test-programs: build lint
 	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST),$(filter $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
 
 clean:

@@ -10,7 +10,7 @@ PYTHON_SOURCES := jobs/python/pyproject.toml $(wildcard jobs/python/src/*/*.py)
 lint: lint-python
 
 # Its tests run with the Go ones, from loadtest/clients.
-test: $(VENV)/package-installed
+test-tools: $(VENV)/package-installed
 
 lint-python: $(VENV)/tools-installed
 	$(VENV)/bin/ruff check --no-cache jobs/python

@@ -7,7 +7,7 @@ SEAWEEDFS := $(CURDIR)/$(TOOLS)/seaweedfs-$(SEAWEEDFS_VERSION)
 .PHONY: seaweedfs
 
 test: export PATH := $(PATH):$(SEAWEEDFS)/bin
-test: seaweedfs
+test-tools: seaweedfs
 
 seaweedfs:
 	@if command -v micromamba >/dev/null && ! command -v weed >/dev/null && [ ! -x "$(SEAWEEDFS)/bin/weed" ]; then \

@@ -1,60 +1,98 @@
 package jobstest
 
 import (
-	"net"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"sync"
 	"syscall"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
+	"github.com/gofrs/flock"
 	"github.com/redis/go-redis/v9"
 )
 
-// NATS is a NATS server with JetStream, inside the test's process.
+// NATS is a nats-server process with JetStream. Outside the test's process, it
+// is spared the race detector, which makes it slow to compile and to run.
 type NATS struct {
 	URL string
 
-	t      testing.TB
-	dir    string
-	port   int
-	server *server.Server
+	t       testing.TB
+	dir     string
+	port    string
+	process process
 }
+
+// natsProgram builds the server of the version in go.mod, unless the checkout has it already.
+var natsProgram = sync.OnceValues(func() (_ string, err error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the checkout: %w", err)
+	}
+	path := filepath.Join(filepath.Dir(string(goMod)), "build", "tools", "nats-server")
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	lock := flock.New(path + ".lock") // packages' tests run as parallel processes
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, lock.Unlock()) }()
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "github.com/nats-io/nats-server/v2")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", build, err, out)
+	}
+	return path, nil
+})
+
+var natsReady = regexp.MustCompile(`(?s)Listening for client connections on 127.0.0.1:(\d+)\n.*Server is ready`)
 
 // StartNATS starts a server, until the test ends.
 func StartNATS(t testing.TB) *NATS {
 	t.Helper()
-	n := &NATS{t: t, dir: t.TempDir(), port: server.RANDOM_PORT}
+	n := &NATS{t: t, dir: t.TempDir(), port: "-1"} // any port
+	t.Cleanup(func() { n.process.stop(syscall.SIGKILL) })
 	n.Start()
-	t.Cleanup(n.Stop)
 	return n
 }
 
 // Start starts a stopped server again, with its data and its address.
 func (n *NATS) Start() {
 	n.t.Helper()
-	var err error
-	n.server, err = server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: n.port, NoSigs: true,
-		JetStream: true, StoreDir: n.dir, JetStreamMaxStore: 1 << 40,
-	})
+	program, err := natsProgram()
 	if err != nil {
 		n.t.Fatal(err)
 	}
-	n.server.Start()
-	if !n.server.ReadyForConnections(Timeout) {
-		n.t.Fatal("NATS did not start")
+	config, log := filepath.Join(n.dir, "nats.conf"), filepath.Join(n.dir, "log")
+	err = errors.Join(os.WriteFile(config, []byte("jetstream { max_file_store: 1TB }\n"), 0o600), os.WriteFile(log, nil, 0o600))
+	if err == nil {
+		err = n.process.start(program, "--config", config, "--log", log, "--store_dir", n.dir, "--addr", "127.0.0.1", "--port", n.port)
 	}
-	n.URL, n.port = n.server.ClientURL(), n.server.Addr().(*net.TCPAddr).Port
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	Eventually(n.t, "NATS is ready", func() bool {
+		exited := n.process.exited()
+		text, _ := os.ReadFile(log) // it was created above
+		if exited {
+			n.t.Fatalf("NATS exited:\n%s", text)
+		}
+		match := natsReady.FindSubmatch(text)
+		if match != nil {
+			n.port = string(match[1])
+		}
+		return match != nil
+	})
+	n.URL = "nats://127.0.0.1:" + n.port
 }
 
-// Stop stops the server.
-func (n *NATS) Stop() {
-	n.server.Shutdown()
-	n.server.WaitForShutdown()
-}
+// Stop shuts the server down.
+func (n *NATS) Stop() { n.process.stop(syscall.SIGINT) }
 
 // Redis is a redis-server process.
 type Redis struct {
@@ -62,10 +100,9 @@ type Redis struct {
 	// Client is for inspecting the server, and for tampering with it.
 	Client *redis.Client
 
-	t    testing.TB
-	args []string
-	cmd  *exec.Cmd
-	gone chan struct{}
+	t       testing.TB
+	args    []string
+	process process
 }
 
 // StartRedis starts a server with safe settings, which args may override, until
@@ -98,7 +135,23 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 // Start starts a stopped server again, with its data and its address.
 func (r *Redis) Start() {
 	r.t.Helper()
-	cmd := exec.Command("redis-server", r.args...)
+	if err := r.process.start("redis-server", r.args...); err != nil {
+		r.t.Fatalf("%v: run `make setup`", err)
+	}
+	Eventually(r.t, "Redis answers", func() bool { return r.Client.DBSize(r.t.Context()).Err() == nil })
+}
+
+// Stop kills the server.
+func (r *Redis) Stop() { r.process.stop(syscall.SIGKILL) }
+
+// process is a server's process, which may be stopped and started again.
+type process struct {
+	cmd  *exec.Cmd
+	gone chan struct{}
+}
+
+func (p *process) start(program string, args ...string) error {
+	cmd := exec.Command(program, args...)
 	// It dies with the thread that starts it, and so with a test that panics.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started, gone := make(chan error), make(chan struct{})
@@ -107,20 +160,29 @@ func (r *Redis) Start() {
 		defer runtime.UnlockOSThread()
 		defer close(gone)
 		started <- cmd.Start()
-		_ = cmd.Wait() // it reports the kill
+		_ = cmd.Wait() // it reports the signal
 	}()
 	if err := <-started; err != nil {
-		r.t.Fatalf("%v: run `make setup`", err)
+		return err
 	}
-	r.cmd, r.gone = cmd, gone
-	Eventually(r.t, "Redis answers", func() bool { return r.Client.DBSize(r.t.Context()).Err() == nil })
+	p.cmd, p.gone = cmd, gone
+	return nil
 }
 
-// Stop kills the server.
-func (r *Redis) Stop() {
-	if r.cmd != nil {
-		_ = r.cmd.Process.Kill() // it may be dead already
-		<-r.gone
-		r.cmd = nil
+func (p *process) exited() bool {
+	select {
+	case <-p.gone:
+		return true
+	default:
+		return false
+	}
+}
+
+// stop returns once the process has exited.
+func (p *process) stop(signal syscall.Signal) {
+	if p.cmd != nil {
+		_ = p.cmd.Process.Signal(signal) // it may be dead already
+		<-p.gone
+		p.cmd = nil
 	}
 }

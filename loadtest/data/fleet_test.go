@@ -37,7 +37,7 @@ func startFleet(t *testing.T, env ...string) *fleet {
 
 func (f *fleet) startRunner(t *testing.T, flags ...string) *rig.Daemon {
 	t.Helper()
-	return f.start(t, slices.Concat([]string{"runner", "--allow-net", "127.0.0.1/32"}, rig.RunnerFlags(t.TempDir()), flags)...)
+	return f.start(t, slices.Concat([]string{"runner", "--allow-net", "127.0.0.1/32"}, rig.RunnerFlags(t, t.TempDir()), flags)...)
 }
 
 func (f *fleet) start(t *testing.T, args ...string) *rig.Daemon {

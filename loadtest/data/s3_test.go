@@ -47,13 +47,13 @@ func TestChunksInS3(t *testing.T) {
 	rig.Contains(t, strings.Join(s3.Keys(t), "\n"), "fleet/t")
 
 	f.CLI(t, "rm", "s3").OK(t)
-	if left := s3.Keys(t); len(left) > 0 {
-		t.Errorf("rm left %q", left)
+	if left := s3.Keys(t); len(left) != 1 || !strings.HasPrefix(left[0], "fleet/ledger.") {
+		t.Errorf("rm left %q, want only the ledger's marker", left)
 	}
 
 	// A runner that is given another store would put checkpoints where nobody looks.
 	for url, name := range map[string]string{"": "JetStream", s3.URL(s3test.Bucket + "/other"): "s3://chunks/other/"} {
-		stray := exec.CommandContext(rig.Context(t), rig.Program(t), append([]string{"runner", "--chunks-url", url}, rig.RunnerFlags(t.TempDir())...)...)
+		stray := exec.CommandContext(rig.Context(t), rig.Program(t), append([]string{"runner", "--chunks-url", url}, rig.RunnerFlags(t, t.TempDir())...)...)
 		stray.Env = f.env
 		rig.Contains(t, rig.Capture(t, stray).Stderr, "keeps its files in s3://chunks/fleet/, not in "+name)
 	}

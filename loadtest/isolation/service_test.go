@@ -89,7 +89,7 @@ func (s *service) startRunner(t *testing.T) {
 	s.runnerAddress = freeAddress(t)
 	cmd := exec.Command(rig.Program(t), slices.Concat([]string{
 		"runner", "--name", rogues, "--queue", rogues, "--nats-url", s.NATSURL, "--listen", s.runnerAddress, "--allow-net", grantedRange,
-	}, rig.RunnerFlags(t.TempDir()), s.runnerFlags())...)
+	}, rig.RunnerFlags(t, t.TempDir()), s.runnerFlags())...)
 	cmd.Env = append(os.Environ(), "RUNNER_PRIVATE="+canary)
 	s.runner = rig.Start(t, cmd)
 }

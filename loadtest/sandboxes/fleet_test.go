@@ -24,7 +24,7 @@ func (w *world) join(t *testing.T, args ...string) *rig.Daemon {
 
 // runner starts one with room for one VM, on the queue chats.
 func (w *world) runner(t *testing.T, name, dir string) *rig.Daemon {
-	return w.join(t, slices.Concat([]string{"runner", "--name", name, "--queue", "chats", "--max-vms", "1", "--lease", "5s"}, rig.RunnerFlags(dir), w.flags)...)
+	return w.join(t, slices.Concat([]string{"runner", "--name", name, "--queue", "chats", "--max-vms", "1", "--lease", "5s"}, rig.RunnerFlags(t, dir), w.flags)...)
 }
 
 // TestASandboxAcrossAFleet follows one sandbox through two servers and two runners.

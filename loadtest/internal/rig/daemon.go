@@ -2,6 +2,8 @@ package rig
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
@@ -31,7 +33,7 @@ type Daemon struct {
 // Dev starts `rekindle dev` on free ports, with its data in dir.
 func Dev(t testing.TB, dir string, flags ...string) *Daemon {
 	t.Helper()
-	args := append([]string{"dev", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, RunnerFlags(dir)...)
+	args := append([]string{"dev", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, RunnerFlags(t, dir)...)
 	d := Start(t, exec.Command(Program(t), append(args, flags...)...))
 	if withPassword, err := os.ReadFile(filepath.Join(dir, "nats", "url")); err == nil {
 		d.NATSURL = strings.TrimSpace(string(withPassword))
@@ -41,8 +43,14 @@ func Dev(t testing.TB, dir string, flags ...string) *Daemon {
 
 // RunnerFlags choose the data folder, and the driver under test. That is emulated
 // QEMU unless REKINDLE_TEST_DRIVER says otherwise, which spares each daemon the search.
-// All daemons share their templates.
-func RunnerFlags(dir string) []string {
+// All daemons share their templates, and the knowledge that the driver boots.
+func RunnerFlags(t testing.TB, dir string) []string {
+	t.Helper()
+	vms := filepath.Join(dir, "vms")
+	err := cmp.Or(os.MkdirAll(vms, 0o700), os.Symlink(vmtest.TemplateDir()+"-driver.json", filepath.Join(vms, "driver.json")))
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		t.Fatal(err)
+	}
 	return []string{"--dir", dir, "--templates", vmtest.TemplateDir(), "--driver", cmp.Or(os.Getenv("REKINDLE_TEST_DRIVER"), "qemu-tcg")}
 }
 
