@@ -33,7 +33,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-race test-programs clean FORCE
+.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-race test-others clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -63,12 +63,12 @@ demo: build
 	$(BIN)/rekindle demo
 
 lint: $(LINT)
-	CGO_ENABLED=0 $(ROOMY) $(LINT) run --allow-serial-runners ./...
+	CGO_ENABLED=0 $(ROOMY) nice $(LINT) run --allow-serial-runners ./...
 
 # Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 compile test-tools
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-programs
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-others
 
 compile:
 	@CGO_ENABLED=0 $(ROOMY) go list -export ./... >/dev/null
@@ -78,17 +78,17 @@ test-tools: setup-test build/kernel/version $(LINT) $(GOTESTSUM)
 # gotestsum ends with the name and the reason of each skipped or failed test.
 run-tests = $(if $2,$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
 GO_TEST := $(GOTESTSUM) --format pkgname --
-# These tests drive built programs, into which the race detector cannot see, or link NATS's server, which is slow to compile twice.
-PROGRAM_TESTS := $(addprefix github.com/rekindle-vm/rekindle/,loadtest/% deploy cmd/rekindle checkpoint/natsstore)
+# The race detector watches the packages whose goroutines share state, and through them all that they call.
+RACE_TESTS := $(addprefix github.com/rekindle-vm/rekindle/,guest/% jobs jobs/budget jobs/client jobs/ledger runner runner/%)
 # Without inlining, the second compilation is quicker. Compression would be twenty times slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 
 test-race: build
-	@$(call run-tests,CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE),$(filter-out $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
+	@$(call run-tests,CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE),$(filter $(RACE_TESTS),$(shell go list $(TEST_PACKAGES))))
 
 # They share what the lint compiles.
-test-programs: build lint
-	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST),$(filter $(PROGRAM_TESTS),$(shell go list $(TEST_PACKAGES))))
+test-others: build lint
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 1)),$(filter-out $(RACE_TESTS),$(shell go list $(TEST_PACKAGES))))
 
 clean:
 	rm -rf build

@@ -22,7 +22,7 @@ test-python: build $(VENV)/package-installed
 
 $(VENV)/tools-installed: jobs/python/requirements-dev.txt | setup-test
 	$(PYTHON) -m venv --clear $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --requirement $<
+	$(VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
 	@touch $@
 
 # The tests import what pip installs, as a user would, and not the sources.

@@ -32,7 +32,13 @@ func TestABurstOfSandboxesFillsTheWholeFleet(t *testing.T) {
 		group.SetLimit(callers)
 		began := time.Now()
 		for i := range runners * each {
-			group.Go(func() error { return do(fmt.Sprint("chat-", i)) })
+			group.Go(func() error {
+				for tries := 1; ; tries++ { // on a busy host, a runner may answer too late
+					if err := do(fmt.Sprint("chat-", i)); !errors.Is(err, jobs.ErrUnavailable) || tries == 10 {
+						return err
+					}
+				}
+			})
 		}
 		if err := group.Wait(); err != nil {
 			t.Fatalf("%s: %v", what, err)

@@ -24,7 +24,7 @@ func TestPython(t *testing.T) {
 
 	// The archive lies outside --local-images, so a client has to upload it.
 	dir := t.TempDir()
-	dev := rig.Dev(t, dir, "--allow-net", "127.0.0.0/8", "--local-images", busyboxLayout, "--local-images", pythonLayout)
+	dev := rig.QuickDev(t, dir, "--allow-net", "127.0.0.0/8", "--local-images", busyboxLayout, "--local-images", pythonLayout)
 	pytest.Env = append(os.Environ(),
 		"REKINDLE_URL="+dev.URL,
 		"REKINDLE_TOKEN=",

@@ -19,7 +19,7 @@ func TestOldDataFolders(t *testing.T) {
 			dir := t.TempDir()
 			rig.Capture(t, exec.Command("tar", "-xzf", archive, "-C", dir, "--no-same-owner")).OK(t)
 			// A century, so that no fixture expires.
-			dev := rig.Dev(t, dir, "--retention", "876000h")
+			dev := rig.QuickDev(t, dir, "--retention", "876000h")
 			checkResumes(t, dev)
 			want(t, dev, "finished\n", "logs", "finished")
 			want(t, dev, "saved note\n", "cp", "finished:/workspace/note", "-")

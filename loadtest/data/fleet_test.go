@@ -40,6 +40,15 @@ func (f *fleet) startRunner(t *testing.T, flags ...string) *rig.Daemon {
 	return f.start(t, slices.Concat([]string{"runner", "--allow-net", "127.0.0.1/32"}, rig.RunnerFlags(t, t.TempDir()), flags)...)
 }
 
+// startQuickRunner is for tests of the stores. At full size they measure the runner too, and so use the driver under test.
+func (f *fleet) startQuickRunner(t *testing.T, flags ...string) *rig.Daemon {
+	t.Helper()
+	if large {
+		return f.startRunner(t, flags...)
+	}
+	return f.start(t, slices.Concat([]string{"runner", "--allow-net", "127.0.0.1/32"}, rig.QuickRunnerFlags(t, t.TempDir()), flags)...)
+}
+
 func (f *fleet) start(t *testing.T, args ...string) *rig.Daemon {
 	t.Helper()
 	cmd := exec.Command(rig.Program(t), args...)

@@ -15,7 +15,7 @@ func TestTenThousandFollowers(t *testing.T) {
 		t.Skip("it takes a minute: run `make test-sizes`")
 	}
 	const followers, tasks = 10_000, 2_000
-	dev, ctx := rig.Dev(t, t.TempDir(), "--log-level", "warn"), rig.Context(t)
+	dev, ctx := rig.QuickDev(t, t.TempDir(), "--log-level", "warn"), rig.Context(t)
 	api, idle := dev.Client(t), memoryOf(t, dev, "VmRSS")
 	for i := range tasks {
 		_, err := api.Submit(ctx, schemas.Task{ID: fmt.Sprint("t", i), Image: "app", Queue: "unserved"})

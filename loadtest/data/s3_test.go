@@ -31,7 +31,7 @@ func TestChunksInS3(t *testing.T) {
 	s3, content := s3test.Start(t), noise(3*mib)
 	f := startFleet(t, append(s3test.Env(), "REKINDLE_CHUNKS_URL="+s3.URL(s3test.Bucket+"/fleet"))...)
 	image := imagetest.Layout(t, rig.Busybox(t))
-	f.startRunner(t, "--local-images", image) // an upload would outlive the task, for others to use
+	f.startQuickRunner(t, "--local-images", image) // an upload would outlive the task, for others to use
 	f.submit(t, schemas.Task{
 		ID: "s3", Image: "oci:" + image, Command: shell(s3Script), Memory: 32 * schemas.MiB,
 		Network: hostOnly, Env: map[string]string{"DATA": serveBytes(t, content)},

@@ -15,7 +15,7 @@ import (
 // Parsed all at once, these bodies would take gigabytes.
 func TestDenseBodiesTakeBoundedMemory(t *testing.T) {
 	t.Parallel()
-	d := rig.Dev(t, t.TempDir())
+	d := rig.QuickDev(t, t.TempDir())
 	zeros := func(n int) string { return "input: [" + strings.Repeat("0,", n) + "0]" }
 	conn, rejections := subscribe(t, d, schemas.RejectedSubject)
 	var senders sync.WaitGroup

@@ -24,7 +24,7 @@ func TestDevWithTokensClosesItsStores(t *testing.T) {
 	}
 	var passwords []string
 	for range 2 {
-		d := rig.Dev(t, dir, "--token-file", tokens)
+		d := rig.QuickDev(t, dir, "--token-file", tokens)
 		address, err := url.Parse(d.NATSURL)
 		if err != nil {
 			t.Fatal(err)

@@ -23,7 +23,7 @@ if [ ! -e /run/rekindle/state ]; then
 		--index-url "http://$SITE/simple" --trusted-host "$SITE" greeting
 	rekindle checkpoint installed
 fi
-python3 -c 'import greeting; ballast = b"x" * (100 << 20); print(greeting.TEXT)'`
+python3 -c 'import greeting; ballast = b"x" * (128 << 20); print(greeting.TEXT)'`
 
 // postgresScript starts the cluster that the package made. Its TLS key is readable
 // only through a supplementary group.
@@ -42,7 +42,7 @@ func (s *service) testDebian(t *testing.T) {
 	registry := s.startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
 	downloads := s.serveIndex(t)
 
-	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 96 * schemas.MiB}, pythonScript)
+	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB}, pythonScript)
 	all := []task{python}
 	for len(all) < 20 {
 		all = append(all, s.start(t, schemas.Task{ID: fmt.Sprint("puller-", len(all)), Image: registry.image}, "true"))

@@ -40,7 +40,7 @@ func TestCommands(t *testing.T) {
 	}))
 	t.Cleanup(site.Close)
 	port := strconv.Itoa(int(netip.MustParseAddrPort(site.Listener.Addr().String()).Port()))
-	dev := rig.Dev(t, t.TempDir(), "--allow-net", "127.0.0.1/32:"+port)
+	dev := rig.QuickDev(t, t.TempDir(), "--allow-net", "127.0.0.1/32:"+port)
 	local := strings.NewReplacer(
 		" busybox", " oci:"+imagetest.Layout(t, rig.Busybox(t)),
 		"https://example.com", "http://"+network.HostName+":"+port,

@@ -21,7 +21,7 @@ type product struct {
 }
 
 func TestReference(t *testing.T) {
-	p := product{rig.Dev(t, t.TempDir()), "oci:" + imagetest.Layout(t, rig.Busybox(t))}
+	p := product{rig.QuickDev(t, t.TempDir()), "oci:" + imagetest.Layout(t, rig.Busybox(t))}
 	t.Run("nats command", p.testNATSCommand)
 	t.Run("nats program", p.testNATSProgram)
 	t.Run("curl", p.testCurl)

@@ -126,7 +126,7 @@ func withoutOTEL() []string {
 
 func (f *fleet) runner(name, protocol string) *rig.Daemon {
 	args := []string{"runner", "--name", name, "--lease", "4s", "--local-images", f.image, "--secrets-dir", f.dir}
-	d := f.start(name, protocol, append(args, rig.RunnerFlags(f, f.TempDir())...)...)
+	d := f.start(name, protocol, append(args, rig.QuickRunnerFlags(f, f.TempDir())...)...)
 	d.URL = regexp.MustCompile(`"url":"(http[^"]+)"`).FindStringSubmatch(d.Log())[1]
 	return d
 }

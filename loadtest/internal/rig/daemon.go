@@ -33,8 +33,18 @@ type Daemon struct {
 // Dev starts `rekindle dev` on free ports, with its data in dir.
 func Dev(t testing.TB, dir string, flags ...string) *Daemon {
 	t.Helper()
-	args := append([]string{"dev", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, RunnerFlags(t, dir)...)
-	d := Start(t, exec.Command(Program(t), append(args, flags...)...))
+	return dev(t, dir, append(RunnerFlags(t, dir), flags...))
+}
+
+// QuickDev is Dev with [QuickRunnerFlags].
+func QuickDev(t testing.TB, dir string, flags ...string) *Daemon {
+	t.Helper()
+	return dev(t, dir, append(QuickRunnerFlags(t, dir), flags...))
+}
+
+func dev(t testing.TB, dir string, flags []string) *Daemon {
+	t.Helper()
+	d := Start(t, exec.Command(Program(t), append([]string{"dev", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, flags...)...))
 	if withPassword, err := os.ReadFile(filepath.Join(dir, "nats", "url")); err == nil {
 		d.NATSURL = strings.TrimSpace(string(withPassword))
 	}
@@ -43,15 +53,31 @@ func Dev(t testing.TB, dir string, flags ...string) *Daemon {
 
 // RunnerFlags choose the data folder, and the driver under test. That is emulated
 // QEMU unless REKINDLE_TEST_DRIVER says otherwise, which spares each daemon the search.
-// All daemons share their templates, and the knowledge that the driver boots.
 func RunnerFlags(t testing.TB, dir string) []string {
 	t.Helper()
-	vms := filepath.Join(dir, "vms")
-	err := cmp.Or(os.MkdirAll(vms, 0o700), os.Symlink(vmtest.TemplateDir()+"-driver.json", filepath.Join(vms, "driver.json")))
+	return runnerFlags(t, dir, "qemu-tcg")
+}
+
+// QuickRunnerFlags is RunnerFlags for a test in which the driver plays no part. It
+// takes gVisor where that works, which costs a tenth of what emulation does.
+func QuickRunnerFlags(t testing.TB, dir string) []string {
+	t.Helper()
+	if vmtest.CheckGVisor(t) != nil {
+		return RunnerFlags(t, dir)
+	}
+	return runnerFlags(t, dir, "gvisor")
+}
+
+// runnerFlags lets all daemons share their templates, and the knowledge that their driver boots.
+func runnerFlags(t testing.TB, dir, driver string) []string {
+	t.Helper()
+	driver = cmp.Or(os.Getenv("REKINDLE_TEST_DRIVER"), driver)
+	templates, vms := vmtest.TemplateDir(), filepath.Join(dir, "vms")
+	err := cmp.Or(os.MkdirAll(vms, 0o700), os.Symlink(templates+"-"+driver+".json", filepath.Join(vms, "driver.json")))
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		t.Fatal(err)
 	}
-	return []string{"--dir", dir, "--templates", vmtest.TemplateDir(), "--driver", cmp.Or(os.Getenv("REKINDLE_TEST_DRIVER"), "qemu-tcg")}
+	return []string{"--dir", dir, "--templates", templates, "--driver", driver}
 }
 
 var (
