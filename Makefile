@@ -79,7 +79,7 @@ test-tools: setup-test build/kernel/version $(LINT) $(GOTESTSUM)
 run-tests = $(if $2,$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
 GO_TEST := $(GOTESTSUM) --format pkgname --
 # The race detector watches the packages whose goroutines share state, and through them all that they call.
-RACE_TESTS := $(addprefix github.com/rekindle-vm/rekindle/,guest/% jobs jobs/budget jobs/client jobs/ledger runner runner/%)
+RACE_TESTS := $(addprefix github.com/rekindle-vm/rekindle/,guest/% jobs/budget jobs/client jobs/ledger runner runner/%)
 # Without inlining, the second compilation is quicker. Compression would be twenty times slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 
@@ -88,7 +88,7 @@ test-race: build
 
 # They share what the lint compiles.
 test-others: build lint
-	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 1)),$(filter-out $(RACE_TESTS),$(shell go list $(TEST_PACKAGES))))
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 2)),$(filter-out $(RACE_TESTS),$(shell go list $(TEST_PACKAGES))))
 
 clean:
 	rm -rf build

@@ -20,7 +20,7 @@ func scaled(small, full int) int {
 func TestSizes(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t)
-	runner := f.startQuickRunner(t) // with no --local-images, it reads nothing of the submitter's
+	runner := f.startRunner(t) // with no --local-images, it reads nothing of the submitter's
 	w := workspaces{fleet: f, runner: runner, idle: memoryOf(t, runner, "VmRSS"), chunks: openChunks(t, f), image: workspaceImage(t)}
 	if large {
 		t.Run("2 GiB", func(t *testing.T) { w.roundTrip(t, "big", 2048*mib, 0) })

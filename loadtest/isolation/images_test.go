@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -19,11 +20,22 @@ import (
 
 const pythonScript = `set -e
 if [ ! -e /run/rekindle/state ]; then
-	pip install --break-system-packages --disable-pip-version-check --no-cache-dir \
-		--index-url "http://$SITE/simple" --trusted-host "$SITE" greeting
+	%s
 	rekindle checkpoint installed
 fi
 python3 -c 'import greeting; ballast = b"x" * (128 << 20); print(greeting.TEXT)'`
+
+const wheelName = "greeting-1.0-py3-none-any.whl"
+
+// debianPackages are those of the image, in which installWheel is run. pip takes half a minute to emulate.
+var debianPackages, installWheel = func() ([]string, string) {
+	if large {
+		return slices.Concat(imagetest.Standard, []string{"python3-pip"}), `pip install --break-system-packages --disable-pip-version-check \
+			--no-cache-dir --index-url "http://$SITE/simple" --trusted-host "$SITE" greeting`
+	}
+	return imagetest.Standard, `python3 -c 'import site, sys, urllib.request, zipfile
+zipfile.ZipFile(urllib.request.urlretrieve(sys.argv[1])[0]).extractall(site.getsitepackages()[0])' "http://$SITE/` + wheelName + `"`
+}()
 
 // postgresScript starts the cluster that the package made. Its TLS key is readable
 // only through a supplementary group.
@@ -36,13 +48,13 @@ pg_ctl stop --timeout 600 -D /etc/postgresql/*/main`
 // testDebian has Python and PostgreSQL in one image, which is quicker to build than two.
 // PostgreSQL is asked for by tag once the registry is down.
 func (s *service) testDebian(t *testing.T) {
-	layer := imagetest.Debian(t, imagetest.Standard...)
+	layer := imagetest.Debian(t, debianPackages...)
 	sockets := imagetest.Dir("run/postgresql") // on a Debian host, systemd makes it at boot
 	sockets.Mode = 0o1777
 	registry := s.startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
 	downloads := s.serveIndex(t)
 
-	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB}, pythonScript)
+	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB}, fmt.Sprintf(pythonScript, installWheel))
 	all := []task{python}
 	for len(all) < 20 {
 		all = append(all, s.start(t, schemas.Task{ID: fmt.Sprint("puller-", len(all)), Image: registry.image}, "true"))
@@ -62,7 +74,7 @@ func (s *service) testDebian(t *testing.T) {
 	postgres.expect(schemas.OutcomeSucceeded)
 	rig.Contains(t, postgres.output(), "postgres|5050")
 	python.expect(schemas.OutcomeOOM, schemas.OutcomeSucceeded)
-	rig.Contains(t, python.output(), "Successfully installed greeting-1.0", "hello from the index")
+	rig.Contains(t, python.output(), "hello from the index")
 	if pulls, installs := registry.pulls.Load(), downloads.Load(); pulls != 1 || installs != 1 {
 		t.Errorf("the layer was fetched %d times and the package %d times, want once each", pulls, installs)
 	}
@@ -85,12 +97,11 @@ func (s *service) serveIndex(t *testing.T) *atomic.Int32 {
 	}
 	check(t, archive.Close())
 
-	const name = "greeting-1.0-py3-none-any.whl"
-	s.servePage("/simple/greeting/", fmt.Sprintf(`<a href="/%s">%[1]s</a>`, name))
+	s.servePage("/simple/greeting/", fmt.Sprintf(`<a href="/%s">%[1]s</a>`, wheelName))
 	var downloads atomic.Int32
-	s.pages.HandleFunc("/"+name, func(w http.ResponseWriter, _ *http.Request) {
+	s.pages.HandleFunc("/"+wheelName, func(w http.ResponseWriter, _ *http.Request) {
 		downloads.Add(1)
-		_, _ = w.Write(wheel.Bytes()) // pip reports a short download
+		_, _ = w.Write(wheel.Bytes()) // the guest reports a short download
 	})
 	return &downloads
 }

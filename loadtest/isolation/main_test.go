@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 }
 
 func enclose(m *testing.M) (code int, _ error) {
-	_, err := imagetest.Bootstrap(imagetest.Standard...) // while Debian's mirrors are in reach
+	_, err := imagetest.Bootstrap(debianPackages...) // while Debian's mirrors are in reach
 	for _, name := range []string{"chromium", "nodejs"} {
 		if err == nil && large {
 			_, err = imagetest.Bootstrap(name)

@@ -33,9 +33,9 @@ var withoutJIT = []string{
 	"--dpkgopt=path-exclude=/usr/lib/postgresql/*/lib/bitcode/*",
 }
 
-// Standard is Python, pip and PostgreSQL. Each set of packages takes half a
+// Standard is Python and PostgreSQL. Each set of packages takes half a
 // minute to install, so this is the only one that `make test` may ask for.
-var Standard = []string{"postgresql", "python3-pip"}
+var Standard = []string{"postgresql", "python3"}
 
 // Debian returns, as a layer, a root file system in which the named packages
 // are really installed: their scripts have run and their users exist.
