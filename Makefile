@@ -11,6 +11,7 @@ TEST_PACKAGES ?= ./...
 # The lint has run vet already.
 TEST_FLAGS ?= -vet=off -timeout 15m
 
+MODULE := github.com/rekindle-vm/rekindle
 BIN := build/bin
 SHARE := build/share/rekindle
 PARTS := build/parts
@@ -76,19 +77,22 @@ compile:
 test-tools: setup-test build/kernel/version $(LINT) $(GOTESTSUM)
 
 # gotestsum ends with the name and the reason of each skipped or failed test.
-run-tests = $(if $2,$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
+run-tests = $(if $(strip $2),$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
 GO_TEST := $(GOTESTSUM) --format pkgname --
 # The race detector watches the packages whose goroutines share state, and through them all that they call.
-RACE_TESTS := $(addprefix github.com/rekindle-vm/rekindle/,guest/% jobs/budget jobs/client jobs/ledger runner runner/%)
+RACE_TESTS := $(addprefix $(MODULE)/,guest/% jobs/budget runner runner/%)
+# These start first, so that none of them is left running alone at the end.
+SLOW_TESTS := $(addprefix $(MODULE)/loadtest/,chaos clients e2e isolation)
+TESTED = $(shell go list $(TEST_PACKAGES))
 # Without inlining, the second compilation is quicker. Compression would be twenty times slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 
 test-race: build
-	@$(call run-tests,CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE),$(filter $(RACE_TESTS),$(shell go list $(TEST_PACKAGES))))
+	@$(call run-tests,CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE),$(filter $(RACE_TESTS),$(TESTED)))
 
 # They share what the lint compiles.
 test-others: build lint
-	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 2)),$(filter-out $(RACE_TESTS),$(shell go list $(TEST_PACKAGES))))
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 2)),$(filter $(SLOW_TESTS),$(TESTED)) $(filter-out $(RACE_TESTS) $(SLOW_TESTS),$(TESTED)))
 
 clean:
 	rm -rf build

@@ -172,20 +172,21 @@ func TestAnEmptiedRedisRunsUnfinishedTasksAgain(t *testing.T) {
 func TestAFullRedisFailsACheckpointVisibly(t *testing.T) {
 	f := newFleet(t, options{})
 	f.runner(runner.Config{})
+	outcomes := make(chan error, 2) // what a guest prints just before it crashes may not arrive
 	f.submit(schemas.Task{ID: "a"}, func(g *sim.Guest) int {
 		if !first(g) {
-			_, _ = fmt.Fprintf(g.Stdout, " %s %s", g.State, must(g.ReadFile("file")))
+			_, _ = fmt.Fprintf(g.Stdout, "%v, %v: %s %s", <-outcomes, <-outcomes, g.State, must(g.ReadFile("file")))
 			return 0
 		}
 		for _, value := range []string{"whole", "refused"} {
 			g.WriteFile("file", []byte(value))
-			_, _ = fmt.Fprint(g.Stdout, g.Checkpoint([]byte(value)))
+			outcomes <- g.Checkpoint([]byte(value))
 			check(f.stores.Redis.Client.ConfigSet(f.ctx, "maxmemory", "1").Err())
 		}
 		g.Crash()
 		return 1
 	})
-	if f.expect("a", "succeeded", "lost succeeded"); !strings.HasSuffix(f.output("a"), "maxmemory whole whole") {
+	if f.expect("a", "succeeded", "lost succeeded"); !strings.HasSuffix(f.output("a"), "maxmemory: whole whole") {
 		t.Errorf("output is %q", f.output("a"))
 	}
 }

@@ -19,7 +19,7 @@ var Programs = []string{Module + "cmd/rekindle", "github.com/nats-io/nats-server
 func Build(ctx context.Context, dir string, args ...string) error {
 	args = append([]string{"build", "-buildvcs=false", "-o", dir + string(filepath.Separator)}, args...)
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOGC=300")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}

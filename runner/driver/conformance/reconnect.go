@@ -94,15 +94,18 @@ func (s *suite) reconnect(t *testing.T) {
 // terminateAcrossACut checks that the repeat of an interrupted Terminate sends no second signal.
 func terminateAcrossACut(ctx context.Context, t *testing.T, guest *vm.VM) {
 	var out printout
-	p, err := guest.Run(ctx, vm.Command{Args: []string{"sh", "-c", `trap "echo term" TERM; echo; until read _; do :; done`}, OpenStdin: true, Stdout: &out})
+	const script = `trap "echo term" TERM; echo; until [ -e /tmp/end ]; do sleep 0.1; done`
+	p, err := guest.Run(ctx, vm.Command{Args: []string{"sh", "-c", script}, Stdout: &out})
 	must(t, err)
 	eventually(t, "the trap is set", func() bool { return out.size.Load() > 0 })
 	terminated := make(chan error, 1)
 	go func() { terminated <- guest.Terminate(ctx) }()
 	eventually(t, "the signal has come", func() bool { return out.size.Load() > 1 })
 	must(t, guest.Reconnect(ctx))
-	must(t, guest.PutFile(ctx, "/tmp/later", nil, strings.NewReader(""))) // by when the call has been repeated
-	must(t, errors.Join(p.Write(ctx, []byte("\n")), <-terminated))
+	for _, name := range []string{"/tmp/wait", "/tmp/end"} { // the first gives the call time to be repeated
+		must(t, guest.PutFile(ctx, name, nil, strings.NewReader("")))
+	}
+	must(t, <-terminated)
 	if _, err := p.Wait(ctx); err != nil || out.text.String() != "\nterm\n" {
 		t.Errorf("it printed %q, with %v", out.text.String(), err)
 	}

@@ -47,7 +47,7 @@ func (s *settings) runnerFlags(f *pflag.FlagSet) {
 	r.ImageCache = runner.DefaultImageCache
 	f.StringVar(&s.Dir, "dir", defaultDir(), "`folder` for data")
 	f.StringVar(&s.Driver, "driver", choose.Auto, "`name` of the VM driver: auto, firecracker, qemu, gvisor, or qemu-tcg to emulate, which is no security boundary")
-	f.StringVar(&s.Templates, "templates", "", "`folder` of the snapshots that VMs start from, or off (default: in --dir)")
+	f.StringVar(&s.Templates, "templates", "", "`folder` of the templates that VMs are cloned from, or off (default: in --dir)")
 	f.StringVar(&r.Name, "name", "", "the runner's `name`, unique in the fleet (default: the host's)")
 	f.StringSliceVar(&r.Queues, "queue", []string{"default"}, "`name` of a queue to serve; repeat in priority order")
 	f.Var(&r.Memory, "memory", "memory that running tasks may ask for in total (default: what the host can hold)")

@@ -21,6 +21,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
 
 // exitInterrupted is what shells report for Ctrl-C.
@@ -116,6 +117,7 @@ func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *slog.Log
 	memory, vms := job.Room()
 	dev, err := daemon.StartDev(ctx, daemon.Config{
 		Dir: cfg.Dir, Listen: "127.0.0.1:0", NATSListen: "127.0.0.1:0", Driver: cfg.Driver, Log: log,
+		Templates: choose.NoTemplates, // too few VMs start to repay building any
 		Runner: runner.Config{
 			Memory: memory, MaxVMs: vms,
 			AllowNet: job.AllowNet(), LocalImages: []string{image},
