@@ -82,7 +82,7 @@ GO_TEST := $(GOTESTSUM) --format pkgname --
 # The race detector watches the packages whose goroutines share state, and through them all that they call.
 RACE_TESTS := $(addprefix $(MODULE)/,guest/% jobs/budget runner runner/%)
 # These start first, so that none of them is left running alone at the end.
-SLOW_TESTS := $(addprefix $(MODULE)/loadtest/,chaos clients e2e isolation)
+SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2e isolation sandboxes))
 TESTED = $(shell go list $(TEST_PACKAGES))
 # Without inlining, the second compilation is quicker. Compression would be twenty times slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
@@ -92,7 +92,7 @@ test-race: build
 
 # They share what the lint compiles.
 test-others: build lint
-	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 2)),$(filter $(SLOW_TESTS),$(TESTED)) $(filter-out $(RACE_TESTS) $(SLOW_TESTS),$(TESTED)))
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 3)),$(filter $(SLOW_TESTS),$(TESTED)) $(filter-out $(RACE_TESTS) $(SLOW_TESTS),$(TESTED)))
 
 clean:
 	rm -rf build

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
@@ -63,7 +63,7 @@ type Backend struct {
 	Telemetry *telemetry.Recorder
 
 	nats     *nats.Conn
-	redis    *redis.Client
+	redis    io.Closer
 	localDir string
 
 	// queueShares and chunkShares keep each owner within a share. The latter is nil for a store of no known size.
@@ -96,11 +96,13 @@ func Connect(ctx context.Context, cfg Config) (*Backend, error) {
 }
 
 func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
-	if b.redis, err = dialRedis(ctx, cfg); err != nil {
+	redis, err := dialRedis(ctx, cfg)
+	if err != nil {
 		return err
 	}
+	b.redis = redis
 	b.checkDurable = func(ctx context.Context) error {
-		return ledger.CheckDurable(ctx, b.redis, cfg.RedisReplicas, cfg.RedisDurable)
+		return ledger.CheckDurable(ctx, redis, cfg.RedisReplicas, cfg.RedisDurable)
 	}
 	if err := b.checkDurable(ctx); err != nil {
 		return err
@@ -118,7 +120,7 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 		}
 		return err
 	}
-	if b.Ledger, err = ledger.Open(ctx, b.redis, cfg.RedisReplicas, b.Queue); err != nil {
+	if b.Ledger, err = ledger.Open(ctx, redis, cfg.RedisReplicas, b.Queue); err != nil {
 		return err
 	}
 	if b.Chunks, err = b.openChunks(ctx, js, cfg); err != nil {

@@ -50,7 +50,7 @@ type Ledger struct {
 	// through this connection, unless its reply was lost. For a new record, from is "".
 	OnTransition func(from schemas.State, e *Entry)
 
-	redis    *redis.Client
+	redis    connection
 	replicas int
 	events   Publisher
 	estimate estimate
@@ -61,7 +61,7 @@ type Ledger struct {
 // Open readies a Redis database for use as a ledger. No read or write counts
 // until the given number of replicas have confirmed it.
 func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
-	l := &Ledger{redis: client, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
+	l := &Ledger{redis: redisConnection{client}, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
 	l.shares = l.memoryShares()
 	if _, err := l.MarkReachable(ctx, 0); err != nil {
 		return nil, fmt.Errorf("open ledger: %w", err)

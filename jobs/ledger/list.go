@@ -124,7 +124,7 @@ func (l *Ledger) InState(ctx context.Context, state schemas.State, cursor string
 
 func (l *Ledger) smallest(ctx context.Context, indexes []string) (string, error) {
 	sizes := make([]*redis.IntCmd, len(indexes))
-	err := l.exec(ctx, func(p redis.Pipeliner) {
+	err := l.exec(ctx, func(p pipeline) {
 		for i, key := range indexes {
 			sizes[i] = p.ZCard(ctx, key)
 		}
@@ -184,6 +184,6 @@ func (l *Ledger) due(ctx context.Context, key string, before time.Time, n int) (
 // UsesBlob reports whether any task of an owner needs a blob.
 func (l *Ledger) UsesBlob(ctx context.Context, owner, digest string) (bool, error) {
 	var exists *redis.IntCmd
-	err := l.exec(ctx, func(p redis.Pipeliner) { exists = p.Exists(ctx, blobIndex(owner, digest)) })
+	err := l.exec(ctx, func(p pipeline) { exists = p.Exists(ctx, blobIndex(owner, digest)) })
 	return exists.Val() > 0, err
 }

@@ -87,7 +87,7 @@ func (l *Ledger) load(ctx context.Context, id string, fields ...string) (loaded,
 
 func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([]loaded, error) {
 	cmds := make([]*redis.Cmd, len(ids))
-	err := l.exec(ctx, func(p redis.Pipeliner) {
+	err := l.exec(ctx, func(p pipeline) {
 		for i, id := range ids {
 			cmds[i] = loadScript.EvalSha(ctx, p, []string{taskKey(id), outboxKey(id)}, append([]string{id}, fields...))
 		}

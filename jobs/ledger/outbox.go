@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -62,7 +60,7 @@ const trimDelay = 3 * time.Millisecond
 // trimmer drops published events from their outboxes, in the background. A trim
 // that is lost only repeats events, so it needs no replicas and no second try.
 type trimmer struct {
-	redis   *redis.Client
+	redis   commands
 	working sync.Mutex // held through one batch
 
 	mu sync.Mutex

@@ -45,13 +45,13 @@ const replicaWait = time.Second
 
 // run runs one script through exec.
 func (l *Ledger) run(ctx context.Context, s *redis.Script, keys []string, args ...any) (cmd *redis.Cmd, err error) {
-	err = l.exec(ctx, func(p redis.Pipeliner) { cmd = s.EvalSha(ctx, p, keys, args...) })
+	err = l.exec(ctx, func(p pipeline) { cmd = s.EvalSha(ctx, p, keys, args...) })
 	return cmd, err
 }
 
 // exec sends the commands that queue adds. When it returns nil, no failover can
 // undo what they wrote, or what they read.
-func (l *Ledger) exec(ctx context.Context, queue func(redis.Pipeliner)) error {
+func (l *Ledger) exec(ctx context.Context, queue func(pipeline)) error {
 	err := l.execOnce(ctx, queue)
 	if redis.HasErrorPrefix(err, "NOSCRIPT") { // Redis has restarted or failed over
 		if err = l.loadScripts(ctx); err == nil {
@@ -69,9 +69,9 @@ func (l *Ledger) exec(ctx context.Context, queue func(redis.Pipeliner)) error {
 	}
 }
 
-func (l *Ledger) execOnce(ctx context.Context, queue func(redis.Pipeliner)) error {
+func (l *Ledger) execOnce(ctx context.Context, queue func(pipeline)) error {
 	// WAIT covers its own connection alone, and a pipeline keeps to one.
-	pipe := l.redis.Pipeline()
+	pipe := l.redis.pipeline()
 	queue(pipe)
 	var wait *redis.Cmd
 	if l.replicas > 0 {

@@ -49,7 +49,7 @@ func (l *Ledger) Stats(ctx context.Context) (s Stats, err error) {
 
 func (l *Ledger) count(ctx context.Context, sandboxes bool, states ...schemas.State) (map[schemas.State]int64, error) {
 	sizes := map[schemas.State]*redis.IntCmd{}
-	err := l.exec(ctx, func(p redis.Pipeliner) {
+	err := l.exec(ctx, func(p pipeline) {
 		for _, state := range states {
 			sizes[state] = p.ZCard(ctx, Filter{Sandboxes: sandboxes, State: state}.indexes()[1])
 		}

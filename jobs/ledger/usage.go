@@ -57,7 +57,7 @@ func (l *Ledger) Held(ctx context.Context, a Account, owner string) (int64, erro
 // Charged lists the items of an account.
 func (l *Ledger) Charged(ctx context.Context, a Account) (map[string]bool, error) {
 	items := map[string]bool{}
-	scan := l.redis.HScan(ctx, a.itemsKey(), 0, "", 1000).Iterator()
+	scan := l.redis.scanHash(ctx, a.itemsKey())
 	for item := range namesIn(scan.Vals(ctx)) {
 		items[item] = true
 	}
@@ -83,7 +83,7 @@ func (l *Ledger) Recount(ctx context.Context) error {
 		return err
 	}
 	for _, sandboxes := range []bool{false, true} {
-		positions := l.redis.ZScan(ctx, Filter{Sandboxes: sandboxes}.indexes()[0], 0, "", 1000).Iterator()
+		positions := l.redis.scanSortedSet(ctx, Filter{Sandboxes: sandboxes}.indexes()[0])
 		for position := range namesIn(positions.Vals(ctx)) {
 			if id := idAt(position); stale[id] {
 				delete(stale, id)

@@ -21,8 +21,8 @@ const s3Script = `
 		wget -q -O data "$DATA"
 		rekindle checkpoint second
 		echo unsaved > data
+		dd if=/dev/zero of=/dev/null bs=40M
 	fi
-	dd if=/dev/zero of=/dev/null bs=40M count=1 2> /dev/null
 	cp data copy
 	cat /run/rekindle/state`
 

@@ -21,7 +21,7 @@ echo planted-own > file; sync
 for disk in vda vdb; do mknod /dev/$disk b $(tr : ' ' < /sys/block/$disk/dev); done
 cat /proc/[0-9]*/environ /proc/cmdline /workspace/* /tmp/* 2>/dev/null | strings
 dmesg | grep canary
-dd if=/dev/vdb bs=1M count=16 2>/dev/null | grep -aoE '(canary|planted)-[a-z0-9]+' | sed 's/^/on the disk: /'
+dd if=/dev/vdb bs=1M count=16 2>/dev/null | strings | grep -oE '(canary|planted)-[a-z0-9]+' | sed 's/^/on the disk: /'
 dd if=/dev/zero of=/dev/vdb bs=1M seek=64 count=1 conv=fsync,notrunc 2>/dev/null || echo "the disk ends at its size"
 blockdev --setrw /dev/vda
 dd if=/dev/zero of=/dev/vda count=1 conv=fsync 2>/dev/null || echo "the image is read-only"

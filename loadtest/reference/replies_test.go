@@ -115,7 +115,7 @@ func (p product) testReplies(t *testing.T) {
 
 // eventful has an event of each type that a running task can have.
 const eventful = `rekindle progress 1 2 half; [ $REKINDLE_ATTEMPT = 2 ] && echo again && exec rekindle result '[1]'
-	ln -s there link; rekindle checkpoint state; sleep 0.3; dd if=/dev/zero of=/dev/null bs=64M count=1; exit 3`
+	ln -s there link; rekindle checkpoint state; sleep 0.3; dd if=/dev/zero of=/dev/null bs=64M; exit 3`
 
 func (a *auditor) tasks(image string) {
 	task := `{"id": "eventful", "image": "` + image + `", "command": ` + strconv.Quote(eventful) +

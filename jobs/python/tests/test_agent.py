@@ -17,6 +17,7 @@ REPLIES = [
 with open('notes', 'a') as notes:
     notes.write('two')
 table = b'x' * (70 << 20)
+import time; time.sleep(0.5)  # gVisor's guest only samples its memory
 print(len(table), open('notes').read())
 ```""",
     """```python

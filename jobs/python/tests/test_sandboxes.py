@@ -36,7 +36,7 @@ def test_exec(box):
     assert box.exec(["echo", "$A;"]).stdout == "$A;\n"
     assert box.exec(["no-such-command"]).exit_code == 127
     assert box.exec("sleep 600", timeout=0.2).timed_out
-    assert box.exec("dd if=/dev/zero of=/dev/null bs=100M count=1").oom
+    assert box.exec("dd if=/dev/zero of=/dev/null bs=100M").oom
     with pytest.raises(rekindle.InvalidError, match="workdir"):
         box.exec("true", workdir="relative")
 
