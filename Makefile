@@ -84,7 +84,7 @@ RACE_TESTS := $(addprefix $(MODULE)/,guest/% jobs/budget runner runner/%)
 # These start first, so that none of them is left running alone at the end.
 SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2e isolation sandboxes))
 TESTED = $(shell go list $(TEST_PACKAGES))
-# Without inlining, the second compilation is quicker. Compression would be twenty times slower if it were watched.
+# Without inlining, the second compilation is quicker. Compression would be much slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 
 test-race: build

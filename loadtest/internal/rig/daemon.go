@@ -59,7 +59,7 @@ func RunnerFlags(t testing.TB, dir string) []string {
 }
 
 // QuickRunnerFlags is RunnerFlags for a test in which the driver plays no part. It
-// takes gVisor where that works, which costs a tenth of what emulation does.
+// takes gVisor where that works, which is much quicker than emulation.
 func QuickRunnerFlags(t testing.TB, dir string) []string {
 	t.Helper()
 	if vmtest.CheckGVisor(t) != nil {
