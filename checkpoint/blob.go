@@ -153,7 +153,7 @@ func (r *blobReader) Read(p []byte) (int, error) {
 	r.left -= int64(n)
 	// Checking with the last bytes also protects a caller that knows the size and never reads the end.
 	if (r.left <= 0 || errors.Is(err, io.EOF)) && hex.EncodeToString(r.sum.Sum(nil)) != r.blob.hex {
-		return 0, fmt.Errorf("blob %s is corrupt: %w", r.blob.digest(), object.ErrChecksum)
+		return 0, fmt.Errorf("blob %s is %w: %w", r.blob.digest(), object.ErrCorrupt, object.ErrChecksum)
 	}
 	return n, err
 }

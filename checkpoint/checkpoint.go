@@ -27,11 +27,15 @@ type Scope struct{ ID, Incarnation string }
 // taskPrefix starts the name of a checkpoint's object: t.ID.INCARNATION.TOKEN.SERIAL.
 const taskPrefix = "t."
 
-func (s Scope) prefix() string { return taskPrefix + s.ID + "." + s.Incarnation + "." }
+// SnapshotMark starts the SERIAL of a snapshot's object. A release of format 1 sweeps no such name.
+const SnapshotMark = "s"
 
-// objectPattern matches the names of checkpoints' objects. Like every pattern that
+// Prefix starts the names of the scope's objects.
+func (s Scope) Prefix() string { return taskPrefix + s.ID + "." + s.Incarnation + "." }
+
+// objectPattern matches the names of checkpoints' and snapshots' objects. Like every pattern that
 // a sweep uses it requires a nonce, so another program's keys are safe in the same bucket.
-var objectPattern = regexp.MustCompile(`^t\.([^.]+)\.([^.]+)\.([^.]+)\.` + object.NonceSyntax + `-\d+$`)
+var objectPattern = regexp.MustCompile(`^t\.([^.]+)\.([^.]+)\.([^.]+)\.` + SnapshotMark + `?` + object.NonceSyntax + `-\d+$`)
 
 // parseName returns the scope of a checkpoint's object, and the token of the claim that wrote it.
 func parseName(name string) (scope Scope, token string, ok bool) {

@@ -94,7 +94,7 @@ func loadObjectList(ctx context.Context, store Store, ref Ref) (*manifest, error
 	if !ok {
 		return nil, fmt.Errorf("read checkpoint %q: not the name of a checkpoint", ref)
 	}
-	m := &manifest{ref: ref, prefix: scope.prefix()}
+	m := &manifest{ref: ref, prefix: scope.Prefix()}
 	err := getVersioned(ctx, store, string(ref), &m.root)
 	if err == nil {
 		pages := object.ReadPages(ctx, store, m.prefix, m.root.Packs)

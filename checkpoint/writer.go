@@ -38,14 +38,14 @@ func NewWriter(ctx context.Context, store Store, scope Scope, token string, pare
 	if err := object.CheckTokens(scope.ID, scope.Incarnation, token); err != nil {
 		return nil, fmt.Errorf("start checkpoints: %w", err)
 	}
-	if parent != "" && !strings.HasPrefix(string(parent), scope.prefix()) {
+	if parent != "" && !strings.HasPrefix(string(parent), scope.Prefix()) {
 		return nil, fmt.Errorf("start checkpoints of %s: %s belongs to another task", scope.ID, parent)
 	}
 	m, err := loadManifest(ctx, store, parent)
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{store: store, prefix: scope.prefix(), stem: token + "." + object.Nonce() + "-", quota: quota, committed: m, parent: m}, nil
+	return &Writer{store: store, prefix: scope.Prefix(), stem: token + "." + object.Nonce() + "-", quota: quota, committed: m, parent: m}, nil
 }
 
 // Restore writes the last committed or staged checkpoint as a whole stream, for a fresh tree.
@@ -58,6 +58,13 @@ func (w *Writer) Restore(ctx context.Context, out io.Writer) error {
 	}
 	return nil
 }
+
+// Scan is the number of the guest's last scan that the Writer's checkpoint is known to match.
+func (w *Writer) Scan() uint64 { return w.scan }
+
+// Resume is Restore for a guest that has its files already, because it comes from a
+// snapshot. That was taken at the Writer's checkpoint, when Scan gave this number.
+func (w *Writer) Resume(scan uint64) { w.scan = scan }
 
 // Save stores the last committed or staged checkpoint with the given changes, a
 // stream that it does not trust. If it fails, it deletes what it stored, or leaves

@@ -66,8 +66,10 @@ type Backend struct {
 	redis    io.Closer
 	localDir string
 
-	// queueShares and chunkShares keep each owner within a share. The latter is nil for a store of no known size.
-	queueShares, chunkShares *share.Store
+	// These keep each owner within a share. The last two are nil for a store of no known size.
+	queueShares, chunkShares, snapshotShares *share.Store
+	// displacing is held while snapshots are dropped to make room.
+	displacing sync.Mutex
 	// rereads bounds how many followers ask the ledger at once.
 	rereads *semaphore.Weighted
 

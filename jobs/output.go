@@ -162,7 +162,7 @@ func (r *outputReader) read(ctx context.Context, visit func(schemas.Output) bool
 }
 
 func (r *outputReader) readPieces(ctx context.Context, end <-chan struct{}, visit func(schemas.Output) bool) error {
-	from, unreported := r.After, 0
+	from, unreported, attempt := r.After, 0, 0
 	if r.Offset == 0 && from > 0 {
 		from-- // the piece at the cursor gives the offset, if it is still there
 	}
@@ -173,11 +173,12 @@ func (r *outputReader) readPieces(ctx context.Context, end <-chan struct{}, visi
 		}
 		selected := piece.Cursor > r.After && (r.Attempt == 0 || piece.Attempt == r.Attempt)
 		start := piece.Offset - int64(len(piece.Data))
-		if selected && start > r.Offset {
+		opensAttempt := piece.Attempt > max(attempt, 1)
+		if attempt = piece.Attempt; selected && (start > r.Offset || opensAttempt) {
 			if r.task, err = r.reread(ctx, r.task); err != nil { // for where its attempts' output begins
 				return err
 			}
-			piece.Lost = r.lostBefore(start)
+			piece.Lost, piece.Repeats = r.lostBefore(start), r.task.RepeatsAt(piece.Attempt, start)
 		}
 		if r.After = piece.Cursor; r.Attempt == 0 || piece.Attempt <= r.Attempt {
 			r.Offset = max(r.Offset, piece.Offset)

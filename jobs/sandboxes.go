@@ -62,7 +62,7 @@ func (s *Service) prepareSandbox(ctx context.Context, spec schemas.SandboxSpec) 
 	}
 	n.Spec = n.Spec.WithDefaults()
 	vm := n.VM()
-	if err := vm.ValidateSubmitted(); err != nil {
+	if err := cmp.Or(vm.ValidateSubmitted(), n.Spec.Validate()); err != nil {
 		return n, kindError{ErrInvalid, err}
 	}
 	for _, digest := range vm.Blobs() { // each has its own timeout, since there may be many
@@ -80,7 +80,7 @@ func inherit(spec schemas.SandboxSpec, task *ledger.Entry) ledger.NewSandbox {
 	spec.Image, spec.Owner, spec.Queue = cmp.Or(spec.Image, vm.Image), cmp.Or(spec.Owner, vm.Owner), cmp.Or(spec.Queue, vm.Queue)
 	spec.Workdir, spec.User = cmp.Or(spec.Workdir, vm.Workdir), cmp.Or(spec.User, vm.User)
 	spec.VCPUs, spec.Disk = cmp.Or(spec.VCPUs, vm.VCPUs), cmp.Or(spec.Disk, vm.Disk)
-	spec.Memory = cmp.Or(spec.Memory, schemas.Size(task.Memory)) // which OOM kills may have raised
+	spec.Memory = cmp.Or(spec.Memory, schemas.Size(task.Memory)) // which may have grown
 	if env := maps.Clone(vm.Env); env != nil {
 		maps.Copy(env, spec.Env)
 		spec.Env = env

@@ -36,22 +36,35 @@ func (b *Backend) openShares() {
 		remedy = "remove some of its tasks or sandboxes, or raise the size in --chunks-url"
 		measure = func(context.Context) (used, size int64, _ error) { return 0, bucket.Size(), nil }
 	}
-	b.chunkShares = &share.Store{
-		Full: checkpoint.ErrFull, Remedy: remedy, Held: held(ledger.ChunksAccount),
-		Measure: func(ctx context.Context) (used, size int64, _ error) {
-			used, size, err1 := measure(ctx)
-			// What is charged includes the objects that are on their way.
-			charged, err2 := b.Ledger.Held(ctx, ledger.ChunksAccount, ledger.Everyone)
-			return max(used, charged), size, errors.Join(err1, err2)
-		},
+	shares := func(expendable bool) *share.Store {
+		return &share.Store{
+			Full: checkpoint.ErrFull, Remedy: remedy, Held: held(ledger.ChunksAccount), Expendable: expendable,
+			Measure: func(ctx context.Context) (used, size int64, _ error) {
+				used, size, err1 := measure(ctx)
+				// What is charged includes the objects that are on their way.
+				charged, err2 := b.Ledger.Held(ctx, ledger.ChunksAccount, ledger.Everyone)
+				return max(used, charged), size, errors.Join(err1, err2)
+			},
+		}
 	}
+	b.chunkShares, b.snapshotShares = shares(false), shares(true)
 	b.Chunks = countedStore{Store: b.Chunks, backend: b}
 }
 
 // ChunksFor is the chunk store for writing one owner's objects, within their share.
+// Snapshots are dropped to make room for them.
 func (b *Backend) ChunksFor(owner string) checkpoint.Store {
+	return displacingStore{b.chunksWithin(b.chunkShares, owner), b, owner}
+}
+
+// SnapshotsFor is the chunk store for writing one owner's snapshots, within part of their share.
+func (b *Backend) SnapshotsFor(owner string) checkpoint.Store {
+	return b.chunksWithin(b.snapshotShares, owner)
+}
+
+func (b *Backend) chunksWithin(shares *share.Store, owner string) checkpoint.Store {
 	if counted, isCounted := b.Chunks.(countedStore); isCounted {
-		counted.owner = owner
+		counted.shares, counted.owner = shares, owner
 		return counted
 	}
 	return b.Chunks
@@ -62,12 +75,13 @@ func (b *Backend) ChunksFor(owner string) checkpoint.Store {
 type countedStore struct {
 	checkpoint.Store
 	backend *Backend
+	shares  *share.Store
 	owner   string
 }
 
 func (s countedStore) Put(ctx context.Context, name string, data []byte) error {
 	if len(data) > 0 && s.owner != "" { // an owner over their share must still be able to mark a blob as used
-		err := s.backend.chunkShares.Check(ctx, s.owner, objectSize(name, data))
+		err := s.shares.Check(ctx, s.owner, objectSize(name, data))
 		if err == nil {
 			err = s.backend.Ledger.Charge(ctx, ledger.ChunksAccount, name, s.owner, objectSize(name, data))
 		}

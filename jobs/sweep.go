@@ -75,24 +75,27 @@ func (s *sweeper) chunks(ctx context.Context) error {
 	return failed
 }
 
-// SweepChunks deletes the objects of a record that the caller has just removed.
+// SweepChunks deletes the objects that a record has let go of, by a change that the caller has just made.
 func (b *Backend) SweepChunks(ctx context.Context, scope checkpoint.Scope) error {
 	return b.sweepScope(ctx, scope, func(context.Context) error { return nil })
 }
 
 // sweepScope deletes those of a task's objects that neither its checkpoint, its
-// final files nor its running attempt can need, unless confirm fails.
+// snapshot, its final files nor its running attempt can need, unless confirm fails.
 func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confirm func(context.Context) error) error {
-	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (string, []checkpoint.Ref, error) {
+	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (checkpoint.Live, error) {
 		r, err := b.recordOf(ctx, scope)
 		if err == nil {
 			err = confirm(ctx)
 		}
 		if err != nil || r == nil {
-			return "", nil, err
+			return checkpoint.Live{}, err
 		}
-		refs := slices.DeleteFunc([]checkpoint.Ref{r.Files, r.FinalFiles}, func(ref checkpoint.Ref) bool { return ref == "" })
-		return r.Token, refs, nil
+		live := checkpoint.Live{Token: r.Token, Checkpoints: []checkpoint.Ref{r.Files, r.FinalFiles}}
+		if r.Stored != nil {
+			live.Objects = r.Stored.Objects(scope)
+		}
+		return live, nil
 	})
 }
 

@@ -52,6 +52,9 @@ func (s *Service) Cancel(ctx context.Context, id string) (schemas.Status, error)
 	// Both only speed things up: runners would learn the same from the ledger.
 	if t.State.Final() {
 		err = s.backend.Queue.Withdraw(ctx, &t.Record)
+		if t.Snapshot != nil {
+			s.backend.sweepNow(ctx, &t.Record)
+		}
 	} else {
 		err = s.backend.Queue.HintCancel(id)
 	}
@@ -116,10 +119,10 @@ func (b *Backend) remove(ctx context.Context, r *ledger.Record) error {
 	return nil
 }
 
-// sweepNow frees a removed record's chunks, without waiting for the sweeper.
+// sweepNow frees the chunks that a record has just let go of, without waiting for the sweeper.
 func (b *Backend) sweepNow(ctx context.Context, r *ledger.Record) {
 	if err := b.SweepChunks(ctx, r.Scope()); err != nil {
-		b.Log.Warn("leave removed chunks to the next sweep", "task", r.ID, "error", err)
+		b.Log.Warn("leave unused chunks to the next sweep", "task", r.ID, "error", err)
 	}
 }
 
@@ -166,7 +169,7 @@ func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Entry) []schema
 }
 
 func whyWaiting(t *ledger.Entry, fleet ledger.Fleet) string {
-	serving := fleet.Serving(t.Queue)
+	serving := fleet.For(&t.Record)
 	switch {
 	case len(serving) == 0:
 		return fmt.Sprintf("no runner serves queue %s", t.Queue)

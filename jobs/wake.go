@@ -182,7 +182,7 @@ func candidates(runners ledger.Fleet, memory int64) ledger.Fleet {
 func (b *Backend) offerSandbox(box *ledger.Entry) func(context.Context, schemas.Runner) (queue.Answer, error) {
 	return func(ctx context.Context, runner schemas.Runner) (queue.Answer, error) {
 		for {
-			answer, err := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: box.Ticket(), Memory: box.Memory})
+			answer, err := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: box.Ticket(), Memory: box.Memory, MaxMemory: int64(box.Sandbox.MaxMemory)})
 			if answer != queue.Later {
 				return answer, err
 			}

@@ -21,12 +21,18 @@ type capacity struct {
 	maxVMs       int
 	// available returns the host's free memory. It is nil unless the runner overcommits.
 	available func() int64
-	// freed wakes the claim loop.
-	freed chan struct{}
+	// freed wakes the claim loop, and resized the heartbeat.
+	freed, resized chan struct{}
 
 	mu   sync.Mutex
 	used int64
 	vms  int
+	// wanted is what running VMs are waiting for. New work gets only what that leaves.
+	wanted int64
+	// leaving is the VM that makes room for them, if one does.
+	leaving *reservation
+	// changed is closed and replaced when they should look again.
+	changed chan struct{}
 	// last is the memory of the latest reservation.
 	last int64
 	// blocked is set while the claim loop waits for a large task to fit. Nothing else may start meanwhile.
@@ -36,7 +42,10 @@ type capacity struct {
 }
 
 func newCapacity(cfg Config) *capacity {
-	c := &capacity{perVM: int64(cfg.Memory), total: int64(cfg.Memory), maxVMs: cfg.MaxVMs, freed: make(chan struct{}, 1)}
+	c := &capacity{
+		perVM: int64(cfg.Memory), total: int64(cfg.Memory), maxVMs: cfg.MaxVMs,
+		freed: make(chan struct{}, 1), resized: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
 	if cfg.Overcommit > 1 {
 		c.total, c.available = int64(float64(cfg.Memory)*cfg.Overcommit), availableMemory
 	}
@@ -61,42 +70,48 @@ func (c *capacity) fitsLocked(memory int64) bool {
 }
 
 // freeLocked is the memory that one more VM could have.
-func (c *capacity) freeLocked() int64 {
-	free := min(c.perVM, c.total-c.used)
+func (c *capacity) freeLocked() int64 { return max(min(c.perVM, c.roomLocked()-c.wanted), 0) }
+
+// roomLocked is the memory that no VM has been granted.
+func (c *capacity) roomLocked() int64 {
+	room := c.total - c.used
 	if c.available != nil && c.vms > 0 {
-		free = min(free, c.available())
+		room = min(room, c.available())
 	}
-	return free
+	return max(room, 0)
 }
 
-// reserve takes memory for one VM, or returns nil if it does not fit. Its release can be repeated.
-func (c *capacity) reserve(memory int64) (release func()) {
+// announceLocked wakes all who wait for room.
+func (c *capacity) announceLocked() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+	notify(c.freed)
+}
+
+// reserve takes a first grant for one VM that may grow to a ceiling. It returns nil if that does not fit.
+func (c *capacity) reserve(grant, ceiling int64) *reservation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.reserveLocked(memory)
+	return c.reserveLocked(grant, ceiling)
 }
 
 // reserveUnlessBlocked is reserve for callers other than the claim loop.
-func (c *capacity) reserveUnlessBlocked(memory int64) (release func()) {
+func (c *capacity) reserveUnlessBlocked(grant, ceiling int64) *reservation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.blocked {
 		return nil
 	}
-	return c.reserveLocked(memory)
+	return c.reserveLocked(grant, ceiling)
 }
 
-func (c *capacity) reserveLocked(memory int64) (release func()) {
-	if !c.fitsLocked(memory) {
+func (c *capacity) reserveLocked(grant, ceiling int64) *reservation {
+	if !c.fitsLocked(grant) {
 		return nil
 	}
-	c.used, c.vms, c.last = c.used+memory, c.vms+1, memory
-	return sync.OnceFunc(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.used, c.vms = c.used-memory, c.vms-1
-		notify(c.freed)
-	})
+	r := &reservation{capacity: c, grant: grant, ceiling: max(ceiling, grant)}
+	c.used, c.vms, c.last = c.used+r.cost(grant), c.vms+1, grant
+	return r
 }
 
 func (c *capacity) setBlocked(blocked bool) {
@@ -140,11 +155,13 @@ const (
 	minDefaultVMs = 4
 )
 
+var typicalOverhead = driver.Overhead(typicalTask, 4*typicalTask)
+
 // defaultLimits fills in whichever of a runner's limits is zero, so that the most tasks
 // and the most VMs together stay within nine tenths of the host.
 func defaultLimits(host int64, memory schemas.Size, maxVMs int) (schemas.Size, int) {
 	usable := host / 10 * 9
-	overhead := driver.Overhead(typicalTask)
+	overhead := typicalOverhead
 	if maxVMs == 0 && memory == 0 {
 		maxVMs = max(int(usable/(typicalTask+overhead)), minDefaultVMs)
 	} else if maxVMs == 0 {

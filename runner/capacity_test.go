@@ -14,7 +14,7 @@ func TestDefaultsFitTheHost(t *testing.T) {
 	for _, host := range []schemas.Size{2 * schemas.GiB, 24 * schemas.GiB, schemas.TiB} {
 		for _, given := range []schemas.Size{0, host / 4} {
 			memory, vms := defaultLimits(int64(host), given, 0)
-			if worst := int64(memory) + int64(vms)*driver.Overhead(int64(memory)/int64(vms)); worst > int64(host) || memory < host/4 {
+			if worst := int64(memory) + int64(vms)*driver.Overhead(int64(memory)/int64(vms), 4*int64(memory)/int64(vms)); worst > int64(host) || memory < host/4 {
 				t.Errorf("a host of %s gets %s and %d VMs, which may take %s", host, memory, vms, schemas.Size(worst))
 			}
 		}
@@ -60,7 +60,7 @@ func TestOvercommitPromisesMoreWhileTheHostHasItToSpare(t *testing.T) {
 	} {
 		r.available = func() int64 { return step.spare }
 		free, _ := r.usage()
-		if took := r.reserve(step.request) != nil; took != step.fits || (free >= step.request) != step.fits {
+		if took := r.reserve(step.request, 0) != nil; took != step.fits || (free >= step.request) != step.fits {
 			t.Errorf("step %d, %s: took it: %t, having reported %d bytes free", i, step.why, took, free)
 		}
 	}

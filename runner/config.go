@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/network"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -47,6 +48,8 @@ type Config struct {
 	LocalImages    []string
 	ImageCache     schemas.Size
 	SecretsDir     string
+	// Key encrypts snapshots. Without one, the runner takes none.
+	Key object.Key
 	// SharedRegistries are open to every owner, at any address, with the runner's credentials.
 	SharedRegistries []string
 	// SingleUser says that only the runner's own user can submit, and so shares every registry.

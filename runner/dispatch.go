@@ -54,7 +54,7 @@ func (r *Runner) dispatchBatch(ctx context.Context) error {
 		d := batch[0]
 		batch = batch[1:]
 		// If this one has to wait, other runners get the rest of the batch.
-		memory, release, err := r.reserve(ctx, d, func() {
+		room, err := r.reserve(ctx, d, func() {
 			for _, next := range batch {
 				errs = errors.Join(errs, next.Redeliver(0))
 			}
@@ -64,8 +64,8 @@ func (r *Runner) dispatchBatch(ctx context.Context) error {
 			errs = errors.Join(errs, r.decline(r.lifetime, d, err))
 			continue
 		}
-		r.launch(release, func() {
-			if err := r.work(r.lifetime, d, memory, release); err != nil {
+		r.launch(room, func() {
+			if err := r.work(r.lifetime, d, room); err != nil {
 				r.log.Warn("the task will be delivered again", "task", d.Ticket.ID, "error", err)
 			}
 		})
@@ -74,11 +74,11 @@ func (r *Runner) dispatchBatch(ctx context.Context) error {
 }
 
 // launch runs an attempt in the background, and then releases its reservation. It reports both changes of capacity.
-func (r *Runner) launch(release, run func()) {
+func (r *Runner) launch(room *reservation, run func()) {
 	r.requestHeartbeat()
 	r.running.Go(func() {
 		defer r.requestHeartbeat()
-		defer release()
+		defer room.Release()
 		run()
 	})
 }
@@ -88,12 +88,13 @@ func (r *Runner) launch(release, run func()) {
 // If the task would fit once others have ended, the runner stops taking work until it does,
 // and calls onBlock. It does so for at most as long as the task has already waited. So the
 // pause is bounded, but doubles with each delivery until the task fits.
-func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func()) (memory int64, release func(), _ error) {
+func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func()) (*reservation, error) {
+	ceiling := r.ceiling(ctx, d.Spec.Queue, int64(d.Spec.MaxMemory))
 	// A new task needs no inspection: the claim finds out if it has changed.
 	// Claiming retries until Redis answers, so skip this shortcut while Redis is down.
-	if memory = int64(d.Spec.Memory); d.InitialRecord != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Reachable() {
-		if release = r.capacity.reserve(memory); release != nil {
-			return memory, release, nil
+	if d.InitialRecord != nil && r.cfg.MaxVMsPerOwner == 0 && ctx.Err() == nil && r.backend.Ledger.Reachable() {
+		if room := r.capacity.reserve(int64(d.Spec.Memory), ceiling); room != nil {
+			return room, nil
 		}
 	}
 	defer r.capacity.setBlocked(false)
@@ -101,31 +102,34 @@ func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func())
 	for {
 		t, err := r.backend.Ledger.Inspect(ctx, d.Ticket, r.cfg.MaxVMsPerOwner)
 		if err != nil {
-			return 0, nil, err
+			return nil, err
+		}
+		if err := r.leaveToRestorers(ctx, t); err != nil {
+			return nil, err
 		}
 		r.checkDisk()
-		if release := r.capacity.reserve(t.Memory); release != nil {
-			return t.Memory, release, nil
+		if room := r.capacity.reserve(t.Memory, ceiling); room != nil {
+			return room, nil
 		}
 		if giveUp.IsZero() {
 			giveUp = time.Now().Add(max(t.Waited(), minBlock))
 		}
 		switch {
 		case r.fitsElsewhere(ctx, t):
-			return 0, nil, &ledger.WaitError{For: handoffDelay}
+			return nil, &ledger.WaitError{For: handoffDelay}
 		case t.Memory > r.capacity.perVM:
-			return 0, nil, &ledger.WaitError{For: t.CapacityPollDelay()}
+			return nil, &ledger.WaitError{For: t.CapacityPollDelay()}
 		case time.Now().After(giveUp) || d.HigherPriorityWaiting(ctx):
-			return 0, nil, &ledger.WaitError{For: time.Second}
+			return nil, &ledger.WaitError{For: time.Second}
 		}
 		r.capacity.setBlocked(true)
 		onBlock()
 		if err := d.Extend(); err != nil {
-			return 0, nil, err
+			return nil, err
 		}
 		select {
 		case <-ctx.Done():
-			return 0, nil, ctx.Err()
+			return nil, ctx.Err()
 		case <-r.capacity.freed:
 		case <-time.After(min(time.Second, r.cfg.Lease/3)):
 		}
@@ -134,7 +138,33 @@ func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func())
 
 func (r *Runner) fitsElsewhere(ctx context.Context, t *ledger.Entry) bool {
 	fleet, err := r.backend.Ledger.Fleet(ctx)
-	return err == nil && fleet.Serving(t.Queue).Without(r.cfg.Name).CanFit(t.Memory)
+	return err == nil && fleet.For(&t.Record).Without(r.cfg.Name).CanFit(t.Memory)
+}
+
+// leaveToRestorers returns a WaitError if other runners can restore a task's snapshot, and this one cannot.
+func (r *Runner) leaveToRestorers(ctx context.Context, t *ledger.Entry) error {
+	if t.Stored == nil || t.Stored.Kind == r.host.SnapshotKind {
+		return nil
+	}
+	fleet, err := r.backend.Ledger.Fleet(ctx)
+	switch fleet = fleet.For(&t.Record); {
+	case err != nil:
+		return err
+	case len(fleet.Restoring(t.Stored.Kind)) < len(fleet) || len(fleet) == 0:
+		return nil
+	case fleet.CanFit(t.Memory):
+		return &ledger.WaitError{For: handoffDelay}
+	}
+	return &ledger.WaitError{For: time.Second}
+}
+
+// ceiling is how far a VM can grow: to its max_memory, unless no runner on its queue is that large.
+func (r *Runner) ceiling(ctx context.Context, queue string, maxMemory int64) int64 {
+	if maxMemory <= r.capacity.perVM {
+		return maxMemory
+	}
+	fleet, _ := r.backend.Ledger.Fleet(ctx) // without it, this runner's own size is the bound
+	return min(maxMemory, max(r.capacity.perVM, fleet.Serving(queue).Largest()))
 }
 
 // decline settles a message that starts no attempt. It returns an error only if something failed.
@@ -162,16 +192,16 @@ func sleep(ctx context.Context, d time.Duration) {
 }
 
 // work claims a delivery's task, runs one attempt, and settles the message.
-func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, release func()) error {
+func (r *Runner) work(ctx context.Context, d *queue.Delivery, room *reservation) error {
 	// An image that is cached is pinned with the claim, which spares a write.
 	cached := r.host.Images.CachedLocal(d.Spec.Image)
 	defer cached.Release()
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: memory, ImageDigest: cached.Digest, Guess: d.InitialRecord.Entry(d.Spec)})
+	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: room.grant, ImageDigest: cached.Digest, Guess: d.InitialRecord.Entry(d.Spec)})
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}
-	a, untrack := r.begin(claim, asked, release)
+	a, untrack := r.begin(claim, asked, room)
 	// A runner that has lost Redis but not NATS must let the message go.
 	stopExtending := d.KeepExtending(r.cfg.Lease/3, a.Lease.Holds)
 	t, err := task.Run(ctx, a)
@@ -197,7 +227,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, memory int64, rele
 // otherwise cost the task an attempt.
 func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Claimant) (*ledger.Claim, error) {
 	by.Token, by.Runner, by.Driver = ledger.NewToken(), r.cfg.Name, r.host.Driver.Name()
-	by.Lease, by.OwnerCap = r.cfg.Lease, r.cfg.MaxVMsPerOwner
+	by.Lease, by.OwnerCap, by.SnapshotKind = r.cfg.Lease, r.cfg.MaxVMsPerOwner, r.host.SnapshotKind
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxElapsedTime(r.cfg.Lease))
 	return backoff.RetryWithData(func() (*ledger.Claim, error) {
 		claim, err := r.backend.Ledger.Claim(ctx, ticket, by)
@@ -210,8 +240,8 @@ func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Clai
 
 // begin prepares an attempt for a claim that was asked for at some time. The
 // heartbeat renews it until untrack is called.
-func (r *Runner) begin(claim *ledger.Claim, asked time.Time, release func()) (_ *attempt.Attempt, untrack func()) {
-	a := r.host.NewAttempt(claim, r.draining, release)
+func (r *Runner) begin(claim *ledger.Claim, asked time.Time, room *reservation) (_ *attempt.Attempt, untrack func()) {
+	a := r.host.NewAttempt(claim, r.draining, room)
 	a.Lease.Extend(r.safeUntil(asked))
 	r.mu.Lock()
 	defer r.mu.Unlock()

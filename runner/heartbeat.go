@@ -34,6 +34,7 @@ func (r *Runner) heartbeat(ctx context.Context) error {
 			select {
 			case <-ctx.Done():
 			case <-r.heartbeatNow:
+			case <-r.capacity.resized:
 			case <-time.After(r.cfg.Lease/3 - minHeartbeatGap):
 			}
 		}
@@ -96,7 +97,10 @@ func (r *Runner) safeUntil(asked time.Time) time.Time { return asked.Add(r.cfg.L
 func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
 	report := schemas.Runner{
 		Name: r.cfg.Name, Driver: r.host.Driver.Name(), Queues: r.cfg.Queues, LocalImages: r.cfg.LocalImages,
-		MemoryBytes: r.capacity.perVM, MaxVMs: r.capacity.maxVMs, SeenAt: time.Now().UTC(),
+		MemoryBytes: r.capacity.perVM, MaxVMs: r.capacity.maxVMs, SeenAt: time.Now().UTC(), SnapshotKind: r.host.SnapshotKind,
+	}
+	if r.host.NoSnapshots != nil {
+		report.NoSnapshots = r.host.NoSnapshots.Error()
 	}
 	report.FreeMemoryBytes, report.VMs = r.capacity.usage()
 	select {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
@@ -51,9 +52,12 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	}
 	r := &Runner{
 		cfg: cfg, backend: backend, log: backend.Log, capacity: newCapacity(cfg),
-		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), ScratchDir: cfg.Dir, Address: cfg.Advertise},
+		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), ScratchDir: cfg.Dir, Address: cfg.Advertise, Key: cfg.Key},
 		draining: make(chan struct{}), heartbeatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{}, sandboxes: map[string][]*sandbox.Sandbox{},
+	}
+	if r.host.SnapshotKind, r.host.NoSnapshots = snapshotKind(drv, cfg.Key); r.host.NoSnapshots != nil {
+		r.log.Warn("this runner takes no snapshots, so a drain or a crash restarts its tasks from their checkpoints", "reason", r.host.NoSnapshots)
 	}
 	registries, err := cfg.registries()
 	if err != nil {
@@ -69,6 +73,17 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	}
 	r.log.Info("runner ready", "name", cfg.Name, "url", cfg.Advertise, "queues", cfg.Queues, "memory", cfg.Memory.String(), "max_vms", cfg.MaxVMs)
 	return r, nil
+}
+
+func snapshotKind(drv driver.Driver, key object.Key) (string, error) {
+	kind, err := drv.SnapshotKind()
+	switch {
+	case err != nil:
+		return "", err
+	case key == nil:
+		return "", errors.New("the runner has no key")
+	}
+	return kind + ", key " + key.ID(), nil
 }
 
 // join reports the runner last, since a server may ask it for a sandbox at once.

@@ -48,29 +48,29 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 		return queue.Later
 	}
 	defer r.placing.Delete(p.Ticket)
-	release := r.capacity.reserveUnlessBlocked(p.Memory)
-	if release == nil {
+	room := r.capacity.reserveUnlessBlocked(p.Memory, min(p.MaxMemory, r.capacity.perVM))
+	if room == nil {
 		return queue.Full
 	}
 	asked := time.Now()
 	claim, err := r.claim(ctx, p.Ticket, ledger.Claimant{Memory: p.Memory})
 	if err != nil {
-		release()
+		room.Release()
 		if errors.Is(err, ledger.ErrCapped) {
 			return queue.Capped
 		}
 		return queue.Later
 	}
-	r.launch(release, func() {
-		if err := r.hostSandbox(ctx, claim, asked, release); err != nil && !errors.Is(err, ledger.ErrFenced) {
+	r.launch(room, func() {
+		if err := r.hostSandbox(ctx, claim, asked, room); err != nil && !errors.Is(err, ledger.ErrFenced) {
 			r.log.Warn("the sandbox will count as lost", "sandbox", claim.Entry.VM.ID, "error", err)
 		}
 	})
 	return queue.Yes
 }
 
-func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked time.Time, release func()) error {
-	a, untrack := r.begin(claim, asked, release)
+func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked time.Time, room *reservation) error {
+	a, untrack := r.begin(claim, asked, room)
 	defer untrack()
 	box := sandbox.New(a)
 	defer r.register(box)()

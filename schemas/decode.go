@@ -208,8 +208,11 @@ func (d *decoder) taskFields(t *Task, v *VMSpec) setters {
 		"retries":           func(f field) { t.Retries = new(d.integer(f)) },
 		"retry_on_exit":     func(f field) { t.RetryOnExit = d.exitCodes(f) },
 		"checkpoint_every":  func(f field) { t.CheckpointEvery = d.durationOrOff(f) },
+		"snapshot_every":    func(f field) { t.SnapshotEvery = d.interval(f) },
 	})
 }
+
+func (d *decoder) interval(f field) Interval { return cmp.Or(Interval(d.durationOrOff(f)), Off) }
 
 func (d *decoder) task(source *node) (t Task) {
 	d.lines[""] = source.line
@@ -230,7 +233,8 @@ func (d *decoder) sandbox(source field) (s SandboxSpec) {
 	d.record(source, d.vmFields(&vm).with(setters{
 		"from_task":        func(f field) { s.FromTask = d.text(f) },
 		"start":            func(f field) { s.Start = d.boolean(f) },
-		"checkpoint_every": func(f field) { s.CheckpointEvery = cmp.Or(Interval(d.durationOrOff(f)), Off) },
+		"checkpoint_every": func(f field) { s.CheckpointEvery = d.interval(f) },
+		"max_memory":       func(f field) { s.MaxMemory = nonZero(d, f, d.size) },
 		"idle_timeout":     func(f field) { s.IdleTimeout = nonZero(d, f, d.duration) },
 		"on_idle":          func(f field) { s.OnIdle = IdlePolicy(d.keyword(f, `"sleep" or "delete"`)) },
 	}))

@@ -27,6 +27,7 @@ type SandboxSpec struct {
 	Persist Persist `json:"persist,omitzero"`
 	Network Network `json:"network,omitzero"`
 
+	MaxMemory       Size     `json:"max_memory,omitempty" doc:"The ceiling to which memory grows, while its runner has room. Default: memory."`
 	CheckpointEvery Interval `json:"checkpoint_every,omitempty" doc:"How soon changed files are saved, or off. Default 5s."`
 
 	IdleTimeout Duration   `json:"idle_timeout,omitempty" doc:"Longest time with no call, foreground command or tunnel."`
@@ -65,6 +66,7 @@ func (s *SandboxSpec) SetVM(v VMSpec) {
 // With FromTask set, those fields then no longer come from the task.
 func (s SandboxSpec) WithDefaults() SandboxSpec {
 	s.SetVM(s.VM().WithDefaults())
+	s.MaxMemory = cmp.Or(s.MaxMemory, s.Memory)
 	s.CheckpointEvery = cmp.Or(s.CheckpointEvery, DefaultCheckpointEvery)
 	s.IdleTimeout = cmp.Or(s.IdleTimeout, DefaultIdleTimeout)
 	s.OnIdle = cmp.Or(s.OnIdle, IdleSleep)
@@ -86,15 +88,12 @@ func (s SandboxSpec) Validate() error {
 	case s.FromTask == "" && s.Image == "":
 		return requireImage(s.Image)
 	}
-	var saveErr error
-	if s.CheckpointEvery != Off {
-		saveErr = checkRange("checkpoint_every", Duration(s.CheckpointEvery), minCheckpointEvery, maxPeriod)
-	}
 	return cmp.Or(
 		checkName("from_task", s.FromTask),
 		checkRange("idle_timeout", s.IdleTimeout, Duration(time.Second), maxPeriod),
 		s.VM().checkFields(),
-		saveErr,
+		checkInterval("checkpoint_every", s.CheckpointEvery),
+		checkMaxMemory(s.MaxMemory, s.Memory),
 		checkSize(s.VM().unbounded()),
 	)
 }

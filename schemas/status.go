@@ -34,6 +34,7 @@ const (
 	OutcomeStalled   Outcome = "stalled"   // silent for stall_timeout
 	OutcomeLost      Outcome = "lost"      // its VM or runner died
 	OutcomeDrained   Outcome = "drained"   // its runner was stopped
+	OutcomeSuspended Outcome = "suspended" // it gave up its VM, to continue from a snapshot
 	OutcomeSetup     Outcome = "setup"     // the command never started
 	OutcomeTimeout   Outcome = "timeout"
 	OutcomeCancelled Outcome = "cancelled"
@@ -48,6 +49,7 @@ type Status struct {
 	Result      json.RawMessage `json:"result,omitempty"`
 	Progress    *Progress       `json:"progress,omitempty"`
 	Checkpoint  *Checkpoint     `json:"checkpoint,omitempty"`
+	Snapshot    *Snapshot       `json:"snapshot,omitempty" doc:"Its newest snapshot, which is deleted once no attempt can begin with it."`
 	Attempts    []Attempt       `json:"attempts"`
 	Spec        Task            `json:"spec"`
 	ImageDigest string          `json:"image_digest,omitempty"`
@@ -68,16 +70,36 @@ type Checkpoint struct {
 	Time time.Time `json:"time"`
 }
 
+// Snapshot identifies a committed snapshot. The first has Seq 1.
+type Snapshot struct {
+	Seq   int64     `json:"seq"`
+	Time  time.Time `json:"time"`
+	Bytes int64     `json:"bytes" doc:"What it stored: the changes since the one before, compressed."`
+}
+
+// Origin is what an attempt begins with.
+type Origin string
+
+// The origins of an attempt.
+const (
+	FromNothing    Origin = "nothing"    // the image and the task's files
+	FromCheckpoint Origin = "checkpoint" // saved state and files, in a fresh VM
+	FromSnapshot   Origin = "snapshot"   // a whole VM, with its processes
+)
+
 // Attempt is one run of a task in one VM. Outcome is empty while it runs.
 type Attempt struct {
 	Number          int       `json:"number"`
-	Outcome         Outcome   `json:"outcome,omitempty" enum:"succeeded,exit,oom,stalled,lost,drained,setup,timeout,cancelled"`
+	Outcome         Outcome   `json:"outcome,omitempty" enum:"succeeded,exit,oom,stalled,lost,drained,suspended,setup,timeout,cancelled"`
 	ExitCode        *int      `json:"exit_code,omitempty"`
 	Message         string    `json:"message,omitempty" doc:"Why it ended, in plain words."`
 	Runner          string    `json:"runner"`
 	Driver          string    `json:"driver"`
-	ResumedFrom     int64     `json:"resumed_from" doc:"The seq of the checkpoint it began with, or 0."`
-	MemoryBytes     int64     `json:"memory_bytes"`
+	ResumedFrom     int64     `json:"resumed_from" doc:"The seq of the last checkpoint when it began, or 0."`
+	BeganWith       Origin    `json:"began_with" enum:"nothing,checkpoint,snapshot"`
+	Snapshot        int64     `json:"snapshot,omitempty" doc:"The seq of the snapshot it began with."`
+	Fallback        string    `json:"fallback,omitempty" doc:"Why it could not begin with the task's snapshot."`
+	MemoryBytes     int64     `json:"memory_bytes" doc:"Its newest grant."`
 	PeakMemoryBytes int64     `json:"peak_memory_bytes"`
 	StartedAt       time.Time `json:"started_at"`
 	EndedAt         time.Time `json:"ended_at,omitzero"`
@@ -107,6 +129,8 @@ type Runner struct {
 	FreeMemoryBytes int64     `json:"free_memory_bytes"`
 	MaxVMs          int       `json:"max_vms"`
 	VMs             int       `json:"vms"`
+	SnapshotKind    string    `json:"snapshot_kind,omitempty" doc:"Runners of one kind restore each other's snapshots. It names the monitor, the processor and the key."`
+	NoSnapshots     string    `json:"no_snapshots,omitempty" doc:"Why it takes no snapshots, if it does not."`
 	Draining        bool      `json:"draining"`
 	SeenAt          time.Time `json:"seen_at"`
 }

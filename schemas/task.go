@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Task describes one job: a command in an image, and how to look after it.
@@ -25,8 +26,8 @@ type Task struct {
 
 	VCPUs     int       `json:"vcpus,omitempty" doc:"Virtual CPUs."`
 	Disk      Size      `json:"disk,omitempty" doc:"Room for changes on top of the image."`
-	Memory    Size      `json:"memory,omitempty" doc:"What the task's processes may use."`
-	MaxMemory Size      `json:"max_memory,omitempty" doc:"Each OOM kill doubles memory up to this."`
+	Memory    Size      `json:"memory,omitempty" doc:"What the task's processes may use at first."`
+	MaxMemory Size      `json:"max_memory,omitempty" doc:"The ceiling to which memory grows while the task runs."`
 	OnOOM     OOMPolicy `json:"on_oom,omitempty" enum:"task,process" doc:"Whether a child's OOM kill ends the attempt."`
 
 	Timeout         Duration  `json:"timeout,omitempty" doc:"Running time, summed over attempts."`
@@ -37,12 +38,16 @@ type Task struct {
 
 	Persist         Persist  `json:"persist,omitzero" doc:"Which files a checkpoint holds."`
 	CheckpointEvery Duration `json:"checkpoint_every,omitempty" doc:"Interval of automatic checkpoints of the files."`
+	SnapshotEvery   Interval `json:"snapshot_every,omitempty" doc:"Interval of snapshots of the whole VM, or off, which also rules them out at a drain or a move."`
 	Network         Network  `json:"network,omitzero" doc:"What the task may connect to."`
 
 	Owner string            `json:"owner,omitempty" doc:"Whose task it is."`
 	Tags  map[string]string `json:"tags,omitempty" doc:"Labels to find the task by."`
 	Queue string            `json:"queue,omitempty" doc:"Which runners may take the task."`
 }
+
+// DefaultSnapshotEvery is the default of [Task.SnapshotEvery].
+const DefaultSnapshotEvery = Interval(time.Minute)
 
 // VM returns the spec of the task's VM.
 func (t Task) VM() VMSpec {
@@ -69,6 +74,7 @@ func (t Task) WithDefaults() Task {
 	t.MaxMemory = cmp.Or(t.MaxMemory, 4*min(t.Memory, maxMemory/4))
 	t.OnOOM = cmp.Or(t.OnOOM, OOMTask)
 	t.Timeout = cmp.Or(t.Timeout, Duration(day))
+	t.SnapshotEvery = cmp.Or(t.SnapshotEvery, DefaultSnapshotEvery)
 	t.Retries = cmp.Or(t.Retries, new(3))
 	return t
 }
@@ -94,6 +100,7 @@ func (t Task) Validate() error {
 		checkRange("retries", *filled.Retries, 0, maxRetries),
 		t.RetryOnExit.check(),
 		checkRange("checkpoint_every", t.CheckpointEvery, minCheckpointEvery, maxPeriod),
+		checkInterval("snapshot_every", t.SnapshotEvery),
 		checkSize(t.unbounded()),
 	)
 }

@@ -42,6 +42,13 @@ func checkMaxMemory(ceiling, memory Size) error {
 	return nil
 }
 
+func checkInterval(name string, i Interval) error {
+	if i == Off {
+		return nil
+	}
+	return checkRange(name, Duration(i), minCheckpointEvery, maxPeriod)
+}
+
 func checkSize(spec any) error {
 	data, err := marshal(spec)
 	if err != nil {

@@ -59,10 +59,14 @@ func Read(ctx context.Context, store Store, name string) ([]byte, error) {
 	return data, nil
 }
 
-// ErrChecksum means that data does not match the sum that was recorded for it.
-var ErrChecksum = errors.New("checksum mismatch")
+var (
+	// ErrCorrupt means that something in the store is not as it was written.
+	ErrCorrupt = errors.New("corrupt")
+	// ErrChecksum means that data does not match the sum that was recorded for it.
+	ErrChecksum = errors.New("checksum mismatch")
+)
 
 // Corrupt returns the error for an object whose contents are wrong.
 func Corrupt(name string, cause error) error {
-	return fmt.Errorf("object %s is corrupt: %w", name, cause)
+	return fmt.Errorf("object %s is %w: %w", name, ErrCorrupt, cause)
 }

@@ -2,7 +2,7 @@
 // in a [Store], and their concurrent transfer. It does not know what they hold.
 //
 // All data enters a store through [Write] and leaves it through [Read], so those
-// two alone decide how it is encoded. [Upload] and [Download] keep several such
+// two alone decide how it is encoded, unless the store is [Sealed]. [Upload] and [Download] keep several such
 // calls in flight, and a [PageWriter] spreads a long list over many objects.
 package object
 

@@ -122,6 +122,12 @@ func (d *Download) start(i int) <-chan part {
 	return result
 }
 
+// Close is Stop, for an [io.ReadCloser].
+func (d *Download) Close() error {
+	d.Stop()
+	return nil
+}
+
 // Stop cancels the fetches in flight, and waits for them to return.
 func (d *Download) Stop() {
 	d.cancel()

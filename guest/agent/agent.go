@@ -21,6 +21,9 @@ type Platform interface {
 	// Setup makes the task's file system this process's root, having restored
 	// the checkpoint's files if restore is not nil. It is called first, and once.
 	Setup(config proto.Config, restore io.Reader) (Files, error)
+	proto.Memory
+	// Refresh sets the clock and adds entropy.
+	Refresh(proto.Refresh) error
 	// NewGroup makes a home for one command's processes.
 	NewGroup(oomGroup bool) (Group, error)
 }
@@ -95,6 +98,8 @@ func Handlers(platform Platform) proto.Handlers {
 		proto.KindRun:       proto.Decode(processes.Run),
 		proto.KindAttach:    proto.Decode(processes.Attach),
 		proto.KindTerminate: a.terminate,
+		proto.KindGrant:     proto.HandleGrant(platform),
+		proto.KindRefresh:   proto.Decode(func(fresh proto.Refresh, _ *proto.Stream) error { return platform.Refresh(fresh) }),
 		proto.KindGet:       proto.Decode(get),
 		proto.KindPut:       proto.Decode(a.put),
 		proto.KindRemove:    proto.Decode(a.remove),

@@ -85,9 +85,13 @@ func boot() (*machine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the task's cgroup: %w", err)
 	}
+	random, err := openRandom()
+	if err != nil {
+		return nil, err
+	}
 	proto.WarmCodecs()
 	runtime.GC() // or the first collection would fall into each clone's start
-	return &machine{tasks: tasks}, nil
+	return &machine{tasks, random}, nil
 }
 
 func loadModules() error {

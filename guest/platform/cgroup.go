@@ -24,8 +24,14 @@ const cgroupDir = "/sys/fs/cgroup"
 // outlives whatever they use up.
 type taskGroup struct {
 	cgroup
-	memory int64
-	leaves atomic.Int64
+	// parent holds the init too.
+	parent cgroup
+	// ceiling is the most that commands may ever be granted, and hardLimit where they are killed.
+	ceiling   int64
+	hardLimit atomic.Int64
+	// stirred gets a value when they have run into a limit.
+	stirred chan struct{}
+	leaves  atomic.Int64
 }
 
 func newTaskGroup() (*taskGroup, error) {
@@ -34,14 +40,20 @@ func newTaskGroup() (*taskGroup, error) {
 		return nil, err
 	}
 	root := cgroup(pinned)
-	// With the cpu controller, a thousand busy processes weigh as much as one
-	// against the init. A kernel without it is merely less fair.
-	_ = root.set("cgroup.subtree_control", "+cpu")
-	if err := root.set("cgroup.subtree_control", "+memory +pids"); err != nil {
+	g := &taskGroup{parent: root + "/guest", cgroup: root + "/guest/task", stirred: make(chan struct{}, 1)}
+	init := g.parent + "/init"
+	if err := errors.Join(os.MkdirAll(string(g.cgroup), 0o755), os.Mkdir(string(init), 0o755)); err != nil {
 		return nil, err
 	}
-	g := &taskGroup{cgroup: root + "/task"}
-	if err := os.Mkdir(string(g.cgroup), 0o755); err != nil {
+	for _, c := range []cgroup{root, g.parent} {
+		// With the cpu controller, a thousand busy processes weigh as much as one
+		// against the init. A kernel without it is merely less fair.
+		_ = c.set("cgroup.subtree_control", "+cpu")
+		if err := c.set("cgroup.subtree_control", "+memory +pids"); err != nil {
+			return nil, err
+		}
+	}
+	if err := init.set("cgroup.procs", "1"); err != nil {
 		return nil, err
 	}
 	if err := g.set("memory.swap.max", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -51,11 +63,11 @@ func newTaskGroup() (*taskGroup, error) {
 }
 
 // size sets the limits, before any command runs.
-func (g *taskGroup) size(memory int64) error {
-	g.memory = memory
+func (g *taskGroup) size(ceiling, grant int64) error {
+	g.ceiling = ceiling
 	// Far below the kernel's own limits, which the init shares.
-	pids := min(max(memory/(256<<10), 64), 16384)
-	return errors.Join(g.limit(memory), g.set("pids.max", strconv.FormatInt(pids, 10)))
+	pids := min(max(ceiling/(256<<10), 64), 16384)
+	return errors.Join(g.Limit(grant, grant == ceiling), g.set("pids.max", strconv.FormatInt(pids, 10)))
 }
 
 // frozen runs f while no command runs.
@@ -79,7 +91,7 @@ type leaf struct {
 func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
 	// Files in /dev/shm outlive their writer. With no room and nobody to kill,
 	// a new process would wait for memory forever, and the init for its exec.
-	if now, err := g.pressure(); err != nil || g.memory-now.pinned < 1<<20 {
+	if now, err := g.pressure(); err != nil || g.hardLimit.Load()-now.pinned < 1<<20 {
 		return nil, cmp.Or(err, errors.New("no memory is left to start a command"))
 	}
 	l := leaf{cgroup: g.cgroup + cgroup("/command-"+strconv.FormatInt(g.leaves.Add(1), 10))}

@@ -28,8 +28,8 @@ type gVisor struct {
 }
 
 func (g *gVisor) Setup(config proto.Config, _ io.Reader) (_ agent.Files, err error) {
-	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
-		return nil, fmt.Errorf("set host name %q: %w", config.Hostname, err)
+	if err := setHostname(config.Hostname); err != nil {
+		return nil, err
 	}
 	scope := rootfs.NewScope(rootfs.Root, config.Persist)
 	// gVisor mounts its only devpts itself.
@@ -49,6 +49,21 @@ func (g *gVisor) Setup(config proto.Config, _ io.Reader) (_ agent.Files, err err
 func (g *gVisor) NewGroup(oomGroup bool) (agent.Group, error) {
 	return g.oomKiller.newGroup(oomGroup), nil
 }
+
+// Limit has no way to make a command wait. What outruns its grant meets the host's limit.
+func (g *gVisor) Limit(grant int64, final bool) error {
+	if final {
+		g.oomKiller.limit.Store(grant)
+	}
+	return nil
+}
+
+func (g *gVisor) AwaitUse(bytes int64, hungUp <-chan struct{}) error {
+	return awaitUse(bytes, g.oomKiller.held, g.oomKiller.stirred, hungUp)
+}
+
+// Refresh has nothing to do, since the clock and the entropy are the host's.
+func (*gVisor) Refresh(proto.Refresh) error { return nil }
 
 // hostFiles are scanned by the host, which passes on none of these calls.
 type hostFiles struct{ rootfs.Scope }

@@ -1,14 +1,12 @@
 package platform
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"os"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -20,14 +18,15 @@ import (
 
 // machine is the [agent.Platform] of a VM.
 type machine struct {
-	tasks *taskGroup
+	*taskGroup
+	random *os.File
 }
 
 func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, error) {
-	if err := individualize(config); err != nil {
+	if err := errors.Join(setTime(config.Time), m.reseed(config.Entropy), setHostname(config.Hostname)); err != nil {
 		return nil, err
 	}
-	if err := m.tasks.size(config.Memory); err != nil {
+	if err := m.size(config.Memory, config.Grant); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
 	changes, err := rootfs.Assemble("/dev/vda", "/dev/vdb", 0, config.Persist, restore)
@@ -37,15 +36,15 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, er
 	if err := m.switchRoot(config); err != nil {
 		return nil, err
 	}
-	go func() { log.Printf("watch for starvation: %v", m.tasks.endStarvation()) }()
-	return files{changes, m.tasks}, nil
+	go func() { log.Printf("watch for starvation: %v", m.endStarvation()) }()
+	return files{changes, m.taskGroup}, nil
 }
 
 // switchRoot fills the task's root, and makes it this process's.
 func (m *machine) switchRoot(config proto.Config) error {
 	cgroups := inRoot("/sys") + "/fs/cgroup"
 	err := populate(config,
-		mount.Point{Source: string(m.tasks.cgroup), Target: cgroups, Flags: unix.MS_BIND},
+		mount.Point{Source: string(m.cgroup), Target: cgroups, Flags: unix.MS_BIND},
 		mount.Point{Target: cgroups, Flags: unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY | mount.Inert},
 		mount.Point{Kind: "devpts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Options: "gid=5,mode=620,ptmxmode=666"},
 	)
@@ -91,45 +90,5 @@ func rebootIfDamaged(err error) error {
 }
 
 func (m *machine) NewGroup(oomGroup bool) (agent.Group, error) {
-	return m.tasks.newLeaf(oomGroup)
-}
-
-// individualize sets what clones of one template would otherwise share.
-func individualize(config proto.Config) error {
-	now := unix.NsecToTimespec(config.Time.UnixNano())
-	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
-		return fmt.Errorf("set the time: %w", err)
-	}
-	if err := reseed(config.Entropy); err != nil {
-		return fmt.Errorf("add entropy: %w", err)
-	}
-	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
-		return fmt.Errorf("set host name %q: %w", config.Hostname, err)
-	}
-	return nil
-}
-
-// reseed credits the kernel with entropy, and makes its generator use it at once.
-func reseed(entropy []byte) error {
-	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	// A struct rand_pool_info: bits of entropy, length, bytes.
-	info := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
-	info = binary.NativeEndian.AppendUint32(info, uint32(len(entropy)))
-	info = append(info, entropy...)
-	fd := int(random.Fd())
-	return errors.Join(
-		ioctl(fd, unix.RNDADDENTROPY, unsafe.Pointer(&info[0])),
-		ioctl(fd, unix.RNDRESEEDCRNG, nil),
-		random.Close(),
-	)
-}
-
-func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(arg)); errno != 0 {
-		return errno
-	}
-	return nil
+	return m.newLeaf(oomGroup)
 }

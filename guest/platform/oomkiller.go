@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,9 @@ const (
 
 // oomKiller is the OOM killer that gVisor lacks.
 type oomKiller struct {
-	limit int64
+	limit atomic.Int64
+	// stirred gets a value when memory has grown.
+	stirred chan struct{}
 	// own is what the init held before any command ran.
 	own int64
 
@@ -30,7 +33,8 @@ type oomKiller struct {
 }
 
 func newOOMKiller(limit int64) (k *oomKiller, err error) {
-	k = &oomKiller{limit: limit, groups: map[uint64]*markedGroup{}}
+	k = &oomKiller{stirred: make(chan struct{}, 1), groups: map[uint64]*markedGroup{}}
+	k.limit.Store(limit)
 	k.own, err = k.held()
 	return k, err
 }
@@ -58,9 +62,11 @@ func (k *oomKiller) watch() error {
 		if err != nil {
 			return err
 		}
-		k.record(min(held, k.limit))
-		if held > k.limit {
+		limit := k.limit.Load()
+		if k.record(min(held, limit)); held > limit {
 			k.killLargest()
+		} else if held > last && len(k.stirred) == 0 {
+			k.stirred <- struct{}{}
 		}
 		interval = min(2*interval, idleWatch)
 		if held != last {

@@ -74,16 +74,20 @@ func (g *taskGroup) endStarvation() error {
 	if err != nil {
 		return err
 	}
-	watch := starvation{limit: g.memory}
+	var watch starvation
 	for {
 		if err := awaitChange(events); err != nil {
 			return err
+		}
+		select {
+		case g.stirred <- struct{}{}:
+		default:
 		}
 		now, err := g.pressure()
 		if err != nil {
 			return err
 		}
-		if watch.observe(now) {
+		if watch.limit = g.hardLimit.Load(); watch.observe(now) {
 			if err := g.provokeOOM(now.pinned); err != nil {
 				return fmt.Errorf("provoke an OOM kill: %w", err)
 			}
@@ -112,7 +116,7 @@ func awaitChange(fd int) error {
 // back. The kernel then picks its victim and counts the kill as for any other.
 func (g *taskGroup) provokeOOM(pinned int64) error {
 	const margin = 1 << 20
-	return errors.Join(g.limit(max(pinned-margin, 0)), g.limit(g.memory))
+	return errors.Join(g.limit(max(pinned-margin, 0)), g.limit(g.hardLimit.Load()))
 }
 
 func (g *taskGroup) limit(bytes int64) error {

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"context"
 	"sync"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
@@ -20,8 +21,7 @@ type Host struct {
 	closing sync.Once
 }
 
-func newHost() *Host {
-	channel := proto.NewChannel()
+func newHost(channel *proto.Channel) *Host {
 	return &Host{Sender: channel.Sender, channel: channel, answers: make(chan error, 1), closed: make(chan struct{})}
 }
 
@@ -39,6 +39,13 @@ func (h *Host) Ask(kind proto.Kind, document []byte) error {
 	case <-h.closed:
 		return proto.ErrClosed
 	}
+}
+
+// ChannelState is for [Table.Restore].
+func (h *Host) ChannelState() proto.ChannelState {
+	release, _ := h.channel.Hold(context.Background())
+	defer release()
+	return h.channel.State()
 }
 
 // exit sends the last frame, once no question is open.

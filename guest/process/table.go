@@ -52,10 +52,22 @@ type entry struct {
 
 // Run serves a Run call. A repeated one attaches to the process that the first started.
 func (t *Table) Run(cmd proto.Command, stream *proto.Stream) error {
+	return t.serve(t.enter(cmd, proto.ChannelState{}), stream)
+}
+
+// Restore starts a command that goes on with an earlier one's channel. It is for a simulated
+// guest, whose snapshots cannot hold the table itself.
+func (t *Table) Restore(cmd proto.Command, channel proto.ChannelState) error {
+	return t.enter(cmd, channel).launch()
+}
+
+// enter returns the entry of a command, which it makes if there is none.
+func (t *Table) enter(cmd proto.Command, channel proto.ChannelState) *entry {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	e := t.entries[cmd.ID]
 	if e == nil {
-		e = &entry{id: cmd.ID, host: newHost(), input: make(chan []byte, 2)}
+		e = &entry{id: cmd.ID, host: newHost(proto.RestoreChannel(channel)), input: make(chan []byte, 2)}
 		e.launch = sync.OnceValue(func() (err error) {
 			if e.Process, err = t.start(cmd, e.host); err == nil {
 				go e.feed()
@@ -65,8 +77,7 @@ func (t *Table) Run(cmd proto.Command, stream *proto.Stream) error {
 		})
 		t.entries[cmd.ID] = e
 	}
-	t.mu.Unlock()
-	return t.serve(e, stream)
+	return e
 }
 
 // Attach serves an Attach call.

@@ -1,8 +1,10 @@
 package proto
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,15 +45,48 @@ type Channel struct {
 
 	// carrying is held by Carry, so that all that an old stream holds is read before a new one begins.
 	carrying sync.Mutex
-	received int64
-	repeats  *rate.Limiter
+	// delivering has a value while a frame is counted as received and delivered, and during a Hold.
+	delivering chan struct{}
+	received   int64
+	repeats    *rate.Limiter
 }
 
 // NewChannel returns a channel that has no stream yet.
-func NewChannel() *Channel {
-	c := &Channel{repeats: rate.NewLimiter(repeatRate, repeatRate)}
+func NewChannel() *Channel { return RestoreChannel(ChannelState{}) }
+
+// ChannelState is one end of a channel, as a snapshot keeps it.
+type ChannelState struct {
+	Received int64  `json:"received"`
+	Acked    int64  `json:"acked"`
+	Kept     []byte `json:"kept,omitempty"`
+}
+
+// RestoreChannel returns a channel that goes on from a state.
+func RestoreChannel(s ChannelState) *Channel {
+	c := &Channel{
+		kept: slices.Clip(s.Kept), acked: s.Acked, received: s.Received,
+		delivering: make(chan struct{}, 1), repeats: rate.NewLimiter(repeatRate, repeatRate),
+	}
 	c.changed.L, c.send = &c.mu, c.queue
 	return c
+}
+
+// Hold returns once no frame is being delivered, and lets none be until release.
+func (c *Channel) Hold(ctx context.Context) (release func(), _ error) {
+	select {
+	case c.delivering <- struct{}{}:
+		return func() { <-c.delivering }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// State must be called during a Hold. It goes with the other end's state from any moment
+// since the Hold began, provided that that end has stood still from then on.
+func (c *Channel) State() ChannelState {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return ChannelState{Received: c.received, Acked: c.acked, Kept: c.kept}
 }
 
 func (c *Channel) queue(frame Frame) error {
@@ -194,6 +229,8 @@ func (c *Channel) deliverOnce(offset int64, frame Frame, deliver func(Frame) err
 		time.Sleep(c.repeats.Reserve().Delay())
 		return nil
 	}
+	c.delivering <- struct{}{}
+	defer func() { <-c.delivering }()
 	c.received += frame.size()
 	return deliver(frame)
 }

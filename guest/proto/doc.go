@@ -17,13 +17,15 @@
 //	Run        Command, its channel       Done, its channel, Done
 //	Attach     ProcessID, its channel     Done, its channel, Done
 //	Terminate  nothing more               Done
+//	Grant      Grant                      Done
+//	Refresh    Refresh                    Done
 //	Get        Target                     Entry, then Entry... or Data..., Done
 //	Put        Target, [Data... End]      [Ready], Done
 //	Remove     Target                     Done
 //	Dial       Port, Data... End          [Ready, Data... End], Done
 //
 // The protocol grows by new calls. The greeting lists those that the guest serves, so a
-// runner can work with an init that is older than itself. Until it is configured, the
+// runner can work with an init that is older than itself, as a snapshot's may be. Until it is configured, the
 // init mounts no disk and holds nothing of a task. A simulated guest is one set of
 // [Handlers].
 //
@@ -39,6 +41,11 @@
 // Resize, and input as Data up to End. The guest answers each piece of input with
 // Ready, and the host sends no other until it has. So a command that does not read
 // holds up nothing but its input.
+//
+// # Memory
+//
+// A guest cannot open a stream, so the host keeps a Grant call open, and its answer is the
+// guest's request for more. The host's own limit on the machine holds whatever the guest does.
 //
 // # A hostile guest
 //

@@ -10,12 +10,10 @@ import (
 
 // Config turns a blank guest into one task's machine.
 type Config struct {
-	// Time and Entropy set apart guests that were cloned from one template.
-	Time     time.Time
-	Entropy  []byte
+	Refresh
 	Hostname string
-	// Memory is how many bytes all commands together may use.
-	Memory int64
+	// Memory is the most bytes that all commands together may ever use, and Grant how many they may at first.
+	Memory, Grant int64
 	// Persist lists the folders that scans cover. Empty means all.
 	Persist []string
 	// Restore says that the files of a checkpoint follow the request.
@@ -26,6 +24,12 @@ type Config struct {
 	Input   []byte
 	// State is what the program passed to its last checkpoint, or nil if there was none.
 	State []byte
+}
+
+// Refresh holds what a guest cannot know once it has been saved, and what sets its copies apart.
+type Refresh struct {
+	Time    time.Time
+	Entropy []byte
 }
 
 // File asks the guest to write a file, or to unpack a folder.
@@ -156,7 +160,7 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 // WarmCodecs builds the JSON codecs that a guest's start needs. Done before a
 // template is saved, that spares every clone the work.
 func WarmCodecs() {
-	for _, message := range []any{new(Config), new(Command), new(Exit)} {
+	for _, message := range []any{new(Config), new(Command), new(Grant), new(Exit)} {
 		if data, err := json.Marshal(message); err == nil {
 			_ = json.Unmarshal(data, message) // only its side effect counts
 		}

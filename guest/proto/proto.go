@@ -33,6 +33,8 @@ const (
 	KindWatch                     // a Watch: answer once files may have changed since the last AckScan
 	KindLiveScan                  // a LiveScan: as KindScan, while the commands run on
 	KindAttach                    // a ProcessID: carry its channel on this stream
+	KindGrant                     // a Grant: apply it, and answer once more is needed
+	KindRefresh                   // a Refresh: the guest has been stopped, or restored
 )
 
 // The frames within a call.
@@ -76,7 +78,7 @@ func (k Kind) limit() int {
 		return MaxDocument
 	case KindData, KindStdout, KindStderr:
 		return MaxData
-	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial, KindWatch, KindLiveScan, KindScanned:
+	case KindDone, KindProgress, KindExit, KindResize, KindEntry, KindDial, KindWatch, KindLiveScan, KindScanned, KindGrant, KindRefresh:
 		return 16 << 10
 	case KindMemory, KindAttach:
 		return 32

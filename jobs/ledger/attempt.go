@@ -53,6 +53,19 @@ func (c *Claim) Warn(ctx context.Context, message string) error {
 	return err
 }
 
+// Grow records a larger grant of memory.
+func (c *Claim) Grow(ctx context.Context, memory int64) error {
+	_, err := c.write(ctx, func(tx *txn) error {
+		if tx.Memory == memory {
+			return errUnchanged
+		}
+		tx.Memory, tx.last().MemoryBytes = memory, memory
+		tx.emitOptional(schemas.Event{Type: schemas.EventGrew, MemoryBytes: memory})
+		return nil
+	})
+	return err
+}
+
 // Checkpoint commits state and files as one. A nil state keeps the one
 // before, if there is any: automatic checkpoints save only files.
 //
@@ -110,7 +123,7 @@ func (tx *txn) checkpoint(state []byte, files checkpoint.Ref) {
 		tx.last().Advanced = true
 	}
 	tx.grows = true
-	tx.StateSum, tx.Files = sum, files
+	tx.StateSum, tx.Files, tx.Dropped = sum, files, false
 	tx.Checkpoint = &schemas.Checkpoint{Seq: tx.CheckpointSeq() + 1, Time: tx.Now}
 	tx.emitOptional(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: tx.Checkpoint.Seq})
 }
@@ -131,6 +144,12 @@ type Ending struct {
 	Permanent bool
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration
+	// HostOOM marks a kill for memory by the host's kernel, and not by the guest's.
+	HostOOM bool
+	// Disturbed marks an attempt whose program may have been upset by a restore. See [retry.Attempt].
+	Disturbed bool
+	// Wants is the grant that a suspended attempt found no room for.
+	Wants int64
 	// LargestRunner caps the memory of the attempt after an OOM kill. Zero means unknown.
 	LargestRunner int64
 	// Result is kept if the task succeeds, and Files if it ends for good.
@@ -185,7 +204,7 @@ func (tx *txn) decide(ending Ending) retry.Decision {
 	tx.closeAttempt(ending)
 	return retry.Decide(retry.History{
 		Spec: tx.TaskSpec, Attempts: tx.Attempts[tx.RoundStart:], Checkpoint: tx.CheckpointSeq(),
-		Cancelled: tx.CancelRequested, LargestRunner: ending.LargestRunner,
+		Snapshot: tx.snapshotToRestore(), Wants: ending.Wants, Cancelled: tx.CancelRequested, LargestRunner: ending.LargestRunner,
 	})
 }
 
@@ -193,7 +212,7 @@ func (tx *txn) closeAttempt(ending Ending) {
 	a := tx.last()
 	a.Outcome, a.Message, a.ExitCode, a.EndedAt = ending.Outcome, ending.Message, ending.ExitCode, tx.Now
 	a.PeakMemoryBytes, a.Ran, a.Permanent, a.RetryAfter = ending.PeakMemory, ending.Ran, ending.Permanent, ending.RetryAfter
-	a.OutputEnd = ending.OutputEnd
+	a.OutputEnd, a.HostOOM, a.Disturbed = ending.OutputEnd, ending.HostOOM, ending.Disturbed
 }
 
 func (tx *txn) finish(ending Ending) {
@@ -203,7 +222,9 @@ func (tx *txn) finish(ending Ending) {
 		return
 	}
 	next := tx.decide(ending)
-	tx.Memory = next.Memory
+	if tx.Memory = next.Memory; !next.FromSnapshot {
+		tx.Stored = nil
+	}
 	if !next.State.Final() {
 		tx.State, tx.Message, tx.NotBefore = next.State, next.Message, tx.Now.Add(next.Delay)
 		tx.emit(schemas.Event{

@@ -104,6 +104,8 @@ type Claimant struct {
 	Lease          time.Duration
 	// Memory is what the runner has reserved.
 	Memory int64
+	// SnapshotKind is that of the snapshots which it can restore, if any.
+	SnapshotKind string
 	// OwnerCap limits the running tasks of one owner, on all runners. Zero is no limit.
 	OwnerCap int
 	// ImageDigest is pinned with the claim, unless the task has one. It may be empty.
@@ -162,16 +164,28 @@ func (tx *txn) start(by Claimant) {
 	}
 	tx.State, tx.Message, tx.Token, tx.Lease = schemas.StateRunning, "", by.Token, by.Lease
 	tx.ImageDigest = cmp.Or(tx.ImageDigest, by.ImageDigest)
-	tx.Attempts = append(tx.Attempts, retry.Attempt{Attempt: schemas.Attempt{
+	a := schemas.Attempt{
 		Number: len(tx.Attempts) + 1, Runner: by.Runner, Driver: by.Driver,
-		ResumedFrom: tx.CheckpointSeq(), MemoryBytes: tx.Memory, StartedAt: tx.Now,
-	}})
-	tx.newLease = by.Lease
-	tx.emit(schemas.Event{Type: schemas.EventStarted, Runner: by.Runner, MemoryBytes: tx.Memory, Checkpoint: tx.CheckpointSeq()})
+		BeganWith: origin(tx.CheckpointSeq()), ResumedFrom: tx.CheckpointSeq(), MemoryBytes: tx.Memory, StartedAt: tx.Now,
+	}
+	if tx.Stored != nil && tx.Stored.Kind == by.SnapshotKind {
+		a.BeganWith, a.Snapshot = schemas.FromSnapshot, tx.Snapshot.Seq
+	}
+	tx.Attempts, tx.newLease = append(tx.Attempts, retry.Attempt{Attempt: a}), by.Lease
+	tx.emit(schemas.Event{Type: schemas.EventStarted, Runner: by.Runner, MemoryBytes: tx.Memory, Checkpoint: a.ResumedFrom, Snapshot: a.Snapshot})
+	switch {
+	case tx.Dropped:
+		tx.fallBack(droppedForRoom)
+	case tx.Stored != nil && a.Snapshot == 0:
+		tx.fallBack(fmt.Sprintf("fits no live runner: it needs one of kind %q", tx.Stored.Kind))
+	}
 }
 
 // Attempt is the number of the claim's attempt.
 func (c *Claim) Attempt() int { return len(c.Entry.Attempts) }
+
+// CheckpointSeq is that of the last checkpoint. It must not be called while one is being committed.
+func (c *Claim) CheckpointSeq() int64 { return c.seq }
 
 // TimeLeft is how long the attempt's command may run.
 func (c *Claim) TimeLeft() time.Duration {
@@ -235,12 +249,15 @@ func (l *Ledger) Renew(ctx context.Context, term time.Duration, claims ...*Claim
 	return statuses, nil
 }
 
+// olderSilence is how long no daemon of an older format must have been heard, before the format is raised.
+const olderSilence = 5 * time.Minute
+
 // MarkReachable records that the ledger is reachable, and returns Redis's time. Every
 // daemon calls it at an interval. Leases lapse only as heartbeats arrive, and a gap
 // between heartbeats counts as an outage, after which no lease lapses for one term.
 func (l *Ledger) MarkReachable(ctx context.Context, interval time.Duration) (time.Time, error) {
 	silence := max(interval*3/2, 2*time.Second)
-	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds())
+	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds(), olderSilence.Milliseconds())
 	if err != nil {
 		return time.Time{}, err
 	}

@@ -79,7 +79,7 @@ func (n *InitialRecord) Entry(spec schemas.Task) *Entry {
 	if n == nil {
 		return nil
 	}
-	e := &Entry{Record: n.Record, VM: spec.VM(), TaskSpec: spec, Now: n.Record.CreatedAt, rev: n.Rev}
+	e := &Entry{Record: n.Record, VM: spec.VM(), TaskSpec: spec.WithDefaults(), Now: n.Record.CreatedAt, rev: n.Rev}
 	e.Tags, e.Blobs = spec.Tags, e.VM.Blobs()
 	return e
 }

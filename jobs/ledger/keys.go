@@ -7,10 +7,11 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// The keys of format 1. Scores and times are milliseconds on Redis's clock.
+// The keys. Scores and times are milliseconds on Redis's clock.
 const (
 	// metaKey is a hash: format, id, generation, chunks, barrier, "pulse" (the time of
-	// the last heartbeat) and "resumed" (that of the first one after an outage).
+	// the last heartbeat) and "resumed" (that of the first one after an outage). While the
+	// format is older than this program's, it also has the fields of heartbeat.lua.
 	metaKey = "rekindle:meta"
 	// leasesKey scores each leased task by when its lease ends.
 	leasesKey = "rekindle:leases"
@@ -49,8 +50,9 @@ func outboxKey(id string) string { return "rekindle:outbox:" + id }
 func readersKey(id string) string { return "rekindle:readers:" + id }
 
 // An index is a sorted set of positions, which order records by creation. Tasks
-// and sandboxes each have their own, as named by Filter.indexes, and share these two.
-func runningIndex(owner string) string { return "rekindle:index:running:" + owner }
+// and sandboxes each have their own, as named by Filter.indexes, and share these three.
+func runningIndex(owner string) string  { return "rekindle:index:running:" + owner }
+func snapshotIndex(owner string) string { return "rekindle:index:snapshot:" + owner }
 func blobIndex(owner, digest string) string {
 	return "rekindle:index:blob:" + owner + ":" + digest
 }
@@ -63,6 +65,12 @@ func (r *Record) indexes() []string {
 	}
 	for _, digest := range r.Blobs {
 		keys = append(keys, blobIndex(r.Owner, digest))
+	}
+	if r.Stored != nil {
+		keys = append(keys, snapshotIndex(r.Owner), snapshotIndex(Everyone))
+		if r.Stored.Template != "" {
+			keys = append(keys, blobIndex(r.Owner, r.Stored.Template))
+		}
 	}
 	return keys
 }

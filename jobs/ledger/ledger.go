@@ -24,8 +24,11 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// format is the version of the keys and records below. See keys.go.
-const format = 1
+// format is the version of the keys and records. See keys.go.
+//
+// Format 2 only adds fields, so a record of format 1 is read as it is. A daemon of format 1
+// would drop them, and with them a snapshot, so it is locked out once the fleet has none left.
+const format = 2
 
 // The errors that callers branch on. Any other may be temporary, and the call can be repeated.
 var (

@@ -139,11 +139,12 @@ func decode(reply []any, fields []string) (loaded, error) {
 func (e *Entry) decodeSpec(data []byte) error {
 	if e.Sandbox == nil {
 		err := json.Unmarshal(data, &e.TaskSpec)
+		e.TaskSpec = e.TaskSpec.WithDefaults() // for fields that are newer than the record
 		e.VM = e.TaskSpec.VM()
 		return err
 	}
 	err := json.Unmarshal(data, &e.VM)
 	e.Sandbox.SetVM(e.VM)
-	e.Sandbox.SandboxSpec = e.Sandbox.WithDefaults() // for fields that are newer than the record
+	e.Sandbox.SandboxSpec = e.Sandbox.WithDefaults()
 	return err
 }

@@ -22,10 +22,19 @@ func (r *Record) OutputEnd(n int) (end int64) {
 	return end
 }
 
-// BeginOutput records where the output of earlier attempts ended. A runner that died could not say.
-func (c *Claim) BeginOutput(ctx context.Context, offset int64) error {
+// RepeatsAt is how many bytes an attempt repeats, if its output begins at that offset, and otherwise 0.
+func (r *Record) RepeatsAt(attempt int, offset int64) int64 {
+	if attempt < 1 || attempt > len(r.Attempts) || offset != r.OutputEnd(attempt-1) {
+		return 0
+	}
+	return r.Attempts[attempt-1].Repeats
+}
+
+// BeginOutput records where the output of earlier attempts ended, which a runner that died
+// could not say, and how much of it came after the snapshot that this attempt began with.
+func (c *Claim) BeginOutput(ctx context.Context, offset, repeats int64) error {
 	_, err := c.write(ctx, func(tx *txn) error {
-		tx.Attempts[c.Attempt()-2].OutputEnd = offset
+		tx.Attempts[c.Attempt()-2].OutputEnd, tx.last().Repeats = offset, repeats
 		return nil
 	})
 	return err

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"time"
@@ -36,7 +37,7 @@ type Record struct {
 	// Events is the seq of the newest event.
 	Events int64 `json:"events"`
 
-	// Memory and NotBefore apply to the next attempt.
+	// Memory is the running attempt's grant, or the next one's. NotBefore applies to the next.
 	Memory    int64     `json:"memory"`
 	NotBefore time.Time `json:"not_before,omitzero"`
 
@@ -54,6 +55,12 @@ type Record struct {
 	// Files belong to the last checkpoint. FinalFiles were saved at the end.
 	Files      checkpoint.Ref `json:"files,omitempty"`
 	FinalFiles checkpoint.Ref `json:"final_files,omitempty"`
+
+	// Snapshot is the newest. It is Stored for as long as an attempt may begin with it or build on it.
+	Snapshot *schemas.Snapshot `json:"snapshot,omitempty"`
+	Stored   *StoredSnapshot   `json:"stored,omitempty"`
+	// Dropped says that it was given up to make room, and that no attempt has said so yet.
+	Dropped bool `json:"dropped,omitempty"`
 
 	// Sandbox is set if the record is a sandbox's.
 	Sandbox *Sandbox `json:"sandbox,omitempty"`
@@ -120,12 +127,13 @@ type Entry struct {
 func (e *Entry) Status() schemas.Status {
 	s := schemas.Status{
 		ID: e.ID, State: e.State, Message: e.Message, Result: e.Result,
-		Progress: e.Progress, Checkpoint: e.Checkpoint, Spec: e.TaskSpec,
+		Progress: e.Progress, Checkpoint: e.Checkpoint, Snapshot: e.Snapshot, Spec: e.TaskSpec,
 		Attempts:    make([]schemas.Attempt, len(e.Attempts)),
 		ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt, EndedAt: e.EndedAt,
 	}
 	for i, a := range e.Attempts {
 		s.Attempts[i] = a.Attempt
+		s.Attempts[i].BeganWith = cmp.Or(a.BeganWith, origin(a.ResumedFrom)) // format 1 did not store it
 	}
 	if last := e.last(); last != nil && e.State.Final() {
 		s.ExitCode = last.ExitCode

@@ -50,6 +50,23 @@ func (f Fleet) Serving(queue string) Fleet {
 	})
 }
 
+// Restoring narrows the fleet to the runners that can restore a kind of snapshot.
+func (f Fleet) Restoring(kind string) Fleet {
+	return slices.DeleteFunc(slices.Clone(f), func(r schemas.Runner) bool { return r.SnapshotKind != kind })
+}
+
+// For narrows the fleet to the runners that should take a task. If it has a snapshot, those
+// are the ones that can restore it, unless none of them could ever hold the task.
+func (f Fleet) For(r *Record) Fleet {
+	serving := f.Serving(r.Queue)
+	if r.Stored != nil {
+		if restoring := serving.Restoring(r.Stored.Kind); restoring.Largest() >= r.Memory {
+			return restoring
+		}
+	}
+	return serving
+}
+
 // Largest is the most memory that one task could get, or 0 with no runners.
 func (f Fleet) Largest() (memory int64) {
 	for _, r := range f {

@@ -161,6 +161,6 @@ func (tx *txn) finishSandbox(ending Ending) {
 	if ending.Outcome != OutcomeSlept && tx.Sandbox.Address != "" {
 		tx.State = Lost
 	}
-	tx.Sandbox.Address = ""
+	tx.Sandbox.Address, tx.Memory = "", int64(tx.VM.Memory)
 	tx.Events++
 }

@@ -14,7 +14,7 @@ const (
 	// LostBudget is how many attempts in a row may be lost, or fail to start
 	// for a temporary reason, and still be followed by another.
 	LostBudget = 5
-	// maxAttempts is the ceiling on a task's attempts, drains and rate limits aside.
+	// maxAttempts is the ceiling on a task's attempts, drains, moves and rate limits aside.
 	maxAttempts = 100
 	// A task that a registry rate-limits retries less and less often, down to once in
 	// maxRateLimitDelay. It gives up after maxRateLimited, so that its history stays bounded.
@@ -29,12 +29,36 @@ type Attempt struct {
 	Ran time.Duration `json:"ran,omitempty"`
 	// Advanced is set once it has committed a changed checkpoint.
 	Advanced bool `json:"advanced,omitempty"`
+	// Snapshotted is set once it has committed a snapshot.
+	Snapshotted bool `json:"snapshotted,omitempty"`
+	// Disturbed says that the program has been through a restore which broke one of its
+	// connections, or has left it with a secret's old value. A fresh start might not fail.
+	Disturbed bool `json:"disturbed,omitempty"`
+	// HostOOM marks a kill for memory by the host's kernel, which says nothing about the program.
+	HostOOM bool `json:"host_oom,omitempty"`
 	// Permanent marks a set-up failure that another try cannot fix.
 	Permanent bool `json:"permanent,omitempty"`
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration `json:"retry_after,omitempty"`
 	// OutputEnd is how many bytes the task had written when the attempt ended, or 0 if that is unknown.
 	OutputEnd int64 `json:"output_end,omitempty"`
+	// Repeats is how many of the earlier attempts' bytes came after the snapshot that it began with.
+	Repeats int64 `json:"repeats,omitempty"`
+}
+
+// interrupted reports whether the attempt was ended from outside, and so may be continued.
+func (a Attempt) interrupted() bool {
+	return a.planned() || a.Outcome == schemas.OutcomeLost || a.Outcome == schemas.OutcomeSetup || a.HostOOM
+}
+
+// planned reports whether it ended with nothing going wrong.
+func (a Attempt) planned() bool {
+	return a.Outcome == schemas.OutcomeDrained || a.Outcome == schemas.OutcomeSuspended || a.RetryAfter > 0
+}
+
+// excused reports whether it failed in a way that a restore may have brought about.
+func (a Attempt) excused() bool {
+	return a.Disturbed && (a.Outcome == schemas.OutcomeExit || a.Outcome == schemas.OutcomeStalled)
 }
 
 // History is all that a decision depends on.
@@ -46,6 +70,10 @@ type History struct {
 	Attempts []Attempt
 	// Checkpoint is the seq of the task's last checkpoint, or 0.
 	Checkpoint int64
+	// Snapshot is the seq of its snapshot, or 0 if it has none that is newer than the checkpoint.
+	Snapshot int64
+	// Wants is the grant that the last attempt was suspended for.
+	Wants int64
 	// Cancelled is set when a user has asked for the task to stop.
 	Cancelled bool
 	// LargestRunner caps the growth of memory. Zero means unknown.
@@ -57,9 +85,10 @@ type Decision struct {
 	// State is retrying or final.
 	State   schemas.State
 	Message string
-	// Memory and Delay apply to the next attempt.
-	Memory int64
-	Delay  time.Duration
+	// The rest applies to the next attempt.
+	Memory       int64
+	Delay        time.Duration
+	FromSnapshot bool
 }
 
 // Decide applies the retry rules.
@@ -82,11 +111,15 @@ func Decide(h History) Decision {
 	if reason := spent.exhausted(h.Spec); reason != "" {
 		return end(schemas.StateFailed, last.Message+"; "+reason)
 	}
-	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory}
-	if last.Outcome != schemas.OutcomeSetup { // which has lost no work
-		next.Message += "; " + h.nextStart(memory, last)
+	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory, FromSnapshot: h.continues(last)}
+	if last.excused() {
+		next.Message += ", perhaps because a restore broke a connection or outdated a secret"
+	}
+	if last.Outcome != schemas.OutcomeSetup || h.Snapshot > 0 && !next.FromSnapshot { // or no work is lost
+		next.Message += "; " + h.nextStart(next, last)
 	}
 	switch {
+	case last.excused():
 	case last.Outcome == schemas.OutcomeExit:
 		next.Delay = delay(spent.failures)
 	case last.RetryAfter > 0:
@@ -97,16 +130,34 @@ func Decide(h History) Decision {
 	return next
 }
 
+// continues reports whether the next attempt begins with the snapshot. It does not if the
+// program would only meet the same end again, or if the snapshot itself seems to be at fault.
+func (h History) continues(last Attempt) bool {
+	losses := 0
+	for _, a := range h.Attempts {
+		if a.Snapshot == h.Snapshot && !a.planned() {
+			losses++
+		}
+	}
+	return h.Snapshot > 0 && last.interrupted() && losses < 2
+}
+
 // nextStart says what the next attempt begins with.
-func (h History) nextStart(memory int64, last Attempt) string {
-	grown := ""
-	if memory > last.MemoryBytes {
-		grown = fmt.Sprintf(" with %s", schemas.Size(memory))
+func (h History) nextStart(next Decision, last Attempt) string {
+	grown, reason := "", ""
+	if next.Memory > last.MemoryBytes {
+		grown = fmt.Sprintf(" with %s", schemas.Size(next.Memory))
 	}
-	if h.Checkpoint == 0 {
-		return fmt.Sprintf("starting over%s, since there is no checkpoint", grown)
+	if h.Snapshot > 0 && last.interrupted() {
+		reason = fmt.Sprintf("two attempts were lost from snapshot %d, so ", h.Snapshot)
 	}
-	return fmt.Sprintf("resuming%s from checkpoint %d", grown, h.Checkpoint)
+	switch {
+	case next.FromSnapshot:
+		return fmt.Sprintf("continuing%s from snapshot %d", grown, h.Snapshot)
+	case h.Checkpoint == 0:
+		return fmt.Sprintf("%sstarting over%s, since there is no checkpoint", reason, grown)
+	}
+	return fmt.Sprintf("%sresuming%s from checkpoint %d", reason, grown, h.Checkpoint)
 }
 
 // TimeLeft is how long the next attempt's command may run.
@@ -121,7 +172,7 @@ func TimeLeft(spec schemas.Task, attempts []Attempt) time.Duration {
 func retryable(spec schemas.Task, a Attempt) bool {
 	switch a.Outcome {
 	case schemas.OutcomeExit:
-		return a.ExitCode != nil && spec.RetryOnExit.Match(*a.ExitCode)
+		return a.excused() || a.ExitCode != nil && spec.RetryOnExit.Match(*a.ExitCode)
 	case schemas.OutcomeSetup:
 		return !a.Permanent
 	default:
@@ -131,7 +182,7 @@ func retryable(spec schemas.Task, a Attempt) bool {
 
 func (h History) nextMemory(last Attempt) int64 {
 	if last.Outcome != schemas.OutcomeOOM {
-		return last.MemoryBytes
+		return max(last.MemoryBytes, h.Wants)
 	}
 	grown := min(2*last.MemoryBytes, int64(h.Spec.MaxMemory))
 	if h.LargestRunner > 0 {
@@ -152,7 +203,11 @@ func (h History) tally(nextMemory int64) budgets {
 	b := budgets{timeLeft: TimeLeft(h.Spec, h.Attempts)}
 	for i, a := range h.Attempts {
 		if a.Advanced {
-			b.failures, b.losses = 0, 0
+			b.failures = 0
+		}
+		// A failure goes back behind any snapshot, so a snapshot is progress only against losses.
+		if a.Advanced || a.Snapshotted {
+			b.losses = 0
 		}
 		if a.RetryAfter == 0 {
 			b.limited = 0
@@ -164,11 +219,13 @@ func (h History) tally(nextMemory int64) budgets {
 			following = h.Attempts[i+1].MemoryBytes
 		}
 		switch {
-		case a.Outcome == schemas.OutcomeDrained, a.RetryAfter > 0:
+		case a.planned():
 			continue
+		case a.excused():
 		case a.Outcome == schemas.OutcomeLost, a.Outcome == schemas.OutcomeSetup:
 			b.losses++
-		case following <= a.MemoryBytes: // an OOM kill does not count if the next attempt gets more memory
+		case a.Outcome == schemas.OutcomeOOM && following > a.MemoryBytes: // more memory may well help
+		default:
 			b.failures++
 		}
 		b.attempts++

@@ -45,6 +45,8 @@ type Store struct {
 	// Full is wrapped by each refusal, and Remedy ends it.
 	Full   error
 	Remedy string
+	// Expendable lowers each share to three quarters, which leaves the rest to data that matters more.
+	Expendable bool
 	// Measure returns what the store holds and can hold. A size of zero is no limit.
 	Measure func(context.Context) (used, size int64, err error)
 	// Held returns what one owner holds.
@@ -55,6 +57,10 @@ type Store struct {
 
 // Check returns an error unless the owner may add that many bytes.
 func (s *Store) Check(ctx context.Context, owner string, bytes int64) error {
+	shareOf := Of
+	if s.Expendable {
+		shareOf = func(held, free int64) int64 { return Of(held, free) * 5 / 6 }
+	}
 	if s.allowance.spend(bytes) {
 		return nil
 	}
@@ -62,13 +68,13 @@ func (s *Store) Check(ctx context.Context, owner string, bytes int64) error {
 	if err != nil || size <= 0 {
 		return err
 	}
-	// No share is reached until the store is nine tenths full.
-	if spare := Of(0, size) - used - bytes; spare >= 0 {
+	// No share is reached until the store is as full as a lone owner could make it.
+	if spare := shareOf(0, size) - used - bytes; spare >= 0 {
 		s.allowance.renew(spare)
 		return nil
 	}
 	held, err := s.Held(ctx, owner)
-	if limit := Of(held, size-used); err == nil && held+bytes > limit {
+	if limit := shareOf(held, size-used); err == nil && held+bytes > limit {
 		return fmt.Errorf("%w: owner %s holds %s and needs %s more, but its share is %s of %s; %s", s.Full,
 			owner, schemas.Size(held), schemas.Size(bytes), schemas.Size(limit), schemas.Size(size), s.Remedy)
 	}

@@ -19,6 +19,8 @@ const (
 	Boot       Step = "boot"       // start the VM, and restore its files
 	Run        Step = "run"        // the command
 	Checkpoint Step = "checkpoint" // read, store and commit the changes
+	Snapshot   Step = "snapshot"   // store and commit a capture of the whole VM
+	Restore    Step = "restore"    // start the VM from a snapshot
 	Save       Step = "save"       // store the files of a task that is ending for good
 )
 

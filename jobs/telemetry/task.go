@@ -92,7 +92,7 @@ func (r *Recorder) attempted(t *ledger.Entry) {
 		span.SetAttributes(attribute.Int("process.exit.code", *a.ExitCode))
 	}
 	switch a.Outcome {
-	case schemas.OutcomeSucceeded, schemas.OutcomeDrained, schemas.OutcomeCancelled:
+	case schemas.OutcomeSucceeded, schemas.OutcomeDrained, schemas.OutcomeSuspended, schemas.OutcomeCancelled:
 	default:
 		span.SetStatus(codes.Error, a.Message)
 	}

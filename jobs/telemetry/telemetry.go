@@ -49,8 +49,8 @@ func New(provider trace.TracerProvider, log *slog.Logger) *Recorder {
 		schemas.StateSucceeded, schemas.StateFailed, schemas.StateCancelled)
 	r.attempts = counter(add, "rekindle_attempts_total", "Attempts of tasks that ended.", "outcome",
 		schemas.OutcomeSucceeded, schemas.OutcomeExit, schemas.OutcomeOOM, schemas.OutcomeStalled, schemas.OutcomeLost,
-		schemas.OutcomeDrained, schemas.OutcomeSetup, schemas.OutcomeTimeout, schemas.OutcomeCancelled)
-	r.failedSteps = counter(add, "rekindle_step_failures_total", "Steps of attempts that failed.", "step", Image, Boot, Checkpoint, Save)
+		schemas.OutcomeDrained, schemas.OutcomeSuspended, schemas.OutcomeSetup, schemas.OutcomeTimeout, schemas.OutcomeCancelled)
+	r.failedSteps = counter(add, "rekindle_step_failures_total", "Steps of attempts that failed.", "step", Image, Boot, Checkpoint, Snapshot, Restore, Save)
 	r.starts = add.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "rekindle_start_latency_seconds", Help: "From a task being ready to its VM being so: queue, image and boot.", Buckets: seconds,
 	}, []string{"queue"})

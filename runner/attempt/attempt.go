@@ -1,6 +1,6 @@
 // Package attempt is one leased run of a VM, for a task or for a sandbox. It gets the image,
-// boots the VM with the last checkpoint, takes new checkpoints, and records how the run
-// ended. What happens in the VM meanwhile is up to a [Policy]: see packages task and sandbox.
+// starts the VM from the last snapshot or checkpoint, takes new ones, grants it memory, and
+// records how the run ended. What happens in the VM meanwhile is up to a [Policy]: see packages task and sandbox.
 package attempt
 
 import (
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
@@ -24,7 +25,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// drainTimeout is how long past its grace period a drained attempt may take to
+// drainTimeout is how long, past its last snapshot and its grace period, a drained attempt may take to
 // record its end. After that its lease is left to lapse, so that the runner can exit.
 const drainTimeout = time.Minute
 
@@ -39,6 +40,12 @@ type Host struct {
 	ScratchDir string
 	// Address is where servers reach the runner's sandboxes.
 	Address string
+	// Key encrypts snapshots. SnapshotKind names those that the runner can restore, unless NoSnapshots says why it has none.
+	Key          object.Key
+	SnapshotKind string
+	NoSnapshots  error
+
+	templates storedTemplates
 }
 
 // Policy is what makes an attempt a task's or a sandbox's.
@@ -80,11 +87,15 @@ type Attempt struct {
 	Reports     *Reporter
 	VM          *vm.VM
 	Checkpoints *Checkpoints
+	Snapshots   *Snapshots
+	// Restored is nil unless the VM goes on from a snapshot. Disturbed is as for [ledger.Ending].
+	Restored  *Restored
+	Disturbed bool
 
 	policy            Policy
 	draining          <-chan struct{}
 	cancelled, fenced latch
-	release           func()
+	reservation       Reservation
 	discarded         bool
 }
 
@@ -100,13 +111,13 @@ func newLatch() latch {
 }
 
 // NewAttempt prepares to run a claim. Closing draining asks it to stop, so that
-// the task can resume elsewhere. It calls release once its VM is gone and before
+// the task can resume elsewhere. It releases its reservation once its VM is gone and before
 // it records its end, so whoever sees that end finds the memory free.
-func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, release func()) *Attempt {
+func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, reservation Reservation) *Attempt {
 	a := &Attempt{
 		Host: h, Claim: claim, Spec: claim.Entry.VM, Lease: lease.New(), Began: time.Now(),
 		Log:      h.Backend.Telemetry.Log(claim.Entry),
-		draining: draining, cancelled: newLatch(), fenced: newLatch(), release: release,
+		draining: draining, cancelled: newLatch(), fenced: newLatch(), reservation: reservation,
 	}
 	a.Steps = h.Backend.Telemetry.Attempt(claim.Entry, func(text string) string { return a.Mask.String(text) })
 	return a
@@ -135,18 +146,23 @@ func (a *Attempt) Run(ctx context.Context, policy Policy) (*ledger.Entry, error)
 	a.policy = policy
 	go a.abandonWhenDue(ctx, abandon)
 
-	from := slog.String("began_with", "nothing")
-	if seq := a.Claim.Entry.CheckpointSeq(); seq > 0 {
-		from = slog.Int64("resumed_from", seq)
-	}
-	a.Log.Info("attempt started", "image", a.Spec.Image, "memory", schemas.Size(a.Claim.Entry.Memory).String(), from)
+	began := a.Claim.Entry.Attempts[a.Claim.Attempt()-1]
+	a.Log.Info("attempt started", "image", a.Spec.Image, "memory", schemas.Size(began.MemoryBytes).String(),
+		"began_with", began.BeganWith, "resumed_from", began.ResumedFrom)
 	ending := a.run(ctx)
-	a.release()
+	a.reservation.Release()
 	if a.discarded {
 		return nil, a.discard(ctx)
 	}
 	ending.Message = a.Mask.String(ending.Message)
-	return RetryValue(ctx, func() (*ledger.Entry, error) { return a.Claim.Finish(ctx, ending) })
+	entry, err := RetryValue(ctx, func() (*ledger.Entry, error) { return a.Claim.Finish(ctx, ending) })
+	if err == nil && entry.Stored == nil && a.Snapshots != nil {
+		// The heartbeat finds the lease gone, and so ends ctx.
+		tidying, done := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		defer done()
+		a.Snapshots.forget(tidying)
+	}
+	return entry, err
 }
 
 func (a *Attempt) discard(ctx context.Context) error {
@@ -166,7 +182,7 @@ func (a *Attempt) abandonWhenDue(ctx context.Context, abandon context.CancelCaus
 		case <-a.fenced.done:
 			abandon(ledger.ErrFenced)
 		case <-draining:
-			draining, overdue = nil, time.After(a.GracePeriod()+drainTimeout)
+			draining, overdue = nil, time.After(a.LastSnapshotTimeout()+a.GracePeriod()+drainTimeout)
 		case <-overdue:
 			abandon(errors.New("could not record the end of a drained attempt"))
 		}

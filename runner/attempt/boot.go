@@ -20,20 +20,24 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// boot gets the image, and starts a VM that holds the last checkpoint's files.
+// boot gets the image, and starts the VM from the last snapshot or with the last checkpoint's files.
 func (a *Attempt) boot(ctx context.Context, secrets map[string]string) (destroy func(), _ error) {
+	life := ctx
 	ctx, stop := a.UntilStopped(ctx)
 	defer stop()
 	img, err := a.pull(ctx)
 	if err != nil {
 		return nil, CauseOr(ctx, err)
 	}
-	if err := a.start(ctx, img, a.env(secrets)); err != nil {
+	if err := a.start(ctx, img, secrets); err != nil {
 		img.Release()
 		return nil, CauseOr(ctx, err)
 	}
 	a.Lease.OnLapse(a.followLease)
+	// Only the VM's end interrupts a capture, which may be waiting for a paused monitor.
+	unwatch := context.AfterFunc(life, func() { _ = a.VM.Close() }) // it is closed again below
 	return func() {
+		unwatch()
 		a.Lease.OnLapse(nil)
 		if err := a.VM.Close(); err != nil {
 			a.Log.Error("cannot clean up after the VM", "error", err)
@@ -89,7 +93,7 @@ func (a *Attempt) getImage(ctx context.Context, req image.Request, maxWait time.
 	}
 }
 
-func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]string) (err error) {
+func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[string]string) (err error) {
 	defer a.Steps.Step(ctx, telemetry.Boot)(&err)
 	ctx, stop := a.Within(ctx, a.TransferTimeout(), "the VM did not become ready")
 	defer stop()
@@ -104,19 +108,26 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, env map[string]st
 	}
 	cfg := vm.Config{
 		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
-		VCPUs: a.Spec.VCPUs, Memory: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
+		VCPUs: a.Spec.VCPUs, Memory: a.reservation.Ceiling(), Grant: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn},
-		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: env, Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
+		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: a.env(secrets), Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
 		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(ctx), SkipPersisted: a.hasRunBefore(),
+	}
+	a.Checkpoints = a.newCheckpoints(writer)
+	if a.Snapshots, err = a.newSnapshots(img, secrets); err != nil {
+		return err
+	}
+	if entry.Stored != nil {
+		scan, err := a.Snapshots.restoreOrFallBack(ctx, cfg)
+		if writer.Resume(scan); err != nil || a.VM != nil {
+			return CauseOr(ctx, err)
+		}
 	}
 	if a.policy.Seed != nil || entry.Files != "" {
 		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
 	}
-	if a.VM, err = vm.Start(ctx, a.Host.Driver, cfg); err != nil {
-		return CauseOr(ctx, err)
-	}
-	a.Checkpoints = a.newCheckpoints(writer)
-	return nil
+	a.VM, err = vm.Start(ctx, a.Host.Driver, cfg)
+	return CauseOr(ctx, err)
 }
 
 // followLease pauses the VM when its lease lapses, and resumes it when that is renewed.

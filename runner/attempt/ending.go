@@ -95,7 +95,7 @@ func (a *Attempt) Failure(ctx context.Context, err error) ledger.Ending {
 		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: image.IsPermanent(err), RetryAfter: image.RetryAfter(err)}
 	case lost.Cause == driver.HostOOM:
 		return ledger.Ending{
-			Outcome: schemas.OutcomeOOM, Message: "the host's kernel killed its VM for memory",
+			Outcome: schemas.OutcomeOOM, Message: "the host killed its VM for memory", HostOOM: true,
 			ExitCode: new(killedCode), LargestRunner: a.LargestRunner(ctx),
 		}
 	}
@@ -105,6 +105,10 @@ func (a *Attempt) Failure(ctx context.Context, err error) ledger.Ending {
 
 // LargestRunner is the most memory that any runner on the attempt's queue has.
 func (a *Attempt) LargestRunner(ctx context.Context) int64 {
+	return a.fleet(ctx).Largest()
+}
+
+func (a *Attempt) fleet(ctx context.Context) ledger.Fleet {
 	fleet, _ := RetryValue(ctx, func() (ledger.Fleet, error) { return a.Host.Backend.Ledger.Fleet(ctx) }) // fails only with ctx
-	return fleet.Serving(a.Spec.Queue).Largest()
+	return fleet.Serving(a.Spec.Queue)
 }

@@ -28,7 +28,7 @@ func RetryValue[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	value, err := backoff.RetryWithData(func() (T, error) {
 		value, err := call()
-		for _, final := range []error{ledger.ErrFenced, ledger.ErrFull, checkpoint.ErrFull, checkpoint.ErrNotFound} {
+		for _, final := range []error{ledger.ErrFenced, ledger.ErrFull, ledger.ErrSnapshotDropped, checkpoint.ErrFull, checkpoint.ErrNotFound} {
 			if errors.Is(err, final) {
 				return value, backoff.Permanent(err)
 			}

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -13,6 +14,12 @@ type Driver interface {
 	// Start boots a machine and returns once its guest has greeted a control connection.
 	// The context bounds the start alone. A failed start leaves nothing behind.
 	Start(ctx context.Context, spec Spec) (Machine, error)
+	// SnapshotKind is the same on all hosts that can restore each other's machines. Its
+	// error says why this driver has no snapshots.
+	SnapshotKind() (string, error)
+	// Restore is Start for a machine that goes on from a [Capture]. The spec is the captured
+	// machine's, with a root disk of the same bytes. Only its Grant may differ.
+	Restore(ctx context.Context, spec Spec, devices []byte, pages snapshot.Pages) (Machine, error)
 }
 
 // Spec is the hardware of one machine. It holds no task data: that travels on
@@ -23,9 +30,11 @@ type Spec struct {
 	// Disk is the size in bytes of the empty writable disk.
 	Disk  int64
 	VCPUs int
-	// Memory is how many bytes the guest's commands may use. The driver adds
+	// Memory is the most bytes that the guest's commands may ever use. The driver adds
 	// what the guest's kernel and init need.
 	Memory int64
+	// Grant is how much of that the host lets them use at first. Zero is all.
+	Grant int64
 }
 
 // Machine is a running guest. Its methods are safe for concurrent use.
@@ -41,6 +50,13 @@ type Machine interface {
 	// Pause stops the guest from running until Resume.
 	Pause() error
 	Resume() error
+	// Grant raises how much of its Memory the guest may use. Past that, it ends as HostOOM.
+	Grant(memory int64) error
+	// Capture stops the machine, and returns it as it is then. It stays stopped until Continue,
+	// unless Capture fails, and its control connection may be broken. The context bounds what
+	// comes before the stop. One goroutine at a time may call these two.
+	Capture(ctx context.Context, opts CaptureOptions) (*Capture, error)
+	Continue() error
 	// Wait blocks until the machine has ended, and says why it did.
 	Wait() Exit
 	// Destroy ends the machine, paused or not, and returns once all that it
@@ -69,7 +85,7 @@ type Cause string
 const (
 	Destroyed Cause = "destroyed" // by Destroy
 	Halted    Cause = "halted"    // the guest rebooted, powered off or panicked
-	HostOOM   Cause = "host OOM"  // the host's kernel killed the monitor for memory
+	HostOOM   Cause = "host OOM"  // the host killed the monitor for memory
 	Crashed   Cause = "crashed"   // the monitor failed, or something else killed it
 )
 

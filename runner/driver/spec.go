@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 )
@@ -24,6 +25,8 @@ func (s Spec) Validate() error {
 		return fmt.Errorf("a machine has 1 to %d vCPUs, not %d", maxVCPUs, s.VCPUs)
 	case s.Memory <= 0:
 		return fmt.Errorf("a machine needs memory, not %d bytes", s.Memory)
+	case s.Grant < 0 || s.Grant > s.Memory:
+		return fmt.Errorf("a machine with %d bytes of memory cannot be granted %d", s.Memory, s.Grant)
 	case s.Disk < MinDisk:
 		return fmt.Errorf("a machine needs a disk of at least %d bytes, not %d", MinDisk, s.Disk)
 	}
@@ -52,8 +55,12 @@ func class(memory int64) int64 {
 
 func roundUp(n, step int64) int64 { return (n + step - 1) / step * step }
 
-// Overhead is how many bytes of the host's memory a machine may need beyond
-// its Spec.Memory.
-func Overhead(memory int64) int64 {
-	return Spec{VCPUs: 1, Memory: memory}.RAM() - memory + MonitorMemory
+// HostLimit is how many bytes of the host's memory the monitor may use under its Grant.
+func (s Spec) HostLimit() int64 {
+	return s.RAM() - class(s.Memory) + class(cmp.Or(s.Grant, s.Memory)) + MonitorMemory
+}
+
+// Overhead is how many bytes of the host's memory a machine may need beyond its grant.
+func Overhead(grant, memory int64) int64 {
+	return Spec{VCPUs: 1, Memory: memory, Grant: grant}.HostLimit() - grant
 }

@@ -68,8 +68,12 @@ type Image struct {
 	Disk   string
 	Config v1.Config
 
+	entry   *store.Entry
 	release func()
 }
+
+// Sum is the SHA-256 of the disk. The first call for a disk reads all of it.
+func (img *Image) Sum() (string, error) { return img.entry.Sum() }
 
 // Release lets the cache evict the disk. It may be called more than once.
 func (img *Image) Release() {
@@ -145,7 +149,7 @@ func (c *Cache) CachedLocal(ref string) *Image {
 }
 
 func imageOf(e *store.Entry) *Image {
-	return &Image{Digest: e.Digest(), Disk: e.Disk(), Config: e.Config(), release: sync.OnceFunc(e.Release)}
+	return &Image{Digest: e.Digest(), Disk: e.Disk(), Config: e.Config(), entry: e, release: sync.OnceFunc(e.Release)}
 }
 
 func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) {

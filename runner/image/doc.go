@@ -15,7 +15,7 @@
 // but never one in use. The folder can be deleted while the runner is stopped.
 //
 //	v1/KEY/disk.ext4   the disk
-//	v1/KEY/image.json  digest, config, size and aliases; its modification time is the last use
+//	v1/KEY/image.json  digest, config, size, sum and aliases; its modification time is the last use
 //	tmp/               work in progress, emptied at start
 //
 // KEY is sha256-HEX of the image, prefixed with repo-HASH- if it was pulled for an

@@ -35,6 +35,9 @@ func newEgress(cfg Config) *egress {
 		dialer:   cfg.Dialer,
 		resolver: cfg.Resolver,
 	}
+	for _, addr := range cfg.Resolved {
+		e.policy.resolved.add(addr)
+	}
 	if e.dialer == nil {
 		e.dialer = &net.Dialer{Control: limitUnsent}
 	}

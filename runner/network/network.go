@@ -47,6 +47,8 @@ type Config struct {
 	Rules []schemas.NetRule
 	// AllowNet are the private ranges that the operator lets tasks ask for.
 	AllowNet []Range
+	// Resolved comes from the [State] of a restored VM.
+	Resolved []netip.AddrPort
 	// OnRefusal, if set, is told in one sentence what was refused and what would
 	// allow it. Calls come one at a time and hold up no traffic, but Close waits
 	// for them. Repeats and floods are left out.

@@ -1,6 +1,10 @@
 package network
 
-import "sync"
+import (
+	"maps"
+	"slices"
+	"sync"
+)
 
 // recentSet remembers at least the size keys used last, and at most twice as many.
 type recentSet[K comparable] struct {
@@ -29,6 +33,13 @@ func (s *recentSet[K]) has(key K) bool {
 		s.touch(key)
 	}
 	return found
+}
+
+// all lists the keys, those used last at the end.
+func (s *recentSet[K]) all() []K {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.AppendSeq(slices.Collect(maps.Keys(s.old)), maps.Keys(s.fresh))
 }
 
 func (s *recentSet[K]) touch(key K) {

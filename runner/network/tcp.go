@@ -32,6 +32,9 @@ type tcpForwarder struct {
 	// opening holds the ids of unanswered SYNs, which a guest repeats.
 	opening sync.Map
 	running sync.WaitGroup
+	// held keeps SYNs unanswered around a snapshot.
+	held        pauser
+	connections connections
 }
 
 func newTCPForwarder(l *link, egress *egress, dns *nameServer) *tcpForwarder {
@@ -107,6 +110,8 @@ func (f *tcpForwarder) serve(ctx context.Context, req *tcp.ForwarderRequest) {
 		f.complete(req, true)
 		return
 	}
+	_ = f.held.waitResumed(ctx) // if the stack is closing, so is the handshake
+	defer f.connections.add(Connection{req.ID().RemotePort, remote})()
 	guest, ok := f.accept(ctx, req)
 	if !ok {
 		reset(host)

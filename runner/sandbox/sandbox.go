@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -85,6 +86,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 		return s.Failure(ctx, err)
 	}
 
+	defer s.startGrowth(ctx)()
 	stopSaving := s.startAutosave(ctx, s.sandboxSpec.CheckpointEvery)
 	defer stopSaving()
 	for {
@@ -107,6 +109,22 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", s.sandboxSpec.IdleTimeout), true)
 		}
 		s.idle.open(calls)
+	}
+}
+
+// startGrowth grants memory for as long as the runner has room, until stop has returned.
+func (s *Sandbox) startGrowth(ctx context.Context) (stop func()) {
+	awake, cancel := context.WithCancel(ctx)
+	var growing sync.WaitGroup
+	growing.Go(func() {
+		if s.Grow(ctx, awake) > 0 {
+			s.Reports.Warn(fmt.Sprintf("memory stays at %s: its runner has no room", schemas.Size(s.VM.Grant())))
+			s.EndGrowth(awake)
+		}
+	})
+	return func() {
+		cancel()
+		growing.Wait()
 	}
 }
 

@@ -56,13 +56,23 @@ func downsample(readings []ledger.Reading, spans time.Duration) (kept []ledger.R
 	return kept
 }
 
+// peak is the highest reading.
+func (m *memorySeries) peak() (bytes int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, r := range m.readings {
+		bytes = max(bytes, r.Bytes)
+	}
+	return bytes
+}
+
 // unsaved returns the whole series, or nil if the ledger has it already.
 func (m *memorySeries) unsaved() []ledger.Reading {
-	readings, _ := m.snapshot()
+	readings, _ := m.clone()
 	return readings
 }
 
-func (m *memorySeries) snapshot() (_ []ledger.Reading, added int) {
+func (m *memorySeries) clone() (_ []ledger.Reading, added int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.added == m.saved {
@@ -80,7 +90,7 @@ func (m *memorySeries) saveOnTimer(ctx context.Context, claim *ledger.Claim) {
 			return
 		case <-time.After(min(max(time.Since(m.began)/20, fastestSave), slowestSave)):
 		}
-		if readings, added := m.snapshot(); readings != nil && claim.RecordMemory(ctx, readings) == nil {
+		if readings, added := m.clone(); readings != nil && claim.RecordMemory(ctx, readings) == nil {
 			m.mu.Lock()
 			m.saved = added
 			m.mu.Unlock()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -33,6 +32,11 @@ type output struct {
 	backlog        *backlog
 	done           chan struct{}
 
+	// from is where the command was in the task's output, if it was restored.
+	from *saved
+	// start is how many bytes the earlier attempts wrote. It is set before begun is closed.
+	start int64
+	begun chan struct{}
 	// offset is how many bytes the task has written, in all its attempts.
 	offset int64
 	// unchecked is how much has been stored since the output was last trimmed.
@@ -42,8 +46,8 @@ type output struct {
 	messageSet bool
 }
 
-func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer) *output {
-	o := &output{Attempt: a, backlog: newBacklog(), done: make(chan struct{})}
+func startOutput(ctx context.Context, a *attempt.Attempt, stall *stallTimer, from *saved) *output {
+	o := &output{Attempt: a, from: from, backlog: newBacklog(), begun: make(chan struct{}), done: make(chan struct{})}
 	o.stdout = streamWriter{schemas.Stdout, o.backlog, stall}
 	o.stderr = streamWriter{schemas.Stderr, o.backlog, stall}
 	go func() {
@@ -60,6 +64,22 @@ func (o *output) close() int64 {
 	return o.offset
 }
 
+// printed is how many bytes the command has printed in this attempt.
+func (o *output) printed() int64 { return o.backlog.total() }
+
+// awaitStored returns once that many of them are stored, and says where in the task's output they end.
+func (o *output) awaitStored(ctx context.Context, printed int64) (offset int64, _ error) {
+	if printed == 0 && o.from != nil { // the repeat has yet to begin
+		return o.from.Output, nil
+	}
+	select {
+	case <-o.begun:
+		return o.start + printed, o.backlog.awaitDone(ctx, printed)
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+}
+
 // storeAll empties the backlog until it is closed. Once ctx is done it stores nothing.
 func (o *output) storeAll(ctx context.Context) {
 	running, done := o.UntilStopped(ctx)
@@ -68,13 +88,15 @@ func (o *output) storeAll(ctx context.Context) {
 	defer inTime()
 
 	limiter := rate.NewLimiter(outputRate, jobs.MaxOutput)
+	if o.Claim.Attempt() > 1 {
+		o.start, _ = attempt.RetryValue(ctx, func() (int64, error) { return o.begin(ctx) }) // fails only with the attempt
+	}
+	o.offset = o.start
+	close(o.begun)
 	for n := 0; ; n++ {
 		piece, ok := o.backlog.next()
 		if !ok {
 			return
-		}
-		if n == 0 && o.Claim.Attempt() > 1 {
-			_ = attempt.Retry(ctx, func() error { return o.begin(ctx) }) // fails only with the attempt
 		}
 		o.offset += int64(len(piece.Data))
 		piece.Attempt, piece.Offset = o.Claim.Attempt(), o.offset
@@ -82,18 +104,23 @@ func (o *output) storeAll(ctx context.Context) {
 		if limiter.WaitN(ctx, max(len(piece.Data), maxPiece/4)) == nil {
 			o.store(ctx, running, n, piece)
 		}
+		o.backlog.markDone(piece)
 	}
 }
 
-// begin finds where the output of the earlier attempts ended.
-func (o *output) begin(ctx context.Context) error {
+// begin finds where the output of the earlier attempts ended. It records that, and how much of it a restored command goes back over.
+func (o *output) begin(ctx context.Context) (start int64, _ error) {
 	task := o.Claim.Entry
 	last, err := o.Host.Backend.Queue.LastOutput(ctx, &task.Record)
-	if o.offset = task.OutputEnd(o.Claim.Attempt()); err != nil || last.Offset <= o.offset {
-		return err
+	known := task.OutputEnd(o.Claim.Attempt())
+	start, repeats := max(last.Offset, known), int64(0)
+	if o.from != nil {
+		repeats = max(start-o.from.Output, 0)
 	}
-	o.offset = last.Offset
-	return o.Claim.BeginOutput(ctx, o.offset)
+	if err != nil || start == known && repeats == 0 {
+		return start, err
+	}
+	return start, o.Claim.BeginOutput(ctx, start, repeats)
 }
 
 // store tries until the piece is stored. Once running is done, the task has to end:
@@ -166,70 +193,4 @@ func (w streamWriter) Write(p []byte) (int, error) {
 		w.backlog.add(w.stream, part)
 	}
 	return len(p), nil
-}
-
-const (
-	maxPiece = 32 << 10
-	// maxBacklog bounds the output that waits in the runner's memory.
-	maxBacklog = 4 << 20
-	// pieceCost is charged for each piece beside its bytes, to bound their number too.
-	pieceCost = 128
-)
-
-// backlog queues output, and joins small writes into pieces. When full it makes the writer wait.
-type backlog struct {
-	mu      sync.Mutex
-	changed sync.Cond
-	pieces  []schemas.Output
-	size    int
-	closed  bool
-}
-
-func newBacklog() *backlog {
-	b := &backlog{}
-	b.changed.L = &b.mu
-	return b
-}
-
-func (b *backlog) add(stream string, data []byte) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for b.size >= maxBacklog && !b.closed {
-		b.changed.Wait()
-	}
-	if b.closed { // a guest that ignores SIGKILL may still be writing
-		return
-	}
-	last := len(b.pieces) - 1
-	if last < 0 || b.pieces[last].Stream != stream || len(b.pieces[last].Data)+len(data) > maxPiece {
-		b.pieces, last = append(b.pieces, schemas.Output{Stream: stream}), last+1
-		b.size += pieceCost
-	}
-	b.pieces[last].Data = append(b.pieces[last].Data, data...)
-	b.size += len(data)
-	b.changed.Broadcast()
-}
-
-// next waits for the oldest piece. It reports false once the backlog is closed and empty.
-func (b *backlog) next() (schemas.Output, bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for len(b.pieces) == 0 {
-		if b.closed {
-			return schemas.Output{}, false
-		}
-		b.changed.Wait()
-	}
-	b.changed.Broadcast()
-	piece := b.pieces[0]
-	b.pieces[0], b.pieces = schemas.Output{}, b.pieces[1:]
-	b.size -= len(piece.Data) + pieceCost
-	return piece, true
-}
-
-func (b *backlog) close() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.closed = true
-	b.changed.Broadcast()
 }

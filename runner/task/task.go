@@ -42,13 +42,20 @@ type command struct {
 	taskSpec schemas.Task
 	stall    *stallTimer
 	memory   *memorySeries
+	output   *output
 	result   atomic.Pointer[json.RawMessage]
+	// wants is the grant that the task has left its runner for.
+	wants int64
 }
 
 func (c *command) run(ctx context.Context) ledger.Ending {
-	output := startOutput(ctx, c.Attempt, c.stall)
-	ending, alive := c.supervise(ctx, output)
-	written := output.close()
+	from, err := c.restored()
+	if err != nil {
+		return c.Failure(ctx, err)
+	}
+	c.output = startOutput(ctx, c.Attempt, c.stall, from)
+	ending, alive := c.supervise(ctx)
+	written := c.output.close()
 	if ending.Outcome == schemas.OutcomeOOM {
 		ending.LargestRunner = c.LargestRunner(ctx)
 	}
@@ -65,9 +72,9 @@ func (c *command) run(ctx context.Context) ledger.Ending {
 
 // supervise runs the command to its end. If the guest has outlived the
 // command, alive is true and its files can still be saved.
-func (c *command) supervise(ctx context.Context, output *output) (_ ledger.Ending, alive bool) {
+func (c *command) supervise(ctx context.Context) (_ ledger.Ending, alive bool) {
 	defer c.Steps.Step(ctx, telemetry.Run)(nil) // the attempt's outcome says how it went
-	process, err := c.start(ctx, output)
+	process, err := c.start(ctx)
 	if err != nil {
 		return c.Failure(ctx, err), false
 	}
@@ -75,10 +82,12 @@ func (c *command) supervise(ctx context.Context, output *output) (_ ledger.Endin
 	exit, stopped, err := c.wait(ctx, process)
 
 	ending := c.exited(exit)
-	if err != nil {
+	if err != nil && !errors.Is(err, errLeft) {
 		ending = c.Failure(ctx, err)
+	} else if err != nil {
+		ending = ledger.Ending{PeakMemory: c.memory.peak(), Wants: c.wants}
 	}
-	if stopped != nil {
+	if ending.Disturbed = c.Disturbed; stopped != nil {
 		ending.Outcome, ending.Message = stopped.Outcome, stopped.Message
 	}
 	if result := c.result.Load(); result != nil {
@@ -96,14 +105,14 @@ func (c *command) exited(exit vm.Exit) ledger.Ending {
 	e := ledger.Ending{Outcome: schemas.OutcomeSucceeded, ExitCode: &exit.Code, PeakMemory: exit.PeakMemory}
 	switch {
 	case exit.OOM:
-		e.Outcome, e.Message = schemas.OutcomeOOM, fmt.Sprintf("ran out of memory at %s", schemas.Size(c.Claim.Entry.Memory))
+		e.Outcome, e.Message = schemas.OutcomeOOM, fmt.Sprintf("ran out of memory at %s", schemas.Size(c.VM.Grant()))
 	case exit.Code != 0:
 		e.Outcome, e.Message = schemas.OutcomeExit, fmt.Sprintf("exited with code %d", exit.Code)
 	}
 	return e
 }
 
-func (c *command) start(ctx context.Context, output *output) (*vm.Process, error) {
+func (c *command) start(ctx context.Context) (process *vm.Process, err error) {
 	starting, done := c.UntilStopped(ctx)
 	defer done()
 	starting, started := c.Within(starting, c.TransferTimeout(), "the command did not start")
@@ -111,9 +120,9 @@ func (c *command) start(ctx context.Context, output *output) (*vm.Process, error
 	if err := c.Lease.Await(starting); err != nil {
 		return nil, err
 	}
-	process, err := c.VM.Run(starting, vm.Command{
+	cmd := vm.Command{
 		Entrypoint: c.taskSpec.Entrypoint, Args: c.taskSpec.Command, OOMGroup: c.taskSpec.OnOOM != schemas.OOMProcess,
-		Stdout: output.stdout, Stderr: output.stderr,
+		Stdout: c.output.stdout, Stderr: c.output.stderr,
 		Hooks: vm.Hooks{
 			Checkpoint: func(call context.Context, state []byte) error {
 				defer c.stall.hold()()
@@ -126,10 +135,15 @@ func (c *command) start(ctx context.Context, output *output) (*vm.Process, error
 			Result: func(result []byte) error { return c.setResult(ctx, result) },
 			Memory: c.memory.add,
 			ChildOOM: func() {
-				c.Reports.Warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.Claim.Entry.Memory)))
+				c.Reports.Warn(fmt.Sprintf("a process ran out of memory at %s and was killed", schemas.Size(c.VM.Grant())))
 			},
 		},
-	})
+	}
+	if c.Restored != nil {
+		process, err = c.VM.Adopt(starting, c.Restored.Processes[0], cmd)
+	} else {
+		process, err = c.VM.Run(starting, cmd)
+	}
 	return process, attempt.CauseOr(starting, err)
 }
 
@@ -147,14 +161,23 @@ func (c *command) setResult(ctx context.Context, result []byte) error {
 	return nil
 }
 
+// errLeft is how a command ends that lives on in a snapshot.
+var errLeft = errors.New("the command has left in a snapshot")
+
 // wait waits for the command to end, and ends it if there is reason to.
 func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, stopped *attempt.Stop, err error) {
 	running, ended := context.WithCancelCause(ctx)
+	noRoom, left := make(chan int64, 1), false
 	var helpers sync.WaitGroup
 	helpers.Go(func() { c.checkpointOnTimer(ctx, running) })
 	helpers.Go(func() { c.memory.saveOnTimer(running, c.Claim) })
 	helpers.Go(func() {
-		if stopped = c.awaitReasonToStop(running); stopped != nil {
+		if wants := c.Grow(ctx, running); wants > 0 {
+			noRoom <- wants
+		}
+	})
+	helpers.Go(func() {
+		if stopped, left = c.awaitReasonToStop(ctx, running, noRoom); stopped != nil && !left {
 			c.terminate(running, process, stopped)
 			ended(errors.New("the guest ignored SIGKILL"))
 		}
@@ -162,23 +185,39 @@ func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, 
 	exit, err = process.Wait(running)
 	err = attempt.CauseOr(running, err)
 	ended(nil)
-	helpers.Wait()
+	if helpers.Wait(); left {
+		err = errLeft
+	}
 	return exit, stopped, err
 }
 
-// awaitReasonToStop returns nil if the command ends by itself first.
-func (c *command) awaitReasonToStop(running context.Context) *attempt.Stop {
-	select {
-	case <-running.Done():
-		return nil
-	case <-c.Cancelled():
-		return attempt.ErrCancelled
-	case <-c.Draining():
-		return attempt.ErrDrained
-	case <-c.Lease.After(running, c.Claim.TimeLeft()):
-		return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.taskSpec.Timeout)}
-	case <-c.stall.stalled(running, time.Duration(c.taskSpec.StallTimeout)):
-		return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.taskSpec.StallTimeout)}
+// awaitReasonToStop takes snapshots meanwhile. It returns nil if the command ends by itself
+// first. left says that the VM is gone already, and that the task goes on from its snapshot.
+func (c *command) awaitReasonToStop(ctx, running context.Context, noRoom <-chan int64) (_ *attempt.Stop, left bool) {
+	timedOut := c.Lease.After(running, c.Claim.TimeLeft())
+	stalled := c.stall.stalled(running, time.Duration(c.taskSpec.StallTimeout))
+	stopTimer := c.startSnapshotTimer(ctx, running)
+	defer func() { stopTimer() }()
+	for {
+		select {
+		case <-running.Done():
+			return nil, false
+		case <-c.Cancelled():
+			return attempt.ErrCancelled, false
+		case <-timedOut:
+			return &attempt.Stop{Outcome: schemas.OutcomeTimeout, Message: fmt.Sprintf("ran for its whole timeout of %s", c.taskSpec.Timeout)}, false
+		case <-stalled:
+			return &attempt.Stop{Outcome: schemas.OutcomeStalled, Message: fmt.Sprintf("no output, progress or checkpoint for %s", c.taskSpec.StallTimeout)}, false
+		case <-c.Draining():
+			stopTimer()
+			return c.drain(ctx, running)
+		case wants := <-noRoom:
+			stopTimer()
+			if moved := c.move(ctx, running, wants); moved != nil {
+				return moved, true
+			}
+			stopTimer = c.startSnapshotTimer(ctx, running)
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/network"
 )
@@ -24,8 +25,10 @@ type Config struct {
 	RootDisk string
 	Image    v1.Config
 	VCPUs    int
-	// Memory is what the commands may use, and Disk what they may write, in bytes.
+	// Memory is the most that the commands may ever use, and Disk what they may write, in bytes.
 	Memory, Disk int64
+	// Grant is how much of Memory they may use at first. Zero is all.
+	Grant int64
 	// Persist lists the folders that Changes covers. Empty means all.
 	Persist []string
 	Network network.Config
@@ -104,6 +107,12 @@ type Hooks struct {
 }
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+func (c Config) grant() int64 { return cmp.Or(c.Grant, c.Memory) }
+
+func (c Config) hardware() driver.Spec {
+	return driver.Spec{RootDisk: c.RootDisk, Disk: c.Disk, VCPUs: c.VCPUs, Memory: c.Memory, Grant: c.Grant}
+}
 
 func (c Config) hostname() string { return cmp.Or(c.Hostname, "rekindle") }
 

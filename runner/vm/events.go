@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 )
 
 // How many frames a second a command may send. A faster one is made to wait.
@@ -27,12 +28,14 @@ const (
 type dispatcher struct {
 	*Process
 	hooks          Hooks
-	stdout, stderr io.WriteCloser
+	stdout, stderr *secrets.Writer
 	output, events *rate.Limiter
 
 	// asked is true from a checkpoint or a result until its hook has returned.
 	asked     atomic.Bool
 	answering sync.WaitGroup
+	// muted is set, while the channel is held, once the command lives on in a snapshot.
+	muted bool
 }
 
 func newDispatcher(p *Process, cmd Command) *dispatcher {
@@ -47,7 +50,9 @@ func newDispatcher(p *Process, cmd Command) *dispatcher {
 // flush returns once no hook is running, and all output is written.
 func (d *dispatcher) flush() {
 	d.answering.Wait()
-	_, _ = d.stdout.Close(), d.stderr.Close() // as in write
+	if !d.muted {
+		_, _ = d.stdout.Close(), d.stderr.Close() // as in write
+	}
 }
 
 // deliver takes any frame but the exit. The context is for the hooks.

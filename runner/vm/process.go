@@ -46,43 +46,53 @@ type Process struct {
 
 // Run starts a command. The context bounds the start alone.
 func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
-	p := &Process{
-		Args: commandLine(v.config.Image, cmd), StartedAt: time.Now().UTC(),
-		vm: v, id: proto.ProcessID(v.lastProcess.Add(1)), channel: proto.NewChannel(),
-		ready: make(chan struct{}, 1), done: make(chan struct{}),
-	}
+	p := v.newProcess(proto.ProcessID(v.lastProcess.Add(1)), commandLine(v.config.Image, cmd), proto.NewChannel())
 	if len(p.Args) == 0 {
 		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`"}
 	}
 	p.ready <- struct{}{}
-	release, err := v.takeSlot()
-	if err != nil {
+	if err := p.begin(ctx, proto.KindRun, p.request(cmd), cmd, ProcessState{}); err != nil {
 		return nil, err
 	}
+	return p, nil
+}
+
+func (v *VM) newProcess(id proto.ProcessID, args []string, channel *proto.Channel) *Process {
+	return &Process{Args: args, StartedAt: time.Now().UTC(), vm: v, id: id, channel: channel, ready: make(chan struct{}, 1), done: make(chan struct{})}
+}
+
+// begin makes the process's first call, and follows it from then on.
+func (p *Process) begin(ctx context.Context, kind proto.Kind, request any, cmd Command, from ProcessState) error {
+	release, err := p.vm.takeSlot()
+	if err != nil {
+		return err
+	}
+	d := newDispatcher(p, cmd)
+	d.write(d.stdout, from.Stdout)
+	d.write(d.stderr, from.Stderr)
+	unlist := p.vm.running.add(d)
 	started := make(chan error)
 	go func() {
-		c, err := p.attach(proto.KindRun, p.request(cmd))
+		defer unlist()
+		c, err := p.attach(kind, request)
 		if err != nil {
 			release()
 		}
 		select {
 		case started <- err:
 		case <-ctx.Done(): // The caller has left, and wants no process and no word of it.
-			cmd = Command{}
+			cmd, d = Command{}, newDispatcher(p, Command{})
 			p.Kill()
 		}
 		if err == nil {
-			p.follow(context.WithoutCancel(ctx), c, cmd, release)
+			d.follow(context.WithoutCancel(ctx), c, cmd, release)
 		}
 	}()
 	select {
 	case err := <-started:
-		if err != nil {
-			return nil, asSetupError(err)
-		}
-		return p, nil
+		return asSetupError(err)
 	case <-ctx.Done():
-		return nil, fmt.Errorf("start command: %w", ctx.Err())
+		return fmt.Errorf("start command: %w", ctx.Err())
 	}
 }
 
@@ -123,7 +133,8 @@ var errReleased = errors.New("the process was released")
 
 // follow serves the process from its start to its end, and attaches again whenever the
 // control connection has broken. It calls release before anyone can learn of the end.
-func (p *Process) follow(ctx context.Context, c *call, cmd Command, release func()) {
+func (d *dispatcher) follow(ctx context.Context, c *call, cmd Command, release func()) {
+	p := d.Process
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.vm.life, cancel)()
@@ -135,7 +146,7 @@ func (p *Process) follow(ctx context.Context, c *call, cmd Command, release func
 		defer time.AfterFunc(cmd.Timeout, p.timeOut).Stop()
 	}
 
-	d, ended := newDispatcher(p, cmd), false
+	ended := false
 	end := func(exit Exit, err error) {
 		d.flush()
 		release()
@@ -146,6 +157,8 @@ func (p *Process) follow(ctx context.Context, c *call, cmd Command, release func
 		switch {
 		case ended:
 			return errReleased
+		case d.muted:
+			return nil
 		case frame.Kind != proto.KindExit:
 			return d.deliver(ctx, frame)
 		}
@@ -164,6 +177,8 @@ func (p *Process) follow(ctx context.Context, c *call, cmd Command, release func
 	if !ended {
 		// Unless the VM is gone already, its guest has lost track of a process.
 		p.vm.end(proto.Violationf("attach to a process: %v", err))
+		unhold, _ := p.channel.Hold(context.Background()) // a snapshot may be reading the dispatcher
+		defer unhold()
 		end(Exit{}, p.vm.Err())
 	}
 }

@@ -20,6 +20,8 @@ import (
 
 // simulated is a driver of one machine, whose guest is a function.
 type simulated struct {
+	driver.Driver
+	driver.Machine
 	host   proto.Conn
 	guest  net.Conn
 	ending sync.Once

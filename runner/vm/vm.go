@@ -5,6 +5,8 @@
 //   - files: [VM.Open], [VM.OpenTar], [VM.PutFile], [VM.PutFolder], [VM.Edit] and [VM.Remove]
 //   - ports: [VM.Dial]
 //   - the changed files that a checkpoint stores: [VM.Changes] and [VM.LiveChanges]
+//   - memory that grows: [VM.AwaitUse], [VM.Grow] and [VM.EndGrowth]
+//   - snapshots: [VM.Capture], and on any host [Restore] and [VM.Adopt]
 //
 // If the control connection breaks, the VM connects again. Processes run on and lose no
 // output. Other calls that were under way fail with [ErrInterrupted].
@@ -15,7 +17,6 @@ package vm
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +42,9 @@ type VM struct {
 	// slots bounds the processes, transfers and port connections.
 	slots chan struct{}
 
+	grant       atomic.Int64
 	lastProcess atomic.Uint64
+	running     runningTable
 	background  backgroundTable
 	// editing has a value during an edit. Of two at once, only the last would hold.
 	editing chan struct{}
@@ -61,19 +64,22 @@ var errClosed = errors.New("VM closed")
 // Start boots a VM and makes it ready to run commands. The context bounds the
 // start alone. A failed start leaves nothing behind.
 func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
-	machine, err := drv.Start(ctx, driver.Spec{
-		RootDisk: config.RootDisk, Disk: config.Disk, VCPUs: config.VCPUs, Memory: config.Memory,
-	})
+	machine, err := drv.Start(ctx, config.hardware())
 	if err != nil {
 		return nil, fmt.Errorf("start VM: %w", err)
 	}
+	return bringUp(ctx, machine, config, (*VM).setUp)
+}
+
+// bringUp makes a VM of a machine, and has setUp ready it.
+func bringUp(ctx context.Context, machine driver.Machine, config Config, setUp func(*VM) error) (*VM, error) {
 	v, err := connect(machine, config)
 	if err != nil {
 		return nil, errors.Join(err, machine.Destroy())
 	}
 	// Ending the VM is what fails a set-up that is blocked on it.
 	stop := context.AfterFunc(ctx, func() { v.end(errClosed) })
-	err = v.setUp()
+	err = setUp(v)
 	if !stop() {
 		err = fmt.Errorf("set up VM: %w", ctx.Err())
 	}
@@ -97,6 +103,7 @@ func connect(machine driver.Machine, config Config) (*VM, error) {
 		slots: make(chan struct{}, maxSlots), editing: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
 	v.control.Store(control)
+	v.grant.Store(config.grant())
 	v.life, v.end = context.WithCancelCause(context.Background())
 	go v.supervise()
 	return v, nil
@@ -183,10 +190,10 @@ func (v *VM) setUp() error {
 func (v *VM) configure() error {
 	c := v.config
 	request := proto.Config{
-		Time:     time.Now().UTC(),
-		Entropy:  []byte(rand.Text() + rand.Text() + rand.Text()),
+		Refresh:  freshValues(),
 		Hostname: c.hostname(),
 		Memory:   c.Memory,
+		Grant:    c.grant(),
 		Persist:  c.Persist,
 		Restore:  c.Restore != nil,
 		User:     c.user(),

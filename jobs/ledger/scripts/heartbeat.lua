@@ -1,12 +1,31 @@
 -- Records that the ledger is reachable, and initializes it if it is new or was lost.
--- ARGV: our format, an id for a new ledger, the longest silence that is no outage.
-redis.call('HSETNX', meta, 'format', ARGV[1])
+-- ARGV: our format, an id for a new ledger, the longest silence that is no outage,
+-- and how long older daemons must have been silent for the format to be raised.
+local format, silence, older_silence = tonumber(ARGV[1]), tonumber(ARGV[3]), tonumber(ARGV[4])
+redis.call('HSETNX', meta, 'format', format)
 redis.call('HSETNX', meta, 'id', ARGV[2])
-local ledger = redis.call('HMGET', meta, 'format', 'id', 'pulse')
-if tonumber(ledger[1]) <= tonumber(ARGV[1]) then
-  if ledger[3] and now - ledger[3] > tonumber(ARGV[3]) then
-    redis.call('HSET', meta, 'resumed', now)
-  end
-  redis.call('HSET', meta, 'pulse', now)
+local ledger = redis.call('HMGET', meta, 'format', 'pulse', 'newer_pulse', 'older_pulse')
+local stored, pulse = tonumber(ledger[1]), tonumber(ledger[2])
+if stored > format then
+  return {stored, now}
 end
-return {tonumber(ledger[1]), now}
+if pulse and now - pulse > silence then
+  redis.call('HSET', meta, 'resumed', now)
+end
+redis.call('HSET', meta, 'pulse', now)
+
+-- Raising the format stops older daemons, so it waits for the end of a rolling upgrade.
+-- A pulse that no newer daemon wrote is an older one's. After an outage they get time to return.
+if stored < format then
+  local older = tonumber(ledger[4]) or now
+  if pulse ~= tonumber(ledger[3]) or (pulse and now - pulse > older_silence) then
+    older = now
+  end
+  if now - older > older_silence then
+    redis.call('HSET', meta, 'format', format)
+    redis.call('HDEL', meta, 'newer_pulse', 'older_pulse')
+  else
+    redis.call('HSET', meta, 'newer_pulse', now, 'older_pulse', older)
+  end
+end
+return {stored, now}

@@ -18,6 +18,7 @@ const never = 1000 * time.Hour
 
 // scripted is a driver whose boots take a set time and have a set outcome.
 type scripted struct {
+	driver.Driver
 	name    string
 	boot    time.Duration
 	bootErr error

@@ -19,11 +19,23 @@ func (j *jail) addGuest(guest driver.Guest) error {
 	return errors.Join(j.share("the kernel", guest.Kernel, kernelFile), j.share("the initramfs", guest.Initramfs, initramfsFile))
 }
 
-func (j *jail) addDisks(ctx context.Context, spec driver.Spec) error {
+func (j *jail) addDisks(ctx context.Context, spec driver.Spec) (err error) {
 	if err := j.share("the root disk", spec.RootDisk, rootFile); err != nil {
 		return err
 	}
-	return j.addDisk(diskFile, func(disk *os.File) error { return vmm.FormatDisk(ctx, disk, spec.Disk) })
+	if j.tracker.Disk, err = j.addScratch(diskFile); err != nil {
+		return err
+	}
+	return vmm.FormatDisk(ctx, j.tracker.Disk, spec.Disk)
+}
+
+// addCaptureFile makes the file for the devices' state. The runner holds it open, and so
+// never has to follow a name that the monitor could change.
+func (j *jail) addCaptureFile() (err error) {
+	if j.tracker.Devices, err = os.OpenFile(j.path(captureFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	return j.tracker.Devices.Chown(j.uid(), j.uid())
 }
 
 // share shows the monitor a file that it cannot change.
@@ -38,21 +50,20 @@ func (j *jail) share(what, source, name string) error {
 	return j.bind(source, name, unix.MS_RDONLY)
 }
 
-// addDisk makes a disk that the monitor owns. Its mount is its only name, so it vanishes
-// with the jail.
-func (j *jail) addDisk(name string, fill func(*os.File) error) (err error) {
-	disk, err := os.CreateTemp(j.runDir, "disk")
+// addScratch makes an empty file that the monitor owns. Its mount is its only name, so it
+// vanishes with the jail.
+func (j *jail) addScratch(name string) (*os.File, error) {
+	f, err := os.CreateTemp(j.runDir, "disk")
 	if err != nil {
-		return fmt.Errorf("create the writable disk: %w", err)
+		return nil, fmt.Errorf("make a file for the machine: %w", err)
 	}
-	defer func() { err = errors.Join(err, disk.Close()) }()
-	if err := errors.Join(j.bind(disk.Name(), name, 0), os.Remove(disk.Name())); err != nil {
-		return err
+	if err := errors.Join(j.bind(f.Name(), name, 0), os.Remove(f.Name())); err != nil {
+		return nil, errors.Join(err, f.Close())
 	}
-	if err := disk.Chown(j.uid(), j.uid()); err != nil {
-		return fmt.Errorf("give the writable disk to user %d: %w", j.uid(), err)
+	if err := f.Chown(j.uid(), j.uid()); err != nil {
+		return nil, errors.Join(fmt.Errorf("give %s to user %d: %w", name, j.uid(), err), f.Close())
 	}
-	return fill(disk)
+	return f, nil
 }
 
 func (j *jail) bind(source, name string, flags uintptr) error {

@@ -46,6 +46,7 @@ type Config struct {
 type Driver struct {
 	config          Config
 	program, jailer string
+	release         string
 }
 
 // New returns a driver, having cleared what dead runners left in its folder.
@@ -57,6 +58,12 @@ func New(config Config) (*Driver, error) {
 		return nil, err
 	}
 	if d.jailer, err = findProgram(Jailer); err != nil {
+		return nil, err
+	}
+	if d.release, err = vmm.Release(d.program); err != nil {
+		return nil, err
+	}
+	if err := checkRelease(d.release); err != nil {
 		return nil, err
 	}
 	if os.Geteuid() != 0 {
@@ -84,7 +91,7 @@ func (*Driver) Name() string { return "firecracker" }
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
 	m, err := d.start(ctx, spec,
 		func(j *jail) error { return errors.Join(j.addGuest(d.config.Guest), j.addDisks(ctx, spec)) },
-		func(a *api) error { return a.startGuest(hardware(spec)) })
+		func(_ *machine, a *api) error { return a.startGuest(hardware(spec)) })
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +99,7 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 }
 
 // start starts a monitor in a jail that populate has filled, and has it run a guest.
-func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jail) error, run func(*api) error) (*machine, error) {
+func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jail) error, run func(*machine, *api) error) (*machine, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
@@ -103,7 +110,7 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jai
 	if err != nil {
 		return nil, err
 	}
-	if err := m.bringUp(ctx, run); err != nil {
+	if err := m.bringUp(ctx, func(a *api) error { return run(m, a) }); err != nil {
 		return nil, errors.Join(err, m.release())
 	}
 	return m, nil
@@ -118,7 +125,7 @@ func (d *Driver) launch(spec driver.Spec, populate func(*jail) error) (*machine,
 	if err := runDir.StartCleaner(); err != nil {
 		return nil, errors.Join(err, runDir.Remove())
 	}
-	j, err := newJail(runDir.Path, filepath.Base(d.program), populate)
+	j, err := newJail(runDir, filepath.Base(d.program), populate)
 	if err != nil {
 		return nil, errors.Join(err, runDir.Remove())
 	}
@@ -127,5 +134,5 @@ func (d *Driver) launch(spec driver.Spec, populate func(*jail) error) (*machine,
 	if err != nil {
 		return nil, errors.Join(err, j.close())
 	}
-	return newMachine(process, j), nil
+	return newMachine(process, j, spec), nil
 }

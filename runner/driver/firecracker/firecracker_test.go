@@ -44,7 +44,7 @@ func TestRequests(t *testing.T) {
 	start(t, r.driver, r.spec())
 
 	const drive = `{"cache_type":"Unsafe","drive_id":%q,"is_read_only":%t,"is_root_device":false,"path_on_host":%q}`
-	kernelArgs := strings.Join(vmm.KernelArgs(), " ") + " rekindle.control=vsock reboot=k"
+	kernelArgs := strings.Join(vmm.KernelArgs(vmm.ReportingOrder), " ") + " rekindle.control=vsock reboot=k"
 	want := []entry{
 		{Request: "PUT /machine-config", Body: fmt.Sprintf(`{"mem_size_mib":%d,"vcpu_count":2}`, r.spec().RAM()>>20)},
 		{Request: "GET /machine-config"},

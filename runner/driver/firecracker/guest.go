@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/bits"
 	"net/http"
 	"os"
 	"strings"
@@ -59,7 +60,7 @@ func hardware(spec driver.Spec) sdk.Config {
 		KernelImagePath: kernelFile,
 		InitrdPath:      initramfsFile,
 		// Firecracker ends when the guest resets through the keyboard controller.
-		KernelArgs: strings.Join(append(vmm.KernelArgs(), "rekindle.control=vsock", "reboot=k"), " "),
+		KernelArgs: strings.Join(append(vmm.KernelArgs(reportingOrder(spec.RAM())), "rekindle.control=vsock", "reboot=k"), " "),
 
 		// In the order of /dev/vda and /dev/vdb.
 		Drives: []models.Drive{drive("root", rootFile, true), drive("disk", diskFile, false)},
@@ -68,6 +69,13 @@ func hardware(spec driver.Spec) sdk.Config {
 		}},
 		VsockDevices: []sdk.VsockDevice{{Path: vsockSocket, CID: guestCID}},
 	}
+}
+
+// reportingOrder keeps a guest from using up its monitor's mappings. In memory that was loaded from a
+// file, Firecracker replaces each free run with a mapping of its own, and Linux allows 65,530 by default.
+func reportingOrder(ram int64) int {
+	const maxRuns, pageSize, largestOrder = 1 << 15, 4096, 10
+	return min(max(bits.Len64(uint64(ram-1)/pageSize/maxRuns), vmm.ReportingOrder), largestOrder)
 }
 
 // drive is never Firecracker's root device, since the init mounts the disks. It

@@ -22,6 +22,7 @@ const (
 	diskFile      = "disk.ext4"
 	memoryFile    = "memory"
 	stateFile     = "state"
+	captureFile   = "capture"
 	apiSocket     = "api.sock"
 	vsockSocket   = "vsock.sock"
 	tapName       = "tap0"
@@ -41,18 +42,20 @@ type jail struct {
 	thread *vmm.Thread
 	dir    *os.File // the tmpfs, for everyone else
 	link   *vmm.PacketLink
+	// tracker holds those of its files that a capture reads.
+	tracker *vmm.Tracker
 }
 
 // newJail builds a jail in a run folder, where the jailer expects the one
 // for the named program.
-func newJail(runDir, program string, populate func(*jail) error) (*jail, error) {
-	j := &jail{runDir: runDir, thread: vmm.NewThread()}
-	j.root = filepath.Join(runDir, program, j.id(), "root")
+func newJail(runDir *vmm.RunDir, program string, populate func(*jail) error) (*jail, error) {
+	j := &jail{runDir: runDir.Path, thread: vmm.NewThread(), tracker: runDir.NewTracker()}
+	j.root = filepath.Join(j.runDir, program, j.id(), "root")
 	err := j.thread.Do(func() (err error) {
 		if err := j.mountRoot(); err != nil {
 			return fmt.Errorf("make the jail: %w", err)
 		}
-		if err := populate(j); err != nil {
+		if err := errors.Join(j.addCaptureFile(), populate(j)); err != nil {
 			return err
 		}
 		j.link, err = newLink(j.uid())
@@ -105,6 +108,7 @@ func (j *jail) mountRoot() (err error) {
 // close ends the namespaces. The monitor must have ended.
 func (j *jail) close() error {
 	defer j.thread.Stop()
+	j.tracker.Close()
 	var errs []error
 	if j.link != nil {
 		errs = append(errs, j.link.Close())

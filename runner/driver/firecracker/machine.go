@@ -16,12 +16,14 @@ type machine struct {
 	*vmm.Process
 	jail    *jail
 	control proto.Conn
+	regions func() ([]vmm.Region, error)
 	// release frees what the machine holds besides its process. It can be repeated.
 	release func() error
 }
 
-func newMachine(process *vmm.Process, j *jail) *machine {
+func newMachine(process *vmm.Process, j *jail, spec driver.Spec) *machine {
 	m := &machine{Process: process, jail: j}
+	m.regions = sync.OnceValues(func() ([]vmm.Region, error) { return findRAM(process, spec.RAM()) })
 	m.release = sync.OnceValue(func() error {
 		var err error
 		if m.control.ReadWriteCloser != nil {

@@ -50,7 +50,7 @@ func newRig(t *testing.T, f fault) *rig {
 	needRoot(t)
 	r := &rig{dir: t.TempDir()}
 	jailer := fmt.Sprintf("#!/bin/sh\nexec %q fake-monitor %q %q %q \"$@\"\n", must(os.Executable()), r.path("journal"), f.step, f.way)
-	for name, content := range map[string]string{"jailer": jailer, "firecracker": "", "kernel": "k", "initrd": "i", "image": "r", "journal": ""} {
+	for name, content := range map[string]string{"jailer": jailer, "firecracker": versionScript("1.16.1"), "kernel": "k", "initrd": "i", "image": "r", "journal": ""} {
 		writeFile(t, r.path(name), content)
 	}
 	t.Setenv("PATH", r.dir+":"+os.Getenv("PATH"))
@@ -61,6 +61,8 @@ func newRig(t *testing.T, f fault) *rig {
 	r.checkForLeaks(t)
 	return r
 }
+
+func versionScript(release string) string { return "#!/bin/sh\necho Firecracker v" + release + "\n" }
 
 func needRoot(t *testing.T) {
 	t.Helper()

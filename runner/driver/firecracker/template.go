@@ -20,7 +20,13 @@ func (d *Driver) Fingerprint(spec driver.Spec) string {
 
 // BuildTemplate implements template.Cloner.
 func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files template.Files) error {
-	blank := func(disk *os.File) error { return disk.Truncate(template.DiskSize) }
+	blank := func(j *jail, name string) error {
+		disk, err := j.addScratch(name)
+		if err != nil {
+			return err
+		}
+		return errors.Join(disk.Truncate(template.DiskSize), disk.Close())
+	}
 	// Monitors are other users. Only their mounts lead into the template's folder.
 	allow := func(mode os.FileMode) error {
 		return errors.Join(os.Chmod(files.Memory, mode), os.Chmod(files.Devices, mode))
@@ -30,14 +36,14 @@ func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files temp
 	config.MachineCfg.TrackDirtyPages = true
 
 	m, err := d.start(ctx, spec, func(j *jail) error {
-		return errors.Join(j.addGuest(d.config.Guest), j.addDisk(rootFile, blank), j.addDisk(diskFile, blank),
+		return errors.Join(j.addGuest(d.config.Guest), blank(j, rootFile), blank(j, diskFile),
 			allow(0o666), j.bind(files.Memory, memoryFile, 0), j.bind(files.Devices, stateFile, 0))
-	}, func(a *api) error { return a.startGuest(config) })
+	}, func(_ *machine, a *api) error { return a.startGuest(config) })
 	if err != nil {
 		return err
 	}
 	err = m.ask(ctx, func(a *api) error {
-		if err := a.send(http.MethodPatch, "/vm", object{"state": "Paused"}); err != nil {
+		if err := a.setState("Paused"); err != nil {
 			return err
 		}
 		return a.send(http.MethodPut, "/snapshot/create", object{"snapshot_type": "Diff", "snapshot_path": stateFile, "mem_file_path": memoryFile})
@@ -45,19 +51,11 @@ func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files temp
 	return errors.Join(err, m.Destroy(), allow(0o644))
 }
 
-// Clone implements template.Cloner. The snapshot reopens its disks, tap and
-// socket by name, and so finds this jail's. It also resets the control
-// connection, whereupon the guest greets a new one.
+// Clone implements template.Cloner.
 func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Files) (driver.Machine, error) {
-	m, err := d.start(ctx, spec, func(j *jail) error {
-		return errors.Join(j.share("the template", files.Memory, memoryFile), j.share("the template", files.Devices, stateFile), j.addDisks(ctx, spec))
-	}, func(a *api) error {
-		return a.send(http.MethodPut, "/snapshot/load", object{
-			"snapshot_path": stateFile, "mem_backend": object{"backend_type": "File", "backend_path": memoryFile}, "resume_vm": true,
-		})
+	return d.load(ctx, spec, func(j *jail) (err error) {
+		j.tracker.Memory, err = os.Open(files.Memory)
+		j.tracker.TemplateID = template.Stamp(files.Memory)
+		return errors.Join(err, j.share("the template", files.Memory, memoryFile), j.share("the template", files.Devices, stateFile), j.addDisks(ctx, spec))
 	})
-	if err != nil {
-		return nil, err
-	}
-	return m, nil
 }

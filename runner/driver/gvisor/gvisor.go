@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
@@ -78,4 +79,14 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 		return nil, errors.Join(err, m.Destroy())
 	}
 	return m, nil
+}
+
+var errNoSnapshots = errors.New("gVisor has no snapshots")
+
+// SnapshotKind implements driver.Driver.
+func (*Driver) SnapshotKind() (string, error) { return "", errNoSnapshots }
+
+// Restore implements driver.Driver.
+func (*Driver) Restore(context.Context, driver.Spec, []byte, snapshot.Pages) (driver.Machine, error) {
+	return nil, errNoSnapshots
 }

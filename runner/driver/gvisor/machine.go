@@ -97,4 +97,10 @@ func (m *machine) Pause() error { return m.freezer.set(forPause, true) }
 
 func (m *machine) Resume() error { return m.freezer.set(forPause, false) }
 
+func (*machine) Capture(context.Context, driver.CaptureOptions) (*driver.Capture, error) {
+	return nil, errNoSnapshots
+}
+
+func (*machine) Continue() error { return errNoSnapshots }
+
 func (m *machine) Destroy() error { return m.destroy() }

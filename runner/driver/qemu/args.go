@@ -43,7 +43,7 @@ func (d *Driver) processor() []string {
 }
 
 func (d *Driver) kernelArgs() []string {
-	args := append(vmm.KernelArgs(), "rekindle.control=line", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
+	args := append(vmm.KernelArgs(vmm.ReportingOrder), "rekindle.control=line", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
 	if !d.config.KVM {
 		// These harden a guest against its own tasks, and are slow to emulate.
 		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
@@ -81,4 +81,35 @@ func devices() []string {
 		"-device", "virtio-rng-device",
 		"-device", "virtio-balloon-device,free-page-reporting=on",
 	}
+}
+
+// A role is what a QEMU is started for.
+type role int
+
+const (
+	booting role = iota
+	// saving runs a guest whose RAM is a template's file.
+	saving
+	// cloning maps that file privately, so that only written pages are copied.
+	cloning
+	// restoring is cloning, from a snapshot.
+	restoring
+)
+
+func (r role) args(spec driver.Spec) []string {
+	args := []string{"-chardev", fmt.Sprintf("socket,id=qmp,fd=%d", fd(qmpFile)), "-mon", "chardev=qmp,mode=control"}
+	if r == booting {
+		return args
+	}
+	ram := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=/proc/self/fd/%d,merge=off,dump=off,share=", spec.RAM(), fd(memoryFile))
+	args = append(args, "-machine", "memory-backend=ram")
+	switch r {
+	case saving:
+		// In a list of processes, it is not to be taken for a task's machine.
+		return append(args, "-object", ram+"on", "-name", "process=template")
+	case restoring:
+		// A state that was saved without RAM lacks this section too.
+		args = append(args, "-global", "migration.send-configuration=off")
+	}
+	return append(args, "-object", ram+"off", "-incoming", "defer")
 }

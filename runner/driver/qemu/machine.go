@@ -15,10 +15,13 @@ import (
 
 type machine struct {
 	*vmm.Process
-	serial, reset, network, qmp *net.UnixConn
-	line                        proto.Line
-	control                     proto.Conn
-	link                        *link
+	serial, reset, network *net.UnixConn
+	qmp                    qmp
+	tracker                *vmm.Tracker
+	ram                    int64
+	line                   proto.Line
+	control                proto.Conn
+	link                   *link
 }
 
 func (m *machine) Control() proto.Conn { return m.control }
@@ -40,12 +43,16 @@ func (m *machine) awaitGuest() (err error) {
 func (m *machine) Link() driver.Link { return m.link }
 
 func (m *machine) Destroy() error {
-	return errors.Join(m.Process.Destroy(), m.closeSockets())
+	return errors.Join(m.Process.Destroy(), m.release())
 }
 
-func (m *machine) closeSockets() error {
+// release frees what the machine holds besides its process.
+func (m *machine) release() error {
+	if m.tracker != nil {
+		m.tracker.Close()
+	}
 	var errs []error
-	for _, conn := range []*net.UnixConn{m.serial, m.reset, m.network, m.qmp} {
+	for _, conn := range []*net.UnixConn{m.serial, m.reset, m.network, m.qmp.conn} {
 		if conn == nil {
 			continue
 		}
@@ -56,8 +63,8 @@ func (m *machine) closeSockets() error {
 	return errors.Join(errs...)
 }
 
-// connect makes the machine's sockets. With a template's memory, that includes QMP.
-func (m *machine) connect(files *inherited, memory string) (err error) {
+// connect makes the machine's sockets.
+func (m *machine) connect(files *inherited) (err error) {
 	if m.serial, files[controlFile], err = socketPair(); err != nil {
 		return err
 	}
@@ -69,13 +76,7 @@ func (m *machine) connect(files *inherited, memory string) (err error) {
 		return err
 	}
 	m.link = newLink(m.network)
-	if memory == "" {
-		return nil
-	}
-	if m.qmp, files[qmpFile], err = socketPair(); err != nil {
-		return err
-	}
-	files[memoryFile], err = os.Open(memory)
+	m.qmp.conn, files[qmpFile], err = socketPair()
 	return err
 }
 

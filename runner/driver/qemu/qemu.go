@@ -52,53 +52,53 @@ func (*Driver) Name() string { return "qemu" }
 
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	return d.start(ctx, spec, booting, nil, (*machine).awaitGuest)
+}
+
+// start launches QEMU and has it brought up. If that fails, it is destroyed.
+func (d *Driver) start(ctx context.Context, spec driver.Spec, role role, fill filler, bringUp func(*machine) error) (driver.Machine, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	return d.start(ctx, spec, booting, "", func(m *machine) error { return m.Step(ctx, m.awaitGuest) })
-}
-
-// start launches QEMU and has it brought up, which destroys it if that fails.
-func (d *Driver) start(ctx context.Context, spec driver.Spec, role role, memory string, bringUp func(*machine) error) (driver.Machine, error) {
-	m := &machine{}
+	m := &machine{ram: spec.RAM()}
 	var files inherited
-	err := m.connect(&files, memory)
+	err := m.connect(&files)
 	if err == nil {
-		m.Process, err = d.launch(ctx, spec, role, &files)
+		err = d.launch(ctx, m, spec, role, fill, &files)
 	}
 	// Only once QEMU alone holds its ends do ours break when it dies.
 	files.close()
 	if err == nil {
-		err = bringUp(m)
+		err = m.Step(ctx, func() error { return bringUp(m) })
 	}
 	if err != nil {
-		return nil, errors.Join(err, m.closeSockets())
+		return nil, errors.Join(err, m.release())
 	}
 	return m, nil
 }
 
-func (d *Driver) launch(ctx context.Context, spec driver.Spec, role role, files *inherited) (*vmm.Process, error) {
+func (d *Driver) launch(ctx context.Context, m *machine, spec driver.Spec, role role, fill filler, files *inherited) error {
 	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := files.addDisks(runDir, spec, role); err != nil {
-		return nil, errors.Join(err, runDir.Remove())
+	m.tracker = runDir.NewTracker()
+	if err := files.addStorage(runDir, m.tracker, spec, role, fill); err != nil {
+		return errors.Join(err, runDir.Remove())
 	}
-	if role == cloning {
+	if role == cloning || role == restoring {
 		runDir.Fork = startWithoutHoles
 	}
 	cmd := exec.Command(d.program, slices.Concat(d.hardware(spec), d.bootArgs(), role.args(spec))...)
 	cmd.ExtraFiles = files[:]
-	p, err := runDir.Start(cmd, spec, fatalMessages...)
-	if err != nil || role == saving {
-		return p, err
+	if m.Process, err = runDir.Start(cmd, spec, fatalMessages...); err != nil || role == saving || role == restoring {
+		return err
 	}
 	// This overlaps QEMU's own start. The guest mounts nothing until it is told to.
 	if err := vmm.FormatDisk(ctx, files[diskFile], spec.Disk); err != nil {
-		return nil, errors.Join(err, p.Destroy())
+		return errors.Join(err, m.Process.Destroy())
 	}
-	return p, nil
+	return nil
 }
 
 // fatalMessages announce failures that QEMU's exit status does not: after the

@@ -13,17 +13,21 @@ import (
 // qmp is a client of QEMU's machine protocol. Its calls end when QEMU does.
 type qmp struct {
 	conn    *net.UnixConn
-	replies *json.Decoder
+	replies *json.Decoder // nil until the first call
 	// migration is the status in the latest event about one.
 	migration string
 }
 
 type object = map[string]any
 
-func newQMP(conn *net.UnixConn) *qmp { return &qmp{conn: conn, replies: json.NewDecoder(conn)} }
-
 // call runs a command, and may pass a file with it.
 func (q *qmp) call(command string, arguments object, file *os.File) error {
+	if q.replies == nil {
+		q.replies = json.NewDecoder(q.conn)
+		if err := q.call("qmp_capabilities", object{}, nil); err != nil {
+			return err
+		}
+	}
 	request, err := json.Marshal(object{"execute": command, "arguments": arguments})
 	if err != nil {
 		return err
@@ -63,15 +67,15 @@ func (q *qmp) read() (answered bool, err error) {
 }
 
 // migrate moves all of a machine's state but its RAM to a file or from one,
-// as the command is migrate or migrate-incoming.
-func (q *qmp) migrate(command string, state *os.File) error {
-	capabilities := []object{{"capability": "events", "state": true}, {"capability": "x-ignore-shared", "state": true}}
+// as the command is migrate or migrate-incoming. A template's state has a section
+// that says to leave RAM alone, and a snapshot's has none.
+func (q *qmp) migrate(command string, state *os.File, isTemplate bool) error {
+	capabilities := []object{{"capability": "events", "state": true}, {"capability": "x-ignore-shared", "state": isTemplate}}
 	for _, step := range []struct {
 		command   string
 		arguments object
 		file      *os.File
 	}{
-		{"qmp_capabilities", object{}, nil},
 		{"migrate-set-capabilities", object{"capabilities": capabilities}, nil},
 		{"getfd", object{"fdname": "state"}, state},
 		{command, object{"uri": "fd:state"}, nil},

@@ -2,23 +2,12 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 	"github.com/rekindle-vm/rekindle/runner/driver/template"
-)
-
-// A role is what a QEMU is started for.
-type role int
-
-const (
-	booting role = iota
-	// saving runs a guest whose RAM is a template's file.
-	saving
-	// cloning maps that file privately, so that only written pages are copied.
-	cloning
 )
 
 // Fingerprint implements template.Cloner.
@@ -33,12 +22,11 @@ func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files temp
 		return err
 	}
 	defer state.Close() //nolint:errcheck // QEMU writes through its own copy.
-	m, err := d.start(ctx, spec, saving, files.Memory, func(m *machine) error {
-		if err := m.Step(ctx, m.awaitGuest); err != nil {
+	m, err := d.start(ctx, spec, saving, mapping(files), func(m *machine) error {
+		if err := m.awaitGuest(); err != nil {
 			return err
 		}
-		// The guest stops for good as the migration completes.
-		return m.Step(ctx, func() error { return newQMP(m.qmp).migrate("migrate", state) })
+		return m.qmp.migrate("migrate", state, true) // The guest stops for good as that completes.
 	})
 	if err != nil {
 		return err
@@ -53,28 +41,19 @@ func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Fil
 		return nil, err
 	}
 	defer state.Close() //nolint:errcheck // It is only read.
-	return d.start(ctx, spec, cloning, files.Memory, func(m *machine) error {
-		return m.Step(ctx, func() error {
-			if err := newQMP(m.qmp).migrate("migrate-incoming", state); err != nil {
-				return err
-			}
-			return errors.Join(m.awaitGuest(), m.qmp.Close())
-		})
+	return d.start(ctx, spec, cloning, mapping(files), func(m *machine) error {
+		if err := m.qmp.migrate("migrate-incoming", state, true); err != nil {
+			return err
+		}
+		return m.awaitGuest()
 	})
 }
 
-func (r role) args(spec driver.Spec) []string {
-	if r == booting {
-		return nil
+// mapping gives a machine a template's memory.
+func mapping(files template.Files) filler {
+	return func(_ *vmm.RunDir, t *vmm.Tracker) (err error) {
+		t.Memory, err = os.Open(files.Memory)
+		t.TemplateID = template.Stamp(files.Memory)
+		return err
 	}
-	ram := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=/proc/self/fd/%d,merge=off,dump=off,share=", spec.RAM(), fd(memoryFile))
-	args := []string{
-		"-machine", "memory-backend=ram",
-		"-chardev", fmt.Sprintf("socket,id=qmp,fd=%d", fd(qmpFile)), "-mon", "chardev=qmp,mode=control",
-	}
-	if r == saving {
-		// In a list of processes, it is not to be taken for a task's machine.
-		return append(args, "-object", ram+"on", "-name", "process=template")
-	}
-	return append(args, "-object", ram+"off", "-incoming", "defer")
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/process"
@@ -14,6 +15,10 @@ type agent struct {
 	// config and files are set when the guest is configured.
 	config proto.Config
 	files  *files
+	memory memory
+	// heap is that of a restored command, and first is the command that snapshots hold.
+	heap  []byte
+	first atomic.Pointer[Guest]
 }
 
 func (a *agent) handlers(processes *process.Table) proto.Handlers {
@@ -27,12 +32,18 @@ func (a *agent) handlers(processes *process.Table) proto.Handlers {
 		}),
 		proto.KindWatch:   proto.HandleWatch(func(<-chan struct{}) (bool, error) { return a.files.unsaved(), nil }),
 		proto.KindAckScan: proto.HandleAckScan(func() { a.files.ackScan() }),
-	}.AfterConfigure(a.setUp)
+		proto.KindGrant:   proto.HandleGrant(&a.memory),
+		proto.KindRefresh: func(proto.Frame, *proto.Stream) error { return nil },
+	}
+}
+
+func (a *agent) configure(config proto.Config) {
+	a.config, a.files = config, newFiles(config.Persist)
+	a.memory.grant, a.memory.final = config.Grant, config.Grant == config.Memory
 }
 
 func (a *agent) setUp(config proto.Config, restore io.Reader) error {
-	a.config, a.files = config, newFiles(config.Persist)
-	if restore == nil {
+	if a.configure(config); restore == nil {
 		return nil
 	}
 	return a.files.restore(restore)

@@ -24,17 +24,22 @@ type Guest struct {
 	// Args is the entrypoint and the command.
 	Args []string
 	Env  map[string]string
-	// Memory is the limit in bytes. Nothing holds the program to it: see OOM.
+	// Memory is the first grant, in bytes. Only Allocate holds the program to it.
 	Memory int64
 	Input  []byte
 	// State is that of the checkpoint that the guest started from, or nil.
 	State          []byte
 	Stdout, Stderr io.Writer
+	// Heap is the program's own. A goroutine cannot be saved, so a snapshot waits until the
+	// program rests in Sleep or Allocate, and a restore calls it anew with the Heap of that moment.
+	Heap []byte
 
 	machine *Machine
 	command *command
 	files   *files
-	workdir string
+	request proto.Command
+	// awake has a value while the program is not resting, and while a snapshot keeps it so.
+	awake chan struct{}
 }
 
 // Context ends when the program is killed, or its machine ends.
@@ -55,15 +60,31 @@ func (g *Guest) Do(f func()) {
 func (g *Guest) yield() { g.Do(func() {}) }
 
 // Sleep waits for d and returns true, or returns false at SIGTERM.
-func (g *Guest) Sleep(d time.Duration) bool {
+func (g *Guest) Sleep(d time.Duration) (slept bool) {
+	g.rest(func() {
+		select {
+		case <-time.After(d):
+			slept = true
+		case <-g.Terminated():
+		case <-g.Context().Done():
+		}
+	})
+	return slept
+}
+
+// rest lets a snapshot be taken during wait.
+func (g *Guest) rest(wait func()) {
 	defer g.yield()
+	if g.machine.driver.Kind == "" { // so several goroutines may sleep at once
+		wait()
+		return
+	}
+	<-g.awake
+	wait()
 	select {
-	case <-time.After(d):
-		return true
-	case <-g.Terminated():
+	case g.awake <- struct{}{}:
 	case <-g.Context().Done():
 	}
-	return false
 }
 
 // ReadFile returns a file's contents, or [io/fs.ErrNotExist]. Here and below, a
@@ -91,7 +112,7 @@ func (g *Guest) resolve(name string) string {
 	if path.IsAbs(name) {
 		return path.Clean(name)
 	}
-	return path.Join(g.workdir, name)
+	return path.Join(g.request.Workdir, name)
 }
 
 // Checkpoint commits state with the files, and returns once both are durable.

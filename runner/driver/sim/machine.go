@@ -13,6 +13,7 @@ import (
 // Machine is a simulated VM. Besides being a [driver.Machine], it can fail on demand.
 type Machine struct {
 	driver    *Driver
+	agent     *agent
 	processes *process.Table
 	handlers  proto.Handlers
 	control   proto.Conn
@@ -26,18 +27,31 @@ type Machine struct {
 
 	// cpu is read-locked by each act of the guest, so that Pause can wait it out. It guards the rest.
 	cpu sync.RWMutex
-	// resumed is nil while the machine runs.
+	// stopped holds the reasons why the machine stands still. While there are none, resumed is nil.
+	stopped reason
 	resumed chan struct{}
 	// guest is the guest's end of the newest control connection.
 	guest net.Conn
 }
 
-func boot(d *Driver) (_ *Machine, err error) {
+type reason int
+
+const (
+	forPause reason = 1 << iota
+	forCapture
+)
+
+// boot makes a machine, from an image unless that is nil.
+func boot(d *Driver, from *image) (_ *Machine, err error) {
 	m := &Machine{driver: d}
 	m.life, m.cancel = context.WithCancel(context.Background())
-	a := &agent{machine: m}
-	m.processes = process.NewTable(a.start)
-	m.handlers = a.handlers(m.processes)
+	m.agent = &agent{machine: m}
+	m.processes = process.NewTable(m.agent.start)
+	if m.handlers = m.agent.handlers(m.processes); from == nil {
+		m.handlers = m.handlers.AfterConfigure(m.agent.setUp)
+	} else if err := m.agent.restore(from); err != nil {
+		return nil, err
+	}
 	m.control, err = m.Reconnect()
 	return m, err
 }
@@ -74,24 +88,32 @@ func (m *Machine) Link() driver.Link { return silentLink{m.life} }
 
 // Pause implements [driver.Machine].
 func (m *Machine) Pause() error {
-	m.cpu.Lock()
-	defer m.cpu.Unlock()
-	if m.resumed == nil {
-		m.resumed = make(chan struct{})
-	}
+	m.setStopped(forPause, true)
 	return nil
 }
 
 // Resume implements [driver.Machine].
 func (m *Machine) Resume() error {
+	m.setStopped(forPause, false)
+	return nil
+}
+
+func (m *Machine) setStopped(why reason, stopped bool) {
 	m.cpu.Lock()
 	defer m.cpu.Unlock()
-	if m.resumed != nil {
+	if m.stopped &^= why; stopped {
+		m.stopped |= why
+	}
+	if m.stopped != 0 && m.resumed == nil {
+		m.resumed = make(chan struct{})
+	} else if m.stopped == 0 && m.resumed != nil {
 		close(m.resumed)
 		m.resumed = nil
 	}
-	return nil
 }
+
+// Grant implements [driver.Machine].
+func (*Machine) Grant(int64) error { return nil }
 
 // Wait implements [driver.Machine].
 func (m *Machine) Wait() driver.Exit {
@@ -127,7 +149,9 @@ func (m *Machine) end(exit driver.Exit) {
 		defer m.cpu.Unlock()
 		m.exit = exit
 		m.cancel()
-		_ = m.guest.Close() // a pipe's Close cannot fail
+		if m.guest != nil {
+			_ = m.guest.Close() // a pipe's Close cannot fail
+		}
 	})
 }
 

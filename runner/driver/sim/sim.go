@@ -20,6 +20,9 @@ type Program func(g *Guest) int
 
 // Driver boots simulated machines.
 type Driver struct {
+	// Kind, if set before use, gives the machines snapshots of that kind. See [Guest.Heap].
+	Kind string
+
 	program Program
 
 	mu       sync.Mutex
@@ -36,13 +39,17 @@ func (d *Driver) Name() string { return "sim" }
 
 // Start implements [driver.Driver]. It never reads the root disk.
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	return d.start(ctx, spec, nil)
+}
+
+func (d *Driver) start(ctx context.Context, spec driver.Spec, from *image) (driver.Machine, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	m, err := boot(d)
+	m, err := boot(d, from)
 	if err != nil {
 		return nil, err
 	}

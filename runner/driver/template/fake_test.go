@@ -22,6 +22,7 @@ const (
 
 // fake is a monitor whose templates are real files. Its hooks run first, and may fail the call.
 type fake struct {
+	driver.Driver
 	version                  string
 	onBoot, onBuild, onClone func(context.Context) error
 	boots, saves             atomic.Int32

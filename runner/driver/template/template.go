@@ -6,8 +6,7 @@
 // and there is one for each number of vCPUs and size of RAM. Templates are a
 // cache. Whatever goes wrong with one costs a boot, and no more.
 //
-// When a VM starts, the template for twice its memory is built too, ready for an OOM. A
-// change of kernel, initramfs, monitor or devices, or a reboot of the host, makes old
+// A change of kernel, initramfs, monitor or devices, or a reboot of the host, makes old
 // templates stop matching. One that fails its checksum, or whose clone fails or is
 // silent for a minute, is rebuilt, and a failed build is tried again after ten minutes.
 // Runners of one user may share the folder. A template takes about 90 MiB of disk plus
@@ -129,18 +128,14 @@ func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driv
 	return d.cloner.Clone(ctx, spec, files)
 }
 
-// Prepare builds, in the background, the templates that are missing for a spec
-// and for twice its memory, which is what a task gets after an OOM.
+// Prepare builds the template for a spec in the background, if that is missing.
 func (d *Driver) Prepare(spec driver.Spec) {
-	doubled := spec
-	doubled.Memory *= 2
-	for _, spec := range []driver.Spec{spec, doubled} {
-		if !d.canClone(spec) {
-			return
-		}
-		if name := d.name(spec); !d.store.touch(name) {
-			d.builds.add(name, func(ctx context.Context) error { return d.build(ctx, name, spec) })
-		}
+	if !d.canClone(spec) {
+		return
+	}
+	spec.Grant = 0
+	if name := d.name(spec); !d.store.touch(name) {
+		d.builds.add(name, func(ctx context.Context) error { return d.build(ctx, name, spec) })
 	}
 }
 

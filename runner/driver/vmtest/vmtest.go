@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
@@ -117,7 +118,14 @@ func (m *watched) Destroy() error {
 }
 
 func (w *watcher) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
-	m, err := w.Driver.Start(ctx, spec)
+	return w.watch(w.Driver.Start(ctx, spec))
+}
+
+func (w *watcher) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+	return w.watch(w.Driver.Restore(ctx, spec, devices, pages))
+}
+
+func (w *watcher) watch(m driver.Machine, err error) (driver.Machine, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil {

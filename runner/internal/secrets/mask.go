@@ -26,8 +26,16 @@ type form struct {
 }
 
 // NewMask hides each value as it is, as a terminal shows it, and as it would stand in a JSON string.
-func NewMask(values map[string]string) Mask {
+func NewMask(sets ...map[string]string) Mask {
 	var m Mask
+	for _, values := range sets {
+		m.add(values)
+	}
+	slices.SortFunc(m.forms, func(a, b form) int { return cmp.Compare(len(b.text), len(a.text)) })
+	return m
+}
+
+func (m *Mask) add(values map[string]string) {
 	for name, value := range values {
 		if value == "" {
 			continue
@@ -37,8 +45,6 @@ func NewMask(values map[string]string) Mask {
 			m.forms = append(m.forms, form{name, []byte(text)})
 		}
 	}
-	slices.SortFunc(m.forms, func(a, b form) int { return cmp.Compare(len(b.text), len(a.text)) })
-	return m
 }
 
 func inJSON(value string, escapeHTML bool) string {
@@ -114,7 +120,7 @@ func (m Mask) Split(data []byte) iter.Seq2[[]byte, bool] {
 // used bytes into r, which is never inside a value. The last comes with [io.EOF].
 func (m Mask) Page(r io.Reader, size int) (page []byte, used int64, err error) {
 	var out bytes.Buffer
-	w := &maskWriter{mask: m, w: &out}
+	w := m.Writer(&out)
 	for err == nil && out.Len() < size {
 		var n int64
 		n, err = io.CopyN(w, r, int64(size/4))
@@ -126,29 +132,33 @@ func (m Mask) Page(r io.Reader, size int) (page []byte, used int64, err error) {
 	return out.Bytes(), used - int64(len(w.rest)), err
 }
 
-// Writer masks a stream, in which a value may be split between writes. Close
-// passes on what it has kept back.
-func (m Mask) Writer(w io.Writer) io.WriteCloser { return &maskWriter{mask: m, w: w} }
-
-type maskWriter struct {
+// Writer masks a stream, in which a value may be split between writes.
+type Writer struct {
 	mask Mask
 	w    io.Writer
 	rest []byte
 }
 
-func (w *maskWriter) Write(p []byte) (int, error) {
+// Writer returns a Writer to w.
+func (m Mask) Writer(w io.Writer) *Writer { return &Writer{mask: m, w: w} }
+
+// HeldBack is the end of what was written, if a value may begin so.
+func (w *Writer) HeldBack() []byte { return bytes.Clone(w.rest) }
+
+func (w *Writer) Write(p []byte) (int, error) {
 	var out []byte
 	out, w.rest = w.mask.apply(append(w.rest, p...), false)
 	return len(p), w.pass(out)
 }
 
-func (w *maskWriter) Close() error {
+// Close passes on what is held back.
+func (w *Writer) Close() error {
 	rest := w.rest
 	w.rest = nil
 	return w.pass(w.mask.Bytes(rest))
 }
 
-func (w *maskWriter) pass(out []byte) (err error) {
+func (w *Writer) pass(out []byte) (err error) {
 	if len(out) > 0 {
 		_, err = w.w.Write(out)
 	}

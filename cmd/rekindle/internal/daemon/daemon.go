@@ -24,6 +24,9 @@ type Config struct {
 	Stores     jobs.Config
 	NATSListen string
 
+	// KeyFile holds the key of Runner. Without one, a runner keeps its own in Dir.
+	KeyFile string
+
 	Listen          string
 	TokenFile       string
 	TLSCert, TLSKey string
@@ -68,18 +71,18 @@ func StartDev(ctx context.Context, cfg Config) (*Daemon, error) {
 	if cfg.Runner.SingleUser && len(cfg.Runner.LocalImages) == 0 {
 		cfg.Runner.LocalImages = []string{"/"}
 	}
-	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).lockDir,
-		(*Daemon).startRedis, (*Daemon).startNATS, (*Daemon).connect, (*Daemon).startServer, (*Daemon).startRunner)
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).readKeyFile, (*Daemon).lockDir,
+		(*Daemon).startRedis, (*Daemon).startNATS, (*Daemon).connect, (*Daemon).startServer, (*Daemon).useOwnKey, (*Daemon).startRunner)
 }
 
 // startOnlyServer admits tasks and serves HTTP.
 func startOnlyServer(ctx context.Context, cfg Config) (*Daemon, error) {
-	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).connect, (*Daemon).startServer)
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).readKeyFile, (*Daemon).connect, (*Daemon).startServer)
 }
 
 // startOnlyRunner claims tasks and boots VMs.
 func startOnlyRunner(ctx context.Context, cfg Config) (*Daemon, error) {
-	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).lockDir, (*Daemon).connect, (*Daemon).startRunner)
+	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).readKeyFile, (*Daemon).lockDir, (*Daemon).connect, (*Daemon).useOwnKey, (*Daemon).startRunner)
 }
 
 func assemble(ctx context.Context, cfg Config, steps ...func(*Daemon, context.Context) error) (*Daemon, error) {

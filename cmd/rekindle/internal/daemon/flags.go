@@ -72,6 +72,7 @@ func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {
 	f.IntVar(&st.RedisReplicas, "redis-replicas", 0, "replicas that must confirm each write: all that can be promoted")
 	f.BoolVar(&st.RedisDurable, "redis-durable", false, "vouch for what Redis does not show: its hidden settings are safe, and no other replica is ever promoted")
 	f.StringVar(&st.ChunksURL, "chunks-url", "", "`URL` of an S3 bucket for checkpoints and uploads (default: JetStream)")
+	f.StringVar(&s.KeyFile, "key-file", "", "`file` of the key that encrypts snapshots, the same on every runner (default: a runner makes its own in --dir)")
 	f.StringVar(&s.storeCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS, Redis and runners")
 	f.StringVar(&s.storeCert, "store-cert", "", "client certificate `file` for NATS and Redis")
 	f.StringVar(&s.storeKey, "store-key", "", "key `file` of --store-cert")

@@ -12,8 +12,12 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-// KernelArgs returns the kernel arguments that suit every monitor.
-func KernelArgs() []string {
+// ReportingOrder makes runs of 128 KiB. With Linux's default of 2 MiB, a quarter of free memory is too scattered to be given back.
+const ReportingOrder = 5
+
+// KernelArgs returns the kernel arguments that suit every monitor. The guest gives
+// free memory back in runs of 2^reportingOrder pages.
+func KernelArgs(reportingOrder int) []string {
 	return []string{
 		"console=ttyS0", "quiet", "panic=-1",
 
@@ -32,9 +36,7 @@ func KernelArgs() []string {
 		// Huge pages would make the kernel keep tens of MiB free, and round up
 		// what a task is charged.
 		"transparent_hugepage=never",
-		// Free memory goes back to the host in runs of 128 KiB. With the default
-		// of 2 MiB, a quarter of it is too scattered to.
-		"page_reporting.page_reporting_order=5",
+		fmt.Sprintf("page_reporting.page_reporting_order=%d", reportingOrder),
 	}
 }
 

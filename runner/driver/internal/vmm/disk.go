@@ -41,7 +41,7 @@ func FormatDisk(ctx context.Context, disk *os.File, size int64) error {
 func (d *RunDir) NewFile() (*os.File, error) {
 	f, err := os.CreateTemp(d.Path, "disk")
 	if err != nil {
-		return nil, fmt.Errorf("create the writable disk: %w", err)
+		return nil, fmt.Errorf("make a file for the machine: %w", err)
 	}
 	if err := os.Remove(f.Name()); err != nil {
 		return nil, errors.Join(err, f.Close())

@@ -11,6 +11,9 @@
 //
 // It gets its own memory cgroup where the runner may make one: under the runner's group
 // on cgroup v1, or on v2 if the runner is alone there, and otherwise beside a shared
-// group that has no limits. Without one, a monitor that dies by SIGKILL counts as a
-// host OOM if the runner's cgroup saw any OOM kill during its life.
+// group that has no limits. Without one, the runner measures the monitor's memory ten times
+// a second and kills it past its limit, and a monitor that dies by SIGKILL counts as a host
+// OOM if the runner's cgroup saw any OOM kill during its life.
+//
+// A [Tracker] captures a machine for a snapshot, and fills its files for a restore.
 package vmm

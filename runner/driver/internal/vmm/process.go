@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 type Process struct {
 	cmd     *exec.Cmd
 	cgroup  *cgroup.Group // nil where the runner may not make one
+	spec    driver.Spec
+	limit   atomic.Int64 // of its memory
 	console tail
 	destroy func() error
 
@@ -30,18 +33,19 @@ type Process struct {
 }
 
 // Start runs a monitor for a machine of the given size. The monitor gets an
-// empty environment, its own process group, and a memory limit where the runner
-// may make cgroups. It dies when this process does. Its output goes to the
+// empty environment, its own process group, and a limit on its
+// memory. It dies when this process does. Its output goes to the
 // console. A line of its standard error that holds any of the fatal texts ends
 // the machine as driver.Crashed.
 //
 // The process takes over the run folder. If Start fails, it has removed the run folder.
 func (d *RunDir) Start(cmd *exec.Cmd, spec driver.Spec, fatal ...string) (*Process, error) {
-	group, err := d.newCgroup(spec.RAM() + driver.MonitorMemory)
+	group, err := d.newCgroup(spec.HostLimit())
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("make the monitor's cgroup: %w", err), d.Remove())
 	}
-	p := &Process{cmd: cmd, cgroup: group, done: make(chan struct{})}
+	p := &Process{cmd: cmd, cgroup: group, spec: spec, done: make(chan struct{})}
+	p.limit.Store(spec.HostLimit())
 	p.destroy = sync.OnceValue(func() error {
 		p.Kill(driver.Destroyed, "")
 		<-p.done
@@ -58,6 +62,9 @@ func (d *RunDir) Start(cmd *exec.Cmd, spec driver.Spec, fatal ...string) (*Proce
 	onOwnThread(func() { p.run(fork, started) })
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), d.Remove())
+	}
+	if group == nil {
+		go p.enforceLimit()
 	}
 	return p, nil
 }

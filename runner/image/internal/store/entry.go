@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -27,12 +28,15 @@ type Entry struct {
 	record record
 	users  int
 	used   time.Time
+
+	summing sync.Mutex
 }
 
 type record struct {
 	Digest  string    `json:"digest"`
 	Config  v1.Config `json:"config"`
 	Size    int64     `json:"size"`
+	Sum     string    `json:"sha256,omitempty"`
 	Aliases []string  `json:"aliases,omitempty"`
 }
 
@@ -44,6 +48,29 @@ func (e *Entry) Config() v1.Config { return *e.record.Config.DeepCopy() }
 
 // Disk is the absolute path of the ext4 file.
 func (e *Entry) Disk() string { return filepath.Join(e.dir(), diskFile) }
+
+// Sum is the SHA-256 of the disk. It is worked out when it is first needed, and then kept.
+func (e *Entry) Sum() (string, error) {
+	e.summing.Lock()
+	defer e.summing.Unlock()
+	if e.record.Sum != "" {
+		return e.record.Sum, nil
+	}
+	disk, err := os.Open(e.Disk())
+	if err != nil {
+		return "", err
+	}
+	defer disk.Close() //nolint:errcheck // It was only read.
+	sum, _, err := v1.SHA256(disk)
+	if err != nil {
+		return "", err
+	}
+	e.store.mu.Lock()
+	defer e.store.mu.Unlock()
+	e.record.Sum = sum.Hex
+	_ = e.record.save(e.dir()) // A failure costs another reading after a restart.
+	return sum.Hex, nil
+}
 
 // Hold adds a hold to an entry that is already held.
 func (e *Entry) Hold() {

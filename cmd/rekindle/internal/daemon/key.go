@@ -1,0 +1,79 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
+)
+
+const minKey, maxKey = 32, 4 << 10
+
+// readKeyFile reads --key-file, if there is one.
+func (d *Daemon) readKeyFile(context.Context) (err error) {
+	if d.cfg.KeyFile == "" {
+		return nil
+	}
+	if d.cfg.Runner.Key, err = readKey(d.cfg.KeyFile); err != nil {
+		return fmt.Errorf("--key-file: %w", err)
+	}
+	return nil
+}
+
+// useOwnKey gives a runner without --key-file the key in its folder, which it makes at its first start.
+func (d *Daemon) useOwnKey(context.Context) (err error) {
+	if d.cfg.KeyFile != "" {
+		return nil
+	}
+	path := filepath.Join(d.cfg.Dir, "key")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := writeKey(path); err != nil {
+			return fmt.Errorf("--dir: make a key: %w", err)
+		}
+	}
+	if d.cfg.Runner.Key, err = readKey(path); err != nil {
+		return fmt.Errorf("--dir: %w", err)
+	}
+	if d.URL == "" {
+		d.cfg.Log.Warn("no other runner can restore this one's snapshots: give every runner the same --key-file", "own_key", path)
+	}
+	return nil
+}
+
+func readKey(path string) (object.Key, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close() //nolint:errcheck // It was only read.
+	data, err := io.ReadAll(io.LimitReader(f, maxKey+1))
+	if err != nil {
+		return nil, err
+	}
+	// Editors add a byte-order mark and a final newline; neither is part of a key.
+	key := bytes.Trim(bytes.TrimPrefix(data, []byte("\ufeff")), " \t\r\n")
+	// Random bytes may begin or end with white space too.
+	if len(data) < minKey || len(key) < minKey-4 || len(data) > maxKey {
+		return nil, fmt.Errorf("%s must hold a random key of %d to %d bytes: make one with `openssl rand -hex 32`", path, minKey, maxKey)
+	}
+	return key, nil
+}
+
+func writeKey(path string) error {
+	draft, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(draft, rand.Text()+rand.Text())
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
+}

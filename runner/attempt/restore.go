@@ -1,0 +1,120 @@
+package attempt
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"syscall"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+)
+
+// Restored is what an attempt that began with a snapshot takes over.
+type Restored struct {
+	// Processes are for [vm.VM.Adopt].
+	Processes []vm.ProcessState
+	// Policy is what was given to [Capture.Commit].
+	Policy json.RawMessage
+}
+
+// unusable says why no attempt could begin with a snapshot. It completes the sentence "snapshot N ...".
+type unusable string
+
+func (u unusable) Error() string { return string(u) }
+
+// restoreOrFallBack starts the VM from the task's snapshot, and returns the guest's scan.
+// If the snapshot is of no use, it says so in the ledger and leaves a.VM nil.
+func (s *Snapshots) restoreOrFallBack(ctx context.Context, cfg vm.Config) (scan uint64, _ error) {
+	h, err := s.restore(ctx, cfg)
+	if why, ok := errors.AsType[unusable](err); ok {
+		s.Log.Warn("cannot begin with the snapshot", "error", s.Mask.String(why.Error()))
+		if err := Retry(ctx, func() error { return s.Claim.FallBack(ctx, s.Mask.String(why.Error())) }); err != nil {
+			return 0, err
+		}
+		s.forget(ctx)
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+
+	rotated := s.rotated(h.Secrets)
+	for _, name := range rotated {
+		s.Reports.Warn(fmt.Sprintf("secret %s has changed, and the restored program still has its old value; should it fail, it is restarted with the new one", name))
+	}
+	s.secrets, s.Restored = h.Secrets, &Restored{Processes: h.VM.Processes, Policy: h.Policy}
+	s.Disturbed = h.Disturbed || len(h.VM.Network.Open) > 0 || len(rotated) > 0
+	return h.Scan, nil
+}
+
+// rotated names the secrets whose values are no longer those that a guest was given.
+func (s *Snapshots) rotated(given map[string][]byte) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(given)), func(name string) bool { return slices.Equal(given[name], s.secrets[name]) })
+}
+
+func (s *Snapshots) restore(ctx context.Context, cfg vm.Config) (_ head, err error) {
+	defer s.Steps.Step(ctx, telemetry.Restore)(&err)
+	h, err := s.readHead(ctx)
+	if err != nil {
+		return h, err
+	}
+	s.Mask = secrets.NewMask(asText(s.secrets), asText(h.Secrets))
+	cfg.Mask = s.Mask
+
+	// The guest's own time to answer begins once all is read.
+	answering, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	var readErr error
+	s.VM, err = vm.Restore(answering, s.Host.Driver, cfg, h.VM, func(yield func(snapshot.Page, error) bool) {
+		for page, err := range s.store.Pages(ctx, s.stored) {
+			if readErr = err; !yield(page, err) {
+				return
+			}
+		}
+		silent, _ := s.Within(answering, s.TransferTimeout()/10, "the guest did not answer")
+		context.AfterFunc(silent, func() { giveUp(context.Cause(silent)) })
+	})
+	switch {
+	case err == nil, ctx.Err() != nil, errors.Is(err, syscall.ENOSPC):
+		return h, err
+	case readErr != nil:
+		return h, blameStore(readErr)
+	}
+	return h, unusable("did not start: " + CauseOr(answering, err).Error())
+}
+
+func (s *Snapshots) readHead(ctx context.Context) (h head, _ error) {
+	encoded, err := s.store.Head(ctx, s.stored)
+	if err != nil {
+		return h, blameStore(err)
+	}
+	if err := json.Unmarshal(encoded, &h); err != nil || h.Version > headVersion {
+		return h, unusable("was taken by a newer release")
+	}
+	sum, err := s.image.Sum()
+	if err == nil && sum != h.RootDisk {
+		err = unusable("was taken with a disk of its image that differs from this runner's")
+	}
+	return h, err
+}
+
+// blameStore keeps a snapshot through an outage of the store.
+func blameStore(err error) error {
+	if snapshot.IsDamaged(err) {
+		return unusable("is damaged: " + err.Error())
+	}
+	return fmt.Errorf("read the snapshot: %w", err)
+}
+
+func asText(values map[string][]byte) map[string]string {
+	text := make(map[string]string, len(values))
+	for name, value := range values {
+		text[name] = string(value)
+	}
+	return text
+}

@@ -1,0 +1,186 @@
+package attempt
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/image"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// headVersion rises when an older runner could not restore from a head.
+const headVersion = 1
+
+// head is all that a restore needs besides the VM's pages. It is stored as JSON, so it may only gain fields.
+type head struct {
+	Version int      `json:"version"`
+	VM      vm.State `json:"vm"`
+	// RootDisk is the sum of the image's disk, whose layout the guest has in its caches.
+	RootDisk string `json:"root_disk"`
+	// Scan is the guest's last scan that the checkpoint is known to match.
+	Scan uint64 `json:"scan"`
+	// Secrets are the values that the guest was given. They must stay masked once they are rotated.
+	Secrets   map[string][]byte `json:"secrets,omitempty"`
+	Disturbed bool              `json:"disturbed,omitempty"`
+	Policy    json.RawMessage   `json:"policy"`
+}
+
+// Snapshots takes an attempt's snapshots. It is for one goroutine at a time.
+type Snapshots struct {
+	*Attempt
+	store *snapshot.Store
+	image *image.Image
+	// secrets are the values that the guest holds.
+	secrets map[string][]byte
+
+	// stored is the ledger's snapshot, as far as the attempt knows. The next builds on it if chained is set.
+	stored  snapshot.Ref
+	chained bool
+	// checkpoint is the seq of the one that it goes with.
+	checkpoint int64
+}
+
+func (a *Attempt) newSnapshots(img *image.Image, secrets map[string]string) (s *Snapshots, err error) {
+	entry := a.Claim.Entry
+	s = &Snapshots{Attempt: a, image: img, secrets: map[string][]byte{}}
+	for name, value := range secrets {
+		s.secrets[name] = []byte(value)
+	}
+	if entry.Stored != nil {
+		s.stored, s.chained, s.checkpoint = entry.Stored.Ref, true, entry.Stored.Checkpoint
+	}
+	if a.Host.NoSnapshots == nil {
+		objects := retryingStore{a.Host.Backend.SnapshotsFor(a.Spec.Owner), a.Lease}
+		s.store, err = snapshot.NewStore(objects, a.Host.Key, entry.Scope(), a.Spec.Owner, entry.Token)
+	}
+	return s, err
+}
+
+// Unavailable says why this runner takes no snapshots, or returns nil.
+func (s *Snapshots) Unavailable() error { return s.Host.NoSnapshots }
+
+// LastSnapshotTimeout is how long the snapshot of a VM that is leaving its runner may take.
+func (a *Attempt) LastSnapshotTimeout() time.Duration {
+	return 30*time.Second + time.Duration(a.reservation.Ceiling()/int64(64*schemas.MiB))*time.Second
+}
+
+// LargestRestorer is the most memory that the attempt could get by moving.
+func (a *Attempt) LargestRestorer(ctx context.Context) int64 {
+	return a.fleet(ctx).Restoring(a.Host.SnapshotKind).Largest()
+}
+
+// Capture is a snapshot that has yet to be stored.
+type Capture struct {
+	*vm.Snapshot
+	snapshots  *Snapshots
+	checkpoint int64
+	scan       uint64
+}
+
+// Capture stops the VM, between two checkpoints. The caller continues or closes it, and commits the capture.
+func (s *Snapshots) Capture(ctx context.Context, idleWait time.Duration) (_ *Capture, err error) {
+	if err := s.Unavailable(); err != nil {
+		return nil, err
+	}
+	c := &Capture{snapshots: s}
+	c.Snapshot, err = s.VM.Capture(ctx, vm.CaptureOptions{Standalone: !s.chained, IdleWait: idleWait, Lock: &s.Checkpoints.mu})
+	if err != nil {
+		return nil, err
+	}
+	c.checkpoint, c.scan = s.Claim.CheckpointSeq(), s.Checkpoints.writer.Scan()
+	return c, nil
+}
+
+// Commit stores the capture with the policy's own state, and records it in the ledger. As
+// for [Checkpoints], ctx is the attempt's, and copying may cancel what comes before that write.
+func (c *Capture) Commit(ctx, copying context.Context, policy any) (err error) {
+	s, parent := c.snapshots, snapshot.Ref{}
+	defer s.Steps.Step(copying, telemetry.Snapshot)(&err)
+	if !c.Standalone {
+		parent = s.stored
+	}
+	next, err := c.store(copying, parent, policy)
+	if err != nil {
+		return CauseOr(copying, err)
+	}
+	s.Reports.flush() // a restore does not report again what was reported before
+	if err := s.record(ctx, parent, next, c.checkpoint); err != nil {
+		return err
+	}
+	if err := c.Stored(); err != nil {
+		s.Log.Warn("the next snapshot will hold the whole VM", "error", err)
+	}
+	return nil
+}
+
+func (c *Capture) store(ctx context.Context, parent snapshot.Ref, policy any) (_ snapshot.Ref, err error) {
+	s := c.snapshots
+	h := head{Version: headVersion, VM: c.State, Scan: c.scan, Secrets: s.secrets, Disturbed: s.Disturbed}
+	if h.RootDisk, err = s.image.Sum(); err != nil {
+		return snapshot.Ref{}, err
+	}
+	if h.Policy, err = json.Marshal(policy); err != nil {
+		return snapshot.Ref{}, err
+	}
+	encoded, err := json.Marshal(h)
+	if err == nil && c.Template != nil {
+		parent.Template, err = s.Host.templates.store(ctx, s.store, c.Template)
+	}
+	if err != nil {
+		return snapshot.Ref{}, err
+	}
+	return s.store.Append(ctx, parent, encoded, c.Changes)
+}
+
+// record commits a stored snapshot, and deletes what that leaves unused.
+func (s *Snapshots) record(ctx context.Context, parent, next snapshot.Ref, checkpoint int64) error {
+	stored := ledger.StoredSnapshot{Ref: next, Kind: s.Host.SnapshotKind, Checkpoint: checkpoint}
+	switch err := Retry(ctx, func() error { return s.Claim.Snapshot(ctx, parent, stored) }); {
+	case errors.Is(err, ledger.ErrSnapshotDropped):
+		s.stored = next
+		s.forget(ctx)
+		return err
+	case err != nil:
+		s.Fence() // whether it was committed is unknown, so the sweep decides what stays
+		return err
+	}
+	s.delete(ctx, next)
+	s.stored, s.chained, s.checkpoint = next, true, checkpoint
+	return nil
+}
+
+// Compact shortens the chain of the last snapshot, if that is due.
+func (s *Snapshots) Compact(ctx, copying context.Context) error {
+	if !s.chained || !s.stored.NeedsCompaction() {
+		return nil
+	}
+	shorter, err := s.store.Compact(copying, s.stored)
+	if err != nil {
+		// A snapshot of the whole VM needs nothing from the store, and is a short chain too.
+		s.chained = copying.Err() != nil
+		return fmt.Errorf("shorten the chain of snapshots: %w", err)
+	}
+	return s.record(ctx, s.stored, shorter, s.checkpoint)
+}
+
+// forget deletes a snapshot that the ledger no longer names.
+func (s *Snapshots) forget(ctx context.Context) {
+	s.delete(ctx, snapshot.Ref{})
+	s.stored, s.chained = snapshot.Ref{}, false
+}
+
+func (s *Snapshots) delete(ctx context.Context, kept snapshot.Ref) {
+	if s.stored.Layers == nil {
+		return
+	}
+	if err := s.store.Delete(ctx, s.stored, kept); err != nil {
+		s.Log.Warn("leave an old snapshot to the next sweep", "error", err)
+	}
+}

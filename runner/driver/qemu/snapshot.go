@@ -1,0 +1,65 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+)
+
+// SnapshotKind implements driver.Driver. Any change to the hardware's options makes another kind.
+func (d *Driver) SnapshotKind() (string, error) {
+	release, err := vmm.Release(d.program)
+	if err != nil {
+		return "", err
+	}
+	return vmm.SnapshotKind(d.Name(), release, strings.Join(d.hardware(driver.Spec{}), " "))
+}
+
+// Restore implements driver.Driver.
+func (d *Driver) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+	fill := func(runDir *vmm.RunDir, t *vmm.Tracker) (err error) {
+		if t.Memory, err = runDir.NewFile(); err != nil {
+			return err
+		}
+		if _, err := t.Devices.WriteAt(devices, 0); err != nil {
+			return err
+		}
+		return t.Restore(ctx, spec, pages)
+	}
+	return d.start(ctx, spec, restoring, fill, func(m *machine) error {
+		if err := m.qmp.migrate("migrate-incoming", m.tracker.Devices, false); err != nil {
+			return err
+		}
+		if err := errors.Join(m.tracker.Devices.Truncate(0), m.Continue()); err != nil {
+			return err
+		}
+		return m.awaitGuest()
+	})
+}
+
+// Capture implements driver.Machine.
+func (m *machine) Capture(ctx context.Context, opts driver.CaptureOptions) (*driver.Capture, error) {
+	return m.tracker.Capture(ctx, m.Process, m, opts)
+}
+
+// RAM implements vmm.Monitor.
+func (m *machine) RAM() ([]vmm.Region, error) {
+	ram, err := m.FindMapping(m.ram)
+	return []vmm.Region{ram}, err
+}
+
+// Stop implements vmm.Monitor. The command that saves devices without RAM was made for Xen, and needs none.
+func (m *machine) Stop() error {
+	if err := m.qmp.call("stop", object{}, nil); err != nil {
+		return err
+	}
+	return m.qmp.call("xen-save-devices-state", object{"filename": fmt.Sprintf("/proc/self/fd/%d", fd(devicesFile)), "live": false}, nil)
+}
+
+// Continue implements driver.Machine.
+func (m *machine) Continue() error { return m.qmp.call("cont", object{}, nil) }

@@ -1,0 +1,109 @@
+package sim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+)
+
+var errNoSnapshots = errors.New("these simulated machines have no snapshots")
+
+// image is a whole machine. As JSON it is the machine's memory, and its size the state of the devices.
+type image struct {
+	Config  proto.Config
+	Files   map[string][]byte
+	Changed map[string]int
+	Scans   int
+	Command proto.Command
+	Channel proto.ChannelState
+	Heap    []byte
+}
+
+// SnapshotKind implements [driver.Driver].
+func (d *Driver) SnapshotKind() (string, error) {
+	if d.Kind == "" {
+		return "", errNoSnapshots
+	}
+	return d.Kind, nil
+}
+
+// Capture implements [driver.Machine]. It waits until the machine's first command rests: see [Guest.Heap].
+func (m *Machine) Capture(ctx context.Context, opts driver.CaptureOptions) (*driver.Capture, error) {
+	g := m.agent.first.Load()
+	if m.driver.Kind == "" || g == nil {
+		return nil, errNoSnapshots
+	}
+	select {
+	case g.awake <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if err := opts.Ready(); err != nil {
+		<-g.awake
+		return nil, err
+	}
+	m.setStopped(forCapture, true)
+	f := m.agent.files
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	memory, err := json.Marshal(image{m.agent.config, f.data, f.changed, f.scans, g.request, g.command.host.ChannelState(), g.Heap})
+	if err != nil {
+		return nil, errors.Join(err, m.Continue())
+	}
+	return &driver.Capture{
+		Devices: strconv.AppendInt(nil, int64(len(memory)), 10), Changes: pagesOf(memory),
+		Standalone: opts.Standalone, Stored: func() error { return nil },
+	}, nil
+}
+
+func pagesOf(memory []byte) snapshot.Pages {
+	return func(yield func(snapshot.Page, error) bool) {
+		var number int64
+		for data := range slices.Chunk(memory, snapshot.PageSize) {
+			if !yield(snapshot.Page{Number: number, Data: append(data, make([]byte, snapshot.PageSize-len(data))...)}, nil) {
+				return
+			}
+			number++
+		}
+	}
+}
+
+// Continue implements [driver.Machine].
+func (m *Machine) Continue() error {
+	m.setStopped(forCapture, false)
+	<-m.agent.first.Load().awake
+	return nil
+}
+
+// Restore implements [driver.Driver]. It calls the Program anew, with the Heap that it had.
+func (d *Driver) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+	size, err := strconv.Atoi(string(devices))
+	if err != nil {
+		return nil, err
+	}
+	var memory []byte
+	for page, err := range pages {
+		if err != nil {
+			return nil, err
+		}
+		memory = append(memory, page.Data...)
+	}
+	var from image
+	if err := json.Unmarshal(memory[:min(size, len(memory))], &from); err != nil {
+		return nil, err
+	}
+	from.Config.Grant = spec.Grant
+	return d.start(ctx, spec, &from)
+}
+
+func (a *agent) restore(from *image) error {
+	a.configure(from.Config)
+	a.files.data, a.files.changed, a.files.scans, a.heap = from.Files, from.Changed, from.Scans, from.Heap
+	return a.machine.processes.Restore(from.Command, from.Channel)
+}

@@ -1,0 +1,215 @@
+package vm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/network"
+)
+
+// ErrIdle says that there was nothing to capture, since no command runs.
+var ErrIdle = errors.New("no command is running")
+
+// State is all of a snapshot but its pages. It is stored as JSON, so it may only gain fields.
+type State struct {
+	// Memory is the ceiling that the machine was built for.
+	Memory  int64         `json:"memory"`
+	Devices []byte        `json:"devices"`
+	Network network.State `json:"network"`
+	// Processes are oldest first.
+	Processes   []ProcessState  `json:"processes"`
+	LastProcess proto.ProcessID `json:"last_process"`
+}
+
+// ProcessState is the runner's side of a running command.
+type ProcessState struct {
+	ID        proto.ProcessID    `json:"id"`
+	Args      []string           `json:"args"`
+	StartedAt time.Time          `json:"started_at"`
+	Channel   proto.ChannelState `json:"channel"`
+	// Ready says that the guest has room for input.
+	Ready bool `json:"ready"`
+	// Stdout and Stderr have been received, and are held back because a secret may begin so.
+	Stdout []byte `json:"stdout,omitempty"`
+	Stderr []byte `json:"stderr,omitempty"`
+}
+
+// CaptureOptions are those of [VM.Capture].
+type CaptureOptions struct {
+	// Standalone is as for [driver.CaptureOptions].
+	Standalone bool
+	// IdleWait is how long to wait for a moment with no open connection, which a restore would break.
+	IdleWait time.Duration
+	// Lock is taken once no hook is running, and is held while the VM is stopped.
+	Lock sync.Locker
+}
+
+// Snapshot is a VM at one moment. Until Continue the VM stands still, and no output or hook comes from it.
+type Snapshot struct {
+	*driver.Capture
+	State State
+
+	vm      *VM
+	stopped time.Time
+	held    []*dispatcher
+	undo    []func()
+}
+
+// Capture stops the VM and returns a snapshot of it. The caller goes on to Continue or to
+// Close. The context bounds what comes before the stop. One goroutine at a time may call it.
+func (v *VM) Capture(ctx context.Context, opts CaptureOptions) (_ *Snapshot, err error) {
+	s := &Snapshot{vm: v}
+	s.Capture, err = v.machine.Capture(ctx, driver.CaptureOptions{Standalone: opts.Standalone, Ready: func() error { return s.quiesce(ctx, opts) }})
+	if err != nil {
+		s.release()
+		return nil, err
+	}
+	s.State = State{Memory: v.config.Memory, Devices: s.Devices, Network: v.network.State(), LastProcess: proto.ProcessID(v.lastProcess.Load())}
+	for _, d := range s.held {
+		s.State.Processes = append(s.State.Processes, d.state())
+	}
+	return s, nil
+}
+
+// quiesce brings the runner's side of the VM to a halt.
+func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
+	v := s.vm
+	idle, cancel := context.WithTimeout(ctx, opts.IdleWait)
+	defer cancel()
+	v.network.AwaitIdle(idle)
+	s.undo = append(s.undo, v.network.Hold())
+
+	for _, d := range v.running.all() {
+		release, err := d.channel.Hold(ctx)
+		if err != nil {
+			return err
+		}
+		s.undo = append(s.undo, release)
+		d.answering.Wait()
+		if _, exited := d.Exited(); !exited {
+			s.held = append(s.held, d)
+		}
+	}
+	if len(s.held) == 0 {
+		return ErrIdle
+	}
+	if opts.Lock != nil {
+		opts.Lock.Lock()
+		s.undo = append(s.undo, opts.Lock.Unlock)
+	}
+	s.stopped = time.Now()
+	return context.Cause(ctx)
+}
+
+func (s *Snapshot) release() {
+	for _, undo := range s.undo {
+		undo()
+	}
+}
+
+// Close ends the VM. Whatever its commands had sent is dropped, since a restored VM sends it again.
+func (s *Snapshot) Close() {
+	for _, d := range s.held {
+		d.muted = true
+	}
+	s.vm.end(errClosed)
+	s.release()
+}
+
+// Continue lets the VM run on, and says for how long it was stopped. One that will not is destroyed.
+func (s *Snapshot) Continue(ctx context.Context) (pause time.Duration, err error) {
+	v, old := s.vm, s.vm.control.Load()
+	err, pause = v.machine.Continue(), time.Since(s.stopped)
+	if s.release(); err != nil {
+		v.end(fmt.Errorf("%w: %w", proto.ErrBroken, err))
+		return pause, v.Err()
+	}
+	// A capture may have reset the guest's end of the connection, and has stopped its clock.
+	if err := v.replace(ctx, old); err != nil {
+		return pause, err
+	}
+	return pause, v.refresh(ctx)
+}
+
+func (v *VM) refresh(ctx context.Context) error {
+	return v.request(ctx, proto.KindRefresh, freshValues())
+}
+
+func freshValues() proto.Refresh {
+	return proto.Refresh{Time: time.Now().UTC(), Entropy: []byte(rand.Text() + rand.Text() + rand.Text())}
+}
+
+// Restore is Start for a VM that goes on from a snapshot. Of the config, it needs what
+// concerns the host: the hardware, the grant, the network and the mask. The guest's clock
+// is set, its kernel gets fresh entropy, and its connections to the outside are reset.
+func Restore(ctx context.Context, drv driver.Driver, config Config, state State, pages snapshot.Pages) (*VM, error) {
+	config.Memory, config.Network.Resolved = state.Memory, state.Network.Resolved
+	config.Grant = min(config.Grant, config.Memory)
+	machine, err := drv.Restore(ctx, config.hardware(), state.Devices, pages)
+	if err != nil {
+		return nil, fmt.Errorf("restore VM: %w", err)
+	}
+	return bringUp(ctx, machine, config, func(v *VM) error {
+		v.lastProcess.Store(uint64(state.LastProcess))
+		err := v.refresh(context.Background())
+		v.network.Reset(v.life, state.Network)
+		return err
+	})
+}
+
+// Adopt takes up a command of a restored VM. Of cmd, it uses the writers and the hooks.
+func (v *VM) Adopt(ctx context.Context, state ProcessState, cmd Command) (*Process, error) {
+	p := v.newProcess(state.ID, state.Args, proto.RestoreChannel(state.Channel))
+	if p.StartedAt = state.StartedAt; state.Ready {
+		p.ready <- struct{}{}
+	}
+	if err := p.begin(ctx, proto.KindAttach, p.id, cmd, state); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (d *dispatcher) state() ProcessState {
+	return ProcessState{
+		ID: d.id, Args: d.Args, StartedAt: d.StartedAt, Channel: d.channel.State(), Ready: len(d.ready) > 0,
+		Stdout: d.stdout.HeldBack(), Stderr: d.stderr.HeldBack(),
+	}
+}
+
+// runningTable holds the dispatcher of each command that runs.
+type runningTable struct {
+	mu    sync.Mutex
+	items map[proto.ProcessID]*dispatcher
+}
+
+func (t *runningTable) add(d *dispatcher) (remove func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.items == nil {
+		t.items = map[proto.ProcessID]*dispatcher{}
+	}
+	t.items[d.id] = d
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.items, d.id)
+	}
+}
+
+func (t *runningTable) all() (all []*dispatcher) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(t.items)) {
+		all = append(all, t.items[id])
+	}
+	return all
+}
