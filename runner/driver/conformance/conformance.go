@@ -45,6 +45,8 @@ func Run(t *testing.T, open Open) {
 		{"Reconnect", s.reconnect},
 		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
+		{"Growth", s.growth},
+		{"GrantIsEnforced", s.grantIsEnforced},
 		{"KilledMonitor", s.killedMonitor},
 		{"HostOOM", s.hostOOM},
 		{"Destroy", s.destroy},
@@ -54,6 +56,11 @@ func Run(t *testing.T, open Open) {
 	}
 	if _, clones := s.cold.(template.Cloner); clones {
 		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer}, check{"DiskBound", s.diskBound})
+	}
+	if _, err := drv.SnapshotKind(); err == nil {
+		checks = append(checks, check{"Increments", s.increments}, check{"AfterRestore", s.afterRestore})
+	} else {
+		checks = append(checks, check{"NoSnapshots", s.noSnapshots})
 	}
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) {
