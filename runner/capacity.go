@@ -152,7 +152,7 @@ const (
 	minTaskMemory = int64(16 * schemas.MiB)
 	// typicalTask decides how a host's memory is split between tasks and overhead.
 	typicalTask   = int64(512 * schemas.MiB)
-	minDefaultVMs = 4
+	minDefaultVMs = 3
 )
 
 var typicalOverhead = driver.Overhead(typicalTask, 4*typicalTask)

@@ -78,6 +78,9 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 		}
 		return program.(sim.Program)(g)
 	})
+	if cfg.Key != nil {
+		driver.Kind = "sim"
+	}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	cfg.Advertise = "http://" + listener.Addr().String()
 	r := must(runner.New(f.ctx, jobstest.Connect(f.t, stores), driver, cfg))

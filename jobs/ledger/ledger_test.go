@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -116,9 +117,66 @@ func TestAWriteNeedsItsReplicas(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	f := open(t)
-	check(f.redis.Client.HSet(f.ctx, "rekindle:meta", "format", 2).Err())
+	check(f.redis.Client.HSet(f.ctx, "rekindle:meta", "format", 3).Err())
 	_, err := ledger.Open(f.ctx, f.redis.Client, 0, f.events)
 	wantErr(t, "open", err, ledger.ErrNewerFormat)
+}
+
+func TestTheFormatRisesOnceOlderDaemonsAreGone(t *testing.T) {
+	f := open(t)
+	const meta = "rekindle:meta"
+	beat := func() (format string) {
+		must(f.MarkReachable(f.ctx, time.Second))
+		return must(f.redis.Client.HGet(f.ctx, meta, "format").Result())
+	}
+	shift := func(field string, by time.Duration) {
+		check(f.redis.Client.HIncrBy(f.ctx, meta, field, by.Milliseconds()).Err())
+	}
+	check(f.redis.Client.HSet(f.ctx, meta, "format", 1).Err())
+	for _, step := range []struct {
+		what, format string
+		happen       func()
+	}{
+		{"the first newer daemon has joined", "1", func() {}},
+		{"an older one beats, an hour on", "1", func() { shift("older_pulse", -time.Hour); shift("pulse", -time.Millisecond) }},
+		{"all were cut off for an hour", "1", func() {
+			for _, field := range []string{"older_pulse", "newer_pulse", "pulse"} {
+				shift(field, -time.Hour)
+			}
+		}},
+		{"no older one was heard for an hour", "2", func() { shift("older_pulse", -time.Hour) }},
+	} {
+		if step.happen(); beat() != step.format {
+			t.Errorf("once %s, the format is not %s", step.what, step.format)
+		}
+	}
+}
+
+func TestASnapshotIsFencedAndBuildsOnTheLedgers(t *testing.T) {
+	f := open(t)
+	ref := func(layers ...string) (r snapshot.Ref) {
+		for _, name := range layers {
+			r.Head, r.Layers = snapshot.Stream{Name: "head of " + name}, append(r.Layers, snapshot.Stream{Name: name})
+		}
+		return r
+	}
+	claim := f.claim(f.admit(spec("a")), time.Millisecond)
+	commit := func(parent, next snapshot.Ref) error {
+		return claim.Snapshot(f.ctx, parent, ledger.StoredSnapshot{Ref: next})
+	}
+	for range 2 { // as after a lost reply
+		check(commit(ref(), ref("1")))
+	}
+	check(commit(ref("1"), ref("1", "2")))
+	must(f.DropSnapshot(f.ctx, &claim.Entry.Record))
+	wantErr(t, "on a dropped one", commit(ref("1", "2"), ref("1", "2", "3")), ledger.ErrSnapshotDropped)
+	check(commit(ref(), ref("3")))
+	task := f.expire("a")
+	wantErr(t, "after the lease", commit(ref("3"), ref("3", "4")), ledger.ErrFenced)
+	wantErr(t, "a grant after the lease", claim.Grow(f.ctx, 1<<40), ledger.ErrFenced)
+	if task.Snapshot.Seq != 3 || task.Stored.Head != ref("3").Head {
+		t.Errorf("the task has snapshot %+v at %+v", task.Snapshot, task.Stored)
+	}
 }
 
 func TestATicketTellsRemovalFromLoss(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 
 const mib = int64(schemas.MiB)
 
-// play feeds outcomes to Decide as a runner would. "oom+" has advanced, and
-// "setup!" is permanent. It fails the test if the task ends before the last.
+// play feeds outcomes to Decide as a runner would. "oom+" has advanced, "lost*" has taken a
+// snapshot, "exit?" was disturbed by a restore, and "setup!" is permanent. It fails the test if the task ends before the last.
 func play(t *testing.T, h History, outcomes string) Decision {
 	t.Helper()
 	h.Spec.Memory = 128 * schemas.MiB
@@ -24,9 +24,10 @@ func play(t *testing.T, h History, outcomes string) Decision {
 		}
 		h.Attempts = append(h.Attempts, Attempt{
 			Attempt: schemas.Attempt{
-				Outcome: schemas.Outcome(strings.TrimRight(word, "+!")), Message: word, ExitCode: new(3), MemoryBytes: d.Memory,
+				Outcome: schemas.Outcome(strings.TrimRight(word, "+*?!")), Message: word, ExitCode: new(3), MemoryBytes: d.Memory,
 			},
 			Ran: time.Minute, Advanced: strings.HasSuffix(word, "+"), Permanent: strings.HasSuffix(word, "!"),
+			Snapshotted: strings.HasSuffix(word, "*"), Disturbed: strings.HasSuffix(word, "?"),
 		})
 		d = Decide(h)
 	}
@@ -52,6 +53,12 @@ func TestDecide(t *testing.T) {
 		{"a listed exit is retried", spec(schemas.Task{RetryOnExit: schemas.ExitCodes{Codes: []int{3}}}), "exit", "retrying", 128, time.Second, ""},
 		{"exits back off", anyExit, "exit exit exit", "retrying", 128, 4 * time.Second, ""},
 		{"retries run out", anyExit, times("exit ", 4), "failed", 128, 0, "retries: 3"},
+		{"snapshots do not renew retries", anyExit, times("exit* ", 4), "failed", 128, 0, "retries: 3"},
+		{"but they do the budget of losses", History{Snapshot: 9}, times("lost* ", 9), "retrying", 128, 0, "continuing from snapshot 9"},
+		{"moves are free", History{Snapshot: 1, Wants: 256 * mib}, times("suspended ", 200), "retrying", 256, 0, "from snapshot 1"},
+		{"a stall goes back to the checkpoint", History{Snapshot: 1, Checkpoint: 7}, "stalled", "retrying", 128, 0, "stalled; resuming from checkpoint 7"},
+		{"a failure after a restore is excused", noRetries, "drained exit?", "retrying", 128, 0, "a restore broke a connection"},
+		{"once", noRetries, "drained exit? exit", "failed", 128, 0, "exit"},
 		{"growth is free", noRetries, "oom oom", "retrying", 512, 0, "starting over with 512 MiB, since there is no checkpoint"},
 		{"only a checkpoint resumes", History{Checkpoint: 7}, "oom", "retrying", 256, 0, "oom; resuming with 256 MiB from checkpoint 7"},
 		{"after any outcome", History{Checkpoint: 7}, "lost", "retrying", 128, 0, "lost; resuming from checkpoint 7"},

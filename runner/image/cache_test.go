@@ -3,12 +3,15 @@ package image_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
@@ -29,6 +32,24 @@ func (c cache) startGet(ctx context.Context, req image.Request) <-chan error {
 	}()
 	<-joined
 	return outcome
+}
+
+// A snapshot's guest has the disk's layout in its caches, and is restored only on the same bytes.
+// A change to the sum below sends every snapshot that was taken before an upgrade back to its checkpoint.
+func TestEveryRunnerMakesTheSameDisk(t *testing.T) {
+	entries := []imagetest.Entry{imagetest.Dir("etc"), imagetest.Symlink("link", "etc"), imagetest.File("large", strings.Repeat("x", 1<<20))}
+	for i := range 300 {
+		entries = append(entries, imagetest.File(fmt.Sprint("etc/", i), fmt.Sprint(i)))
+	}
+	entries = append(entries, imagetest.HardLink("again", "etc/7"), imagetest.File("made/on/the/way", ""))
+	req := image.Request{Ref: "oci:" + imagetest.Layout(t, imagetest.Build(t, v1.Config{}, imagetest.Tar(t, entries...)))}
+	for range 2 {
+		img := must(newCache(t, image.Config{LocalDirs: []string{"/"}}).Get(t.Context(), req))
+		if sum := must(img.Sum()); sum != "79cb263e328bbc3289b325d2e1b27c28e8098e7962fcd82415bdbd553b900db7" {
+			t.Errorf("the disk's sum is %s", sum)
+		}
+		img.Release()
+	}
 }
 
 func TestTwentyCallersCauseOnePull(t *testing.T) {

@@ -26,8 +26,8 @@ func TestDriversThatShareAFolderBuildOnce(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if saves := monitor.saves.Load(); saves != 2 {
-		t.Errorf("two templates took %d builds", saves)
+	if saves := monitor.saves.Load(); saves != 1 {
+		t.Errorf("one template took %d builds", saves)
 	}
 }
 

@@ -11,12 +11,11 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-func TestAMissBuildsTheSizeAndTheNext(t *testing.T) {
+func TestOneTemplateServesASizeAndEveryGrant(t *testing.T) {
 	d := open(t, &fake{}, folder(t))
 	expect(t, d, sized(128), booted)
 	expect(t, d, driver.Spec{RootDisk: "another image", Disk: 1 << 40, VCPUs: 1, Memory: 121 * mib}, cloned)
-	expect(t, d, sized(256), cloned)
-	expect(t, d, sized(512), cloned)
+	expect(t, d, driver.Spec{Disk: driver.MinDisk, VCPUs: 1, Memory: 128 * mib, Grant: 16 * mib}, cloned)
 	expect(t, d, sized(129), booted)
 	expect(t, d, driver.Spec{Disk: driver.MinDisk, VCPUs: 2, Memory: 128 * mib}, booted)
 }

@@ -44,6 +44,11 @@ func (d *RunDir) Start(cmd *exec.Cmd, spec driver.Spec, fatal ...string) (*Proce
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("make the monitor's cgroup: %w", err), d.Remove())
 	}
+	return d.start(cmd, spec, group, fatal)
+}
+
+// start takes a nil group where there can be none.
+func (d *RunDir) start(cmd *exec.Cmd, spec driver.Spec, group *cgroup.Group, fatal []string) (*Process, error) {
 	p := &Process{cmd: cmd, cgroup: group, spec: spec, done: make(chan struct{})}
 	p.limit.Store(spec.HostLimit())
 	p.destroy = sync.OnceValue(func() error {
