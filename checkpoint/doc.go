@@ -26,11 +26,11 @@
 //
 // Files are cut into blocks at multiples of 256 KiB, and a block is known by its
 // SHA-256. A task stores equal blocks once, and tasks share nothing. Every object is
-// under 1008 KiB, and is one zstd frame unless it is a marker, which is empty. SERIAL,
+// under 1008 KiB, and is one zstd frame unless it is an empty marker or a snapshot's. SERIAL,
 // UPLOAD and TIME each hold a nonce of twelve random letters and digits. A sweep never
 // deletes a name of any other form.
 //
-//	t.TASK.INCARNATION.CLAIM.SERIAL  a pack, a page or a root
+//	t.TASK.INCARNATION.CLAIM.SERIAL  a pack, a page or a root; or with an s before SERIAL, part of a snapshot
 //	p.OWNER.UPLOAD.N                 768 KiB of an upload
 //	b.OWNER.HEX.head.UPLOAD          {"version", "size", "parts"}: the upload is the blob sha256:HEX
 //	b.OWNER.HEX.used.TIME            a marker: the blob was wanted at that time

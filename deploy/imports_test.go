@@ -30,6 +30,7 @@ var rules = []struct {
 	{"schemas", []string{"net/http", "os/exec"}, "", "it is types and parsing, with no I/O"},
 	{"checkpoint/object", []string{module + "checkpoint"}, "", "it is the lowest layer of storage"},
 	{"checkpoint/pack", []string{module + "checkpoint"}, module + "checkpoint/object", "it stores blocks, and knows nothing of files"},
+	{"checkpoint/snapshot", []string{module + "checkpoint/natsstore", module + "checkpoint/s3store"}, "", "drivers import it, and know no store"},
 	{"guest", guestBans, module + "checkpoint/tree", "the guest is untrusted, and must boot fast"},
 	{"cmd/rekindle-init", guestBans, module + "checkpoint/tree", "it is the guest"},
 	{"cmd/rekindle-helper", guestBans, module + "checkpoint/tree", "it is the guest"},

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -36,7 +37,7 @@ type bare struct {
 
 // newBare copies the kernel's arguments from a guest of the daemon. Its initramfs
 // starts with base, which may be nil.
-func newBare(d *dev, base []byte, devices ...string) *bare {
+func newBare(d *dev, base []byte, options ...string) *bare {
 	box := d.create(schemas.Network{})
 	status, err := box.Status(d.b.Context())
 	check(d.b, err)
@@ -50,11 +51,12 @@ func newBare(d *dev, base []byte, devices ...string) *bare {
 	if os.Getenv("REKINDLE_TEST_DRIVER") == "qemu-kvm" {
 		processor = []string{"-accel", "kvm", "-cpu", "host"}
 	}
-	return &bare{d.b, append(append(processor, devices...),
+	return &bare{d.b, slices.Concat(processor, []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,usb=off,pcie=off",
 		"-m", fmt.Sprintf("%dM", driver.Spec{VCPUs: 1, Memory: int64(memory)}.RAM()>>20),
-		"-kernel", vmtest.Guest(d.b).Kernel, "-initrd", initramfs(d.b, base), "-append", cmdline)}
+		"-kernel", vmtest.Guest(d.b).Kernel, "-initrd", initramfs(d.b, base), "-append", cmdline,
+	}, options)}
 }
 
 func initramfs(b *testing.B, base []byte) string {

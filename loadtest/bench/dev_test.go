@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/nats-io/nats.go"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/fleet"
@@ -20,14 +22,15 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// memory is that of every task and sandbox.
-const memory = 128 * schemas.MiB
+// memory is that of every task and sandbox, and ceiling a task's default max_memory.
+const memory, ceiling = 128 * schemas.MiB, 512 * schemas.MiB
 
 // dev is a `rekindle dev`, and an image that holds busybox and the probe.
 type dev struct {
 	*rig.Daemon
 	b     *testing.B
 	api   *client.Client
+	nats  *nats.Conn
 	image string
 	probe string // on the host
 }
@@ -41,13 +44,17 @@ func startDev(b *testing.B, flags ...string) *dev {
 	d.image = "oci:" + imagetest.Layout(b, imagetest.Build(b, v1.Config{}, vmtest.BusyboxTar(b), layer))
 	d.Daemon = rig.Dev(b, b.TempDir(), append([]string{"--memory", "1TiB", "--max-vms", "1000"}, flags...)...)
 	d.api = d.Client(b)
+	d.nats, err = nats.Connect(d.NATSURL)
+	check(b, err)
+	b.Cleanup(d.nats.Close)
 	return d
 }
 
-// warmUp returns once the image is cached, and the templates that a sandbox asks for are built.
+// warmUp returns once the image is cached, and the templates of a sandbox and of a task are built.
 func (d *dev) warmUp() {
 	idle := len(d.Descendants())
 	d.remove(d.create(schemas.Network{}))
+	d.gaps(schemas.Task{Command: []string{"echo"}}, 1)
 	calm := 0
 	rig.Eventually(d.b, "no VM has run for a second", func() bool {
 		if calm++; len(d.Descendants()) > idle {
@@ -76,6 +83,26 @@ func (d *dev) awaitNoVM() {
 		runners, err := d.api.Runners(d.b.Context())
 		return err == nil && runners[0].VMs == 0
 	})
+}
+
+// publish gives a task the usual settings, and returns the subscription to its output.
+func (d *dev) publish(task *schemas.Task) *nats.Subscription {
+	task.ID, task.Image, task.Memory = schemas.NewID(), d.image, max(task.Memory, memory)
+	if task.MaxMemory == 0 {
+		task.MaxMemory = ceiling
+	}
+	message, err := json.Marshal(task)
+	check(d.b, err)
+	output, err := d.nats.SubscribeSync(schemas.LogsSubject(task.ID))
+	check(d.b, err)
+	check(d.b, d.nats.Publish(schemas.SubmitSubject, message))
+	return output
+}
+
+func (d *dev) next(output *nats.Subscription) *nats.Msg {
+	message, err := output.NextMsg(rig.Timeout)
+	check(d.b, err)
+	return message
 }
 
 func (d *dev) exec(box *client.Sandbox, command ...string) string {

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -12,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
@@ -22,7 +19,7 @@ import (
 )
 
 // nearOOM prints a line with its memory nearly full, and another once it has been resumed.
-// So the time between them holds the last 2 MiB of its growth too.
+// So the time between them holds the taking of its last 2 MiB too.
 const nearOOM = `if [ "$REKINDLE_ATTEMPT" = 1 ]; then
 	dd if=/dev/zero of=/dev/shm/ballast bs=1M count=125 2>/dev/null
 	echo full
@@ -34,18 +31,15 @@ func BenchmarkStart(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
 	bare := newBare(d, nil)
-	conn, err := nats.Connect(d.NATSURL)
-	check(b, err)
-	defer conn.Close()
 
 	samples := interleave(scaled(30), func() float64 {
 		var m *bareVM
 		defer func() { m.stop() }()
 		return timed(func() { m = bare.boot() })
 	}, d.firstCommand, func() float64 {
-		return d.gaps(conn, 1, "echo", "up")[0]
+		return d.gaps(schemas.Task{Command: []string{"echo", "up"}}, 1)[0]
 	}, func() float64 {
-		return d.gaps(conn, 2, "sh", "-c", nearOOM)[1]
+		return d.gaps(schemas.Task{MaxMemory: memory, Command: []string{"sh", "-c", nearOOM}}, 2)[1]
 	})
 	compare("create a sandbox and run a first command, ms", samples[1], samples[0], atMost(0.35))
 	compare("publish a task, to its first output, ms", samples[2], samples[1], atMost(1.25))
@@ -53,17 +47,11 @@ func BenchmarkStart(b *testing.B) {
 }
 
 // gaps publishes a task, and times the wait for each of its lines.
-func (d *dev) gaps(conn *nats.Conn, lines int, command ...string) (waits []float64) {
-	task := schemas.Task{ID: schemas.NewID(), Image: d.image, Memory: memory, Command: command}
-	message, err := json.Marshal(task)
-	check(d.b, err)
-	output, err := conn.SubscribeSync(schemas.LogsSubject(task.ID))
-	check(d.b, err)
+func (d *dev) gaps(task schemas.Task, lines int) (waits []float64) {
 	last := time.Now()
-	check(d.b, conn.Publish(schemas.SubmitSubject, message))
+	output := d.publish(&task)
 	for range lines {
-		_, err := output.NextMsg(rig.Timeout)
-		check(d.b, err)
+		d.next(output)
 		waits, last = append(waits, millis(time.Since(last))), time.Now()
 	}
 	check(d.b, output.Unsubscribe())

@@ -10,17 +10,18 @@
 // network, entropy and reporting free pages, and a serial console of which the last 16
 // KiB are kept.
 //
-// The VM is larger than the task's memory, so that the task meets its cgroup's limit
-// before the guest's kernel runs out. The memory is rounded up to a class: a multiple
+// The VM is larger than the task's ceiling, so that the task meets its cgroup's limit
+// before the guest's kernel runs out. The ceiling is rounded up to a class: a multiple
 // of 64 MiB, and above that one of eight steps in each doubling. The guest's RAM is the
 // class, plus 1/32 of it, 128 MiB, and 1 MiB for each vCPU. The monitor's limit on the
-// host is 128 MiB more. The host takes back freed runs of 128 KiB or more after two
-// seconds, but not the guest's file cache.
+// host is 128 MiB more, less the part of the ceiling that is not granted. The host takes
+// back freed runs of 128 KiB or more after two seconds, but not the guest's file cache.
+// Under Firecracker the runs are longer above 4 GiB of RAM.
 //
 // # Adding a driver
 //
-// Implement [Driver], using package internal/vmm if the monitor is a process, and
-// template.Cloner if it can clone machines. Add it to choose/candidates.go, and pass
+// Implement [Driver], using package internal/vmm if the monitor is a process, with
+// its Tracker for snapshots, and template.Cloner if it can clone machines. Add it to choose/candidates.go, and pass
 // the conformance suite:
 //
 //	make guest

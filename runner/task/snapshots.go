@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// pauseShare stretches the timer, so that the VM is stopped for under a hundredth of its time.
-	pauseShare = 100
+	// These stretch the timer, so that the VM is stopped for under a hundredth of its time,
+	// and the runner works on its snapshots for under a fifth.
+	pauseShare, workShare = 100, 4
 	// maxIdleWait is how long a snapshot may wait for the task's connections to end.
 	maxIdleWait = 2 * time.Second
 )
@@ -67,6 +68,7 @@ func (c *command) snapshotOnTimer(ctx, running context.Context, every time.Durat
 			c.Reports.Warn("no snapshots are taken, so a drain or a crash restarts the task from its checkpoint: " + err.Error())
 			return
 		}
+		began := c.Lease.Held()
 		pause, err := c.snapshot(ctx, running, min(every/10, maxIdleWait))
 		if err == nil {
 			err = c.Snapshots.Compact(ctx, running)
@@ -77,7 +79,7 @@ func (c *command) snapshotOnTimer(ctx, running context.Context, every time.Durat
 		if err != nil && !failing {
 			c.Reports.Warn("snapshot failed: " + err.Error())
 		}
-		delay, failing = max(every, pauseShare*pause), err != nil
+		delay, failing = max(every, pauseShare*pause, workShare*(c.Lease.Held()-began)), err != nil
 	}
 }
 

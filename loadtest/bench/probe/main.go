@@ -19,12 +19,15 @@ import (
 	"time"
 )
 
-var jobs = map[string]func() error{"cpu": compress, "syscalls": syscalls, "files": files, "checkpoint": checkpoint}
+var jobs = map[string]func() error{
+	"cpu": compress, "syscalls": syscalls, "files": files, "checkpoint": checkpoint,
+	"grow": grow(20 * mib), "leap": grow(420 * mib), "hold": hold, "change": change, "work": work,
+}
 
 func main() {
 	job := jobs[os.Args[len(os.Args)-1]]
 	if job == nil {
-		log.Fatal("usage: probe cpu|syscalls|files|checkpoint")
+		log.Fatal("usage: probe cpu|syscalls|files|checkpoint|grow|leap|hold|change|work")
 	}
 	began := time.Now()
 	if err := job(); err != nil {

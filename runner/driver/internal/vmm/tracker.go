@@ -19,6 +19,8 @@ const (
 	maxDevices = 64 << 20
 	// diskPasses is how often a disk is read while the machine runs, in the hope that it rests meanwhile.
 	diskPasses = 3
+	// quickScan is so little that a scan may as well be repeated while the machine is stopped.
+	quickScan = 20 * time.Millisecond
 	// settled is how long ago a disk must have been written for its time to be trusted. A write sets
 	// the time before it copies its data, and a second within one tick of the clock leaves it alone.
 	settled = time.Second
@@ -130,12 +132,18 @@ func (t *Tracker) prepare(ctx context.Context, standalone bool) error {
 			return err
 		}
 	}
-	for range diskPasses {
-		if rested, err := t.scanDisk(ctx); rested || err != nil {
+	for pass := 1; ; pass++ {
+		began := time.Now()
+		if err := t.scanDisk(ctx); err != nil || time.Since(began) < quickScan || pass == diskPasses {
 			return err
 		}
+		if t.diskTime.IsZero() {
+			select {
+			case <-time.After(settled):
+			case <-ctx.Done():
+			}
+		}
 	}
-	return nil
 }
 
 func (t *Tracker) startOver() error {
@@ -144,21 +152,21 @@ func (t *Tracker) startOver() error {
 	return err
 }
 
-// scanDisk reports whether the disk was as the log has it, and so needed no scan.
-func (t *Tracker) scanDisk(ctx context.Context) (rested bool, _ error) {
+// scanDisk does nothing if the disk has not been written since its last scan.
+func (t *Tracker) scanDisk(ctx context.Context) error {
 	info, err := t.Disk.Stat()
 	if err != nil || info.ModTime().Equal(t.diskTime) {
-		return err == nil, err
+		return err
 	}
 	modified := info.ModTime()
 	if t.diskTime = (time.Time{}); time.Since(modified) < settled {
 		modified = time.Time{}
 	}
 	if err := t.scan(ctx, t.disk, sparseFile{t.Disk}); err != nil {
-		return false, err
+		return err
 	}
 	t.diskTime = modified
-	return false, nil
+	return nil
 }
 
 // scan starts over if it fails, since a log may then hold a copy that its hash does not match.
@@ -184,7 +192,7 @@ func (t *Tracker) readStopped(p *Process, regions []Region) (devices []byte, _ e
 	if err := t.scan(ctx, t.ram, ram); err != nil {
 		return nil, err
 	}
-	if _, err := t.scanDisk(ctx); err != nil {
+	if err := t.scanDisk(ctx); err != nil {
 		return nil, err
 	}
 	// Had the monitor ended meanwhile, its id might be another process's.
