@@ -26,8 +26,9 @@ var fullTask = schemas.Task{
 	Timeout: schemas.Duration(90 * time.Minute), StallTimeout: schemas.Duration(90 * time.Second),
 	StopGracePeriod: new(schemas.Duration(0)), Retries: new(0), RetryOnExit: schemas.ExitCodes{Codes: []int{1, 75}},
 	Persist: schemas.Persist{Folders: []string{"/srv"}}, CheckpointEvery: schemas.Duration(5 * time.Minute),
-	Network: schemas.Network{Allow: []string{"public", "*.wikipedia.org", "10.1.0.0/16:443"}},
-	Owner:   "ada", Tags: map[string]string{"team": "research"}, Queue: "batch",
+	SnapshotEvery: schemas.Interval(10 * time.Minute),
+	Network:       schemas.Network{Allow: []string{"public", "*.wikipedia.org", "10.1.0.0/16:443"}},
+	Owner:         "ada", Tags: map[string]string{"team": "research"}, Queue: "batch",
 }
 
 func must[T any](value T, err error) T {
@@ -82,6 +83,10 @@ func TestHumanFormsGiveTheCleanTask(t *testing.T) {
 		"MEMORY: 128m\nmaxMemory: 1g":                            `"memory":"128MiB","max_memory":"1GiB"`,
 		"Stall-Timeout: 2 days":                                  `"stall_timeout":"48h"`,
 		"stall_timeout: off\ncheckpoint_every: 0":                ``,
+		"snapshotEvery: 2 minutes":                               `"snapshot_every":"2m"`,
+		"snapshot_every: 0":                                      `"snapshot_every":"off"`,
+		"snapshot_every: false":                                  `"snapshot_every":"off"`,
+		"snapshot_every:":                                        ``,
 		"stop_grace_period: 0":                                   `"stop_grace_period":"0s"`,
 		"memory:\nenv: {}\nsecrets: []\ninput:":                  ``,
 		`command: echo "$HOME" | wc`:                             `"command":["/bin/sh","-c","echo \"$HOME\" | wc"]`,

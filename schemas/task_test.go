@@ -14,7 +14,7 @@ import (
 func TestDefaults(t *testing.T) {
 	got := string(must(json.Marshal(schemas.Task{Image: "i", Persist: schemas.Persist{Folders: []string{"/a", "//"}}}.WithDefaults())))
 	want := `{"image":"i","vcpus":1,"disk":"8GiB","memory":"512MiB","max_memory":"2GiB","on_oom":"task",` +
-		`"timeout":"24h","stop_grace_period":"30s","retries":3,"owner":"default","queue":"default"}`
+		`"timeout":"24h","stop_grace_period":"30s","retries":3,"snapshot_every":"1m","owner":"default","queue":"default"}`
 	if got != want {
 		t.Errorf("\n got %s\nwant %s", got, want)
 	}
@@ -28,6 +28,8 @@ func TestEqual(t *testing.T) {
 	for text, want := range map[string]bool{
 		"input: {b: 2, a: 9007199254740993}\nmemory: 512m\nretries: 3": true,
 		"input: {a: 9007199254740992, b: 2}":                           false,
+		"input: {a: 9007199254740993, b: 2}\nsnapshot_every: 60s":      true,
+		"input: {a: 9007199254740993, b: 2}\nsnapshot_every: off":      false,
 		"input: {a: 9007199254740993, b: 2}\ncommand: []":              false,
 		"input: {a: 9007199254740993, b: 2}\nnetwork: none":            false,
 	} {

@@ -38,6 +38,7 @@ func TestTasksAndSandboxesRefuseAVMAlike(t *testing.T) {
 		"user: root", "image: UPPER", "image: i\nmemory: 1MiB", "image: i\nvcpus: 0", "image: i\nenv: [A]",
 		"image: i\npersist: [/tmp]", "image: i\nnetwork: ['*']", "image: i\nsecrets: [A]\nenv: {A: b}",
 		"image: i\nfiles: {/proc/a: b}", "image: i\ncheckpoint_every: 1ms",
+		"image: i\nmax_memory: 0", "image: i\nmax_memory: 1024", "image: i\nmemory: 2g\nmax_memory: 1g",
 	} {
 		_, taskErr := schemas.ParseTasks([]byte(text))
 		_, sandboxErr := schemas.ParseSandbox([]byte(text))
@@ -50,12 +51,15 @@ func TestTasksAndSandboxesRefuseAVMAlike(t *testing.T) {
 }
 
 func TestParseSandbox(t *testing.T) {
-	got := must(schemas.ParseSandbox([]byte("from_task: a\nmemory: 1g\ncheckpoint_every: off\non_idle: Delete")))
-	want := schemas.SandboxSpec{FromTask: "a", Memory: schemas.GiB, CheckpointEvery: schemas.Off, OnIdle: schemas.IdleDelete}
+	got := must(schemas.ParseSandbox([]byte("from_task: a\nmemory: 1g\nmax_memory: 2g\ncheckpoint_every: off\non_idle: Delete")))
+	want := schemas.SandboxSpec{FromTask: "a", Memory: schemas.GiB, MaxMemory: 2 * schemas.GiB, CheckpointEvery: schemas.Off, OnIdle: schemas.IdleDelete}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	for _, key := range []string{"entrypoint", "input", "max_memory", "on_oom", "timeout", "stall_timeout", "stop_grace_period", "retries", "retry_on_exit"} {
+	if filled := (schemas.SandboxSpec{Memory: schemas.GiB}).WithDefaults(); filled.MaxMemory != schemas.GiB {
+		t.Errorf("by default a sandbox of 1 GiB grows to %v", filled.MaxMemory)
+	}
+	for _, key := range []string{"entrypoint", "input", "snapshot_every", "on_oom", "timeout", "stall_timeout", "stop_grace_period", "retries", "retry_on_exit"} {
 		_, err := schemas.ParseSandbox([]byte("image: i\n" + key + ": 1"))
 		if fault, ok := errors.AsType[*schemas.FieldError](err); !ok || fault.Field != key || fault.Line != 2 {
 			t.Errorf("a sandbox with a task's %s gets %v", key, err)

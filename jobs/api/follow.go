@@ -50,7 +50,8 @@ func (s *server) addStreamRoutes() {
 		Description: "As text, stdout and stderr are merged. A follower gets every byte, because the task waits for one that is 4 MiB behind. Its place is " +
 			"kept for 10 seconds after its connection breaks, or a minute after its server dies, and for the task's first three seconds if it has " +
 			"yet to connect. Only the newest 16 MiB are stored. Where output is gone, the next piece has `lost`. As text, a line says so, the rest " +
-			"follows, and then the connection is cut. If you resume without `offset` and that piece is gone, everything before it counts as lost.",
+			"follows, and then the connection is cut. If you resume without `offset` and that piece is gone, everything before it counts as lost. " +
+			"Where a crash has sent the task back to a snapshot, the next piece has `repeats`, and as text a line says so.",
 		Responses: responses{
 			"200": {Content: media{"text/plain": {Schema: text()}, linesType: {Schema: schemaOf[schemas.Output](s)}}},
 		},
@@ -147,6 +148,11 @@ func writeLogs(w io.Writer, pieces iter.Seq2[schemas.Output, error], write func(
 func writeText(w io.Writer, piece schemas.Output) error {
 	if piece.Lost > 0 {
 		if _, err := fmt.Fprintf(w, "\n[rekindle: %d bytes of output are no longer kept]\n", piece.Lost); err != nil {
+			return err
+		}
+	}
+	if piece.Repeats > 0 {
+		if _, err := fmt.Fprintf(w, "\n[rekindle: back at a snapshot, so what follows may repeat the last %d bytes]\n", piece.Repeats); err != nil {
 			return err
 		}
 	}

@@ -67,6 +67,9 @@ type LogOptions struct {
 // Logs yields what a task wrote, in order and once each. A running task waits for a slow
 // caller. An error is the last thing yielded: if some output is no longer kept, it is an
 // [OutputLostError], after all that is.
+//
+// After a crash a task goes back to its last snapshot, and may write again what it had
+// written since. The piece with which that begins has Repeats set.
 func (c *Client) Logs(ctx context.Context, id string, opts LogOptions) iter.Seq2[schemas.Output, error] {
 	return func(yield func(schemas.Output, error) bool) {
 		opts := opts

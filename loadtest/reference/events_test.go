@@ -2,10 +2,8 @@ package reference
 
 import (
 	"encoding/json"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -27,21 +25,29 @@ func (p product) testEvents(t *testing.T) {
 	defer messages.Stop()
 
 	schema := load[*jsonschema.Schema]("event.schema.json")
-	missing := slices.Clone(schema.Properties["type"].Enum)
-	for event := map[string]any{}; event["submission"] != float64(last.Sequence); {
+	checked := map[schemas.EventType]bool{schemas.EventGrew: true, schemas.EventSnapshot: true} // by testSnapshots
+	for event := (schemas.Event{}); event.Submission != last.Sequence; {
 		msg := must(messages.Next(jetstream.NextContext(ctx)))
 		validate(t, msg.Subject(), schema, msg.Data())
-		clear(event)
+		checkDocumented(t, msg.Data())
 		check(json.Unmarshal(msg.Data(), &event))
-		missing = slices.DeleteFunc(missing, func(kind any) bool { return kind == event["type"] })
-		for field := range maps.Keys(event) {
-			if !documented(event["type"].(string), field) {
-				t.Errorf("docs/reference/nats.md does not give the field %s for %s", field, msg.Data())
-			}
+		checked[event.Type] = true
+	}
+	for _, kind := range schema.Properties["type"].Enum {
+		if !checked[schemas.EventType(kind.(string))] {
+			t.Errorf("no event of the type %s was checked", kind)
 		}
 	}
-	if len(missing) > 0 {
-		t.Errorf("no event of the types %v was checked", missing)
+}
+
+func checkDocumented(t *testing.T, data []byte) {
+	t.Helper()
+	var event map[string]any
+	check(json.Unmarshal(data, &event))
+	for field := range event {
+		if !documented(event["type"].(string), field) {
+			t.Errorf("docs/reference/nats.md does not give the field %s for %s", field, data)
+		}
 	}
 }
 
@@ -49,7 +55,7 @@ func (p product) testEvents(t *testing.T) {
 func documented(kind, field string) bool {
 	for row := range strings.Lines(string(must(os.ReadFile(filepath.Join(root, "docs/reference/nats.md"))))) {
 		name, rest, _ := strings.Cut(row, " | ")
-		if name == "| `"+field+"`" && field != "checkpoint" || strings.Contains(name, "`"+kind+"`") && strings.Contains(rest, "`"+field+"`") {
+		if name == "| `"+field+"`" && field != "checkpoint" && field != "snapshot" || strings.Contains(name, "`"+kind+"`") && strings.Contains(rest, "`"+field+"`") {
 			return true
 		}
 	}

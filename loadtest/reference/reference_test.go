@@ -26,6 +26,7 @@ func TestReference(t *testing.T) {
 	t.Run("nats program", p.testNATSProgram)
 	t.Run("curl", p.testCurl)
 	t.Run("replies", p.testReplies)
+	t.Run("snapshots", testSnapshots)
 	t.Run("events", p.testEvents)
 }
 

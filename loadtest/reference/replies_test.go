@@ -11,7 +11,9 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 type (
@@ -113,13 +115,13 @@ func (p product) testReplies(t *testing.T) {
 	}
 }
 
-// eventful has an event of each type that a running task can have.
+// eventful has an event of each type that a running task can have, but for those of testSnapshots.
 const eventful = `rekindle progress 1 2 half; [ $REKINDLE_ATTEMPT = 2 ] && echo again && exec rekindle result '[1]'
 	ln -s there link; rekindle checkpoint state; sleep 0.3; dd if=/dev/zero of=/dev/null bs=64M; exit 3`
 
 func (a *auditor) tasks(image string) {
 	task := `{"id": "eventful", "image": "` + image + `", "command": ` + strconv.Quote(eventful) +
-		`, "memory": "32MiB", "on_oom": "process", "retry_on_exit": [3], "network": "none", "files": {"f": "text"}, "input": {"n": 1}}`
+		`, "memory": "32MiB", "max_memory": "32MiB", "on_oom": "process", "retry_on_exit": [3], "network": "none", "files": {"f": "text"}, "input": {"n": 1}}`
 	a.call("POST /v1/tasks", task, 201)
 	a.call("GET /v1/tasks/eventful/events", "", 200)
 	a.call("POST /v1/tasks", "["+task+"]", 200)
@@ -140,6 +142,35 @@ func (a *auditor) tasks(image string) {
 	a.call("GET /v1/tasks?state=retrying", "", 200)
 	a.call("GET /v1/tasks?limit=0", "", 422)
 	a.call("POST /v1/tasks", `{"memroy": 1}`, 422)
+}
+
+// testSnapshots plays the runner, since the quickest driver has no snapshots, and may miss a short need for memory.
+func testSnapshots(t *testing.T) {
+	server := apitest.Start(t)
+	a := newAuditor(t, server.URL)
+	a.call("POST /v1/tasks", `{"id": "a", "image": "alpine", "snapshot_every": "10s"}`, 201)
+	first := server.Claim(t, "a")
+	first.Grow(schemas.GiB)
+	first.Snapshot()
+	first.Write(schemas.Stdout, "one")
+	first.End(schemas.OutcomeLost, -1, "its runner died")
+	second := server.Claim(t, "a")
+	second.Repeat(3)
+	second.Write(schemas.Stdout, "one")
+	second.Snapshot()
+	second.End(schemas.OutcomeSuspended, -1, "no room")
+	third := server.Claim(t, "a")
+	third.FallBack("is damaged")
+	third.Succeed("")
+
+	rig.Contains(t, a.call("GET /v1/tasks/a", "", 200), `"snapshot":{"seq":2,`, `"began_with":"snapshot","snapshot":1,`, `"fallback":"snapshot 2 is damaged"`)
+	rig.Contains(t, a.call("GET /v1/tasks/a/logs?format=jsonl", "", 200), `"repeats":3`)
+	rig.Contains(t, a.call("GET /v1/tasks/a/logs", "", 200), "one\n[rekindle: back at a snapshot, so what follows may repeat the last 3 bytes]\none")
+	events := a.call("GET /v1/tasks/a/events", "", 200)
+	rig.Contains(t, events, `"type":"grew"`, `"type":"snapshot"`)
+	for _, event := range documents("text/event-stream", events) {
+		checkDocumented(t, []byte(event))
+	}
 }
 
 func (a *auditor) sandboxes() {

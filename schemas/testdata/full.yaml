@@ -28,6 +28,7 @@ retries: 0
 retry_on_exit: [1, 75]
 persist: [/srv]
 checkpoint_every: 5m
+snapshot_every: 10m
 network:
   allow: [public, "*.wikipedia.org", "10.1.0.0/16:443"]
 owner: ada

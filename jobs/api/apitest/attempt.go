@@ -12,12 +12,16 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
+
+const snapshotKind = "test"
 
 // Attempt is a claimed task, which does what the test says.
 type Attempt struct {
@@ -36,7 +40,7 @@ func (s *Server) Claim(t Failer, id string) *Attempt {
 		var claim *ledger.Claim
 		task, err := s.Backend.Ledger.Get(ctx, id)
 		if err == nil {
-			by := ledger.Claimant{Token: ledger.NewToken(), Runner: "host-a", Driver: "test", Lease: time.Hour, Memory: task.Memory}
+			by := ledger.Claimant{Token: ledger.NewToken(), Runner: "host-a", Driver: "test", Lease: time.Hour, Memory: task.Memory, SnapshotKind: snapshotKind}
 			claim, err = s.Backend.Ledger.Claim(ctx, task.Ticket(), by)
 		}
 		_, early := errors.AsType[*ledger.WaitError](err)
@@ -57,6 +61,25 @@ func (a *Attempt) Write(stream, text string) {
 
 // Lose adds output that is gone before anyone reads it.
 func (a *Attempt) Lose(bytes int64) { a.offset += bytes }
+
+// Repeat says, before any Write, that the attempt's snapshot is that many bytes behind the task's output.
+func (a *Attempt) Repeat(bytes int64) { check(a.t, a.claim.BeginOutput(a.ctx, a.offset, bytes)) }
+
+// Grow records a larger grant of memory.
+func (a *Attempt) Grow(memory schemas.Size) { check(a.t, a.claim.Grow(a.ctx, int64(memory))) }
+
+// Snapshot commits the snapshot of a VM that holds nothing.
+func (a *Attempt) Snapshot() {
+	task := a.claim.Entry
+	store, err := snapshot.NewStore(a.backend.SnapshotsFor(task.Owner), object.Key(snapshotKind), task.Scope(), task.Owner, task.Token)
+	check(a.t, err)
+	ref, err := store.Append(a.ctx, snapshot.Ref{}, nil, func(func(snapshot.Page, error) bool) {})
+	check(a.t, err)
+	check(a.t, a.claim.Snapshot(a.ctx, snapshot.Ref{}, ledger.StoredSnapshot{Ref: ref, Kind: snapshotKind, Checkpoint: a.claim.CheckpointSeq()}))
+}
+
+// FallBack says why the attempt cannot begin with its snapshot.
+func (a *Attempt) FallBack(why string) { check(a.t, a.claim.FallBack(a.ctx, why)) }
 
 // Progress reports progress.
 func (a *Attempt) Progress(done, total int64, message string) {

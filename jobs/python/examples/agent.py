@@ -1,7 +1,7 @@
 """An agent that asks a model for code and runs it, as a task that survives its own death.
 
 Every reply and every run is followed by a checkpoint of the conversation and the files.
-If the code runs out of memory, Rekindle starts this program again in a larger VM, and it
+If the code is killed at max_memory, Rekindle starts this program again in a fresh VM, and it
 goes on by running that same code: the model is not asked again. run_agent.py submits it.
 """
 

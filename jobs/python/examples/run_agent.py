@@ -16,7 +16,8 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--with-key", action="store_true", help="use the runner's secret OPENAI_API_KEY")
     parser.add_argument("--image", default="python:3.13-slim")
-    parser.add_argument("--memory", default="256MiB", help="to start with; each OOM kill doubles it")
+    parser.add_argument("--memory", default="256MiB", help="to start with; it doubles as the agent needs it")
+    parser.add_argument("--max-memory", default="1GiB", help="the most that it doubles to")
     parser.add_argument("--id", help="the task's id; run again with it to rejoin the task")
     args = parser.parse_args()
 
@@ -34,6 +35,7 @@ def main() -> None:
             secrets=["OPENAI_API_KEY"] if args.with_key else [],
             network={"allow": [urlsplit(args.endpoint).netloc]},  # the model, and nothing else
             memory=args.memory,
+            max_memory=args.max_memory,
             retry_on_exit=[1],  # an exception, as when the endpoint is down, is retried after a pause
         )
         for piece in task.output():

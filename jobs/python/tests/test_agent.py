@@ -12,11 +12,12 @@ from conftest import setting
 
 REPLIES = [
     "A note first.\n```python\nopen('notes', 'a').write('one ')\nprint('noted')\n```",
-    # This takes more than the first attempt's memory, and less than the second's.
+    # This takes more than the first grant, and in the first attempt more than the ceiling too.
     """```python
 with open('notes', 'a') as notes:
     notes.write('two')
-table = b'x' * (70 << 20)
+import os
+table = b'x' * ((140 if os.environ['REKINDLE_ATTEMPT'] == '1' else 70) << 20)
 import time; time.sleep(0.5)  # gVisor's guest only samples its memory
 print(len(table), open('notes').read())
 ```""",
@@ -56,14 +57,16 @@ def model():
 def test_no_model_call_is_repeated_after_an_oom_kill(client, model):
     command = [sys.executable, Path(__file__).parents[1] / "examples/run_agent.py", "Find the answer."]
     command += ["--endpoint", f"http://host.rekindle.internal:{model.server_port}/v1", "--model", "scripted"]
-    command += ["--image", "oci:" + setting("TEST_PYTHON_LAYOUT"), "--memory", "64MiB", "--id", "agent"]
+    command += ["--image", "oci:" + setting("TEST_PYTHON_LAYOUT"), "--id", "agent"]
+    command += ["--memory", "64MiB", "--max-memory", "128MiB"]
     run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     assert run.stdout == "The answer is 42.\n"
 
     task = client.task("agent")
     status = task.status()
-    attempts = [(a.outcome, a.resumed_from, a.memory_bytes >> 20) for a in status.attempts]
-    assert attempts == [("oom", 0, 64), ("succeeded", 3, 128)]
+    attempts = [(a.outcome, a.began_with, a.resumed_from) for a in status.attempts]
+    assert attempts == [("oom", "nothing", 0), ("succeeded", "checkpoint", 3)]
+    assert status.attempts[-1].memory_bytes == 128 << 20
     assert status.result == {"answer": REPLIES[-1], "turns": 4}
     assert status.progress.message == "asking the model"
 

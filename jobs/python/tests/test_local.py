@@ -1,12 +1,15 @@
 """What needs no server."""
 
+import dataclasses
 import inspect
 import io
+import json
 import os
 import pickle
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 from conftest import snapshot
@@ -164,3 +167,12 @@ def test_rekindle_task_needs_no_other_package_and_says_where_it_works():
     )
     assert run.stdout == "7\n"
     assert "only inside a task's VM" in run.stderr
+
+
+def test_records_have_every_field_that_the_server_sends():
+    described = json.loads((Path(__file__).parents[3] / "schemas/openapi.json").read_text())
+    records = {"Status": rekindle.TaskStatus, "Sandbox": rekindle.SandboxStatus}
+    records |= {name: getattr(rekindle, name) for name in ("Attempt", "Snapshot", "Event", "Output")}
+    for name, record in records.items():
+        sent = set(described["components"]["schemas"][name]["properties"]) - {"submission"}  # only for NATS
+        assert sent <= {field.name for field in dataclasses.fields(record)}, name

@@ -11,6 +11,7 @@ import rekindle
 @pytest.fixture(scope="module")
 def box(client, busybox):
     spec = {"memory": "64MiB", "files": {"given": b"bytes"}, "tags": {"chat": "1"}, "idle_timeout": 3600}
+    spec["max_memory"] = "80MiB"
     with client.create_sandbox(busybox, "echo serving; sleep 3600", checkpoint_every=1, **spec) as box:
         yield box
     with pytest.raises(rekindle.NotFoundError):
@@ -23,6 +24,10 @@ def test_changed_files_are_saved(box):
     box.write_file("/workspace/note", "kept")
     eventually(lambda: (box.status().saved_at or before) > before)
     assert box.status().spec["checkpoint_every"] == "1s"
+
+
+def test_a_ceiling_can_be_set(box):
+    assert box.status().spec["max_memory"] == "80MiB"
 
 
 def test_exec(box):

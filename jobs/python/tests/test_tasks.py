@@ -37,6 +37,7 @@ def submit_report(client, project, **changes):
         "input": {"big": BIG, "text": "é<"},
         "memory": "64MiB",
         "timeout": timedelta(hours=1),
+        "snapshot_every": 600,
         "tags": {"kind": "report"},
     }
     return client.submit(
@@ -60,6 +61,7 @@ def test_status(report):
     assert [(a.outcome, a.exit_code, a.memory_bytes) for a in status.attempts] == [("succeeded", 0, 64 << 20)]
     assert status.created_at <= status.attempts[0].started_at <= status.ended_at
     assert status.spec["image"].startswith("blob:sha256:")
+    assert (status.spec["snapshot_every"], status.snapshot) == ("10m", None)
     assert report.state() == b"\x00\xff"
 
 
@@ -206,6 +208,7 @@ def test_tokens(tmp_path, monkeypatch):
     [
         ("unused", {"memroy": "1GiB"}, rekindle.InvalidError, 'did you mean "memory"'),
         ("unused", {"memory": 512}, rekindle.InvalidError, "unit"),
+        ("unused", {"snapshot_every": "often"}, rekindle.InvalidError, "snapshot_every"),
         ("unused", {"input": float("nan")}, ValueError, "JSON"),
         ("unused", {"files": {"a": Path("/no/such/file")}}, FileNotFoundError, "/no/such/file"),
         ("oci:/no/such/layout", {}, FileNotFoundError, "/no/such/layout"),

@@ -37,8 +37,8 @@ type taskBar struct {
 
 // label is the text beside a bar.
 type label struct {
-	state          schemas.State
-	count, message string
+	state                  schemas.State
+	count, memory, message string
 }
 
 func newBars(c *console) *bars {
@@ -53,8 +53,10 @@ func (b *bars) show(e schemas.Event) error {
 	}
 	l := *t.label.Load()
 	switch e.Type {
-	case schemas.EventCheckpoint:
+	case schemas.EventCheckpoint, schemas.EventSnapshot:
 		return nil
+	case schemas.EventGrew:
+		l.memory = size(e.MemoryBytes)
 	case schemas.EventWarning:
 		b.console.notify("%s: %s", e.Task, describe(e))
 		return nil
@@ -65,7 +67,7 @@ func (b *bars) show(e schemas.Event) error {
 			t.bar.SetCurrent(int64(barSteps * min(max(float64(p.Done)/float64(p.Total), 0), 1)))
 		}
 	case schemas.EventStarted:
-		l.state, l.message = schemas.StateRunning, describe(e)
+		l.state, l.memory, l.message = schemas.StateRunning, size(e.MemoryBytes), describe(e)
 	case schemas.EventRetrying:
 		b.console.notify("%s: %s", e.Task, describe(e))
 		fallthrough
@@ -111,6 +113,7 @@ func (b *bars) barOf(id string) (*taskBar, error) {
 			decor.Meta(state, func(text string) string { return paintState(b.colour, text) }),
 			decor.Any(func(stats decor.Statistics) string { return drawBar(stats.Current, barSteps) }),
 			decor.Any(func(decor.Statistics) string { return t.label.Load().count }, decor.WCSyncSpace),
+			decor.Any(func(decor.Statistics) string { return t.label.Load().memory }, decor.WCSyncSpace),
 		),
 		mpb.BarFillerTrim(),
 		mpb.AppendDecorators(decor.Any(t.message)))

@@ -20,6 +20,7 @@ func TestWatchDrawsBarsOnATerminal(t *testing.T) {
 
 	good, greedy := server.Claim(t, "good"), server.Claim(t, "greedy")
 	good.Progress(99, 3, "\x1b]0;title\a")
+	good.Grow(2 * schemas.GiB)
 	good.Succeed("")
 	greedy.Progress(15, 30, "half")
 	greedy.End(schemas.OutcomeOOM, 137, "out of memory")
@@ -27,7 +28,7 @@ func TestWatchDrawsBarsOnATerminal(t *testing.T) {
 
 	got := colours.ReplaceAllString(screen.end(0), "")
 	for _, want := range []string{
-		`good +succeeded \[={24}\] +99/3`, `greedy +failed +\[={12}-{12}\] +15/30 +gave up\\x1b`, `greedy: .*out of memory; starting over with 1 GiB`,
+		`good +succeeded \[={24}\] +99/3 +2 GiB`, `greedy +failed +\[={12}-{12}\] +15/30 +1 GiB +gave up\\x1b`, `greedy: .*out of memory; starting over with 1 GiB`,
 	} {
 		if !regexp.MustCompile(want).MatchString(got) {
 			t.Errorf("no %s in %q", want, got)

@@ -193,7 +193,7 @@ var stateColours = map[string]string{
 	"running": cyan, "succeeded": green, "ready": green,
 	"retrying": yellow, "stalled": yellow, "draining": yellow,
 	"failed": red, "oom": red, "exit": red, "setup": red, "timeout": red, "lost": red,
-	"cancelled": faint, "drained": faint, "sleeping": faint,
+	"cancelled": faint, "drained": faint, "suspended": faint, "sleeping": faint,
 }
 
 // canRedraw reports whether a stream is a terminal that can move its cursor.

@@ -15,24 +15,38 @@ import (
 func describe(e schemas.Event) string {
 	switch e.Type {
 	case schemas.EventStarted:
-		text := fmt.Sprintf("attempt %d started on %s with %s", e.Attempt, e.Runner, size(e.MemoryBytes))
-		if e.Checkpoint > 0 {
-			text += fmt.Sprintf(", from checkpoint %d", e.Checkpoint)
-		} else if e.Attempt > 1 {
-			text += ", from the beginning"
-		}
-		return text
+		return describeStart(e)
 	case schemas.EventProgress:
 		p := progressOf(e)
 		return join(" ", "progress", fraction(&p), p.Message)
 	case schemas.EventCheckpoint:
 		return fmt.Sprintf("checkpoint %d", e.Checkpoint)
+	case schemas.EventSnapshot:
+		return fmt.Sprintf("snapshot %d", e.Snapshot)
+	case schemas.EventGrew:
+		return "memory grew to " + size(e.MemoryBytes)
 	case schemas.EventRetrying:
+		if e.Outcome == schemas.OutcomeDrained || e.Outcome == schemas.OutcomeSuspended { // nothing has failed
+			return join(": ", fmt.Sprintf("attempt %d was %s", e.Attempt, e.Outcome), e.Message)
+		}
 		if e.Outcome != "" {
 			return join(": ", fmt.Sprintf("retrying after attempt %d (%s)", e.Attempt, e.Outcome), e.Message)
 		}
 	}
 	return join(": ", string(e.Type), e.Message)
+}
+
+func describeStart(e schemas.Event) string {
+	verb, from := "started", ""
+	switch {
+	case e.Snapshot > 0:
+		verb, from = "continues", fmt.Sprintf("from snapshot %d", e.Snapshot)
+	case e.Checkpoint > 0:
+		from = fmt.Sprintf("from checkpoint %d", e.Checkpoint)
+	case e.Attempt > 1:
+		from = "from the beginning"
+	}
+	return join(", ", fmt.Sprintf("attempt %d %s on %s with %s", e.Attempt, verb, e.Runner, size(e.MemoryBytes)), from)
 }
 
 func progressOf(e schemas.Event) schemas.Progress {
@@ -68,6 +82,14 @@ func size(bytes int64) string {
 		value, unit = float64(bytes)/float64(schemas.GiB), "GiB"
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+}
+
+// memoryRange is a first grant, with its ceiling if it can grow.
+func memoryRange(first, ceiling schemas.Size) string {
+	if ceiling <= first {
+		return size(int64(first))
+	}
+	return size(int64(first)) + " to " + size(int64(ceiling))
 }
 
 func ago(t time.Time) string {

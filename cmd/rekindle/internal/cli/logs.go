@@ -19,7 +19,9 @@ func logsCommand() *cobra.Command {
 		Short: "Print what a task wrote",
 		Long: `Print what a task wrote, in all its attempts: its stdout to stdout and its stderr to stderr.
 
-If some of it is no longer kept, logs prints the rest, says how much is missing and fails.`,
+If some of it is no longer kept, logs prints the rest, says how much is missing and fails.
+After a crash a task goes back to its last snapshot, and may print again what it had
+printed since. A line on stderr marks where that begins.`,
 		Example: `  rekindle logs -f market-report-42
   rekindle logs --attempt 1 market-report-42 2>&1 | tail`,
 		Args:              argCount(1, 1, "one task id; `rekindle ls` lists them"),
@@ -40,6 +42,9 @@ func (s session) printLogs(ctx context.Context, id string, opts client.LogOption
 	for piece, err := range s.Logs(ctx, id, opts) {
 		if piece.Lost > 0 {
 			s.notify("%s of output are missing here", schemas.Size(piece.Lost))
+		}
+		if piece.Repeats > 0 {
+			s.notify("attempt %d went back to a snapshot, so what follows may repeat the last %s of output", piece.Attempt, schemas.Size(piece.Repeats))
 		}
 		switch {
 		case err != nil:

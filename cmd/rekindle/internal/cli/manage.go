@@ -49,7 +49,7 @@ func retryCommand() *cobra.Command {
 		ValidArgsFunction: taskIDs(unlimited, schemas.StateFailed, schemas.StateCancelled),
 	}
 	flags := cmd.Flags()
-	flags.VarP(sizeValue(&overrides.Memory), "memory", "m", "change the memory to `SIZE`")
+	flags.VarP(sizeValue(&overrides.Memory), "memory", "m", "change the `SIZE` of memory that it starts with")
 	flags.Var(sizeValue(&overrides.MaxMemory), "max-memory", "change the `SIZE` that memory may grow to")
 	flags.Var(durationValue(&overrides.Timeout), "timeout", "change the longest running `TIME`")
 	flags.FuncP("env", "e", "add or change a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&overrides.Env))

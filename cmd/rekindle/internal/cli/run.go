@@ -46,6 +46,9 @@ reference, oci:PATH, docker-archive:PATH or docker-daemon:NAME.
 A task has no stdin or terminal. --name, --cpus and --label work as in docker run,
 and --file . fills the working folder with the current one.
 
+Memory starts at --memory and doubles as the task needs it, up to --max-memory.
+If its runner stops or dies, the task continues from a snapshot of its whole VM.
+
 The exit code is the command's own, such as 137 after an OOM kill. If it has none,
 the code is 124 after a timeout, 125 if the task could not be run, 126 if its command
 could not be started, 127 if that was not found, and 130 if it was cancelled.
@@ -190,11 +193,21 @@ func (s session) reportEvents(ctx context.Context, id string, retried *atomic.Va
 		if e.Type == schemas.EventRetrying {
 			retried.Store(e.Message)
 		}
-		if e.Type == schemas.EventRetrying || e.Type == schemas.EventWarning || (e.Type == schemas.EventStarted && e.Attempt > 1) {
+		if isRemarkable(e) {
 			s.notify("%s", describe(e))
 		}
 	}
 	return nil
+}
+
+// isRemarkable reports whether an event is worth a line amid a task's output.
+func isRemarkable(e schemas.Event) bool {
+	switch e.Type {
+	case schemas.EventRetrying, schemas.EventWarning, schemas.EventGrew:
+		return true
+	default:
+		return e.Type == schemas.EventStarted && e.Attempt > 1
+	}
 }
 
 // reportWaits polls, because the reason for a wait changes with the fleet and has no event.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -15,6 +16,7 @@ func runnersCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "runners",
 		Short: "List the live runners and their room",
+		Long:  "List the live runners and their room. Those with the same SNAPSHOTS can continue each other's tasks.",
 		Example: `  rekindle runners
   rekindle runners --json | jq .free_memory_bytes`,
 		Args:              argCount(0, 0, "no arguments"),
@@ -42,14 +44,14 @@ func runnersCommand() *cobra.Command {
 }
 
 func runnersTable(runners []schemas.Runner) table {
-	rows := table{{"NAME", "STATE", "DRIVER", "QUEUES", "VMS", "FREE MEMORY", "SEEN"}}
+	rows := table{{"NAME", "STATE", "DRIVER", "QUEUES", "VMS", "FREE MEMORY", "SEEN", "SNAPSHOTS"}}
 	for _, r := range runners {
 		state := "ready"
 		if r.Draining {
 			state = "draining"
 		}
 		rows.add(r.Name, state, r.Driver, strings.Join(r.Queues, ","), fmt.Sprintf("%d/%d", r.VMs, r.MaxVMs),
-			size(r.FreeMemoryBytes)+" of "+size(r.MemoryBytes), ago(r.SeenAt))
+			size(r.FreeMemoryBytes)+" of "+size(r.MemoryBytes), ago(r.SeenAt), cmp.Or(r.SnapshotKind, join(": ", "none", r.NoSnapshots)))
 	}
 	return rows
 }

@@ -173,8 +173,9 @@ func (o *createOptions) register(set *pflag.FlagSet) {
 	o.vm = newVMFlags()
 	reword := strings.NewReplacer("task", "sandbox", "wait for", "use", "submit", "create it", "checkpoint", "save")
 	o.vm.all.VisitAll(func(flag *pflag.Flag) { flag.Usage = reword.Replace(flag.Usage) })
-	o.vm.addTo(set, "id", "env", "env-file", "file", "secret", "workdir", "user",
-		"memory", "vcpus", "disk", "network", "persist", "tag", "queue", "owner")
+	o.vm.addTo(set, "id", "env", "env-file", "file", "secret", "workdir", "user", "memory")
+	set.Var(sizeValue(&o.spec.MaxMemory), "max-memory", withDefault("memory doubles as the sandbox needs it, up to this `SIZE`", "--memory"))
+	o.vm.addTo(set, "vcpus", "disk", "network", "persist", "tag", "queue", "owner")
 	set.StringVar(&o.spec.FromTask, "from-task", "", "start with the image, settings and newest files of the task `ID`")
 	set.BoolVar(&o.spec.Start, "start", false, "run the image's own command as the service")
 	set.Var(&o.spec.CheckpointEvery, "checkpoint-every", withDefault("save changed files within this `TIME`, or off", schemas.DefaultCheckpointEvery))
@@ -213,7 +214,7 @@ func sandboxLsCommand() *cobra.Command {
 		header: []string{"ID", "STATE", "RUNNER", "MEMORY", "CREATED", "IMAGE", "TAGS", "MESSAGE"},
 		row: func(box schemas.Sandbox) []string {
 			return []string{
-				box.ID, string(box.State), cmp.Or(box.Runner, "-"), size(int64(box.Spec.Memory)), ago(box.CreatedAt),
+				box.ID, string(box.State), cmp.Or(box.Runner, "-"), memoryRange(box.Spec.Memory, box.Spec.MaxMemory), ago(box.CreatedAt),
 				shorten(box.Spec.Image, 32), cmp.Or(shorten(sanitize(pairs(box.Tags)), 40), "-"), shorten(sanitize(box.Message), 60),
 			}
 		},

@@ -26,7 +26,7 @@ import (
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{Use: "rekindle", SilenceErrors: true}
-	root.AddCommand(Commands()...)
+	root.AddCommand(append(Commands(), SandboxCommand())...)
 	AddHelp(root)
 	return root
 }
@@ -104,6 +104,14 @@ func (w *world) task(ts *testscript.TestScript, _ bool, args []string) {
 		attempt.Write(verb, args[0])
 	case "lose":
 		attempt.Lose(int64(number(0)))
+	case "grow":
+		attempt.Grow(schemas.Size(number(0)) * schemas.MiB)
+	case "snapshot":
+		attempt.Snapshot()
+	case "fallback":
+		attempt.FallBack(args[0])
+	case "repeat":
+		attempt.Repeat(int64(number(0)))
 	case "progress":
 		attempt.Progress(int64(number(0)), int64(number(1)), args[2])
 	case "explain":
@@ -140,10 +148,11 @@ func savedFiles(specs []string) (files []apitest.File) {
 	return files
 }
 
-// runner is "runner NAME": it reports a live one.
+// runner is "runner NAME KIND REASON": it reports a live one, with a kind of snapshots or a reason to have none.
 func (w *world) runner(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(w.server.Backend.Ledger.ReportRunner(w.t.Context(), schemas.Runner{
 		Name: args[0], Driver: "qemu", Queues: []string{"default"}, MemoryBytes: 4 << 30, FreeMemoryBytes: 1536 << 20, MaxVMs: 8, VMs: 2, SeenAt: time.Now(),
+		SnapshotKind: args[1], NoSnapshots: args[2],
 	}, time.Hour))
 }
 

@@ -62,6 +62,10 @@ func details(status schemas.Status) table {
 	if c := status.Checkpoint; c != nil {
 		add("Checkpoint", fmt.Sprintf("%d, at %s", c.Seq, timestamp(c.Time)))
 	}
+	if s := status.Snapshot; s != nil {
+		add("Snapshot", fmt.Sprintf("%d, at %s, stored %s", s.Seq, timestamp(s.Time), schemas.Size(s.Bytes)))
+	}
+	add("Memory", memoryRange(status.Spec.Memory, status.Spec.MaxMemory))
 	add("Image", status.Spec.Image)
 	add("Digest", status.ImageDigest)
 	add("Command", commandLine(slices.Concat(status.Spec.Entrypoint, status.Spec.Command)))
@@ -77,18 +81,25 @@ func attempts(status schemas.Status) table {
 	if len(status.Attempts) == 0 {
 		return nil
 	}
-	rows := table{{}, {"ATTEMPT", "OUTCOME", "EXIT", "RUNNER", "DRIVER", "RESUMED FROM", "MEMORY", "PEAK", "TIME", "MESSAGE"}}
+	rows := table{{}, {"ATTEMPT", "OUTCOME", "EXIT", "RUNNER", "DRIVER", "BEGAN WITH", "MEMORY", "PEAK", "TIME", "MESSAGE"}}
 	for _, a := range status.Attempts {
-		resumed, peak := "-", "-"
-		if a.ResumedFrom > 0 {
-			resumed = fmt.Sprintf("checkpoint %d", a.ResumedFrom)
-		}
+		peak := "-"
 		if a.PeakMemoryBytes > 0 {
 			peak = size(a.PeakMemoryBytes)
 		}
 		took := cmp.Or(a.EndedAt, time.Now()).Sub(a.StartedAt).Round(100 * time.Millisecond)
 		rows.add(strconv.Itoa(a.Number), cmp.Or(string(a.Outcome), "running"), cmp.Or(exitCode(a.ExitCode), "-"),
-			a.Runner, a.Driver, resumed, size(a.MemoryBytes), peak, took.String(), shorten(a.Message, maxFieldWidth))
+			a.Runner, a.Driver, beganWith(a), size(a.MemoryBytes), peak, took.String(), shorten(join("; ", a.Fallback, a.Message), maxFieldWidth))
 	}
 	return rows
+}
+
+func beganWith(a schemas.Attempt) string {
+	switch {
+	case a.Snapshot > 0:
+		return fmt.Sprintf("snapshot %d", a.Snapshot)
+	case a.ResumedFrom > 0:
+		return fmt.Sprintf("checkpoint %d", a.ResumedFrom)
+	}
+	return "-"
 }

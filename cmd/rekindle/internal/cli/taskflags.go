@@ -43,7 +43,7 @@ func newVMFlags() *vmFlags {
 	set.StringSliceVar(&v.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
 	set.StringVarP(&v.Workdir, "workdir", "w", "", "the working `FOLDER` (default the image's, else /workspace)")
 	set.StringVarP(&v.User, "user", "u", "", "run as `USER[:GROUP]` (default the image's, else root)")
-	set.VarP(sizeValue(&v.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use", defaults.Memory))
+	set.VarP(sizeValue(&v.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use at first", defaults.Memory))
 	set.IntVar(&v.VCPUs, "vcpus", 0, withDefault("`N` virtual CPUs", defaults.VCPUs))
 	set.Var(sizeValue(&v.Disk), "disk", withDefault("the `SIZE` of room for changes on top of the image", defaults.Disk))
 	set.StringSliceVar(&f.network, "network", nil, withDefault("none, or each `RULE` to allow: public, a domain or a range, with an optional :PORT", "public"))
@@ -100,7 +100,7 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.input, "input", "", "`JSON` for /run/rekindle/input.json; @FILE reads a file, and - stdin")
 	set.StringVar(&f.entrypoint, "entrypoint", "", "replace the image's entrypoint with `PROGRAM`")
 	f.vm.addTo(set, "workdir", "user", "memory")
-	set.Var(sizeValue(&t.MaxMemory), "max-memory", withDefault("each OOM kill doubles the memory up to this `SIZE`", "4 times --memory"))
+	set.Var(sizeValue(&t.MaxMemory), "max-memory", withDefault("memory doubles as the task needs it, up to this `SIZE`", "4 times --memory"))
 	set.StringVar((*string)(&t.OnOOM), "on-oom", "", withDefault("the `SCOPE` of a child's OOM kill: task, or only that process", defaults.OnOOM))
 	f.vm.addTo(set, "vcpus", "disk", "network")
 
@@ -112,6 +112,7 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	set.Func("retry-on-exit", "retry non-zero exits too: true, or `CODES` such as 1,75", setRetryOnExit(&t.RetryOnExit))
 	f.vm.addTo(set, "persist")
 	set.Var(durationValue(&t.CheckpointEvery), "checkpoint-every", "checkpoint the files each time this much `TIME` has passed")
+	set.Var(&t.SnapshotEvery, "snapshot-every", withDefault("snapshot the whole VM each time this much `TIME` has passed; off for no snapshots at all", defaults.SnapshotEvery))
 	f.vm.addTo(set, "tag", "queue", "owner")
 }
 

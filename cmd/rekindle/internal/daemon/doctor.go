@@ -18,7 +18,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine can run tasks",
-		Long:  "Check each thing that a runner needs, boot a guest on each driver, and say how to fix what is missing.",
+		Long:  "Check each thing that a runner needs, boot a guest on each driver, say whether it has\nsnapshots, and say how to fix what is missing.",
 		Example: `  rekindle doctor
   sudo rekindle doctor   # as a runner that is a service sees the machine`,
 		Args: cobra.NoArgs,

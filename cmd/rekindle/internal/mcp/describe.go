@@ -30,13 +30,29 @@ func describeStatus(s schemas.Status, err error) (string, error) {
 	if s.Checkpoint != nil {
 		lines = append(lines, fmt.Sprintf("checkpoints: %d", s.Checkpoint.Seq))
 	}
+	if s.Snapshot != nil {
+		lines = append(lines, fmt.Sprintf("snapshots: %d", s.Snapshot.Seq))
+	}
 	for _, a := range s.Attempts[max(0, len(s.Attempts)-shownAttempts):] {
-		lines = append(lines, fmt.Sprintf("attempt %d: %s, with %s", a.Number, cmp.Or(a.Outcome, "running"), schemas.Size(a.MemoryBytes)))
+		lines = append(lines, describeAttempt(a))
 	}
 	if s.Result != nil {
 		lines = append(lines, "result: "+string(s.Result))
 	}
 	return clip(strings.Join(lines, "\n"), maxText), nil
+}
+
+func describeAttempt(a schemas.Attempt) string {
+	text := fmt.Sprintf("attempt %d: %s, with %s", a.Number, cmp.Or(a.Outcome, "running"), schemas.Size(a.MemoryBytes))
+	if a.Snapshot > 0 {
+		text += fmt.Sprintf(", from snapshot %d", a.Snapshot)
+	} else if a.ResumedFrom > 0 {
+		text += fmt.Sprintf(", from checkpoint %d", a.ResumedFrom)
+	}
+	if a.Fallback != "" {
+		text += "; " + a.Fallback
+	}
+	return text
 }
 
 // describeEntries formats the result of a call that lists a folder.
@@ -73,7 +89,7 @@ func describeRun(r schemas.ExecResult) string {
 		text += "It timed out and was killed: raise timeout_seconds, or run it in the background.\n"
 	}
 	if r.OOM {
-		text += "It ran out of memory and was killed. The sandbox lives; one with more memory may be needed.\n"
+		text += "It ran out of memory and was killed. The sandbox lives; one with a larger max_memory may be needed.\n"
 	}
 	if r.Truncated {
 		text += "It printed too much to keep: more is left out than is counted below.\n"

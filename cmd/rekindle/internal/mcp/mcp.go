@@ -22,7 +22,7 @@ import (
 
 const instructions = `Rekindle runs code in isolated Linux microVMs, booted from container images.
 Use a sandbox for interactive work: create one, run commands and edit files in it, and delete it when you are done.
-Use a task for one long unattended job: it is queued, outlives this session, and runs again if it runs out of memory or its machine dies: from its last checkpoint, or from the beginning if it has none.`
+Use a task for one long unattended job: it is queued, outlives this session, gets more memory as it needs it, and continues from a snapshot if its machine dies.`
 
 // Command returns `rekindle mcp`.
 func Command(version string) *cobra.Command {

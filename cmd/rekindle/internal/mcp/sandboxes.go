@@ -36,7 +36,8 @@ type createArgs struct {
 	ID              string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Default: generated."`
 	Env             map[string]string `json:"env,omitempty" jsonschema:"Environment variables for every command."`
 	Secrets         []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
-	Memory          string            `json:"memory,omitempty" jsonschema:"With a unit. Default 512MiB."`
+	Memory          string            `json:"memory,omitempty" jsonschema:"What it may use at first, with a unit. Default 512MiB."`
+	MaxMemory       string            `json:"max_memory,omitempty" jsonschema:"Memory doubles as the sandbox needs it, up to this. Default: memory."`
 	VCPUs           int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
 	Network         string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
 	IdleTimeout     string            `json:"idle_timeout,omitempty" jsonschema:"How long after the last call it goes to sleep, with a unit. Default 15m."`

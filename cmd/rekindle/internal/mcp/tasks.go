@@ -24,7 +24,7 @@ type taskTools struct {
 func (t taskTools) addTo(server *sdk.Server) {
 	addDocument[submitArgs](server, &sdk.Tool{Name: "submit_task", Annotations: additive, Description: `Queue a command to run unattended in a fresh VM, and return the task's id at once. Follow it with wait_task.
 Inside, "rekindle progress DONE TOTAL MESSAGE" reports progress, "rekindle result JSON" sets the result, and "rekindle checkpoint STATE" saves STATE with the files.
-If the task runs out of memory or its machine dies, the command starts again with the last checkpoint's files, and its state in /run/rekindle/state.`}, t.submit)
+If its machine dies, it continues from the last snapshot of its whole VM. If it has none, or runs out of memory at max_memory, the command starts again with the last checkpoint's files, and its state in /run/rekindle/state.`}, t.submit)
 	add(server, &sdk.Tool{Name: "task_status", Annotations: readOnly,
 		Description: "Show a task's state, progress, attempts and result now, and why it waits or failed."}, t.status)
 	add(server, &sdk.Tool{Name: "wait_task", Annotations: readOnly,
@@ -40,18 +40,20 @@ If the task runs out of memory or its machine dies, the command starts again wit
 // submitArgs is the part of a task that a model may set. Files are text alone,
 // so that it cannot have this machine's files uploaded.
 type submitArgs struct {
-	Image   string            `json:"image" jsonschema:"A container image, such as python:3.13-slim."`
-	Command string            `json:"command,omitempty" jsonschema:"Runs under /bin/sh -c. Default: the image's own command."`
-	ID      string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Submitting the same id and arguments again returns the same task."`
-	Files   map[string]string `json:"files,omitempty" jsonschema:"Text files to start with: path to content. A path is absolute, or relative to the working folder (the image's, else /workspace)."`
-	Env     map[string]string `json:"env,omitempty" jsonschema:"Environment variables."`
-	Input   map[string]any    `json:"input,omitempty" jsonschema:"A JSON object, which the task finds at /run/rekindle/input.json."`
-	Secrets []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
-	Memory  string            `json:"memory,omitempty" jsonschema:"With a unit. Default 512MiB; doubled after each out-of-memory kill, up to four times this."`
-	VCPUs   int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
-	Timeout string            `json:"timeout,omitempty" jsonschema:"Longest running time, with a unit, such as 90s or 2h. Default 24h."`
-	Network string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
-	Tags    map[string]string `json:"tags,omitempty" jsonschema:"Labels to find the task by."`
+	Image         string            `json:"image" jsonschema:"A container image, such as python:3.13-slim."`
+	Command       string            `json:"command,omitempty" jsonschema:"Runs under /bin/sh -c. Default: the image's own command."`
+	ID            string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Submitting the same id and arguments again returns the same task."`
+	Files         map[string]string `json:"files,omitempty" jsonschema:"Text files to start with: path to content. A path is absolute, or relative to the working folder (the image's, else /workspace)."`
+	Env           map[string]string `json:"env,omitempty" jsonschema:"Environment variables."`
+	Input         map[string]any    `json:"input,omitempty" jsonschema:"A JSON object, which the task finds at /run/rekindle/input.json."`
+	Secrets       []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
+	Memory        string            `json:"memory,omitempty" jsonschema:"What it may use at first, with a unit. Default 512MiB."`
+	MaxMemory     string            `json:"max_memory,omitempty" jsonschema:"Memory doubles as the task needs it, up to this. Default: four times memory."`
+	SnapshotEvery string            `json:"snapshot_every,omitempty" jsonschema:"How often the whole VM is saved, to outlive a crash: with a unit, or off. Default 1m."`
+	VCPUs         int               `json:"vcpus,omitempty" jsonschema:"Default 1."`
+	Timeout       string            `json:"timeout,omitempty" jsonschema:"Longest running time, with a unit, such as 90s or 2h. Default 24h."`
+	Network       string            `json:"network,omitempty" jsonschema:"public (the default) for the internet, or none."`
+	Tags          map[string]string `json:"tags,omitempty" jsonschema:"Labels to find the task by."`
 }
 
 func (t taskTools) submit(ctx context.Context, args []byte) (string, error) {
@@ -110,6 +112,9 @@ func (t taskTools) output(ctx context.Context, args outputArgs) (string, error) 
 			break
 		} else if err != nil {
 			return "", err
+		}
+		if piece.Repeats > 0 {
+			text.add(fmt.Appendf(nil, "\n[attempt %d went back to a snapshot, so what follows may repeat the last %d bytes]\n", piece.Attempt, piece.Repeats))
 		}
 		text.add(piece.Data)
 		cursor, offset = piece.Cursor, piece.Offset

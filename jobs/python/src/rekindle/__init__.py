@@ -32,6 +32,7 @@ from ._records import (
     ProcessStatus,
     Progress,
     SandboxStatus,
+    Snapshot,
     TaskStatus,
 )
 from ._sandbox import AsyncSandbox
@@ -65,6 +66,7 @@ __all__ = [
     "Progress",
     "Sandbox",
     "SandboxStatus",
+    "Snapshot",
     "Task",
     "TaskStatus",
     "UnauthorizedError",

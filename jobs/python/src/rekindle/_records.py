@@ -34,6 +34,15 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A committed snapshot of a whole VM. The first has seq 1."""
+
+    seq: int
+    time: datetime
+    bytes: int  # what it stored: the changes since the one before, compressed
+
+
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
     """One run of a task in one VM. Its outcome is empty while it runs."""
 
@@ -43,8 +52,11 @@ class Attempt:
     message: str = ""
     runner: str
     driver: str
-    resumed_from: int
-    memory_bytes: int
+    resumed_from: int  # the seq of the last checkpoint when it began, or 0
+    began_with: Literal["nothing", "checkpoint", "snapshot", ""] = ""  # empty from an older server
+    snapshot: int = 0  # the seq of the one it began with
+    fallback: str = ""  # why it could not begin with the task's snapshot
+    memory_bytes: int  # its newest grant
     peak_memory_bytes: int
     started_at: datetime
     ended_at: datetime | None = None
@@ -61,6 +73,7 @@ class TaskStatus:
     result: Any = None
     progress: Progress | None = None
     checkpoint: Checkpoint | None = None
+    snapshot: Snapshot | None = None
     attempts: list[Attempt] = field(default_factory=list)
     spec: dict[str, Any] = field(repr=False)
     image_digest: str = ""
@@ -87,6 +100,7 @@ class Event:
     done: int | None = None
     total: int | None = None
     checkpoint: int = 0
+    snapshot: int = 0
     runner: str = ""
     memory_bytes: int = 0
     outcome: str = ""
@@ -104,6 +118,7 @@ class Output:
     attempt: int = 0  # of a task
     offset: int = 0  # how many bytes a task had written by the end of this piece
     lost: int = 0  # how many bytes of a task's output before this piece are no longer kept
+    repeats: int = 0  # how many bytes before this piece may come again, since the task is back at a snapshot
 
 
 @dataclass(frozen=True, kw_only=True)

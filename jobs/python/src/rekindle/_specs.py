@@ -15,7 +15,14 @@ Duration: TypeAlias = float | timedelta | str
 # A text, bytes, a local file or folder, or {"from": PATH} or {"blob": DIGEST} as in a task file.
 File: TypeAlias = str | bytes | os.PathLike[str] | Mapping[str, str]
 
-_DURATIONS = {"timeout", "stall_timeout", "stop_grace_period", "checkpoint_every", "idle_timeout"}
+_DURATIONS = {
+    "timeout",
+    "stall_timeout",
+    "stop_grace_period",
+    "checkpoint_every",
+    "snapshot_every",
+    "idle_timeout",
+}
 
 
 class _MachineSpec(TypedDict, total=False):
@@ -28,6 +35,7 @@ class _MachineSpec(TypedDict, total=False):
     vcpus: int
     disk: str
     memory: str
+    max_memory: str
     persist: Literal["all"] | Sequence[str]
     network: Literal["public", "none"] | Mapping[str, Sequence[str]]
     owner: str
@@ -39,13 +47,13 @@ class _MachineSpec(TypedDict, total=False):
 class TaskSpec(_MachineSpec, total=False):
     entrypoint: Command
     input: Any
-    max_memory: str
     on_oom: Literal["task", "process"]
     timeout: Duration
     stall_timeout: Duration
     stop_grace_period: Duration
     retries: int
     retry_on_exit: bool | Sequence[int]
+    snapshot_every: Duration
 
 
 class Overrides(TypedDict, total=False):
