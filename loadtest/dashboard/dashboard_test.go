@@ -22,6 +22,7 @@ func TestDashboard(t *testing.T) {
 	b.see("main", "No tasks yet")
 
 	b.run("OOM and resume", f.testResume)
+	b.run("snapshots", f.testSnapshots)
 	b.run("cancel and retry", f.testCancelAndRetry)
 	b.run("text stays text", f.testText)
 	b.run("much output", f.testMuchOutput)
@@ -95,18 +96,18 @@ func (f *fleet) testPaging(b browser) {
 }
 
 func (f *fleet) testRunners(b browser) {
-	f.submit(b, schemas.Task{ID: "resident", Memory: schemas.GiB}, nil)
+	f.submit(b, schemas.Task{ID: "resident", Memory: schemas.GiB, MaxMemory: 2 * schemas.GiB}, nil)
 	b.open("#/runners")
-	b.see("[data-key=host-a]", `host-a.*sim.*ready.*default.*1 / 8.*1 GiB / 4 GiB`)
+	b.see("[data-key=host-a]", `host-a.*sim.*ready.*default.*1 / 8\s+1 GiB / 4 GiB.*none.*have no snapshots`)
 	b.photograph("runners")
 	must(f.Cancel(b.Context(), "resident"))
 }
 
 func (f *fleet) testSandboxes(b browser) {
-	must(f.CreateSandbox(b.Context(), schemas.SandboxSpec{ID: "box", Image: f.image, Command: []string{"serve", "a b"}, Tags: map[string]string{"user": "7"}}))
+	must(f.CreateSandbox(b.Context(), schemas.SandboxSpec{ID: "box", Image: f.image, MaxMemory: schemas.GiB, Command: []string{"serve", "a b"}, Tags: map[string]string{"user": "7"}}))
 	uses := f.sandboxUses.Load()
 	b.open("#/sandboxes?state=running")
-	b.see("[data-key=box]", "running.*512 MiB.*host-a.*user=7")
+	b.see("[data-key=box]", "running.*512 MiB to 1 GiB.*host-a.*user=7")
 	b.photograph("sandboxes")
 	b.click("main", "box")
 	b.see(".tiles", "host-a.*1 vCPU.*sleep.*after 15m")

@@ -12,6 +12,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -19,12 +20,10 @@ import (
 
 // leak reads ten pages and holds on to 20 MiB for each. It waits at the gate after the third.
 func (c gate) leak(g *sim.Guest) int {
+	g.Memory = 128 << 20                     // the peak that a simulated OOM kill reports
 	done, _ := strconv.Atoi(string(g.State)) // none is 0
 	for page, held := done+1, int64(20<<20); page <= 10; page, held = page+1, held+20<<20 {
-		if held > g.Memory {
-			g.OOM()
-		}
-		g.Hold(held)
+		g.Allocate(held)
 		g.WriteFile(fmt.Sprintf("pages/%d.txt", page), fmt.Appendf(nil, "text of page %d", page))
 		say(g, fmt.Sprintf("read page %d\n", page))
 		g.Progress(int64(page), 10, fmt.Sprint("page ", page))
@@ -39,26 +38,28 @@ func (c gate) leak(g *sim.Guest) int {
 
 func (f *fleet) testResume(b browser) {
 	hold := make(gate)
-	f.submit(b, schemas.Task{ID: "leaky", Memory: 128 * schemas.MiB}, hold.leak)
+	f.submit(b, schemas.Task{ID: "leaky", Memory: 32 * schemas.MiB, MaxMemory: 128 * schemas.MiB}, hold.leak)
 	b.open("#/tasks/leaky")
 	b.see(".tiles", "3 / 10.*page 3")
 	b.see(".log", "read page 3$")
 	b.await("true", "!!document.querySelector('.chart .held')")
-	b.do(chromedp.MouseEvent("mouseMoved", 1150, 400))
+	b.see(".tiles", "Memory limit.128 MiB.32 MiB to 128 MiB")
+	b.do(chromedp.MouseEvent("mouseMoved", 1200, 400))
 	b.see(".readout", "60 MiB of 128 MiB · checkpoint 3")
 
 	close(hold)
 	b.see("[role=status]", "succeeded")
-	b.see("[aria-label=Attempts] tbody tr", `^1\sout of memory\sa fresh start\s128 MiB of 128 MiB.*\|2\ssucceeded\scheckpoint 6\s80 MiB of 256 MiB`)
+	b.see("[aria-label=Attempts] tbody tr", `^1\sout of memory\sa fresh start\s128 MiB of 128 MiB.*\|2\ssucceeded\scheckpoint 6\s80 MiB of 128 MiB`)
 	b.see(".log", "^attempt 1\nread page 1\n.*read page 6\nattempt 2\nread page 7\n.*read page 10$")
 	b.see("[aria-label=Result] pre", `"id": 12345678901234567890\n`)
 	b.see("[aria-label='Checkpoint state'] pre", "^10$")
 	b.await("^10 1 2$", `[document.querySelector('.chart .checkpoint').getAttribute('d').split('M').length - 1,
 		...['.kill', '.held'].map(part => document.querySelectorAll('.chart ' + part).length)].join(' ')`)
-	// The first attempt's memory reaches its limit; the second's 80 MiB is far below its own.
-	b.await(`^1.00,0.31$`, `[...document.querySelectorAll('.chart .attempt')].map(attempt => {
+	// The first attempt's memory reaches its limit; the second's 80 MiB stays below its own.
+	// The first limit rises through three quarters of its height, and the second is flat.
+	b.await(`^1.00,0.75,0.6[23],0.00$`, `[...document.querySelectorAll('.chart .attempt')].map(attempt => {
 		const [held, limit] = ['.held', '.limit'].map(part => attempt.querySelector(part).getBBox())
-		return (held.height / (held.y + held.height - limit.y)).toFixed(2) })`)
+		return [held, limit].map(part => (part.height / (held.y + held.height - limit.y)).toFixed(2)) })`)
 	b.photograph("task")
 
 	b.click(".files", "pages/")
@@ -73,6 +74,35 @@ func (f *fleet) testResume(b browser) {
 	b.await("^true$", "innerWidth === 390 && document.documentElement.scrollWidth <= innerWidth")
 	b.photograph("phone")
 	b.do(chromedp.EmulateViewport(1280, 900))
+}
+
+// testSnapshots plays the runner, on a queue that the real one does not serve.
+func (f *fleet) testSnapshots(b browser) {
+	f.submit(b, schemas.Task{ID: "moved", Queue: "played"}, nil)
+	server := &apitest.Server{Backend: f.backend}
+	first := server.Claim(b, "moved")
+	first.Write(schemas.Stdout, "one\n")
+	first.Snapshot()
+	first.End(schemas.OutcomeSuspended, -1, "no room")
+	second := server.Claim(b, "moved")
+	second.Write(schemas.Stdout, "two\n")
+	second.End(schemas.OutcomeLost, -1, "its runner died")
+	third := server.Claim(b, "moved")
+	third.Repeat(4)
+	third.Write(schemas.Stdout, "two\n")
+	third.Snapshot()
+	third.End(schemas.OutcomeDrained, -1, "its runner was stopped")
+	fourth := server.Claim(b, "moved")
+	fourth.FallBack("is damaged")
+	fourth.Succeed("")
+
+	b.open("#/tasks/moved")
+	b.see(".tiles", `Snapshots.2\n[^\n]*, \d+ B`)
+	b.see(".facts", "Snapshots.every 1m")
+	b.see("[aria-label=Attempts] tbody tr", `^1\ssuspended\s+a fresh start.*\|2\slost\s+snapshot 1.*\|4\ssucceeded\s+a fresh start\s+snapshot 2 is damaged`)
+	b.see(".log", "^attempt 1\none\nattempt 2\ntwo\nattempt 3\nback at a snapshot: this may repeat the last 4 bytes\ntwo$")
+	b.await("^M.*zM.*z$", "document.querySelector('.chart .snapshot').getAttribute('d')")
+	b.photograph("snapshots")
 }
 
 func (f *fleet) testCancelAndRetry(b browser) {

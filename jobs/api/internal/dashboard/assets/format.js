@@ -12,6 +12,9 @@ export function size(bytes) {
 /** Writes a spec's size, such as 128MiB, as size does. */
 export const spaced = (text) => text.replace(/\d+/, "$& ");
 
+/** Writes a spec's first grant of memory, with its ceiling if it can grow. */
+export const memoryRange = ({ memory, max_memory: ceiling }) => (memory === ceiling ? [memory] : [memory, ceiling]).map(spaced).join(" to ");
+
 /** Writes milliseconds in at most two units. */
 export function duration(ms) {
   if (ms < 9950) return `${Number((Math.max(ms, 0) / 1000).toFixed(1))}s`;
@@ -40,5 +43,10 @@ export const image = (reference) =>
   reference.replace(/^(oci|docker-archive):\/.*\/(?=.)/, "$1:…/").replace(/(sha256:\w{12})\w+/, "$1…");
 
 const outcomes = { oom: "out of memory", exit: "exited", setup: "setup failed", timeout: "timed out" };
+
+export function beganWith(attempt) {
+  if (attempt.began_with === "snapshot") return `snapshot ${attempt.snapshot}`;
+  return attempt.began_with === "checkpoint" ? `checkpoint ${attempt.resumed_from}` : "a fresh start";
+}
 
 export const outcome = (attempt) => outcomes[attempt.outcome] ?? attempt.outcome ?? "running";

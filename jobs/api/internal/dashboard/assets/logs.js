@@ -2,6 +2,7 @@
 
 import { download, lines } from "./api.js";
 import { h, render } from "./dom.js";
+import { count } from "./format.js";
 import { follow } from "./live.js";
 import { button, notice } from "./widgets.js";
 
@@ -18,7 +19,7 @@ class Transcript {
   #attempt = 0;
   #streams;
 
-  add({ attempt, stream, data, lost = 0 }) {
+  add({ attempt, stream, data, lost = 0, repeats = 0 }) {
     this.lost += lost;
     if (attempt !== this.#attempt) {
       this.#attempt = attempt;
@@ -28,6 +29,9 @@ class Transcript {
     if (lost > 0) {
       for (const source of Object.values(this.#streams)) source.line = null;
       this.lines.push({ kind: "divider", text: `${lost.toLocaleString("en")} bytes missing` });
+    }
+    if (repeats > 0) {
+      this.lines.push({ kind: "divider", text: `back at a snapshot: this may repeat the last ${count(repeats, "byte")}` });
     }
     const source = this.#streams[stream];
     const text = source.decoder.decode(Uint8Array.from(atob(data), (char) => char.charCodeAt(0)), { stream: true });

@@ -39,5 +39,6 @@ const fleet = (runners) => table(runners, (runner) => runner.name, {
   Queues: (runner) => runner.queues.join(", "),
   VMs: (runner) => meter("VMs", runner.vms, runner.max_vms),
   "Memory reserved": (runner) => meter("Memory", reserved(runner), runner.memory_bytes, format.size),
+  Snapshots: (runner) => (runner.snapshot_kind ? ["yes", aside(runner.snapshot_kind)] : ["none", aside(runner.no_snapshots)]),
   Seen: (runner) => when(runner.seen_at),
 });

@@ -18,7 +18,7 @@ export function sandboxesPage(page) {
     columns: {
       Sandbox: (box) => [h("a", { class: "row", href: address(["sandboxes", box.id]) }, box.id), aside(format.image(box.spec.image))],
       State: (box) => [badge(box.state), aside(box.message)],
-      Memory: (box) => format.spaced(box.spec.memory),
+      Memory: (box) => format.memoryRange(box.spec),
       Runner: (box) => box.runner,
       Tags: (box) => tags("sandboxes", box.tags),
       Created: (box) => when(box.created_at),
@@ -71,7 +71,7 @@ const summary = (box, buttons) => [
   box.message ? notice(box.message, tone(box.state)) : null,
   facts("tiles", {
     Runner: box.runner && [box.runner, aside(box.driver)],
-    Memory: [format.spaced(box.spec.memory), aside(format.count(box.spec.vcpus, "vCPU"))],
+    Memory: [format.memoryRange(box.spec), aside(format.count(box.spec.vcpus, "vCPU"))],
     "When idle": [box.spec.on_idle, aside(`after ${box.spec.idle_timeout}`)],
     "Files saved": [
       box.saved_at ? when(box.saved_at) : "not yet",

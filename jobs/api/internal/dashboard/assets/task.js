@@ -54,21 +54,23 @@ function ifMissing(error) {
   if (!(error instanceof Problem) || error.status !== 404) throw error;
 }
 
-/** Gathers what only the events tell: the time of each checkpoint, and the warnings. */
+/** Gathers what only the events tell: the time of each checkpoint, snapshot and grant of memory, and the warnings. */
 function eventHistory(path, signal, changed) {
-  const [checkpoints, warnings] = [[], []];
+  const [checkpoints, snapshots, grants, warnings] = [[], [], [], []];
   let seq = 0;
   const resume = follow(signal, async (signal) => {
     for await (const line of lines(`${path}/events`, { signal, headers: { "Last-Event-ID": seq } })) {
       if (!line.startsWith("data: ")) continue;
       const event = JSON.parse(line.slice("data: ".length));
       seq = event.seq;
+      if (event.type === "started" || event.type === "grew") grants.push(event);
       if (event.type === "checkpoint") checkpoints.push(event);
+      else if (event.type === "snapshot") snapshots.push(event);
       else if (event.type === "warning") warnings.splice(0, warnings.push(event) - mostWarnings);
       else if (event.type !== "progress") changed();
     }
   });
-  return { checkpoints, warnings, resume };
+  return { checkpoints, snapshots, grants, warnings, resume };
 }
 
 function summary(task, buttons) {
@@ -81,10 +83,17 @@ function summary(task, buttons) {
       Progress: task.progress && [progress(task), aside(task.progress.message)],
       Elapsed: [format.duration(format.endOf(task) - start), h("div", { class: "aside" }, "created ", when(task.created_at))],
       Checkpoints: [String(task.checkpoint?.seq ?? 0), task.checkpoint && h("div", { class: "aside" }, "newest ", when(task.checkpoint.time))],
-      "Memory limit": attempt && [format.size(attempt.memory_bytes), aside(`at most ${format.spaced(task.spec.max_memory)}`)],
+      Snapshots: snapshots(task),
+      "Memory limit": attempt && [format.size(attempt.memory_bytes), aside(format.memoryRange(task.spec))],
       "Exit code": task.exit_code?.toString(),
     }),
   ];
+}
+
+function snapshots({ snapshot, spec }) {
+  if (spec.snapshot_every === "off") return "off";
+  if (!snapshot) return ["0", aside(`one every ${spec.snapshot_every}`)];
+  return [String(snapshot.seq), h("div", { class: "aside" }, when(snapshot.time), `, ${format.size(snapshot.bytes)}`)];
 }
 
 function actions(task, path, refresh) {
@@ -113,7 +122,7 @@ function peak(attempt, samples) {
 const attemptsCard = (task, samples) => card("Attempts", table(task.attempts, (attempt) => attempt.number, {
   "#": (attempt) => attempt.number,
   Outcome: (attempt) => badge(attempt.outcome, format.outcome(attempt)),
-  "Began with": (attempt) => (attempt.resumed_from ? `checkpoint ${attempt.resumed_from}` : "a fresh start"),
+  "Began with": (attempt) => [format.beganWith(attempt), aside(attempt.fallback)],
   "Peak memory": (attempt) => `${peak(attempt, samples)} of ${format.size(attempt.memory_bytes)}`,
   Lasted: (attempt) => format.duration(format.endOf(attempt) - Date.parse(attempt.started_at)),
   Runner: (attempt) => [attempt.runner, h("span", { class: "faint" }, ` ${attempt.driver}`)],

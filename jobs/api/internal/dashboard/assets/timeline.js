@@ -1,4 +1,4 @@
-// A task's attempts and checkpoints, above its memory and its limit, on one axis of time.
+// A task's attempts, checkpoints and snapshots, above its memory and its limit, on one axis of time.
 
 import { h, render, svg } from "./dom.js";
 import * as format from "./format.js";
@@ -6,16 +6,16 @@ import { sizeScale, timeScale } from "./scale.js";
 import { tone } from "./widgets.js";
 
 // The rows of the chart, in pixels from its top.
-const lane = { top: 6, height: 26, marks: 44 };
-const plot = { top: 80, bottom: 236, left: 76, right: 20 };
-const height = 264;
+const lane = { top: 6, height: 26, checkpoints: 44, snapshots: 58 };
+const plot = { top: 92, bottom: 248, left: 76, right: 20 };
+const height = 276;
 const letterWidth = 6.6;
 
 export function timeline(signal) {
   const canvas = h("div", { class: "chart" });
   const key = (kind, label) => h("span", { class: `key ${kind}` }, label);
   const legend = h("div", { class: "legend" },
-    key("held", "memory"), key("limit", "limit"), key("checkpoint", "checkpoint"), key("kill", "OOM kill"));
+    key("held", "memory"), key("limit", "limit"), key("checkpoint", "checkpoint"), key("snapshot", "snapshot"), key("kill", "OOM kill"));
   let shown, pointer;
 
   function draw() {
@@ -23,7 +23,7 @@ export function timeline(signal) {
     const { task, samples, events } = shown;
     const width = Math.max(canvas.clientWidth, 320);
     const time = timeScale(task, plot.left, width - plot.right);
-    const sizes = sizeScale(Math.max(...task.attempts.map((attempt) => attempt.memory_bytes)), plot.top, plot.bottom);
+    const sizes = sizeScale(Math.max(...[...task.attempts, ...events.grants].map((record) => record.memory_bytes)), plot.top, plot.bottom);
     const held = Map.groupBy(samples, (sample) => sample.attempt);
     const point = (position) => {
       pointer = position;
@@ -34,8 +34,9 @@ export function timeline(signal) {
       onpointermove: (event) => point(event.clientX - canvas.getBoundingClientRect().left), onpointerleave: () => point(null),
     },
     axes(time, sizes, width),
-    time.spans.map((span) => (span.attempt ? attempt(span, time, sizes, held.get(span.attempt.number) ?? []) : wait(span))),
-    checkpoints(events.checkpoints, time),
+    time.spans.map((span) => (span.attempt ? attempt(span, time, sizes, held.get(span.attempt.number) ?? [], events) : wait(span))),
+    marks("checkpoint", events.checkpoints, time, (x) => `M${x} ${lane.checkpoints - 4}l4 4-4 4-4-4z`),
+    marks("snapshot", events.snapshots, time, (x) => `M${x - 3.5} ${lane.snapshots - 3.5}h7v7h-7z`),
     pointer >= plot.left && pointer <= width - plot.right && readout(pointer, width, time, held, events)));
   }
   addEventListener("resize", draw, { signal });
@@ -73,37 +74,54 @@ function wait(span) {
     text("middle", (span.left + span.right) / 2, lane.top + 17, fitting(span, `waited ${lasted}`, lasted)));
 }
 
-function attempt(span, time, sizes, samples) {
-  const { number, memory_bytes: limit, outcome } = span.attempt;
-  const [ceiling, words] = [sizes.y(limit), format.outcome(span.attempt)];
+/** An attempt's grants, oldest first. Where the events are gone, its status still has the newest. */
+function grantsOf(attempt, events) {
+  const grants = events.grants.filter((event) => event.attempt === attempt.number);
+  return grants.length > 0 ? grants : [{ time: attempt.started_at, memory_bytes: attempt.memory_bytes }];
+}
+
+/** The limit as it rose, with a label on each step that has room for one. */
+function limit(span, time, sizes, grants) {
+  const edges = [span.left, ...grants.slice(1).map((grant) => time.x(Date.parse(grant.time))), span.right];
+  const steps = grants.map(({ memory_bytes: bytes }, i) => ({ left: edges[i], right: edges[i + 1], y: sizes.y(bytes), size: format.size(bytes) }));
+  return [
+    svg("path", { class: "limit", d: `M${span.left} ${steps[0].y}${steps.map(({ y, right }) => `V${y}H${right}`).join("")}` }),
+    steps.map((step) => text("note", step.left + 6, step.y - 6, fitting(step, `limit ${step.size}`, step.size))),
+  ];
+}
+
+function attempt(span, time, sizes, samples, events) {
+  const { number, memory_bytes: newest, outcome } = span.attempt;
+  const [ceiling, words] = [sizes.y(newest), format.outcome(span.attempt)];
   const points = samples.map((sample) => ({ x: Math.min(time.x(Date.parse(sample.time)), span.right), y: sizes.y(sample.bytes) }));
   const course = `M${points[0]?.x} ${plot.bottom}${points.map(({ x, y }) => `H${x}V${y}`).join("")}H${span.right}`;
   return svg("g", { class: `attempt ${tone(outcome)}` },
     svg("rect", { x: span.left, width: Math.max(span.right - span.left - 1, 2), y: lane.top, height: lane.height, rx: 5 }),
     text("title", span.left + 8, lane.top + 17, fitting(span, `Attempt ${number}: ${words}`, `${number}: ${words}`, String(number))),
     samples.length > 0 && [svg("path", { class: "area", d: `${course}V${plot.bottom}Z` }), svg("path", { class: "held", d: course })],
-    svg("path", { class: "limit", d: `M${span.left} ${ceiling}H${span.right}` }),
-    text("note", span.left + 6, ceiling - 6, fitting(span, `limit ${format.size(limit)}`, format.size(limit))),
+    limit(span, time, sizes, grantsOf(span.attempt, events)),
     outcome === "oom" && svg("g", { class: "kill", transform: `translate(${span.right} ${ceiling})` },
       svg("path", { class: "stem", d: `M0 0V${lane.top + lane.height - ceiling}` }),
       svg("circle", { r: 8 }), svg("path", { d: "M-3-3l6 6m0-6l-6 6" })));
 }
 
-/** A diamond for each checkpoint, or for each few pixels where they crowd. */
-function checkpoints(events, time) {
+/** A shape for each event, or for each few pixels where they crowd. */
+function marks(kind, events, time, shapeAt) {
   const places = new Set(events.map((event) => 2 * Math.round(time.x(Date.parse(event.time)) / 2)));
-  return svg("path", { class: "checkpoint", d: [...places].map((x) => `M${x} ${lane.marks - 4}l4 4-4 4-4-4z`).join("") });
+  return svg("path", { class: kind, d: [...places].map(shapeAt).join("") });
 }
 
 function readout(x, width, scale, held, events) {
   const { span, time } = scale.at(x);
   const latest = (records) => records?.findLast((record) => Date.parse(record.time) <= time);
-  const [sample, saved] = [latest(held.get(span.attempt?.number)), latest(events.checkpoints)];
+  const [sample, checkpoint, snapshot] = [held.get(span.attempt?.number), events.checkpoints, events.snapshots].map(latest);
+  const grant = sample && (latest(grantsOf(span.attempt, events)) ?? span.attempt);
   const words = [
     format.duration(time - scale.spans[0].from),
     !span.attempt && "waiting",
-    sample && `${format.size(sample.bytes)} of ${format.size(span.attempt.memory_bytes)}`,
-    saved && `checkpoint ${saved.checkpoint}`,
+    sample && `${format.size(sample.bytes)} of ${format.size(grant.memory_bytes)}`,
+    checkpoint && `checkpoint ${checkpoint.checkpoint}`,
+    snapshot && `snapshot ${snapshot.snapshot}`,
   ].filter(Boolean).join(" · ");
   const boxWidth = words.length * letterWidth + 16;
   const boxLeft = Math.max(Math.min(x - boxWidth / 2, width - boxWidth - 4), 4);
