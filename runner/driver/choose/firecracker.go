@@ -2,19 +2,24 @@ package choose
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/firecracker"
+	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
 
-const tunDevice = "/dev/net/tun"
+const (
+	tunDevice          = "/dev/net/tun"
+	installFirecracker = "where KVM works, run `deploy/install-firecracker.sh build/share/rekindle/vmlinux` in the checkout, " +
+		"or put firecracker and jailer from one official release on PATH"
+)
 
 // diagnoseFirecracker reports each of its needs, where opening the driver stops
 // at the first that is not met.
-func diagnoseFirecracker() []Check {
-	const install = "where KVM works, run `deploy/install-firecracker.sh build/share/rekindle/vmlinux` in the checkout, " +
-		"or put firecracker and jailer from one official release on PATH"
+func diagnoseFirecracker(dir string) []Check {
 	program, programErr := driver.FindProgram(firecracker.Program)
 	jailer, jailerErr := driver.FindProgram(firecracker.Jailer)
 	_, tunErr := os.Stat(tunDevice)
@@ -22,10 +27,25 @@ func diagnoseFirecracker() []Check {
 	if os.Geteuid() != 0 {
 		rootErr = errors.New("this user is not root")
 	}
-	return []Check{
-		Check{Name: "Firecracker's program", Detail: program, Fix: install}.unless(programErr),
+	checks := []Check{
+		Check{Name: "Firecracker's program", Detail: program, Fix: installFirecracker}.unless(programErr),
 		Check{Name: "Firecracker's jailer", Detail: jailer, Fix: "it comes with Firecracker's program, and must be of the same release"}.unless(jailerErr),
 		Check{Name: "Firecracker's user", Detail: "root", Fix: "only root may start the jailer: run as root, or stay with QEMU"}.unless(rootErr),
 		Check{Name: "Firecracker's tap", Detail: tunDevice, Fix: "modprobe tun; give a container the device " + tunDevice}.unless(tunErr),
 	}
+	if programErr != nil || jailerErr != nil {
+		return checks
+	}
+	return append(checks, diagnoseRelease(program, dir))
+}
+
+func diagnoseRelease(program, dir string) Check {
+	release, err := vmm.Release(program)
+	if err == nil {
+		// The driver names a release that it refuses. Its other errors have checks of their own.
+		if _, refusal := firecracker.New(firecracker.Config{Dir: dir}); refusal != nil && strings.Contains(refusal.Error(), "release "+release) {
+			err = fmt.Errorf("refused: %w", refusal)
+		}
+	}
+	return Check{Name: "Firecracker's release", Detail: release, Fix: "delete " + program + " and its jailer; then, " + installFirecracker}.unless(err)
 }
