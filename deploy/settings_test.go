@@ -32,3 +32,12 @@ func TestSettingsExist(t *testing.T) {
 		}
 	}
 }
+
+// Runners with keys of their own still work, so nothing else would notice that they lose each other's snapshots.
+func TestFleetsShareAKey(t *testing.T) {
+	for file, setting := range map[string]string{"kubernetes/runner.yaml": "- --key-file=", "../docs/operating.md": "\nREKINDLE_KEY_FILE="} {
+		if text, err := os.ReadFile(file); !strings.Contains(string(text), setting) {
+			t.Errorf("%s lacks %q (error %v)", file, setting, err)
+		}
+	}
+}

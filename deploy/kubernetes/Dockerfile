@@ -1,5 +1,5 @@
 # The image of servers and runners. Its context is a folder with the .deb of
-# `make package`, and firecracker and jailer from one official release.
+# `make package`, and firecracker and jailer from the official release v1.16.1.
 FROM debian:trixie-slim
 
 RUN --mount=target=/context apt-get update \

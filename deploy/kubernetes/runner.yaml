@@ -14,8 +14,9 @@ spec:
         rekindle-runner: "true"
       automountServiceAccountToken: false
       enableServiceLinks: false # they would be REKINDLE_ variables
-      # A drain takes up to the longest stop_grace_period, and one minute more.
-      terminationGracePeriodSeconds: 600
+      # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of --memory below.
+      # If that fails, it takes the task's stop_grace_period and one minute more.
+      terminationGracePeriodSeconds: 900
       containers:
         - name: runner
           image: rekindle
@@ -26,6 +27,7 @@ spec:
             - --listen=:8421
             - --advertise=$(POD_IP):8421
             - --token-file=/etc/rekindle/tokens
+            - --key-file=/etc/rekindle-key/key
             - --secrets-dir=/etc/rekindle-secrets
             - --log-format=json
             # A privileged container sees the node's memory. Keep these within the request below.
@@ -43,14 +45,16 @@ spec:
           resources:
             requests: {cpu: "2", memory: 20Gi}
           securityContext:
-            privileged: true # for /dev/kvm, and for the jailer's namespaces
+            privileged: true # for /dev/kvm, the jailer's namespaces, and ptrace access to VMs for snapshots
           volumeMounts:
             - {name: kvm, mountPath: /dev/kvm}
             - {name: data, mountPath: /var/lib/rekindle}
             - {name: files, mountPath: /etc/rekindle, readOnly: true}
+            - {name: key, mountPath: /etc/rekindle-key, readOnly: true}
             - {name: secrets, mountPath: /etc/rekindle-secrets, readOnly: true}
       volumes:
         - {name: kvm, hostPath: {path: /dev/kvm, type: CharDevice}}
         - {name: data, hostPath: {path: /var/lib/rekindle, type: DirectoryOrCreate}}
         - {name: files, secret: {secretName: rekindle-files}}
+        - {name: key, secret: {secretName: rekindle-key, defaultMode: 256}} # 0400
         - {name: secrets, secret: {secretName: rekindle-task-secrets, optional: true}}

@@ -7,8 +7,8 @@ section: admin
 maintainer: ${MAINTAINER}
 description: |
   run long tasks in microVMs, and resume them when they die
-  Rekindle boots a microVM for each task from any OCI image, checkpoints its
-  state and files, and resumes it if it is killed. The same VMs serve as sandboxes.
+  Rekindle boots a microVM for each task from any OCI image, grows its memory,
+  and continues it from a snapshot if its host dies. The same VMs serve as sandboxes.
 depends: [ca-certificates, e2fsprogs, passwd, qemu-system-x86]
 # Only `rekindle dev` and `rekindle demo` start a Redis of their own.
 recommends: [redis-server | valkey-server]

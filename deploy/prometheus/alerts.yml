@@ -56,3 +56,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Tasks cannot save their work. Their warning events say why.
+
+      - alert: RekindleSnapshotsFailing
+        expr: sum(increase(rekindle_step_failures_total{step=~"snapshot|restore"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Snapshots cannot be stored or restored, so tasks fall back to their checkpoints. Their warning events say why.
