@@ -2,7 +2,10 @@ package platform
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -52,10 +55,43 @@ func (g *taskGroup) Limit(grant int64, final bool) error {
 	return errors.Join(g.parent.set("memory.high", all), g.limit(hard), g.set("memory.high", soft))
 }
 
-// AwaitUse implements [proto.Memory]. The page cache does not count.
+// AwaitUse implements [proto.Memory].
 func (g *taskGroup) AwaitUse(bytes int64, hungUp <-chan struct{}) error {
+	needs := needs{code: largestCode}
 	return awaitUse(bytes, func() (int64, error) {
 		now, err := g.pressure()
-		return now.pinned, err
+		return needs.observe(now), err
 	}, g.stirred, hungUp)
+}
+
+// needs says how much memory the commands need. The page cache does not count, but
+// a program's code does once it is being evicted and read back: a browser that
+// holds two thirds of its grant may otherwise crawl for ever on the rest.
+type needs struct {
+	code func() int64
+	// since is the sample at which code was last counted.
+	since *pressure
+}
+
+func (n *needs) observe(now pressure) int64 {
+	if n.since == nil {
+		n.since = &now
+	}
+	if !now.thrashedSince(*n.since) {
+		return now.pinned
+	}
+	n.since = &now
+	return now.pinned + n.code()
+}
+
+// largestCode is the most executable memory that any one process has mapped. Much of it is shared, so a sum would mislead.
+func largestCode() (bytes int64) {
+	for _, p := range processes() {
+		status, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/status") // A process that is gone has none.
+		var program, libraries int64
+		_, sizes, _ := strings.Cut(string(status), "\nVmExe:")
+		_, _ = fmt.Sscanf(sizes, "%d kB\nVmLib: %d kB", &program, &libraries)
+		bytes = max(bytes, (program+libraries)<<10)
+	}
+	return bytes
 }

@@ -44,6 +44,11 @@ func (g *taskGroup) pressure() (pressure, error) {
 	}, err
 }
 
+// thrashedSince reports whether processes have often waited for mapped pages that had been evicted.
+func (p pressure) thrashedSince(before pressure) bool {
+	return p.refaulted-before.refaulted >= starvedRefault && p.majorFaults-before.majorFaults >= starvedFaults
+}
+
 // starvation judges a series of samples.
 type starvation struct {
 	limit int64
@@ -63,8 +68,7 @@ func (s *starvation) observe(now pressure) bool {
 		s.first, s.bad = now, 0
 	}
 	s.last = now
-	return s.bad >= starvedSamples && now.refaulted-s.first.refaulted >= starvedRefault &&
-		now.majorFaults-s.first.majorFaults >= starvedFaults
+	return s.bad >= starvedSamples && now.thrashedSince(s.first)
 }
 
 // endStarvation runs for the life of the guest, and sleeps while the task stays

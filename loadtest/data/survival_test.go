@@ -85,7 +85,8 @@ func (m *model) expectTheRightAnswer(t *testing.T) {
 func TestUnchangedProgramsSurvive(t *testing.T) {
 	t.Parallel()
 	tools := []string{"curl", "gcc", "libc6-dev", "nodejs", "sqlite3"}
-	const chromium = `grep -q FINISHED <(chromium --headless --no-sandbox --disable-gpu --enable-logging=stderr --remote-debugging-port=0 "$API/" 2>&1)`
+	const chromium = `grep -q FINISHED <(chromium --headless --no-sandbox --disable-gpu --enable-logging=stderr --remote-debugging-port=0 \
+		--disable-background-networking --host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE host.rekindle.internal" "$API/" 2>&1)`
 	for _, p := range []struct {
 		name, command string
 		packages      []string
