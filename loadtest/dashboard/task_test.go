@@ -20,7 +20,6 @@ import (
 
 // leak reads ten pages and holds on to 20 MiB for each. It waits at the gate after the third.
 func (c gate) leak(g *sim.Guest) int {
-	g.Memory = 128 << 20                     // the peak that a simulated OOM kill reports
 	done, _ := strconv.Atoi(string(g.State)) // none is 0
 	for page, held := done+1, int64(20<<20); page <= 10; page, held = page+1, held+20<<20 {
 		g.Allocate(held)

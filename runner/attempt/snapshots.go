@@ -82,6 +82,7 @@ type Capture struct {
 	snapshots  *Snapshots
 	checkpoint int64
 	scan       uint64
+	endStep    func(*error)
 }
 
 // Capture stops the VM, between two checkpoints. The caller continues or closes it, and commits the capture.
@@ -89,9 +90,12 @@ func (s *Snapshots) Capture(ctx context.Context, idleWait time.Duration) (_ *Cap
 	if err := s.Unavailable(); err != nil {
 		return nil, err
 	}
-	c := &Capture{snapshots: s}
+	c := &Capture{snapshots: s, endStep: s.Steps.Step(ctx, telemetry.Snapshot)}
 	c.Snapshot, err = s.VM.Capture(ctx, vm.CaptureOptions{Standalone: !s.chained, IdleWait: idleWait, Lock: &s.Checkpoints.mu})
 	if err != nil {
+		if !errors.Is(err, vm.ErrIdle) {
+			c.endStep(&err)
+		}
 		return nil, err
 	}
 	c.checkpoint, c.scan = s.Claim.CheckpointSeq(), s.Checkpoints.writer.Scan()
@@ -102,7 +106,7 @@ func (s *Snapshots) Capture(ctx context.Context, idleWait time.Duration) (_ *Cap
 // for [Checkpoints], ctx is the attempt's, and copying may cancel what comes before that write.
 func (c *Capture) Commit(ctx, copying context.Context, policy any) (err error) {
 	s, parent := c.snapshots, snapshot.Ref{}
-	defer s.Steps.Step(copying, telemetry.Snapshot)(&err)
+	defer c.endStep(&err)
 	if !c.Standalone {
 		parent = s.stored
 	}

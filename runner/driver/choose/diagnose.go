@@ -44,7 +44,7 @@ func Diagnose(ctx context.Context, dir string) []Check {
 		Check{Name: "host memory limits", Detail: "each VM gets a cgroup under " + parent.Dir,
 			Fix: "run in a delegated cgroup: Delegate=yes in a systemd unit, or `systemd-run --user --scope -p Delegate=yes`"}.unless(cgroupErr),
 	}
-	checks = append(checks, diagnoseFirecracker(dir)...)
+	checks = append(checks, diagnoseFirecracker()...)
 	if guestErr != nil || mke2fsErr != nil {
 		return checks
 	}

@@ -44,7 +44,7 @@ func TestDiagnoseSnapshots(t *testing.T) {
 }
 
 func TestDiagnoseReportsARefusedRelease(t *testing.T) {
-	for release, want := range map[string]string{"1.16.1": "1.16.1", "1.16.0": "refused: release 1.16.0", "unknown": "gives no version"} {
+	for release, want := range map[string]string{"1.16.1": "1.16.1", "1.16.0": "install 1.16.1 or later", "unknown": "gives no version"} {
 		bin := t.TempDir()
 		t.Setenv("PATH", bin)
 		for _, program := range []string{firecracker.Program, firecracker.Jailer} {
@@ -52,7 +52,7 @@ func TestDiagnoseReportsARefusedRelease(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		checks := diagnoseFirecracker(t.TempDir())
+		checks := diagnoseFirecracker()
 		if got := checks[len(checks)-1]; got.OK != (release == want) || !strings.Contains(got.Detail, want) {
 			t.Errorf("release %s: %+v", release, got)
 		}

@@ -2,9 +2,7 @@ package choose
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/firecracker"
@@ -19,7 +17,7 @@ const (
 
 // diagnoseFirecracker reports each of its needs, where opening the driver stops
 // at the first that is not met.
-func diagnoseFirecracker(dir string) []Check {
+func diagnoseFirecracker() []Check {
 	program, programErr := driver.FindProgram(firecracker.Program)
 	jailer, jailerErr := driver.FindProgram(firecracker.Jailer)
 	_, tunErr := os.Stat(tunDevice)
@@ -36,16 +34,13 @@ func diagnoseFirecracker(dir string) []Check {
 	if programErr != nil || jailerErr != nil {
 		return checks
 	}
-	return append(checks, diagnoseRelease(program, dir))
+	return append(checks, diagnoseRelease(program))
 }
 
-func diagnoseRelease(program, dir string) Check {
+func diagnoseRelease(program string) Check {
 	release, err := vmm.Release(program)
 	if err == nil {
-		// The driver names a release that it refuses. Its other errors have checks of their own.
-		if _, refusal := firecracker.New(firecracker.Config{Dir: dir}); refusal != nil && strings.Contains(refusal.Error(), "release "+release) {
-			err = fmt.Errorf("refused: %w", refusal)
-		}
+		err = firecracker.CheckRelease(release)
 	}
 	return Check{Name: "Firecracker's release", Detail: release, Fix: "delete " + program + " and its jailer; then, " + installFirecracker}.unless(err)
 }

@@ -63,7 +63,7 @@ func New(config Config) (*Driver, error) {
 	if d.release, err = vmm.Release(d.program); err != nil {
 		return nil, err
 	}
-	if err := checkRelease(d.release); err != nil {
+	if err := CheckRelease(d.release); err != nil {
 		return nil, err
 	}
 	if os.Geteuid() != 0 {

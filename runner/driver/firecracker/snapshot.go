@@ -21,7 +21,8 @@ var wrongSnapshots = map[string]string{
 	"1.16.0": "leaves the register IA32_XSS out of its snapshots",
 }
 
-func checkRelease(release string) error {
+// CheckRelease refuses a release whose snapshots are known to be wrong.
+func CheckRelease(release string) error {
 	if fault, known := wrongSnapshots[release]; known {
 		return fmt.Errorf("release %s of Firecracker %s; install 1.16.1 or later", release, fault)
 	}

@@ -154,7 +154,8 @@ func (g *Guest) ChildOOM() {
 // OOM has the guest's kernel kill the program for memory. It does not return.
 func (g *Guest) OOM() {
 	exit := signalled(syscall.SIGKILL)
-	exit.OOM, exit.PeakMemory = true, g.Memory
+	m := &g.machine.agent.memory
+	m.update(func() { exit.OOM, exit.PeakMemory = true, m.grant })
 	g.die(func() { g.command.end(exit) })
 }
 
