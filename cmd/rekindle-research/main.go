@@ -12,7 +12,6 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/research"
 )
 
-// There is no signal handler: every finished page is already in a checkpoint.
 func main() {
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "rekindle-research:", err)

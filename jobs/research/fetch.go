@@ -11,16 +11,45 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"syscall"
 	"time"
 )
 
 const (
 	maxPageBytes = 64 << 20
 	fetchTimeout = time.Minute
+	maxResets    = 3
 )
 
-// fetch returns a page's body and its content type.
-func fetch(ctx context.Context, address string) (body []byte, contentType string, err error) {
+// refusal is the HTTP status of a site that did not give its page.
+type refusal int
+
+func (r refusal) Error() string {
+	return fmt.Sprintf("the site answered %d %s", int(r), http.StatusText(int(r)))
+}
+
+// fetch returns a page's body and its content type. As any crawler would, it
+// tries again if its connection is reset, which is all that it sees of a restore.
+func fetch(ctx context.Context, address string, waitWhileBusy bool) (body []byte, contentType string, err error) {
+	for resets := 0; ; {
+		body, contentType, err = fetchOnce(ctx, address)
+		switch {
+		case isReset(err) && resets < maxResets:
+			resets++
+		case waitWhileBusy && errors.Is(err, refusal(http.StatusServiceUnavailable)):
+			time.Sleep(time.Second)
+		default:
+			return body, contentType, err
+		}
+	}
+}
+
+// isReset includes a refusal, which is how a reset looks while connecting.
+func isReset(err error) bool {
+	return errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EPIPE)
+}
+
+func fetchOnce(ctx context.Context, address string) (body []byte, contentType string, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, fetchTimeout, fmt.Errorf("no full answer within %v", fetchTimeout))
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -40,7 +69,7 @@ func fetch(ctx context.Context, address string) (body []byte, contentType string
 	}
 	defer resp.Body.Close() //nolint:errcheck // only read from
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		return nil, "", fmt.Errorf("the site answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+		return nil, "", refusal(resp.StatusCode)
 	}
 	body, err = readAll(resp.Body, resp.ContentLength)
 	if err == nil && strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {

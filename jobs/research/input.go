@@ -18,12 +18,16 @@ type Input struct {
 	// HoldPages keeps every raw page in memory until the process ends, as an
 	// agent does that appends all it has read to its context.
 	HoldPages bool `json:"hold_pages,omitempty"`
+	// Checkpoint commits a checkpoint after each page.
+	Checkpoint bool `json:"checkpoint,omitempty"`
+	// WaitWhileBusy asks a site again each second, for as long as it answers 503.
+	WaitWhileBusy bool `json:"wait_while_busy,omitempty"`
 }
 
 func loadInput(runDir string, urls []string) (Input, error) {
 	var input Input
 	if err := readOptionalJSON(filepath.Join(runDir, "input.json"), &input); err != nil {
-		return Input{}, fmt.Errorf(`%w; the input is {"urls": [...], "hold_pages": false}`, err)
+		return Input{}, fmt.Errorf(`%w; the input is {"urls": [...], "checkpoint": false, "hold_pages": false, "wait_while_busy": false}`, err)
 	}
 	if len(urls) == 0 {
 		urls = input.URLs

@@ -21,7 +21,7 @@ const (
 type Page struct {
 	Number int    `json:"number"`
 	URL    string `json:"url"`
-	// Attempt is the attempt of the task that fetched the page.
+	// Attempt is the attempt that started the process which fetched the page. A snapshot carries a process into later ones.
 	Attempt int `json:"attempt"`
 	// Error says why the page could not be read. The fields below are then empty.
 	Error string `json:"error,omitempty"`

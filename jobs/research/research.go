@@ -85,7 +85,7 @@ func (r *reader) resume() ([]Page, error) {
 	return pages, os.MkdirAll(filepath.Join(r.Workspace, "pages"), 0o755)
 }
 
-// step reads one page and makes it durable.
+// step reads one page and saves it.
 func (r *reader) step(ctx context.Context, number int, url string) (Page, error) {
 	page := Page{Number: number, URL: url, Attempt: r.Attempt}
 	doc, err := r.read(ctx, &page)
@@ -105,14 +105,16 @@ func (r *reader) step(ctx context.Context, number int, url string) (Page, error)
 	if err := writeJSON(r.pagePath(number, ".json"), page); err != nil {
 		return page, err
 	}
-	if err := r.task.put(ctx, "checkpoint", state{Done: number}); err != nil {
-		return page, err
+	if r.input.Checkpoint {
+		if err := r.task.put(ctx, "checkpoint", state{Done: number}); err != nil {
+			return page, err
+		}
 	}
 	return page, r.task.put(ctx, "progress", progress{Done: number, Total: len(r.input.URLs), Message: page.label()})
 }
 
 func (r *reader) read(ctx context.Context, page *Page) (document, error) {
-	body, contentType, err := fetch(ctx, page.URL)
+	body, contentType, err := fetch(ctx, page.URL, r.input.WaitWhileBusy)
 	if err != nil {
 		return document{}, err
 	}

@@ -2,6 +2,7 @@ package research
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
@@ -77,7 +79,7 @@ func check(t *testing.T, err error) {
 func TestRunResumesAfterItsLastCheckpoint(t *testing.T) {
 	h := newHost(t)
 	url := h.site.URL
-	check(t, writeJSON(filepath.Join(h.cfg.RunDir, "input.json"), Input{URLs: []string{url + "/a", url + "/a", url + "/b"}, HoldPages: true}))
+	check(t, writeJSON(filepath.Join(h.cfg.RunDir, "input.json"), Input{URLs: []string{url + "/a", url + "/a", url + "/b"}, HoldPages: true, Checkpoint: true}))
 	h.refuse = `/checkpoint {"done":2}`
 	if err := Run(t.Context(), h.cfg); !strings.Contains(fmt.Sprint(err), "the store is full") {
 		t.Fatalf("a refused checkpoint gave %v", err)
@@ -123,6 +125,30 @@ func TestRunRecordsPagesThatItCannotRead(t *testing.T) {
 		if got := report.Pages[i].Error; !strings.Contains(got, want) {
 			t.Errorf("page %d failed with %q, want %q", i+1, got, want)
 		}
+	}
+}
+
+func TestRunOutlastsAResetAndABusySiteWithNoCheckpoint(t *testing.T) {
+	h := newHost(t)
+	var asked atomic.Int32
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch asked.Add(1) {
+		case 1:
+			conn, _, err := http.NewResponseController(w).Hijack()
+			if err != nil || errors.Join(conn.(*net.TCPConn).SetLinger(0), conn.Close()) != nil {
+				t.Error("cannot reset the connection")
+			}
+		case 2:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			h.ServeHTTP(w, r)
+		}
+	}))
+	defer site.Close()
+	check(t, writeJSON(filepath.Join(h.cfg.RunDir, "input.json"), Input{URLs: []string{site.URL + "/a"}, WaitWhileBusy: true}))
+	check(t, Run(t.Context(), h.cfg))
+	if calls := strings.Join(h.takeCalls(), "\n"); strings.Contains(calls, "/checkpoint") || !strings.Contains(calls, `"pages":1,"failed":0`) {
+		t.Errorf("it made the calls\n%s", calls)
 	}
 }
 

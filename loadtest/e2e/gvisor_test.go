@@ -11,5 +11,5 @@ import (
 func TestDemoOnGVisor(t *testing.T) {
 	vmtest.NeedGVisor(t)
 	demo := exec.CommandContext(rig.Context(t), rig.Program(t), "demo", "--driver", "gvisor", "--reports", t.TempDir())
-	rig.Contains(t, rig.Capture(t, demo).OK(t), "out of memory", "All checks passed")
+	rig.Contains(t, rig.Capture(t, demo).OK(t), "no snapshots", "grows to", "out of memory", "All checks passed")
 }

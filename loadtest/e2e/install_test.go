@@ -36,8 +36,8 @@ func TestInstalled(t *testing.T) {
 	t.Run("demo", func(t *testing.T) {
 		reports := filepath.Join(home, "reports")
 		rig.Contains(t, rig.Capture(t, installed("demo", "--reports", reports)).OK(t), reports)
-		if found, _ := filepath.Glob(filepath.Join(reports, "*", "report.md")); len(found) != 4 {
-			t.Errorf("reports are %v, want four", found)
+		if found, _ := filepath.Glob(filepath.Join(reports, "*", "report.md")); len(found) != 5 {
+			t.Errorf("reports are %v, want five", found)
 		}
 	})
 	var findings string

@@ -45,7 +45,7 @@ demo() {
 check_driver() {
 	check_test "conformance suite${LAB_ONLY:+, ONLY $LAB_ONLY}" conformance TestConformance
 	[ -z "${LAB_ONLY-}" ] || return 0
-	check "thirty-site job with OOM and resume" "^All checks passed" demo
+	check "thirty-site job with growth, a killed runner and an OOM" "^All checks passed" demo
 }
 
 check_firecracker() {

@@ -21,7 +21,7 @@ const roundTimeout = 30 * time.Minute
 
 // rounds runs the job again and again.
 //
-// The demo's own checker allows no attempt but those that an OOM kill explains,
+// The demo's own checker allows no attempt but the one that an OOM kill explains,
 // so it judges the first round, which has no faults. That round's reports are
 // what every later round must come to.
 type rounds struct {
@@ -143,18 +143,13 @@ func (r *rounds) pages(ctx context.Context, id string) ([]research.Page, error) 
 	}
 }
 
-// compare relies on one checkpoint a page, so that checkpoint N holds the first N pages.
 func compare(pages, model []research.Page, attempts []schemas.Attempt) error {
 	if len(pages) != len(model) {
 		return fmt.Errorf("its report has %d pages, not %d", len(pages), len(model))
 	}
 	for i, want := range model {
 		want.URL = pages[i].URL // each round's sites have other ports
-		for _, attempt := range attempts {
-			if attempt.ResumedFrom <= int64(i) {
-				want.Attempt = attempt.Number
-			}
-		}
+		want.Attempt = trial.ProcessOf(i+1, attempts)
 		if !reflect.DeepEqual(pages[i], want) {
 			return fmt.Errorf("its report has %+v, not %+v", pages[i], want)
 		}

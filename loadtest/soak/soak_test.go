@@ -29,7 +29,7 @@ func TestOnlyLastingGrowthIsNotFlat(t *testing.T) {
 
 func TestReportsMustMatchTheModelAndTheCheckpoints(t *testing.T) {
 	model := []research.Page{{Title: "a", Attempt: 1}, {Title: "b", Attempt: 1}}
-	attempts := []schemas.Attempt{{Number: 1}, {Number: 2, ResumedFrom: 1}}
+	attempts := []schemas.Attempt{{Number: 1}, {Number: 2, ResumedFrom: 1}, {Number: 3, ResumedFrom: 1, BeganWith: schemas.FromSnapshot}}
 	first := research.Page{Title: "a", Attempt: 1, URL: "elsewhere"}
 	if err := compare([]research.Page{first, {Title: "b", Attempt: 2}}, model, attempts); err != nil {
 		t.Error(err)

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"sync"
-	"sync/atomic"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
@@ -16,11 +15,17 @@ import (
 
 const nameWidth = 9
 
-// display shows tasks' events as they come.
+// display shows how the tasks get on.
 type display interface {
-	// add returns the function that shows one task's events.
-	add(name string) func(schemas.Event)
+	add(name string) row
 	close()
+}
+
+// row is one task's part of a display. It is for one goroutine.
+type row interface {
+	advance(pages int64)
+	// tell shows something that has happened to the task.
+	tell(text string)
 }
 
 func newDisplay(out io.Writer) display {
@@ -30,27 +35,35 @@ func newDisplay(out io.Writer) display {
 	return &lines{out: out}
 }
 
+func show(row row, e schemas.Event) {
+	if e.Type == schemas.EventProgress {
+		row.advance(*e.Done)
+	} else if text := narrate(e); text != "" {
+		row.tell(text)
+	}
+}
+
 // narrate puts an event in words, or returns "" for a routine one.
 func narrate(e schemas.Event) string {
-	memory := schemas.Size(e.MemoryBytes)
 	switch {
+	case e.Type == schemas.EventStarted && e.Snapshot > 0:
+		return fmt.Sprintf("continues on %s, from snapshot %d", e.Runner, e.Snapshot)
 	case e.Type == schemas.EventStarted && e.Checkpoint > 0:
-		return fmt.Sprintf("attempt %d, %v, after page %d", e.Attempt, memory, e.Checkpoint)
+		return fmt.Sprintf("resumes on %s, from checkpoint %d", e.Runner, e.Checkpoint)
 	case e.Type == schemas.EventStarted:
-		return fmt.Sprintf("attempt %d, %v", e.Attempt, memory)
-	case e.Type == schemas.EventRetrying && e.Outcome == schemas.OutcomeOOM:
-		return e.Message
+		return fmt.Sprintf("starts on %s with %v", e.Runner, schemas.Size(e.MemoryBytes))
+	case e.Type == schemas.EventGrew:
+		return fmt.Sprintf("grows to %v", schemas.Size(e.MemoryBytes))
+	case e.Type == schemas.EventSnapshot:
+		return fmt.Sprintf("snapshot %d is stored", e.Snapshot)
 	case e.Type == schemas.EventSucceeded:
-		return fmt.Sprintf("succeeded on attempt %d", e.Attempt)
-	case e.Type == schemas.EventRetrying, e.Type == schemas.EventWarning, e.Type.Final():
+		return "succeeded"
+	case e.Type == schemas.EventRetrying:
+		return e.Message
+	case e.Type == schemas.EventWarning, e.Type.Final():
 		return fmt.Sprintf("%s: %q", e.Type, e.Message)
 	}
 	return ""
-}
-
-// pagesDone returns how far a task is, if the event tells. Each page ends in a checkpoint.
-func pagesDone(e schemas.Event) (int64, bool) {
-	return e.Checkpoint, e.Type == schemas.EventCheckpoint
 }
 
 // lines is the display for logs and pipes.
@@ -59,49 +72,46 @@ type lines struct {
 	out io.Writer
 }
 
-func (l *lines) add(name string) func(schemas.Event) {
-	const every = 5
-	return func(e schemas.Event) {
-		text := narrate(e)
-		if done, ok := pagesDone(e); ok && done%every == 0 {
-			text = fmt.Sprintf("%d/%d pages", done, siteCount)
-		}
-		if text != "" {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			say(l.out, "%-*s %s", nameWidth, name, text)
-		}
-	}
-}
+func (l *lines) add(name string) row { return &line{lines: l, name: name} }
 
 func (*lines) close() {}
 
-// bars is the display for terminals.
+type line struct {
+	*lines
+	name  string
+	pages int64
+}
+
+func (l *line) advance(pages int64) { l.pages = pages }
+
+func (l *line) tell(text string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sayOf(l.out, l.name, "%2d/%d  %s", l.pages, siteCount, text)
+}
+
+// bars is the display for terminals: the same lines, above a bar for each task.
 type bars struct {
 	progress *mpb.Progress
 	all      []*mpb.Bar
 }
 
-func (b *bars) add(name string) func(schemas.Event) {
-	var status atomic.Value
-	status.Store("queued")
+func (b *bars) add(name string) row {
 	// With a total given here, the bar would stop at the last page, before the task's last event.
-	bar := b.progress.AddBar(0,
-		mpb.PrependDecorators(decor.Name(fmt.Sprintf("%-*s", nameWidth, name)), decor.CountersNoUnit("%2d/%d")),
-		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return status.Load().(string) })))
-	bar.SetTotal(int64(siteCount), false)
-	b.all = append(b.all, bar)
-	return func(e schemas.Event) {
-		if done, ok := pagesDone(e); ok {
-			bar.SetCurrent(done)
-		}
-		if text := narrate(e); text != "" {
-			status.Store(text)
-		}
-		if e.Type == schemas.EventRetrying || e.Type == schemas.EventWarning {
-			say(b.progress, "%-*s after page %d: %s", nameWidth, name, bar.Current(), narrate(e)) // stays above the bars
-		}
-	}
+	added := b.progress.AddBar(0, mpb.PrependDecorators(decor.Name(fmt.Sprintf("%-*s ", nameWidth, name)), decor.CountersNoUnit("%2d/%d ")))
+	added.SetTotal(int64(siteCount), false)
+	b.all = append(b.all, added)
+	return bar{&line{lines: &lines{out: b.progress}, name: name}, added}
+}
+
+type bar struct {
+	*line
+	bar *mpb.Bar
+}
+
+func (b bar) advance(pages int64) {
+	b.line.advance(pages)
+	b.bar.SetCurrent(pages)
 }
 
 func (b *bars) close() {
@@ -114,4 +124,9 @@ func (b *bars) close() {
 // say prints a line. The verdict is an error, so a closed pipe changes nothing.
 func say(out io.Writer, format string, args ...any) {
 	_, _ = fmt.Fprintf(out, format+"\n", args...)
+}
+
+// sayOf prints a line about one task.
+func sayOf(out io.Writer, name, format string, args ...any) {
+	say(out, "%-*s %s", nameWidth, name, fmt.Sprintf(format, args...))
 }

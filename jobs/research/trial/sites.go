@@ -19,12 +19,16 @@ const (
 // site serves one article on a port of its own, and counts who asks for it.
 type site struct {
 	article article
+	// number is its place among the sites, from 1.
+	number  int
 	port    int
 	server  *http.Server
 	stopped chan error
 
 	mu   sync.Mutex
 	hits map[reader]int
+	// busy holds the readers to whom it answers 503.
+	busy map[reader]bool
 }
 
 // served is a site's account of what it gave one reader.
@@ -42,7 +46,10 @@ func startSites() (sites, error) {
 		if err != nil {
 			return nil, errors.Join(err, all.close())
 		}
-		s := &site{article: newArticle(i), port: listener.Addr().(*net.TCPAddr).Port, stopped: make(chan error, 1), hits: map[reader]int{}}
+		s := &site{
+			article: newArticle(i), number: i + 1, port: listener.Addr().(*net.TCPAddr).Port,
+			stopped: make(chan error, 1), hits: map[reader]int{}, busy: map[reader]bool{},
+		}
 		s.server = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
 		go func() { s.stopped <- s.server.Serve(listener) }()
 		all = append(all, s)
@@ -56,11 +63,32 @@ func (s *site) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.NotFound(w, req)
 		return
 	}
-	s.mu.Lock()
-	s.hits[readers[i]]++
-	s.mu.Unlock()
+	if !s.admit(readers[i]) {
+		http.Error(w, "busy", http.StatusServiceUnavailable)
+		return
+	}
+	_ = s.article.serve(w, s.number <= readers[i].hugePages) // a reader may be killed in the middle of a page
+}
 
-	_ = s.article.serve(w, readers[i].greedy) // a reader may be killed in the middle of a page
+// admit counts a hit, unless the site is busy for that reader.
+func (s *site) admit(r reader) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.busy[r] {
+		s.hits[r]++
+	}
+	return !s.busy[r]
+}
+
+// hold keeps a reader from going on to this site, until release is called.
+func (s *site) hold(r reader) (release func()) {
+	set := func(busy bool) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.busy[r] = busy
+	}
+	set(true)
+	return func() { set(false) }
 }
 
 func (s *site) url(host string, r reader) string {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/research"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -48,24 +49,24 @@ func readSites(t *testing.T, urls []string) (report research.Report) {
 }
 
 func TestWorkloadFindsWhatTheSitesServe(t *testing.T) {
-	job, steady := newJob(t), readers[1]
-	report := readSites(t, job.sites.urls("127.0.0.1", steady))
-	run := record{reader: steady, report: report, served: job.sites.served("127.0.0.1", steady), status: schemas.Status{
-		State: schemas.StateSucceeded, Attempts: []schemas.Attempt{{Number: 1, MemoryBytes: int64(taskMemory)}},
-	}}
+	job, run := newJob(t), goodRecord(bystanders[0])
+	run.report = readSites(t, job.sites.urls("127.0.0.1", run.reader))
+	run.served = job.sites.served("127.0.0.1", run.reader)
 	check(t, run.check())
 }
 
-func TestGreedyReaderMeetsHugePages(t *testing.T) {
+func TestGrowerMeetsHugePages(t *testing.T) {
 	site := newJob(t).sites[2]
-	page := readSites(t, []string{site.url("127.0.0.1", readers[0])}).Pages[0]
+	page := readSites(t, []string{site.url("127.0.0.1", grower)}).Pages[0]
 	if schemas.Size(page.Bytes) < hugePage || page.Words != site.article.words() {
 		t.Errorf("got %+v", page)
 	}
 }
 
 func TestTasksAreValid(t *testing.T) {
-	for _, task := range newJob(t).Tasks() {
+	job := newJob(t)
+	job.Crash = &Crash{Queue: "crash", SnapshotEvery: time.Second}
+	for _, task := range job.Tasks() {
 		check(t, task.ValidateSubmitted())
 	}
 	example, err := os.ReadFile("../task.yaml")
@@ -76,11 +77,11 @@ func TestTasksAreValid(t *testing.T) {
 
 func TestPlainDisplay(t *testing.T) {
 	var out bytes.Buffer
-	show := newDisplay(&out).add("greedy")
-	show(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: 5})
-	show(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: 6})
-	show(schemas.Event{Type: schemas.EventRetrying, Outcome: schemas.OutcomeOOM, Message: "out of memory; starting over"})
-	want := []string{"greedy    5/30 pages", "greedy    out of memory; starting over", ""}
+	row := newDisplay(&out).add("grower")
+	show(row, schemas.Event{Type: schemas.EventProgress, Done: new(int64(5))})
+	show(row, schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: 5})
+	show(row, schemas.Event{Type: schemas.EventGrew, MemoryBytes: 256 << 20})
+	want := []string{"grower     5/30  grows to 256 MiB", ""}
 	if got := out.String(); got != strings.Join(want, "\n") {
 		t.Errorf("got %q", got)
 	}

@@ -32,9 +32,10 @@ func Command() *cobra.Command {
 	var cfg config
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Watch a task run out of memory, resume and finish",
-		Long: `Run four research tasks over thirty local sites, each in a microVM with 128 MiB.
-One keeps huge pages in memory until the kernel kills it, then resumes with more memory.
+		Short: "Watch tasks outgrow their memory, lose their runner, and finish",
+		Long: `Run five research tasks over thirty local sites, each in a microVM with 128 MiB.
+One needs more memory, and gets it as it runs. One has its runner killed, and continues
+on another from a snapshot. One is killed at its ceiling, and resumes from its checkpoint.
 
 The demo starts all that it needs on free ports, and uses no internet. It checks
 every report, and exits non-zero if anything is wrong.`,
@@ -60,7 +61,7 @@ every report, and exits non-zero if anything is wrong.`,
 	return cmd
 }
 
-// logName is the daemon's log, which is kept beside the reports.
+// logName is the daemons' log, which is kept beside the reports.
 const logName = "rekindle.log"
 
 // config says where and how run works.
@@ -87,20 +88,20 @@ func run(ctx context.Context, cfg config) (err error) {
 		return fmt.Errorf("make a folder for the reports: %w; name another with --reports", err)
 	}
 	logPath := filepath.Join(cfg.Reports, logName)
-	logFile, err := os.Create(logPath)
+	logFile, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o644)
 	if err != nil {
 		return fmt.Errorf("write to the folder for the reports: %w; name another with --reports", err)
 	}
 	defer func() { err = errors.Join(err, logFile.Close()) }()
 
-	if err := runOnOwnDaemon(ctx, cfg, image, slog.New(slog.NewTextHandler(logFile, nil))); err != nil {
+	if err := runOnOwnDaemon(ctx, cfg, image, logFile); err != nil {
 		return fmt.Errorf("%w\nThe log, and any reports, are in %s", err, cfg.Reports)
 	}
 	_, _ = fmt.Fprintf(cfg.Out, "\nAll checks passed, in %v. The reports are in %s\n", time.Since(began).Round(time.Second), cfg.Reports)
 	return nil
 }
 
-func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *slog.Logger) (err error) {
+func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *os.File) (err error) {
 	if cfg.Dir == "" {
 		if cfg.Dir, err = os.MkdirTemp("", "rekindle-demo-"); err != nil {
 			return fmt.Errorf("make a scratch folder: %w; set TMPDIR", err)
@@ -113,13 +114,17 @@ func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *slog.Log
 	}
 	defer func() { err = errors.Join(err, job.Close()) }()
 
-	_, _ = fmt.Fprintln(cfg.Out, "Starting NATS, Redis, a server and a runner...") // a closed pipe must not fail the demo
+	_, _ = fmt.Fprintln(cfg.Out, "Starting NATS, Redis, a server and runners...") // a closed pipe must not fail the demo
+	more := &runners{dir: cfg.Dir, image: image, allowNet: job.AllowNet(), log: log}
+	if err := more.chooseDriver(ctx, cfg.Driver); err != nil {
+		return err
+	}
 	memory, vms := job.Room()
 	dev, err := daemon.StartDev(ctx, daemon.Config{
-		Dir: cfg.Dir, Listen: "127.0.0.1:0", NATSListen: "127.0.0.1:0", Driver: cfg.Driver, Log: log,
+		Dir: cfg.Dir, Listen: "127.0.0.1:0", NATSListen: "127.0.0.1:0", Driver: cfg.Driver, Log: slog.New(slog.NewTextHandler(log, nil)),
 		Templates: choose.NoTemplates, // too few VMs start to repay building any
 		Runner: runner.Config{
-			Memory: memory, MaxVMs: vms,
+			Name: "host-a", Memory: memory, MaxVMs: vms,
 			AllowNet: job.AllowNet(), LocalImages: []string{image},
 		},
 	})
@@ -127,10 +132,10 @@ func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *slog.Log
 		return fmt.Errorf("start the demo's daemon: %w", err)
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	return runJob(ctx, cfg, job, dev)
+	return runJob(ctx, cfg, job, dev, more)
 }
 
-func runJob(ctx context.Context, cfg config, job *trial.Job, dev *daemon.Daemon) error {
+func runJob(ctx context.Context, cfg config, job *trial.Job, dev *daemon.Daemon, more *runners) error {
 	api, err := client.New(dev.URL)
 	if err != nil {
 		return err
@@ -144,11 +149,34 @@ func runJob(ctx context.Context, cfg config, job *trial.Job, dev *daemon.Daemon)
 		case <-ctx.Done():
 		}
 	}()
+	why, err := whyNoSnapshots(ctx, api)
+	if err != nil {
+		return err
+	}
+	if job.Together = true; why == "" {
+		defer more.close()
+		job.Crash = more.start(dev.NATSURL, cancel)
+	} else {
+		_, _ = fmt.Fprintf(cfg.Out, "No runner will be killed, since there are no snapshots here: %s.\n", why) // as above
+	}
 	job.Introduce(cfg.Out, dev.Driver)
 	if err = job.Run(ctx, api, cfg.Reports, cfg.Out); err != nil && ctx.Err() != nil {
 		return fmt.Errorf("the demo was stopped: %w", context.Cause(ctx))
 	}
 	return err
+}
+
+// whyNoSnapshots asks the daemon's runner, and returns "" if that takes snapshots.
+func whyNoSnapshots(ctx context.Context, api *client.Client) (string, error) {
+	for {
+		runners, err := api.Runners(ctx)
+		if err != nil {
+			return "", fmt.Errorf("list the runners: %w", err)
+		} else if len(runners) > 0 {
+			return runners[0].NoSnapshots, nil
+		}
+		time.Sleep(20 * time.Millisecond) // for its first heartbeat
+	}
 }
 
 func findImage() (string, error) {
