@@ -84,7 +84,7 @@ func (r record) checkPart(first, last schemas.Attempt) error {
 		return fmt.Errorf("attempt %d began with %s, not with a snapshot: %s", last.Number, last.BeganWith, last.Fallback)
 	case r.reader == survivor && last.Runner == first.Runner:
 		return fmt.Errorf("both attempts ran on %s", last.Runner)
-	case r.reader == capped && grant != lowCeiling:
+	case r.reader == capped && grant != MaxMemory:
 		return fmt.Errorf("it was killed at %v, not at its ceiling", grant)
 	case r.reader == capped && last.BeganWith != schemas.FromCheckpoint:
 		return fmt.Errorf("attempt %d began with %s, not with a checkpoint", last.Number, last.BeganWith)

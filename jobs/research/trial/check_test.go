@@ -27,7 +27,7 @@ func goodRecord(of reader) record {
 		first.Outcome, second.BeganWith = schemas.OutcomeLost, schemas.FromSnapshot
 		r.logged, r.served[13].hits, r.served[14].hits = map[int]pageRange{2: {14, 30}}, 2, 2
 	case capped:
-		first.Outcome, first.MemoryBytes = schemas.OutcomeOOM, int64(lowCeiling)
+		first.Outcome, first.MemoryBytes = schemas.OutcomeOOM, int64(MaxMemory)
 		second.BeganWith, second.ResumedFrom, r.served[12].hits = schemas.FromCheckpoint, 12, 2
 		for i := 12; i < siteCount; i++ {
 			r.report.Pages[i].Attempt = 2

@@ -27,9 +27,8 @@ import (
 
 const (
 	taskMemory = 128 * schemas.MiB
-	// maxMemory is the default ceiling of such a task. lowCeiling holds twelve huge pages.
-	maxMemory  = 4 * taskMemory
-	lowCeiling = 2 * taskMemory
+	// MaxMemory is every task's ceiling, so that one template serves all. It holds twelve huge pages.
+	MaxMemory = 2 * taskMemory
 	// halfway is how many pages a reader has read when a busy site holds it up.
 	halfway = siteCount / 2
 )
@@ -90,7 +89,7 @@ func (j *Job) AllowNet() []string { return j.sites.addresses("127.0.0.1/32") }
 // Room returns the memory and the number of VMs that let all its tasks on the default queue run at once.
 func (j *Job) Room() (memory schemas.Size, vms int) {
 	vms = len(readers) - 1
-	return schemas.Size(vms) * maxMemory, vms
+	return schemas.Size(vms) * MaxMemory, vms
 }
 
 func (j *Job) readers() []reader {
@@ -104,7 +103,7 @@ func (j *Job) Introduce(out io.Writer, driver string) {
 	if j.Crash != nil {
 		sayOf(out, survivor.name, "will lose its runner halfway, and makes no checkpoint")
 	}
-	sayOf(out, capped.name, "keeps more than its ceiling of %v holds, and checkpoints each page\n", lowCeiling)
+	sayOf(out, capped.name, "keeps more than its ceiling of %v holds, and checkpoints each page\n", MaxMemory)
 }
 
 // Tasks returns the job's tasks.
@@ -123,15 +122,12 @@ func (j *Job) task(r reader) schemas.Task {
 		URLs: j.sites.urls(guestsHost, r), HoldPages: r.hugePages > 0, Checkpoint: r == capped, WaitWhileBusy: true,
 	})
 	task := schemas.Task{
-		ID: j.taskID(r), Image: j.image, Input: input, Memory: taskMemory,
+		ID: j.taskID(r), Image: j.image, Input: input, Memory: taskMemory, MaxMemory: MaxMemory,
 		// No page is worth waiting for once the demo is interrupted.
 		StopGracePeriod: new(schemas.Duration(time.Second)),
 		Network:         schemas.Network{Allow: j.sites.addresses(guestsHost)},
 	}
-	switch r {
-	case capped:
-		task.MaxMemory = lowCeiling
-	case survivor:
+	if r == survivor {
 		task.Queue, task.SnapshotEvery = j.Crash.Queue, schemas.Interval(j.Crash.SnapshotEvery)
 	}
 	return task

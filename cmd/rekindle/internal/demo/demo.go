@@ -21,7 +21,6 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/research/trial"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
 
 // exitInterrupted is what shells report for Ctrl-C.
@@ -115,14 +114,15 @@ func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *os.File)
 	defer func() { err = errors.Join(err, job.Close()) }()
 
 	_, _ = fmt.Fprintln(cfg.Out, "Starting NATS, Redis, a server and runners...") // a closed pipe must not fail the demo
-	more := &runners{dir: cfg.Dir, image: image, allowNet: job.AllowNet(), log: log}
-	if err := more.chooseDriver(ctx, cfg.Driver); err != nil {
+	host, err := openHost(ctx, cfg.Dir, cfg.Driver)
+	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, host.driver.Close()) }()
 	memory, vms := job.Room()
 	dev, err := daemon.StartDev(ctx, daemon.Config{
 		Dir: cfg.Dir, Listen: "127.0.0.1:0", NATSListen: "127.0.0.1:0", Driver: cfg.Driver, Log: slog.New(slog.NewTextHandler(log, nil)),
-		Templates: choose.NoTemplates, // too few VMs start to repay building any
+		Templates: host.templates(),
 		Runner: runner.Config{
 			Name: "host-a", Memory: memory, MaxVMs: vms,
 			AllowNet: job.AllowNet(), LocalImages: []string{image},
@@ -132,7 +132,7 @@ func runOnOwnDaemon(ctx context.Context, cfg config, image string, log *os.File)
 		return fmt.Errorf("start the demo's daemon: %w", err)
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	return runJob(ctx, cfg, job, dev, more)
+	return runJob(ctx, cfg, job, dev, &runners{host: host, image: image, allowNet: job.AllowNet(), log: log})
 }
 
 func runJob(ctx context.Context, cfg config, job *trial.Job, dev *daemon.Daemon, more *runners) error {
@@ -160,6 +160,7 @@ func runJob(ctx context.Context, cfg config, job *trial.Job, dev *daemon.Daemon,
 		_, _ = fmt.Fprintf(cfg.Out, "No runner will be killed, since there are no snapshots here: %s.\n", why) // as above
 	}
 	job.Introduce(cfg.Out, dev.Driver)
+	more.awaitTemplate(ctx)
 	if err = job.Run(ctx, api, cfg.Reports, cfg.Out); err != nil && ctx.Err() != nil {
 		return fmt.Errorf("the demo was stopped: %w", context.Cause(ctx))
 	}

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/research/trial"
-	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
 
 const (
@@ -25,17 +24,12 @@ const (
 )
 
 // runners are two processes of `rekindle runner`, of which one is to be killed.
-// They share the daemon's stores and key, and nothing else.
+// They share the daemon's stores, key and templates.
 type runners struct {
-	// dir is the daemon's.
-	dir      string
+	*host
 	image    string
 	allowNet []string
 	log      *os.File
-
-	driver string
-	// bootTime is how long a test guest took to boot, which tells how slow the host is.
-	bootTime time.Duration
 
 	processes map[string]*process
 }
@@ -48,20 +42,6 @@ type process struct {
 func (p *process) stop() {
 	p.kill()
 	p.exited.Wait()
-}
-
-// chooseDriver picks what the daemon will, which finds the choice in its folder and need not boot a guest again.
-func (r *runners) chooseDriver(ctx context.Context, name string) error {
-	began := time.Now()
-	driver, why, err := choose.Open(ctx, choose.Config{Name: name, MayEmulate: true, Dir: filepath.Join(r.dir, "vms"), Templates: choose.NoTemplates})
-	if err != nil {
-		return fmt.Errorf("choose a driver: %w", err)
-	}
-	r.driver, r.bootTime = driver.Name(), time.Since(began)
-	if strings.HasPrefix(why, "emulated") { // which a runner does only if it is told to
-		r.driver = choose.Emulated
-	}
-	return driver.Close()
 }
 
 // start starts the runners, and calls fail if one of them ends by itself.
@@ -96,7 +76,7 @@ func (r *runners) run(life context.Context, name, natsURL string) error {
 	}
 	defer redis.Close() //nolint:errcheck // It was only opened.
 	cmd := exec.CommandContext(life, self, "runner", "--name", name, "--dir", filepath.Join(r.dir, name), "--queue", crashQueue,
-		"--driver", r.driver, "--templates", choose.NoTemplates, "--memory", "512MiB", "--max-vms", "1",
+		"--driver", r.driverName, "--templates", r.templates(), "--memory", trial.MaxMemory.String(), "--max-vms", "1",
 		"--nats-url", natsURL, "--redis-url", fmt.Sprintf("unix:///proc/%d/fd/%d/redis.sock", os.Getpid(), redis.Fd()),
 		"--key-file", filepath.Join(r.dir, "key"), "--lease", r.interval().String(),
 		"--local-images", r.image, "--allow-net", strings.Join(r.allowNet, ","))
