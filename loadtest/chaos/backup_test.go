@@ -17,7 +17,7 @@ func TestARestoredBackupResumesItsTasks(t *testing.T) {
 	ctx, r := started(t)
 	stores, backup := slices.Concat(r.fleet.NATS, r.fleet.Redis, r.fleet.Sentinels), t.TempDir()
 
-	a := r.open(Scenario{Plan: worker.Plan{Steps: 12, Pause: 500 * time.Millisecond}})
+	a := r.open(Scenario{Plan: worker.Plan{Steps: 12, CheckpointEvery: 1, Pause: 500 * time.Millisecond}})
 	_, err := r.api.Submit(ctx, r.spec(a.Scenario))
 	must(t, err)
 	eventually(ctx, t, func() error {

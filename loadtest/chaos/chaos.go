@@ -14,6 +14,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/fleet"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // Simulated is the Driver whose guests are Go functions.
@@ -79,6 +80,9 @@ type run struct {
 
 func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err error) {
 	r := &run{Config: cfg, history: &History{Seed: cfg.Seed, Driver: cfg.Driver, Began: time.Now()}}
+	if r.history.RunnerMemory = int64(taskMaxMemory); cfg.Driver == Simulated {
+		r.history.RunnerMemory *= 5
+	}
 	if r.recorder, err = newRecorder(); err != nil {
 		return nil, err
 	}
@@ -100,17 +104,18 @@ func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err
 	return r, nil
 }
 
-// fleetConfig has a lease that about half of the faults outlast.
+// fleetConfig has a lease that about half of the faults outlast, and runners
+// so small that a task which grows often has to move.
 func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
 	cfg := fleet.Config{Dir: r.Dir, Programs: r.Programs, Servers: 2, Runners: 3, Simulated: r.Driver == Simulated}
-	cfg.Runner = []string{simulatedRunner, "--max-vms", "16", "--memory", "1GiB"}
+	cfg.Runner = []string{simulatedRunner, "--max-vms", "16"}
 	if !cfg.Simulated {
 		cfg.Runner = []string{
 			filepath.Join(r.Programs, "rekindle"), "runner", "--driver", r.Driver, "--templates", filepath.Join(r.Dir, "templates"),
-			"--max-vms", "1", "--memory", "1GiB", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.recorder.port()),
+			"--max-vms", "2", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.recorder.port()),
 		}
 	}
-	cfg.Runner = append(cfg.Runner, "--lease", "3s", "--local-images", r.Programs)
+	cfg.Runner = append(cfg.Runner, "--memory", schemas.Size(r.history.RunnerMemory).String(), "--lease", "3s", "--local-images", r.Programs)
 	return cfg
 }
 
@@ -120,6 +125,11 @@ func (r *run) runWorkload(ctx context.Context) error {
 	nemesis.OnHealed = func(i fleet.Injection) {
 		_, _ = fmt.Fprintf(r.Out, "%s; %d tasks have ended\n", i, r.users.ended.Load()) // progress output only
 	}
+	timeout := 2 * time.Second
+	if r.Driver != Simulated {
+		timeout *= 5
+	}
+	nemesis.Aim = r.recorder.cues.aim(timeout)
 	var err error
 	injected := 0
 	for fault := range fleet.Faults(r.Seed) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/loadtest/fleet"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 func TestMain(m *testing.M) { jobstest.MainWaiting(m, 3) }
@@ -70,7 +71,9 @@ func TestShortChaos(t *testing.T) {
 	for _, v := range Check(history) {
 		t.Error(v)
 	}
-	resumed := func(a *TaskHistory) bool { return len(a.Status.Attempts) > 1 }
+	resumed := func(a *TaskHistory) bool {
+		return slices.ContainsFunc(a.Status.Attempts, func(a schemas.Attempt) bool { return a.BeganWith == schemas.FromSnapshot })
+	}
 	if len(history.Tasks) != cfg.Tasks || len(history.Faults) != cfg.Faults || !slices.ContainsFunc(history.Tasks, resumed) {
 		t.Error("the run proves nothing")
 	}

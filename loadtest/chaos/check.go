@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rekindle-vm/rekindle/jobs/retry"
 	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
@@ -16,15 +15,19 @@ type Rule string
 
 // The rules.
 const (
-	noLoss       Rule = "no accepted task is lost"
-	oneEnd       Rule = "one final state, which never changes"
-	rightEnd     Rule = "a task ends as its plan says"
-	noRollback   Rule = "no acknowledged checkpoint is rolled back"
-	filesMatch   Rule = "state and files match"
-	noStaleWrite Rule = "no write by a stale attempt"
-	wholeStreams Rule = "events and output arrive whole and in order"
-	noLeak       Rule = "nothing is left behind"
-	noCrash      Rule = "daemons end only when told to, and cleanly"
+	noLoss          Rule = "no accepted task is lost"
+	oneEnd          Rule = "one final state, which never changes"
+	rightEnd        Rule = "a task ends as its plan says"
+	noRollback      Rule = "no acknowledged checkpoint is rolled back"
+	noStaleSnapshot Rule = "an attempt continues from the newest snapshot"
+	noRepeat        Rule = "a drain or a move repeats and loses nothing"
+	exactRepeats    Rule = "output says exactly what is repeated"
+	grantsFit       Rule = "grants fit the task's ceiling and the runner's memory"
+	filesMatch      Rule = "state and files match"
+	noStaleWrite    Rule = "no write by a stale attempt"
+	wholeStreams    Rule = "events and output arrive whole and in order"
+	noLeak          Rule = "nothing is left behind"
+	noCrash         Rule = "daemons end only when told to, and cleanly"
 )
 
 // Violation is one breach of a rule.
@@ -41,13 +44,14 @@ func (v Violation) String() string {
 	return fmt.Sprintf("VIOLATED %q by %s: %s", v.Rule, v.Task, v.Detail)
 }
 
-// Check returns every violation in a history. No rule depends on a clock.
+// Check returns every violation in a history.
 func Check(h *History) (found []Violation) {
 	for _, task := range h.Tasks {
 		c := &checker{TaskHistory: task}
 		c.check()
 		found = append(found, c.found...)
 	}
+	found = append(found, overcommitted(h)...)
 	for _, leak := range h.Leaks {
 		found = append(found, Violation{Rule: noLeak, Detail: leak})
 	}
@@ -82,6 +86,7 @@ func (c *checker) check() {
 	c.reports()
 	if c.require(c.Status.State.Final(), noLoss, "its state in the end is %q", c.Status.State) {
 		c.events()
+		c.output()
 		c.ending()
 		c.finalOutput()
 	}
@@ -114,16 +119,15 @@ func (c *checker) ending() {
 	var expected bool
 	switch s.State {
 	case schemas.StateSucceeded:
-		expected = exited(0) && c.Plan.Behaviour != worker.Fails && len(c.State) == c.Plan.Steps
+		expected = exited(0) && c.Plan.Behaviour != worker.Fails && len(c.FilesSteps) == c.Plan.Steps
 	case schemas.StateFailed:
-		expected = exited(worker.FailCode) && c.Plan.Behaviour == worker.Fails || LostBudgetSpent(s.Attempts)
+		expected = exited(worker.FailCode) && c.Plan.Behaviour == worker.Fails && len(c.FilesSteps) == c.Plan.At || LostBudgetSpent(s.Attempts)
 	case schemas.StateCancelled:
 		expected = c.CancelAfter > 0
 	}
-	c.require(expected, rightEnd, "it is %s (%s) after %d steps of the plan %+v", s.State, s.Message, len(c.State), c.Plan)
-	if s.State == schemas.StateSucceeded && c.Plan.Behaviour == worker.Allocates {
-		oom := func(a schemas.Attempt) bool { return a.Outcome == schemas.OutcomeOOM }
-		c.require(slices.ContainsFunc(s.Attempts, oom), rightEnd, "it allocated too much, and no attempt ran out of memory")
+	c.require(expected, rightEnd, "it is %s (%s) after %d steps of the plan %+v", s.State, s.Message, len(c.FilesSteps), c.Plan)
+	if c.Plan.Behaviour == worker.Overflows && len(c.FilesSteps) > c.Plan.At {
+		c.require(c.FilesSteps[c.Plan.At].Process > 1, rightEnd, "it held more than its ceiling, and lived")
 	}
 }
 
@@ -152,10 +156,11 @@ func (c *checker) events() {
 		c.require(known && identity(e) == identity(events[e.Seq-1]), wholeStreams, "the event %s is not the one stored under its seq", identity(e))
 	}
 	c.eventOrder(events)
+	c.grants(events)
+	c.restores(events)
 	if c.Follow && c.UserError == "" {
 		same := func(a, b schemas.Event) bool { return a.Seq == b.Seq }
 		c.require(slices.EqualFunc(c.Followed, events, same), wholeStreams, "a follower got %d events of %d, or out of order", len(c.Followed), len(events))
-		c.output()
 	}
 }
 
@@ -190,8 +195,9 @@ func (c *checker) eventOrder(events []schemas.Event) {
 			c.require(running == 0 && e.Attempt == attempts+1, noStaleWrite, "attempt %d started after attempt %d, with attempt %d running", e.Attempt, attempts, running)
 			running, attempts = e.Attempt, e.Attempt
 		case schemas.EventProgress:
-			c.require(e.Message == worker.ProgressMessage(running), noStaleWrite, "event %d is the progress of %s, with attempt %d running", e.Seq, e.Message, running)
-		case schemas.EventCheckpoint, schemas.EventWarning, schemas.EventRetrying:
+			step, err := worker.ParseStep(e.Message)
+			c.require(err == nil && step.Process == c.processOf(running), noStaleWrite, "event %d is the progress of step %s, with attempt %d running", e.Seq, e.Message, running)
+		case schemas.EventCheckpoint, schemas.EventSnapshot, schemas.EventGrew, schemas.EventWarning, schemas.EventRetrying:
 			c.require(running != 0, noStaleWrite, "event %d is %s, with no attempt running", e.Seq, e.Type)
 		}
 		if e.Type == schemas.EventRetrying || e.Type.Final() {
@@ -204,79 +210,94 @@ func (c *checker) eventOrder(events []schemas.Event) {
 		"its events end with %s after %d attempts, and it is %s after %d", last.Type, attempts, c.Status.State, len(c.Status.Attempts))
 }
 
-// output checks that an attempt that succeeded had all of its output delivered.
-func (c *checker) output() {
-	if c.Status.State != schemas.StateSucceeded || len(c.Status.Attempts) == 0 {
-		return
+// processOf returns the attempt that started the process which an attempt ran.
+func (c *checker) processOf(attempt int) (process int) {
+	for _, a := range c.Status.Attempts {
+		if a.Number <= attempt && a.BeganWith != schemas.FromSnapshot {
+			process = a.Number
+		}
 	}
-	last := c.Status.Attempts[len(c.Status.Attempts)-1]
-	var want strings.Builder
-	for step := int(last.ResumedFrom) + 1; step <= c.Plan.Steps; step++ {
-		want.WriteString(worker.Line(step))
-	}
-	c.require(c.Output[last.Number] == want.String(), wholeStreams, "attempt %d printed %q, and a follower got %q", last.Number, &want, c.Output[last.Number])
+	return process
 }
 
-// reports compares what the attempts reported with each other, and with the final state.
+// reports compares what the processes reported with each other, and with the final state.
 //
-// An attempt's checkpoint can be committed only before the next attempt's claim.
-// So every later attempt starts from it or from one that continues it, and the
-// steps after an attempt's start are never an earlier attempt's.
+// A process's checkpoint can be committed only before the next process's attempt is claimed.
+// So every later process starts from it or from one that continues it, and the
+// steps after a process's start are never an earlier process's.
 func (c *checker) reports() {
 	for _, report := range c.Reports {
+		want := report.StepLog.Files().Sum()
+		c.require(report.Files == want, filesMatch, "process %d had the steps %v with %s, not %s", report.Process, report.StepLog, report.Files, want)
 		if report.Acked {
 			c.acknowledged(report)
-		} else {
+		} else if report.Start {
 			c.started(report)
 		}
 	}
-	c.require(slices.IsSorted(c.State), noStaleWrite, "an attempt wrote after its successor: the state is %v", c.State)
+	byProcess := func(a, b worker.Step) int { return a.Process - b.Process }
+	c.require(slices.IsSortedFunc(c.State, byProcess), noStaleWrite, "a process wrote after its successor: the state is %v", c.State)
 }
 
+// acknowledged also catches the restore of a snapshot that is older than the checkpoint, since its steps are then taken anew.
 func (c *checker) acknowledged(acked worker.Report) {
-	c.require(c.State.Extends(acked.StepLog), noRollback, "attempt %d committed %v, and the final state is %v", acked.Attempt, acked.StepLog, c.State)
-	for _, start := range c.Reports {
-		if start.Acked || start.Attempt <= acked.Attempt || start.StepLog.Extends(acked.StepLog) {
-			continue
+	c.require(c.State.Extends(acked.StepLog), noRollback, "process %d committed %v, and the final state is %v", acked.Process, acked.StepLog, c.State)
+	for _, other := range c.Reports {
+		if other.Start && other.Process > acked.Process {
+			// Which came first cannot be told from here, and either breaks a promise.
+			c.require(other.StepLog.Extends(acked.StepLog), noStaleWrite, "process %d committed %v, and process %d started from %v: one is stale or the other rolled back",
+				acked.Process, acked.StepLog, other.Process, other.StepLog)
 		}
-		// Which came first cannot be told from here, and either breaks a promise.
-		c.require(false, noStaleWrite, "attempt %d committed %v, and attempt %d started from %v: one is stale or the other rolled back",
-			acked.Attempt, acked.StepLog, start.Attempt, start.StepLog)
 	}
 }
 
 func (c *checker) started(start worker.Report) {
-	want := start.StepLog.Files().Sum()
-	c.require(start.Files == want, filesMatch, "attempt %d started from %v with %s, not %s", start.Attempt, start.StepLog, start.Files, want)
-	if c.require(c.State.Extends(start.StepLog), noRollback, "attempt %d started from %v, and the final state is %v", start.Attempt, start.StepLog, c.State) {
-		stale := func(attempt int) bool { return attempt < start.Attempt }
+	if c.require(c.State.Extends(start.StepLog), noRollback, "process %d started from %v, and the final state is %v", start.Process, start.StepLog, c.State) {
+		stale := func(step worker.Step) bool { return step.Process < start.Process }
 		c.require(!slices.ContainsFunc(c.State[len(start.StepLog):], stale),
-			noStaleWrite, "attempt %d started from %v, and the final state is %v", start.Attempt, start.StepLog, c.State)
+			noStaleWrite, "process %d started from %v, and the final state is %v", start.Process, start.StepLog, c.State)
 	}
-	if attempts := c.Status.Attempts; c.require(start.Attempt <= len(attempts), noRollback, "attempt %d ran, and the status has %d", start.Attempt, len(attempts)) {
-		from := attempts[start.Attempt-1].ResumedFrom
-		c.require(from == int64(len(start.StepLog)), noRollback, "attempt %d started from %v, and the status says checkpoint %d", start.Attempt, start.StepLog, from)
+	if attempts := c.Status.Attempts; c.require(start.Process <= len(attempts), noRollback, "attempt %d ran, and the status has %d", start.Process, len(attempts)) {
+		from := int(attempts[start.Process-1].ResumedFrom)
+		c.require(from*c.Plan.CheckpointEvery == len(start.StepLog), noRollback, "process %d started from %v, and the status says checkpoint %d", start.Process, start.StepLog, from)
 	}
-	again := func(n worker.Report) bool { return n.Acked || n.Attempt != start.Attempt }
-	starts := len(slices.DeleteFunc(slices.Clone(c.Reports), again))
-	c.require(starts == 1, noStaleWrite, "attempt %d ran %d times", start.Attempt, starts)
+	// A snapshot may be from before the report, so each restore may repeat it.
+	starts := count(c.Reports, func(r worker.Report) bool { return r.Start && r.Process == start.Process })
+	attempts := count(c.Status.Attempts, func(a schemas.Attempt) bool { return c.processOf(a.Number) == start.Process })
+	c.require(starts <= attempts, noStaleWrite, "process %d started %d times in %d attempts", start.Process, starts, attempts)
+}
+
+func count[T any](all []T, match func(T) bool) (n int) {
+	for _, each := range all {
+		if match(each) {
+			n++
+		}
+	}
+	return n
 }
 
 // finalOutput checks the result and the files that a task has left.
 func (c *checker) finalOutput() {
-	last := len(c.Status.Attempts)
-	allowed := []string{c.State.Files().Sum()}
+	steps, last := c.FilesSteps, c.processOf(len(c.Status.Attempts))
+	allowed := []string{steps.Files().Sum()}
 	switch c.Status.State {
 	case schemas.StateSucceeded:
 		var result worker.Result
 		err := json.Unmarshal(c.Status.Result, &result)
-		c.require(err == nil && result.Attempt == last && slices.Equal(result.StepLog, c.State),
-			noStaleWrite, "attempt %d succeeded with the state %v, and the result is %s", last, c.State, c.Status.Result)
-		c.require(slices.ContainsFunc(c.Reports, func(n worker.Report) bool { return n.Attempt == last }),
-			rightEnd, "attempt %d succeeded, and never reported", last)
-		allowed = []string{c.State.FinalFiles(last).Sum()}
+		c.require(err == nil && result.Process == last && slices.Equal(result.StepLog, steps),
+			noStaleWrite, "process %d succeeded with the steps %v, and the result is %s", last, steps, c.Status.Result)
+		c.require(slices.ContainsFunc(c.Reports, func(n worker.Report) bool { return n.Process == last }),
+			rightEnd, "process %d succeeded, and never reported", last)
+		allowed = []string{steps.FinalFiles(last).Sum()}
 	case schemas.StateCancelled: // at any point of a step, or of its finish
-		allowed = append(allowed, append(slices.Clone(c.State), last).Files().Sum(), c.State.FinalFiles(last).Sum())
+		allowed = append(allowed, steps.FinalFiles(last).Sum())
 	}
-	c.require(slices.Contains(allowed, c.Files), filesMatch, "it is %s with the state %v and %s, not %s", c.Status.State, c.State, c.Files, allowed[0])
+	c.require(slices.Contains(allowed, c.Files), filesMatch, "it is %s with the steps %v and %s, not %s", c.Status.State, steps, c.Files, allowed[0])
+
+	saved := len(steps)
+	if c.Status.State == schemas.StateCancelled && len(c.State) < saved {
+		saved-- // the last step's checkpoint may have been cut off
+	}
+	c.require(steps.Extends(c.State) && len(c.State) >= c.Plan.Checkpoints(saved)*c.Plan.CheckpointEvery,
+		filesMatch, "its files are those of %v, and its state is %v", steps, c.State)
 }

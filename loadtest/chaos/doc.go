@@ -20,35 +20,51 @@
 // lasts 0.5 to 8 seconds, against a lease of 3 seconds and Sentinels that fail over
 // after 2. Two run at once, in different parts, and the first 18 are one of each kind.
 //
+// A fault of a runner waits briefly for a snapshot, a restore, a grant or a move to begin,
+// each in turn, and strikes the runner that is doing it. The summary counts all four, and the
+// faults that fell during them. It sees a snapshot or a grant only at its commit.
+//
 // # The tasks
 //
-// Each task takes a few steps and checkpoints after each. Its state lists which attempt
-// took each step, and its files follow from that state, so a fork or a rollback shows
-// in the data and no rule depends on a clock. Some tasks fail, exit to be retried, run
-// out of memory, are cancelled or are invalid. Half are published on NATS and half are
-// posted.
+// Each task takes a few steps. Half never checkpoint, and the others do after every step
+// or every third. Most take a snapshot every 0.5 to 2 seconds, some keep the default, and
+// some have snapshots off. A step draws a random number, the state lists the steps, and the
+// files and the output follow from that state, so a fork or a rollback shows in the data.
+//
+// Tasks begin with 32 MiB of a possible 128. Three in ten grow, on runners so small that
+// some have to move. Others fail, exit to be retried, pass their ceiling, are cancelled or
+// are invalid. Half are published on NATS and half are posted.
 //
 // # The checker
 //
 // The checker compares four records: a user who polls and follows, a plain NATS
-// subscriber, the stores after the last fault, and the task itself, which reports what
-// it started from and which checkpoints returned over a connection that avoids the
+// subscriber, the stores after the last fault, and the task itself, which reports its
+// start, its steps and which checkpoints returned over a connection that avoids the
 // stores. It requires that:
 //
 //   - Every submission gets a reply, and no accepted task vanishes or runs for ever.
 //   - A final state never changes, has no event after it, and follows from the task's
-//     plan.
+//     plan. A task is killed below its ceiling only after a warning that it cannot grow.
 //   - No acknowledged checkpoint is rolled back, and files always match their state.
-//   - No checkpoint, progress or result comes from an attempt that has a successor.
+//   - An attempt that begins with a snapshot begins with the newest, with no checkpoint
+//     after it, and keeps every step that was reported before that snapshot was due.
+//   - After a drain or a move, no step is taken again, and no output is repeated or lost.
+//   - After a crash, the output less its repeats leads up to the very next line.
+//   - No grant passes max_memory, and a runner's grants together never pass its memory.
+//   - No checkpoint, progress or result comes from a process that has a successor.
 //   - Events and output arrive complete and in order, and no seq names two events.
 //   - No VM, lease or message outlives the tasks, and no stored data outlives their
-//     removal and a sweep.
+//     removal and a sweep. That includes snapshots and their templates.
 //   - Daemons exit when told to and only then, and leave no child.
 //
+// Two rules use the times of events, which are all Redis's: when a snapshot was due, and
+// which grants overlapped. The others depend on no clock.
+//
 // The checker is tested too. One test corrupts a valid history in each of these ways.
-// TestTheCheckerFailsWithoutTheFence builds a runner whose token comparisons are always
-// true, freezes it until its task is taken over, and requires a stale write to be
-// reported.
+// TestTheCheckerFailsABrokenRunner builds a runner with two faults. Its every snapshot is
+// a faithful copy of the first: the test kills it after the third, and requires a stale
+// snapshot to be reported. And its token comparisons are always true: the test freezes it
+// until its task is taken over, and requires a stale write to be reported.
 //
 // # The soak
 //

@@ -16,8 +16,10 @@ import (
 
 // History is all that was seen of a run.
 type History struct {
-	Seed         uint64
-	Driver       string
+	Seed   uint64
+	Driver string
+	// RunnerMemory is what each runner may grant in all.
+	RunnerMemory int64
 	Began, Ended time.Time
 	Faults       []fleet.Injection
 	Tasks        []*TaskHistory
@@ -35,9 +37,9 @@ type TaskHistory struct {
 	Submission uint64 `json:",omitempty"`
 	// Polls are the statuses that differed from the one before. The last was read after all faults.
 	Polls []Poll
-	// Followed and Output came from streams that were read through the faults.
-	Followed []schemas.Event `json:",omitempty"`
-	Output   map[int]string  `json:",omitempty"`
+	// Followed and FollowedOutput came from streams that were read through the faults.
+	Followed       []schemas.Event  `json:",omitempty"`
+	FollowedOutput []schemas.Output `json:",omitempty"`
 	// UserError is the error at which the user gave up.
 	UserError string `json:",omitempty"`
 
@@ -50,6 +52,9 @@ type TaskHistory struct {
 	Status schemas.Status
 	State  worker.StepLog
 	Files  string
+	// FilesSteps is what those files say that they go with.
+	FilesSteps worker.StepLog
+	Output     []schemas.Output
 }
 
 // Poll is one reading of a task's status. The zero Poll is "not found".
@@ -91,19 +96,71 @@ func (h *History) Summary() string {
 		}
 		states[string(task.Status.State)]++
 		for _, attempt := range task.Status.Attempts {
-			outcomes[string(attempt.Outcome)]++
+			if outcomes[string(attempt.Outcome)]++; attempt.Fallback != "" {
+				seen["snapshots that did not start"]++
+			}
+		}
+		for _, piece := range task.Output {
+			if piece.Repeats > 0 {
+				seen["restores that repeat output"]++
+			}
 		}
 		for _, report := range task.Reports {
 			if report.Acked {
 				seen["acknowledged checkpoints"]++
-			} else if len(report.StepLog) > 0 {
+			} else if report.Start && len(report.StepLog) > 0 {
 				seen["starts from a checkpoint"]++
 			}
 		}
 		seen["stored events"] += len(task.Stored)
 	}
-	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nobserved: %s\n",
-		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.Tasks), states, outcomes, seen)
+	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nobserved: %s\n%s",
+		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.Tasks), states, outcomes, seen, h.activitySummary())
+}
+
+// span is when something went on, as far as events tell.
+type span struct{ from, to time.Time }
+
+func (s span) meets(fault fleet.Injection) bool {
+	return !fault.Began.After(s.to) && !fault.Healed.Before(s.from)
+}
+
+func (h *History) activitySummary() (summary string) {
+	spans := map[activity][]span{}
+	for _, task := range h.Tasks {
+		task.addSpans(spans)
+	}
+	for _, a := range activities {
+		during, aimed := 0, 0
+		for _, fault := range h.Faults {
+			if fault.AimedAt == string(a) {
+				aimed++
+			}
+			if fault.AimedAt == string(a) || slices.ContainsFunc(spans[a], func(s span) bool { return s.meets(fault) }) {
+				during++
+			}
+		}
+		summary += fmt.Sprintf("%ss: %d; faults during one: %d, of which aimed at its runner: %d\n", a, len(spans[a]), during, aimed)
+	}
+	return summary
+}
+
+// addSpans counts a snapshot and a grant at their commit, and a restore and a move until the task's next event.
+func (h *TaskHistory) addSpans(spans map[activity][]span) {
+	events, _ := (&checker{TaskHistory: h}).storedEvents()
+	for i, e := range events {
+		instant, untilNext := span{e.Time, e.Time}, span{e.Time, events[min(i+1, len(events)-1)].Time}
+		switch {
+		case e.Type == schemas.EventSnapshot:
+			spans[snapshotting] = append(spans[snapshotting], instant)
+		case e.Type == schemas.EventGrew:
+			spans[growing] = append(spans[growing], instant)
+		case e.Type == schemas.EventStarted && e.Snapshot > 0:
+			spans[restoring] = append(spans[restoring], untilNext)
+		case e.Outcome == schemas.OutcomeSuspended:
+			spans[moving] = append(spans[moving], untilNext)
+		}
+	}
 }
 
 type tally map[string]int

@@ -38,10 +38,21 @@ func (r *run) inspect(ctx context.Context) error {
 		if files, err := r.files(ctx, task.ID); unlessMissing(err) != nil {
 			task.Files = err.Error()
 		} else {
-			task.Files = files.Sum()
+			task.Files, task.FilesSteps = files.Sum(), files.StepLog()
 		}
-		return nil
+		task.Output, err = r.output(ctx, task.ID, client.LogOptions{})
+		return unlessMissing(err)
 	})
+}
+
+func (r *run) output(ctx context.Context, id string, opts client.LogOptions) (pieces []schemas.Output, _ error) {
+	for piece, err := range r.api.Logs(ctx, id, opts) {
+		if err != nil {
+			return nil, fmt.Errorf("read output: %w", err)
+		}
+		pieces = append(pieces, piece)
+	}
+	return pieces, nil
 }
 
 func (r *run) removeAll(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"bufio"
 	"encoding/json"
 	"net"
 	"sync"
@@ -15,6 +16,7 @@ import (
 // and subscribes to the events.
 type recorder struct {
 	listener net.Listener
+	cues     *cues
 
 	mu      sync.Mutex
 	reports map[string][]worker.Report
@@ -26,7 +28,7 @@ func newRecorder() (*recorder, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &recorder{listener: listener, reports: map[string][]worker.Report{}, events: map[string][]schemas.Event{}}
+	w := &recorder{listener: listener, cues: newCues(), reports: map[string][]worker.Report{}, events: map[string][]schemas.Event{}}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go w.serve(conn)
@@ -39,27 +41,26 @@ func (w *recorder) port() int { return w.listener.Addr().(*net.TCPAddr).Port }
 
 func (w *recorder) close() error { return w.listener.Close() }
 
-// serve reads and confirms one attempt's reports, until its connection ends.
+// serve reads one report, and confirms it.
 func (w *recorder) serve(conn net.Conn) {
 	defer func() { _ = conn.Close() }()
-	for reports := json.NewDecoder(conn); ; {
-		var report worker.Report
-		if reports.Decode(&report) != nil {
-			return
-		}
-		w.mu.Lock()
-		w.reports[report.Task] = append(w.reports[report.Task], report)
-		w.mu.Unlock()
-		if _, err := conn.Write([]byte{'\n'}); err != nil {
-			return
-		}
+	line, err := bufio.NewReader(conn).ReadBytes('\n')
+	var report worker.Report
+	if err != nil || json.Unmarshal(line, &report) != nil {
+		return
 	}
+	w.mu.Lock()
+	w.reports[report.Task] = append(w.reports[report.Task], report)
+	w.mu.Unlock()
+	_, _ = conn.Write([]byte{'\n'}) // a worker that misses it sends the report again
+	w.cues.onReport(report)
 }
 
 func (w *recorder) subscribe(conn *nats.Conn) error {
 	_, err := conn.Subscribe(schemas.ProgressSubject("*"), func(msg *nats.Msg) {
 		var event schemas.Event
 		if json.Unmarshal(msg.Data, &event) == nil {
+			w.cues.onEvent(event)
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.events[event.Task] = append(w.events[event.Task], event)

@@ -3,9 +3,7 @@ package chaos
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,6 +17,11 @@ import (
 
 func TestReplicatedStores(t *testing.T) {
 	ctx, r := started(t)
+	t.Run("a killed runner's task goes on from its last snapshot", func(t *testing.T) {
+		for _, v := range killAfterSnapshots(ctx, t, r) {
+			t.Error(v)
+		}
+	})
 	t.Run("a thawed runner changes nothing", func(t *testing.T) {
 		for _, v := range freezeAndThaw(ctx, t, r) {
 			t.Error(v)
@@ -30,7 +33,7 @@ func TestReplicatedStores(t *testing.T) {
 }
 
 func failAndRetry(ctx context.Context, t *testing.T, r *run) {
-	a := r.open(Scenario{OverNATS: true, Plan: worker.Plan{Steps: 4, Behaviour: worker.Fails, At: 2}})
+	a := r.open(Scenario{OverNATS: true, Plan: worker.Plan{Steps: 4, CheckpointEvery: 1, Behaviour: worker.Fails, At: 2}})
 	r.users.launch(a)
 	r.users.wait()
 	// Its work message is gone by now, and so is a node that held its history.
@@ -43,8 +46,8 @@ func failAndRetry(ctx context.Context, t *testing.T, r *run) {
 	for _, v := range Check(r.history) {
 		t.Error(v)
 	}
-	if a.Status.State != schemas.StateFailed || len(a.State) != 2 || !strings.Contains(fmt.Sprint(a.Output), worker.Line(2)) {
-		t.Fatalf("it is %s with the state %v and the output %v; want it failed after two steps", a.Status.State, a.State, a.Output)
+	if a.Status.State != schemas.StateFailed || len(a.State) != 2 || len(newTranscript(a.FollowedOutput).of(1)) != 3 {
+		t.Fatalf("it is %s with the state %v and the output %v; want it failed after two steps", a.Status.State, a.State, a.FollowedOutput)
 	}
 
 	eventually(ctx, t, func() error { // the client does not repeat a retry by itself

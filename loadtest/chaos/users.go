@@ -36,7 +36,7 @@ type users struct {
 func newUsers(ctx context.Context, r *run) *users {
 	slots := 60
 	if r.Driver != Simulated {
-		slots = 6
+		slots = 5
 	}
 	u := &users{run: r, slots: make(chan struct{}, slots)}
 	u.ctx, u.cancel = context.WithCancel(ctx)
@@ -156,13 +156,7 @@ func (u *users) followEvents(ctx context.Context, task *TaskHistory) error {
 	return nil
 }
 
-func (u *users) followOutput(ctx context.Context, task *TaskHistory) error {
-	task.Output = map[int]string{}
-	for piece, err := range u.run.api.Logs(ctx, task.ID, client.LogOptions{Follow: true}) {
-		if err != nil {
-			return fmt.Errorf("follow output: %w", err)
-		}
-		task.Output[piece.Attempt] += string(piece.Data)
-	}
-	return nil
+func (u *users) followOutput(ctx context.Context, task *TaskHistory) (err error) {
+	task.FollowedOutput, err = u.run.output(ctx, task.ID, client.LogOptions{Follow: true})
+	return err
 }

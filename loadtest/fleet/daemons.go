@@ -2,10 +2,12 @@ package fleet
 
 import (
 	"context"
+	crand "crypto/rand"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -29,9 +31,13 @@ func (f *Fleet) planDaemons() error {
 		n.ready = printed("HTTP  http")
 		f.Servers = append(f.Servers, n)
 	}
+	keyFile := filepath.Join(f.cfg.Dir, "snapshots.key")
+	if err := os.WriteFile(keyFile, []byte(crand.Text()+crand.Text()), 0o600); err != nil {
+		return err
+	}
 	for i := range f.cfg.Runners {
 		n := f.newNode("runner", i, 0)
-		n.args = slices.Concat(f.cfg.Runner, []string{"--name", n.Name, "--dir", n.Dir})
+		n.args = slices.Concat(f.cfg.Runner, []string{"--name", n.Name, "--dir", n.Dir, "--key-file", keyFile})
 		n.ready = printed("runner ready")
 		f.Runners = append(f.Runners, n)
 	}

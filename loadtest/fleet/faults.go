@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"syscall"
@@ -57,6 +58,8 @@ type activeFault struct {
 	fleet *Fleet
 	// spared are never the victim of a lethal fault.
 	spared []*Node
+	// target, if set, is the runner to strike.
+	target *Node
 }
 
 // hold waits for as long as the fault should last.
@@ -67,7 +70,7 @@ func (a *activeFault) pick(nodes []*Node) *Node {
 	return nodes[a.victimIndex%len(nodes)]
 }
 
-func anyRunner(a *activeFault) (*Node, error) { return a.pick(a.fleet.Runners), nil }
+func anyRunner(a *activeFault) (*Node, error) { return cmp.Or(a.target, a.pick(a.fleet.Runners)), nil }
 func anyServer(a *activeFault) (*Node, error) { return a.pick(a.fleet.Servers), nil }
 func anyNATS(a *activeFault) (*Node, error)   { return a.pick(a.fleet.NATS), nil }
 func primary(a *activeFault) (*Node, error)   { return a.fleet.Primary(a.ctx) }

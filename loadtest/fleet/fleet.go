@@ -27,7 +27,7 @@ type Config struct {
 	// Programs is the folder into which Build has put [Programs].
 	Programs         string
 	Servers, Runners int
-	// Runner is a runner's command line. The fleet adds --name, --dir and the stores' flags.
+	// Runner is a runner's command line. The fleet adds --name, --dir, --key-file and the stores' flags.
 	Runner []string
 	// Simulated says that runners hold their VMs in their own process, and that
 	// SIGUSR1 crashes one of those and SIGUSR2 freezes one for a while.
@@ -89,6 +89,14 @@ func (f *Fleet) Up(ctx context.Context) error {
 		return err
 	}
 	return startAll(ctx, slices.Concat(f.Servers, f.Runners))
+}
+
+// Runner returns the runner of that name, or nil.
+func (f *Fleet) Runner(name string) *Node {
+	if i := slices.IndexFunc(f.Runners, func(n *Node) bool { return n.Name == name }); i >= 0 {
+		return f.Runners[i]
+	}
+	return nil
 }
 
 // Down stops every node in order, as for a backup.

@@ -58,7 +58,9 @@ func shuffledKinds(random *rand.Rand) []kind {
 
 // Injection is a fault as it happened.
 type Injection struct {
-	Kind, Victim  string
+	Kind, Victim string
+	// AimedAt is what its victim was doing, if [Nemesis.Aim] chose that.
+	AimedAt       string `json:",omitempty"`
 	Began, Healed time.Time
 }
 
@@ -68,6 +70,9 @@ type Nemesis struct {
 	Spared []*Node
 	// OnHealed, if set, is called for each fault once it is over, one at a time.
 	OnHealed func(Injection)
+	// Aim, if set, is called just before each fault of a runner, one at a time. It may wait for a
+	// moment to strike. It names the victim and what that is doing, or returns "" to leave it to chance.
+	Aim func(context.Context) (runner, doing string)
 
 	fleet  *Fleet
 	slots  chan struct{}
@@ -108,9 +113,14 @@ func (n *Nemesis) Inject(ctx context.Context, fault Fault) error {
 func (n *Nemesis) inject(ctx context.Context, fault Fault) (injection Injection, err error) {
 	ctx, cancel := context.WithTimeout(ctx, healTimeout)
 	defer cancel()
-	injection = Injection{Kind: fault.kind.name, Began: time.Now()}
-	defer func() { injection.Healed = time.Now() }()
 	a := &activeFault{Fault: fault, ctx: ctx, fleet: n.fleet, spared: n.Spared}
+	if fault.kind.part == runners && n.Aim != nil {
+		var name string
+		name, injection.AimedAt = n.Aim(ctx)
+		a.target = n.fleet.Runner(name)
+	}
+	injection.Kind, injection.Began = fault.kind.name, time.Now()
+	defer func() { injection.Healed = time.Now() }()
 	victim, err := fault.kind.victim(a)
 	if err != nil {
 		return injection, err
@@ -134,5 +144,9 @@ func (n *Nemesis) Wait() ([]Injection, error) {
 }
 
 func (i Injection) String() string {
-	return fmt.Sprintf("%s %s (%s), healed after %.1fs", i.Began.Format(time.TimeOnly), i.Kind, i.Victim, i.Healed.Sub(i.Began).Seconds())
+	victim := i.Victim
+	if i.AimedAt != "" {
+		victim += ", during a " + i.AimedAt
+	}
+	return fmt.Sprintf("%s %s (%s), healed after %.1fs", i.Began.Format(time.TimeOnly), i.Kind, victim, i.Healed.Sub(i.Began).Seconds())
 }

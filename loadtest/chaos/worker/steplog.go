@@ -10,10 +10,24 @@ import (
 	"slices"
 )
 
-// StepLog names, for each step taken, the attempt that took it. Two attempts that
-// take the same step thus leave different logs, and a history that forks or
-// rolls back shows without a clock.
-type StepLog []int
+// Step is one step as it was taken. If it is taken again, it has another Nonce.
+type Step struct {
+	// Process is the attempt that started the process which took it. A snapshot carries a process into later attempts.
+	Process int    `json:"p"`
+	Nonce   uint32 `json:"n"`
+}
+
+func (s Step) String() string { return fmt.Sprintf("%d.%08x", s.Process, s.Nonce) }
+
+// ParseStep undoes [Step.String].
+func ParseStep(text string) (s Step, err error) {
+	_, err = fmt.Sscanf(text, "%d.%x", &s.Process, &s.Nonce)
+	return s, err
+}
+
+// StepLog is the steps taken so far. Two attempts that take the same step leave different
+// logs, so a history that forks or rolls back shows without a clock.
+type StepLog []Step
 
 // Extends reports whether t is earlier, or continues it.
 func (t StepLog) Extends(earlier StepLog) bool {
@@ -34,17 +48,25 @@ func (t StepLog) Files() Files {
 	if len(t) == 0 {
 		return Files{}
 	}
-	files := Files{"steps": t.encode(), "first": t[:1].noise(16 << 10)}
+	files := Files{stepsFile: t.encode(), "first": t[:1].noise(16 << 10)}
 	for step := max(len(t)-1, 1); step <= len(t); step++ {
 		files[fmt.Sprint("step-", step)] = t[:step].noise(4 << 10)
 	}
 	return files
 }
 
-// FinalFiles returns the files of an attempt that has succeeded.
-func (t StepLog) FinalFiles(attempt int) Files {
+const stepsFile = "steps"
+
+// StepLog returns the steps that the files claim to go with, or nil.
+func (f Files) StepLog() (t StepLog) {
+	_ = json.Unmarshal(f[stepsFile], &t) // files that are not those of nil will not match
+	return t
+}
+
+// FinalFiles returns the files of a process that has succeeded.
+func (t StepLog) FinalFiles(process int) Files {
 	files := t.Files()
-	files["report"] = []byte(ProgressMessage(attempt))
+	files["report"] = fmt.Append(nil, "process ", process)
 	return files
 }
 

@@ -1,12 +1,15 @@
 // Package worker is the task that chaos runs, in real VMs and simulated ones alike.
 //
-// It takes a few steps, and checkpoints after each. Its state is a [StepLog], from
-// which its files follow. It reports to a recorder, over a connection of its own,
-// what it started from and which checkpoints were acknowledged.
+// It takes a few steps, and may checkpoint after some. Its state is a [StepLog], from
+// which its files follow. It reports its start and each step twice: to a recorder, over
+// a connection that avoids the stores, and in its output.
 package worker
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -19,11 +22,23 @@ type Plan struct {
 	// Recorder is the address to report to.
 	Recorder string
 	Steps    int
+	// CheckpointEvery is how many steps come before each checkpoint. Zero is never.
+	CheckpointEvery int
 	// Pause comes before each step.
 	Pause     time.Duration
 	Behaviour Behaviour
 	// At is how many steps are done when the Behaviour shows: from 1 to Steps-1.
 	At int
+	// Needs is how many bytes of memory it Grows or Overflows to.
+	Needs int `json:",omitempty"`
+}
+
+// Checkpoints is how many checkpoints it has made after that many steps.
+func (p Plan) Checkpoints(steps int) int {
+	if p.CheckpointEvery == 0 {
+		return 0
+	}
+	return steps / p.CheckpointEvery
 }
 
 // Behaviour is how a task misbehaves.
@@ -32,17 +47,17 @@ type Behaviour string
 // The behaviours. With the empty one, the task just succeeds.
 const (
 	Fails     Behaviour = "fails"     // exits with FailCode, unless FixVariable is set
-	Flakes    Behaviour = "flakes"    // exits with FlakeCode, unless it has just resumed
-	Allocates Behaviour = "allocates" // needs allocateBytes of memory
+	Flakes    Behaviour = "flakes"    // exits with FlakeCode, in its first process
+	Grows     Behaviour = "grows"     // holds the memory that it Needs, from then on
+	Overflows Behaviour = "overflows" // Needs more than its ceiling, in its first process
 	Hangs     Behaviour = "hangs"     // waits for SIGTERM
 )
 
 // The parameters of the behaviours.
 const (
-	FailCode      = 3
-	FlakeCode     = 4
-	FixVariable   = "FIXED"
-	allocateBytes = 80 << 20
+	FailCode    = 3
+	FlakeCode   = 4
+	FixVariable = "FIXED"
 )
 
 // brokenCode is the exit code after an error of the Guest or the recorder.
@@ -56,8 +71,11 @@ type Guest interface {
 	Stdout() io.Writer
 	// Sleep returns false at SIGTERM.
 	Sleep(d time.Duration) bool
-	// Allocate uses this much memory for a moment, or dies trying.
+	// Allocate holds this much memory in all, or dies trying.
 	Allocate(bytes int)
+	// Heap is for a simulated guest, whose restore runs the worker anew. It holds what
+	// the worker needs to go on from a Sleep or an Allocate. A real guest returns nil.
+	Heap() *[]byte
 	// Files reads the working folder, and Apply writes to it. Nil content deletes a file.
 	Files() (Files, error)
 	Apply(changes Files) error
@@ -66,32 +84,32 @@ type Guest interface {
 	Result(document []byte) error
 }
 
-// Report is an attempt's own record of its start or of a checkpoint.
+// Report is a process's own record of its start or of a step.
 type Report struct {
 	Task    string
-	Attempt int
-	// Acked is true for an acknowledged checkpoint, and false for the attempt's start.
-	Acked   bool
+	Process int
+	Start   bool `json:",omitempty"`
+	// Acked says that the step's checkpoint has returned.
+	Acked   bool `json:",omitempty"`
 	StepLog StepLog
-	// Files is the Sum of the files found at the start.
-	Files string `json:",omitempty"`
+	// Files is the Sum of the files that it found then.
+	Files string
 }
 
 // Result is what a worker that succeeds reports.
 type Result struct {
-	Attempt int
+	Process int
 	StepLog StepLog
 }
 
 type worker struct {
 	Guest
-	plan     Plan
-	attempt  int
-	steps    StepLog
-	recorder net.Conn
+	plan    Plan
+	process int
+	steps   StepLog
 }
 
-// Run runs one attempt, and returns its exit code.
+// Run runs one process, and returns its exit code.
 func Run(g Guest) int {
 	code, err := (&worker{Guest: g}).run()
 	if err != nil {
@@ -102,22 +120,18 @@ func Run(g Guest) int {
 }
 
 func (w *worker) run() (code int, err error) {
-	if err := w.load(); err != nil {
-		return 0, err
+	restored, err := w.load()
+	if err == nil && !restored {
+		err = w.report(Report{Start: true})
 	}
-	if w.recorder, err = w.dialRecorder(); err != nil {
-		return 0, err
-	}
-	defer func() { _ = w.recorder.Close() }() // each report was confirmed
-	files, err := w.Files()
-	if err == nil {
-		err = w.report(Report{Files: files.Sum()})
-	}
-	for resumedAt := len(w.steps); err == nil && len(w.steps) < w.plan.Steps; err = w.step() {
-		if !w.Sleep(w.plan.Pause) {
+	for ; err == nil && len(w.steps) < w.plan.Steps; err = w.step() {
+		if heap := w.Heap(); heap != nil {
+			*heap = w.steps.encode()
+		}
+		if w.Allocate(w.needs()); !w.Sleep(w.plan.Pause) {
 			return 0, nil // which, after SIGTERM, must not pass for success
 		}
-		if code, ends := w.misbehave(resumedAt); ends {
+		if code, ends := w.misbehave(); ends {
 			return code, nil
 		}
 	}
@@ -127,18 +141,11 @@ func (w *worker) run() (code int, err error) {
 	return 0, w.finish()
 }
 
-// dialRecorder tries again, since a look-up times out while the runner is frozen or the VM paused.
-func (w *worker) dialRecorder() (net.Conn, error) {
-	for tries := 1; ; tries++ {
-		conn, err := net.Dial("tcp", w.plan.Recorder)
-		if err == nil || tries == 10 || !w.Sleep(time.Second) {
-			return conn, err
-		}
-	}
-}
-
-func (w *worker) load() error {
+func (w *worker) load() (restored bool, _ error) {
 	input, state, err := w.Start()
+	if heap := w.Heap(); heap != nil && *heap != nil {
+		state, restored = *heap, true
+	}
 	if err == nil {
 		err = json.Unmarshal(input, &w.plan)
 	}
@@ -146,12 +153,20 @@ func (w *worker) load() error {
 		err = json.Unmarshal(state, &w.steps)
 	}
 	if err == nil {
-		w.attempt, err = strconv.Atoi(w.Getenv("REKINDLE_ATTEMPT"))
+		w.process, err = strconv.Atoi(w.Getenv("REKINDLE_ATTEMPT"))
 	}
-	return err
+	return restored, err
 }
 
-func (w *worker) misbehave(resumedAt int) (code int, ends bool) {
+// needs is how much memory it must hold for the next step.
+func (w *worker) needs() int {
+	if len(w.steps) < w.plan.At || w.plan.Behaviour == Overflows && w.process > 1 {
+		return 0
+	}
+	return w.plan.Needs
+}
+
+func (w *worker) misbehave() (code int, ends bool) {
 	if len(w.steps) != w.plan.At {
 		return 0, false
 	}
@@ -159,39 +174,43 @@ func (w *worker) misbehave(resumedAt int) (code int, ends bool) {
 	case Fails:
 		return FailCode, w.Getenv(FixVariable) == ""
 	case Flakes:
-		return FlakeCode, resumedAt < w.plan.At
+		return FlakeCode, w.process == 1
 	case Hangs:
 		return 0, !w.Sleep(24 * time.Hour)
-	case Allocates:
-		w.Allocate(allocateBytes)
 	}
 	return 0, false
 }
 
 func (w *worker) step() error {
-	before := w.steps.Files()
-	w.steps = append(w.steps, w.attempt)
+	before, step := w.steps.Files(), Step{Process: w.process, Nonce: nonce()}
+	w.steps = append(w.steps, step)
 	if err := w.Apply(w.steps.Files().since(before)); err != nil {
 		return err
 	}
-	if err := w.Progress(len(w.steps), w.plan.Steps, ProgressMessage(w.attempt)); err != nil {
+	if err := w.Progress(len(w.steps), w.plan.Steps, step.String()); err != nil {
 		return err
 	}
-	if err := w.Checkpoint(w.steps.encode()); err != nil {
-		return err
+	due := w.plan.Checkpoints(len(w.steps)) > w.plan.Checkpoints(len(w.steps)-1)
+	if due {
+		if err := w.Checkpoint(w.steps.encode()); err != nil {
+			return err
+		}
 	}
-	if err := w.report(Report{Acked: true}); err != nil {
-		return err
-	}
-	_, err := io.WriteString(w.Stdout(), Line(len(w.steps)))
-	return err
+	return w.report(Report{Acked: due})
+}
+
+// nonce asks the kernel, since a generator in the process would be restored with it.
+func nonce() uint32 {
+	var random [4]byte
+	_, _ = rand.Read(random[:]) // it cannot fail
+	return binary.LittleEndian.Uint32(random[:])
 }
 
 // finish leaves a file that no checkpoint holds, as a task's report would be.
 func (w *worker) finish() error {
-	result, err := json.Marshal(Result{Attempt: w.attempt, StepLog: w.steps})
+	result, err := json.Marshal(Result{Process: w.process, StepLog: w.steps})
 	if err == nil {
-		err = w.Apply(w.steps.FinalFiles(w.attempt).since(w.steps.Files()))
+		err = w.Apply(w.steps.FinalFiles(w.process).since(w.steps.Files()))
 	}
 	if err != nil {
 		return err
@@ -199,18 +218,38 @@ func (w *worker) finish() error {
 	return w.Result(result)
 }
 
-// report returns once the recorder has the report.
+// report prints a report, once the recorder has it.
 func (w *worker) report(r Report) error {
-	r.Task, r.Attempt, r.StepLog = w.Getenv("REKINDLE_TASK_ID"), w.attempt, w.steps
-	err := json.NewEncoder(w.recorder).Encode(r)
-	if err == nil {
-		_, err = io.ReadFull(w.recorder, make([]byte, 1))
+	files, err := w.Files()
+	if err != nil {
+		return err
 	}
-	return err
+	r.Task, r.Process, r.StepLog, r.Files = w.Getenv("REKINDLE_TASK_ID"), w.process, w.steps, files.Sum()
+	// A restore resets the connection, and a look-up times out while the runner is frozen or the VM paused.
+	for tries := 1; ; tries++ {
+		if err = w.send(r.Line()); err == nil {
+			_, err = io.WriteString(w.Stdout(), r.Line())
+			return err
+		} else if tries == 10 {
+			return err
+		}
+		time.Sleep(time.Second)
+	}
 }
 
-// ProgressMessage is the message of an attempt's progress.
-func ProgressMessage(attempt int) string { return fmt.Sprintf("attempt %d", attempt) }
+func (w *worker) send(line string) error {
+	conn, err := net.Dial("tcp", w.plan.Recorder)
+	if err != nil {
+		return err
+	}
+	if _, err = io.WriteString(conn, line); err == nil {
+		_, err = io.ReadFull(conn, make([]byte, 1))
+	}
+	return errors.Join(err, conn.Close())
+}
 
-// Line is what a worker prints after a step.
-func Line(step int) string { return fmt.Sprintf("step %d\n", step) }
+// Line is the report as it is sent and printed.
+func (r Report) Line() string {
+	text, _ := json.Marshal(r) // plain values
+	return string(text) + "\n"
+}

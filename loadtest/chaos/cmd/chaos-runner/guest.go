@@ -20,14 +20,14 @@ func (g guest) Stdout() io.Writer { return g.Guest.Stdout }
 
 func (g guest) Start() (input, state []byte, err error) { return g.Input, g.State, nil }
 
+func (g guest) Heap() *[]byte { return &g.Guest.Heap }
+
+// Allocate now and then has the host kill a guest that is past its first grant.
 func (g guest) Allocate(size int) {
-	switch {
-	case int64(size) < g.Memory:
-	case rand.N(4) == 0:
+	if int64(size) > g.Memory && rand.N(25) == 0 {
 		g.HostOOM()
-	default:
-		g.OOM()
 	}
+	g.Guest.Allocate(int64(size))
 }
 
 func (g guest) Files() (_ worker.Files, err error) {

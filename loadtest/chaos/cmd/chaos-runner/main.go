@@ -37,11 +37,15 @@ func main() {
 	pflag.StringVar(&stores.RedisURL, "redis-url", "", "")
 	pflag.IntVar(&stores.RedisReplicas, "redis-replicas", 0, "")
 	authority := pflag.String("store-ca", "", "")
+	keyFile := pflag.String("key-file", "", "")
 	pflag.Parse()
 
 	pem, err := os.ReadFile(*authority)
 	if err != nil {
 		log.Fatal("--store-ca: ", err)
+	}
+	if cfg.Key, err = os.ReadFile(*keyFile); err != nil {
+		log.Fatal("--key-file: ", err)
 	}
 	stores.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 	stores.TLS.RootCAs.AppendCertsFromPEM(pem)
@@ -54,6 +58,7 @@ func run(stores jobs.Config, cfg runner.Config) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	driver := sim.New(func(g *sim.Guest) int { return worker.Run(guest{g}) })
+	driver.Kind = "sim"
 	faults := make(chan os.Signal, 1)
 	signal.Notify(faults, syscall.SIGUSR1, syscall.SIGUSR2)
 	go injectFaults(driver, faults)

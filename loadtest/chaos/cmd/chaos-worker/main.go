@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -34,6 +33,7 @@ func main() {
 type guest struct {
 	terminated chan os.Signal
 	api        http.Client
+	held       []byte
 }
 
 func (*guest) Getenv(name string) string { return os.Getenv(name) }
@@ -59,7 +59,24 @@ func (g *guest) Sleep(d time.Duration) bool {
 	}
 }
 
-func (*guest) Allocate(size int) { runtime.KeepAlive(bytes.Repeat([]byte{1}, size)) }
+func (*guest) Heap() *[]byte { return nil }
+
+// Allocate marks each page as it takes it, and panics if a later call finds a mark changed.
+func (g *guest) Allocate(size int) {
+	const pageSize = 4096
+	mark := func(offset int) byte { return byte(offset/pageSize%255 + 1) }
+	for i := 0; i < len(g.held); i += pageSize {
+		if g.held[i] != mark(i) {
+			panic(fmt.Sprintf("the memory at offset %d has changed", i))
+		}
+	}
+	if size > len(g.held) {
+		g.held = make([]byte, size)
+		for i := 0; i < size; i += pageSize {
+			g.held[i] = mark(i)
+		}
+	}
+}
 
 func (*guest) Files() (worker.Files, error) {
 	entries, err := os.ReadDir(".")
