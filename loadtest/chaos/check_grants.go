@@ -53,8 +53,8 @@ func overcommitted(h *History) (found []Violation) {
 	return found
 }
 
-// grantChanges counts a lost attempt only until its last sign of life, since
-// its runner may have started afresh long before the lease ran out.
+// grantChanges counts an attempt only until the event before its last. A runner frees the memory
+// before it records the end, and one that was killed starts afresh before its leases run out.
 func (h *TaskHistory) grantChanges() (changes []change) {
 	events, _ := (&checker{TaskHistory: h}).storedEvents()
 	var runner string
@@ -64,10 +64,8 @@ func (h *TaskHistory) grantChanges() (changes []change) {
 		case e.Type == schemas.EventStarted, e.Type == schemas.EventGrew:
 			runner = cmp.Or(e.Runner, runner)
 			changes, held = append(changes, change{runner, e.Time, e.MemoryBytes - held}), e.MemoryBytes
-		case held > 0 && e.Outcome == schemas.OutcomeLost:
-			changes, held = append(changes, change{runner, events[i-1].Time, -held}), 0
 		case held > 0 && (e.Type == schemas.EventRetrying || e.Type.Final()):
-			changes, held = append(changes, change{runner, e.Time, -held}), 0
+			changes, held = append(changes, change{runner, events[i-1].Time, -held}), 0
 		}
 	}
 	return changes

@@ -106,7 +106,7 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		"repeat a byte short":  {func(a *TaskHistory) { a.Output[6].Repeats-- }, exactRepeats},
 		"repeat a byte long":   {func(a *TaskHistory) { a.Output[6].Repeats++ }, exactRepeats},
 		"past its ceiling":     {func(a *TaskHistory) { a.Stored[11].MemoryBytes = int64(2 * taskMaxMemory) }, grantsFit},
-		"past its runner":      {func(a *TaskHistory) { a.Stored[14].MemoryBytes = int64(taskMaxMemory) }, grantsFit},
+		"past its runner":      {func(a *TaskHistory) { a.Stored[11].MemoryBytes, a.Stored[14].MemoryBytes = 96<<20, 96<<20 }, grantsFit},
 	} {
 		a := validHistory()
 		c.corrupt(a)
