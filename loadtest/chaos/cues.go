@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,11 +24,16 @@ var activities = []activity{snapshotting, restoring, growing, moving}
 
 // cues tells when a runner begins an activity, as near as events and reports show that.
 type cues struct {
-	// begins takes the runner's name, if someone is waiting for it.
-	begins map[activity]chan string
+	// begun drops a cue unless someone is waiting for it.
+	begun chan cue
 
 	mu    sync.Mutex
 	tasks map[string]*cuedTask
+}
+
+type cue struct {
+	activity activity
+	runner   string
 }
 
 type cuedTask struct {
@@ -36,13 +42,7 @@ type cuedTask struct {
 	runner string
 }
 
-func newCues() *cues {
-	c := &cues{begins: map[activity]chan string{}, tasks: map[string]*cuedTask{}}
-	for _, a := range activities {
-		c.begins[a] = make(chan string)
-	}
-	return c
-}
+func newCues() *cues { return &cues{begun: make(chan cue), tasks: map[string]*cuedTask{}} }
 
 func (c *cues) add(scenario Scenario) {
 	c.mu.Lock()
@@ -50,19 +50,24 @@ func (c *cues) add(scenario Scenario) {
 	c.tasks[scenario.ID] = &cuedTask{Scenario: scenario}
 }
 
-// aim returns a [fleet.Nemesis.Aim] that waits for each activity in turn.
+// aim returns a [fleet.Nemesis.Aim] that waits for the activity which it has struck least.
+// After half the timeout it takes any.
 func (c *cues) aim(timeout time.Duration) func(context.Context) (runner, doing string) {
-	turn := 0
+	struck := map[activity]int{}
 	return func(ctx context.Context) (string, string) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		wanted := activities[turn%len(activities)]
-		turn++
-		select {
-		case runner := <-c.begins[wanted]:
-			return runner, string(wanted)
-		case <-ctx.Done():
-			return "", ""
+		least := slices.MinFunc(activities, func(a, b activity) int { return struck[a] - struck[b] })
+		for began := time.Now(); ; {
+			select {
+			case cue := <-c.begun:
+				if struck[cue.activity] == struck[least] || time.Since(began) > timeout/2 {
+					struck[cue.activity]++
+					return cue.runner, string(cue.activity)
+				}
+			case <-ctx.Done():
+				return "", ""
+			}
 		}
 	}
 }
@@ -79,7 +84,7 @@ func (c *cues) with(id string, f func(*cuedTask)) {
 func (c *cues) begin(a activity, task *cuedTask) {
 	if task.runner != "" {
 		select {
-		case c.begins[a] <- task.runner:
+		case c.begun <- cue{a, task.runner}:
 		default:
 		}
 	}

@@ -21,8 +21,8 @@
 // after 2. Two run at once, in different parts, and the first 18 are one of each kind.
 //
 // A fault of a runner waits briefly for a snapshot, a restore, a grant or a move to begin,
-// each in turn, and strikes the runner that is doing it. The summary counts all four, and the
-// faults that fell during them. It sees a snapshot or a grant only at its commit.
+// the one struck least if it can, and strikes the runner that is doing it. The summary counts
+// all four, and the faults during them. It sees a snapshot or a grant only at its commit.
 //
 // # The tasks
 //

@@ -36,7 +36,7 @@ type users struct {
 func newUsers(ctx context.Context, r *run) *users {
 	slots := 60
 	if r.Driver != Simulated {
-		slots = 5
+		slots = 6
 	}
 	u := &users{run: r, slots: make(chan struct{}, slots)}
 	u.ctx, u.cancel = context.WithCancel(ctx)

@@ -21,7 +21,7 @@ const (
 var (
 	behaviours        = [10]worker.Behaviour{worker.Fails, worker.Flakes, worker.Overflows, worker.Hangs, worker.Grows, worker.Grows, worker.Grows}
 	checkpointStrides = []int{0, 0, 1, 3}
-	growths           = []schemas.Size{40 * schemas.MiB, 100 * schemas.MiB} // one doubling, or two
+	growths           = []schemas.Size{40 * schemas.MiB, 100 * schemas.MiB, 100 * schemas.MiB} // one doubling, or two
 	snapshotIntervals = []schemas.Interval{
 		schemas.Off, schemas.DefaultSnapshotEvery,
 		schemas.Interval(500 * time.Millisecond), schemas.Interval(time.Second), schemas.Interval(time.Second), schemas.Interval(2 * time.Second),
