@@ -97,7 +97,8 @@ func (h *History) Summary() string {
 		states[string(task.Status.State)]++
 		for _, attempt := range task.Status.Attempts {
 			if outcomes[string(attempt.Outcome)]++; attempt.Fallback != "" {
-				seen["snapshots that did not start"]++
+				_, why, _ := strings.Cut(strings.TrimPrefix(attempt.Fallback, "snapshot "), " ")
+				seen[fmt.Sprintf("snapshots that %q", why)]++
 			}
 		}
 		for _, piece := range task.Output {
