@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
@@ -79,8 +80,10 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config) (_ head, err err
 		silent, _ := s.Within(answering, s.TransferTimeout()/10, "the guest did not answer")
 		context.AfterFunc(silent, func() { giveUp(context.Cause(silent)) })
 	})
-	switch {
+	switch lost, isLost := errors.AsType[*vm.LostError](err); {
 	case err == nil, ctx.Err() != nil, errors.Is(err, syscall.ENOSPC):
+		return h, err
+	case isLost && lost.Cause == driver.HostOOM: // which says nothing about the snapshot
 		return h, err
 	case readErr != nil:
 		return h, blameStore(readErr)
