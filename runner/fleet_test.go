@@ -19,6 +19,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/runner"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -28,6 +29,8 @@ func TestMain(m *testing.M) { jobstest.MainWaiting(m, 6) }
 
 // fleet is real stores and a server, with runners whose VMs are simulated.
 type fleet struct {
+	// restoreFaults holds what ends the VMs of the next restores.
+	restoreFaults chan driver.Cause
 	*jobs.Service
 	t       *testing.T
 	ctx     context.Context
@@ -83,7 +86,7 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 	}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	cfg.Advertise = "http://" + listener.Addr().String()
-	r := must(runner.New(f.ctx, jobstest.Connect(f.t, stores), driver, cfg))
+	r := must(runner.New(f.ctx, jobstest.Connect(f.t, stores), failingRestores{driver, f.restoreFaults}, cfg))
 	f.t.Cleanup(func() {
 		if left := driver.Machines(); len(left) > 0 {
 			f.t.Errorf("runner %s left %d machines behind", cfg.Name, len(left))

@@ -1,7 +1,9 @@
 package runner_test
 
 import (
+	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,13 +15,14 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/runner"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
-
 
 // withKey is the config of a runner that takes snapshots.
 func withKey(cfg runner.Config) runner.Config {
@@ -274,6 +277,39 @@ func TestAnUnusableSnapshotCostsOnlyTheFallBack(t *testing.T) {
 			if f.expectOrigins(s, "nothing checkpoint"); !strings.Contains(s.Attempts[1].Fallback, reason) || !strings.Contains(f.warnings("a"), "resumed from checkpoint 1") {
 				t.Errorf("it says %q, and warned of %q", s.Attempts[1].Fallback, f.warnings("a"))
 			}
+		})
+	}
+}
+
+type failingRestores struct {
+	*sim.Driver
+	faults <-chan driver.Cause
+}
+
+func (d failingRestores) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+	select {
+	case cause := <-d.faults:
+		return nil, &driver.BootError{Err: errors.New("signal: killed"), Exit: driver.Exit{Cause: cause}}
+	default:
+		return d.Driver.Restore(ctx, spec, devices, pages)
+	}
+}
+
+func TestOneKillDuringARestoreDoesNotCostTheSnapshot(t *testing.T) {
+	for origins, faults := range map[string][]driver.Cause{
+		"nothing snapshot":          {driver.Crashed},
+		"nothing snapshot snapshot": {driver.HostOOM},
+		"nothing checkpoint":        {driver.Crashed, driver.Crashed},
+	} {
+		t.Run(origins, func(t *testing.T) {
+			f, cfg := newFleet(t, options{}), withKey(runner.Config{})
+			f.drained(schemas.Task{ID: "a"}, cfg, succeed)
+			f.restoreFaults = make(chan driver.Cause, len(faults))
+			for _, cause := range faults {
+				f.restoreFaults <- cause
+			}
+			f.runner(cfg)
+			f.expectOrigins(f.await("a", "has succeeded", func(s schemas.Status) bool { return s.State == schemas.StateSucceeded }), origins)
 		})
 	}
 }

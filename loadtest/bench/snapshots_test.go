@@ -155,14 +155,15 @@ func bareSnapshots(d *dev) func() float64 {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	check(b, err)
 	replies := bufio.NewReader(conn)
-	ask := func(command, arguments, awaited string, rights []byte) {
+	ask := func(command, arguments, awaited string, rights []byte) (line string) {
 		_, _, err := conn.WriteMsgUnix(fmt.Appendf(nil, `{"execute": %q, "arguments": {%s}}`, command, arguments), rights, nil)
-		for line := ""; err == nil && !strings.Contains(line, awaited); {
+		for err == nil && !strings.Contains(line, awaited) {
 			if line, err = replies.ReadString('\n'); strings.Contains(line, `"error"`) {
 				err = errors.New(line)
 			}
 		}
 		check(b, err)
+		return line
 	}
 	ask("qmp_capabilities", "", "return", nil)
 	ask("migrate-set-capabilities", `"capabilities": [{"capability": "events", "state": true}]`, "return", nil)
@@ -175,6 +176,9 @@ func bareSnapshots(d *dev) func() float64 {
 		return timed(func() {
 			ask("stop", "", "return", nil)
 			ask("migrate", `"uri": "fd:state"`, "completed", nil)
+			for strings.Contains(ask("query-status", "", "return", nil), "finish-migrate") {
+				continue
+			}
 			ask("cont", "", "return", nil)
 		})
 	}

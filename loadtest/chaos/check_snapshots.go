@@ -74,7 +74,7 @@ func killedInGuest(a schemas.Attempt) bool {
 
 // restore checks one attempt, given the newest snapshot when it began.
 func (c *checker) restore(a schemas.Attempt, newest taken) {
-	// A fault can kill a VM while it is being restored. None damages a snapshot.
+	// Two faults can kill both of the VMs that an attempt tries to restore. None damages a snapshot.
 	c.require(a.Fallback == "" || strings.Contains(a.Fallback, "did not start"), noStaleSnapshot, "attempt %d fell back: %s", a.Number, a.Fallback)
 	if a.BeganWith != schemas.FromSnapshot {
 		handedOver := newest.last && newest.event.Attempt == a.Number-1

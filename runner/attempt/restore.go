@@ -29,10 +29,15 @@ type unusable string
 
 func (u unusable) Error() string { return string(u) }
 
+var errCrashed = errors.New("the monitor crashed during the restore")
+
 // restoreOrFallBack starts the VM from the task's snapshot, and returns the guest's scan.
 // If the snapshot is of no use, it says so in the ledger and leaves a.VM nil.
 func (s *Snapshots) restoreOrFallBack(ctx context.Context, cfg vm.Config) (scan uint64, _ error) {
-	h, err := s.restore(ctx, cfg)
+	h, err := s.restore(ctx, cfg, true)
+	if errors.Is(err, errCrashed) { // someone may have killed the monitor, so once proves nothing
+		h, err = s.restore(ctx, cfg, false)
+	}
 	if why, ok := errors.AsType[unusable](err); ok {
 		s.Log.Warn("cannot begin with the snapshot", "error", s.Mask.String(why.Error()))
 		if err := Retry(ctx, func() error { return s.Claim.FallBack(ctx, s.Mask.String(why.Error())) }); err != nil {
@@ -58,7 +63,7 @@ func (s *Snapshots) rotated(given map[string][]byte) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(given)), func(name string) bool { return slices.Equal(given[name], s.secrets[name]) })
 }
 
-func (s *Snapshots) restore(ctx context.Context, cfg vm.Config) (_ head, err error) {
+func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (_ head, err error) {
 	defer s.Steps.Step(ctx, telemetry.Restore)(&err)
 	h, err := s.readHead(ctx)
 	if err != nil {
@@ -80,15 +85,26 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config) (_ head, err err
 		silent, _ := s.Within(answering, s.TransferTimeout()/10, "the guest did not answer")
 		context.AfterFunc(silent, func() { giveUp(context.Cause(silent)) })
 	})
-	switch lost, isLost := errors.AsType[*vm.LostError](err); {
-	case err == nil, ctx.Err() != nil, errors.Is(err, syscall.ENOSPC):
+	switch cause := endOf(err); {
+	case err == nil, ctx.Err() != nil, errors.Is(err, syscall.ENOSPC), cause == driver.HostOOM:
 		return h, err
-	case isLost && lost.Cause == driver.HostOOM: // which says nothing about the snapshot
-		return h, err
+	case cause == driver.Crashed && mayCrash:
+		return h, errCrashed
 	case readErr != nil:
 		return h, blameStore(readErr)
 	}
 	return h, unusable("did not start: " + CauseOr(answering, err).Error())
+}
+
+// endOf says why a VM ended as it was starting, if that is what err is about.
+func endOf(err error) driver.Cause {
+	if lost, ok := errors.AsType[*vm.LostError](err); ok {
+		return lost.Cause
+	}
+	if boot, ok := errors.AsType[*driver.BootError](err); ok {
+		return boot.Exit.Cause
+	}
+	return ""
 }
 
 func (s *Snapshots) readHead(ctx context.Context) (h head, _ error) {
