@@ -6,8 +6,11 @@
 package natsstore
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -108,16 +111,30 @@ func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 // Get implements object.Store.
 func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	err = s.request(ctx, "get", name, func(ctx context.Context, subject string) error {
-		msg, err := s.stream.GetLastMsgForSubject(ctx, subject)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return object.ErrNotFound
-		} else if err != nil {
-			return err
+		reply, err := s.js.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+s.name, fmt.Appendf(nil, `{"last_by_subj":%q}`, subject))
+		if err == nil {
+			data, err = messageData(reply.Data)
 		}
-		data = msg.Data
-		return nil
+		return err
 	})
 	return data, err
+}
+
+// messageData reads JetStream's reply. It cuts the data out first, since encoding/json
+// takes five times as long over it as base64 does, and would be most of a restore.
+func messageData(reply []byte) ([]byte, error) {
+	if _, rest, found := bytes.Cut(reply, []byte(`"data":"`)); found {
+		encoded, _, _ := bytes.Cut(rest, []byte(`"`))
+		return base64.StdEncoding.AppendDecode(nil, encoded)
+	}
+	var empty struct{ Error *jetstream.APIError }
+	switch err := json.Unmarshal(reply, &empty); {
+	case err != nil || empty.Error == nil:
+		return nil, err
+	case empty.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return nil, object.ErrNotFound
+	}
+	return nil, empty.Error
 }
 
 // Delete implements object.Store. A purge writes no message, so it needs no room.
