@@ -9,12 +9,18 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 )
 
-// displacingStore drops snapshots when an owner's checkpoint or upload finds no room.
+// displacingStore drops snapshots when an owner's object finds no room.
 type displacingStore struct {
 	checkpoint.Store
 	backend *Backend
 	owner   string
+	// yields says whose snapshots may be dropped.
+	yields func(*ledger.Record) bool
 }
+
+func anyRecord(*ledger.Record) bool { return true }
+
+func sleeping(r *ledger.Record) bool { return r.State == ledger.Sleeping }
 
 func (s displacingStore) Put(ctx context.Context, name string, data []byte) error {
 	if err := s.Store.Put(ctx, name, data); !errors.Is(err, checkpoint.ErrFull) {
@@ -28,7 +34,7 @@ func (s displacingStore) Put(ctx context.Context, name string, data []byte) erro
 		if !errors.Is(full, checkpoint.ErrFull) {
 			return full
 		}
-		victim, err := s.backend.snapshotToDrop(ctx, s.owner)
+		victim, err := s.snapshotToDrop(ctx)
 		if err == nil && victim == nil {
 			return full
 		}
@@ -43,23 +49,32 @@ func (s displacingStore) Put(ctx context.Context, name string, data []byte) erro
 
 // snapshotToDrop chooses among the owner's own snapshots, or else those of owners who hold
 // more. So nobody can push out the snapshots of a smaller owner. It returns nil if there is none.
-func (b *Backend) snapshotToDrop(ctx context.Context, owner string) (victim *ledger.Record, _ error) {
-	records, err := b.Ledger.WithSnapshots(ctx, owner, batchSize)
-	if err == nil && len(records) == 0 {
-		records, err = b.snapshotsOfLarger(ctx, owner)
+func (s displacingStore) snapshotToDrop(ctx context.Context) (*ledger.Record, error) {
+	records, err := s.backend.Ledger.WithSnapshots(ctx, s.owner, batchSize)
+	if victim := s.cheapest(records); victim != nil || err != nil {
+		return victim, err
 	}
+	records, err = s.backend.snapshotsOfLarger(ctx, s.owner)
+	return s.cheapest(records), err
+}
+
+func (s displacingStore) cheapest(records map[string]*ledger.Record) (victim *ledger.Record) {
 	for _, r := range records {
-		if r.Stored != nil && (victim == nil || cheaperToDrop(r, victim)) {
+		if r.Stored != nil && s.yields(r) && (victim == nil || cheaperToDrop(r, victim)) {
 			victim = r
 		}
 	}
-	return victim, err
+	return victim
 }
 
-// cheaperToDrop prefers a running task, which loses no work and takes another, and then the larger snapshot.
+// cheaperToDrop prefers what runs, which loses no work and takes another snapshot. Then comes the
+// sandbox that has slept longest, which keeps its files, and last the waiting task that has the largest.
 func cheaperToDrop(a, b *ledger.Record) bool {
 	if runs := a.Token != ""; runs != (b.Token != "") {
 		return runs
+	}
+	if sleeping(a) || sleeping(b) {
+		return sleeping(a) && (!sleeping(b) || a.EndedAt.Before(b.EndedAt))
 	}
 	return a.Stored.Bytes() > b.Stored.Bytes()
 }

@@ -54,12 +54,13 @@ func (b *Backend) openShares() {
 // ChunksFor is the chunk store for writing one owner's objects, within their share.
 // Snapshots are dropped to make room for them.
 func (b *Backend) ChunksFor(owner string) checkpoint.Store {
-	return displacingStore{b.chunksWithin(b.chunkShares, owner), b, owner}
+	return displacingStore{b.chunksWithin(b.chunkShares, owner), b, owner, anyRecord}
 }
 
 // SnapshotsFor is the chunk store for writing one owner's snapshots, within part of their share.
+// Those of sleeping sandboxes are dropped to make room, or they would come to fill it.
 func (b *Backend) SnapshotsFor(owner string) checkpoint.Store {
-	return b.chunksWithin(b.snapshotShares, owner)
+	return displacingStore{b.chunksWithin(b.snapshotShares, owner), b, owner, sleeping}
 }
 
 func (b *Backend) chunksWithin(shares *share.Store, owner string) checkpoint.Store {

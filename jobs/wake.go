@@ -59,19 +59,24 @@ func (b *Backend) wake(ctx context.Context, box *ledger.Entry, revive bool) (_ *
 		if ready, err := w.step(ctx, box); ready || err != nil {
 			return box, err
 		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
-		}
-		w.read = time.Now()
-		if box, err = b.reread(ctx, box); err != nil {
+		if box, err = w.poll(ctx, box); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// waker is the state of one call of wake.
+// poll reads the sandbox again, after a pause that grows with the wait.
+func (w *waker) poll(ctx context.Context, box *ledger.Entry) (*ledger.Entry, error) {
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
+	}
+	w.read = time.Now()
+	return w.reread(ctx, box)
+}
+
+// waker is the state of one wait for a sandbox to wake, or to sleep.
 type waker struct {
 	*Backend
 	revive bool
@@ -90,9 +95,10 @@ func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ erro
 	case box.State == schemas.StateRunning && box.Sandbox.Address == "":
 		return false, nil // it is booting
 	case box.State == schemas.StateRunning:
-		return w.touch(ctx, box)
+		answer, err := w.call(ctx, box, queue.Touch)
+		return answer == queue.Yes, err
 	case box.State == ledger.Lost && !w.revive:
-		return false, errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", id, box.Message)
+		return false, lostError(box)
 	case tried && box.Attempts[0].Permanent:
 		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, box.Message)
 	case box.Round >= w.round+maxStarts, tried && box.Attempts[0].RetryAfter > 0:
@@ -101,24 +107,28 @@ func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ erro
 	return false, w.place(ctx, box)
 }
 
-// touch asks a sandbox's runner to keep it awake for a call. A runner also falls
+func lostError(box *ledger.Entry) error {
+	return errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", box.VM.ID, box.Message)
+}
+
+// call asks a sandbox's runner, and returns no answer if that is silent. A runner also falls
 // silent when it has just let the sandbox go, so silence is an error only once
 // the ledger, read after it, still names that claim.
-func (w *waker) touch(ctx context.Context, box *ledger.Entry) (ready bool, _ error) {
+func (w *waker) call(ctx context.Context, box *ledger.Entry, verb queue.Verb) (queue.Answer, error) {
 	if w.silent != box.Token {
 		w.silent, w.deadline = box.Token, time.Now().Add(answerTimeout)
 	} else if !w.read.Before(w.deadline) {
-		return false, cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
+		return "", cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
 			"runner %s, which has sandbox %q, does not answer; unless it does within %s, the sandbox is lost",
 			box.Attempts[0].Runner, box.VM.ID, box.Lease))
 	}
 	asking, cancel := context.WithDeadline(ctx, w.deadline)
 	defer cancel()
-	answer, err := w.Queue.CallSandbox(asking, box.Token, queue.Touch)
+	answer, err := w.Queue.CallSandbox(asking, box.Token, verb)
 	if err == nil {
 		w.silent = ""
 	}
-	return answer == queue.Yes, nil
+	return answer, nil
 }
 
 // maxAsked bounds how many runners one placement asks, unless more report capacity.
@@ -130,8 +140,10 @@ func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
 	if err != nil {
 		return err
 	}
-	serving := fleet.Serving(box.Queue)
-	if serving.Largest() < box.Memory {
+	serving := fleet.For(&box.Record)
+	if largest := serving.Largest(); largest < box.Memory && largest >= int64(box.VM.Memory) {
+		return b.Ledger.ShrinkSandbox(ctx, box)
+	} else if largest < box.Memory {
 		return errorf(ErrNoRoom, "no room for sandbox %q: %s", box.VM.ID, whyWaiting(box, fleet))
 	}
 

@@ -80,6 +80,10 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 		case verb == queue.Drop:
 			box.Fence()
 			<-gone
+		case verb == queue.Sleep && box.Sleep():
+			return queue.Later
+		case verb == queue.Sleep:
+			return queue.Full
 		case !box.Touch():
 			return queue.Later
 		}

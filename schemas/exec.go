@@ -52,7 +52,7 @@ type ExecResult struct {
 	Truncated bool   `json:"truncated" doc:"Output was left out."`
 }
 
-// Process is a background process in a sandbox. It lasts until the sandbox sleeps.
+// Process is a background process in a sandbox.
 type Process struct {
 	ID        string    `json:"id" doc:"The sandbox's own command has the id service."`
 	Command   []string  `json:"command"`

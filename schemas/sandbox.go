@@ -103,7 +103,7 @@ type IdlePolicy string
 
 // The idle policies.
 const (
-	IdleSleep  IdlePolicy = "sleep" // its files are saved and its VM freed, until the next call
+	IdleSleep  IdlePolicy = "sleep" // it is saved and its VM freed, until the next call
 	IdleDelete IdlePolicy = "delete"
 )
 
@@ -127,6 +127,7 @@ type Sandbox struct {
 	Tags        map[string]string `json:"tags"`
 	Runner      string            `json:"runner,omitempty" doc:"Where it runs, or last ran."`
 	Driver      string            `json:"driver,omitempty"`
+	BeganWith   Origin            `json:"began_with,omitempty" enum:"nothing,checkpoint,snapshot" doc:"What it last woke with. Only a snapshot brings its processes back."`
 	Checkpoint  *Checkpoint       `json:"checkpoint,omitempty" doc:"Its newest checkpoint."`
 	SavedAt     time.Time         `json:"saved_at,omitzero" doc:"Its saved files hold all that was written before this time. Absent until there are any."`
 	Spec        SandboxSpec       `json:"spec"`

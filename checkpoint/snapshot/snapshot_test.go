@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -86,7 +88,7 @@ func TestAChainIsItsChangesInOrder(t *testing.T) {
 	for i := range 40 {
 		changes := someChanges(random, []int{0, 3, 50, 1500}[i%4])
 		maps.Copy(want, changes)
-		replace(must(store.Append(ctx, ref, []byte{byte(i)}, changes.pages)))
+		replace(must(store.Append(ctx, ref, bytes.NewReader([]byte{byte(i)}), changes.pages)))
 		if most := int64(len(changes)*snapshot.PageSize) + 1024; ref.Increment() > most {
 			t.Errorf("%d changed pages took %d bytes", len(changes), ref.Increment())
 		}
@@ -94,7 +96,7 @@ func TestAChainIsItsChangesInOrder(t *testing.T) {
 			replace(must(store.Compact(ctx, ref)))
 			compactions++
 		}
-		if i%5 == 4 && !maps.EqualFunc(must(read(store.Pages(ctx, ref))), want, bytes.Equal) || must(store.Head(ctx, ref))[0] != byte(i) {
+		if i%5 == 4 && !maps.EqualFunc(must(read(store.Pages(ctx, ref))), want, bytes.Equal) || must(io.ReadAll(store.Head(ctx, ref)))[0] != byte(i) {
 			t.Fatalf("snapshot %d differs from its changes", i)
 		}
 		if left := must(object.List(ctx, objects, scope.Prefix())); len(left) != len(ref.Objects(scope)) || len(ref.Layers) >= 10 {
@@ -111,14 +113,14 @@ func TestNothingIsStoredInTheClearOrReadWrongly(t *testing.T) {
 	secret := someChanges(rand.NewChaCha8([32]byte{2}), 600)
 	sample := secret[slices.MaxFunc(slices.Collect(maps.Keys(secret)), func(a, b place) int { return len(secret[a]) - len(secret[b]) })]
 	store := open(objects, "key")
-	ref := must(store.Append(ctx, snapshot.Ref{}, sample, secret.pages))
+	ref := must(store.Append(ctx, snapshot.Ref{}, bytes.NewReader(sample), secret.pages))
 	names := ref.Objects(scope)
 	for _, name := range names {
 		if bytes.Contains(must(objects.Get(ctx, name)), sample[:32]) {
 			t.Errorf("%s is not encrypted", name)
 		}
 	}
-	if _, err := open(objects, "another key").Head(ctx, ref); !snapshot.IsDamaged(err) {
+	if _, err := io.ReadAll(open(objects, "another key").Head(ctx, ref)); !snapshot.IsDamaged(err) {
 		t.Errorf("with another key: %v", err)
 	}
 
@@ -141,7 +143,7 @@ func TestNothingIsStoredInTheClearOrReadWrongly(t *testing.T) {
 
 func TestAFailedWriteLeavesNothing(t *testing.T) {
 	objects := &memstore.Store{MaxBytes: 2 << 20}
-	_, err := open(objects, "key").Append(t.Context(), snapshot.Ref{}, nil, someChanges(rand.NewChaCha8([32]byte{3}), 1500).pages)
+	_, err := open(objects, "key").Append(t.Context(), snapshot.Ref{}, strings.NewReader(""), someChanges(rand.NewChaCha8([32]byte{3}), 1500).pages)
 	if !errors.Is(err, object.ErrFull) || objects.Size() > 0 {
 		t.Errorf("got %v, with %d bytes stored", err, objects.Size())
 	}
@@ -159,7 +161,7 @@ func TestMemoryDoesNotGrowWithTheSnapshot(t *testing.T) {
 			}
 		}
 		store, data := open(new(memstore.Store), "key"), bytes.Repeat([]byte{7}, snapshot.PageSize)
-		ref := must(store.Append(t.Context(), snapshot.Ref{}, nil, func(yield func(snapshot.Page, error) bool) {
+		ref := must(store.Append(t.Context(), snapshot.Ref{}, strings.NewReader(""), func(yield func(snapshot.Page, error) bool) {
 			for number := int64(0); number < pages && yield(snapshot.Page{Number: number, Data: data}, nil); number++ {
 				sample(number)
 			}
@@ -177,8 +179,8 @@ func TestMemoryDoesNotGrowWithTheSnapshot(t *testing.T) {
 func TestASweepKeepsWhatARefNames(t *testing.T) {
 	ctx, objects, random := t.Context(), new(memstore.Store), rand.NewChaCha8([32]byte{4})
 	store := open(objects, "key")
-	kept := must(store.Append(ctx, snapshot.Ref{}, []byte("head"), someChanges(random, 10).pages))
-	must(store.Append(ctx, kept, []byte("never committed"), someChanges(random, 10).pages))
+	kept := must(store.Append(ctx, snapshot.Ref{}, strings.NewReader("head"), someChanges(random, 10).pages))
+	must(store.Append(ctx, kept, strings.NewReader("never committed"), someChanges(random, 10).pages))
 	check(checkpoint.Sweep(ctx, objects, scope, func(context.Context) (checkpoint.Live, error) {
 		return checkpoint.Live{Objects: kept.Objects(scope)}, nil
 	}))

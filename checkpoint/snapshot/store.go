@@ -57,14 +57,14 @@ func (s *Store) KeepTemplate(ctx context.Context, digest string) error {
 }
 
 // Append stores a snapshot that is parent with some changes, and with another head.
-func (s *Store) Append(ctx context.Context, parent Ref, head []byte, changes Pages) (Ref, error) {
+func (s *Store) Append(ctx context.Context, parent Ref, head io.Reader, changes Pages) (Ref, error) {
 	layer, err := s.write(ctx, func(w io.Writer) error { return encode(w, changes) })
 	if err != nil {
 		return Ref{}, fmt.Errorf("store changed pages: %w", err)
 	}
 	next := Ref{Template: parent.Template, Layers: append(slices.Clone(parent.Layers), layer)}
 	next.Head, err = s.write(ctx, func(w io.Writer) error {
-		_, err := w.Write(head)
+		_, err := io.Copy(w, head)
 		return err
 	})
 	if err != nil {
@@ -89,12 +89,8 @@ func (s *Store) Delete(ctx context.Context, old, kept Ref) error {
 	return object.Delete(ctx, s.plain, old.ObjectsBeyond(kept, s.scope))
 }
 
-// Head returns what was given to Append.
-func (s *Store) Head(ctx context.Context, ref Ref) ([]byte, error) {
-	head := s.read(ctx, ref.Head)
-	defer head.Close() //nolint:errcheck // It never fails.
-	return io.ReadAll(head)
-}
+// Head reads what was given to Append.
+func (s *Store) Head(ctx context.Context, ref Ref) io.ReadCloser { return s.read(ctx, ref.Head) }
 
 // Pages yields each page of a snapshot once. Those that it leaves out are zeros.
 func (s *Store) Pages(ctx context.Context, ref Ref) Pages {

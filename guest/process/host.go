@@ -48,6 +48,9 @@ func (h *Host) ChannelState() proto.ChannelState {
 	return h.channel.State()
 }
 
+// Forgotten is closed once the runner has acknowledged the exit, or the table is closed.
+func (h *Host) Forgotten() <-chan struct{} { return h.closed }
+
 // exit sends the last frame, once no question is open.
 func (h *Host) exit(exit proto.Exit) {
 	h.asking.Lock()

@@ -70,6 +70,10 @@ func (s *server) addSandboxRoutes() {
 		Summary: "Wake a sandbox that sleeps, or bring a lost one back from its last saved files",
 	}, wakeSandbox)
 	route(s, huma.Operation{
+		OperationID: "sleepSandbox", Method: http.MethodPost, Path: sandboxPath + "/sleep", Summary: "Put a sandbox to sleep now",
+		Description: "Calls that are under way end with 409, and background processes go on at the next wake. If the files cannot be saved, the sandbox stays awake.",
+	}, sleepSandbox)
+	route(s, huma.Operation{
 		OperationID: "removeSandbox", Method: http.MethodDelete, Path: sandboxPath, Summary: "Remove a sandbox with its VM and files",
 	}, removeSandbox)
 }
@@ -117,6 +121,10 @@ func retagSandbox(ctx context.Context, c caller, in *retagInput) (*reply[schemas
 
 func wakeSandbox(ctx context.Context, c caller, in *SandboxInput) (*reply[schemas.Sandbox], error) {
 	return answer(c.service.WakeSandbox(ctx, in.ID))
+}
+
+func sleepSandbox(ctx context.Context, c caller, in *SandboxInput) (*reply[schemas.Sandbox], error) {
+	return answer(c.service.SleepSandbox(ctx, in.ID))
 }
 
 func removeSandbox(ctx context.Context, c caller, in *SandboxInput) (*struct{}, error) {

@@ -22,8 +22,8 @@ func (s *Sandbox) Exec(ctx context.Context, command schemas.Exec) (result schema
 	return result, err
 }
 
-// Start starts a command in the background. It runs until it exits or the
-// sandbox sleeps. A request that may have arrived is never repeated.
+// Start starts a command in the background. It goes on after
+// a sleep. A request that may have arrived is never repeated.
 func (s *Sandbox) Start(ctx context.Context, command schemas.Exec) (process schemas.Process, err error) {
 	err = s.launch(ctx, "/processes", command, &process)
 	return process, err
@@ -51,7 +51,7 @@ func (s *Sandbox) Stream(ctx context.Context, command schemas.Exec, streams Stre
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
-	// A command that has exited leaves only its output, which goes when the sandbox sleeps.
+	// A command that has exited leaves only its output, which newer ones push out.
 	left := s.RemoveProcess(ctx, process.ID)
 	if err != nil && left != nil && !errors.Is(left, ErrNotFound) && !errors.Is(left, ErrLost) {
 		err = fmt.Errorf("%w; the command may still be running, as process %s", err, process.ID)

@@ -42,7 +42,7 @@ func (c *Client) Sandboxes(ctx context.Context, filter Filter) (page schemas.San
 
 // Sandbox drives one sandbox. It is safe for concurrent use.
 //
-// Every call but Status, Tag and Remove wakes a sandbox that sleeps, and so can
+// Every call but Status, Tag, Sleep and Remove wakes a sandbox that sleeps, and so can
 // fail with [ErrNoRoom], or with [ErrLost] if it has died.
 type Sandbox struct {
 	client *Client
@@ -78,6 +78,13 @@ func (s *Sandbox) Tag(ctx context.Context, set map[string]string, unset ...strin
 // with its last saved files.
 func (s *Sandbox) Wake(ctx context.Context) (status schemas.Sandbox, err error) {
 	err = s.call(ctx, request{method: http.MethodPost, path: "/wake", needsVM: true}, &status)
+	return status, err
+}
+
+// Sleep returns once the sandbox is saved and has given up its VM. It cuts off the calls
+// that are under way. Background processes go on when the next call wakes it.
+func (s *Sandbox) Sleep(ctx context.Context) (status schemas.Sandbox, err error) {
+	err = s.call(ctx, request{method: http.MethodPost, path: "/sleep", needsVM: true}, &status)
 	return status, err
 }
 

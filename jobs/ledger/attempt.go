@@ -123,7 +123,7 @@ func (tx *txn) checkpoint(state []byte, files checkpoint.Ref) {
 		tx.last().Advanced = true
 	}
 	tx.grows = true
-	tx.StateSum, tx.Files, tx.Dropped = sum, files, false
+	tx.StateSum, tx.Files, tx.Dropped = sum, files, ""
 	tx.Checkpoint = &schemas.Checkpoint{Seq: tx.CheckpointSeq() + 1, Time: tx.Now}
 	tx.emitOptional(schemas.Event{Type: schemas.EventCheckpoint, Checkpoint: tx.Checkpoint.Seq})
 }

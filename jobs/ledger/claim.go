@@ -174,8 +174,8 @@ func (tx *txn) start(by Claimant) {
 	tx.Attempts, tx.newLease = append(tx.Attempts, retry.Attempt{Attempt: a}), by.Lease
 	tx.emit(schemas.Event{Type: schemas.EventStarted, Runner: by.Runner, MemoryBytes: tx.Memory, Checkpoint: a.ResumedFrom, Snapshot: a.Snapshot})
 	switch {
-	case tx.Dropped:
-		tx.fallBack(droppedForRoom)
+	case tx.Dropped != "":
+		tx.fallBack(tx.Dropped)
 	case tx.Stored != nil && a.Snapshot == 0:
 		tx.fallBack(fmt.Sprintf("fits no live runner: it needs one of kind %q", tx.Stored.Kind))
 	}

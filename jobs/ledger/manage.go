@@ -136,6 +136,6 @@ func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
 // end puts the task in a final state.
 func (tx *txn) end(state schemas.State, message string) {
 	tx.State, tx.Message, tx.EndedAt, tx.CancelRequested = state, message, tx.Now, false
-	tx.Stored, tx.Dropped = nil, false
+	tx.Stored, tx.Dropped = nil, ""
 	tx.emit(tx.FinalEvent())
 }

@@ -59,8 +59,8 @@ type Record struct {
 	// Snapshot is the newest. It is Stored for as long as an attempt may begin with it or build on it.
 	Snapshot *schemas.Snapshot `json:"snapshot,omitempty"`
 	Stored   *StoredSnapshot   `json:"stored,omitempty"`
-	// Dropped says that it was given up to make room, and that no attempt has said so yet.
-	Dropped bool `json:"dropped,omitempty"`
+	// Dropped says why it was given up, until an attempt has said so.
+	Dropped string `json:"dropped,omitempty"`
 
 	// Sandbox is set if the record is a sandbox's.
 	Sandbox *Sandbox `json:"sandbox,omitempty"`

@@ -72,7 +72,7 @@ func (e *Entry) SandboxStatus() schemas.Sandbox {
 	}
 	maps.Copy(s.Tags, e.Tags)
 	if last := e.last(); last != nil {
-		s.Runner, s.Driver = last.Runner, last.Driver
+		s.Runner, s.Driver, s.BeganWith = last.Runner, last.Driver, last.BeganWith
 	}
 	return s
 }
@@ -158,9 +158,28 @@ func (c *Claim) Remove(ctx context.Context) error {
 func (tx *txn) finishSandbox(ending Ending) {
 	tx.closeAttempt(ending)
 	tx.State, tx.Message, tx.EndedAt = Sleeping, ending.Message, tx.Now
-	if ending.Outcome != OutcomeSlept && tx.Sandbox.Address != "" {
-		tx.State = Lost
+	// A sandbox takes a snapshot only as it leaves, so that is its newest state however the attempt ended.
+	if inUse := tx.Sandbox.Address != ""; inUse && !tx.last().Snapshotted {
+		if tx.Stored, tx.Dropped = nil, ""; ending.Outcome != OutcomeSlept {
+			tx.State = Lost
+		}
 	}
-	tx.Sandbox.Address, tx.Memory = "", int64(tx.VM.Memory)
+	if tx.Sandbox.Address = ""; tx.Stored == nil {
+		tx.Memory = int64(tx.VM.Memory)
+	}
 	tx.Events++
+}
+
+// ShrinkSandbox takes a sleeping sandbox back to its first grant, at the cost of its snapshot.
+func (l *Ledger) ShrinkSandbox(ctx context.Context, box *Entry) error {
+	_, err := l.updateIncarnation(ctx, &box.Record, func(tx *txn) error {
+		if tx.Round != box.Round {
+			return errUnchanged
+		}
+		if tx.Memory = int64(box.VM.Memory); tx.Stored != nil {
+			tx.Stored, tx.Dropped = nil, fmt.Sprintf("needs %s, which no runner has", schemas.Size(box.Memory))
+		}
+		return nil
+	})
+	return err
 }

@@ -54,7 +54,7 @@ func (c *Claim) Snapshot(ctx context.Context, parent snapshot.Ref, next StoredSn
 		case parent.Layers != nil && !is(parent):
 			return ErrSnapshotDropped
 		}
-		if tx.Stored, tx.Dropped = &next, false; next.Head != parent.Head {
+		if tx.Stored, tx.Dropped = &next, ""; next.Head != parent.Head {
 			tx.countSnapshot(next.Increment())
 		}
 		return nil
@@ -85,12 +85,14 @@ func (c *Claim) FallBack(ctx context.Context, why string) error {
 
 func (tx *txn) fallBack(why string) {
 	instead := "started over, since there is no checkpoint"
-	if seq := tx.CheckpointSeq(); seq > 0 {
+	if tx.Sandbox != nil {
+		instead = "woke with its saved files, and without its processes"
+	} else if seq := tx.CheckpointSeq(); seq > 0 {
 		instead = fmt.Sprintf("resumed from checkpoint %d", seq)
 	}
 	a := tx.last()
 	a.BeganWith, a.Snapshot, a.Fallback = origin(tx.CheckpointSeq()), 0, fmt.Sprintf("snapshot %d %s", tx.Snapshot.Seq, why)
-	tx.Stored, tx.Dropped, tx.Message = nil, false, a.Fallback+"; "+instead
+	tx.Stored, tx.Dropped, tx.Message = nil, "", a.Fallback+"; "+instead
 	tx.emit(schemas.Event{Type: schemas.EventWarning, Message: tx.Message})
 }
 
@@ -112,7 +114,7 @@ func (l *Ledger) DropSnapshot(ctx context.Context, seen *Record) (dropped *Store
 		if dropped = tx.Stored; dropped == nil {
 			return errUnchanged
 		}
-		tx.Stored, tx.Dropped = nil, true
+		tx.Stored, tx.Dropped = nil, droppedForRoom
 		message := fmt.Sprintf("snapshot %d %s", tx.Snapshot.Seq, droppedForRoom)
 		if tx.State != schemas.StateRunning {
 			tx.Message = message

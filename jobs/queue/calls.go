@@ -45,6 +45,8 @@ const (
 	Touch Verb = "touch"
 	// Drop says that the sandbox was removed. Its answer comes once the VM is gone.
 	Drop Verb = "drop"
+	// Sleep is answered with Later, or with Full if the sandbox's files cannot be saved.
+	Sleep Verb = "sleep"
 )
 
 // A runner's name is any text, so its subject is a hash.

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -107,8 +108,8 @@ func BenchmarkSnapshot(b *testing.B) {
 	var sizes sample
 	pauses := interleave(scaled(20), func() float64 {
 		change()
-		pause, bytes := capture()
-		sizes = append(sizes, float64(bytes)/float64(schemas.MiB))
+		pause, stored := capture()
+		sizes = append(sizes, float64(stored)/float64(schemas.MiB))
 		return millis(pause)
 	}, saveBare)
 	compare("a snapshot's stored size, against 1.2 times the 20 MiB changed plus 2, MiB", sizes[1:], sample{1.2*changed + 2}, atMost(1))
@@ -140,7 +141,7 @@ func ourSnapshots(d *dev) (change func(), capture func() (pause time.Duration, s
 		check(b, err)
 		pause, err1 := captured.Continue(ctx)
 		head, err2 := json.Marshal(captured.State)
-		ref, err3 := store.Append(ctx, snapshot.Ref{}, head, captured.Changes)
+		ref, err3 := store.Append(ctx, snapshot.Ref{}, bytes.NewReader(head), captured.Changes)
 		check(b, errors.Join(err1, err2, err3, captured.Stored(), store.Delete(ctx, ref, snapshot.Ref{})))
 		return pause, ref.Increment()
 	}

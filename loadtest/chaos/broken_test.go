@@ -24,7 +24,7 @@ var sabotage = map[string][2]string{
 	"jobs/ledger/scripts/renew.lua": {"task[1] == token", "true"},
 	// Each snapshot is a faithful copy of the first, so nothing in it contradicts the rest.
 	"runner/attempt/snapshots.go": {"return s.store.Append(", `if parent.Layers != nil {
-		encoded, _ = s.store.Head(ctx, parent)
+		encoded, _ = io.ReadAll(s.store.Head(ctx, parent))
 		c.Changes = func(func(snapshot.Page, error) bool) {}
 	}
 	return s.store.Append(`},

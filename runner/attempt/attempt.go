@@ -56,6 +56,8 @@ type Policy struct {
 	Seed *Seed
 	// WarningsPersist says that a warning stays in the status, and must be cleared once it no longer holds.
 	WarningsPersist bool
+	// OutlivesCommands says that the VM is worth a snapshot even if no command runs.
+	OutlivesCommands bool
 	// RateLimitWait is how long the attempt may wait for a registry that limits its pulls.
 	RateLimitWait time.Duration
 	// Run uses the booted VM, and says how the attempt ended.

@@ -114,7 +114,7 @@ func (c *Checkpoints) warn(copying context.Context, err error, requested bool) {
 // recovered ends a run of failures, and clears their warning if the status still shows it.
 func (c *Checkpoints) recovered() {
 	if c.failing && c.policy.WarningsPersist {
-		c.Reports.flush()
+		c.Reports.Flush()
 		c.Reports.SetMessage("")
 	}
 	c.failing = false
@@ -122,7 +122,7 @@ func (c *Checkpoints) recovered() {
 
 // record commits a draft in the ledger. Its files were read at the given time.
 func (c *Checkpoints) record(ctx context.Context, state []byte, draft *checkpoint.Draft, read time.Time) error {
-	c.Reports.flush() // so that events come in the order in which the task made them
+	c.Reports.Flush() // so that events come in the order in which the task made them
 	err := Retry(ctx, func() error { return c.Claim.CheckpointAsOf(ctx, state, draft.Ref, read) })
 	if errors.Is(err, ledger.ErrFull) {
 		return errors.Join(err, draft.Discard(ctx))

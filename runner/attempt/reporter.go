@@ -47,7 +47,7 @@ func (a *Attempt) startReporter(ctx context.Context) *Reporter {
 			select {
 			case <-open.Done():
 			case <-r.wake:
-				r.flush()
+				r.Flush()
 			}
 		}
 	}()
@@ -84,8 +84,8 @@ func (r *Reporter) add(change func(*reports)) {
 	}
 }
 
-// flush returns once all that was reported before it is written.
-func (r *Reporter) flush() {
+// Flush returns once all that was reported before it is written.
+func (r *Reporter) Flush() {
 	r.writing.Lock()
 	defer r.writing.Unlock()
 	r.mu.Lock()
@@ -112,5 +112,5 @@ func (r *Reporter) write(call func() error) {
 
 func (r *Reporter) close() {
 	r.stop()
-	r.flush()
+	r.Flush()
 }

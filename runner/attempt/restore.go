@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,7 +13,6 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
@@ -22,6 +22,8 @@ type Restored struct {
 	Processes []vm.ProcessState
 	// Policy is what was given to [Capture.Commit].
 	Policy json.RawMessage
+	// Rotated names the secrets that have changed since. The processes keep the old values.
+	Rotated []string
 }
 
 // unusable says why no attempt could begin with a snapshot. It completes the sentence "snapshot N ...".
@@ -50,10 +52,10 @@ func (s *Snapshots) restoreOrFallBack(ctx context.Context, cfg vm.Config) (scan 
 	}
 
 	rotated := s.rotated(h.Secrets)
-	for _, name := range rotated {
-		s.Reports.Warn(fmt.Sprintf("secret %s has changed, and the restored program still has its old value; should it fail, it is restarted with the new one", name))
+	if s.retired = h.Retired; len(rotated) > 0 {
+		s.retired = append(s.retired, h.Secrets)
 	}
-	s.secrets, s.Restored = h.Secrets, &Restored{Processes: h.VM.Processes, Policy: h.Policy}
+	s.Restored = &Restored{Processes: h.VM.Processes, Policy: h.Policy, Rotated: rotated}
 	s.Disturbed = h.Disturbed || len(h.VM.Network.Open) > 0 || len(rotated) > 0
 	return h.Scan, nil
 }
@@ -65,12 +67,17 @@ func (s *Snapshots) rotated(given map[string][]byte) []string {
 
 func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (_ head, err error) {
 	defer s.Steps.Step(ctx, telemetry.Restore)(&err)
-	h, err := s.readHead(ctx)
+	stream := s.store.Head(ctx, s.stored)
+	defer stream.Close() //nolint:errcheck // It never fails.
+	stored := bufio.NewReader(stream)
+	h, err := s.readHead(stored)
 	if err != nil {
 		return h, err
 	}
-	s.Mask = secrets.NewMask(asText(s.secrets), asText(h.Secrets))
-	cfg.Mask = s.Mask
+	for _, values := range append(slices.Clip(h.Retired), h.Secrets) {
+		cfg.Mask = cfg.Mask.With(asText(values))
+	}
+	s.Mask = cfg.Mask
 
 	// The guest's own time to answer begins once all is read.
 	answering, giveUp := context.WithCancelCause(ctx)
@@ -85,6 +92,11 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (
 		silent, _ := s.Within(answering, s.TransferTimeout()/10, "the guest did not answer")
 		context.AfterFunc(silent, func() { giveUp(context.Cause(silent)) })
 	})
+	if err == nil {
+		if readErr = s.VM.RestoreOutput(h.VM, stored); readErr != nil {
+			err, s.VM = errors.Join(readErr, s.VM.Close()), nil
+		}
+	}
 	switch cause := endOf(err); {
 	case err == nil, ctx.Err() != nil, errors.Is(err, syscall.ENOSPC), cause == driver.HostOOM:
 		return h, err
@@ -107,8 +119,8 @@ func endOf(err error) driver.Cause {
 	return ""
 }
 
-func (s *Snapshots) readHead(ctx context.Context) (h head, _ error) {
-	encoded, err := s.store.Head(ctx, s.stored)
+func (s *Snapshots) readHead(stored *bufio.Reader) (h head, _ error) {
+	encoded, err := stored.ReadBytes('\n')
 	if err != nil {
 		return h, blameStore(err)
 	}

@@ -1,10 +1,12 @@
 package attempt
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
@@ -18,7 +20,8 @@ import (
 // headVersion rises when an older runner could not restore from a head.
 const headVersion = 1
 
-// head is all that a restore needs besides the VM's pages. It is stored as JSON, so it may only gain fields.
+// head is all that a restore needs besides the VM's pages. It is stored as a line of JSON,
+// so it may only gain fields. The output of the background processes follows that line.
 type head struct {
 	Version int      `json:"version"`
 	VM      vm.State `json:"vm"`
@@ -26,10 +29,12 @@ type head struct {
 	RootDisk string `json:"root_disk"`
 	// Scan is the guest's last scan that the checkpoint is known to match.
 	Scan uint64 `json:"scan"`
-	// Secrets are the values that the guest was given. They must stay masked once they are rotated.
-	Secrets   map[string][]byte `json:"secrets,omitempty"`
-	Disturbed bool              `json:"disturbed,omitempty"`
-	Policy    json.RawMessage   `json:"policy"`
+	// Secrets are the values that the guest's new commands were given. Retired are earlier
+	// ones, which it may still hold, and which must stay masked.
+	Secrets   map[string][]byte   `json:"secrets,omitempty"`
+	Retired   []map[string][]byte `json:"retired,omitempty"`
+	Disturbed bool                `json:"disturbed,omitempty"`
+	Policy    json.RawMessage     `json:"policy"`
 }
 
 // Snapshots takes an attempt's snapshots. It is for one goroutine at a time.
@@ -37,8 +42,9 @@ type Snapshots struct {
 	*Attempt
 	store *snapshot.Store
 	image *image.Image
-	// secrets are the values that the guest holds.
+	// These are as in a head.
 	secrets map[string][]byte
+	retired []map[string][]byte
 
 	// stored is the ledger's snapshot, as far as the attempt knows. The next builds on it if chained is set.
 	stored  snapshot.Ref
@@ -91,7 +97,7 @@ func (s *Snapshots) Capture(ctx context.Context, idleWait time.Duration) (_ *Cap
 		return nil, err
 	}
 	c := &Capture{snapshots: s, endStep: s.Steps.Step(ctx, telemetry.Snapshot)}
-	c.Snapshot, err = s.VM.Capture(ctx, vm.CaptureOptions{Standalone: !s.chained, IdleWait: idleWait, Lock: &s.Checkpoints.mu})
+	c.Snapshot, err = s.VM.Capture(ctx, vm.CaptureOptions{Standalone: !s.chained, IdleWait: idleWait, EvenIfIdle: s.policy.OutlivesCommands, Lock: &s.Checkpoints.mu})
 	if err != nil {
 		if !errors.Is(err, vm.ErrIdle) {
 			c.endStep(&err)
@@ -114,7 +120,7 @@ func (c *Capture) Commit(ctx, copying context.Context, policy any) (err error) {
 	if err != nil {
 		return CauseOr(copying, err)
 	}
-	s.Reports.flush() // a restore does not report again what was reported before
+	s.Reports.Flush() // a restore does not report again what was reported before
 	if err := s.record(ctx, parent, next, c.checkpoint); err != nil {
 		return err
 	}
@@ -126,7 +132,7 @@ func (c *Capture) Commit(ctx, copying context.Context, policy any) (err error) {
 
 func (c *Capture) store(ctx context.Context, parent snapshot.Ref, policy any) (_ snapshot.Ref, err error) {
 	s := c.snapshots
-	h := head{Version: headVersion, VM: c.State, Scan: c.scan, Secrets: s.secrets, Disturbed: s.Disturbed}
+	h := head{Version: headVersion, VM: c.State, Scan: c.scan, Secrets: s.secrets, Retired: s.retired, Disturbed: s.Disturbed}
 	if h.RootDisk, err = s.image.Sum(); err != nil {
 		return snapshot.Ref{}, err
 	}
@@ -140,7 +146,29 @@ func (c *Capture) store(ctx context.Context, parent snapshot.Ref, policy any) (_
 	if err != nil {
 		return snapshot.Ref{}, err
 	}
-	return s.store.Append(ctx, parent, encoded, c.Changes)
+	return s.store.Append(ctx, parent, io.MultiReader(bytes.NewReader(append(encoded, '\n')), c.Output), c.Changes)
+}
+
+// A Commit stores a capture, as [Capture.Commit] does.
+type Commit func(ctx, copying context.Context) error
+
+// Leave takes a last snapshot and closes the VM. If that fails, the VM runs on. It calls prepare while the VM is stopped.
+func (s *Snapshots) Leave(ctx, running context.Context, idleWait time.Duration, prepare func(*Capture) Commit) error {
+	copying, done := s.Within(running, s.LastSnapshotTimeout(), "it was not stored")
+	defer done()
+	for {
+		capture, err := s.Capture(copying, idleWait)
+		if err != nil {
+			return CauseOr(copying, err)
+		}
+		if err = prepare(capture)(ctx, copying); err == nil {
+			capture.Close()
+			return nil
+		}
+		if _, lost := capture.Continue(copying); lost != nil || !errors.Is(err, ledger.ErrSnapshotDropped) {
+			return err
+		}
+	}
 }
 
 // record commits a stored snapshot, and deletes what that leaves unused.

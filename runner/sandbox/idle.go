@@ -54,6 +54,18 @@ func (t *idleTracker) begin() (_ http.Handler, end func()) {
 	}
 }
 
+// awaitCalls returns once no call is under way, or after the timeout.
+func (t *idleTracker) awaitCalls(timeout time.Duration) {
+	busy := func() bool {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.active > 0
+	}
+	for began := time.Now(); busy() && time.Since(began) < timeout; {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
 // closeIfIdle closes the sandbox if it has been unused for the timeout. Otherwise it
 // returns how much longer that takes at the least.
 func (t *idleTracker) closeIfIdle(timeout time.Duration) (left time.Duration) {

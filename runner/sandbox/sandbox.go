@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -18,12 +19,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-const (
-	// sleepGrace is how long background processes have to end before their sandbox sleeps.
-	sleepGrace = 10 * time.Second
-	// rateLimitWait is how long a caller is kept waiting for a registry that limits its pulls.
-	rateLimitWait = 15 * time.Second
-)
+// rateLimitWait is how long a caller is kept waiting for a registry that limits its pulls.
+const rateLimitWait = 15 * time.Second
 
 // Sandbox is a sandbox from the time it is woken until it next sleeps.
 type Sandbox struct {
@@ -31,18 +28,22 @@ type Sandbox struct {
 	sandboxSpec schemas.SandboxSpec
 	idle        idleTracker
 	service     *vm.Background // nil if there is none
+
+	// sleepAsked is received from while the sandbox is open. stayedAwake is when it last failed to do as asked.
+	sleepAsked  chan struct{}
+	stayedAwake atomic.Pointer[time.Time]
 }
 
 // New returns the sandbox of an attempt. It takes calls once Run has booted it.
 func New(a *attempt.Attempt) *Sandbox {
-	return &Sandbox{Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held}}
+	return &Sandbox{Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held}, sleepAsked: make(chan struct{})}
 }
 
 // Run boots the sandbox and serves it, until it is idle, drained or lost.
 func (s *Sandbox) Run(ctx context.Context) error {
 	policy := attempt.Policy{
 		Env:             map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID},
-		WarningsPersist: true, RateLimitWait: rateLimitWait, Run: s.host,
+		WarningsPersist: true, OutlivesCommands: true, RateLimitWait: rateLimitWait, Run: s.host,
 	}
 	if seed := s.Claim.Entry.Sandbox.Seed; seed != nil {
 		scope := checkpoint.Scope{ID: s.sandboxSpec.FromTask, Incarnation: seed.Incarnation}
@@ -75,7 +76,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	hooks := vm.Hooks{
 		Checkpoint: func(call context.Context, state []byte) error { return s.Checkpoints.CommitState(ctx, call, state) },
 	}
-	if err := s.startService(ctx, hooks); err != nil {
+	if err := s.startProcesses(ctx, hooks); err != nil {
 		return s.Failure(ctx, err)
 	}
 	calls := httpapi.New(httpapi.Config{VM: s.VM, Mask: s.Mask, Hooks: hooks, Dial: s.dial})
@@ -86,16 +87,22 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 		return s.Failure(ctx, err)
 	}
 
-	defer s.startGrowth(ctx)()
-	stopSaving := s.startAutosave(ctx, s.sandboxSpec.CheckpointEvery)
-	defer stopSaving()
+	stopGrowth, stopSaving := s.startGrowth(ctx), s.startAutosave(ctx, s.sandboxSpec.CheckpointEvery)
+	stop := func() {
+		stopSaving()
+		stopGrowth()
+	}
+	defer stop()
 	for {
-		stopped := s.awaitIdle(ctx, time.Duration(s.sandboxSpec.IdleTimeout))
-		switch {
+		why := fmt.Sprintf("idle for %s", s.sandboxSpec.IdleTimeout)
+		switch stopped := s.awaitIdle(ctx, time.Duration(s.sandboxSpec.IdleTimeout)); {
 		case errors.Is(stopped, attempt.ErrDrained):
 			s.idle.close()
-			stopSaving()
-			return s.sleep(ctx, calls, attempt.ErrDrained.Message, false)
+			stop()
+			return s.sleep(ctx, calls, attempt.ErrDrained.Message, true)
+		case errors.Is(stopped, errSleepAsked):
+			s.idle.close()
+			why = stopped.Error()
 		case stopped != nil:
 			return s.Failure(ctx, stopped)
 		case s.sandboxSpec.OnIdle == schemas.IdleDelete:
@@ -105,9 +112,11 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 		}
 		// Save before anything is stopped: a sandbox whose files do not fit the store stays awake.
 		if s.saveFiles(ctx) == nil {
-			stopSaving()
-			return s.sleep(ctx, calls, fmt.Sprintf("idle for %s", s.sandboxSpec.IdleTimeout), true)
+			stop()
+			return s.sleep(ctx, calls, why, false)
 		}
+		s.Reports.Flush()
+		s.stayedAwake.Store(new(time.Now()))
 		s.idle.open(calls)
 	}
 }
@@ -138,31 +147,10 @@ func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
 			return context.Cause(ctx)
 		case <-s.VM.Done():
 			return s.VM.Err()
+		case <-s.sleepAsked:
+			return errSleepAsked
 		case <-s.Lease.After(ctx, left):
 		}
 	}
 	return nil
-}
-
-// sleep stops the background processes, and saves the files. saved says that they were
-// saved just before, so that a failure loses only what the processes wrote as they ended.
-func (s *Sandbox) sleep(ctx context.Context, calls *httpapi.Handler, why string, saved bool) ledger.Ending {
-	grace, done := s.Within(ctx, sleepGrace, "its processes did not end")
-	_ = s.VM.Terminate(grace) // whatever still runs is frozen for the save
-	done()
-	calls.Close()
-	switch err := s.saveFiles(ctx); {
-	case err == nil:
-		return ledger.Ending{Outcome: ledger.OutcomeSlept, Message: why}
-	case saved:
-		return ledger.Ending{Outcome: ledger.OutcomeSlept, Message: fmt.Sprintf("%s; what its processes wrote as they ended could not be saved: %v", why, err)}
-	default:
-		return ledger.Ending{Outcome: schemas.OutcomeLost, Message: fmt.Sprintf("%s, and its files could not be saved: %v", why, err)}
-	}
-}
-
-func (s *Sandbox) saveFiles(ctx context.Context) error {
-	call, done := s.Within(ctx, s.TransferTimeout(), "the files were not saved")
-	defer done()
-	return attempt.CauseOr(call, s.Checkpoints.CommitFiles(ctx, call))
 }

@@ -13,10 +13,36 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
-// serviceStart is how long after its start a service is waited for.
-const serviceStart = time.Minute
+const (
+	serviceID = "service"
+	// serviceStart is how long after its start a service is waited for.
+	serviceStart = time.Minute
+)
 
-// startService starts the sandbox's own command, if it has one, as the background process "service".
+// startProcesses takes up those of a snapshot. Without one, it starts the service.
+func (s *Sandbox) startProcesses(ctx context.Context, hooks vm.Hooks) error {
+	ctx, done := s.UntilStopped(ctx)
+	defer done()
+	ctx, started := s.Within(ctx, s.TransferTimeout(), "its processes did not start")
+	defer started()
+	if s.Restored == nil {
+		return attempt.CauseOr(ctx, s.startService(ctx, hooks))
+	}
+	if err := s.VM.AdoptBackground(ctx, s.Restored.Processes, hooks); err != nil {
+		return attempt.CauseOr(ctx, err)
+	}
+	for _, p := range s.VM.Background() {
+		if p.ID == serviceID {
+			s.service = p
+		}
+	}
+	for _, name := range s.Restored.Rotated {
+		s.Reports.Warn(fmt.Sprintf("secret %s has changed: new commands get its new value, and processes from before keep the old one", name))
+	}
+	return nil
+}
+
+// startService starts the sandbox's own command, if it has one, as a background process.
 func (s *Sandbox) startService(ctx context.Context, hooks vm.Hooks) (err error) {
 	cmd := vm.Command{Hooks: hooks, Linger: true}
 	if !s.sandboxSpec.Start {
@@ -24,12 +50,8 @@ func (s *Sandbox) startService(ctx context.Context, hooks vm.Hooks) (err error) 
 			return nil
 		}
 	}
-	ctx, done := s.UntilStopped(ctx)
-	defer done()
-	ctx, started := s.Within(ctx, s.TransferTimeout(), "the service did not start")
-	defer started()
-	s.service, err = s.VM.Spawn(ctx, "service", cmd)
-	return attempt.CauseOr(ctx, err)
+	s.service, err = s.VM.Spawn(ctx, serviceID, cmd)
+	return err
 }
 
 // dial connects to a port. It gives a service that has just started time to listen,

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -37,6 +36,9 @@ func (c *command) restored() (*saved, error) {
 	var s saved
 	if err := json.Unmarshal(c.Restored.Policy, &s); err != nil || len(c.Restored.Processes) != 1 {
 		return nil, errors.Join(errors.New("the snapshot is not a task's"), err)
+	}
+	for _, name := range c.Restored.Rotated {
+		c.Reports.Warn(fmt.Sprintf("secret %s has changed, and the restored program still has its old value; should it fail, it is restarted with the new one", name))
 	}
 	if s.Result != nil {
 		c.result.Store((*json.RawMessage)(&s.Result))
@@ -100,7 +102,7 @@ func (c *command) snapshot(ctx, running context.Context, idleWait time.Duration)
 }
 
 // prepareCommit notes the task's own state, which it must do while the VM is stopped.
-func (c *command) prepareCommit(capture *attempt.Capture) (commit func(ctx, copying context.Context) error) {
+func (c *command) prepareCommit(capture *attempt.Capture) attempt.Commit {
 	var state saved
 	if result := c.result.Load(); result != nil {
 		state.Result = *result
@@ -118,21 +120,7 @@ func (c *command) prepareCommit(capture *attempt.Capture) (commit func(ctx, copy
 // leave takes a last snapshot and closes the VM. If that fails, the command runs on.
 func (c *command) leave(ctx, running context.Context) error {
 	defer c.stall.suspend()()
-	copying, done := c.Within(running, c.LastSnapshotTimeout(), "it was not stored")
-	defer done()
-	for {
-		capture, err := c.Snapshots.Capture(copying, maxIdleWait)
-		if err != nil {
-			return attempt.CauseOr(copying, err)
-		}
-		if err = c.prepareCommit(capture)(ctx, copying); err == nil {
-			capture.Close()
-			return nil
-		}
-		if _, lost := capture.Continue(copying); lost != nil || !errors.Is(err, ledger.ErrSnapshotDropped) {
-			return err
-		}
-	}
+	return c.Snapshots.Leave(ctx, running, maxIdleWait, c.prepareCommit)
 }
 
 // drain ends an attempt whose runner is stopping. It reports whether the VM is gone; if not, the command is yet to be told.

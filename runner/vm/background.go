@@ -32,13 +32,15 @@ func (v *VM) Spawn(ctx context.Context, id string, cmd Command) (*Background, er
 		output.close()
 		return nil, err
 	}
-	go func() {
-		<-p.done
-		output.finish()
-	}()
 	b := &Background{Process: p, ID: id, Terminal: cmd.Terminal != nil, Output: output}
+	go b.finishOutput()
 	v.background.add(b)
 	return b, nil
+}
+
+func (b *Background) finishOutput() {
+	<-b.done
+	b.Output.finish()
 }
 
 // Background lists the processes that were spawned and are not forgotten, oldest first.
@@ -46,9 +48,13 @@ func (v *VM) Background() []*Background { return v.background.all() }
 
 // Write is [Process.Write], and counts the input.
 func (b *Background) Write(ctx context.Context, input []byte) error {
-	err := b.Process.Write(ctx, input)
+	rest := len(input)
+	err := b.write(ctx, input, func(n int) {
+		b.received.Add(int64(n))
+		rest -= n
+	})
 	if err == nil {
-		b.received.Add(int64(len(input)))
+		b.received.Add(int64(rest)) // which a command that has ended drops
 	}
 	return err
 }

@@ -65,12 +65,10 @@ func (d *dispatcher) deliver(ctx context.Context, frame proto.Frame) error {
 		d.write(d.stderr, frame.Payload)
 		return nil
 	case proto.KindReady:
-		select {
-		case d.ready <- struct{}{}:
-			return nil
-		default:
+		if !d.input.makeRoom() {
 			return frame.Unexpected()
 		}
+		return nil
 	}
 	time.Sleep(d.events.Reserve().Delay())
 	switch frame.Kind {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sort"
 	"sync"
 	"time"
@@ -51,8 +52,8 @@ type History struct {
 
 // run is where the output switches to a stream.
 type run struct {
-	offset int64
-	stream Stream
+	Offset int64  `json:"offset"`
+	Stream Stream `json:"stream"`
 }
 
 // Reader reads a History from some offset on.
@@ -69,6 +70,41 @@ func newHistory(dir string) (*History, error) {
 	h := &History{ring: ring, readers: map[*Reader]bool{}}
 	h.changed.L = &h.mu
 	h.Open(0).Leave() // whoever started the process is about to attach
+	return h, nil
+}
+
+// historyState is all of a History but the bytes from Start to End.
+type historyState struct {
+	Start int64 `json:"start"`
+	End   int64 `json:"end"`
+	Runs  []run `json:"runs"`
+}
+
+// state returns a reader that is valid until the next write.
+func (h *History) state() (historyState, io.Reader) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	from, first := h.start%historySize, h.beforeWrap()
+	kept := io.MultiReader(io.NewSectionReader(h.ring, from, first), io.NewSectionReader(h.ring, 0, h.end-h.start-first))
+	return historyState{h.start, h.end, slices.Clone(h.runs)}, kept
+}
+
+// beforeWrap is how many of the kept bytes come before the end of the ring.
+func (h *History) beforeWrap() int64 { return min(h.end-h.start, historySize-h.start%historySize) }
+
+func restoreHistory(dir string, s historyState, kept io.Reader) (*History, error) {
+	h, err := newHistory(dir)
+	if err != nil {
+		return nil, err
+	}
+	h.start, h.end, h.runs = s.Start, s.End, s.Runs
+	if _, err = io.CopyN(io.NewOffsetWriter(h.ring, h.start%historySize), kept, h.beforeWrap()); err == nil {
+		_, err = io.CopyN(io.NewOffsetWriter(h.ring, 0), kept, h.end-h.start-h.beforeWrap())
+	}
+	if err != nil {
+		h.close()
+		return nil, err
+	}
 	return h, nil
 }
 
@@ -92,7 +128,7 @@ func (w streamWriter) Write(p []byte) (int, error) {
 		if _, err := h.ring.WriteAt(piece, h.end%historySize); err != nil {
 			h.start = h.end + int64(len(piece)) // readers are told of the gap
 		}
-		if len(h.runs) == 0 || h.runs[len(h.runs)-1].stream != w.stream {
+		if len(h.runs) == 0 || h.runs[len(h.runs)-1].Stream != w.stream {
 			h.runs = append(h.runs, run{h.end, w.stream})
 		}
 		h.end, rest = h.end+int64(len(piece)), rest[len(piece):]
@@ -105,7 +141,7 @@ func (w streamWriter) Write(p []byte) (int, error) {
 func (h *History) makeRoom(size int) bool {
 	start := max(h.start, h.end+int64(size)-historySize)
 	if len(h.runs) >= maxRuns {
-		start = max(start, h.runs[1].offset)
+		start = max(start, h.runs[1].Offset)
 	}
 	for r := range h.readers {
 		needed := r.offset
@@ -116,7 +152,7 @@ func (h *History) makeRoom(size int) bool {
 			return false
 		}
 	}
-	for h.start = start; len(h.runs) > 1 && h.runs[1].offset <= start; {
+	for h.start = start; len(h.runs) > 1 && h.runs[1].Offset <= start; {
 		h.runs = h.runs[1:]
 	}
 	return true
@@ -193,11 +229,11 @@ func (r *Reader) Next(ctx context.Context, buf []byte) (Piece, error) {
 	case offset >= h.end:
 		return Piece{Offset: offset}, io.EOF
 	}
-	following, end := sort.Search(len(h.runs), func(i int) bool { return h.runs[i].offset > offset }), h.end
+	following, end := sort.Search(len(h.runs), func(i int) bool { return h.runs[i].Offset > offset }), h.end
 	if following < len(h.runs) {
-		end = h.runs[following].offset
+		end = h.runs[following].Offset
 	}
-	piece := Piece{h.runs[following-1].stream, offset, buf[:min(end-offset, int64(len(buf)), historySize-offset%historySize)]}
+	piece := Piece{h.runs[following-1].Stream, offset, buf[:min(end-offset, int64(len(buf)), historySize-offset%historySize)]}
 	_, err := h.ring.ReadAt(piece.Data, offset%historySize)
 	r.offset = offset + int64(len(piece.Data))
 	h.changed.Broadcast()

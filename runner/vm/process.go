@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -34,8 +33,9 @@ type Process struct {
 	vm      *VM
 	id      proto.ProcessID
 	channel *proto.Channel
-	// ready holds a token while the guest has room for a piece of input.
-	ready    chan struct{}
+	input   input
+	// deadline is zero if it has no timeout.
+	deadline time.Time
 	timedOut atomic.Bool
 
 	// done is closed once exit and err are set.
@@ -46,19 +46,26 @@ type Process struct {
 
 // Run starts a command. The context bounds the start alone.
 func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
-	p := v.newProcess(proto.ProcessID(v.lastProcess.Add(1)), commandLine(v.config.Image, cmd), proto.NewChannel())
-	if len(p.Args) == 0 {
+	state := ProcessState{
+		ID: proto.ProcessID(v.lastProcess.Add(1)), Args: commandLine(v.config.Image, cmd), StartedAt: time.Now().UTC(), TimeLeft: cmd.Timeout,
+		Ready: true, Stdin: cmd.Stdin, EndStdin: len(cmd.Stdin) > 0 && !cmd.OpenStdin && cmd.Terminal == nil,
+	}
+	if len(state.Args) == 0 {
 		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`"}
 	}
-	p.ready <- struct{}{}
-	if err := p.begin(ctx, proto.KindRun, p.request(cmd), cmd, ProcessState{}); err != nil {
+	p := v.newProcess(state)
+	if err := p.begin(ctx, proto.KindRun, p.request(cmd), cmd, state); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func (v *VM) newProcess(id proto.ProcessID, args []string, channel *proto.Channel) *Process {
-	return &Process{Args: args, StartedAt: time.Now().UTC(), vm: v, id: id, channel: channel, ready: make(chan struct{}, 1), done: make(chan struct{})}
+func (v *VM) newProcess(s ProcessState) *Process {
+	p := &Process{Args: s.Args, StartedAt: s.StartedAt, vm: v, id: s.ID, channel: proto.RestoreChannel(s.Channel), done: make(chan struct{})}
+	if p.input.init(s); s.TimeLeft > 0 {
+		p.deadline = time.Now().Add(s.TimeLeft)
+	}
+	return p
 }
 
 // begin makes the process's first call, and follows it from then on.
@@ -81,11 +88,11 @@ func (p *Process) begin(ctx context.Context, kind proto.Kind, request any, cmd C
 		select {
 		case started <- err:
 		case <-ctx.Done(): // The caller has left, and wants no process and no word of it.
-			cmd, d = Command{}, newDispatcher(p, Command{})
+			d = newDispatcher(p, Command{})
 			p.Kill()
 		}
 		if err == nil {
-			d.follow(context.WithoutCancel(ctx), c, cmd, release)
+			d.follow(context.WithoutCancel(ctx), c, release)
 		}
 	}()
 	select {
@@ -133,17 +140,15 @@ var errReleased = errors.New("the process was released")
 
 // follow serves the process from its start to its end, and attaches again whenever the
 // control connection has broken. It calls release before anyone can learn of the end.
-func (d *dispatcher) follow(ctx context.Context, c *call, cmd Command, release func()) {
+func (d *dispatcher) follow(ctx context.Context, c *call, release func()) {
 	p := d.Process
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.vm.life, cancel)()
 	context.AfterFunc(ctx, p.channel.Close)
-	if len(cmd.Stdin) > 0 {
-		go p.feed(ctx, cmd)
-	}
-	if cmd.Timeout > 0 {
-		defer time.AfterFunc(cmd.Timeout, p.timeOut).Stop()
+	go p.feed(ctx)
+	if !p.deadline.IsZero() {
+		defer time.AfterFunc(time.Until(p.deadline), p.timeOut).Stop()
 	}
 
 	ended := false
@@ -183,13 +188,6 @@ func (d *dispatcher) follow(ctx context.Context, c *call, cmd Command, release f
 	}
 }
 
-// feed gives the command its Stdin. That fails only once the command has ended.
-func (p *Process) feed(ctx context.Context, cmd Command) {
-	if p.Write(ctx, cmd.Stdin) == nil && !cmd.OpenStdin && cmd.Terminal == nil {
-		_ = p.CloseInput(ctx)
-	}
-}
-
 func (p *Process) timeOut() {
 	p.timedOut.Store(true)
 	p.Kill()
@@ -213,30 +211,6 @@ func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
 // Resize sets the size of the command's terminal, if it has one.
 func (p *Process) Resize(ctx context.Context, size proto.TerminalSize) error {
 	return p.send(ctx, func() error { return p.channel.SendJSON(proto.KindResize, size) })
-}
-
-// Write sends input, as fast as the command reads it. Input that the command
-// will never read is dropped.
-func (p *Process) Write(ctx context.Context, input []byte) error {
-	for piece := range slices.Chunk(input, proto.MaxData) {
-		select {
-		case <-p.ready:
-		case <-p.done:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		// With the token taken, the piece has to go, or no Ready would ever come.
-		if err := p.send(context.WithoutCancel(ctx), func() error { return p.channel.Send(proto.KindData, piece) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// CloseInput ends the command's input. What is written after it is dropped.
-func (p *Process) CloseInput(ctx context.Context) error {
-	return p.send(ctx, func() error { return p.channel.Send(proto.KindEnd, nil) })
 }
 
 func (*Process) send(ctx context.Context, send func() error) error {

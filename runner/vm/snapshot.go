@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -28,6 +29,8 @@ type State struct {
 	// Processes are oldest first.
 	Processes   []ProcessState  `json:"processes"`
 	LastProcess proto.ProcessID `json:"last_process"`
+	// Background is oldest first. Their output is in [Snapshot.Output].
+	Background []BackgroundState `json:"background,omitempty"`
 }
 
 // ProcessState is the runner's side of a running command.
@@ -38,6 +41,11 @@ type ProcessState struct {
 	Channel   proto.ChannelState `json:"channel"`
 	// Ready says that the guest has room for input.
 	Ready bool `json:"ready"`
+	// Stdin has yet to be sent, and with EndStdin the input ends after it.
+	Stdin    []byte `json:"stdin,omitempty"`
+	EndStdin bool   `json:"end_stdin,omitempty"`
+	// TimeLeft is zero if it has no timeout.
+	TimeLeft time.Duration `json:"time_left,omitempty"`
 	// Stdout and Stderr have been received, and are held back because a secret may begin so.
 	Stdout []byte `json:"stdout,omitempty"`
 	Stderr []byte `json:"stderr,omitempty"`
@@ -49,6 +57,8 @@ type CaptureOptions struct {
 	Standalone bool
 	// IdleWait is how long to wait for a moment with no open connection, which a restore would break.
 	IdleWait time.Duration
+	// EvenIfIdle is for a VM that outlives its commands. Without it, one that has none gives [ErrIdle].
+	EvenIfIdle bool
 	// Lock is taken once no hook is running, and is held while the VM is stopped.
 	Lock sync.Locker
 }
@@ -57,6 +67,8 @@ type CaptureOptions struct {
 type Snapshot struct {
 	*driver.Capture
 	State State
+	// Output is what the background processes have printed. It can be read until Continue or Close.
+	Output io.Reader
 
 	vm      *VM
 	stopped time.Time
@@ -77,6 +89,7 @@ func (v *VM) Capture(ctx context.Context, opts CaptureOptions) (_ *Snapshot, err
 	for _, d := range s.held {
 		s.State.Processes = append(s.State.Processes, d.state())
 	}
+	s.State.Background, s.Output = v.background.state()
 	return s, nil
 }
 
@@ -89,17 +102,19 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 	s.undo = append(s.undo, v.network.Hold())
 
 	for _, d := range v.running.all() {
-		release, err := d.channel.Hold(ctx)
-		if err != nil {
-			return err
+		for _, hold := range []func(context.Context) (func(), error){d.input.hold, d.channel.Hold} {
+			release, err := hold(ctx)
+			if err != nil {
+				return err
+			}
+			s.undo = append(s.undo, release)
 		}
-		s.undo = append(s.undo, release)
 		d.answering.Wait()
 		if _, exited := d.Exited(); !exited {
 			s.held = append(s.held, d)
 		}
 	}
-	if len(s.held) == 0 {
+	if len(s.held) == 0 && !opts.EvenIfIdle {
 		return ErrIdle
 	}
 	if opts.Lock != nil {
@@ -168,10 +183,7 @@ func Restore(ctx context.Context, drv driver.Driver, config Config, state State,
 
 // Adopt takes up a command of a restored VM. Of cmd, it uses the writers and the hooks.
 func (v *VM) Adopt(ctx context.Context, state ProcessState, cmd Command) (*Process, error) {
-	p := v.newProcess(state.ID, state.Args, proto.RestoreChannel(state.Channel))
-	if p.StartedAt = state.StartedAt; state.Ready {
-		p.ready <- struct{}{}
-	}
+	p := v.newProcess(state)
 	if err := p.begin(ctx, proto.KindAttach, p.id, cmd, state); err != nil {
 		return nil, err
 	}
@@ -179,10 +191,15 @@ func (v *VM) Adopt(ctx context.Context, state ProcessState, cmd Command) (*Proce
 }
 
 func (d *dispatcher) state() ProcessState {
-	return ProcessState{
-		ID: d.id, Args: d.Args, StartedAt: d.StartedAt, Channel: d.channel.State(), Ready: len(d.ready) > 0,
+	s := ProcessState{
+		ID: d.id, Args: d.Args, StartedAt: d.StartedAt, Channel: d.channel.State(),
+		Ready: !d.input.full.Load(), Stdin: d.input.stdin, EndStdin: d.input.endStdin,
 		Stdout: d.stdout.HeldBack(), Stderr: d.stderr.HeldBack(),
 	}
+	if !d.deadline.IsZero() {
+		s.TimeLeft = max(time.Until(d.deadline), 1)
+	}
+	return s
 }
 
 // runningTable holds the dispatcher of each command that runs.

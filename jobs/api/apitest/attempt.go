@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -73,7 +74,7 @@ func (a *Attempt) Snapshot() {
 	task := a.claim.Entry
 	store, err := snapshot.NewStore(a.backend.SnapshotsFor(task.Owner), object.Key(snapshotKind), task.Scope(), task.Owner, task.Token)
 	check(a.t, err)
-	ref, err := store.Append(a.ctx, snapshot.Ref{}, nil, func(func(snapshot.Page, error) bool) {})
+	ref, err := store.Append(a.ctx, snapshot.Ref{}, strings.NewReader(""), func(func(snapshot.Page, error) bool) {})
 	check(a.t, err)
 	check(a.t, a.claim.Snapshot(a.ctx, snapshot.Ref{}, ledger.StoredSnapshot{Ref: ref, Kind: snapshotKind, Checkpoint: a.claim.CheckpointSeq()}))
 }

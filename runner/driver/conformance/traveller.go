@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -79,7 +81,7 @@ func (v *traveller) save(t *testing.T, captured *vm.Snapshot) {
 		v.ref.Template, err = v.store.PutTemplate(t.Context(), captured.Template.Pages)
 		must(t, err)
 	}
-	v.ref, err = v.store.Append(t.Context(), v.ref, head, func(yield func(snapshot.Page, error) bool) {
+	v.ref, err = v.store.Append(t.Context(), v.ref, bytes.NewReader(head), func(yield func(snapshot.Page, error) bool) {
 		for page, err := range captured.Changes {
 			if page.Data == nil {
 				v.freed++
@@ -119,7 +121,7 @@ func (v *traveller) restore(t *testing.T) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
-	head, err := v.store.Head(ctx, v.ref)
+	head, err := io.ReadAll(v.store.Head(ctx, v.ref))
 	var state vm.State
 	must(t, err)
 	must(t, json.Unmarshal(head, &state))

@@ -2,7 +2,7 @@ package sim
 
 import (
 	"io"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/process"
@@ -16,9 +16,11 @@ type agent struct {
 	config proto.Config
 	files  *files
 	memory memory
-	// heap is that of a restored command, and first is the command that snapshots hold.
-	heap  []byte
-	first atomic.Pointer[Guest]
+	// heaps are those of the restored commands.
+	heaps map[proto.ProcessID][]byte
+	// guests has each command's *Guest by its id, and held those that a snapshot keeps resting.
+	guests sync.Map
+	held   []*Guest
 }
 
 func (a *agent) handlers(processes *process.Table) proto.Handlers {

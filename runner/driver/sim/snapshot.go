@@ -16,10 +16,14 @@ var errNoSnapshots = errors.New("these simulated machines have no snapshots")
 
 // image is a whole machine. As JSON it is the machine's memory, and its size the state of the devices.
 type image struct {
-	Config  proto.Config
-	Files   map[string][]byte
-	Changed map[string]int
-	Scans   int
+	Config   proto.Config
+	Files    map[string][]byte
+	Changed  map[string]int
+	Scans    int
+	Commands []commandImage
+}
+
+type commandImage struct {
 	Command proto.Command
 	Channel proto.ChannelState
 	Heap    []byte
@@ -33,26 +37,28 @@ func (d *Driver) SnapshotKind() (string, error) {
 	return d.Kind, nil
 }
 
-// Capture implements [driver.Machine]. It waits until the machine's first command rests: see [Guest.Heap].
+// Capture implements [driver.Machine]. It waits until each command rests: see [Guest.Heap].
 func (m *Machine) Capture(ctx context.Context, opts driver.CaptureOptions) (*driver.Capture, error) {
-	g := m.agent.first.Load()
-	if m.driver.Kind == "" || g == nil {
+	if m.driver.Kind == "" {
 		return nil, errNoSnapshots
 	}
-	select {
-	case g.awake <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	err := m.agent.holdCommands(ctx)
+	if err == nil {
+		err = opts.Ready()
 	}
-	if err := opts.Ready(); err != nil {
-		<-g.awake
+	if err != nil {
+		m.agent.releaseCommands()
 		return nil, err
 	}
 	m.setStopped(forCapture, true)
+	var commands []commandImage
+	for _, g := range m.agent.held {
+		commands = append(commands, commandImage{g.request, g.command.host.ChannelState(), g.Heap})
+	}
 	f := m.agent.files
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	memory, err := json.Marshal(image{m.agent.config, f.data, f.changed, f.scans, g.request, g.command.host.ChannelState(), g.Heap})
+	memory, err := json.Marshal(image{m.agent.config, f.data, f.changed, f.scans, commands})
 	if err != nil {
 		return nil, errors.Join(err, m.Continue())
 	}
@@ -60,6 +66,28 @@ func (m *Machine) Capture(ctx context.Context, opts driver.CaptureOptions) (*dri
 		Devices: strconv.AppendInt(nil, int64(len(memory)), 10), Changes: pagesOf(memory),
 		Standalone: opts.Standalone, Stored: func() error { return nil },
 	}, nil
+}
+
+// holdCommands returns once each command is kept resting, or has ended and been heard out.
+func (a *agent) holdCommands(ctx context.Context) error {
+	for _, running := range a.guests.Range {
+		g := running.(*Guest)
+		select {
+		case g.awake <- struct{}{}:
+			a.held = append(a.held, g)
+		case <-g.command.host.Forgotten():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func (a *agent) releaseCommands() {
+	for _, g := range a.held {
+		<-g.awake
+	}
+	a.held = nil
 }
 
 func pagesOf(memory []byte) snapshot.Pages {
@@ -77,7 +105,7 @@ func pagesOf(memory []byte) snapshot.Pages {
 // Continue implements [driver.Machine].
 func (m *Machine) Continue() error {
 	m.setStopped(forCapture, false)
-	<-m.agent.first.Load().awake
+	m.agent.releaseCommands()
 	return nil
 }
 
@@ -104,6 +132,12 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, devices []byte, 
 
 func (a *agent) restore(from *image) error {
 	a.configure(from.Config)
-	a.files.data, a.files.changed, a.files.scans, a.heap = from.Files, from.Changed, from.Scans, from.Heap
-	return a.machine.processes.Restore(from.Command, from.Channel)
+	a.files.data, a.files.changed, a.files.scans, a.heaps = from.Files, from.Changed, from.Scans, map[proto.ProcessID][]byte{}
+	for _, c := range from.Commands {
+		a.heaps[c.Command.ID] = c.Heap
+		if err := a.machine.processes.Restore(c.Command, c.Channel); err != nil {
+			return err
+		}
+	}
+	return nil
 }

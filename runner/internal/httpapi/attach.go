@@ -38,7 +38,11 @@ func (h *Handler) AttachProcess(w http.ResponseWriter, r *http.Request, in *api.
 		return nil
 	}
 	go func() { stop(receiveInput(ctx, conn, p)) }()
-	h.hangUp(ctx, conn, sendOutput(ctx, conn, p, in.Offset))
+	if err = sendOutput(ctx, conn, p, in.Offset); err != nil && errors.Is(context.Cause(h.life), errMoved) {
+		_ = conn.Close(websocket.StatusServiceRestart, "") // the client may be gone
+	} else {
+		h.hangUp(ctx, conn, err)
+	}
 	return nil
 }
 

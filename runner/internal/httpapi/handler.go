@@ -61,6 +61,11 @@ func (h *Handler) Close() {
 	}
 }
 
+var errMoved = api.Problemf(http.StatusConflict, "the sandbox's runner was stopped during the call")
+
+// Move is Close for a sandbox whose processes go on elsewhere. Those who are attached to one will attach again.
+func (h *Handler) Move() { h.end(errMoved) }
+
 // Explain implements [api.SandboxHandler].
 func (h *Handler) Explain(ctx context.Context, err error) *api.Problem {
 	// The handler's life comes first, since its end reaches the request's context a moment later.

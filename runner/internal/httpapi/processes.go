@@ -61,7 +61,7 @@ func (h *Handler) StartProcess(w http.ResponseWriter, r *http.Request, _ *api.Sa
 	if err != nil {
 		return err
 	}
-	// Random, so that an id from before a sleep names nothing after it.
+	// Random, so that an id from before a crash names nothing after it.
 	p, err := h.VM.Spawn(r.Context(), strings.ToLower(rand.Text()[:8]), cmd)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (h *Handler) process(id string) (*vm.Background, error) {
 			return p, nil
 		}
 	}
-	return nil, api.Problemf(http.StatusNotFound, "no process %q: processes end when their sandbox sleeps", id)
+	return nil, api.Problemf(http.StatusNotFound, "no process %q: it was removed, or did not last through a sleep or a crash", id)
 }
 
 func describe(p *vm.Background) schemas.Process {

@@ -26,16 +26,11 @@ type form struct {
 }
 
 // NewMask hides each value as it is, as a terminal shows it, and as it would stand in a JSON string.
-func NewMask(sets ...map[string]string) Mask {
-	var m Mask
-	for _, values := range sets {
-		m.add(values)
-	}
-	slices.SortFunc(m.forms, func(a, b form) int { return cmp.Compare(len(b.text), len(a.text)) })
-	return m
-}
+func NewMask(values map[string]string) Mask { return Mask{}.With(values) }
 
-func (m *Mask) add(values map[string]string) {
+// With returns a mask that hides more values too.
+func (m Mask) With(values map[string]string) Mask {
+	m.forms = slices.Clone(m.forms)
 	for name, value := range values {
 		if value == "" {
 			continue
@@ -45,6 +40,8 @@ func (m *Mask) add(values map[string]string) {
 			m.forms = append(m.forms, form{name, []byte(text)})
 		}
 	}
+	slices.SortFunc(m.forms, func(a, b form) int { return cmp.Compare(len(b.text), len(a.text)) })
+	return m
 }
 
 func inJSON(value string, escapeHTML bool) string {

@@ -22,7 +22,7 @@ func SandboxCommand() *cobra.Command {
 		Use:   "sandbox",
 		Short: "Keep a microVM, and run commands and copy files in it",
 		Long: `A sandbox is a microVM that lasts as long as it is used. Left idle it sleeps, and
-the next command wakes it with its files.`,
+the next command wakes it with its files and its processes.`,
 		Example: `  rekindle sandbox create --id chat python:3.13-slim
   rekindle sandbox exec -it chat bash
   rekindle sandbox rm chat`,
@@ -41,7 +41,7 @@ the next command wakes it with its files.`,
 	}
 	cmd.AddCommand(
 		sandboxCreateCommand(), sandboxExecCommand(), sandboxCpCommand(), sandboxLsCommand(), sandboxTagCommand(), sandboxForwardCommand(),
-		sandboxPsCommand(), sandboxAttachCommand(), sandboxKillCommand(), sandboxWakeCommand(), sandboxRmCommand(),
+		sandboxPsCommand(), sandboxAttachCommand(), sandboxKillCommand(), sandboxSleepCommand(), sandboxWakeCommand(), sandboxRmCommand(),
 	)
 	return cmd
 }
@@ -102,16 +102,20 @@ func tagsToSet(args, unset []string) (set map[string]string, _ error) {
 }
 
 func sandboxWakeCommand() *cobra.Command {
+	return sandboxStateCommand("wake", "Wake sandboxes, or bring lost ones back from their last saved files", (*client.Sandbox).Wake)
+}
+
+func sandboxSleepCommand() *cobra.Command {
+	return sandboxStateCommand("sleep", "Put sandboxes to sleep now, with their files and processes", (*client.Sandbox).Sleep)
+}
+
+func sandboxStateCommand(name, short string, change func(*client.Sandbox, context.Context) (schemas.Sandbox, error)) *cobra.Command {
 	var asJSON bool
-	cmd := &cobra.Command{
-		Use:   "wake ID...",
-		Short: "Wake sandboxes, or bring lost ones back from their last saved files",
-		Args:  argCount(1, unlimited, sandboxIDs),
-	}
+	cmd := &cobra.Command{Use: name + " ID...", Short: short, Args: argCount(1, unlimited, sandboxIDs)}
 	addJSONFlag(cmd, &asJSON, "each sandbox's status")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
 		return s.forEach(ids, func(id string) error {
-			sandbox, err := s.Sandbox(id).Wake(ctx)
+			sandbox, err := change(s.Sandbox(id), ctx)
 			if err != nil {
 				return err
 			}

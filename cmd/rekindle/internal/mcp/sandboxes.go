@@ -19,7 +19,7 @@ type sandboxTools struct{ client *client.Client }
 
 func (t sandboxTools) addTo(server *sdk.Server) {
 	addDocument[createArgs](server, &sdk.Tool{Name: "create_sandbox", Annotations: additive, Description: `Boot a Linux VM from a container image, and return its id once it can run commands.
-Left idle it sleeps, and the next call wakes it with its files and installed packages, but without its processes or /tmp.
+Left idle it sleeps, and the next call wakes it with its files and installed packages. Its processes and /tmp usually last too, but not on every host.
 Calling this again with the same id and arguments returns the same sandbox, and brings a lost one back with its last saved files.`}, t.create)
 	add(server, &sdk.Tool{Name: "list_sandboxes", Annotations: readOnly,
 		Description: "List the newest sandboxes, with their states, images and tags, and when their files were last saved."}, t.list)

@@ -70,7 +70,7 @@ class Attachment(Blocking[AsyncAttachment]):
 
 
 class Process(Blocking[AsyncProcess]):
-    """A background process. It lasts until its sandbox sleeps."""
+    """A background process. It goes on after its sandbox has slept."""
 
     status = calling(AsyncProcess.status)
     wait = calling(AsyncProcess.wait)
@@ -88,6 +88,7 @@ class Sandbox(Blocking[AsyncSandbox]):
 
     status = calling(AsyncSandbox.status)
     tag = calling(AsyncSandbox.tag)
+    sleep = calling(AsyncSandbox.sleep)
     wake = calling(AsyncSandbox.wake)
     remove = calling(AsyncSandbox.remove)
     exec = calling(AsyncSandbox.exec)

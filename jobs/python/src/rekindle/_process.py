@@ -12,7 +12,7 @@ from ._records import Exit, ProcessStatus, decode
 
 
 class AsyncProcess:
-    """A background process. It lasts until its sandbox sleeps."""
+    """A background process. It goes on after its sandbox has slept."""
 
     def __init__(self, server: Server, sandbox_route: str, id: str) -> None:
         self.id = id

@@ -143,6 +143,7 @@ class SandboxStatus:
     tags: dict[str, str] = field(default_factory=dict)
     runner: str = ""
     driver: str = ""
+    began_with: Literal["nothing", "checkpoint", "snapshot", ""] = ""
     checkpoint: Checkpoint | None = None
     saved_at: datetime | None = None
     spec: dict[str, Any] = field(repr=False)

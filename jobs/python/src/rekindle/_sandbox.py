@@ -47,9 +47,15 @@ class AsyncSandbox(FileReader):
         return decode(SandboxStatus, await self._server.call("PATCH", self._route, {"tags": tags}))
 
     async def wake(self) -> SandboxStatus:
-        """Bring a sleeping or lost sandbox back from its saved files. Any call wakes a sleeping one."""
+        """Wake the sandbox, as any call does, or bring a lost one back from its saved files."""
         return decode(
             SandboxStatus, await self._server.call("POST", f"{self._route}/wake", repeat=Repeat.UNANSWERED)
+        )
+
+    async def sleep(self) -> SandboxStatus:
+        """Save the sandbox and free its VM. Its processes go on when the next call wakes it."""
+        return decode(
+            SandboxStatus, await self._server.call("POST", f"{self._route}/sleep", repeat=Repeat.UNANSWERED)
         )
 
     async def remove(self) -> None:

@@ -53,11 +53,15 @@ export function sandboxPage({ root, id, signal }) {
     title: `Delete ${id}?`, text: "Its VM and its files go for good.", confirm: "Delete the sandbox", danger: true,
     act: () => request(path, { method: "DELETE" }).then(() => (location.hash = address(["sandboxes"]))),
   });
+  const sleep = () => ask({
+    title: `Put ${id} to sleep?`, text: "Calls that are under way are cut off. The next call wakes it.", confirm: "Put it to sleep",
+    act: () => request(`${path}/sleep`, { method: "POST" }).then(load),
+  });
   async function load() {
     const box = await json(path, { signal });
     const look = button(box.state === "lost" ? "Restore from saved files" : "Look inside", () => inspect(box), "primary");
     body.hidden = false;
-    render(top, summary(box, [look, button("Delete", remove)]));
+    render(top, summary(box, [look, box.state === "running" ? button("Sleep", sleep) : null, button("Delete", remove)]));
     render(side, specCard("sandboxes", box, box.tags));
   }
   poll(signal, load, (problem) => {
@@ -66,11 +70,14 @@ export function sandboxPage({ root, id, signal }) {
   });
 }
 
+const wokeWith = { nothing: "its image", checkpoint: "its files", snapshot: "its files and processes" };
+
 const summary = (box, buttons) => [
   heading(box.id, h("span", { role: "status" }, badge(box.state)), h("div", { class: "actions" }, buttons)),
   box.message ? notice(box.message, tone(box.state)) : null,
   facts("tiles", {
     Runner: box.runner && [box.runner, aside(box.driver)],
+    "Last woke with": box.began_with && wokeWith[box.began_with],
     Memory: [format.memoryRange(box.spec), aside(format.count(box.spec.vcpus, "vCPU"))],
     "When idle": [box.spec.on_idle, aside(`after ${box.spec.idle_timeout}`)],
     "Files saved": [
