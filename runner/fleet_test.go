@@ -29,8 +29,8 @@ func TestMain(m *testing.M) { jobstest.MainWaiting(m, 6) }
 
 // fleet is real stores and a server, with runners whose VMs are simulated.
 type fleet struct {
-	// restoreFaults holds what ends the VMs of the next restores.
-	restoreFaults chan driver.Cause
+	// startFaults holds what ends the next VMs as they start.
+	startFaults chan driver.Cause
 	*jobs.Service
 	t       *testing.T
 	ctx     context.Context
@@ -38,6 +38,8 @@ type fleet struct {
 	config  jobs.Config
 	backend *jobs.Backend
 	image   string
+	// lastBackend is the newest runner's.
+	lastBackend *jobs.Backend
 
 	programs sync.Map // by task id; "" is the default
 	mu       sync.Mutex
@@ -86,7 +88,9 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 	}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	cfg.Advertise = "http://" + listener.Addr().String()
-	r := must(runner.New(f.ctx, jobstest.Connect(f.t, stores), failingRestores{driver, f.restoreFaults}, cfg))
+	backend := jobstest.Connect(f.t, stores)
+	f.lastBackend = backend
+	r := must(runner.New(f.ctx, backend, failingStarts{driver, f.startFaults}, cfg))
 	f.t.Cleanup(func() {
 		if left := driver.Machines(); len(left) > 0 {
 			f.t.Errorf("runner %s left %d machines behind", cfg.Name, len(left))

@@ -2,6 +2,9 @@ package runner_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -139,4 +142,22 @@ func TestGrowthOutranksNewWork(t *testing.T) {
 	close(growing)
 	f.expect("a", schemas.StateSucceeded, "succeeded")
 	f.expect("new", schemas.StateSucceeded, "succeeded")
+}
+
+func TestAMoveThatFailsIsTriedAgain(t *testing.T) {
+	f, neighbour := newFleet(t, options{storage: 32 * schemas.MiB}), make(gate)
+	f.runner(withKey(runner.Config{Memory: 256 * schemas.MiB}))
+	f.submit(schemas.Task{ID: "neighbour", Memory: 128 * schemas.MiB}, neighbour.wait)
+	f.awaitStarts(1)
+	f.submit(schemas.Task{ID: "a", Memory: 128 * schemas.MiB}, func(g *sim.Guest) int {
+		g.Heap = noise(24 << 20) // too much for the store
+		return needs(200 * schemas.MiB)(g)
+	})
+	jobstest.Eventually(t, "a snapshot has failed", func() bool {
+		metrics := httptest.NewRecorder()
+		f.lastBackend.Telemetry.Metrics().ServeHTTP(metrics, httptest.NewRequest(http.MethodGet, "/", nil))
+		return regexp.MustCompile(`fail.*step="snapshot"} [1-9]`).MatchString(metrics.Body.String())
+	})
+	close(neighbour)
+	f.expect("a", schemas.StateSucceeded, "succeeded")
 }

@@ -8,6 +8,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
+// patience is how long a VM that is in no hurry waits for all that it wants. It then takes
+// what there is, which new work may not have and which would otherwise lie idle.
+const patience = 30 * time.Second
+
 // reservation is one VM's part of a capacity, and an [attempt.Reservation].
 type reservation struct {
 	capacity *capacity
@@ -38,13 +42,13 @@ func (r *reservation) Grow(ctx context.Context, want int64, urgent <-chan struct
 		c.announceLocked()
 	}()
 
-	for settle := false; ctx.Err() == nil; {
+	for settle, began := false, time.Now(); ctx.Err() == nil; {
 		room := c.roomLocked()
 		partial := min(want, r.grant+room/int64(schemas.MiB)*int64(schemas.MiB))
 		switch {
 		case want > r.grant && needed <= room:
 			return r.resizeLocked(want)
-		case settle && partial >= r.grant+r.grant/8:
+		case (settle || time.Since(began) > patience) && partial >= r.grant+r.grant/8:
 			return r.resizeLocked(partial)
 		case settle && (c.leaving == nil || want <= r.grant):
 			// One at a time, since the room that one leaves may be enough for the rest.

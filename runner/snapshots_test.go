@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -281,12 +282,12 @@ func TestAnUnusableSnapshotCostsOnlyTheFallBack(t *testing.T) {
 	}
 }
 
-type failingRestores struct {
+type failingStarts struct {
 	*sim.Driver
 	faults <-chan driver.Cause
 }
 
-func (d failingRestores) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
 	select {
 	case cause := <-d.faults:
 		return nil, &driver.BootError{Err: errors.New("signal: killed"), Exit: driver.Exit{Cause: cause}}
@@ -295,18 +296,29 @@ func (d failingRestores) Restore(ctx context.Context, spec driver.Spec, devices 
 	}
 }
 
-func TestOneKillDuringARestoreDoesNotCostTheSnapshot(t *testing.T) {
+func (d failingStarts) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	select {
+	case <-d.faults:
+		return nil, syscall.EMFILE
+	default:
+		return d.Driver.Start(ctx, spec)
+	}
+}
+
+func TestAHostsFaultsDoNotCostTheSnapshot(t *testing.T) {
 	for origins, faults := range map[string][]driver.Cause{
 		"nothing snapshot":          {driver.Crashed},
 		"nothing snapshot snapshot": {driver.HostOOM},
 		"nothing checkpoint":        {driver.Crashed, driver.Crashed},
+		// Twice over, nothing at all can start.
+		"nothing snapshot snapshot snapshot": {driver.Destroyed, driver.Destroyed, driver.Destroyed, driver.Destroyed},
 	} {
 		t.Run(origins, func(t *testing.T) {
 			f, cfg := newFleet(t, options{}), withKey(runner.Config{})
 			f.drained(schemas.Task{ID: "a"}, cfg, succeed)
-			f.restoreFaults = make(chan driver.Cause, len(faults))
+			f.startFaults = make(chan driver.Cause, len(faults))
 			for _, cause := range faults {
-				f.restoreFaults <- cause
+				f.startFaults <- cause
 			}
 			f.runner(cfg)
 			f.expectOrigins(f.await("a", "has succeeded", func(s schemas.Status) bool { return s.State == schemas.StateSucceeded }), origins)
@@ -376,11 +388,6 @@ func TestWithoutSnapshotsADrainSignalsAndSaysWhy(t *testing.T) {
 
 func TestASnapshotMakesWayForACheckpoint(t *testing.T) {
 	f := newFleet(t, options{storage: 32 * schemas.MiB})
-	noise := func(size int) []byte {
-		data := make([]byte, size)
-		rand.Read(data)
-		return data
-	}
 	_, size, err := f.backend.Queue.Measure(f.ctx, "REKINDLE_CHUNKS")
 	check(err)
 	drain := f.runner(withKey(runner.Config{Queues: []string{"elsewhere"}}))
@@ -407,4 +414,15 @@ func TestASnapshotMakesWayForACheckpoint(t *testing.T) {
 	if s := f.expect("asleep", schemas.StateSucceeded, "drained succeeded"); !strings.Contains(s.Attempts[1].Fallback, "dropped to make room") {
 		t.Errorf("its second attempt is %+v", s.Attempts[1])
 	}
+}
+
+func TestTheGapBeforeARestoreCountsTowardsNoTimeout(t *testing.T) {
+	f := newFleet(t, options{})
+	f.drained(schemas.Task{ID: "a", Timeout: schemas.Duration(4 * time.Second), StallTimeout: schemas.Duration(4 * time.Second)}, withKey(runner.Config{}), func(g *sim.Guest) int {
+		g.Sleep(100 * time.Millisecond)
+		return 0
+	})
+	time.Sleep(4 * time.Second)
+	f.runner(withKey(runner.Config{}))
+	f.expectOrigins(f.expect("a", schemas.StateSucceeded, "drained succeeded"), "nothing snapshot")
 }

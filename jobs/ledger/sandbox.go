@@ -61,6 +61,8 @@ type Seed struct {
 	Secrets []string `json:"secrets,omitempty"`
 }
 
+const wokeWithFiles = "woke with its saved files, and without its processes"
+
 // SandboxStatus is the sandbox as users see it.
 func (e *Entry) SandboxStatus() schemas.Sandbox {
 	s := schemas.Sandbox{
@@ -73,6 +75,9 @@ func (e *Entry) SandboxStatus() schemas.Sandbox {
 	maps.Copy(s.Tags, e.Tags)
 	if last := e.last(); last != nil {
 		s.Runner, s.Driver, s.BeganWith = last.Runner, last.Driver, last.BeganWith
+		if s.Message == "" && last.Fallback != "" { // the progress of a pull may have taken its place
+			s.Message = last.Fallback + "; " + wokeWithFiles
+		}
 	}
 	return s
 }

@@ -86,7 +86,7 @@ func (c *Claim) FallBack(ctx context.Context, why string) error {
 func (tx *txn) fallBack(why string) {
 	instead := "started over, since there is no checkpoint"
 	if tx.Sandbox != nil {
-		instead = "woke with its saved files, and without its processes"
+		instead = wokeWithFiles
 	} else if seq := tx.CheckpointSeq(); seq > 0 {
 		instead = fmt.Sprintf("resumed from checkpoint %d", seq)
 	}

@@ -111,7 +111,7 @@ func Decide(h History) Decision {
 	if reason := spent.exhausted(h.Spec); reason != "" {
 		return end(schemas.StateFailed, last.Message+"; "+reason)
 	}
-	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory, FromSnapshot: h.continues(last)}
+	next := Decision{State: schemas.StateRetrying, Message: last.Message, Memory: memory, FromSnapshot: h.continues(last, spent)}
 	if last.excused() {
 		next.Message += ", perhaps because a restore broke a connection or outdated a secret"
 	}
@@ -132,10 +132,14 @@ func Decide(h History) Decision {
 
 // continues reports whether the next attempt begins with the snapshot. It does not if the
 // program would only meet the same end again, or if the snapshot itself seems to be at fault.
-func (h History) continues(last Attempt) bool {
+// An attempt that could not start may never have read it, so then only the last try goes without.
+func (h History) continues(last Attempt, spent budgets) bool {
 	losses := 0
+	if last.Outcome == schemas.OutcomeSetup && !last.planned() && spent.losses == LostBudget {
+		return false
+	}
 	for _, a := range h.Attempts {
-		if a.Snapshot == h.Snapshot && !a.planned() {
+		if a.Snapshot == h.Snapshot && !a.planned() && a.Outcome != schemas.OutcomeSetup {
 			losses++
 		}
 	}
@@ -148,7 +152,7 @@ func (h History) nextStart(next Decision, last Attempt) string {
 	if next.Memory > last.MemoryBytes {
 		grown = fmt.Sprintf(" with %s", schemas.Size(next.Memory))
 	}
-	if h.Snapshot > 0 && last.interrupted() {
+	if h.Snapshot > 0 && last.interrupted() && last.Outcome != schemas.OutcomeSetup {
 		reason = fmt.Sprintf("two attempts were lost from snapshot %d, so ", h.Snapshot)
 	}
 	switch {

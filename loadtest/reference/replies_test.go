@@ -179,6 +179,7 @@ func (a *auditor) sandboxes() {
 	a.call("GET /v1/sandboxes", "", 200)
 	validate(a.t, "a sandbox", load[*jsonschema.Schema]("sandbox.schema.json"), []byte(a.call("POST /v1/sandboxes", spec, 201)))
 	a.call("PATCH "+box, `{"tags": {"kept": "1", "gone": null}}`, 200)
+	a.call("POST "+box+"/sleep", "", 200)
 	a.call("POST "+box+"/wake", "", 200)
 	a.call("POST "+box+"/exec", `{"command": "echo out; echo err >&2; exit 3"}`, 200)
 	a.call("POST "+box+"/processes", `{"command": ["no-such-program"]}`, 422)

@@ -1,7 +1,9 @@
 package sandboxes
 
 import (
+	"crypto/rand"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -30,7 +32,9 @@ func (w *world) runner(t *testing.T, name, dir string) *rig.Daemon {
 // TestASandboxAcrossAFleet follows one sandbox through two servers and two runners.
 func TestASandboxAcrossAFleet(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t)
+	key := filepath.Join(t.TempDir(), "key")
+	check(t, os.WriteFile(key, []byte(rand.Text()+rand.Text()), 0o600))
+	w := newWorld(t, "--key-file", key)
 	servers := []*rig.Daemon{w.Daemon, w.join(t, "server", "--listen", "127.0.0.1:0", "--token-file", w.tokenFile)}
 	firstDir := t.TempDir()
 	first := w.runner(t, "first", firstDir)
@@ -50,17 +54,28 @@ func TestASandboxAcrossAFleet(t *testing.T) {
 	equal(t, page.want(t, 200).body, "1\n")
 	b.sh("note 2; touch /tmp/scratch")
 
-	busy := hold(t, b, "trap 'note drained' TERM; sleep 600")
+	// A command that is being followed goes on through a drain, with the input that it has yet to read.
+	var lines strings.Builder
+	followed, count := make(chan error, 1), shell("echo before; sleep 601; wc -c; note drained")
+	count.Stdin = strings.Repeat("x", 400<<10)
+	go func() {
+		_, err := b.Stream(rig.Context(t), count, client.Streams{Stdout: &lines})
+		followed <- err
+	}()
+	b.awaitSleeper("601", true)
 	full := call(t, servers[0], aliceToken, "POST /v1/sandboxes", spec("late")).want(t, 503, "urn:rekindle:no-room")
 	equal(t, full.header.Get("Retry-After"), "1")
 	second := w.runner(t, "second", t.TempDir())
 	first.Stop(t)
-	<-busy
-	equal(t, b.await(schemas.SandboxSleeping).Runner, "first")
+	b.sh("killall sleep")
+	check(t, <-followed)
+	equal(t, lines.String(), "before\n409600\n")
+	woken := b.await(schemas.SandboxRunning)
+	equal(t, woken.Runner+" "+string(woken.BeganWith), "second snapshot")
 
 	const saved = "1\n2\ndrained\n"
-	equal(t, b.sh("test ! -e /bin/vi -a ! -e /tmp/scratch && cat rounds"), saved)
-	busy = hold(t, b, "note crashed; sleep 600")
+	equal(t, b.sh("test ! -e /bin/vi -a -e /tmp/scratch && cat rounds"), saved)
+	busy := hold(t, b, "note crashed; sleep 600")
 	b.awaitSaved()
 	second.Kill(t)
 	rig.Contains(t, b.await(schemas.SandboxLost).Message, "runner second")
@@ -70,7 +85,7 @@ func TestASandboxAcrossAFleet(t *testing.T) {
 
 	w.runner(t, "first", firstDir)
 	w.CLI(t, "sandbox", "wake", "nomad").OK(t)
-	equal(t, b.sh("cat rounds"), saved+"crashed\n")
+	equal(t, b.sh("test ! -e /bin/vi -a ! -e /tmp/scratch && cat rounds"), saved+"crashed\n")
 }
 
 func createInARace(t *testing.T, servers []*rig.Daemon, spec string) {

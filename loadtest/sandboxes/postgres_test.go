@@ -73,9 +73,9 @@ func TestPsqlOnTheHostTalksToPgvectorInASandbox(t *testing.T) {
 		INSERT INTO things VALUES ('apple', '[1, 0, 0]'), ('pear', '[0, 1, 0]'), ('plum', '[0, 0, 1]');
 		CREATE INDEX ON things USING hnsw (place vector_l2_ops)`).OK(t)
 	nearest()
+	started := psql("SELECT pg_postmaster_start_time()").OK(t)
 	db.await(schemas.SandboxSleeping)
-	// A connection wakes it. PostgreSQL turns away the first ones, while it starts.
-	rig.Eventually(t, "it answers again", func() bool { return psql("SELECT 1").Code == 0 })
+	equal(t, psql("SELECT pg_postmaster_start_time()").OK(t), started) // a connection wakes it
 	nearest()
 	t.Log(psql("SELECT version(), extversion FROM pg_extension WHERE extname = 'vector'").OK(t))
 }

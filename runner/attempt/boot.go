@@ -117,16 +117,22 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 	if a.Snapshots, err = a.newSnapshots(img, secrets); err != nil {
 		return err
 	}
+	var why unusable
 	if entry.Stored != nil {
-		scan, err := a.Snapshots.restoreOrFallBack(ctx, cfg)
-		if writer.Resume(scan); err != nil || a.VM != nil {
+		if scan, err := a.Snapshots.start(ctx, cfg); !errors.As(err, &why) {
+			writer.Resume(scan)
 			return CauseOr(ctx, err)
 		}
 	}
 	if a.policy.Seed != nil || entry.Files != "" {
 		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
 	}
-	a.VM, err = vm.Start(ctx, a.Host.Driver, cfg)
+	// Only a VM that does start shows that the fault was the snapshot's, and not this host's.
+	if a.VM, err = vm.Start(ctx, a.Host.Driver, cfg); err == nil && why != "" {
+		if err = a.Snapshots.fallBack(ctx, why); err != nil {
+			err = errors.Join(err, a.VM.Close())
+		}
+	}
 	return CauseOr(ctx, err)
 }
 

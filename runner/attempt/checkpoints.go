@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -13,6 +12,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
+	"github.com/rekindle-vm/rekindle/runner/internal/lock"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
@@ -29,7 +29,7 @@ type Checkpoints struct {
 	writer  *checkpoint.Writer
 	limiter *rate.Limiter
 
-	mu sync.Mutex
+	mu lock.Lock
 	// hasState is set once any attempt has committed a state.
 	hasState bool
 	// failing is set from a failure to the next success.
@@ -40,7 +40,7 @@ type Checkpoints struct {
 }
 
 func (a *Attempt) newCheckpoints(writer *checkpoint.Writer) *Checkpoints {
-	return &Checkpoints{Attempt: a, writer: writer, limiter: rate.NewLimiter(checkpointRate, checkpointRate), hasState: a.Claim.State != nil}
+	return &Checkpoints{Attempt: a, writer: writer, mu: lock.New(), limiter: rate.NewLimiter(checkpointRate, checkpointRate), hasState: a.Claim.State != nil}
 }
 
 // CommitState serves the guest's own call, and returns once state and files are durable.

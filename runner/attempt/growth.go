@@ -29,7 +29,7 @@ type Reservation interface {
 
 // Grow doubles the VM's grant whenever it needs more, until running ends or the ceiling is
 // reached. If the runner has no room, it returns the grant that is wanted. The guest's
-// commands then wait, until the caller moves the VM or calls EndGrowth.
+// commands then wait, until the caller moves the VM or calls Stay or EndGrowth.
 func (a *Attempt) Grow(ctx, running context.Context) (wants int64) {
 	if a.Restored == nil && a.VM.Grant() == a.VM.Ceiling() {
 		return 0 // as the guest was told when it was configured
@@ -77,8 +77,11 @@ func (a *Attempt) grant(ctx context.Context, memory int64) error {
 	return a.VM.Grow(memory)
 }
 
+// Stay lets another attempt be the one that makes room. This one's commands wait on, for the next Grow.
+func (a *Attempt) Stay() { a.reservation.Stay() }
+
 // EndGrowth has the guest kill a command that needs more than its grant.
 func (a *Attempt) EndGrowth(running context.Context) {
-	a.reservation.Stay()
+	a.Stay()
 	_ = a.VM.EndGrowth(running) // it fails only if the VM is gone, or is about to be
 }

@@ -33,21 +33,13 @@ func (u unusable) Error() string { return string(u) }
 
 var errCrashed = errors.New("the monitor crashed during the restore")
 
-// restoreOrFallBack starts the VM from the task's snapshot, and returns the guest's scan.
-// If the snapshot is of no use, it says so in the ledger and leaves a.VM nil.
-func (s *Snapshots) restoreOrFallBack(ctx context.Context, cfg vm.Config) (scan uint64, _ error) {
+// start starts the VM from the snapshot, and returns the guest's scan. It may fail with an [unusable].
+func (s *Snapshots) start(ctx context.Context, cfg vm.Config) (scan uint64, _ error) {
 	h, err := s.restore(ctx, cfg, true)
 	if errors.Is(err, errCrashed) { // someone may have killed the monitor, so once proves nothing
 		h, err = s.restore(ctx, cfg, false)
 	}
-	if why, ok := errors.AsType[unusable](err); ok {
-		s.Log.Warn("cannot begin with the snapshot", "error", s.Mask.String(why.Error()))
-		if err := Retry(ctx, func() error { return s.Claim.FallBack(ctx, s.Mask.String(why.Error())) }); err != nil {
-			return 0, err
-		}
-		s.forget(ctx)
-		return 0, nil
-	} else if err != nil {
+	if err != nil {
 		return 0, err
 	}
 
@@ -58,6 +50,17 @@ func (s *Snapshots) restoreOrFallBack(ctx context.Context, cfg vm.Config) (scan 
 	s.Restored = &Restored{Processes: h.VM.Processes, Policy: h.Policy, Rotated: rotated}
 	s.Disturbed = h.Disturbed || len(h.VM.Network.Open) > 0 || len(rotated) > 0
 	return h.Scan, nil
+}
+
+// fallBack gives up the snapshot, and says so in the ledger.
+func (s *Snapshots) fallBack(ctx context.Context, why unusable) error {
+	reason := s.Mask.String(why.Error())
+	s.Log.Warn("cannot begin with the snapshot", "error", reason)
+	if err := Retry(ctx, func() error { return s.Claim.FallBack(ctx, reason) }); err != nil {
+		return err
+	}
+	s.forget(ctx)
+	return nil
 }
 
 // rotated names the secrets whose values are no longer those that a guest was given.

@@ -17,8 +17,12 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// headVersion rises when an older runner could not restore from a head.
-const headVersion = 1
+const (
+	// headVersion rises when an older runner could not restore from a head.
+	headVersion = 1
+	// maxLayers bounds a chain that could not be shortened, since a restore reads all its layers at once.
+	maxLayers = 32
+)
 
 // head is all that a restore needs besides the VM's pages. It is stored as a line of JSON,
 // so it may only gain fields. The output of the background processes follows that line.
@@ -74,7 +78,7 @@ func (s *Snapshots) Unavailable() error { return s.Host.NoSnapshots }
 
 // LastSnapshotTimeout is how long the snapshot of a VM that is leaving its runner may take.
 func (a *Attempt) LastSnapshotTimeout() time.Duration {
-	return 30*time.Second + time.Duration(a.reservation.Ceiling()/int64(64*schemas.MiB))*time.Second
+	return 30*time.Second + time.Duration((a.reservation.Ceiling()+int64(a.Spec.Disk)/4)/int64(64*schemas.MiB))*time.Second
 }
 
 // LargestRestorer is the most memory that the attempt could get by moving.
@@ -92,13 +96,17 @@ type Capture struct {
 }
 
 // Capture stops the VM, between two checkpoints. The caller continues or closes it, and commits the capture.
-func (s *Snapshots) Capture(ctx context.Context, idleWait time.Duration) (_ *Capture, err error) {
+func (s *Snapshots) Capture(ctx context.Context, idleWait time.Duration) (*Capture, error) {
+	return s.capture(ctx, vm.CaptureOptions{IdleWait: idleWait})
+}
+
+func (s *Snapshots) capture(ctx context.Context, opts vm.CaptureOptions) (_ *Capture, err error) {
 	if err := s.Unavailable(); err != nil {
 		return nil, err
 	}
 	c := &Capture{snapshots: s, endStep: s.Steps.Step(ctx, telemetry.Snapshot)}
-	c.Snapshot, err = s.VM.Capture(ctx, vm.CaptureOptions{Standalone: !s.chained, IdleWait: idleWait, EvenIfIdle: s.policy.OutlivesCommands, Lock: &s.Checkpoints.mu})
-	if err != nil {
+	opts.Standalone, opts.EvenIfIdle, opts.Lock = !s.chained || len(s.stored.Layers) >= maxLayers, s.policy.OutlivesCommands, s.Checkpoints.mu
+	if c.Snapshot, err = s.VM.Capture(ctx, opts); err != nil {
 		if !errors.Is(err, vm.ErrIdle) {
 			c.endStep(&err)
 		}
@@ -157,7 +165,7 @@ func (s *Snapshots) Leave(ctx, running context.Context, idleWait time.Duration, 
 	copying, done := s.Within(running, s.LastSnapshotTimeout(), "it was not stored")
 	defer done()
 	for {
-		capture, err := s.Capture(copying, idleWait)
+		capture, err := s.capture(copying, vm.CaptureOptions{IdleWait: idleWait, Last: true})
 		if err != nil {
 			return CauseOr(copying, err)
 		}
@@ -195,8 +203,7 @@ func (s *Snapshots) Compact(ctx, copying context.Context) error {
 	}
 	shorter, err := s.store.Compact(copying, s.stored)
 	if err != nil {
-		// A snapshot of the whole VM needs nothing from the store, and is a short chain too.
-		s.chained = copying.Err() != nil
+		s.chained = !snapshot.IsDamaged(err) // a snapshot of the whole VM needs nothing from the store
 		return fmt.Errorf("shorten the chain of snapshots: %w", err)
 	}
 	return s.record(ctx, s.stored, shorter, s.checkpoint)

@@ -7,6 +7,8 @@ type CaptureOptions struct {
 	// Standalone asks for a capture that builds on no earlier one, nor on the snapshot
 	// that the machine was restored from.
 	Standalone bool
+	// Last says that the machine will not run on, so the length of its pause does not matter.
+	Last bool
 	// Ready is called once all that can be done beforehand is, just before the machine
 	// stops. Its error ends the capture.
 	Ready func() error

@@ -19,6 +19,8 @@ const (
 	pauseShare, workShare = 100, 4
 	// maxIdleWait is how long a snapshot may wait for the task's connections to end.
 	maxIdleWait = 2 * time.Second
+	// moveTries is how often a move may fail, with a pause that doubles from a second, before the task must stay.
+	moveTries = 6
 )
 
 // saved is the task's own part of a snapshot. It is stored as JSON, so it may only gain fields.
@@ -138,22 +140,32 @@ func (c *command) drain(ctx, running context.Context) (_ *attempt.Stop, left boo
 	}
 }
 
-// move gives up the VM, to continue where there is room. If it cannot, it returns nil, and the command gets no more memory.
-func (c *command) move(ctx, running context.Context, wants int64) *attempt.Stop {
-	grant := c.VM.Grant()
-	var err error
+// immovable says why another try at a move would fail too.
+type immovable struct{ error }
+
+// move gives up the VM, to continue where there is room.
+func (c *command) move(ctx, running context.Context, wants int64) (*attempt.Stop, error) {
 	if c.taskSpec.SnapshotEvery == schemas.Off {
-		err = errors.New("snapshot_every is off")
-	} else if err = c.Snapshots.Unavailable(); err == nil {
-		if c.wants = min(wants, c.LargestRestorer(ctx)); c.wants <= grant {
-			err = errors.New("no runner is larger")
-		} else if err = c.leave(ctx, running); err == nil {
-			return &attempt.Stop{Outcome: schemas.OutcomeSuspended, Message: fmt.Sprintf("needs more than %s, and its runner has no room", schemas.Size(grant))}
-		}
+		return nil, immovable{errors.New("snapshot_every is off")}
 	}
-	if c.wants = 0; running.Err() == nil {
-		c.Reports.Warn(fmt.Sprintf("memory stays at %s: its runner has no room, and it cannot move: %v", schemas.Size(grant), err))
+	if err := c.Snapshots.Unavailable(); err != nil {
+		return nil, immovable{err}
+	}
+	grant := c.VM.Grant()
+	if wants = min(wants, c.LargestRestorer(ctx)); wants <= grant {
+		return nil, immovable{errors.New("no runner is larger")}
+	}
+	if err := c.leave(ctx, running); err != nil {
+		return nil, err
+	}
+	c.wants = wants
+	return &attempt.Stop{Outcome: schemas.OutcomeSuspended, Message: fmt.Sprintf("needs more than %s, and its runner has no room", schemas.Size(grant))}, nil
+}
+
+// stay leaves a command that cannot move with the memory that it has.
+func (c *command) stay(running context.Context, why error) {
+	if running.Err() == nil {
+		c.Reports.Warn(fmt.Sprintf("memory stays at %s: its runner has no room, and it cannot move: %v", schemas.Size(c.VM.Grant()), why))
 	}
 	c.EndGrowth(running)
-	return nil
 }

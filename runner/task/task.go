@@ -171,13 +171,20 @@ func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, 
 	var helpers sync.WaitGroup
 	helpers.Go(func() { c.checkpointOnTimer(ctx, running) })
 	helpers.Go(func() { c.memory.saveOnTimer(running, c.Claim) })
+	grow := func(after time.Duration) {
+		helpers.Go(func() {
+			select {
+			case <-running.Done():
+			case <-time.After(after):
+				if wants := c.Grow(ctx, running); wants > 0 {
+					noRoom <- wants
+				}
+			}
+		})
+	}
+	grow(0)
 	helpers.Go(func() {
-		if wants := c.Grow(ctx, running); wants > 0 {
-			noRoom <- wants
-		}
-	})
-	helpers.Go(func() {
-		if stopped, left = c.awaitReasonToStop(ctx, running, noRoom); stopped != nil && !left {
+		if stopped, left = c.awaitReasonToStop(ctx, running, noRoom, grow); stopped != nil && !left {
 			c.terminate(running, process, stopped)
 			ended(errors.New("the guest ignored SIGKILL"))
 		}
@@ -193,12 +200,12 @@ func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, 
 
 // awaitReasonToStop takes snapshots meanwhile. It returns nil if the command ends by itself
 // first. left says that the VM is gone already, and that the task goes on from its snapshot.
-func (c *command) awaitReasonToStop(ctx, running context.Context, noRoom <-chan int64) (_ *attempt.Stop, left bool) {
+func (c *command) awaitReasonToStop(ctx, running context.Context, noRoom <-chan int64, grow func(after time.Duration)) (_ *attempt.Stop, left bool) {
 	timedOut := c.Lease.After(running, c.Claim.TimeLeft())
 	stalled := c.stall.stalled(running, time.Duration(c.taskSpec.StallTimeout))
 	stopTimer := c.startSnapshotTimer(ctx, running)
 	defer func() { stopTimer() }()
-	for {
+	for failedMoves := 0; ; {
 		select {
 		case <-running.Done():
 			return nil, false
@@ -213,8 +220,15 @@ func (c *command) awaitReasonToStop(ctx, running context.Context, noRoom <-chan 
 			return c.drain(ctx, running)
 		case wants := <-noRoom:
 			stopTimer()
-			if moved := c.move(ctx, running, wants); moved != nil {
+			moved, err := c.move(ctx, running, wants)
+			if err == nil {
 				return moved, true
+			}
+			if failedMoves++; errors.As(err, new(immovable)) || failedMoves == moveTries {
+				c.stay(running, err)
+			} else {
+				c.Stay()
+				grow(time.Second << (failedMoves - 1))
 			}
 			stopTimer = c.startSnapshotTimer(ctx, running)
 		}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/internal/lock"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 )
 
@@ -32,8 +32,9 @@ type dispatcher struct {
 	output, events *rate.Limiter
 
 	// asked is true from a checkpoint or a result until its hook has returned.
-	asked     atomic.Bool
-	answering sync.WaitGroup
+	asked atomic.Bool
+	// answering is held until the answer is sent too.
+	answering lock.Lock
 	// muted is set, while the channel is held, once the command lives on in a snapshot.
 	muted bool
 }
@@ -41,7 +42,7 @@ type dispatcher struct {
 func newDispatcher(p *Process, cmd Command) *dispatcher {
 	mask := p.vm.config.Mask
 	return &dispatcher{
-		Process: p, hooks: cmd.Hooks,
+		Process: p, hooks: cmd.Hooks, answering: lock.New(),
 		stdout: mask.Writer(cmp.Or(cmd.Stdout, io.Discard)), stderr: mask.Writer(cmp.Or(cmd.Stderr, io.Discard)),
 		output: rate.NewLimiter(outputRate, outputRate), events: rate.NewLimiter(eventRate, eventRate),
 	}
@@ -49,7 +50,8 @@ func newDispatcher(p *Process, cmd Command) *dispatcher {
 
 // flush returns once no hook is running, and all output is written.
 func (d *dispatcher) flush() {
-	d.answering.Wait()
+	d.answering.Lock()
+	defer d.answering.Unlock()
 	if !d.muted {
 		_, _ = d.stdout.Close(), d.stderr.Close() // as in write
 	}
@@ -129,12 +131,13 @@ func (d *dispatcher) answer(hook func() error) error {
 		return proto.Violationf("a second request before the first was answered")
 	}
 	// If the guest does not acknowledge its answers, they must not pile up.
-	d.answering.Wait()
-	d.answering.Go(func() {
+	d.answering.Lock()
+	go func() {
+		defer d.answering.Unlock()
 		outcome := hook()
 		d.asked.Store(false)
 		_ = d.channel.SendDone(outcome) // It fails only once the command is lost.
-	})
+	}()
 	return nil
 }
 

@@ -85,3 +85,30 @@ func TestExecKeepsBothEnds(t *testing.T) {
 		t.Errorf("kept %d bytes", len(got))
 	}
 }
+
+func TestARestoredHistoryReadsAsTheOriginalDoes(t *testing.T) {
+	for _, pieces := range []int{0, 5, 700} { // the last goes round the ring
+		synctest.Test(t, func(t *testing.T) {
+			h := testHistory(t)
+			all := flood(h, pieces, 64<<10)
+			state, kept := h.state()
+			restored, err := restoreHistory(t.TempDir(), state, kept)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer restored.close()
+			restored.finish()
+			var got printed
+			for reader, buf := restored.Open(0), make([]byte, 32<<10); err == nil; {
+				var piece Piece
+				piece, err = reader.Next(t.Context(), buf)
+				got.add(piece.Stream, piece.Data)
+			}
+			from := max(len(all.data)-historySize, 0)
+			if !errors.Is(err, io.EOF) || !bytes.Equal(got.data, all.data[from:]) || !bytes.Equal(got.streams, all.streams[from:]) {
+				t.Errorf("of %d bytes, %d came back, or others (%v)", len(all.data), len(got.data), err)
+			}
+			time.Sleep(placeKept)
+		})
+	}
+}

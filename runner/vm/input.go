@@ -6,14 +6,15 @@ import (
 	"sync/atomic"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/internal/lock"
 )
 
 // input is the runner's side of a command's standard input. The guest takes one piece, and then asks for the next.
 type input struct {
 	// turn holds a token while the guest has room and no writer has claimed it.
 	turn chan struct{}
-	// sending has a value while a piece is sent and accounted for, and while a snapshot keeps that from happening.
-	sending chan struct{}
+	// sending is held while a piece is sent and accounted for.
+	sending lock.Lock
 	// full is set from sending a piece until the guest asks for more.
 	full atomic.Bool
 	// stdin is the rest of the command's Stdin, and endStdin says that nothing may follow it.
@@ -22,7 +23,7 @@ type input struct {
 }
 
 func (in *input) init(s ProcessState) {
-	in.turn, in.sending, in.stdin, in.endStdin = make(chan struct{}, 1), make(chan struct{}, 1), s.Stdin, s.EndStdin
+	in.turn, in.sending, in.stdin, in.endStdin = make(chan struct{}, 1), lock.New(), s.Stdin, s.EndStdin
 	if in.full.Store(true); s.Ready {
 		in.makeRoom()
 	}
@@ -35,15 +36,6 @@ func (in *input) makeRoom() bool {
 		in.turn <- struct{}{}
 	}
 	return due
-}
-
-func (in *input) hold(ctx context.Context) (release func(), _ error) {
-	select {
-	case in.sending <- struct{}{}:
-		return func() { <-in.sending }, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
 }
 
 // feed gives the command its Stdin. That fails only once the command has ended.
@@ -71,14 +63,13 @@ func (p *Process) write(ctx context.Context, input []byte, sent func(n int)) err
 			return ctx.Err()
 		}
 		// With the turn taken, the piece has to go, or the guest would never ask again.
-		ctx := context.WithoutCancel(ctx)
-		release, _ := p.input.hold(ctx) // nothing but a context fails it
+		p.input.sending.Lock()
 		p.input.full.Store(true)
-		err := p.send(ctx, func() error { return p.channel.Send(proto.KindData, piece) })
+		err := p.send(context.WithoutCancel(ctx), func() error { return p.channel.Send(proto.KindData, piece) })
 		if err == nil {
 			sent(len(piece))
 		}
-		if release(); err != nil {
+		if p.input.sending.Unlock(); err != nil {
 			return err
 		}
 	}

@@ -41,6 +41,10 @@ func (m *simulated) Resume() error                                              
 func (m *simulated) Wait() driver.Exit                                          { <-m.ended; return m.exit }
 func (m *simulated) Destroy() error                                             { return m.end(driver.Destroyed) }
 
+func (*simulated) Capture(_ context.Context, opts driver.CaptureOptions) (*driver.Capture, error) {
+	return nil, opts.Ready()
+}
+
 func (m *simulated) end(cause driver.Cause) error {
 	m.ending.Do(func() { m.exit.Cause = cause; close(m.ended) })
 	return m.guest.Close()
@@ -225,4 +229,20 @@ func FuzzEvents(f *testing.F) {
 			t.Errorf("got %+v", exit)
 		}
 	})
+}
+
+func TestACaptureCanBeGivenUpWhileAGuestDragsOutItsCheckpoint(t *testing.T) {
+	box := simulate(t, func(_ *simulated, _ proto.Frame, stream *proto.Stream) error {
+		return send(stream, accepted, frame(proto.KindCheckpoint, "1"))
+	})
+	cmd, begun := script("true"), make(chan struct{})
+	cmd.Hooks.Checkpoint = func(ctx context.Context, _ []byte) error { close(begun); <-ctx.Done(); return ctx.Err() }
+	_, err := box.Run(testContext(t), cmd)
+	must(t, err)
+	<-begun
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := box.Capture(ctx, vm.CaptureOptions{}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("it gave %v", err)
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/lock"
 	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
@@ -53,14 +54,14 @@ type ProcessState struct {
 
 // CaptureOptions are those of [VM.Capture].
 type CaptureOptions struct {
-	// Standalone is as for [driver.CaptureOptions].
-	Standalone bool
+	// Standalone and Last are as for [driver.CaptureOptions].
+	Standalone, Last bool
 	// IdleWait is how long to wait for a moment with no open connection, which a restore would break.
 	IdleWait time.Duration
 	// EvenIfIdle is for a VM that outlives its commands. Without it, one that has none gives [ErrIdle].
 	EvenIfIdle bool
-	// Lock is taken once no hook is running, and is held while the VM is stopped.
-	Lock sync.Locker
+	// Lock, if set, is taken once no hook is running, and is held while the VM is stopped.
+	Lock lock.Lock
 }
 
 // Snapshot is a VM at one moment. Until Continue the VM stands still, and no output or hook comes from it.
@@ -80,9 +81,11 @@ type Snapshot struct {
 // Close. The context bounds what comes before the stop. One goroutine at a time may call it.
 func (v *VM) Capture(ctx context.Context, opts CaptureOptions) (_ *Snapshot, err error) {
 	s := &Snapshot{vm: v}
-	s.Capture, err = v.machine.Capture(ctx, driver.CaptureOptions{Standalone: opts.Standalone, Ready: func() error { return s.quiesce(ctx, opts) }})
+	s.Capture, err = v.machine.Capture(ctx, driver.CaptureOptions{Standalone: opts.Standalone, Last: opts.Last, Ready: func() error { return s.quiesce(ctx, opts) }})
 	if err != nil {
-		s.release()
+		if s.release(); !s.stopped.IsZero() {
+			_ = v.recoverFromStop(ctx, v.control.Load()) // the first error says more
+		}
 		return nil, err
 	}
 	s.State = State{Memory: v.config.Memory, Devices: s.Devices, Network: v.network.State(), LastProcess: proto.ProcessID(v.lastProcess.Load())}
@@ -93,23 +96,13 @@ func (v *VM) Capture(ctx context.Context, opts CaptureOptions) (_ *Snapshot, err
 	return s, nil
 }
 
-// quiesce brings the runner's side of the VM to a halt.
+// quiesce brings the runner's side of the VM to a halt. The network comes last, since the rest can take long.
 func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 	v := s.vm
-	idle, cancel := context.WithTimeout(ctx, opts.IdleWait)
-	defer cancel()
-	v.network.AwaitIdle(idle)
-	s.undo = append(s.undo, v.network.Hold())
-
 	for _, d := range v.running.all() {
-		for _, hold := range []func(context.Context) (func(), error){d.input.hold, d.channel.Hold} {
-			release, err := hold(ctx)
-			if err != nil {
-				return err
-			}
-			s.undo = append(s.undo, release)
+		if err := s.hold(ctx, d.input.sending.Hold, d.channel.Hold, d.answering.Hold); err != nil {
+			return err
 		}
-		d.answering.Wait()
 		if _, exited := d.Exited(); !exited {
 			s.held = append(s.held, d)
 		}
@@ -118,11 +111,29 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 		return ErrIdle
 	}
 	if opts.Lock != nil {
-		opts.Lock.Lock()
-		s.undo = append(s.undo, opts.Lock.Unlock)
+		if err := s.hold(ctx, opts.Lock.Hold); err != nil {
+			return err
+		}
 	}
-	s.stopped = time.Now()
-	return context.Cause(ctx)
+
+	idle, cancel := context.WithTimeout(ctx, opts.IdleWait)
+	defer cancel()
+	if v.network.AwaitIdle(idle); ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	s.undo, s.stopped = append(s.undo, v.network.Hold()), time.Now()
+	return nil
+}
+
+func (s *Snapshot) hold(ctx context.Context, holds ...func(context.Context) (release func(), _ error)) error {
+	for _, hold := range holds {
+		release, err := hold(ctx)
+		if err != nil {
+			return err
+		}
+		s.undo = append(s.undo, release)
+	}
+	return nil
 }
 
 func (s *Snapshot) release() {
@@ -148,11 +159,15 @@ func (s *Snapshot) Continue(ctx context.Context) (pause time.Duration, err error
 		v.end(fmt.Errorf("%w: %w", proto.ErrBroken, err))
 		return pause, v.Err()
 	}
-	// A capture may have reset the guest's end of the connection, and has stopped its clock.
+	return pause, v.recoverFromStop(ctx, old)
+}
+
+// recoverFromStop follows a capture, which may have reset the guest's end of the connection, and has stopped its clock.
+func (v *VM) recoverFromStop(ctx context.Context, old *connection) error {
 	if err := v.replace(ctx, old); err != nil {
-		return pause, err
+		return err
 	}
-	return pause, v.refresh(ctx)
+	return v.refresh(ctx)
 }
 
 func (v *VM) refresh(ctx context.Context) error {

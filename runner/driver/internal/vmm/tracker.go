@@ -101,7 +101,7 @@ func (t *Tracker) openLogs() (err error) {
 func (t *Tracker) Capture(ctx context.Context, p *Process, monitor Monitor, opts driver.CaptureOptions) (*driver.Capture, error) {
 	regions, err := monitor.RAM()
 	if err == nil {
-		err = t.prepare(ctx, opts.Standalone)
+		err = t.prepare(ctx, opts)
 	}
 	if err == nil {
 		err = opts.Ready()
@@ -123,14 +123,17 @@ func (t *Tracker) Capture(ctx context.Context, p *Process, monitor Monitor, opts
 }
 
 // prepare does what it can while the machine runs.
-func (t *Tracker) prepare(ctx context.Context, standalone bool) error {
+func (t *Tracker) prepare(ctx context.Context, opts driver.CaptureOptions) error {
 	if err := t.openLogs(); err != nil {
 		return err
 	}
-	if t.damaged || standalone && !t.standalone {
+	if t.damaged || opts.Standalone && !t.standalone {
 		if err := t.startOver(); err != nil {
 			return err
 		}
+	}
+	if opts.Last {
+		return nil
 	}
 	for pass := 1; ; pass++ {
 		began := time.Now()
@@ -152,7 +155,8 @@ func (t *Tracker) startOver() error {
 	return err
 }
 
-// scanDisk does nothing if the disk has not been written since its last scan.
+// scanDisk does nothing if the disk has not been written since its last scan. A slow write that
+// has set the time holds the file's lock, so the scan's first seek or read waits for its end.
 func (t *Tracker) scanDisk(ctx context.Context) error {
 	info, err := t.Disk.Stat()
 	if err != nil || info.ModTime().Equal(t.diskTime) {
