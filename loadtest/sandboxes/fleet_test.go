@@ -67,7 +67,7 @@ func TestASandboxAcrossAFleet(t *testing.T) {
 	equal(t, full.header.Get("Retry-After"), "1")
 	second := w.runner(t, "second", t.TempDir())
 	first.Stop(t)
-	b.sh("killall sleep")
+	b.sh(`kill $(ps -o pid,args | awk '$2 == "sleep" && $3 == 601 { print $1 }')`)
 	check(t, <-followed)
 	equal(t, lines.String(), "before\n409600\n")
 	woken := b.await(schemas.SandboxRunning)

@@ -60,7 +60,7 @@ func testOwners(t *testing.T, w *world, b box) {
 			}
 		}
 	}
-	equal(t, tried, 16)
+	equal(t, tried, 17)
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?tag=user=42", "").want(t, 200, `"sandboxes":[]`)
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?owner=alice", "").want(t, 403)
 	call(t, w.Daemon, bobToken, "POST /v1/sandboxes", "{image: alpine, owner: alice}").want(t, 403)
