@@ -6,7 +6,7 @@
 //   - ports: [VM.Dial]
 //   - the changed files that a checkpoint stores: [VM.Changes] and [VM.LiveChanges]
 //   - memory that grows: [VM.AwaitUse], [VM.Grow] and [VM.EndGrowth]
-//   - snapshots: [VM.Capture], and on any host [Restore] and [VM.Adopt]
+//   - snapshots: [VM.Capture], and on any host [Restore] and then [VM.Adopt] or [VM.AdoptBackground]
 //
 // If the control connection breaks, the VM connects again. Processes run on and lose no
 // output. Other calls that were under way fail with [ErrInterrupted].

@@ -44,6 +44,9 @@ func (s *suite) growth(t *testing.T) {
 	if exit, err := p.Wait(ctx); err != nil || exit.OOM || exit.Code != 0 {
 		t.Fatalf("with the larger grant, the command ended as %+v, %v", exit, err)
 	}
+	if shared := g.number(t, "stat -f -c %b /dev/shm") * 4096; shared < 128*mib {
+		t.Errorf("/dev/shm holds only %d MiB", shared/mib)
+	}
 	if _, exit, err := g.try(t, "dd if=/dev/zero bs=160M count=1 | sleep 60"); err != nil || !exit.OOM {
 		t.Errorf("past a final grant, the command ended as %+v, %v", exit, err)
 	}
