@@ -72,9 +72,10 @@ func TestShortChaos(t *testing.T) {
 		t.Error(v)
 	}
 	resumed := func(a *TaskHistory) bool {
-		return slices.ContainsFunc(a.Status.Attempts, func(a schemas.Attempt) bool { return a.BeganWith == schemas.FromSnapshot })
+		return slices.ContainsFunc(a.Status.Attempts, func(a schemas.Attempt) bool { return a.Snapshot > 0 || a.ResumedFrom > 0 })
 	}
-	if len(history.Tasks) != cfg.Tasks || len(history.Faults) != cfg.Faults || !slices.ContainsFunc(history.Tasks, resumed) {
+	snapshotted := func(a *TaskHistory) bool { return a.Status.Snapshot != nil }
+	if len(history.Tasks) != cfg.Tasks || len(history.Faults) != cfg.Faults || !slices.ContainsFunc(history.Tasks, resumed) || !slices.ContainsFunc(history.Tasks, snapshotted) {
 		t.Error("the run proves nothing")
 	}
 }

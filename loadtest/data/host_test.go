@@ -40,7 +40,7 @@ func hostOOM(t *testing.T, f *fleet, runner *rig.Daemon) {
 	open()
 
 	s := f.finish(t, "greedy", schemas.OutcomeOOM, schemas.OutcomeSucceeded)
-	rig.Contains(t, s.Attempts[0].Message, "the host's kernel killed its VM")
+	rig.Contains(t, s.Attempts[0].Message, "the host killed its VM")
 	if *s.Attempts[0].ExitCode != 137 || s.Attempts[1].ResumedFrom != 1 || s.Attempts[1].MemoryBytes != 1024*mib {
 		t.Errorf("attempts are %+v", s.Attempts)
 	}
