@@ -33,7 +33,7 @@ func TestChunksInS3(t *testing.T) {
 	image := imagetest.Layout(t, rig.Busybox(t))
 	f.startQuickRunner(t, "--local-images", image) // an upload would outlive the task, for others to use
 	f.submit(t, schemas.Task{
-		ID: "s3", Image: "oci:" + image, Command: shell(s3Script), Memory: 32 * schemas.MiB,
+		ID: "s3", Image: "oci:" + image, Command: shell(s3Script), Memory: 32 * schemas.MiB, MaxMemory: 32 * schemas.MiB,
 		Network: hostOnly, Env: map[string]string{"DATA": serveBytes(t, content)},
 	})
 

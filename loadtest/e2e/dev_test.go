@@ -90,12 +90,13 @@ func testRun(t *testing.T, dev *rig.Daemon, _ string) {
 }
 
 func testOOM(t *testing.T, dev *rig.Daemon, image string) {
-	got := dev.CLI(t, "run", "--id", "oom", "-m", "32MiB", image, "sh", "-ec", `
+	got := dev.CLI(t, "run", "--id", "oom", "-m", "32MiB", "--max-memory", "64MiB", image, "sh", "-ec", `
 		if [ ! -e /run/rekindle/state ]; then
 			printf '#!/bin/sh\necho installed\n' > /bin/tool; chmod +x /bin/tool
 			rm /bin/vi
 			rekindle checkpoint set-up
 			echo unsaved > /workspace/late
+			dd if=/dev/zero of=/dev/null bs=80M count=1 2>/dev/null
 		fi
 		dd if=/dev/zero of=/dev/null bs=40M count=1 2>/dev/null
 		echo "$(cat /run/rekindle/state) $(tool) $(ls /bin/vi /workspace/late 2>/dev/null | wc -l)"`)
@@ -103,7 +104,7 @@ func testOOM(t *testing.T, dev *rig.Daemon, image string) {
 		t.Errorf("the resumed attempt saw %q", got.Stdout)
 	}
 	s := status(t, dev, "oom")
-	rig.Contains(t, got.Stderr, "resuming with 64 MiB from checkpoint 1")
+	rig.Contains(t, got.Stderr, "memory grew to 64 MiB", "resuming from checkpoint 1")
 	if outcomes(s) != "oom succeeded" || s.Attempts[1].ResumedFrom != 1 || s.Attempts[1].MemoryBytes != 64<<20 || *s.Attempts[0].ExitCode != 137 {
 		t.Errorf("attempts are %+v", s.Attempts)
 	}

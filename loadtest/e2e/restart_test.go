@@ -30,7 +30,7 @@ func TestDevResumesAfterKillAndAfterDrain(t *testing.T) {
 	// Deeper than a socket's path may be, and with what a command line could trip on.
 	dir := filepath.Join(t.TempDir(), strings.Repeat("deep, ", 20))
 	dev := rig.Dev(t, dir, "--lease", "5s")
-	dev.CLI(t, "run", "-d", "--id", "count", "--retries", "0", busybox(t), "sh", "-c", counter).OK(t)
+	dev.CLI(t, "run", "-d", "--id", "count", "--retries", "0", "--snapshot-every", "off", busybox(t), "sh", "-c", counter).OK(t)
 	reach := func(step int64) {
 		rig.Eventually(t, "the task is asleep", func() bool {
 			p := status(t, dev, "count").Progress

@@ -96,7 +96,7 @@ func (w *ward) testForkBomb(t *testing.T) {
 }
 
 func (w *ward) testFullDiskAndMemory(t *testing.T) {
-	hog := w.start(t, schemas.Task{ID: "hog", Disk: 32 * schemas.MiB, Memory: 32 * schemas.MiB, OnOOM: schemas.OOMProcess}, `
+	hog := w.start(t, schemas.Task{ID: "hog", Disk: 32 * schemas.MiB, Memory: 32 * schemas.MiB, MaxMemory: 32 * schemas.MiB, OnOOM: schemas.OOMProcess}, `
 		dd if=/dev/zero of=/dev/null bs=64M count=1; echo "the child ended with $?"
 		truncate -s 1024G sparse
 		dd if=/dev/zero of=full bs=1M

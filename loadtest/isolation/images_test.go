@@ -22,8 +22,9 @@ const pythonScript = `set -e
 if [ ! -e /run/rekindle/state ]; then
 	%s
 	rekindle checkpoint installed
+	python3 -c 'ballast = b"x" * (128 << 20)'
 fi
-python3 -c 'import greeting; ballast = b"x" * (128 << 20); print(greeting.TEXT)'`
+python3 -c 'import greeting; print(greeting.TEXT)'`
 
 const wheelName = "greeting-1.0-py3-none-any.whl"
 
@@ -54,7 +55,7 @@ func (s *service) testDebian(t *testing.T) {
 	registry := s.startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
 	downloads := s.serveIndex(t)
 
-	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB}, fmt.Sprintf(pythonScript, installWheel))
+	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB, MaxMemory: 128 * schemas.MiB}, fmt.Sprintf(pythonScript, installWheel))
 	all := []task{python}
 	for len(all) < 20 {
 		all = append(all, s.start(t, schemas.Task{ID: fmt.Sprint("puller-", len(all)), Image: registry.image}, "true"))

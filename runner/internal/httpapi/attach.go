@@ -39,7 +39,7 @@ func (h *Handler) AttachProcess(w http.ResponseWriter, r *http.Request, in *api.
 	}
 	go func() { stop(receiveInput(ctx, conn, p)) }()
 	if err = sendOutput(ctx, conn, p, in.Offset); err != nil && errors.Is(context.Cause(h.life), errMoved) {
-		_ = conn.Close(websocket.StatusServiceRestart, "") // the client may be gone
+		_ = conn.Close(websocket.StatusGoingAway, "") // the client may be gone
 	} else {
 		h.hangUp(ctx, conn, err)
 	}
