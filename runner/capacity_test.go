@@ -65,3 +65,16 @@ func TestOvercommitPromisesMoreWhileTheHostHasItToSpare(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeCeilingsMarginIsCounted(t *testing.T) {
+	const gib = int64(schemas.GiB)
+	c := newCapacity(Config{Memory: 4 * schemas.GiB, MaxVMs: 8})
+	large := c.reserve(gib, 66*gib)
+	if free, _ := c.usage(); free != gib {
+		t.Errorf("beside a grant of 1 GiB whose guest needs 2 more for itself, %s are free", schemas.Size(free))
+	}
+	large.Release()
+	if free, _ := c.usage(); free != 4*gib {
+		t.Errorf("%s are free at the end", schemas.Size(free))
+	}
+}

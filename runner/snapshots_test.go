@@ -426,3 +426,22 @@ func TestTheGapBeforeARestoreCountsTowardsNoTimeout(t *testing.T) {
 	f.runner(withKey(runner.Config{}))
 	f.expectOrigins(f.expect("a", schemas.StateSucceeded, "drained succeeded"), "nothing snapshot")
 }
+
+func TestADrainWhoseSnapshotIsRefusedSignalsInstead(t *testing.T) {
+	f := newFleet(t, options{storage: 32 * schemas.MiB})
+	drain := f.runner(withKey(runner.Config{}))
+	f.submit(schemas.Task{ID: "a"}, func(g *sim.Guest) int {
+		for g.Heap = noise(24 << 20); g.Sleep(time.Hour); {
+			continue
+		}
+		return 143
+	})
+	f.awaitStarts(1)
+	drain()
+	if a := f.status("a").Attempts[0]; a.Outcome != schemas.OutcomeDrained || *a.ExitCode != 143 || !strings.Contains(a.Message, "took no snapshot") {
+		t.Errorf("it ended as %+v", a)
+	}
+	if left := f.snapshotObjects("a"); len(left) > 0 {
+		t.Errorf("%d objects of the refused snapshot are left", len(left))
+	}
+}

@@ -56,3 +56,24 @@ func TestProcessesLastThroughARestartOfEverything(t *testing.T) {
 	_, exit = attach(timed, "")
 	equal(t, exit.TimedOut, true)
 }
+
+func TestACloneCanSleepOnceItsTemplateIsGone(t *testing.T) {
+	t.Parallel()
+	templates, image := filepath.Join(t.TempDir(), "templates"), "oci:"+imagetest.Layout(t, rig.Busybox(t))
+	dev := rig.Dev(t, t.TempDir(), "--templates", templates)
+	create := func(id string) { dev.CLI(t, "sandbox", "create", "--id", id, "--memory", "64MiB", image).OK(t) }
+	create("booted")
+	var built []string
+	rig.Eventually(t, "the template is built", func() bool {
+		built, _ = filepath.Glob(filepath.Join(templates, "*.template")) // the pattern is valid
+		return len(built) > 0
+	})
+	create("clone")
+	for _, template := range built {
+		check(t, os.RemoveAll(template))
+	}
+	b := open(t, dev, "clone")
+	b.sh("echo kept >/tmp/file")
+	dev.CLI(t, "sandbox", "sleep", "clone").OK(t)
+	equal(t, b.sh("cat /tmp/file"), "kept\n")
+}

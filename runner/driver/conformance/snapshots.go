@@ -67,7 +67,10 @@ func (s *suite) increments(t *testing.T) {
 		v.snapshot(t)
 		return v.freed > 1000
 	})
-	t.Logf("the monitor has %d mappings", strings.Count(procFile(monitor(t), "maps"), "\n"))
+	mappings := strings.Count(procFile(monitor(t), "maps"), "\n")
+	if t.Logf("the monitor has %d mappings", mappings); mappings > 1000 {
+		t.Error("free pages split its memory into too many")
+	}
 }
 
 // outside stands for the whole Internet: every name is one address, where a server accepts and says nothing.
@@ -94,7 +97,11 @@ func (s *suite) afterRestore(t *testing.T) {
 	server := <-world.accepted
 	go io.Copy(io.Discard, server) //nolint:errcheck // It ends with the machine.
 	v.output(t, "cp /bin/busybox /dev/shm; cp /bin/busybox .")
-	v.snapshot(t)
+	captured := v.capture(t, false)
+	v.resume(t, captured)
+	if v.save(t, captured); len(captured.State.Network.Open) != 1 {
+		t.Errorf("the snapshot names the connections %v", captured.State.Network.Open)
+	}
 
 	time.Sleep(2 * time.Second) // which the guest's clock must make up for
 	random := map[string]bool{}
