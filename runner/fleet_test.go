@@ -31,6 +31,8 @@ func TestMain(m *testing.M) { jobstest.MainWaiting(m, 6) }
 type fleet struct {
 	// startFaults holds what ends the next VMs as they start.
 	startFaults chan driver.Cause
+	// forgetful has the next runner's restored guests lose their processes.
+	forgetful bool
 	*jobs.Service
 	t       *testing.T
 	ctx     context.Context
@@ -90,7 +92,7 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 	cfg.Advertise = "http://" + listener.Addr().String()
 	backend := jobstest.Connect(f.t, stores)
 	f.lastBackend = backend
-	r := must(runner.New(f.ctx, backend, failingStarts{driver, f.startFaults}, cfg))
+	r := must(runner.New(f.ctx, backend, failingStarts{driver, f.startFaults, f.forgetful}, cfg))
 	f.t.Cleanup(func() {
 		if left := driver.Machines(); len(left) > 0 {
 			f.t.Errorf("runner %s left %d machines behind", cfg.Name, len(left))

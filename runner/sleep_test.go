@@ -142,3 +142,14 @@ func TestASandboxWhoseFilesDoNotFitRefusesToSleep(t *testing.T) {
 		t.Errorf("it has %q", files)
 	}
 }
+
+func TestASnapshotThatCannotBringItsProcessesBackCostsOnlyThem(t *testing.T) {
+	f := newSleepyFleet(t, options{})
+	drain := f.runner(withKey(runner.Config{}))
+	must(f.create(schemas.SandboxSpec{ID: "a", Command: []string{"hold", "1KiB"}}))
+	must(f.exec("a", "touch", "one"))
+	drain()
+	f.forgetful = true
+	f.runner(withKey(runner.Config{}))
+	f.expectWake("a", schemas.FromCheckpoint, "did not bring its processes back", "one")
+}

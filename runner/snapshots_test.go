@@ -1,6 +1,7 @@
 package runner_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -284,7 +285,8 @@ func TestAnUnusableSnapshotCostsOnlyTheFallBack(t *testing.T) {
 
 type failingStarts struct {
 	*sim.Driver
-	faults <-chan driver.Cause
+	faults    <-chan driver.Cause
+	forgetful bool
 }
 
 func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
@@ -292,8 +294,17 @@ func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, devices []
 	case cause := <-d.faults:
 		return nil, &driver.BootError{Err: errors.New("signal: killed"), Exit: driver.Exit{Cause: cause}}
 	default:
-		return d.Driver.Restore(ctx, spec, devices, pages)
 	}
+	return d.Driver.Restore(ctx, spec, devices, func(yield func(snapshot.Page, error) bool) {
+		for page, err := range pages {
+			if d.forgetful {
+				page.Data = bytes.Replace(page.Data, []byte(`"Commands"`), []byte(`"Forgone!"`), 1)
+			}
+			if !yield(page, err) {
+				return
+			}
+		}
+	})
 }
 
 func (d failingStarts) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {

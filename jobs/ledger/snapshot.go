@@ -96,6 +96,15 @@ func (tx *txn) fallBack(why string) {
 	tx.emit(schemas.Event{Type: schemas.EventWarning, Message: tx.Message})
 }
 
+// DropSnapshot gives up the snapshot that the attempt began with. The next attempt says why.
+func (c *Claim) DropSnapshot(ctx context.Context, why string) error {
+	_, err := c.write(ctx, func(tx *txn) error {
+		tx.Stored, tx.Dropped = nil, why
+		return nil
+	})
+	return err
+}
+
 const droppedForRoom = "was dropped to make room in the store"
 
 // WithSnapshots returns up to n records that have a stored snapshot, of one owner or of [Everyone].

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,8 @@ const (
 )
 
 // startProcesses takes up those of a snapshot. Without one, it starts the service.
-func (s *Sandbox) startProcesses(ctx context.Context, hooks vm.Hooks) error {
-	ctx, done := s.UntilStopped(ctx)
+func (s *Sandbox) startProcesses(life context.Context, hooks vm.Hooks) error {
+	ctx, done := s.UntilStopped(life)
 	defer done()
 	ctx, started := s.Within(ctx, s.TransferTimeout(), "its processes did not start")
 	defer started()
@@ -29,7 +30,12 @@ func (s *Sandbox) startProcesses(ctx context.Context, hooks vm.Hooks) error {
 		return attempt.CauseOr(ctx, s.startService(ctx, hooks))
 	}
 	if err := s.VM.AdoptBackground(ctx, s.Restored.Processes, hooks); err != nil {
-		return attempt.CauseOr(ctx, err)
+		err = attempt.CauseOr(ctx, err)
+		if !errors.Is(err, attempt.ErrDrained) { // or every wake would end here
+			why := "did not bring its processes back: " + s.Mask.String(err.Error())
+			err = cmp.Or(attempt.Retry(life, func() error { return s.Claim.DropSnapshot(life, why) }), err)
+		}
+		return err
 	}
 	for _, p := range s.VM.Background() {
 		if p.ID == serviceID {

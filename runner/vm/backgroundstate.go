@@ -73,11 +73,9 @@ func (v *VM) AdoptBackground(ctx context.Context, processes []ProcessState, hook
 	for _, state := range processes {
 		i := slices.IndexFunc(background, func(b *Background) bool { return b.id == state.ID })
 		if i < 0 {
-			p, err := v.Adopt(ctx, state, Command{})
-			if err != nil {
-				return err
+			if p, err := v.Adopt(ctx, state, Command{}); err == nil { // it may never have reached the guest
+				p.Kill()
 			}
-			p.Kill()
 			continue
 		}
 		b := background[i]

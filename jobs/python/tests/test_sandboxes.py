@@ -53,6 +53,15 @@ def test_tags(client, box):
     assert box.wake().state == "running"
 
 
+def test_sleep(client, busybox):
+    fresh = client.create_sandbox(busybox, memory="64MiB")
+    fresh.write_file("/workspace/kept", "yes")
+    assert fresh.sleep().state == "sleeping"
+    assert fresh.exec("cat /workspace/kept").stdout == "yes"
+    assert fresh.status().began_with in ("snapshot", "checkpoint")  # which depends on the driver
+    fresh.remove()
+
+
 def test_files(box):
     box.write_file("/workspace/a b/100%.sh", "#!/bin/sh\necho é", mode=0o755)
     assert box.exec(["/workspace/a b/100%.sh"]).stdout == "é\n"
