@@ -58,7 +58,8 @@ func (s *suite) increments(t *testing.T) {
 
 	// Only now is there surely time for a report of free pages, which Firecracker maps anew.
 	defer v.background(t, "sleep 3600")()
-	v.output(t, "for _ in $(seq 6); do cat /bin/busybox; done >/dev/shm/ballast")
+	// The first megabytes go into the gaps that the churn has left, which are too small to be reported.
+	v.output(t, "for _ in $(seq 20); do cat /bin/busybox; done >/dev/shm/ballast")
 	v.snapshot(t)
 	v.freed = 0
 	v.output(t, "rm /dev/shm/ballast")
