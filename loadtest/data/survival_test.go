@@ -85,8 +85,9 @@ func (m *model) expectTheRightAnswer(t *testing.T) {
 func TestUnchangedProgramsSurvive(t *testing.T) {
 	t.Parallel()
 	tools := []string{"curl", "gcc", "libc6-dev", "nodejs", "sqlite3"}
+	// Under emulation, its children need more than the 15 seconds that they usually get to start.
 	const chromium = `grep -q FINISHED <(chromium --headless --no-sandbox --disable-gpu --enable-logging=stderr --remote-debugging-port=0 \
-		--disable-background-networking --host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE host.rekindle.internal" "$API/" 2>&1)`
+		--ipc-connection-timeout=600 --disable-background-networking --host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE host.rekindle.internal" "$API/" 2>&1)`
 	for _, p := range []struct {
 		name, command string
 		packages      []string
