@@ -76,6 +76,9 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 	cfg.Memory, cfg.MaxVMs, cfg.Lease = cmp.Or(cfg.Memory, 64*schemas.GiB), cmp.Or(cfg.MaxVMs, 64), cmp.Or(cfg.Lease, 10*time.Second)
 	driver := sim.New(func(g *sim.Guest) int {
 		id := g.Env["REKINDLE_TASK_ID"]
+		if cfg.Key != nil && g.Heap == nil {
+			_ = g.Result([]byte("null")) // until the runner has taken the program up, a drain takes no snapshot
+		}
 		f.mu.Lock()
 		f.starts = append(f.starts, id)
 		f.mu.Unlock()
