@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/runner/attempt"
@@ -20,15 +19,10 @@ const (
 // startAutosave saves the files as they change, even after a command has committed
 // a state, until stop has returned.
 func (s *Sandbox) startAutosave(ctx context.Context, every schemas.Interval) (stop func()) {
-	awake, cancel := context.WithCancel(ctx)
-	var saving sync.WaitGroup
-	if every != schemas.Off {
-		saving.Go(func() { s.autosave(ctx, awake, time.Duration(every)) })
+	if every == schemas.Off {
+		return func() {}
 	}
-	return func() {
-		cancel()
-		saving.Wait()
-	}
+	return attempt.Background(ctx, func(awake context.Context) { s.autosave(ctx, awake, time.Duration(every)) })
 }
 
 func (s *Sandbox) autosave(ctx, awake context.Context, every time.Duration) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -123,18 +122,12 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 
 // startGrowth grants memory for as long as the runner has room, until stop has returned.
 func (s *Sandbox) startGrowth(ctx context.Context) (stop func()) {
-	awake, cancel := context.WithCancel(ctx)
-	var growing sync.WaitGroup
-	growing.Go(func() {
+	return attempt.Background(ctx, func(awake context.Context) {
 		if s.Grow(ctx, awake) > 0 {
 			s.Reports.Warn(fmt.Sprintf("memory stays at %s: its runner has no room", schemas.Size(s.VM.Grant())))
 			s.EndGrowth(awake)
 		}
 	})
-	return func() {
-		cancel()
-		growing.Wait()
-	}
 }
 
 // awaitIdle returns nil once the sandbox has closed for being idle, or else why it must stop.

@@ -50,15 +50,12 @@ func (c *command) restored() (*saved, error) {
 
 // startSnapshotTimer serves snapshot_every, until stop has returned.
 func (c *command) startSnapshotTimer(ctx, running context.Context) (stop func()) {
-	running, cancel := context.WithCancel(running)
-	var timer sync.WaitGroup
-	if c.taskSpec.SnapshotEvery != schemas.Off {
-		timer.Go(func() { c.snapshotOnTimer(ctx, running, time.Duration(c.taskSpec.SnapshotEvery)) })
+	if c.taskSpec.SnapshotEvery == schemas.Off {
+		return func() {}
 	}
-	return func() {
-		cancel()
-		timer.Wait()
-	}
+	return attempt.Background(running, func(running context.Context) {
+		c.snapshotOnTimer(ctx, running, time.Duration(c.taskSpec.SnapshotEvery))
+	})
 }
 
 func (c *command) snapshotOnTimer(ctx, running context.Context, every time.Duration) {
