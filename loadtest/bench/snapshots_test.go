@@ -10,11 +10,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/memstore"
@@ -37,30 +38,24 @@ func BenchmarkGrowth(b *testing.B) {
 	compare("the same, all at once, ms", samples[2], samples[3], atMost(1.1))
 }
 
-// BenchmarkSnapshotOverhead runs each side once, since each takes five minutes.
+// BenchmarkSnapshotOverhead runs its two tasks side by side. Taking turns would not do, since
+// a shared host's speed changes by far more in five minutes than snapshots may cost.
 func BenchmarkSnapshotOverhead(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
-	perRound := func(every schemas.Interval) sample {
-		task := schemas.Task{
-			Memory: ceiling, SnapshotEvery: every, Command: []string{"/probe", "work"},
-			Env: map[string]string{"WORK_FOR": fmt.Sprint(scaled(300), "s")},
-		}
-		output := d.publish(&task)
-		d.next(output)
-		var line string
-		took := timed(func() {
-			message, err := output.NextMsg(2 * rig.Timeout)
-			check(b, err)
-			line, _, _ = strings.Cut(string(message.Data), "\n")
+	duration := time.Duration(scaled(300)) * time.Second
+	start := func(every schemas.Interval) *nats.Subscription {
+		return d.publish(&schemas.Task{
+			Memory: ceiling, SnapshotEvery: every, Command: []string{"/probe", "work"}, Env: map[string]string{"WORK_FOR": duration.String()},
 		})
-		rounds, err := strconv.Atoi(line)
-		check(b, err)
-		d.awaitNoVM()
-		return sample{took / float64(rounds)}
 	}
-	every := schemas.DefaultSnapshotEvery * schemas.Interval(scaled(10)) / 10
-	compare("a round of work in a five-minute task with 200 MiB, with snapshots, ms", perRound(every), perRound(schemas.Off), atMost(1.02))
+	perRound := func(output *nats.Subscription) sample {
+		message, err := output.NextMsg(duration + rig.Timeout)
+		check(b, err)
+		return sample{probed(b, strings.Fields(string(message.Data))[0])}
+	}
+	with, without := start(schemas.DefaultSnapshotEvery*schemas.Interval(scaled(10))/10), start(schemas.Off)
+	compare("a round of work in a five-minute task with 200 MiB, with snapshots, ms", perRound(with), perRound(without), atMost(1.02))
 }
 
 func BenchmarkRestore(b *testing.B) {

@@ -72,7 +72,7 @@ func change() error {
 	return err
 }
 
-// work keeps 200 MiB and computes for the time in WORK_FOR, rewriting some of them as it goes. It prints how often.
+// work keeps 200 MiB and computes for the time in WORK_FOR, rewriting some of them as it goes. It prints a round's mean time.
 func work() error {
 	duration, err := time.ParseDuration(os.Getenv("WORK_FOR"))
 	if err != nil {
@@ -80,12 +80,11 @@ func work() error {
 	}
 	makeNoise()
 	memory, err := take(200 * mib)
-	fmt.Println("begun")
-	rounds := 0
-	for began := time.Now(); err == nil && time.Since(began) < duration; rounds++ {
+	began, rounds := time.Now(), 0
+	for ; err == nil && time.Since(began) < duration; rounds++ {
 		scramble(memory[rounds%200*mib:][:mib])
 		err = compress()
 	}
-	fmt.Println(rounds)
+	fmt.Println(time.Since(began).Nanoseconds() / int64(max(rounds, 1)))
 	return err
 }
