@@ -3,6 +3,7 @@ module github.com/rekindle-vm/rekindle
 go 1.26.8
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/Microsoft/hcsshim v0.15.0
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/cavaliergopher/cpio v1.0.1

@@ -20,9 +20,12 @@ var (
 	ErrTooLarge = errors.New("too large")
 )
 
-// Scope is one task. Incarnation tells it from an earlier task with the same ID.
-// Its checkpoints share objects with each other and with nothing else.
-type Scope struct{ ID, Incarnation string }
+// Scope is one task, or one sandbox with its forks. Incarnation tells it from an earlier one
+// with the same ID. Its checkpoints share objects with each other and with nothing else.
+type Scope struct {
+	ID          string `json:"id"`
+	Incarnation string `json:"incarnation"`
+}
 
 // taskPrefix starts the name of a checkpoint's object: t.ID.INCARNATION.TOKEN.SERIAL.
 const taskPrefix = "t."

@@ -10,7 +10,8 @@
 //
 // One rule makes it safe to delete without locks: a name is never used twice,
 // and a manifest refers only to its parent's objects and to fresh ones. So what
-// the newest manifest cannot reach, no later one can.
+// the newest manifest cannot reach, no later one can. A fork begins with its parent's
+// manifest, so their Writers leave what they may share to the sweep: see [Sharing].
 //
 // # Taking a checkpoint
 //

@@ -141,8 +141,8 @@ func expectFile(t testing.TB, view *checkpoint.View, path string, want []byte) {
 
 func sweep(t testing.TB, store checkpoint.Store, token string, refs ...checkpoint.Ref) {
 	t.Helper()
-	must(t, checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (checkpoint.Live, error) {
-		return checkpoint.Live{Token: token, Checkpoints: refs}, nil
+	must(t, checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (map[string]checkpoint.Live, error) {
+		return map[string]checkpoint.Live{"task": {Token: token, Checkpoints: refs}}, nil
 	}))
 }
 

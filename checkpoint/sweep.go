@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
@@ -23,7 +24,7 @@ func Scopes(ctx context.Context, store Store) (map[Scope]int, error) {
 	return counts, nil
 }
 
-// Live is what a scope needs at one instant.
+// Live is what one holder of a scope needs at one instant. A sandbox and its forks hold the same scope.
 type Live struct {
 	// Token is that of the current claim, if any, whose objects all stay.
 	Token string
@@ -33,19 +34,22 @@ type Live struct {
 	Objects []string
 }
 
-// Sweep deletes the objects of scope that are not live.
+// Holders says what each holder of a scope needs, by any name that lasts.
+type Holders func(context.Context) (map[string]Live, error)
+
+// Sweep deletes the objects of scope that no holder needs.
 //
 // Sweep is safe beside Writers and other sweeps. It lists before it asks, so
-// every listed object is from a claim that live names, or from one that can
+// every listed object is from a claim that a holder names, or from one that can
 // never commit again. If it cannot read a checkpoint, it deletes nothing.
-func Sweep(ctx context.Context, store Store, scope Scope, live func(context.Context) (Live, error)) error {
-	if err := sweep(ctx, store, scope, live); err != nil {
+func Sweep(ctx context.Context, store Store, scope Scope, holders Holders) error {
+	if err := sweep(ctx, store, scope, holders); err != nil {
 		return fmt.Errorf("sweep the checkpoints of %s: %w", scope.ID, err)
 	}
 	return nil
 }
 
-func sweep(ctx context.Context, store Store, scope Scope, live func(context.Context) (Live, error)) error {
+func sweep(ctx context.Context, store Store, scope Scope, holders Holders) error {
 	if err := object.CheckTokens(scope.ID, scope.Incarnation); err != nil {
 		return err
 	}
@@ -53,39 +57,68 @@ func sweep(ctx context.Context, store Store, scope Scope, live func(context.Cont
 	if err != nil || len(names) == 0 {
 		return err
 	}
-	for tries := 3; ; tries-- {
-		needed, err := live(ctx)
-		if err != nil {
+	g := newGarbage(store, names)
+	// A holder is asked again only if a commit has replaced its checkpoint, or busy forks would never all stand still.
+	settled := map[string]bool{}
+	for range 5 {
+		var needs map[string]Live
+		if needs, err = holders(ctx); err != nil {
 			return err
 		}
-		garbage, err := unneeded(ctx, store, names, needed)
-		if errors.Is(err, ErrNotFound) && tries > 1 {
-			continue // a commit has replaced the checkpoint since
-		} else if err != nil {
-			return err
+		for holder, live := range needs {
+			if settled[holder] {
+				continue
+			}
+			switch spareErr := g.spare(ctx, live); {
+			case spareErr == nil:
+				settled[holder] = true
+			case errors.Is(spareErr, ErrNotFound):
+				err = spareErr
+			default:
+				return spareErr
+			}
 		}
-		return object.Delete(ctx, store, garbage)
+		if err == nil {
+			return object.Delete(ctx, store, slices.Collect(maps.Keys(g.names)))
+		}
 	}
+	return err
 }
 
-// unneeded returns those of names that are not live.
-func unneeded(ctx context.Context, store Store, names []string, live Live) ([]string, error) {
-	kept := slices.Sorted(slices.Values(live.Objects))
-	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		_, owner, ok := parseName(name)
-		_, isKept := slices.BinarySearch(kept, name)
-		return !ok || owner == live.Token || isKept
-	})
-	for _, ref := range live.Checkpoints {
-		if len(names) == 0 {
-			break
+// garbage is the listed objects that no holder has claimed yet.
+type garbage struct {
+	store   Store
+	names   map[string]bool
+	byToken map[string][]string
+	spared  map[Ref]bool
+}
+
+func newGarbage(store Store, names []string) *garbage {
+	g := &garbage{store: store, names: map[string]bool{}, byToken: map[string][]string{}, spared: map[Ref]bool{}}
+	for _, name := range names {
+		if _, token, ok := parseName(name); ok {
+			g.names[name], g.byToken[token] = true, append(g.byToken[token], name)
 		}
-		m, err := loadObjectList(ctx, store, ref)
-		if err != nil {
-			return nil, err
-		}
-		needed := m.objects()
-		names = slices.DeleteFunc(names, func(name string) bool { return needed[name] })
 	}
-	return names, nil
+	return g
+}
+
+func (g *garbage) spare(ctx context.Context, live Live) error {
+	for _, name := range slices.Concat(live.Objects, g.byToken[live.Token]) {
+		delete(g.names, name)
+	}
+	for _, ref := range live.Checkpoints {
+		if len(g.names) == 0 || g.spared[ref] {
+			continue
+		}
+		m, err := loadObjectList(ctx, g.store, ref)
+		if err != nil {
+			return err
+		}
+		for name := range m.objects() {
+			delete(g.names, name)
+		}
+		g.spared[ref] = true
+	}
+	return nil
 }

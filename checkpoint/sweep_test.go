@@ -36,12 +36,12 @@ func TestSweepBesideANewClaim(t *testing.T) {
 	store := newSpy()
 	ref := commit(t, newWriter(t, store, "a", ""), regular("/a", []byte("a")))
 	calls := 0
-	must(t, checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (checkpoint.Live, error) {
+	must(t, checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (map[string]checkpoint.Live, error) {
 		answer := ref
 		if calls++; calls == 1 { // the answer is out of date as soon as it is given
 			ref = commit(t, newWriter(t, store, "b", ref), regular("/b", []byte("b")))
 		}
-		return checkpoint.Live{Checkpoints: []checkpoint.Ref{answer}}, nil
+		return map[string]checkpoint.Live{"task": {Checkpoints: []checkpoint.Ref{answer}}}, nil
 	}))
 	expectFile(t, open(t, store, ref), "/a", []byte("a"))
 	expectFile(t, open(t, store, ref), "/b", []byte("b"))
@@ -52,8 +52,8 @@ func TestSweepDeletesNothingWhenInDoubt(t *testing.T) {
 	commit(t, newWriter(t, store, "a", ""), regular("/a", []byte("a")))
 	before := storetest.Names(t, store, "")
 	for _, ledgerErr := range []error{errors.New("outage"), nil} {
-		if err := checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (checkpoint.Live, error) {
-			return checkpoint.Live{Checkpoints: []checkpoint.Ref{"t.task.first.a.MISSINGAAAAA-1"}}, ledgerErr
+		if err := checkpoint.Sweep(t.Context(), store, scope, func(context.Context) (map[string]checkpoint.Live, error) {
+			return map[string]checkpoint.Live{"task": {Checkpoints: []checkpoint.Ref{"t.task.first.a.MISSINGAAAAA-1"}}}, ledgerErr
 		}); err == nil {
 			t.Error("Sweep succeeded")
 		}

@@ -26,6 +26,10 @@ func (v *View) WriteTar(ctx context.Context, w io.Writer, name string) error {
 		return err
 	}
 	members, bodies := v.members(top, path.Base(path.Clean("/"+name)))
+	return v.writeMembers(ctx, w, members, bodies)
+}
+
+func (v *View) writeMembers(ctx context.Context, w io.Writer, members []member, bodies []*file) error {
 	contents := v.blocks.NewReader(ctx, blocksOf(bodies))
 	defer contents.Stop()
 	tw := tar.NewWriter(w)

@@ -18,7 +18,7 @@ var layers = []string{"schemas", "checkpoint", "guest", "jobs", "runner", "cmd",
 var runnerLayers = []string{
 	"internal/cgroup", "internal/lease", "internal/lock", "internal/scratch", "internal/secrets",
 	"driver/internal", "network", "driver/template", "driver/firecracker", "driver/qemu", "driver/gvisor", "driver/sim", "driver/choose", "driver/vmtest",
-	"image", "vm", "driver/conformance", "internal/httpapi", "attempt", "task", "sandbox",
+	"image", "vm", "driver/conformance", "internal/e2bapi", "internal/httpapi", "attempt", "task", "sandbox",
 }
 
 var rules = []struct {

@@ -71,7 +71,8 @@ type Backend struct {
 	// displacing is held while snapshots are dropped to make room.
 	displacing sync.Mutex
 	// rereads bounds how many followers ask the ledger at once.
-	rereads *semaphore.Weighted
+	rereads     *semaphore.Weighted
+	keySearches *semaphore.Weighted
 
 	// marked starts with NATS. The lock keeps ownership in step with the markers.
 	marked    []markedStore
@@ -84,7 +85,7 @@ type Backend struct {
 // Connect opens the stores, and creates what is missing in them. Once open,
 // they reconnect by themselves for as long as it takes.
 func Connect(ctx context.Context, cfg Config) (*Backend, error) {
-	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, rereads: semaphore.NewWeighted(8)}
+	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
 	if b.Log == nil {
 		b.Log = slog.New(slog.DiscardHandler)
 	}

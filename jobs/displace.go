@@ -20,7 +20,7 @@ type displacingStore struct {
 
 func anyRecord(*ledger.Record) bool { return true }
 
-func sleeping(r *ledger.Record) bool { return r.State == ledger.Sleeping }
+func sleeping(r *ledger.Record) bool { return r.State == ledger.Sleeping && !r.Sandbox.Kept }
 
 func (s displacingStore) Put(ctx context.Context, name string, data []byte) error {
 	if err := s.Store.Put(ctx, name, data); !errors.Is(err, checkpoint.ErrFull) {
@@ -103,5 +103,8 @@ func (b *Backend) dropSnapshot(ctx context.Context, r *ledger.Record) error {
 		return err
 	}
 	b.Log.Info("dropped a snapshot to make room in the store", "task", r.ID, "owner", r.Owner)
+	if r.Sandbox != nil { // which may share it with forks
+		return b.sweepScope(ctx, r.Scope(), confirmed)
+	}
 	return object.Delete(ctx, b.Chunks, dropped.Objects(r.Scope()))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/disk"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // The kinds of error that a Service returns. Their texts are fit for users.
@@ -24,6 +25,8 @@ var (
 	ErrNoRoom = errors.New("no room")
 	// ErrLost means that a sandbox has died, and stays so until [Service.WakeSandbox] is called.
 	ErrLost = errors.New("lost")
+	// ErrPaused means that a sandbox's timer has ended its run, and that a visit does not begin another.
+	ErrPaused = errors.New("paused")
 )
 
 // kindError is an error of one of those kinds, which reads as its cause alone.
@@ -38,10 +41,13 @@ func errorf(kind error, format string, args ...any) error {
 
 // classify gives a store's error its kind.
 func classify(err error) error {
-	for _, kind := range []error{nil, ErrNotFound, ErrConflict, ErrInvalid, ErrFull, ErrUnavailable, ErrNoRoom, ErrLost, context.Canceled} {
+	for _, kind := range []error{nil, ErrNotFound, ErrConflict, ErrInvalid, ErrFull, ErrUnavailable, ErrNoRoom, ErrLost, ErrPaused, context.Canceled} {
 		if errors.Is(err, kind) {
 			return err
 		}
+	}
+	if _, invalid := errors.AsType[*schemas.FieldError](err); invalid {
+		return kindError{ErrInvalid, err}
 	}
 	for _, full := range []error{ledger.ErrFull, queue.ErrFull, checkpoint.ErrFull, disk.ErrFull} {
 		if errors.Is(err, full) {

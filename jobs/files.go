@@ -58,12 +58,8 @@ func (s *Service) Files(ctx context.Context, id string) (*checkpoint.View, error
 
 // PutBlob stores an upload for one owner's tasks. An empty owner is the service's, or the default.
 func (s *Service) PutBlob(ctx context.Context, owner string, r io.Reader) (digest string, size int64, err error) {
-	if owner, err = s.ownerFor(owner); err != nil {
+	if owner, err = s.validOwner(owner); err != nil {
 		return "", 0, err
-	}
-	owner = cmp.Or(owner, schemas.DefaultOwner)
-	if !schemas.ValidName(owner) {
-		return "", 0, errorf(ErrInvalid, "owner: %q is not a valid name", owner)
 	}
 	if err := disk.HasRoom(s.backend.localDir); err != nil {
 		return "", 0, classify(err)

@@ -236,7 +236,7 @@ func (b *Backend) chunkEvidence(ctx context.Context) (evidence, error) {
 		return evidence{}, err
 	}
 	for scope := range scopes {
-		if r, err := b.recordOf(ctx, scope); err != nil || r != nil {
+		if holders, err := b.Ledger.Holders(ctx, scope); err != nil || len(holders) > 0 {
 			return evidence{found: true, known: true}, err
 		}
 	}

@@ -16,29 +16,40 @@ import (
 // spec again is the same sandbox, woken if need be, and created is then false.
 // A sandbox that cannot start for the first time is not kept.
 func (s *Service) CreateSandbox(ctx context.Context, spec schemas.SandboxSpec) (_ schemas.Sandbox, created bool, _ error) {
+	box, created, err := s.CreateSandboxWith(ctx, spec, ledger.Extras{})
+	status, err := sandboxStatus(box, err)
+	return status, created, err
+}
+
+// CreateSandboxWith is CreateSandbox with the settings that a spec does not have.
+func (s *Service) CreateSandboxWith(ctx context.Context, spec schemas.SandboxSpec, extras ledger.Extras) (_ *ledger.Entry, created bool, _ error) {
 	sandbox, err := s.prepareSandbox(ctx, spec)
 	if err != nil {
-		return schemas.Sandbox{}, false, classify(err)
+		return nil, false, classify(err)
 	}
-	for {
+	for sandbox.Extras = extras; ; {
 		var box *ledger.Entry
 		err := withStoreTimeout(ctx, "Redis", func(ctx context.Context) (err error) {
 			box, created, err = s.backend.Ledger.CreateSandbox(ctx, sandbox)
 			return err
 		})
 		if err != nil {
-			return schemas.Sandbox{}, false, classify(err)
+			return nil, false, classify(err)
 		}
-		awake, err := s.backend.wake(ctx, box, true)
-		switch {
-		case err == nil:
-			return awake.SandboxStatus(), created, nil
-		case errors.Is(err, ErrNotFound) && !box.Sandbox.HasRun && !created:
-			continue // a concurrent call failed to start it, and removed the record
+		awake, err := s.backend.start(ctx, box)
+		if !errors.Is(err, ErrNotFound) || box.Sandbox.HasRun || created { // or a concurrent call failed to start it, and removed the record
+			return awake, created && err == nil, classify(err)
 		}
-		s.backend.removeIfNeverRun(context.WithoutCancel(ctx), box)
-		return schemas.Sandbox{}, false, classify(err)
 	}
+}
+
+// start wakes a sandbox that has just been recorded, and removes it if it has never run and cannot.
+func (b *Backend) start(ctx context.Context, box *ledger.Entry) (*ledger.Entry, error) {
+	awake, err := b.wake(ctx, box, revive)
+	if err != nil {
+		b.removeIfNeverRun(context.WithoutCancel(ctx), box)
+	}
+	return awake, err
 }
 
 // prepareSandbox checks a sandbox's spec, and completes it from its task and the defaults.
@@ -96,7 +107,7 @@ func inherit(spec schemas.SandboxSpec, task *ledger.Entry) ledger.NewSandbox {
 	}
 	n := ledger.NewSandbox{Spec: spec, Input: vm.Input}
 	if spec.Image == vm.Image {
-		n.ImageDigest = task.ImageDigest
+		n.ImageDigest, n.Source = task.ImageDigest, task.Source
 	}
 	if files := cmp.Or(task.FinalFiles, task.Files); files != "" {
 		n.Seed = &ledger.Seed{Incarnation: task.Incarnation, Files: files, Secrets: vm.Secrets}
@@ -125,22 +136,27 @@ func (b *Backend) sweepSoon(ctx context.Context, box *ledger.Entry) <-chan struc
 		defer close(done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
-		if box.Round > 0 { // or it has never run, and has none
+		if box.Round > 0 || box.Sandbox.Family != nil { // or it has never run, and has none
 			_ = b.SweepChunks(ctx, box.Scope())
 		}
 	}()
 	return done
 }
 
-// Sandbox returns a sandbox's status, without waker it.
+// Sandbox returns a sandbox's status, without waking it.
 func (s *Service) Sandbox(ctx context.Context, id string) (schemas.Sandbox, error) {
 	return sandboxStatus(s.sandbox(ctx, id))
 }
 
+// SandboxEntries is Sandboxes for a caller that needs more than their statuses.
+func (s *Service) SandboxEntries(ctx context.Context, f Filter) (_ []*ledger.Entry, next string, _ error) {
+	f.Kind = ledger.Sandboxes
+	return s.list(ctx, f)
+}
+
 // Sandboxes returns a page of sandboxes, newest first.
 func (s *Service) Sandboxes(ctx context.Context, f Filter) (schemas.SandboxPage, error) {
-	f.Sandboxes = true
-	found, next, err := s.list(ctx, f)
+	found, next, err := s.SandboxEntries(ctx, f)
 	page := schemas.SandboxPage{Sandboxes: make([]schemas.Sandbox, len(found)), Next: next}
 	for i, box := range found {
 		page.Sandboxes[i] = box.SandboxStatus()
@@ -148,23 +164,34 @@ func (s *Service) Sandboxes(ctx context.Context, f Filter) (schemas.SandboxPage,
 	return page, err
 }
 
-// RetagSandbox sets tags, and deletes those whose value is nil.
-func (s *Service) RetagSandbox(ctx context.Context, id string, changes map[string]*string) (schemas.Sandbox, error) {
+// ChangeSandbox returns once a change is in force. It does not wake the sandbox.
+func (s *Service) ChangeSandbox(ctx context.Context, id string, change schemas.SandboxChange) (schemas.Sandbox, error) {
 	box, err := s.sandbox(ctx, id)
-	if err != nil {
-		return schemas.Sandbox{}, err
+	if err = cmp.Or(err, change.Validate()); err == nil {
+		box, err = s.backend.Ledger.ChangeSandbox(ctx, &box.Record, change)
 	}
-	return sandboxStatus(s.backend.Ledger.Retag(ctx, &box.Record, func(tags map[string]string) error {
-		for key, value := range changes {
-			if delete(tags, key); value != nil {
-				tags[key] = *value
-			}
+	if err == nil && (change.IdleTimeout != 0 || change.Network != nil) {
+		err = s.backend.reload(ctx, box)
+	}
+	return sandboxStatus(box, err)
+}
+
+// reload has a sandbox's runner, if it has one, read its spec again.
+func (b *Backend) reload(ctx context.Context, box *ledger.Entry) error {
+	w := waker{Backend: b, began: time.Now()}
+	for token := box.Token; token != "" && box.Token == token; {
+		answer, err := w.call(ctx, box, queue.Reload)
+		switch {
+		case err != nil || answer == queue.Reloaded:
+			return err
+		case answer == queue.Yes:
+			return errorf(ErrConflict, "the change takes effect when sandbox %q next wakes: its runner needs an upgrade to make it now", box.VM.ID)
 		}
-		if err := schemas.ValidateTags(tags); err != nil {
-			return kindError{ErrInvalid, err}
+		if box, err = w.poll(ctx, box); err != nil {
+			return err
 		}
-		return nil
-	}))
+	}
+	return nil
 }
 
 // RemoveSandbox deletes a sandbox, with its VM and its files.
@@ -177,18 +204,22 @@ func (s *Service) RemoveSandbox(ctx context.Context, id string) error {
 	if box, err = s.backend.Ledger.RemoveSandbox(ctx, &box.Record); err != nil {
 		return classify(err)
 	}
-	// It is gone. The caller waits a moment for its memory to be freed.
+	s.backend.release(ctx, box)
+	return nil
+}
+
+// release frees the VM and the files of a sandbox that has been removed. It waits a moment for that.
+func (b *Backend) release(ctx context.Context, box *ledger.Entry) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if box.Token != "" {
 		// A runner that misses this is fenced at its next renewal.
-		_, _ = s.backend.Queue.CallSandbox(ctx, box.Token, queue.Drop)
+		_, _ = b.Queue.CallSandbox(ctx, box.Token, queue.Drop)
 	}
 	select {
-	case <-s.backend.sweepSoon(ctx, box):
+	case <-b.sweepSoon(ctx, box):
 	case <-ctx.Done():
 	}
-	return nil
 }
 
 // sandbox reads a sandbox that the service's owner may see.

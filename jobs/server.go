@@ -35,6 +35,7 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "take submissions", b.serveSubmissions) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
+	g.Go(func() error { return b.every(ctx, reconcileEvery, "end the runs that have timed out", b.endRuns) })
 	g.Go(func() error { return b.every(ctx, auditEvery, "audit the queues", reconciler.audit) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "count what owners hold", b.recount) })

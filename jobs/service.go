@@ -28,6 +28,7 @@ type Service struct {
 func NewService(b *Backend) *Service { return &Service{backend: b} }
 
 // ForOwner returns a service in which only that owner's tasks exist, and submissions are theirs.
+// For no owner, it is everyone's.
 func (s *Service) ForOwner(owner string) *Service {
 	return &Service{backend: s.backend, owner: owner}
 }
@@ -70,4 +71,13 @@ func (s *Service) ownerFor(named string) (string, error) {
 		return "", errorf(ErrInvalid, "owner: this token acts for %q, not %q", s.owner, named)
 	}
 	return cmp.Or(named, s.owner), nil
+}
+
+// validOwner is ownerFor, with the default owner in place of none.
+func (s *Service) validOwner(named string) (string, error) {
+	owner, err := s.ownerFor(named)
+	if owner = cmp.Or(owner, schemas.DefaultOwner); err == nil && !schemas.ValidName(owner) {
+		err = errorf(ErrInvalid, "owner: %q is not a valid name", owner)
+	}
+	return owner, err
 }

@@ -135,11 +135,13 @@ func (b *Backend) chargeObject(ctx context.Context, name string) error {
 		return nil
 	}
 	if owner == "" {
-		r, err := b.recordOf(ctx, scope)
-		if r == nil {
+		holders, err := b.Ledger.Holders(ctx, scope)
+		if len(holders) == 0 {
 			return err
 		}
-		owner = r.Owner
+		for _, r := range holders {
+			owner = r.Owner // they have the same
+		}
 	}
 	data, err := b.Chunks.Get(ctx, name)
 	if errors.Is(err, checkpoint.ErrNotFound) {

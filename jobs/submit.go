@@ -48,8 +48,8 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Tur
 		return nil, false, kindError{ErrInvalid, err}
 	}
 	s.Spec, s.Traceparent = s.Spec.WithDefaults(), traceparent
-	if err := b.canQueue(ctx, s.Spec); errors.Is(classify(err), ErrFull) {
-		// A full store refuses new work, not the repeat of what it has accepted.
+	if err := b.canQueue(ctx, s.Spec); errors.Is(classify(err), ErrFull) || errors.Is(err, errNoImage) {
+		// A full store, or an image that has been removed, refuses new work and not the repeat of what was accepted.
 		if _, getErr := b.Ledger.Get(ctx, s.Spec.ID); errors.Is(getErr, ErrNotFound) {
 			return nil, false, err
 		} else if getErr != nil {
@@ -68,6 +68,9 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Tur
 // canQueue checks that a spec's uploads exist, and that the stores have space for it.
 func (b *Backend) canQueue(ctx context.Context, spec schemas.Task) error {
 	if err := disk.HasRoom(b.localDir); err != nil {
+		return err
+	}
+	if err := b.checkImage(ctx, spec.Owner, spec.Image); err != nil {
 		return err
 	}
 	for _, digest := range spec.Blobs() {

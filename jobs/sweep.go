@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
-	"github.com/rekindle-vm/rekindle/jobs/ledger"
 )
 
 const sweepEvery = 5 * time.Minute
@@ -27,8 +26,8 @@ type sweeper struct {
 
 // scopeVersion changes whenever a scope could have gained garbage.
 type scopeVersion struct {
-	objects int
-	events  int64
+	objects, holders int
+	events           int64
 }
 
 func (s *sweeper) sweep(ctx context.Context) error {
@@ -55,13 +54,13 @@ func (s *sweeper) chunks(ctx context.Context) error {
 	var failed error
 	swept := make(map[checkpoint.Scope]scopeVersion, len(scopes))
 	for scope, objects := range scopes {
-		r, err := s.recordOf(ctx, scope)
+		holders, err := s.Ledger.Holders(ctx, scope)
 		if err != nil {
 			return err
 		}
-		version := scopeVersion{objects: objects}
-		if r != nil {
-			version.events = r.Events
+		version := scopeVersion{objects: objects, holders: len(holders)}
+		for _, r := range holders {
+			version.events += r.Events
 		}
 		if version.events == 0 || s.swept[scope] != version {
 			if err := s.sweepScope(ctx, scope, s.confirmOwnership); err != nil {
@@ -76,36 +75,35 @@ func (s *sweeper) chunks(ctx context.Context) error {
 }
 
 // SweepChunks deletes the objects that a record has let go of, by a change that the caller has just made.
+// It leaves a large family to the sweeper, or removing them all would take time as the square of their number.
 func (b *Backend) SweepChunks(ctx context.Context, scope checkpoint.Scope) error {
-	return b.sweepScope(ctx, scope, func(context.Context) error { return nil })
-}
-
-// sweepScope deletes those of a task's objects that neither its checkpoint, its
-// snapshot, its final files nor its running attempt can need, unless confirm fails.
-func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confirm func(context.Context) error) error {
-	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (checkpoint.Live, error) {
-		r, err := b.recordOf(ctx, scope)
-		if err == nil {
-			err = confirm(ctx)
-		}
-		if err != nil || r == nil {
-			return checkpoint.Live{}, err
-		}
-		live := checkpoint.Live{Token: r.Token, Checkpoints: []checkpoint.Ref{r.Files, r.FinalFiles}}
-		if r.Stored != nil {
-			live.Objects = r.Stored.Objects(scope)
-		}
-		return live, nil
-	})
-}
-
-// recordOf returns the record that a scope belongs to, or nil.
-func (b *Backend) recordOf(ctx context.Context, scope checkpoint.Scope) (*ledger.Record, error) {
-	records, err := b.Ledger.Records(ctx, ledger.IDOf(scope))
-	if r := records[ledger.IDOf(scope)]; r != nil && r.Scope() == scope {
-		return r, err
+	const largeFamily = 32
+	if size, err := b.Ledger.FamilySize(ctx, scope); err != nil || size > largeFamily {
+		return err
 	}
-	return nil, err
+	return b.sweepScope(ctx, scope, confirmed)
+}
+
+func confirmed(context.Context) error { return nil }
+
+// sweepScope deletes those of a scope's objects that no holder's checkpoint,
+// snapshot, final files or running attempt can need, unless confirm fails.
+func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confirm func(context.Context) error) error {
+	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (map[string]checkpoint.Live, error) {
+		holders, err := b.Ledger.Holders(ctx, scope)
+		if err != nil {
+			return nil, err
+		}
+		needs := map[string]checkpoint.Live{}
+		for _, r := range holders {
+			live := checkpoint.Live{Token: r.Token, Checkpoints: []checkpoint.Ref{r.Files, r.FinalFiles}}
+			if r.Stored != nil {
+				live.Objects = r.Stored.Objects(scope)
+			}
+			needs[r.Incarnation] = live
+		}
+		return needs, confirm(ctx)
+	})
 }
 
 // histories erases the events and output of ids that no task has.

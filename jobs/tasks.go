@@ -34,7 +34,7 @@ func (s *Service) Memory(ctx context.Context, id string) ([]schemas.MemorySample
 
 // List returns a page of tasks, newest first.
 func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) {
-	f.Sandboxes = false
+	f.Kind = ledger.Tasks
 	tasks, next, err := s.list(ctx, f)
 	return schemas.TaskPage{Tasks: s.statuses(ctx, tasks...), Next: next}, err
 }
@@ -74,7 +74,8 @@ func (s *Service) Retry(ctx context.Context, id string, overrides schemas.Overri
 	if err := spec.ValidateSubmitted(); err != nil {
 		return schemas.Status{}, kindError{ErrInvalid, err}
 	}
-	if err := s.backend.canQueue(ctx, spec); err != nil {
+	pinned := t.Source.Ref != "" && spec.Image == t.VM.Image
+	if err := s.backend.canQueue(ctx, spec); err != nil && (!pinned || !errors.Is(err, errNoImage)) {
 		return schemas.Status{}, classify(err)
 	}
 	if t, err = s.backend.Ledger.Retry(ctx, &t.Record, spec); err != nil {
@@ -137,7 +138,7 @@ func (s *Service) task(ctx context.Context, id string) (*ledger.Entry, error) {
 
 // checkVisible returns ErrNotFound unless the record is a task that the service's owner may see.
 func (s *Service) checkVisible(r *ledger.Record) error {
-	if r.Sandbox != nil || !s.owns(r.Owner) {
+	if !r.IsTask() || !s.owns(r.Owner) {
 		return fmt.Errorf("%w: %q", ErrNotFound, r.ID)
 	}
 	return nil

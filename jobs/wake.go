@@ -24,7 +24,7 @@ func (s *Service) WakeSandbox(ctx context.Context, id string) (schemas.Sandbox, 
 	if err != nil {
 		return schemas.Sandbox{}, err
 	}
-	return sandboxStatus(s.backend.wake(ctx, box, true))
+	return sandboxStatus(s.backend.wake(ctx, box, revive))
 }
 
 // Locate wakes a sandbox if it sleeps, and returns the URL of its runner. A lost
@@ -32,7 +32,7 @@ func (s *Service) WakeSandbox(ctx context.Context, id string) (schemas.Sandbox, 
 func (s *Service) Locate(ctx context.Context, id string) (string, error) {
 	box, err := s.sandboxWithTimeout(ctx, id)
 	if err == nil {
-		box, err = s.backend.wake(ctx, box, false)
+		box, err = s.backend.wake(ctx, box, call)
 	}
 	if err != nil {
 		return "", classify(err)
@@ -48,10 +48,21 @@ func (s *Service) sandboxWithTimeout(ctx context.Context, id string) (box *ledge
 	return box, err
 }
 
+// reason is why a sandbox is woken. Each wakes those that the one before it does.
+type reason int
+
+const (
+	visit  reason = iota // a request at one of its URLs
+	call                 // also wakes one that its timer has paused
+	revive               // also wakes one that was lost
+)
+
 // wake returns a sandbox once it can run a command. Other servers may be waking it too.
-// A lost sandbox is an error, unless revive is set.
-func (b *Backend) wake(ctx context.Context, box *ledger.Entry, revive bool) (_ *ledger.Entry, err error) {
-	w := waker{Backend: b, revive: revive, began: time.Now(), round: box.Round}
+func (b *Backend) wake(ctx context.Context, box *ledger.Entry, why reason) (_ *ledger.Entry, err error) {
+	if box, err = b.settle(ctx, box); err != nil {
+		return nil, err
+	}
+	w := waker{Backend: b, why: why, began: time.Now(), round: box.Round}
 	if box.State == schemas.StateRunning {
 		w.round-- // this start is one that the caller waits for
 	}
@@ -79,10 +90,10 @@ func (w *waker) poll(ctx context.Context, box *ledger.Entry) (*ledger.Entry, err
 // waker is the state of one wait for a sandbox to wake, or to sleep.
 type waker struct {
 	*Backend
-	revive bool
-	began  time.Time
-	round  int       // the last one that ended before the call
-	read   time.Time // when the ledger was last asked
+	why   reason
+	began time.Time
+	round int       // the last one that ended before the call
+	read  time.Time // when the ledger was last asked
 
 	// silent is the token of a claim whose runner has yet to answer, and has until deadline.
 	silent   string
@@ -92,12 +103,16 @@ type waker struct {
 func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ error) {
 	id, tried := box.VM.ID, box.Round > w.round
 	switch {
+	case box.Sandbox.Kept:
+		return false, errorf(ErrConflict, "sandbox %q is a snapshot, and never wakes: fork it", id)
+	case w.why == visit && box.Paused() && !box.Sandbox.Timer.WakesOnVisit:
+		return false, errorf(ErrPaused, "sandbox %q is paused: wake it, or connect to it with an E2B SDK", id)
 	case box.State == schemas.StateRunning && box.Sandbox.Address == "":
 		return false, nil // it is booting
 	case box.State == schemas.StateRunning:
 		answer, err := w.call(ctx, box, queue.Touch)
 		return answer == queue.Yes, err
-	case box.State == ledger.Lost && !w.revive:
+	case box.State == ledger.Lost && w.why != revive:
 		return false, lostError(box)
 	case tried && box.Attempts[0].Permanent:
 		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, box.Message)
@@ -111,24 +126,31 @@ func lostError(box *ledger.Entry) error {
 	return errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", box.VM.ID, box.Message)
 }
 
-// call asks a sandbox's runner, and returns no answer if that is silent. A runner also falls
-// silent when it has just let the sandbox go, so silence is an error only once
-// the ledger, read after it, still names that claim.
-func (w *waker) call(ctx context.Context, box *ledger.Entry, verb queue.Verb) (queue.Answer, error) {
+// call asks a sandbox's runner, and returns no answer if that is silent.
+func (w *waker) call(ctx context.Context, box *ledger.Entry, verb queue.Verb) (answer queue.Answer, _ error) {
+	err := w.ask(ctx, box, func(ctx context.Context) (err error) {
+		answer, err = w.Queue.CallSandbox(ctx, box.Token, verb)
+		return err
+	})
+	return answer, err
+}
+
+// ask makes a request of a sandbox's runner. A runner also falls silent when it has just let
+// the sandbox go, so silence is an error only once the ledger, read after it, still names that claim.
+func (w *waker) ask(ctx context.Context, box *ledger.Entry, request func(context.Context) error) error {
 	if w.silent != box.Token {
 		w.silent, w.deadline = box.Token, time.Now().Add(answerTimeout)
 	} else if !w.read.Before(w.deadline) {
-		return "", cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
+		return cmp.Or(w.checkNATS(ctx), errorf(ErrUnavailable,
 			"runner %s, which has sandbox %q, does not answer; unless it does within %s, the sandbox is lost",
 			box.Attempts[0].Runner, box.VM.ID, box.Lease))
 	}
 	asking, cancel := context.WithDeadline(ctx, w.deadline)
 	defer cancel()
-	answer, err := w.Queue.CallSandbox(asking, box.Token, verb)
-	if err == nil {
+	if request(asking) == nil {
 		w.silent = ""
 	}
-	return answer, nil
+	return nil
 }
 
 // maxAsked bounds how many runners one placement asks, unless more report capacity.

@@ -27,7 +27,7 @@ const (
 
 // Config is a runner's settings, named as its flags are. Zero fields take defaults.
 type Config struct {
-	// Dir holds the image cache and the changes that wait to be checkpointed.
+	// Dir holds the image cache, the memory that forks share, and the changes that wait to be checkpointed.
 	Dir  string
 	Name string
 	// Advertise is the URL at which servers reach the runner's Handler.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -66,6 +67,9 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	r.host.AllowNet = registries.AllowNet
 	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages, Registries: registries})
 	if err != nil {
+		return nil, err
+	}
+	if r.host.Bases, err = attempt.NewBases(filepath.Join(cfg.Dir, "forks")); err != nil {
 		return nil, err
 	}
 	if err := r.join(ctx); err != nil {

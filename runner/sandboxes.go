@@ -84,7 +84,9 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 			return queue.Later
 		case verb == queue.Sleep:
 			return queue.Full
-		case !box.Touch():
+		case verb == queue.Reload && box.Reload():
+			return queue.Reloaded
+		case verb == queue.Reload, !box.Touch():
 			return queue.Later
 		}
 		return queue.Yes
@@ -92,7 +94,10 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 	if err != nil {
 		return err
 	}
-	err = box.Run(ctx)
+	stopForks, err := r.backend.Queue.OnFork(claim.Entry.Token, box.Fork)
+	if err == nil {
+		err = errors.Join(box.Run(ctx), stopForks())
+	}
 	close(gone)
 	return errors.Join(err, unsubscribe())
 }
@@ -131,7 +136,24 @@ func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
 				return
 			}
 		}
-		api.Problemf(http.StatusServiceUnavailable, "sandbox %q is not open on runner %s; call again", id, r.cfg.Name).Write(w)
+		api.TurnAway(w, "sandbox %q is not open on runner %s; call again", id, r.cfg.Name)
 	})
-	return api.Guard(tokens, mux)
+	guarded := api.Guard(tokens, mux)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if visit, isVisit := api.VisitOf(req); isVisit {
+			r.serveVisit(w, req, visit)
+		} else {
+			guarded.ServeHTTP(w, req)
+		}
+	})
+}
+
+// serveVisit serves a request for a port's URL. The server that has let it in vouches for it with the sandbox's key.
+func (r *Runner) serveVisit(w http.ResponseWriter, req *http.Request, visit api.Visit) {
+	for _, box := range r.sandboxesNamed(visit.Sandbox) {
+		if visit.SignedBy(box.Claim.Entry.Sandbox.Key) && box.Serve(w, req) {
+			return
+		}
+	}
+	api.TurnAway(w, "sandbox %q is not open on runner %s; call again", visit.Sandbox, r.cfg.Name)
 }

@@ -236,7 +236,7 @@ func TestASandboxThatCannotStartIsNotKept(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	must(f.create(schemas.SandboxSpec{ID: "a", Tags: map[string]string{"chat": "1", "old": "x"}}))
-	must(f.RetagSandbox(f.ctx, "a", map[string]*string{"chat": new("2"), "old": nil}))
+	must(f.ChangeSandbox(f.ctx, "a", schemas.SandboxChange{Tags: map[string]*string{"chat": new("2"), "old": nil}}))
 	for tag, want := range map[string]int{"1": 0, "2": 1} {
 		if page := must(f.Sandboxes(f.ctx, jobs.Filter{Tags: map[string]string{"chat": tag}})); len(page.Sandboxes) != want {
 			t.Errorf("chat=%s finds %+v", tag, page)

@@ -289,13 +289,14 @@ type failingStarts struct {
 	forgetful bool
 }
 
-func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, saved driver.Saved) (driver.Machine, error) {
 	select {
 	case cause := <-d.faults:
 		return nil, &driver.BootError{Err: errors.New("signal: killed"), Exit: driver.Exit{Cause: cause}}
 	default:
 	}
-	return d.Driver.Restore(ctx, spec, devices, func(yield func(snapshot.Page, error) bool) {
+	pages := saved.Pages
+	saved.Pages = func(yield func(snapshot.Page, error) bool) {
 		for page, err := range pages {
 			if d.forgetful {
 				page.Data = bytes.Replace(page.Data, []byte(`"Commands"`), []byte(`"Forgone!"`), 1)
@@ -304,7 +305,8 @@ func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, devices []
 				return
 			}
 		}
-	})
+	}
+	return d.Driver.Restore(ctx, spec, saved)
 }
 
 func (d failingStarts) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {

@@ -144,6 +144,15 @@ func (d *decoder) integer(f field) int {
 	return n
 }
 
+// integers is never nil.
+func (d *decoder) integers(f field) []int {
+	numbers := []int{}
+	for item := range d.items(f) {
+		numbers = append(numbers, d.integer(item))
+	}
+	return numbers
+}
+
 func (d *decoder) size(f field) Size {
 	d.expect(f, scalar, "a size such as 128MiB")
 	size, err := ParseSize(f.text)
@@ -237,8 +246,47 @@ func (d *decoder) sandbox(source field) (s SandboxSpec) {
 		"max_memory":       func(f field) { s.MaxMemory = nonZero(d, f, d.size) },
 		"idle_timeout":     func(f field) { s.IdleTimeout = nonZero(d, f, d.duration) },
 		"on_idle":          func(f field) { s.OnIdle = IdlePolicy(d.keyword(f, `"sleep" or "delete"`)) },
+		"public_ports":     func(f field) { s.PublicPorts = d.integers(f) },
 	}))
 	s.SetVM(vm)
+	d.report(s.Validate())
+	return s
+}
+
+func (d *decoder) sandboxChange(source field) (c SandboxChange) {
+	d.record(source, setters{
+		"tags":         func(f field) { c.Tags = d.tagChanges(f) },
+		"idle_timeout": func(f field) { c.IdleTimeout = nonZero(d, f, d.duration) },
+		"public_ports": func(f field) { c.PublicPorts = d.integers(f) },
+		"network":      func(f field) { c.Network = new(d.network(f)) },
+	})
+	d.report(c.Validate())
+	return c
+}
+
+func (d *decoder) tagChanges(f field) map[string]*string {
+	changes := map[string]*string{}
+	if d.expect(f, mapping, "a map, with null for a tag to delete") {
+		for key, value := range d.entries(f) {
+			if changes[key] = nil; value.kind != null {
+				changes[key] = new(d.text(value))
+			}
+		}
+	}
+	return changes
+}
+
+func (d *decoder) fork(source field) (id string) {
+	d.record(source, setters{"id": func(f field) { id = nonZero(d, f, d.text) }})
+	d.report(checkName("id", id))
+	return id
+}
+
+func (d *decoder) imageSpec(source field) (s ImageSpec) {
+	d.record(source, setters{
+		"image":   func(f field) { s.Image = d.image(f) },
+		"sandbox": func(f field) { s.Sandbox = d.text(f) },
+	})
 	d.report(s.Validate())
 	return s
 }

@@ -17,6 +17,8 @@ type NetRule struct {
 	// Domain is in lower-case ASCII. A leading "*." stands for any subdomain.
 	Domain string
 	Prefix netip.Prefix
+	// Except takes Prefix out of what Public allows. It is written with a leading "!".
+	Except bool
 	// Port is 0 for any port.
 	Port uint16
 }
@@ -35,6 +37,7 @@ func ParseNetRule(s string) (NetRule, error) {
 		return NetRule{}, fmt.Errorf("%s has several colons; guests have IPv4 only, and a rule has one port", quote(s))
 	}
 	var rule NetRule
+	text, rule.Except = strings.CutPrefix(text, "!")
 	host, port, hasPort := strings.Cut(text, ":")
 	if hasPort {
 		n, err := strconv.ParseUint(port, 10, 16)
@@ -53,6 +56,9 @@ func ParseNetRule(s string) (NetRule, error) {
 		rule.Prefix = prefix.Masked()
 	} else if rule.Domain = asciiDomain(host); rule.Domain == "" {
 		return NetRule{}, fmt.Errorf(`%s is not "public", a domain, "*.DOMAIN", an address or a range such as 10.1.0.0/16`, quote(s))
+	}
+	if rule.Except && !rule.Prefix.IsValid() {
+		return NetRule{}, fmt.Errorf(`%s: only an address or a range can be excepted from "public"`, quote(s))
 	}
 	return rule, nil
 }

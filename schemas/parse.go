@@ -1,6 +1,7 @@
 package schemas
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -113,53 +114,42 @@ func scanID(text string) string {
 // ParseSandbox reads one sandbox, in any form that [ParseTasks] takes. It
 // returns a valid spec, with defaults not filled in, or a [*FieldError].
 func ParseSandbox(data []byte) (SandboxSpec, error) {
-	source, err := readOne(data, "a sandbox", `{"image": "python:3.13-slim"}`)
-	if err != nil {
-		return SandboxSpec{}, err
-	}
-	d := newDecoder()
-	if spec := d.sandbox(source); d.err == nil {
-		return spec, nil
-	}
-	return SandboxSpec{}, d.err
+	return parseOne(data, "a sandbox", `{"image": "python:3.13-slim"}`, (*decoder).sandbox)
 }
 
-// ParseExec reads one command for a sandbox, in any form that [ParseTasks]
-// takes. It returns a valid command, with defaults not filled in, or a [*FieldError].
+// ParseExec is [ParseSandbox] for a command.
 func ParseExec(data []byte) (Exec, error) {
-	source, err := readOne(data, "a command", `{"command": "ls -l"}`)
-	if err != nil {
-		return Exec{}, err
-	}
-	d := newDecoder()
-	if e := d.exec(source); d.err == nil {
-		return e, nil
-	}
-	return Exec{}, d.err
+	return parseOne(data, "a command", `{"command": "ls -l"}`, (*decoder).exec)
 }
 
-// ParseTagChanges reads {tags: {...}}, in which a tag that is to be deleted is null.
-func ParseTagChanges(data []byte) (map[string]*string, error) {
-	source, err := readOne(data, "a change", `{"tags": {"chat": "42", "old": null}}`)
+// ParseSandboxChange is [ParseSandbox] for a change.
+func ParseSandboxChange(data []byte) (SandboxChange, error) {
+	return parseOne(data, "a change", `{"tags": {"chat": "42", "old": null}}`, (*decoder).sandboxChange)
+}
+
+// ParseImage is [ParseSandbox] for a named image.
+func ParseImage(data []byte) (ImageSpec, error) {
+	return parseOne(data, "an image", `{"image": "python:3.13-slim"} or {"sandbox": "ID"}`, (*decoder).imageSpec)
+}
+
+// ParseFork reads the id of a fork. Empty text gives none.
+func ParseFork(data []byte) (id string, _ error) {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return "", nil
+	}
+	return parseOne(data, "a fork", `{"id": "copy"}`, (*decoder).fork)
+}
+
+func parseOne[T any](data []byte, what, example string, decode func(*decoder, field) T) (zero T, _ error) {
+	source, err := readOne(data, what, example)
 	if err != nil {
-		return nil, err
+		return zero, err
 	}
-	changes := map[string]*string{}
 	d := newDecoder()
-	d.record(source, setters{"tags": func(f field) {
-		if !d.expect(f, mapping, "a map, with null for a tag to delete") {
-			return
-		}
-		for key, value := range d.entries(f) {
-			if changes[key] = nil; value.kind != null {
-				changes[key] = new(d.text(value))
-			}
-		}
-	}})
-	if d.err != nil {
-		return nil, d.err
+	if value := decode(d, source); d.err == nil {
+		return value, nil
 	}
-	return changes, nil
+	return zero, d.err
 }
 
 // readOne returns the only document in data, which must be a map.

@@ -2,6 +2,7 @@ package schemas
 
 import (
 	"cmp"
+	"math"
 	"time"
 )
 
@@ -32,6 +33,7 @@ type SandboxSpec struct {
 
 	IdleTimeout Duration   `json:"idle_timeout,omitempty" doc:"Longest time with no call, foreground command or tunnel."`
 	OnIdle      IdlePolicy `json:"on_idle,omitempty" enum:"sleep,delete" doc:"What becomes of the sandbox then."`
+	PublicPorts []int      `json:"public_ports,omitempty" doc:"Ports whose URLs need no token."`
 
 	Owner string            `json:"owner,omitempty"`
 	Tags  map[string]string `json:"tags,omitempty"`
@@ -43,6 +45,12 @@ const (
 	DefaultIdleTimeout     = Duration(15 * time.Minute)
 	DefaultCheckpointEvery = Interval(5 * time.Second)
 )
+
+// MaxIdleTimeout is the longest that a sandbox stays awake unused.
+const MaxIdleTimeout = maxPeriod
+
+// E2BPort has no URL of its own: there, E2B's SDKs reach a sandbox's processes and files.
+const E2BPort = 49983
 
 // VM returns the spec of the sandbox's VM.
 func (s SandboxSpec) VM() VMSpec {
@@ -90,12 +98,47 @@ func (s SandboxSpec) Validate() error {
 	}
 	return cmp.Or(
 		checkName("from_task", s.FromTask),
-		checkRange("idle_timeout", s.IdleTimeout, Duration(time.Second), maxPeriod),
+		checkIdleTimeout(s.IdleTimeout),
+		checkPublicPorts(s.PublicPorts),
 		s.VM().checkFields(),
 		checkInterval("checkpoint_every", s.CheckpointEvery),
 		checkMaxMemory(s.MaxMemory, s.Memory),
 		checkSize(s.VM().unbounded()),
 	)
+}
+
+func checkIdleTimeout(timeout Duration) error {
+	return checkRange("idle_timeout", timeout, Duration(time.Second), MaxIdleTimeout)
+}
+
+func checkPublicPorts(ports []int) error {
+	const maxPorts = 100
+	if len(ports) > maxPorts {
+		return invalid("public_ports", "has %d entries, and the limit is %d", len(ports), maxPorts)
+	}
+	for i, port := range ports {
+		switch field := element("public_ports", i); {
+		case port < 1 || port > math.MaxUint16:
+			return invalid(field, "%d is not a port from 1 to 65535", port)
+		case port == E2BPort:
+			return invalid(field, "the URL of port %d serves E2B's SDKs, and cannot be public", port)
+		}
+	}
+	return nil
+}
+
+// SandboxChange changes a sandbox, awake or asleep. A zero field changes nothing.
+type SandboxChange struct {
+	Tags        map[string]*string `json:"tags,omitempty" doc:"Tags to set. One that is null is deleted."`
+	IdleTimeout Duration           `json:"idle_timeout,omitempty"`
+	PublicPorts []int              `json:"public_ports,omitzero" doc:"Replaces the list. An empty one makes every port private."`
+	Network     *Network           `json:"network,omitempty" doc:"Replaces the rules, and resets the connections that they do not allow."`
+}
+
+// Validate returns a [*FieldError] for the first thing wrong with c, whatever sandbox it is applied to.
+func (c SandboxChange) Validate() error {
+	_, networkErr := cmp.Or(c.Network, new(Network)).Rules()
+	return cmp.Or(checkIdleTimeout(c.IdleTimeout), checkPublicPorts(c.PublicPorts), networkErr)
 }
 
 // IdlePolicy says what becomes of an idle sandbox.
@@ -124,19 +167,30 @@ type Sandbox struct {
 	State   SandboxState `json:"state" enum:"running,sleeping,lost"`
 	Message string       `json:"message" doc:"Why it sleeps or was lost, or what it is busy with, in plain words."`
 	// Tags start as the spec's, and can be changed.
-	Tags        map[string]string `json:"tags"`
-	Runner      string            `json:"runner,omitempty" doc:"Where it runs, or last ran."`
-	Driver      string            `json:"driver,omitempty"`
-	BeganWith   Origin            `json:"began_with,omitempty" enum:"nothing,checkpoint,snapshot" doc:"What it last woke with. Only a snapshot brings its processes back."`
-	Checkpoint  *Checkpoint       `json:"checkpoint,omitempty" doc:"Its newest checkpoint."`
-	SavedAt     time.Time         `json:"saved_at,omitzero" doc:"Its saved files hold all that was written before this time. Absent until there are any."`
-	Spec        SandboxSpec       `json:"spec"`
-	ImageDigest string            `json:"image_digest,omitempty"`
-	CreatedAt   time.Time         `json:"created_at"`
+	Tags           map[string]string `json:"tags"`
+	Runner         string            `json:"runner,omitempty" doc:"Where it runs, or last ran."`
+	Driver         string            `json:"driver,omitempty"`
+	BeganWith      Origin            `json:"began_with,omitempty" enum:"nothing,checkpoint,snapshot" doc:"What it last woke with. Only a snapshot brings its processes back."`
+	Checkpoint     *Checkpoint       `json:"checkpoint,omitempty" doc:"Its newest checkpoint."`
+	SavedAt        time.Time         `json:"saved_at,omitzero" doc:"Its saved files hold all that was written before this time. Absent until there are any."`
+	ForkedFrom     string            `json:"forked_from,omitempty" doc:"The sandbox that it began as a copy of."`
+	TimeoutAt      time.Time         `json:"timeout_at,omitzero" doc:"When the timeout that an E2B SDK has set runs out."`
+	AllPortsPublic bool              `json:"all_ports_public,omitempty" doc:"An E2B SDK made it, with public traffic allowed."`
+	Spec           SandboxSpec       `json:"spec"`
+	ImageDigest    string            `json:"image_digest,omitempty"`
+	CreatedAt      time.Time         `json:"created_at"`
 }
 
 // SandboxPage is one page of a listing, newest sandbox first.
 type SandboxPage struct {
 	Sandboxes []Sandbox `json:"sandboxes"`
 	Next      string    `json:"next" doc:"The cursor of the next page; empty on the last."`
+}
+
+// PortURL is where a sandbox's port can be reached, by HTTP and WebSocket.
+type PortURL struct {
+	URL       string    `json:"url" doc:"It needs the owner's token, unless the port is public."`
+	Public    bool      `json:"public"`
+	Link      string    `json:"link" doc:"Lets a browser in without a token. Whoever has it can use the port."`
+	ExpiresAt time.Time `json:"expires_at" doc:"The link must be opened before this time."`
 }

@@ -238,6 +238,10 @@ func checkImage(image string) error {
 		if !digestPattern.MatchString(rest) {
 			return invalid("image", "%s %s", quote(rest), digestRule)
 		}
+	case found && scheme+":" == NamedPrefix:
+		if !ValidName(rest) {
+			return invalid("image", "%s cannot name an image: %s", quote(rest), nameRule)
+		}
 	case found && (scheme == "oci" || scheme == "docker-archive" || scheme == "docker-daemon"):
 		if rest == "" {
 			return invalid("image", "%s names no image after its colon", quote(image))

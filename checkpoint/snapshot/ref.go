@@ -23,6 +23,8 @@ type Stream struct {
 	Objects int    `json:"objects"`
 	// Bytes is their size, compressed.
 	Bytes int64 `json:"bytes"`
+	// Pages is how many a layer holds, those of zeros included.
+	Pages int64 `json:"pages,omitempty"`
 }
 
 func (s Stream) object(scope checkpoint.Scope, i int) string {
@@ -67,16 +69,37 @@ const (
 )
 
 // layersToKeep is how many of the oldest layers stay as they are when the chain is shortened.
-// The first is rewritten only once as much has been added to it, which bounds both the
-// storage and the rewriting at about twice what is needed.
+// The largest, which forks may share, is rewritten only once the others hold as much. That
+// bounds both the storage and the rewriting at about twice what is needed.
 func (r Ref) layersToKeep() int {
-	switch {
-	case len(r.Layers) > 1 && sizeOf(r.Layers[1:]) > max(r.Layers[0].Bytes, minWaste):
-		return 0
-	case len(r.Layers) >= maxLayers:
-		return 1
+	largest := 0
+	for i, layer := range r.Layers {
+		if layer.Bytes > r.Layers[largest].Bytes {
+			largest = i
+		}
 	}
-	return len(r.Layers)
+	switch {
+	case len(r.Layers) > 1 && sizeOf(r.Layers)-r.Layers[largest].Bytes > max(r.Layers[largest].Bytes, minWaste):
+		return 0
+	case len(r.Layers) < maxLayers:
+		return len(r.Layers)
+	case largest < maxLayers-2:
+		return largest + 1
+	}
+	return 0
+}
+
+// Over returns the layers that r has added to an earlier snapshot, and how many pages they hold.
+// It reports false if r does not build on that one.
+func (r Ref) Over(earlier Ref) (added Ref, pages int64, ok bool) {
+	n := len(earlier.Layers)
+	if r.Template != earlier.Template || len(r.Layers) < n || !slices.Equal(r.Layers[:n], earlier.Layers) {
+		return Ref{}, 0, false
+	}
+	for _, layer := range r.Layers[n:] {
+		pages += layer.Pages
+	}
+	return Ref{Layers: append([]Stream(nil), r.Layers[n:]...)}, pages, true
 }
 
 // NeedsCompaction reports whether the chain has grown too long or too large.

@@ -181,8 +181,8 @@ func TestASweepKeepsWhatARefNames(t *testing.T) {
 	store := open(objects, "key")
 	kept := must(store.Append(ctx, snapshot.Ref{}, strings.NewReader("head"), someChanges(random, 10).pages))
 	must(store.Append(ctx, kept, strings.NewReader("never committed"), someChanges(random, 10).pages))
-	check(checkpoint.Sweep(ctx, objects, scope, func(context.Context) (checkpoint.Live, error) {
-		return checkpoint.Live{Objects: kept.Objects(scope)}, nil
+	check(checkpoint.Sweep(ctx, objects, scope, func(context.Context) (map[string]checkpoint.Live, error) {
+		return map[string]checkpoint.Live{"task": {Objects: kept.Objects(scope)}}, nil
 	}))
 	if left := slices.Sorted(slices.Values(must(object.List(ctx, objects, "")))); !slices.Equal(left, slices.Sorted(slices.Values(kept.Objects(scope)))) {
 		t.Errorf("%q is left of %+v", left, kept)

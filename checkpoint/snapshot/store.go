@@ -58,7 +58,7 @@ func (s *Store) KeepTemplate(ctx context.Context, digest string) error {
 
 // Append stores a snapshot that is parent with some changes, and with another head.
 func (s *Store) Append(ctx context.Context, parent Ref, head io.Reader, changes Pages) (Ref, error) {
-	layer, err := s.write(ctx, func(w io.Writer) error { return encode(w, changes) })
+	layer, err := s.writeLayer(ctx, changes)
 	if err != nil {
 		return Ref{}, fmt.Errorf("store changed pages: %w", err)
 	}
@@ -76,7 +76,7 @@ func (s *Store) Append(ctx context.Context, parent Ref, head io.Reader, changes 
 // Compact stores the same snapshot as a shorter chain. See [Ref.NeedsCompaction].
 func (s *Store) Compact(ctx context.Context, ref Ref) (Ref, error) {
 	keep := ref.layersToKeep()
-	merged, err := s.write(ctx, func(w io.Writer) error { return encode(w, s.merge(ctx, nil, ref.Layers[keep:])) })
+	merged, err := s.writeLayer(ctx, s.merge(ctx, nil, ref.Layers[keep:]))
 	if err != nil {
 		return Ref{}, fmt.Errorf("merge layers: %w", err)
 	}
@@ -92,7 +92,7 @@ func (s *Store) Delete(ctx context.Context, old, kept Ref) error {
 // Head reads what was given to Append.
 func (s *Store) Head(ctx context.Context, ref Ref) io.ReadCloser { return s.read(ctx, ref.Head) }
 
-// Pages yields each page of a snapshot once. Those that it leaves out are zeros.
+// Pages yields each page of a snapshot once. Those that it leaves out are zeros. It is nil if there is no layer.
 func (s *Store) Pages(ctx context.Context, ref Ref) Pages {
 	var template Pages
 	if ref.Template != "" {
@@ -118,6 +118,21 @@ func (s *Store) read(ctx context.Context, stream Stream) io.ReadCloser {
 	return object.NewDownload(ctx, stream.Objects, object.Concurrency-1, func(ctx context.Context, i int) ([]byte, error) {
 		return object.Read(ctx, s.sealed, stream.object(s.scope, i))
 	})
+}
+
+func (s *Store) writeLayer(ctx context.Context, pages Pages) (Stream, error) {
+	var count int64
+	layer, err := s.write(ctx, func(w io.Writer) error {
+		return encode(w, func(yield func(Page, error) bool) {
+			for page, err := range pages {
+				if count++; !yield(page, err) {
+					return
+				}
+			}
+		})
+	})
+	layer.Pages = count
+	return layer, err
 }
 
 // write stores what produce writes as a new stream.

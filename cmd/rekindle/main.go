@@ -50,7 +50,7 @@ and rm continue past one that is unknown or in the wrong state.`,
 	root.SetVersionTemplate(versionLine())
 	addGroup(root, "Run Rekindle:", hostCommands())
 	addGroup(root, "Work with tasks:", cli.Commands())
-	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), mcp.Command(version)})
+	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), cli.ImageCommand(), mcp.Command(version)})
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { _, _ = fmt.Fprint(cmd.OutOrStdout(), versionLine()) },

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"errors"
 	"io"
 	"log"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/internal/account"
+	"github.com/rekindle-vm/rekindle/guest/internal/watch"
 	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
@@ -22,8 +24,12 @@ type Platform interface {
 	// the checkpoint's files if restore is not nil. It is called first, and once.
 	Setup(config proto.Config, restore io.Reader) (Files, error)
 	proto.Memory
-	// Refresh sets the clock and adds entropy.
+	// Refresh sets the clock and the host name, and adds entropy.
 	Refresh(proto.Refresh) error
+	// Freeze stops all commands, or lets them go on.
+	Freeze(frozen bool) error
+	// Load leaves out the disk.
+	Load() (proto.Load, error)
 	// NewGroup makes a home for one command's processes.
 	NewGroup(oomGroup bool) (Group, error)
 }
@@ -80,8 +86,11 @@ type agent struct {
 	lingering list[Group]
 	// terminating says that every process has been sent SIGTERM.
 	terminating atomic.Bool
-	// frozen is held during a scan, when no process may start.
+	// frozen is held during a scan or a freeze, when no process may start.
 	frozen sync.Mutex
+	// freezing guards awaitsRefresh, which is set from a Freeze call to the next Refresh.
+	freezing      sync.Mutex
+	awaitsRefresh bool
 	// writing is shared by the calls that change files, which a scan waits for.
 	writing sync.RWMutex
 	// writers counts the commands and calls that may be changing files, and woken has a value once one has begun.
@@ -92,23 +101,42 @@ type agent struct {
 // Handlers returns the calls of a guest. From now on, all children of this process are reaped.
 func Handlers(platform Platform) proto.Handlers {
 	a := &agent{platform: platform, reaper: newReaper(), woken: make(chan struct{}, 1)}
-	processes := process.NewTable(a.start)
+	processes, watches := process.NewTable(a.start), new(watch.Table)
 	return proto.Handlers{
-		proto.KindWriteFile: proto.Decode(a.writeFile),
-		proto.KindRun:       proto.Decode(processes.Run),
-		proto.KindAttach:    proto.Decode(processes.Attach),
-		proto.KindTerminate: a.terminate,
-		proto.KindGrant:     proto.HandleGrant(platform),
-		proto.KindRefresh:   proto.Decode(func(fresh proto.Refresh, _ *proto.Stream) error { return platform.Refresh(fresh) }),
-		proto.KindGet:       proto.Decode(get),
-		proto.KindPut:       proto.Decode(a.put),
-		proto.KindRemove:    proto.Decode(a.remove),
-		proto.KindDial:      proto.Decode(dial),
-		proto.KindScan:      proto.HandleScan(a.scan),
-		proto.KindLiveScan:  proto.HandleLiveScan(a.scanLive),
-		proto.KindWatch:     proto.HandleWatch(a.changed),
-		proto.KindAckScan:   proto.HandleAckScan(a.ackScan),
+		proto.KindWriteFile:   proto.Decode(a.writeFile),
+		proto.KindRun:         proto.Decode(processes.Run),
+		proto.KindAttach:      proto.Decode(processes.Attach),
+		proto.KindTerminate:   a.terminate,
+		proto.KindGrant:       proto.HandleGrant(platform),
+		proto.KindRefresh:     proto.Decode(a.refresh),
+		proto.KindFreeze:      a.freeze,
+		proto.KindMeasure:     a.measure,
+		proto.KindGet:         proto.Decode(get),
+		proto.KindPut:         proto.Decode(a.put),
+		proto.KindRemove:      proto.Decode(a.remove),
+		proto.KindDescribe:    proto.Decode(walk),
+		proto.KindMakeFolder:  proto.Decode(a.makeFolder),
+		proto.KindMove:        proto.Decode(a.move),
+		proto.KindHome:        proto.Decode(home),
+		proto.KindWatchFolder: proto.Decode(watches.Add),
+		proto.KindTakeEvents:  proto.Decode(watches.Take),
+		proto.KindUnwatch:     proto.Decode(watches.Remove),
+		proto.KindDial:        proto.Decode(dial),
+		proto.KindScan:        proto.HandleScan(a.scan),
+		proto.KindLiveScan:    proto.HandleLiveScan(a.scanLive),
+		proto.KindWatch:       proto.HandleWatch(a.changed),
+		proto.KindAckScan:     proto.HandleAckScan(a.ackScan),
 	}.AfterConfigure(a.setUp)
+}
+
+func (a *agent) measure(_ proto.Frame, stream *proto.Stream) error {
+	var disk syscall.Statfs_t
+	load, err := a.platform.Load()
+	if err := errors.Join(err, syscall.Statfs("/", &disk)); err != nil {
+		return err
+	}
+	load.DiskUsed, load.DiskSize = int64(disk.Blocks-disk.Bfree)*disk.Bsize, int64(disk.Blocks)*disk.Bsize
+	return stream.SendJSON(proto.KindLoad, load)
 }
 
 // warn writes an error to the console, when there is no caller to take it.

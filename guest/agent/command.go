@@ -42,6 +42,9 @@ func (a *agent) start(request proto.Command, host *process.Host) (process.Proces
 		c.release()
 		return nil, err
 	}
+	if request.ReportPID {
+		warn("report a start", host.SendJSON(proto.KindStarted, c.pid))
+	}
 	c.report.start()
 	return c, nil
 }

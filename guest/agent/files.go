@@ -11,22 +11,66 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/rekindle-vm/rekindle/guest/internal/unpack"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-func (a *agent) put(target proto.Target, stream *proto.Stream) error {
+// change runs a call that changes files, with a writer for a user. Empty is the guest's own.
+func (a *agent) change(user string, apply func(unpack.Writer) error) error {
 	defer a.addWriter()()
 	a.writing.RLock()
 	defer a.writing.RUnlock()
-	if err := stream.Send(proto.KindReady, nil); err != nil {
+	if user == "" {
+		return apply(a.writer())
+	}
+	account, err := lookupUser(user)
+	if err != nil {
 		return err
 	}
-	content := stream.Reader()
-	defer proto.Drain(content)
-	if target.Tree {
-		return a.writer().Folder(string(target.Path), content)
-	}
-	return a.writer().Replace(string(target.Path), target.Mode, content)
+	return apply(unpack.Writer{UID: int(account.UID), GID: int(account.GID)})
+}
+
+func (a *agent) put(target proto.Target, stream *proto.Stream) error {
+	return a.change(target.User, func(w unpack.Writer) error {
+		if err := stream.Send(proto.KindReady, nil); err != nil {
+			return err
+		}
+		path, content := string(target.Path), stream.Reader()
+		defer proto.Drain(content)
+		switch {
+		case target.Tree:
+			return w.Folder(path, content)
+		case target.InPlace == nil:
+			return w.Replace(path, target.Mode, content)
+		}
+		if err := w.Overwrite(path, content); err != nil {
+			return err
+		}
+		return setAttributes(path, *target.InPlace)
+	})
+}
+
+func (a *agent) makeFolder(target proto.Target, _ *proto.Stream) error {
+	return a.change(target.User, func(w unpack.Writer) error {
+		path := string(target.Path)
+		if _, err := os.Lstat(path); err == nil {
+			return &fs.PathError{Op: "mkdir", Path: path, Err: syscall.EEXIST}
+		}
+		return w.MkdirAll(path)
+	})
+}
+
+func (a *agent) move(move proto.Move, _ *proto.Stream) error {
+	return a.change(move.User, func(w unpack.Writer) error {
+		from, to := string(move.From), string(move.To)
+		if _, err := os.Lstat(from); err != nil {
+			return err
+		}
+		if err := w.MkdirAll(filepath.Dir(to)); err != nil {
+			return err
+		}
+		return os.Rename(from, to)
+	})
 }
 
 func get(target proto.Target, stream *proto.Stream) error {
@@ -88,18 +132,17 @@ func describe(path string, info fs.FileInfo) proto.Entry {
 }
 
 func (a *agent) remove(target proto.Target, _ *proto.Stream) error {
-	defer a.addWriter()()
-	a.writing.RLock()
-	defer a.writing.RUnlock()
-	path := string(target.Path)
-	if _, err := os.Lstat(path); err != nil {
-		return err
-	}
-	switch {
-	case path == "/":
-		return fmt.Errorf("the root folder cannot be removed: %w", syscall.EINVAL)
-	case target.Tree:
-		return os.RemoveAll(path)
-	}
-	return os.Remove(path)
+	return a.change("", func(unpack.Writer) error {
+		path := string(target.Path)
+		if _, err := os.Lstat(path); err != nil {
+			return err
+		}
+		switch {
+		case path == "/":
+			return fmt.Errorf("the root folder cannot be removed: %w", syscall.EINVAL)
+		case target.Tree:
+			return os.RemoveAll(path)
+		}
+		return os.Remove(path)
+	})
 }

@@ -91,7 +91,7 @@ func boot() (*machine, error) {
 	}
 	proto.WarmCodecs()
 	runtime.GC() // or the first collection would fall into each clone's start
-	return &machine{tasks, random}, nil
+	return &machine{taskGroup: tasks, random: random}, nil
 }
 
 func loadModules() error {

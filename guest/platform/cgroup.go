@@ -16,6 +16,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/agent"
 	"github.com/rekindle-vm/rekindle/guest/internal/mount"
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 const cgroupDir = "/sys/fs/cgroup"
@@ -70,16 +71,36 @@ func (g *taskGroup) size(ceiling, grant int64) error {
 	return errors.Join(g.Limit(grant, grant == ceiling), g.set("pids.max", strconv.FormatInt(pids, 10)))
 }
 
-// frozen runs f while no command runs.
-func (g *taskGroup) frozen(f func() error) (err error) {
-	defer func() { err = errors.Join(err, g.set("cgroup.freeze", "0")) }()
+// Freeze implements [agent.Platform].
+func (g *taskGroup) Freeze(frozen bool) error {
+	if !frozen {
+		return g.set("cgroup.freeze", "0")
+	}
 	if err := g.set("cgroup.freeze", "1"); err != nil {
 		return err
 	}
 	if err := g.await("frozen", 1); err != nil {
 		return fmt.Errorf("freeze the task: %w", err)
 	}
-	return f()
+	return nil
+}
+
+// frozen runs f while no command runs.
+func (g *taskGroup) frozen(f func() error) (err error) {
+	if err = g.Freeze(true); err == nil {
+		err = f()
+	}
+	return errors.Join(err, g.Freeze(false))
+}
+
+// Load implements [agent.Platform].
+func (g *taskGroup) Load() (proto.Load, error) {
+	cpu, cpuErr := g.read("cpu.stat")
+	memory, memoryErr := g.read("memory.stat")
+	shared := memory.get("shmem")
+	return proto.Load{
+		CPU: time.Duration(cpu.get("usage_usec")) * time.Microsecond, Memory: memory.get("anon") + shared, Cache: memory.get("file") - shared,
+	}, errors.Join(cpuErr, memoryErr)
 }
 
 // leaf is the cgroup of one command.

@@ -1,11 +1,14 @@
 package platform
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -64,6 +67,27 @@ func (g *gVisor) AwaitUse(bytes int64, hungUp <-chan struct{}) error {
 
 // Refresh has nothing to do, since the clock and the entropy are the host's.
 func (*gVisor) Refresh(proto.Refresh) error { return nil }
+
+// Freeze is for snapshots, and gVisor has none.
+func (*gVisor) Freeze(bool) error { return errors.ErrUnsupported }
+
+// Load has no cache to report, since that is the host's.
+func (g *gVisor) Load() (load proto.Load, err error) {
+	var reaped unix.Rusage
+	load.Memory, err = g.oomKiller.held()
+	err = errors.Join(err, unix.Getrusage(unix.RUSAGE_CHILDREN, &reaped))
+	load.CPU = time.Duration(reaped.Utime.Nano() + reaped.Stime.Nano())
+	for _, p := range processes() {
+		// After the name come the state and ten more fields, and then four times in hundredths of a second.
+		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/stat") // A process that is gone has none.
+		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) >= 15 {
+			for _, ticks := range fields[11:15] {
+				load.CPU += time.Duration(counters(ticks).number()) * 10 * time.Millisecond
+			}
+		}
+	}
+	return load, err
+}
 
 // hostFiles are scanned by the host, which passes on none of these calls.
 type hostFiles struct{ rootfs.Scope }

@@ -19,10 +19,12 @@ import (
 // machine is the [agent.Platform] of a VM.
 type machine struct {
 	*taskGroup
-	random *os.File
+	random   *os.File
+	hostname string
 }
 
 func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, error) {
+	m.hostname = config.Hostname
 	if err := errors.Join(setTime(config.Time), m.reseed(config.Entropy), setHostname(config.Hostname)); err != nil {
 		return nil, err
 	}

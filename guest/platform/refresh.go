@@ -1,9 +1,11 @@
 package platform
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"time"
 	"unsafe"
@@ -20,7 +22,23 @@ func (m *machine) Refresh(fresh proto.Refresh) error {
 			return err
 		}
 	}
-	return m.reseed(fresh.Entropy)
+	return errors.Join(m.reseed(fresh.Entropy), m.rename(fresh.Hostname))
+}
+
+// rename gives a fork its own name. Other lines that were added to the hosts file stay.
+func (m *machine) rename(name string) error {
+	if name == m.hostname {
+		return nil
+	}
+	hosts, err := os.ReadFile("/etc/hosts")
+	if err == nil {
+		hosts = append(bytes.Replace(hosts, []byte(hostsLine(m.hostname)), nil, 1), hostsLine(name)...)
+		err = errors.Join(os.WriteFile("/etc/hosts", hosts, 0o644), os.WriteFile("/etc/hostname", []byte(name+"\n"), 0o644))
+	}
+	if m.hostname = name; err != nil { // what a program has done to those files must not fail the fork
+		log.Printf("write the host name: %v", err)
+	}
+	return setHostname(name)
 }
 
 func setTime(now time.Time) error {

@@ -51,11 +51,12 @@ func etcContent(name string, config proto.Config) string {
 	case "/etc/hostname":
 		return config.Hostname + "\n"
 	case "/etc/hosts":
-		return fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n",
-			proto.GuestPrefix.Addr(), config.Hostname)
+		return "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" + hostsLine(config.Hostname)
 	}
 	return fmt.Sprintf("nameserver %s\n", proto.Gateway)
 }
+
+func hostsLine(name string) string { return fmt.Sprintf("%s\t%s\n", proto.GuestPrefix.Addr(), name) }
 
 func bindFile(source, target string) error {
 	if _, err := os.Lstat(target); err != nil {

@@ -68,7 +68,7 @@ func ReadGreeting(conn io.ReadWriteCloser) (Conn, error) {
 const (
 	// maxOpenStreams bounds the streams that the guest has yet to close, and so the
 	// memory that it can make the host hold: one window for each.
-	maxOpenStreams = 64
+	maxOpenStreams = 192
 	// roomPoll is how often a call that waits for a stream looks again. yamux does not say when one has closed.
 	roomPoll = 10 * time.Millisecond
 )

@@ -7,22 +7,31 @@
 // In this table, the names are frames: see [Kind] for what each holds. Dots mean any
 // number of a frame, and brackets a part that may be left out.
 //
-//	call       host sends                 guest sends
-//	Configure  Config, [Data... End]      Done
-//	WriteFile  File, [Data... End]        [Ready], Done
-//	Scan       nothing more               Data..., Done
-//	Watch      Watch                      Done
-//	LiveScan   LiveScan                   Data..., Scanned, Done
-//	AckScan    nothing more               Done
-//	Run        Command, its channel       Done, its channel, Done
-//	Attach     ProcessID, its channel     Done, its channel, Done
-//	Terminate  nothing more               Done
-//	Grant      Grant                      Done
-//	Refresh    Refresh                    Done
-//	Get        Target                     Entry, then Entry... or Data..., Done
-//	Put        Target, [Data... End]      [Ready], Done
-//	Remove     Target                     Done
-//	Dial       Port, Data... End          [Ready, Data... End], Done
+//	call         host sends                 guest sends
+//	Configure    Config, [Data... End]      Done
+//	WriteFile    File, [Data... End]        [Ready], Done
+//	Scan         nothing more               Data..., Done
+//	Watch        Watch                      Done
+//	LiveScan     LiveScan                   Data..., Scanned, Done
+//	AckScan      nothing more               Done
+//	Run          Command, its channel       Done, its channel, Done
+//	Attach       ProcessID, its channel     Done, its channel, Done
+//	Terminate    nothing more               Done
+//	Grant        Grant                      Done
+//	Freeze       nothing more               Done
+//	Refresh      Refresh                    Done
+//	Get          Target                     Entry, then Entry... or Data..., Done
+//	Put          Target, [Data... End]      [Ready], Done
+//	Remove       Target                     Done
+//	Dial         Port, Data... End          [Ready, Data... End], Done
+//	Describe     Walk                       Entry..., Done
+//	MakeFolder   Target                     Done
+//	Move         Move                       Done
+//	Home         a user                     Entry, Done
+//	WatchFolder  FolderWatch                Done
+//	TakeEvents   Take                       Event..., Done
+//	Unwatch      WatchID                    Done
+//	Measure      nothing more               Load, Done
 //
 // The protocol grows by new calls. The greeting lists those that the guest serves, so a
 // runner can work with an init that is older than itself, as a snapshot's may be. Until it is configured, the
@@ -35,7 +44,7 @@
 // it fail, and the host connects again and attaches to each process. The frames of a
 // process travel on a [Channel], which delivers each of them once across connections.
 //
-// The guest sends Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint and Result,
+// The guest sends Started, Stdout, Stderr, Progress, Memory, ChildOOM, Checkpoint and Result,
 // and last Exit. The host answers a Checkpoint or a Result with Done, and the guest
 // sends neither another of them nor Exit until it has. The host also sends Signal,
 // Resize, and input as Data up to End. The guest answers each piece of input with
@@ -53,7 +62,7 @@
 // It destroys a guest that opens a stream, pings, overruns a window of 256 KiB, or
 // sends a malformed, oversized or misplaced frame. It slows down one that sends more
 // than 20,000 yamux frames, 5,000 pieces of output or 200 other events a second, and
-// lets further calls wait while one leaves 64 unfinished.
+// lets further calls wait while one leaves 192 unfinished.
 //
 // # Saving a running sandbox
 //

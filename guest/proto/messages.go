@@ -3,7 +3,6 @@ package proto
 import (
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"syscall"
 	"time"
 )
@@ -11,7 +10,6 @@ import (
 // Config turns a blank guest into one task's machine.
 type Config struct {
 	Refresh
-	Hostname string
 	// Memory is the most bytes that all commands together may ever use, and Grant how many they may at first.
 	Memory, Grant int64
 	// Persist lists the folders that scans cover. Empty means all.
@@ -28,8 +26,9 @@ type Config struct {
 
 // Refresh holds what a guest cannot know once it has been saved, and what sets its copies apart.
 type Refresh struct {
-	Time    time.Time
-	Entropy []byte
+	Time     time.Time
+	Entropy  []byte
+	Hostname string
 }
 
 // File asks the guest to write a file, or to unpack a folder.
@@ -58,6 +57,8 @@ type Command struct {
 	Terminal *TerminalSize
 	// Linger lets the processes that the main one leaves behind live on.
 	Linger bool
+	// ReportPID asks for a Started frame, before any other.
+	ReportPID bool
 }
 
 // ProcessID names a command within its guest. The host chooses it, so that it can repeat
@@ -70,29 +71,20 @@ type TerminalSize struct{ Rows, Cols uint16 }
 // Port is a TCP port of the guest.
 type Port uint16
 
-// Target names a file or a folder. Its path is bytes, since it need not be UTF-8.
-type Target struct {
-	Path []byte
-	// Tree means a folder with all below it, which travels as a tar.
-	Tree bool
-	// Mode holds the permissions of a file that is put. Nil keeps those it had.
-	Mode *fs.FileMode
-}
-
-// Entry describes a file.
-type Entry struct {
-	Name, Link []byte
-	Mode       fs.FileMode
-	Size       int64
-	// Modified is in nanoseconds since 1970.
-	Modified int64
-}
-
 // Progress is how far a task has come.
 type Progress struct {
 	Done    int64  `json:"done"`
 	Total   int64  `json:"total"`
 	Message string `json:"message"`
+}
+
+// Load is what the commands use at one moment. Sizes are in bytes.
+type Load struct {
+	// CPU is all the processor time that they have had.
+	CPU time.Duration
+	// Memory cannot be reclaimed, and Cache can.
+	Memory, Cache      int64
+	DiskUsed, DiskSize int64
 }
 
 // Exit is how a command ended.

@@ -32,6 +32,8 @@ type Config struct {
 	Runners http.RoundTripper
 	// MaxFollowers bounds the streams of events and output. Zero suits it to the process's limit on files.
 	MaxFollowers int
+	// Domain gives each port of each sandbox a host name below it. Empty gives none.
+	Domain string
 }
 
 type server struct {
@@ -41,9 +43,23 @@ type server struct {
 	followers followers
 }
 
-// New returns the handler of the whole API. Streams end when their request's
-// context does, so cancel the server's base context before shutting it down.
-func New(svc *jobs.Service, cfg Config) http.Handler {
+// Server is the handler of the whole API, and of the URLs of sandboxes' ports.
+type Server struct {
+	*server
+	routes http.Handler
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if label, port, isPort := s.PortOf(r); isPort {
+		s.servePort(w, r, label, port)
+	} else {
+		s.routes.ServeHTTP(w, r)
+	}
+}
+
+// New returns a server. Streams end when their request's context does,
+// so cancel the HTTP server's base context before shutting it down.
+func New(svc *jobs.Service, cfg Config) *Server {
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
@@ -61,12 +77,14 @@ func New(svc *jobs.Service, cfg Config) http.Handler {
 	s.addSandboxRoutes()
 	s.addProcessRoutes()
 	s.addSandboxFileRoutes()
+	s.addPortRoutes()
+	s.addImageRoutes()
 	s.addOperatorRoutes()
 	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))
 	for path, file := range dashboard.Files() {
 		routes.Handle("GET "+exactly(path), file)
 	}
-	return Guard(cfg.Tokens, routes)
+	return &Server{s, Guard(cfg.Tokens, routes)}
 }
 
 // route registers an operation whose handler acts for the caller and returns
@@ -118,12 +136,9 @@ var inertHeaders = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-// inert sets those on every answer: nearly all carry text that a guest chose.
-func inert(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for name, value := range inertHeaders {
-			w.Header().Set(name, value)
-		}
-		next.ServeHTTP(w, r)
-	})
+// MakeInert sets those. Nearly every answer carries text that a guest chose.
+func MakeInert(header http.Header) {
+	for name, value := range inertHeaders {
+		header.Set(name, value)
+	}
 }

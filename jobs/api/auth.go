@@ -53,17 +53,15 @@ func (c caller) mayName(owner string) error {
 // Guard lets through only the requests that [Config.Tokens] describes, and
 // makes their answers inert in browsers. Runners put it before their sandboxes.
 func Guard(tokens *Tokens, next http.Handler) http.Handler {
-	return inert(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		MakeInert(w.Header())
 		owner, refusal := identify(tokens, r)
 		if refusal != nil {
-			if refusal.Status == http.StatusUnauthorized {
-				w.Header().Set("WWW-Authenticate", `Bearer realm="rekindle"`)
-			}
 			refusal.Write(w)
 			return
 		}
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), ownerKey{}, owner)))
-	}))
+	})
 }
 
 // identify returns the caller's owner, or "" for an administrator.
@@ -74,15 +72,35 @@ func identify(tokens *Tokens, r *http.Request) (string, *Problem) {
 	if r.URL.Path == healthPath || r.URL.Path == readyPath || dashboard.Files()[r.URL.Path] != nil {
 		return nobody, nil
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
+	token, given := bearer(r.Header.Get("Authorization"))
+	if !given {
 		return nobody, Problemf(http.StatusUnauthorized, `this server needs a token: set REKINDLE_TOKEN, or send "Authorization: Bearer TOKEN"`)
 	}
-	owner, ok := tokens.lookup(strings.TrimSpace(token))
+	owner, ok := tokens.lookup(token)
 	if !ok {
 		return nobody, Problemf(http.StatusUnauthorized, "the token is not in this server's token file; check REKINDLE_TOKEN")
 	}
 	return owner, nil
+}
+
+func bearer(authorization string) (token string, given bool) {
+	scheme, token, _ := strings.Cut(authorization, " ")
+	return strings.TrimSpace(token), strings.EqualFold(scheme, "Bearer")
+}
+
+// ServiceFor returns what a request may use, given a token that it carries in some header of its own.
+func (s *Server) ServiceFor(r *http.Request, token string) (_ *jobs.Service, owner string, _ error) {
+	if s.Tokens == nil {
+		if refusal := refuseForeign(r); refusal != nil {
+			return nil, "", refusal
+		}
+		return s.everyone, "", nil
+	}
+	owner, ok := s.Tokens.lookup(token)
+	if !ok {
+		return nil, "", Problemf(http.StatusUnauthorized, "the key is not a token of this server's token file")
+	}
+	return s.everyone.ForOwner(owner), owner, nil
 }
 
 // refuseForeign keeps web pages from driving a server that has no tokens. A

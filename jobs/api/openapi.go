@@ -89,9 +89,12 @@ func refine(name string, schema *huma.Schema) {
 			field.Nullable = false
 		}
 	}
-	if !slices.Contains([]string{"Task", "Overrides", "SandboxSpec", "Exec"}, name) {
+	if !slices.Contains([]string{"Task", "Overrides", "SandboxSpec", "SandboxChange", "ForkSpec", "ImageSpec", "Exec"}, name) {
 		schema.AdditionalProperties = nil // answers may gain fields, which must not break a generated client
 		return
+	}
+	if name == "SandboxChange" {
+		schema.Properties["tags"].AdditionalProperties = &huma.Schema{Type: huma.TypeString, Nullable: true}
 	}
 	for _, key := range []string{"command", "entrypoint"} {
 		if words := schema.Properties[key]; words != nil {

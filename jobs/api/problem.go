@@ -59,11 +59,16 @@ func (p *Problem) Write(w http.ResponseWriter) {
 	if p.Status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
+	if p.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="rekindle"`)
+	}
 	w.WriteHeader(p.Status)
 	_ = json.NewEncoder(w).Encode(p) // fails only if the caller has gone
 }
 
-// explain turns any error into what the caller is told.
+// Explain turns any error into what the caller is told.
+func (s *Server) Explain(ctx context.Context, err error) *Problem { return s.explain(ctx, err) }
+
 func (s *server) explain(ctx context.Context, err error) *Problem {
 	if p, ok := errors.AsType[*Problem](err); ok {
 		return p
@@ -96,7 +101,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.Is(err, jobs.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, jobs.ErrConflict):
+	case errors.Is(err, jobs.ErrConflict), errors.Is(err, jobs.ErrPaused):
 		return http.StatusConflict
 	case errors.Is(err, jobs.ErrInvalid), errors.Is(err, checkpoint.ErrNotFile), errors.Is(err, checkpoint.ErrNotFolder):
 		return http.StatusUnprocessableEntity

@@ -39,7 +39,8 @@ func RunnerTransport(config *tls.Config) http.RoundTripper {
 }
 
 // proxy passes a request on, with its token, and holds back nothing in either direction.
-func (s *server) proxy(w http.ResponseWriter, r *http.Request, d *delivery) {
+func (s *server) proxy(w http.ResponseWriter, r *http.Request, c caller, id string) {
+	d := &delivery{server: s, ctx: r.Context(), id: id, locate: func() (string, error) { return c.service.Locate(r.Context(), id) }}
 	proxy := httputil.ReverseProxy{
 		Transport:     d,
 		FlushInterval: -1,
@@ -63,30 +64,43 @@ func (s *server) proxy(w http.ResponseWriter, r *http.Request, d *delivery) {
 type delivery struct {
 	*server
 	// ctx replaces the proxy's, which would pass on a 100 Continue and so clear the answer's headers.
-	ctx    context.Context
-	caller caller
-	id     string
+	ctx context.Context
+	id  string
+	// locate wakes the sandbox, and returns its runner's URL.
+	locate func() (string, error)
+	// visit says that the guest answers, and so may give a 503 of its own.
+	visit bool
 }
 
 // RoundTrip wakes the sandbox if need be. If that falls asleep before the call
 // arrives, its runner answers 503 without asking for the body, and the call starts over.
 func (d *delivery) RoundTrip(r *http.Request) (*http.Response, error) {
 	for try := 1; ; try++ {
-		runner, err := d.locate()
+		runner, err := d.runner()
 		if err != nil {
 			return nil, err
 		}
 		body := &lentBody{Reader: r.Body}
 		resp, err := d.send(r, runner, body)
-		if err != nil || resp.StatusCode != http.StatusServiceUnavailable || try == maxDeliveries || !body.takeBack() {
+		if err != nil || !d.turnedAway(resp) || try == maxDeliveries || !body.takeBack() {
 			return resp, err
 		}
 		_ = resp.Body.Close() // it was not read, and has nothing to lose
 	}
 }
 
-func (d *delivery) locate() (*url.URL, error) {
-	address, err := d.caller.service.Locate(d.ctx, d.id)
+func (d *delivery) turnedAway(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusServiceUnavailable && (!d.visit || resp.Header.Get(turnedAwayHeader) != "")
+}
+
+// TurnAway is a runner's answer to a request for a sandbox that is not open there. The server then looks for it again.
+func TurnAway(w http.ResponseWriter, format string, args ...any) {
+	w.Header().Set(turnedAwayHeader, "true")
+	Problemf(http.StatusServiceUnavailable, format, args...).Write(w)
+}
+
+func (d *delivery) runner() (*url.URL, error) {
+	address, err := d.locate()
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +116,9 @@ func (d *delivery) send(r *http.Request, runner *url.URL, body io.ReadCloser) (*
 	var connected atomic.Bool
 	out := r.Clone(httptrace.WithClientTrace(d.ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}))
 	(&httputil.ProxyRequest{In: r, Out: out}).SetURL(runner)
+	if d.visit {
+		out.Host = r.Host
+	}
 	if out.Header.Del("Expect"); r.Body != nil {
 		out.Body = body
 		out.Header.Set("Expect", "100-continue")

@@ -54,7 +54,7 @@ func runnerRoute[In any](s *server, serve func(SandboxHandler, http.ResponseWrit
 	register(s, op, func(ctx context.Context, in *In) (*huma.StreamResponse, error) {
 		return raw(func(w http.ResponseWriter, r *http.Request) {
 			if h, onRunner := ctx.Value(handlerKey{}).(SandboxHandler); !onRunner {
-				s.proxy(w, r, &delivery{server: s, ctx: ctx, caller: s.callerOf(ctx), id: r.PathValue("id")})
+				s.proxy(w, r, s.callerOf(ctx), r.PathValue("id"))
 			} else if err := serve(h, w, r, in); err != nil {
 				h.Explain(ctx, err).Write(w)
 			}

@@ -38,9 +38,13 @@ type sandboxesInput struct {
 	Limit  int      `query:"limit" minimum:"1" maximum:"1000" doc:"The most sandboxes on a page."`
 }
 
-type retagInput struct {
+type sandboxBodyInput struct {
 	Payload unparsed
 	ID      string `path:"id"`
+}
+
+type forkSpec struct {
+	ID string `json:"id,omitempty" doc:"Names the copy. Forking to the same id again returns the same copy."`
 }
 
 func (s *server) addSandboxRoutes() {
@@ -59,12 +63,18 @@ func (s *server) addSandboxRoutes() {
 		OperationID: "getSandbox", Method: http.MethodGet, Path: sandboxPath, Summary: "Get a sandbox's status, without waking it",
 	}, getSandbox)
 	route(s, huma.Operation{
-		OperationID: "retagSandbox", Method: http.MethodPatch, Path: sandboxPath, Summary: "Set tags, and delete those that are null",
-		Description: "The body is like `{\"tags\": {\"plan\": \"free\", \"old\": null}}`.",
-		RequestBody: &huma.RequestBody{Required: true, Content: media{jsonType: {Schema: objectWith("tags", &huma.Schema{
-			Type: huma.TypeObject, AdditionalProperties: &huma.Schema{Type: huma.TypeString, Nullable: true},
-		})}}},
-	}, retagSandbox)
+		OperationID: "changeSandbox", Method: http.MethodPatch, Path: sandboxPath, Summary: "Change a sandbox's tags or settings, without waking it",
+		Description: "The body is like `{\"tags\": {\"plan\": \"free\", \"old\": null}, \"idle_timeout\": \"1h\"}`.",
+		RequestBody: document[schemas.SandboxChange](s),
+	}, changeSandbox)
+	fork := document[forkSpec](s)
+	fork.Required = false
+	route(s, huma.Operation{
+		OperationID: "forkSandbox", Method: http.MethodPost, Path: sandboxPath + "/fork", Summary: "Copy a sandbox with its processes, and wait until the copy can run a command",
+		Description:   "The parent stays awake or asleep. Its connections to ports, and its transfers of files, are cut off.",
+		DefaultStatus: http.StatusCreated, RequestBody: fork,
+		Responses: responses{"200": {Description: "The same copy was made before, and is awake now.", Content: sandbox}},
+	}, forkSandbox)
 	route(s, huma.Operation{
 		OperationID: "wakeSandbox", Method: http.MethodPost, Path: sandboxPath + "/wake",
 		Summary: "Wake a sandbox that sleeps, or bring a lost one back from its last saved files",
@@ -86,7 +96,18 @@ func createSandbox(ctx context.Context, c caller, in *createInput) (*createOutpu
 	if err := c.mayName(spec.Owner); err != nil {
 		return nil, err
 	}
-	sandbox, created, err := c.service.CreateSandbox(ctx, spec)
+	return answerCreated(c.service.CreateSandbox(ctx, spec))
+}
+
+func forkSandbox(ctx context.Context, c caller, in *sandboxBodyInput) (*createOutput, error) {
+	id, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseFork)
+	if err != nil {
+		return nil, err
+	}
+	return answerCreated(c.service.ForkSandbox(ctx, in.ID, id))
+}
+
+func answerCreated(sandbox schemas.Sandbox, created bool, err error) (*createOutput, error) {
 	out := &createOutput{Status: http.StatusOK, Location: sandboxesPath + "/" + sandbox.ID, Body: sandbox}
 	if created {
 		out.Status = http.StatusCreated
@@ -111,12 +132,12 @@ func getSandbox(ctx context.Context, c caller, in *SandboxInput) (*reply[schemas
 	return answer(c.service.Sandbox(ctx, in.ID))
 }
 
-func retagSandbox(ctx context.Context, c caller, in *retagInput) (*reply[schemas.Sandbox], error) {
-	changes, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseTagChanges)
+func changeSandbox(ctx context.Context, c caller, in *sandboxBodyInput) (*reply[schemas.Sandbox], error) {
+	change, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseSandboxChange)
 	if err != nil {
 		return nil, err
 	}
-	return answer(c.service.RetagSandbox(ctx, in.ID, changes))
+	return answer(c.service.ChangeSandbox(ctx, in.ID, change))
 }
 
 func wakeSandbox(ctx context.Context, c caller, in *SandboxInput) (*reply[schemas.Sandbox], error) {

@@ -48,7 +48,7 @@ func (u *uploader) imageOnDisk(ctx context.Context, vm schemas.VMSpec, scheme, p
 	}
 	path, tag, missing := splitTag(pathAndTag)
 	// A path that is not on this machine can only mean the runners' own.
-	if u.client.isLoopback() || missing != nil {
+	if u.client.isLoopback() && !u.uploadsAll || missing != nil {
 		if readable, err := u.runnersRead(ctx, vm.WithDefaults().Queue, path); readable || err != nil {
 			return scheme + ":" + pathAndTag, err
 		}

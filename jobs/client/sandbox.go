@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -42,7 +43,7 @@ func (c *Client) Sandboxes(ctx context.Context, filter Filter) (page schemas.San
 
 // Sandbox drives one sandbox. It is safe for concurrent use.
 //
-// Every call but Status, Tag, Sleep and Remove wakes a sandbox that sleeps, and so can
+// Every call but Status, Tag, Change, Sleep, Fork, Commit, URL and Remove wakes a sandbox that sleeps, and so can
 // fail with [ErrNoRoom], or with [ErrLost] if it has died.
 type Sandbox struct {
 	client *Client
@@ -70,8 +71,32 @@ func (s *Sandbox) Tag(ctx context.Context, set map[string]string, unset ...strin
 	for key, value := range set {
 		changes[key] = &value
 	}
-	err = s.call(ctx, request{method: http.MethodPatch, body: map[string]any{"tags": changes}}, &status)
+	return s.Change(ctx, schemas.SandboxChange{Tags: changes})
+}
+
+// Change returns once the change is in force.
+func (s *Sandbox) Change(ctx context.Context, change schemas.SandboxChange) (status schemas.Sandbox, err error) {
+	err = s.call(ctx, request{method: http.MethodPatch, body: change}, &status)
 	return status, err
+}
+
+// Fork returns a copy of the sandbox with its files and processes, once that can run a
+// command. An empty id is a random one, and the same id again is the same copy.
+func (s *Sandbox) Fork(ctx context.Context, id string) (fork schemas.Sandbox, err error) {
+	body := map[string]string{"id": cmp.Or(id, schemas.NewID())}
+	err = s.call(ctx, request{method: http.MethodPost, path: "/fork", body: body, needsVM: true}, &fork)
+	return fork, err
+}
+
+// Commit makes the sandbox's image and files a named image of its owner's.
+func (s *Sandbox) Commit(ctx context.Context, name string) (schemas.Image, error) {
+	return s.client.putImage(ctx, "", name, schemas.ImageSpec{Sandbox: s.id})
+}
+
+// URL returns where a port can be reached, with a link that lets a browser in.
+func (s *Sandbox) URL(ctx context.Context, port int) (url schemas.PortURL, err error) {
+	err = s.call(ctx, request{method: http.MethodPost, path: fmt.Sprintf("/ports/%d/link", port)}, &url)
+	return url, err
 }
 
 // Wake returns once the sandbox can run a command. One that was lost comes back

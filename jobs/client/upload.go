@@ -23,6 +23,9 @@ import (
 // uploader replaces what only this machine can read with blobs. It lives for
 // one call, since files may change between calls.
 type uploader struct {
+	// uploadsAll includes the images that runners could read themselves.
+	uploadsAll bool
+
 	client  *Client
 	digests map[upload]string
 	runners []schemas.Runner // nil until asked for

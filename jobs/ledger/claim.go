@@ -161,6 +161,8 @@ func (tx *txn) start(by Claimant) {
 	if tx.Sandbox != nil {
 		// Each wake starts a round, and only the last one is kept.
 		tx.Round, tx.Attempts, tx.EndedAt = tx.Round+1, nil, time.Time{}
+		tx.Sandbox.Timer.Paused = false
+		tx.ensureKey()
 	}
 	tx.State, tx.Message, tx.Token, tx.Lease = schemas.StateRunning, "", by.Token, by.Lease
 	tx.ImageDigest = cmp.Or(tx.ImageDigest, by.ImageDigest)

@@ -2,8 +2,10 @@ package ledger
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -21,6 +23,10 @@ const (
 	finishedKey = "rekindle:finished"
 	// waitingKey holds "QUEUE READY ID" for each task that waits, in the order of that text.
 	waitingKey = "rekindle:waiting"
+	// timersKey scores each sandbox whose timer runs by when that ends.
+	timersKey = "rekindle:timers"
+	// keysKey is a hash from each sandbox to its [Key].
+	keysKey = "rekindle:keys"
 	// runnersKey is a hash from a runner's name to its last report.
 	runnersKey = "rekindle:runners"
 	// runnersAliveKey scores each runner by when its report goes stale.
@@ -49,21 +55,31 @@ func outboxKey(id string) string { return "rekindle:outbox:" + id }
 // readersKey is a hash from each reader of a task's output to "CURSOR EXPIRY".
 func readersKey(id string) string { return "rekindle:readers:" + id }
 
-// An index is a sorted set of positions, which order records by creation. Tasks
-// and sandboxes each have their own, as named by Filter.indexes, and share these three.
+// An index is a sorted set of positions, which order records by creation. Tasks, sandboxes
+// and named images each have their own, as named by Filter.indexes, besides these.
 func runningIndex(owner string) string  { return "rekindle:index:running:" + owner }
 func snapshotIndex(owner string) string { return "rekindle:index:snapshot:" + owner }
+func aliasIndex(alias string) string    { return "rekindle:index:alias:" + alias }
+func familyIndex(scope checkpoint.Scope) string {
+	return "rekindle:index:family:" + scope.Incarnation
+}
 func blobIndex(owner, digest string) string {
 	return "rekindle:index:blob:" + owner + ":" + digest
 }
 
 // indexes lists the indexes that a record belongs in.
 func (r *Record) indexes() []string {
-	keys := Filter{Sandboxes: r.Sandbox != nil, State: r.State, Owner: r.Owner, Tags: r.Tags}.indexes()
+	keys := Filter{Kind: r.kind(), State: r.State, Owner: r.Owner, Tags: r.Tags}.indexes()
 	if r.State == schemas.StateRunning {
 		keys = append(keys, runningIndex(r.Owner))
 	}
-	for _, digest := range r.Blobs {
+	if r.Sandbox != nil && r.Sandbox.Family != nil {
+		keys = append(keys, familyIndex(r.Scope()))
+	}
+	if alias := aliasOf(r.SandboxID()); r.Sandbox != nil && alias != "" {
+		keys = append(keys, aliasIndex(alias))
+	}
+	for _, digest := range slices.Concat(r.Blobs, r.Source.Blobs()) {
 		keys = append(keys, blobIndex(r.Owner, digest))
 	}
 	if r.Stored != nil {

@@ -72,6 +72,18 @@ func Open(ctx context.Context, client *redis.Client, replicas int, events Publis
 	return l, nil
 }
 
+// requireFormat refuses what a daemon of an older format would damage, while there may be one.
+func (l *Ledger) requireFormat(ctx context.Context, feature string) error {
+	stored, err := l.redis.HGet(ctx, metaKey, "format").Int()
+	if err != nil {
+		return fmt.Errorf("read the ledger's format: %w", err)
+	} else if stored < format {
+		return conflict(fmt.Sprintf("%s cannot be used until every server and runner is upgraded, and the last old one has been gone for %s",
+			feature, schemas.Duration(olderSilence)))
+	}
+	return nil
+}
+
 // Flush finishes what the ledger does in the background. Call it before closing Redis.
 func (l *Ledger) Flush() { l.trims.flush() }
 

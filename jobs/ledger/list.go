@@ -13,14 +13,28 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Filter selects tasks. Zero fields match all.
-type Filter struct {
-	// Sandboxes selects sandboxes instead of tasks.
-	Sandboxes bool
+// Kind is what a record is of.
+type Kind int
 
+// The kinds.
+const (
+	Tasks Kind = iota
+	Sandboxes
+	Images
+)
+
+var kindNames = map[Kind]string{Tasks: "tasks", Sandboxes: "sandboxes", Images: "images"}
+
+// Filter selects records of one kind. Other zero fields match all.
+type Filter struct {
+	Kind  Kind
 	State schemas.State
 	Owner string
 	Tags  map[string]string
+	// Where is a further condition, which no index helps with.
+	Where func(*Entry) bool
+	// OldestFirst reverses the order.
+	OldestFirst bool
 	// Cursor continues an earlier listing.
 	Cursor string
 	Limit  int
@@ -30,15 +44,12 @@ type Filter struct {
 func (f Filter) ValidCursor() bool {
 	micros, id, _ := strings.Cut(f.Cursor, ".")
 	_, err := strconv.ParseUint(micros, 16, 64)
-	return f.Cursor == "" || err == nil && schemas.ValidID(strings.TrimPrefix(id, sandboxPrefix))
+	return f.Cursor == "" || err == nil && schemas.ValidID(id[strings.LastIndex(id, ":")+1:])
 }
 
 // indexes names the indexes that hold all that the filter selects.
 func (f Filter) indexes() []string {
-	prefix := "rekindle:index:tasks"
-	if f.Sandboxes {
-		prefix = "rekindle:index:sandboxes"
-	}
+	prefix := "rekindle:index:" + kindNames[f.Kind]
 	keys := []string{prefix}
 	if f.State != "" {
 		keys = append(keys, prefix+":state:"+string(f.State))
@@ -52,13 +63,13 @@ func (f Filter) indexes() []string {
 	return keys
 }
 
-func (f Filter) matches(r *Record) bool {
+func (f Filter) matches(r *Entry) bool {
 	for key, want := range f.Tags {
 		if value, ok := r.Tags[key]; !ok || value != want {
 			return false
 		}
 	}
-	return (f.State == "" || f.State == r.State) && (f.Owner == "" || f.Owner == r.Owner)
+	return (f.State == "" || f.State == r.State) && (f.Owner == "" || f.Owner == r.Owner) && (f.Where == nil || f.Where(r))
 }
 
 // maxPageBytes bounds the records of one page, and those that are read at once for it.
@@ -73,7 +84,7 @@ func (l *Ledger) List(ctx context.Context, f Filter) (entries []*Entry, next str
 	var held int64
 	for cursor := f.Cursor; ; {
 		var ids []string
-		if ids, cursor, err = l.page(ctx, index, cursor, f.Limit+1); err != nil {
+		if ids, cursor, err = l.pageInOrder(ctx, index, cursor, f.Limit+1, f.OldestFirst); err != nil {
 			return nil, "", err
 		}
 		sizes, err := l.sizes(ctx, ids)
@@ -86,7 +97,7 @@ func (l *Ledger) List(ctx context.Context, f Filter) (entries []*Entry, next str
 				return nil, "", err
 			}
 			for _, e := range page {
-				if !e.exists() || !f.matches(&e.Record) {
+				if !e.exists() || !f.matches(e.Entry) {
 					continue
 				}
 				if len(entries) == f.Limit || held >= maxPageBytes {
@@ -139,11 +150,18 @@ func (l *Ledger) smallest(ctx context.Context, indexes []string) (string, error)
 }
 
 func (l *Ledger) page(ctx context.Context, index, cursor string, n int) (ids []string, next string, err error) {
-	from := "+"
-	if cursor != "" {
-		from = "(" + cursor
+	return l.pageInOrder(ctx, index, cursor, n, false)
+}
+
+func (l *Ledger) pageInOrder(ctx context.Context, index, cursor string, n int, oldestFirst bool) (ids []string, next string, err error) {
+	args := redis.ZRangeArgs{Key: index, ByLex: true, Rev: true, Start: "+", Stop: "-", Count: int64(n)}
+	if oldestFirst {
+		args.Rev, args.Start, args.Stop = false, "-", "+"
 	}
-	positions, err := l.redis.ZRangeArgs(ctx, redis.ZRangeArgs{Key: index, ByLex: true, Rev: true, Start: from, Stop: "-", Count: int64(n)}).Result()
+	if cursor != "" {
+		args.Start = "(" + cursor
+	}
+	positions, err := l.redis.ZRangeArgs(ctx, args).Result()
 	if err != nil {
 		return nil, "", fmt.Errorf("list tasks: %w", err)
 	}

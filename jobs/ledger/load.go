@@ -29,6 +29,12 @@ func (l *Ledger) Get(ctx context.Context, id string) (*Entry, error) {
 	return e.Entry, err
 }
 
+// Peek is Get without the large parts.
+func (l *Ledger) Peek(ctx context.Context, id string) (*Entry, error) {
+	e, err := l.loadExisting(ctx, id)
+	return e.Entry, err
+}
+
 // State reads the state of a task's last checkpoint, which is nil if the task
 // has committed none.
 func (l *Ledger) State(ctx context.Context, id string) (*Record, []byte, error) {

@@ -98,7 +98,7 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*E
 			tx.Memory = int64(spec.Memory)
 		}
 		if spec.Image != tx.TaskSpec.Image {
-			tx.ImageDigest = ""
+			tx.ImageDigest, tx.Source = "", ImageSource{}
 		}
 		if !spec.Equal(tx.TaskSpec) {
 			tx.do("HSETNX", taskKey(tx.ID), submittedField, tx.fields[specField])

@@ -11,7 +11,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Record is the small part of a task or a sandbox, which every change rewrites.
+// Record is the small part of a task or a sandbox, which every change rewrites. A named image is one too.
 type Record struct {
 	ID string `json:"id"`
 	// Incarnation is random, and tells apart the tasks that have had one id.
@@ -46,10 +46,12 @@ type Record struct {
 	Lease           time.Duration `json:"lease,omitempty"`
 	CancelRequested bool          `json:"cancel_requested,omitempty"`
 
-	Attempts    []retry.Attempt     `json:"attempts,omitempty"`
-	ImageDigest string              `json:"image_digest,omitempty"`
-	Progress    *schemas.Progress   `json:"progress,omitempty"`
-	Checkpoint  *schemas.Checkpoint `json:"checkpoint,omitempty"`
+	Attempts    []retry.Attempt `json:"attempts,omitempty"`
+	ImageDigest string          `json:"image_digest,omitempty"`
+	// Source is what a named image is, or what it was when this record's VM first used it.
+	Source     ImageSource         `json:"source,omitzero"`
+	Progress   *schemas.Progress   `json:"progress,omitempty"`
+	Checkpoint *schemas.Checkpoint `json:"checkpoint,omitempty"`
 	// StateSum is the SHA-256 of the state, once the task has committed one.
 	StateSum string `json:"state_sum,omitempty"`
 	// Files belong to the last checkpoint. FinalFiles were saved at the end.
@@ -70,20 +72,28 @@ type Record struct {
 // Nothing changes it until a user acts, and retention counts from EndedAt.
 func (r *Record) Inactive() bool { return !r.EndedAt.IsZero() }
 
-// Scope names the task's stored chunks.
-func (r *Record) Scope() checkpoint.Scope {
-	if id, isSandbox := strings.CutPrefix(r.ID, sandboxPrefix); isSandbox {
-		return checkpoint.Scope{ID: id, Incarnation: sandboxScope + r.Incarnation}
+// IsTask reports whether the record is a task's.
+func (r *Record) IsTask() bool { return r.kind() == Tasks }
+
+func (r *Record) kind() Kind {
+	switch {
+	case strings.HasPrefix(r.ID, sandboxPrefix):
+		return Sandboxes
+	case strings.HasPrefix(r.ID, imagePrefix):
+		return Images
 	}
-	return checkpoint.Scope{ID: r.ID, Incarnation: r.Incarnation}
+	return Tasks
 }
 
-// IDOf is the id of the record that a scope may belong to.
-func IDOf(scope checkpoint.Scope) string {
-	if strings.HasPrefix(scope.Incarnation, sandboxScope) {
-		return SandboxKey(scope.ID)
+// Scope names the record's stored chunks.
+func (r *Record) Scope() checkpoint.Scope {
+	switch {
+	case r.Sandbox == nil:
+		return checkpoint.Scope{ID: r.ID, Incarnation: r.Incarnation}
+	case r.Sandbox.Family != nil:
+		return *r.Sandbox.Family
 	}
-	return scope.ID
+	return checkpoint.Scope{ID: r.SandboxID(), Incarnation: sandboxScope + r.Incarnation}
 }
 
 // CheckpointSeq is the seq of the last checkpoint, or 0.

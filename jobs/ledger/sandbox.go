@@ -3,9 +3,11 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -31,6 +33,9 @@ const OutcomeSlept schemas.Outcome = "slept"
 // SandboxKey is the id of a sandbox's record.
 func SandboxKey(id string) string { return sandboxPrefix + id }
 
+// SandboxID undoes SandboxKey.
+func (r *Record) SandboxID() string { return strings.TrimPrefix(r.ID, sandboxPrefix) }
+
 // Sandbox is the part of a record that only a sandbox has.
 type Sandbox struct {
 	// SandboxSpec has its VM's fields only in an [Entry] that was read with its large parts.
@@ -43,7 +48,31 @@ type Sandbox struct {
 	HasRun bool `json:"opened,omitempty"`
 	// SavedAt is when the files of its checkpoint were read.
 	SavedAt time.Time `json:"saved_at,omitzero"`
+	// FirstSpec is the sum of the spec that it was created with, once that has been changed.
+	FirstSpec string `json:"first_spec,omitempty"`
+	Key       Key    `json:"key,omitempty"`
+
+	// Family is the scope that it shares with its parent and its forks, if it has had any.
+	Family     *checkpoint.Scope `json:"family,omitempty"`
+	ForkedFrom string            `json:"forked_from,omitempty"`
+
+	Extras
 }
+
+// Extras are the settings of a sandbox that only E2B's API makes.
+type Extras struct {
+	Timer Timer `json:"timer,omitzero"`
+	// Template is what its maker asked for, by E2B's name.
+	Template string `json:"template,omitempty"`
+	// AllPortsPublic opens the URLs of all ports, but those that run code.
+	AllPortsPublic bool `json:"all_ports_public,omitempty"`
+	// HostHeader replaces the Host of the requests to its ports. ${PORT} in it is the port.
+	HostHeader string `json:"host_header,omitempty"`
+	// Kept marks a fork that is only there to be forked. It never wakes, and outlasts the retention.
+	Kept bool `json:"kept,omitempty"`
+}
+
+func (r *Record) kept() bool { return r.Sandbox != nil && r.Sandbox.Kept }
 
 // MarshalJSON leaves out the VM's fields. They can be large, so they are stored
 // once, beside the record, which every change rewrites.
@@ -68,6 +97,7 @@ func (e *Entry) SandboxStatus() schemas.Sandbox {
 	s := schemas.Sandbox{
 		ID: e.VM.ID, State: schemas.SandboxState(e.State), Message: e.Message, Tags: map[string]string{},
 		Checkpoint: e.Checkpoint, Spec: e.Sandbox.SandboxSpec, ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt,
+		ForkedFrom: e.Sandbox.ForkedFrom, TimeoutAt: e.Sandbox.Timer.End, AllPortsPublic: e.Sandbox.AllPortsPublic,
 	}
 	if e.Checkpoint != nil {
 		s.SavedAt = cmp.Or(e.Sandbox.SavedAt, e.Checkpoint.Time)
@@ -85,10 +115,12 @@ func (e *Entry) SandboxStatus() schemas.Sandbox {
 // NewSandbox is a valid sandbox that has yet to be recorded.
 type NewSandbox struct {
 	// Spec has an id, and its defaults filled in.
-	Spec schemas.SandboxSpec
-	// Input, ImageDigest and Seed come from the task that it is made from, if any.
+	Spec   schemas.SandboxSpec
+	Extras Extras
+	// The rest comes from the task that it is made from, if any.
 	Input       json.RawMessage
 	ImageDigest string
+	Source      ImageSource
 	Seed        *Seed
 }
 
@@ -102,34 +134,68 @@ func (n NewSandbox) VM() schemas.VMSpec {
 // CreateSandbox records a sandbox, asleep. The same id and spec again is the
 // same sandbox, which is then returned with created false.
 func (l *Ledger) CreateSandbox(ctx context.Context, n NewSandbox) (_ *Entry, created bool, _ error) {
+	if n.Extras != (Extras{}) {
+		if err := l.requireFormat(ctx, "E2B's API"); err != nil {
+			return nil, false, err
+		}
+	}
 	vm, incarnation := n.VM(), NewToken()
 	e, err := l.update(ctx, SandboxKey(vm.ID), largeFields, func(tx *txn) error {
 		switch {
-		case tx.exists() && tx.Sandbox.Equal(n.Spec) && tx.VM.Equal(vm):
+		case tx.exists() && (tx.Sandbox.Equal(n.Spec) && tx.VM.Equal(vm) || tx.Sandbox.FirstSpec == tx.sum(n.Spec, vm)):
 			return errUnchanged
 		case tx.exists():
 			return conflict(fmt.Sprintf("id %q belongs to a sandbox with another spec: choose another id, or remove that sandbox", vm.ID))
 		}
-		tx.Record = Record{
-			ID: SandboxKey(vm.ID), Incarnation: incarnation, Owner: vm.Owner, Queue: vm.Queue, Tags: vm.Tags,
-			State: Sleeping, CreatedAt: tx.Now, EndedAt: tx.Now, Memory: int64(vm.Memory), ImageDigest: n.ImageDigest,
-			Sandbox: &Sandbox{SandboxSpec: n.Spec, Seed: n.Seed},
-		}
-		tx.VM, tx.grows = vm, true
-		tx.storeSpec(vm)
+		tx.createSandbox(n, incarnation)
 		return nil
 	})
 	return e, err == nil && e.Incarnation == incarnation, err
 }
 
-// Retag replaces a sandbox's tags with what edit makes of a copy.
-func (l *Ledger) Retag(ctx context.Context, seen *Record, edit func(tags map[string]string) error) (*Entry, error) {
+func (tx *txn) createSandbox(n NewSandbox, incarnation string) {
+	vm := n.VM()
+	tx.Record = Record{
+		ID: SandboxKey(vm.ID), Incarnation: incarnation, Owner: vm.Owner, Queue: vm.Queue, Tags: vm.Tags,
+		State: Sleeping, CreatedAt: tx.Now, EndedAt: tx.Now, Memory: int64(vm.Memory), ImageDigest: n.ImageDigest, Source: n.Source,
+		Sandbox: &Sandbox{SandboxSpec: n.Spec, Seed: n.Seed, Extras: n.Extras},
+	}
+	tx.VM, tx.grows = vm, true
+	tx.storeSpec(vm)
+	tx.ensureKey()
+}
+
+func (tx *txn) sum(spec schemas.SandboxSpec, vm schemas.VMSpec) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(tx.encode(spec)+tx.encode(vm))))
+}
+
+// ChangeSandbox applies a valid change. What it would make invalid is a [*schemas.FieldError].
+func (l *Ledger) ChangeSandbox(ctx context.Context, seen *Record, change schemas.SandboxChange) (*Entry, error) {
 	return l.updateIncarnation(ctx, seen, func(tx *txn) error {
-		tags := map[string]string{}
-		maps.Copy(tags, tx.Tags)
-		tx.Tags, tx.grows = tags, true
-		return edit(tags)
+		box := tx.Sandbox
+		box.FirstSpec = cmp.Or(box.FirstSpec, tx.sum(box.SandboxSpec, tx.VM))
+		box.IdleTimeout = cmp.Or(change.IdleTimeout, box.IdleTimeout)
+		if change.PublicPorts != nil {
+			box.PublicPorts, box.AllPortsPublic = change.PublicPorts, false
+		}
+		if change.Network != nil {
+			box.Network, tx.VM.Network = *change.Network, *change.Network
+			tx.storeSpec(tx.VM)
+		}
+		tx.Tags, tx.grows = changeTags(tx.Tags, change.Tags), true
+		return cmp.Or(schemas.ValidateTags(tx.Tags), box.Validate())
 	})
+}
+
+func changeTags(old map[string]string, changes map[string]*string) map[string]string {
+	tags := map[string]string{}
+	maps.Copy(tags, old)
+	for key, value := range changes {
+		if delete(tags, key); value != nil {
+			tags[key] = *value
+		}
+	}
+	return tags
 }
 
 // RemoveSandbox deletes a sandbox, even one that runs: that claim is then fenced.
@@ -145,6 +211,7 @@ func (l *Ledger) RemoveSandbox(ctx context.Context, seen *Record) (*Entry, error
 func (c *Claim) SetAddress(ctx context.Context, address string) error {
 	_, err := c.write(ctx, func(tx *txn) error {
 		tx.Sandbox.Address, tx.Sandbox.HasRun = address, true
+		tx.Sandbox.Timer.start(tx.Now)
 		return nil
 	})
 	return err
@@ -163,7 +230,7 @@ func (c *Claim) Remove(ctx context.Context) error {
 func (tx *txn) finishSandbox(ending Ending) {
 	tx.closeAttempt(ending)
 	tx.State, tx.Message, tx.EndedAt = Sleeping, ending.Message, tx.Now
-	// A sandbox takes a snapshot only as it leaves, so that is its newest state however the attempt ended.
+	// A snapshot that it took as it left is its newest state, however the attempt ended.
 	if inUse := tx.Sandbox.Address != ""; inUse && !tx.last().Snapshotted {
 		if tx.Stored, tx.Dropped = nil, ""; ending.Outcome != OutcomeSlept {
 			tx.State = Lost

@@ -17,6 +17,8 @@ type StoredSnapshot struct {
 	Kind string `json:"kind"`
 	// Checkpoint is the seq of the last checkpoint when it was taken, or 0.
 	Checkpoint int64 `json:"checkpoint,omitempty"`
+	// Last says that the VM ran no further.
+	Last bool `json:"last,omitempty"`
 }
 
 // ErrSnapshotDropped means that the snapshot which another was to build on is gone.
@@ -55,19 +57,20 @@ func (c *Claim) Snapshot(ctx context.Context, parent snapshot.Ref, next StoredSn
 			return ErrSnapshotDropped
 		}
 		if tx.Stored, tx.Dropped = &next, ""; next.Head != parent.Head {
-			tx.countSnapshot(next.Increment())
+			tx.countSnapshot(next)
 		}
 		return nil
 	})
 	return err
 }
 
-func (tx *txn) countSnapshot(bytes int64) {
+func (tx *txn) countSnapshot(stored StoredSnapshot) {
 	seq := int64(1)
 	if tx.Snapshot != nil {
 		seq += tx.Snapshot.Seq
 	}
-	tx.Snapshot, tx.last().Snapshotted = &schemas.Snapshot{Seq: seq, Time: tx.Now, Bytes: bytes}, true
+	tx.Snapshot = &schemas.Snapshot{Seq: seq, Time: tx.Now, Bytes: stored.Increment()}
+	tx.last().Snapshotted = tx.Sandbox == nil || stored.Last // a sandbox never goes back in time
 	tx.emitOptional(schemas.Event{Type: schemas.EventSnapshot, Snapshot: seq})
 }
 
@@ -90,8 +93,11 @@ func (tx *txn) fallBack(why string) {
 	} else if seq := tx.CheckpointSeq(); seq > 0 {
 		instead = fmt.Sprintf("resumed from checkpoint %d", seq)
 	}
+	if tx.Snapshot != nil { // or it is a fork that never had one
+		why = fmt.Sprintf("snapshot %d %s", tx.Snapshot.Seq, why)
+	}
 	a := tx.last()
-	a.BeganWith, a.Snapshot, a.Fallback = origin(tx.CheckpointSeq()), 0, fmt.Sprintf("snapshot %d %s", tx.Snapshot.Seq, why)
+	a.BeganWith, a.Snapshot, a.Fallback = origin(tx.CheckpointSeq()), 0, why
 	tx.Stored, tx.Dropped, tx.Message = nil, "", a.Fallback+"; "+instead
 	tx.emit(schemas.Event{Type: schemas.EventWarning, Message: tx.Message})
 }

@@ -31,10 +31,10 @@ const maxQueues = 1000
 
 // Stats reads the counts, at a cost that does not grow with the number of tasks.
 func (l *Ledger) Stats(ctx context.Context) (s Stats, err error) {
-	s.Tasks, err = l.count(ctx, false, schemas.StateQueued, schemas.StateRunning, schemas.StateRetrying,
+	s.Tasks, err = l.count(ctx, Tasks, schemas.StateQueued, schemas.StateRunning, schemas.StateRetrying,
 		schemas.StateSucceeded, schemas.StateFailed, schemas.StateCancelled)
 	if err == nil {
-		s.Sandboxes, err = l.count(ctx, true, schemas.StateRunning, Sleeping, Lost)
+		s.Sandboxes, err = l.count(ctx, Sandboxes, schemas.StateRunning, Sleeping, Lost)
 	}
 	if err == nil {
 		s.Queues, err = l.backlogs(ctx)
@@ -47,11 +47,11 @@ func (l *Ledger) Stats(ctx context.Context) (s Stats, err error) {
 	return s, err
 }
 
-func (l *Ledger) count(ctx context.Context, sandboxes bool, states ...schemas.State) (map[schemas.State]int64, error) {
+func (l *Ledger) count(ctx context.Context, kind Kind, states ...schemas.State) (map[schemas.State]int64, error) {
 	sizes := map[schemas.State]*redis.IntCmd{}
 	err := l.exec(ctx, func(p pipeline) {
 		for _, state := range states {
-			sizes[state] = p.ZCard(ctx, Filter{Sandboxes: sandboxes, State: state}.indexes()[1])
+			sizes[state] = p.ZCard(ctx, Filter{Kind: kind, State: state}.indexes()[1])
 		}
 	})
 	counts := map[schemas.State]int64{}

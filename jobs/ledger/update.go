@@ -74,7 +74,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 			return err
 		}
 	}
-	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.newLease.Milliseconds(), tx.Owner, tx.workOverhead()}
+	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.newLease.Milliseconds(), tx.Owner, tx.workOverhead(), tx.source.rev}
 	if tx.removes {
 		tx.erase()
 	} else {
@@ -90,7 +90,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	if tx.grows {
 		script = growScript
 	}
-	cmd, err := l.run(ctx, script, []string{taskKey(tx.ID), runningIndex(tx.Owner)}, args...)
+	cmd, err := l.run(ctx, script, []string{taskKey(tx.ID), runningIndex(tx.Owner), taskKey(tx.source.id)}, args...)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,11 @@ type txn struct {
 	ownerCap int           // refuse it if the owner has this many tasks running
 	newLease time.Duration // a new lease's term
 	removes  bool
+	// source is a record whose stored data this one comes to share. It must be as it was read, or that may be gone.
+	source struct{ id, rev string }
 }
+
+func (tx *txn) takeFrom(source *Entry) { tx.source.id, tx.source.rev = source.ID, source.rev }
 
 // store writes the record, and keeps all that derives from it in step.
 func (tx *txn) store() {
@@ -137,7 +141,10 @@ func (tx *txn) store() {
 	if tx.Token == "" && tx.before.Token != "" {
 		tx.do("ZREM", leasesKey, tx.ID)
 	}
-	if tx.Inactive() {
+	if tx.Sandbox != nil {
+		tx.updateTimers()
+	}
+	if tx.Inactive() && !tx.kept() {
 		tx.do("ZADD", finishedKey, tx.EndedAt.UnixMilli(), tx.ID)
 	} else if tx.before.Inactive() {
 		tx.do("ZREM", finishedKey, tx.ID)
@@ -146,7 +153,7 @@ func (tx *txn) store() {
 
 // workOverhead is what the record's work message holds beside the spec, or 0 if it has no message.
 func (tx *txn) workOverhead() int {
-	if tx.removes || tx.Sandbox != nil || tx.State.Final() {
+	if tx.removes || !tx.IsTask() || tx.State.Final() {
 		return 0
 	}
 	return WorkOverhead
@@ -157,6 +164,10 @@ func (tx *txn) erase() {
 	tx.do("ZREM", finishedKey, tx.ID)
 	tx.do("ZREM", unpublishedKey, tx.ID)
 	tx.do("ZREM", leasesKey, tx.ID)
+	if tx.Sandbox != nil {
+		tx.do("ZREM", timersKey, tx.ID)
+		tx.do("HDEL", keysKey, tx.ID)
+	}
 	tx.reindex(tx.indexed, nil)
 	tx.outbox = nil
 }

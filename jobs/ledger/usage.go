@@ -82,8 +82,8 @@ func (l *Ledger) Recount(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, sandboxes := range []bool{false, true} {
-		positions := l.redis.scanSortedSet(ctx, Filter{Sandboxes: sandboxes}.indexes()[0])
+	for kind := range kindNames {
+		positions := l.redis.scanSortedSet(ctx, Filter{Kind: kind}.indexes()[0])
 		for position := range namesIn(positions.Vals(ctx)) {
 			if id := idAt(position); stale[id] {
 				delete(stale, id)

@@ -27,6 +27,8 @@ const (
 	Capped Answer = "capped"
 	// Later means that the sandbox has moved on, or is about to: read the ledger again.
 	Later Answer = "later"
+	// Reloaded is not Yes, which a runner also says to a verb that it does not know.
+	Reloaded Answer = "reloaded"
 )
 
 // Placement asks a runner to host a sandbox.
@@ -47,6 +49,8 @@ const (
 	Drop Verb = "drop"
 	// Sleep is answered with Later, or with Full if the sandbox's files cannot be saved.
 	Sleep Verb = "sleep"
+	// Reload says that the sandbox's spec has changed. Its answer is Reloaded, once that is in force.
+	Reload Verb = "reload"
 )
 
 // A runner's name is any text, so its subject is a hash.
@@ -74,6 +78,34 @@ func (q *Queue) CallSandbox(ctx context.Context, token string, verb Verb) (Answe
 // OnSandboxCall answers the calls for a claim, until stop is called.
 func (q *Queue) OnSandboxCall(token string, answer func(Verb) Answer) (stop func() error, err error) {
 	return serveRequests(q, sandboxSubject(token), answer)
+}
+
+// ForkReply is a runner's answer to a request for forks.
+type ForkReply struct {
+	// Done is false while the runner is at work, or cannot begin. The same request is then to be repeated.
+	Done bool `json:"done"`
+	// Error is about the last fork that failed, and Full says that it was for lack of storage.
+	Error string `json:"error,omitempty"`
+	Full  bool   `json:"full,omitempty"`
+}
+
+func forkSubject(token string) string { return sandboxSubject(token) + ".fork" }
+
+// Fork asks whoever holds a claim on a sandbox to record copies of it.
+func (q *Queue) Fork(ctx context.Context, token string, forks []ledger.Fork) (reply ForkReply, _ error) {
+	answer, err := q.request(ctx, forkSubject(token), forks)
+	if err == nil {
+		err = json.Unmarshal([]byte(answer), &reply)
+	}
+	return reply, err
+}
+
+// OnFork answers those requests for a claim, until stop is called.
+func (q *Queue) OnFork(token string, answer func([]ledger.Fork) ForkReply) (stop func() error, err error) {
+	return serveRequests(q, forkSubject(token), func(forks []ledger.Fork) Answer {
+		data, _ := json.Marshal(answer(forks)) // text and flags always encode
+		return Answer(data)
+	})
 }
 
 // RoundTrip checks that the NATS server answers, with no need for JetStream.

@@ -57,7 +57,7 @@ func (r *Recorder) Transition(from schemas.State, t *ledger.Entry) {
 // Log returns a logger whose lines name a task and its trace, or a sandbox.
 func (r *Recorder) Log(t *ledger.Entry) *slog.Logger {
 	if t.Sandbox != nil {
-		return r.log.With("sandbox", t.Scope().ID)
+		return r.log.With("sandbox", t.SandboxID())
 	}
 	if sc := trace.SpanContextFromContext(extract(t.Traceparent)); sc.IsValid() {
 		return r.log.With("task", t.ID, "trace_id", sc.TraceID().String())

@@ -45,6 +45,9 @@ type Host struct {
 	SnapshotKind string
 	NoSnapshots  error
 
+	// Bases are the snapshots that forks on this runner share.
+	Bases *Bases
+
 	templates storedTemplates
 }
 
@@ -58,6 +61,8 @@ type Policy struct {
 	WarningsPersist bool
 	// OutlivesCommands says that the VM is worth a snapshot even if no command runs.
 	OutlivesCommands bool
+	// Forkable says that a snapshot may be restored several times over.
+	Forkable bool
 	// RateLimitWait is how long the attempt may wait for a registry that limits its pulls.
 	RateLimitWait time.Duration
 	// Run uses the booted VM, and says how the attempt ended.
@@ -99,6 +104,9 @@ type Attempt struct {
 	cancelled, fenced latch
 	reservation       Reservation
 	discarded         bool
+	sharing           checkpoint.Sharing
+	// releaseBase is called once the VM is gone.
+	releaseBase func()
 }
 
 // latch is a channel that can be closed more than once.
@@ -119,7 +127,10 @@ func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, reserva
 	a := &Attempt{
 		Host: h, Claim: claim, Spec: claim.Entry.VM, Lease: lease.New(), Began: time.Now(),
 		Log:      h.Backend.Telemetry.Log(claim.Entry),
-		draining: draining, cancelled: newLatch(), fenced: newLatch(), reservation: reservation,
+		draining: draining, cancelled: newLatch(), fenced: newLatch(), reservation: reservation, releaseBase: func() {},
+	}
+	if a.hasFamily() {
+		a.sharing.Share()
 	}
 	a.Steps = h.Backend.Telemetry.Attempt(claim.Entry, func(text string) string { return a.Mask.String(text) })
 	return a
@@ -203,6 +214,7 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	a.Mask = a.newMask(env)
 	a.Reports = a.startReporter(ctx)
 	defer a.Reports.close()
+	defer func() { a.releaseBase() }()
 	destroy, err := a.boot(ctx, env)
 	if err != nil {
 		return a.Failure(ctx, err)

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/network"
@@ -56,6 +58,9 @@ func (a *Attempt) pull(ctx context.Context) (_ *image.Image, err error) {
 			limiter.Do(func() { a.Reports.SetMessage(fmt.Sprintf("pulling %s: %d%%", a.Spec.Image, 100*done/max(total, 1))) })
 		},
 	}
+	if err := a.resolveName(ctx, &req); err != nil {
+		return nil, err
+	}
 	img, err := a.getImage(ctx, req, a.policy.RateLimitWait, func(limit error) {
 		messageSet = true
 		a.Reports.SetMessage(limit.Error())
@@ -74,6 +79,23 @@ func (a *Attempt) pull(ctx context.Context) (_ *image.Image, err error) {
 		return nil, err
 	}
 	return img, nil
+}
+
+// resolveName puts what a named image stands for in its place.
+func (a *Attempt) resolveName(ctx context.Context, req *image.Request) error {
+	name, named := schemas.ImageName(req.Ref)
+	if !named {
+		return nil
+	}
+	source, err := RetryValue(ctx, func() (ledger.ImageSource, error) { return a.Claim.PinSource(ctx, name) })
+	if errors.Is(err, ledger.ErrNotFound) {
+		return &vm.SetupError{Message: err.Error()}
+	}
+	req.Ref, req.Digest = source.Ref, cmp.Or(req.Digest, source.Digest)
+	for _, layer := range source.Layers {
+		req.Layers = append(req.Layers, image.Layer(layer))
+	}
+	return err
 }
 
 // getImage waits out a registry's rate limits, for up to maxWait in all. It calls onWait before each wait.

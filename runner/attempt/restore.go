@@ -85,16 +85,27 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (
 	// The guest's own time to answer begins once all is read.
 	answering, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	var readErr error
-	s.VM, err = vm.Restore(answering, s.Host.Driver, cfg, h.VM, func(yield func(snapshot.Page, error) bool) {
-		for page, err := range s.store.Pages(ctx, s.stored) {
-			if readErr = err; !yield(page, err) {
-				return
-			}
-		}
+	startClock := func() {
 		silent, _ := s.Within(answering, s.TransferTimeout()/10, "the guest did not answer")
 		context.AfterFunc(silent, func() { giveUp(context.Cause(silent)) })
-	})
+	}
+	base, over, readErr := s.useBase(ctx, cfg, h.VM)
+	if err = readErr; err == nil {
+		var pages snapshot.Pages
+		if over.Layers == nil {
+			startClock()
+		} else {
+			pages = func(yield func(snapshot.Page, error) bool) {
+				for page, err := range s.store.Pages(ctx, over) {
+					if readErr = err; !yield(page, err) {
+						return
+					}
+				}
+				startClock()
+			}
+		}
+		s.VM, err = vm.Restore(answering, s.Host.Driver, cfg, h.VM, base, pages)
+	}
 	if err == nil {
 		if readErr = s.VM.RestoreOutput(h.VM, stored); readErr != nil {
 			err, s.VM = errors.Join(readErr, s.VM.Close()), nil
@@ -109,6 +120,22 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (
 		return h, blameStore(readErr)
 	}
 	return h, unusable("did not start: " + CauseOr(answering, err).Error())
+}
+
+// useBase returns the part of the snapshot that the VM can share with forks, if it has any, and the rest.
+func (s *Snapshots) useBase(ctx context.Context, cfg vm.Config, state vm.State) (_ *driver.Base, over snapshot.Ref, _ error) {
+	if !s.hasFamily() {
+		return nil, s.stored, nil
+	}
+	hardware := driver.Spec{VCPUs: cfg.VCPUs, Memory: state.Memory, Disk: cfg.Disk}
+	b, err := s.Host.Bases.acquire(ctx, s.stored, hardware, s.store.Pages(ctx, s.stored))
+	if err != nil {
+		return nil, over, err
+	}
+	s.releaseBase()
+	s.releaseBase = func() { s.Host.Bases.release(b) }
+	over, _, _ = s.stored.Over(b.ref)
+	return &b.Base, over, nil
 }
 
 // endOf says why a VM ended as it was starting, if that is what err is about.

@@ -28,7 +28,7 @@ func RetryValue[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	value, err := backoff.RetryWithData(func() (T, error) {
 		value, err := call()
-		for _, final := range []error{ledger.ErrFenced, ledger.ErrFull, ledger.ErrSnapshotDropped, checkpoint.ErrFull, checkpoint.ErrNotFound} {
+		for _, final := range []error{ledger.ErrFenced, ledger.ErrFull, ledger.ErrSnapshotDropped, ledger.ErrNotFound, ledger.ErrConflict, checkpoint.ErrFull, checkpoint.ErrNotFound} {
 			if errors.Is(err, final) {
 				return value, backoff.Permanent(err)
 			}
@@ -46,7 +46,7 @@ type retryingStore struct {
 }
 
 func (a *Attempt) store() checkpoint.Store {
-	return retryingStore{a.Host.Backend.ChunksFor(a.Spec.Owner), a.Lease}
+	return a.sharing.Guard(retryingStore{a.Host.Backend.ChunksFor(a.Spec.Owner), a.Lease})
 }
 
 func (s retryingStore) Put(ctx context.Context, name string, data []byte) error {

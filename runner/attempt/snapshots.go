@@ -55,6 +55,8 @@ type Snapshots struct {
 	chained bool
 	// checkpoint is the seq of the one that it goes with.
 	checkpoint int64
+	// last says that the VM ended with it.
+	last bool
 }
 
 func (a *Attempt) newSnapshots(img *image.Image, secrets map[string]string) (s *Snapshots, err error) {
@@ -67,7 +69,7 @@ func (a *Attempt) newSnapshots(img *image.Image, secrets map[string]string) (s *
 		s.stored, s.chained, s.checkpoint = entry.Stored.Ref, true, entry.Stored.Checkpoint
 	}
 	if a.Host.NoSnapshots == nil {
-		objects := retryingStore{a.Host.Backend.SnapshotsFor(a.Spec.Owner), a.Lease}
+		objects := a.sharing.Guard(retryingStore{a.Host.Backend.SnapshotsFor(a.Spec.Owner), a.Lease})
 		s.store, err = snapshot.NewStore(objects, a.Host.Key, entry.Scope(), a.Spec.Owner, entry.Token)
 	}
 	return s, err
@@ -105,7 +107,10 @@ func (s *Snapshots) capture(ctx context.Context, opts vm.CaptureOptions) (_ *Cap
 		return nil, err
 	}
 	c := &Capture{snapshots: s, endStep: s.Steps.Step(ctx, telemetry.Snapshot)}
-	opts.Standalone, opts.EvenIfIdle, opts.Lock = !s.chained || len(s.stored.Layers) >= maxLayers, s.policy.OutlivesCommands, s.Checkpoints.mu
+	opts.Standalone, opts.EvenIfIdle = !s.chained || len(s.stored.Layers) >= maxLayers, s.policy.OutlivesCommands
+	if opts.Freeze, s.last = s.policy.Forkable, opts.Last; opts.Hold == nil {
+		opts.Hold = s.Checkpoints.mu.Hold
+	}
 	if c.Snapshot, err = s.VM.Capture(ctx, opts); err != nil {
 		if !errors.Is(err, vm.ErrIdle) {
 			c.endStep(&err)
@@ -181,7 +186,7 @@ func (s *Snapshots) Leave(ctx, running context.Context, idleWait time.Duration, 
 
 // record commits a stored snapshot, and deletes what that leaves unused.
 func (s *Snapshots) record(ctx context.Context, parent, next snapshot.Ref, checkpoint int64) error {
-	stored := ledger.StoredSnapshot{Ref: next, Kind: s.Host.SnapshotKind, Checkpoint: checkpoint}
+	stored := ledger.StoredSnapshot{Ref: next, Kind: s.Host.SnapshotKind, Checkpoint: checkpoint, Last: s.last}
 	switch err := Retry(ctx, func() error { return s.Claim.Snapshot(ctx, parent, stored) }); {
 	case errors.Is(err, ledger.ErrSnapshotDropped):
 		s.stored = next

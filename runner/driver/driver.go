@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 
-	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -19,7 +18,7 @@ type Driver interface {
 	SnapshotKind() (string, error)
 	// Restore is Start for a machine that goes on from a [Capture]. The spec is the captured
 	// machine's, with a root disk of the same bytes. Only its Grant may differ.
-	Restore(ctx context.Context, spec Spec, devices []byte, pages snapshot.Pages) (Machine, error)
+	Restore(ctx context.Context, spec Spec, from Saved) (Machine, error)
 }
 
 // Spec is the hardware of one machine. It holds no task data: that travels on

@@ -35,3 +35,20 @@ type Template struct {
 	ID    string
 	Pages snapshot.Pages
 }
+
+// Saved is a [Capture] with all that it built on.
+type Saved struct {
+	Devices []byte
+	// Base, if set, lies under Pages. Those are then nil or few: see [MaxOverBase].
+	Base  *Base
+	Pages snapshot.Pages
+}
+
+// MaxOverBase bounds the pages over a Base. Each takes memory, even one that the guest has freed.
+const MaxOverBase = 32 * mib / snapshot.PageSize
+
+// Base is a snapshot that several machines on a host go on from. They share the memory that they do not change.
+type Base struct {
+	// Memory and Disk are the paths of sparse files, which last as long as the machines.
+	Memory, Disk string
+}

@@ -37,6 +37,8 @@ type (
 	Registries = source.Registries
 	// A Prefix is a registry, or the repositories at and below a path in one.
 	Prefix = source.Prefix
+	// A Layer is a blob that holds an uncompressed OCI layer.
+	Layer = source.Layer
 )
 
 // ParsePrefix reads HOST[:PORT][/PATH].
@@ -51,6 +53,8 @@ type Request struct {
 	// Digest, if set, is the Image.Digest that Ref gave earlier. Get returns
 	// that image or fails, wherever Ref points now.
 	Digest string
+	// Layers lie over the image, the lowest first, and are opened with OpenBlob. They leave its digest as it is.
+	Layers []Layer
 	// Progress, if set, is told how many bytes of layers have been fetched. It
 	// is called on Get's goroutine, a few times a second, and not for a cached image.
 	Progress func(done, total int64)
@@ -160,6 +164,7 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) 
 	if err != nil {
 		return nil, err
 	}
+	src = source.WithLayers(src, req.Layers, req.OpenBlob)
 	key, err := src.Key(ctx)
 	if err != nil {
 		return nil, err
@@ -167,7 +172,7 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) 
 	if e := c.store.Acquire(key); e != nil {
 		return e, nil
 	}
-	id := pullID{req.Ref, req.Digest, src.Alias()}
+	id := pullID{req.Ref, req.Digest, src.Alias(), key}
 	return c.pulls.share(ctx, id, req.Progress, func(ctx context.Context, progress *source.Progress) (*store.Entry, error) {
 		e, err := c.resolve(ctx, src, progress)
 		return e, c.explainSize(err)

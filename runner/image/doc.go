@@ -19,7 +19,7 @@
 //	tmp/               work in progress, emptied at start
 //
 // KEY is sha256-HEX of the image, prefixed with repo-HASH- if it was pulled for an
-// owner, or upload-sha256-HEX of a blob. The aliases record which references led to the
+// owner, or upload-sha256-HEX of a blob. Layers over it add -with-HASH. The aliases record which references led to the
 // disk, and for whom: an image counts as cached only for owners to whom its repository
 // has served it. Anyone else must first fetch the manifest, and then shares the disk. A
 // cached upload is opened, to prove that it is the owner's.

@@ -146,9 +146,9 @@ func (s *nameServer) resolve(ctx context.Context, question dns.Question) ([]neti
 
 func (s *nameServer) checkName(name string) error {
 	if name == HostName { // needs no query, and a range can allow it too
-		return s.egress.policy.admit(name, loopback)
+		return s.egress.policy.Load().admit(name, loopback)
 	}
-	return s.egress.policy.checkName(name)
+	return s.egress.policy.Load().checkName(name)
 }
 
 func (s *nameServer) addresses(ctx context.Context, name string) ([]netip.Addr, int) {
@@ -181,11 +181,11 @@ func (s *nameServer) addresses(ctx context.Context, name string) ([]netip.Addr, 
 func (s *nameServer) admit(name string, addr netip.Addr) (netip.Addr, error) {
 	switch {
 	case addr == loopback:
-		return HostAlias, s.egress.policy.admit(name, addr)
+		return HostAlias, s.egress.policy.Load().admit(name, addr)
 	case addr.IsLoopback():
 		return addr, errOtherLoopback
 	}
-	return addr, s.egress.policy.admit(name, addr)
+	return addr, s.egress.policy.Load().admit(name, addr)
 }
 
 func rcodeOf(err error) int {

@@ -4,12 +4,16 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 const (
@@ -22,7 +26,9 @@ const (
 // egress makes every connection and lookup that the host does on behalf of a VM.
 type egress struct {
 	pauser
-	policy   *policy
+	policy atomic.Pointer[policy]
+	// open maps each connection's address, by pointer, to the function that ends it.
+	open     sync.Map
 	refusals *refusals
 	dialer   Dialer
 	resolver Resolver
@@ -30,13 +36,15 @@ type egress struct {
 
 func newEgress(cfg Config) *egress {
 	e := &egress{
-		policy:   newPolicy(cfg.Rules, cfg.AllowNet),
 		refusals: newRefusals(cfg.OnRefusal),
 		dialer:   cfg.Dialer,
 		resolver: cfg.Resolver,
 	}
-	for _, addr := range cfg.Resolved {
-		e.policy.resolved.add(addr)
+	policy := newPolicy(cfg.Rules, cfg.AllowNet)
+	if e.policy.Store(policy); cfg.Restored.Rules == policy.id() {
+		for _, addr := range cfg.Restored.Resolved {
+			policy.resolved.add(addr)
+		}
 	}
 	if e.dialer == nil {
 		e.dialer = &net.Dialer{Control: limitUnsent}
@@ -47,10 +55,34 @@ func newEgress(cfg Config) *egress {
 	return e
 }
 
+func (e *egress) setRules(rules []schemas.NetRule) {
+	old := e.policy.Load()
+	if slices.Equal(old.rules, rules) {
+		return
+	}
+	e.policy.Store(newPolicy(rules, old.allowNet))
+	for remote, end := range e.open.Range {
+		e.endUnlessAllowed(*remote.(*netip.AddrPort), end.(func()))
+	}
+}
+
+// track has a connection ended as soon as the rules no longer allow it, until untrack is called.
+func (e *egress) track(remote netip.AddrPort, end func()) (untrack func()) {
+	e.open.Store(&remote, end)
+	e.endUnlessAllowed(remote, end) // they may have changed during the dial
+	return func() { e.open.Delete(&remote) }
+}
+
+func (e *egress) endUnlessAllowed(remote netip.AddrPort, end func()) {
+	if e.policy.Load().checkDial(onHost(remote)) != nil {
+		end()
+	}
+}
+
 // permits asks the policy about an address of the guest's choosing, and reports a refusal.
 func (e *egress) permits(protocol string, remote netip.AddrPort) bool {
 	dst := onHost(remote)
-	err := e.policy.checkDial(dst)
+	err := e.policy.Load().checkDial(dst)
 	if err != nil {
 		e.refusals.report(strings.ToUpper(protocol)+" to "+ruleFor(dst), err)
 	}

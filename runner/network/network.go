@@ -47,8 +47,8 @@ type Config struct {
 	Rules []schemas.NetRule
 	// AllowNet are the private ranges that the operator lets tasks ask for.
 	AllowNet []Range
-	// Resolved comes from the [State] of a restored VM.
-	Resolved []netip.AddrPort
+	// Restored is that of the VM's snapshot, if it has one.
+	Restored State
 	// OnRefusal, if set, is told in one sentence what was refused and what would
 	// allow it. Calls come one at a time and hold up no traffic, but Close waits
 	// for them. Repeats and floods are left out.
@@ -100,6 +100,9 @@ func Start(wire driver.Link, cfg Config) (*Stack, error) {
 	go s.receive(ctx, wire)
 	return s, nil
 }
+
+// SetRules replaces the task's rules. What names had led to is forgotten, and the connections that are then not allowed are ended.
+func (s *Stack) SetRules(rules []schemas.NetRule) { s.egress.setRules(rules) }
 
 // Pause stops all traffic to the outside until Resume. Connections stay open,
 // however long the guest is silent. Data that the host's kernel already has,

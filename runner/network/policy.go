@@ -1,6 +1,7 @@
 package network
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -42,6 +43,9 @@ func newPolicy(rules []schemas.NetRule, allowNet []Range) *policy {
 		resolved: newRecentSet[netip.AddrPort](maxResolved),
 	}
 }
+
+// id is the same for the same rules.
+func (p *policy) id() string { return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.rules))) }
 
 // checkDial says why the guest may not reach dst, if it may not.
 func (p *policy) checkDial(dst netip.AddrPort) error {
@@ -113,9 +117,12 @@ func (p *policy) check(dst netip.AddrPort, named []uint16) error {
 
 // listedPorts gives the ports of the rules that cover dst without a lookup.
 func (p *policy) listedPorts(dst netip.AddrPort, public bool) []uint16 {
+	public = public && !slices.ContainsFunc(p.rules, func(r schemas.NetRule) bool {
+		return r.Except && r.Prefix.Contains(dst.Addr()) && (r.Port == anyPort || r.Port == dst.Port())
+	})
 	var ports []uint16
 	for _, r := range p.rules {
-		covers := r.Public && public || r.Prefix.Contains(dst.Addr()) || r.Domain == HostName && dst.Addr() == loopback
+		covers := r.Public && public || !r.Except && r.Prefix.Contains(dst.Addr()) || r.Domain == HostName && dst.Addr() == loopback
 		if covers && portsOverlap(r.Port, dst.Port()) {
 			ports = append(ports, r.Port)
 		}

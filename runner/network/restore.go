@@ -17,6 +17,8 @@ const maxClosed = 64
 type State struct {
 	// Resolved are the addresses that allowed names led to. Programs go on using them.
 	Resolved []netip.AddrPort `json:"resolved,omitempty"`
+	// Rules identifies those that allowed them. Under other rules they no longer count.
+	Rules string `json:"rules,omitempty"`
 	// Open connections do not survive a restore. Closed ones have ended lately.
 	Open   []Connection `json:"open,omitempty"`
 	Closed []Connection `json:"closed,omitempty"`
@@ -83,7 +85,8 @@ func (s *Stack) State() State {
 	c := &s.tcp.connections
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return State{Resolved: s.egress.policy.resolved.all(), Open: slices.Collect(maps.Keys(c.open)), Closed: slices.Clone(c.closed)}
+	policy := s.egress.policy.Load()
+	return State{Resolved: policy.resolved.all(), Rules: policy.id(), Open: slices.Collect(maps.Keys(c.open)), Closed: slices.Clone(c.closed)}
 }
 
 // Reset makes a restored guest drop the connections that it had, even one on which it only waits.

@@ -110,6 +110,7 @@ func (f *tcpForwarder) serve(ctx context.Context, req *tcp.ForwarderRequest) {
 		f.complete(req, true)
 		return
 	}
+	defer f.egress.track(remote, func() { reset(host) })()
 	_ = f.held.waitResumed(ctx) // if the stack is closing, so is the handshake
 	defer f.connections.add(Connection{req.ID().RemotePort, remote})()
 	guest, ok := f.accept(ctx, req)

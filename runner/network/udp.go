@@ -80,6 +80,7 @@ func (f *udpForwarder) open(ctx context.Context, d datagram) *flow {
 		f.forwardReplies(ctx, fl)
 	})
 	f.running.Go(func() {
+		defer f.egress.track(d.remote, fl.close)()
 		<-ctx.Done()
 		f.remove(fl)
 	})

@@ -3,9 +3,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/attempt"
+	"github.com/rekindle-vm/rekindle/runner/internal/e2bapi"
 	"github.com/rekindle-vm/rekindle/runner/internal/httpapi"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -31,18 +34,27 @@ type Sandbox struct {
 	// sleepAsked is received from while the sandbox is open. stayedAwake is when it last failed to do as asked.
 	sleepAsked  chan struct{}
 	stayedAwake atomic.Pointer[time.Time]
+	// reloads is received from while the sandbox is open, and each is then sent its outcome.
+	reloads chan chan<- error
+	forks   forkQueue
 }
 
 // New returns the sandbox of an attempt. It takes calls once Run has booted it.
 func New(a *attempt.Attempt) *Sandbox {
-	return &Sandbox{Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held}, sleepAsked: make(chan struct{})}
+	return &Sandbox{
+		Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held},
+		sleepAsked: make(chan struct{}), reloads: make(chan chan<- error), forks: newForkQueue(),
+	}
 }
 
 // Run boots the sandbox and serves it, until it is idle, drained or lost.
 func (s *Sandbox) Run(ctx context.Context) error {
 	policy := attempt.Policy{
 		Env:             map[string]string{"REKINDLE_SANDBOX_ID": s.Spec.ID},
-		WarningsPersist: true, OutlivesCommands: true, RateLimitWait: rateLimitWait, Run: s.host,
+		WarningsPersist: true, OutlivesCommands: true, Forkable: true, RateLimitWait: rateLimitWait, Run: s.host,
+	}
+	if template := s.Claim.Entry.Sandbox.Template; template != "" {
+		maps.Copy(policy.Env, map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": s.Spec.ID, "E2B_TEMPLATE_ID": template})
 	}
 	if seed := s.Claim.Entry.Sandbox.Seed; seed != nil {
 		scope := checkpoint.Scope{ID: s.sandboxSpec.FromTask, Incarnation: seed.Incarnation}
@@ -78,7 +90,11 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	if err := s.startProcesses(ctx, hooks); err != nil {
 		return s.Failure(ctx, err)
 	}
-	calls := httpapi.New(httpapi.Config{VM: s.VM, Mask: s.Mask, Hooks: hooks, Dial: s.dial})
+	e2b := e2bapi.New(e2bapi.Config{VM: s.VM, Mask: s.Mask, Hooks: hooks, VCPUs: s.Spec.VCPUs})
+	if s.Claim.Entry.Sandbox.Template != "" { // others are measured only when someone asks
+		defer attempt.Background(ctx, e2b.Measure)()
+	}
+	calls := httpapi.New(httpapi.Config{VM: s.VM, Mask: s.Mask, Hooks: hooks, Dial: s.dial, E2B: e2b})
 	defer calls.Close()
 	defer s.idle.close()
 	s.idle.open(calls)
@@ -93,8 +109,14 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	}
 	defer stop()
 	for {
+		stopped := s.awaitIdle(ctx)
 		why := fmt.Sprintf("idle for %s", s.sandboxSpec.IdleTimeout)
-		switch stopped := s.awaitIdle(ctx, time.Duration(s.sandboxSpec.IdleTimeout)); {
+		switch {
+		case errors.Is(stopped, errForkAsked):
+			stopSaving()
+			s.fork(ctx)
+			stopSaving = s.startAutosave(ctx, s.sandboxSpec.CheckpointEvery)
+			continue
 		case errors.Is(stopped, attempt.ErrDrained):
 			s.idle.close()
 			stop()
@@ -130,20 +152,58 @@ func (s *Sandbox) startGrowth(ctx context.Context) (stop func()) {
 	})
 }
 
-// awaitIdle returns nil once the sandbox has closed for being idle, or else why it must stop.
-func (s *Sandbox) awaitIdle(ctx context.Context, timeout time.Duration) error {
+// awaitIdle returns nil once the sandbox has closed for being idle, or else why it must stop or be forked.
+func (s *Sandbox) awaitIdle(ctx context.Context) error {
 	ctx, done := s.UntilStopped(ctx)
 	defer done()
-	for left := timeout; left > 0; left = s.idle.closeIfIdle(timeout) {
+	for {
+		left := s.idle.closeIfIdle(time.Duration(s.sandboxSpec.IdleTimeout))
+		if left <= 0 {
+			return nil
+		}
+		waiting, stopWaiting := context.WithCancel(ctx)
+		var err error
 		select {
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			err = context.Cause(ctx)
 		case <-s.VM.Done():
-			return s.VM.Err()
+			err = s.VM.Err()
 		case <-s.sleepAsked:
-			return errSleepAsked
-		case <-s.Lease.After(ctx, left):
+			err = errSleepAsked
+		case <-s.forks.asked:
+			err = errForkAsked
+		case outcome := <-s.reloads:
+			outcome <- s.reload(ctx)
+		case <-s.Lease.After(waiting, left):
+		}
+		if stopWaiting(); err != nil {
+			return err
 		}
 	}
-	return nil
+}
+
+// Reload puts a change of the spec in force. It reports false if the sandbox is not open, and is then to be repeated.
+func (s *Sandbox) Reload() bool {
+	outcome := make(chan error, 1)
+	select {
+	case s.reloads <- outcome:
+		return <-outcome == nil
+	default:
+		return false
+	}
+}
+
+func (s *Sandbox) reload(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	entry, err := s.Host.Backend.Ledger.Get(ctx, s.Claim.Entry.ID)
+	if err != nil || entry.Token != s.Claim.Entry.Token {
+		return cmp.Or(err, ledger.ErrFenced)
+	}
+	rules, err := entry.VM.Network.Rules()
+	if err == nil {
+		s.sandboxSpec.IdleTimeout = entry.Sandbox.IdleTimeout
+		s.VM.SetNetwork(rules)
+	}
+	return err
 }

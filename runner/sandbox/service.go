@@ -55,6 +55,8 @@ func (s *Sandbox) startService(ctx context.Context, hooks vm.Hooks) (err error) 
 		if cmd.Args = s.sandboxSpec.Command; len(cmd.Args) == 0 {
 			return nil
 		}
+	} else if s.Claim.Entry.Sandbox.Template != "" && !s.VM.HasCommand() { // an E2B SDK cannot say whether to start one
+		return nil
 	}
 	s.service, err = s.VM.Spawn(ctx, serviceID, cmd)
 	return err

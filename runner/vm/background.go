@@ -15,6 +15,7 @@ type Background struct {
 	*Process
 	ID       string
 	Terminal bool
+	Label    []byte
 	Output   *History
 	// received counts the input that Write has taken.
 	received atomic.Int64
@@ -26,13 +27,13 @@ func (v *VM) Spawn(ctx context.Context, id string, cmd Command) (*Background, er
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stdout, cmd.Stderr = output.writer(Stdout), output.writer(Stderr)
+	cmd.Stdout, cmd.Stderr, cmd.reportPID = output.writer(Stdout), output.writer(Stderr), true
 	p, err := v.Run(ctx, cmd)
 	if err != nil {
 		output.close()
 		return nil, err
 	}
-	b := &Background{Process: p, ID: id, Terminal: cmd.Terminal != nil, Output: output}
+	b := &Background{Process: p, ID: id, Terminal: cmd.Terminal != nil, Label: cmd.Label, Output: output}
 	go b.finishOutput()
 	v.background.add(b)
 	return b, nil
@@ -45,6 +46,19 @@ func (b *Background) finishOutput() {
 
 // Background lists the processes that were spawned and are not forgotten, oldest first.
 func (v *VM) Background() []*Background { return v.background.all() }
+
+// PID is the id of the main process in the guest, or zero until the guest has told it.
+func (b *Background) PID() int64 { return b.pid.Load() }
+
+// AwaitPID returns PID once that is known, or the process or the context has ended.
+func (b *Background) AwaitPID(ctx context.Context) int64 {
+	select {
+	case <-b.hasPID:
+	case <-b.done:
+	case <-ctx.Done():
+	}
+	return b.PID()
+}
 
 // Write is [Process.Write], and counts the input.
 func (b *Background) Write(ctx context.Context, input []byte) error {

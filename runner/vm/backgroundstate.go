@@ -14,6 +14,7 @@ import (
 type BackgroundState struct {
 	ID       string       `json:"id"`
 	Terminal bool         `json:"terminal,omitempty"`
+	Label    []byte       `json:"label,omitempty"`
 	Received int64        `json:"received,omitempty"`
 	Output   historyState `json:"output"`
 	// Process is among the snapshot's, unless Ended is set.
@@ -34,7 +35,7 @@ func (t *backgroundTable) state() (states []BackgroundState, output io.Reader) {
 	var outputs []io.Reader
 	for _, b := range t.all() {
 		history, kept := b.Output.state()
-		s := BackgroundState{ID: b.ID, Terminal: b.Terminal, Received: b.Received(), Output: history, Process: b.id}
+		s := BackgroundState{ID: b.ID, Terminal: b.Terminal, Label: b.Label, Received: b.Received(), Output: history, Process: b.id}
 		if exit, exited := b.Exited(); exited {
 			s.Ended = &endedState{b.Args, b.StartedAt, exit.Code, exit.OOM, exit.TimedOut}
 		}
@@ -50,7 +51,7 @@ func (v *VM) RestoreOutput(state State, output io.Reader) error {
 		if err != nil {
 			return fmt.Errorf("restore the output of process %s: %w", s.ID, err)
 		}
-		b := &Background{ID: s.ID, Terminal: s.Terminal, Output: history}
+		b := &Background{ID: s.ID, Terminal: s.Terminal, Label: s.Label, Output: history}
 		b.received.Store(s.Received)
 		if e := s.Ended; e != nil {
 			b.Process = v.newProcess(ProcessState{ID: s.Process, Args: e.Args, StartedAt: e.StartedAt})

@@ -12,11 +12,11 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// maxSlots bounds the processes, transfers and port connections. It is below the control
-// connection's own limit, so that files can always be saved.
-const maxSlots = 48
+// maxSlots bounds the processes and transfers, and maxConnections those to ports. Together they
+// are below the control connection's own limit, so that files can always be saved.
+const maxSlots, maxConnections = 48, 128
 
-// takeSlot counts a process, a transfer or a port connection, until release is called.
+// takeSlot counts a process or a transfer, until release is called.
 func (v *VM) takeSlot() (release func(), _ error) {
 	select {
 	case v.slots <- struct{}{}:
@@ -65,6 +65,11 @@ func (v *VM) openInSlot(ctx context.Context, kind proto.Kind, request any) (*cal
 	if err != nil {
 		return nil, err
 	}
+	return v.openHolding(ctx, kind, request, release)
+}
+
+// openHolding is open, and calls release once the call is over or has failed.
+func (v *VM) openHolding(ctx context.Context, kind proto.Kind, request any, release func()) (*call, error) {
 	c, err := v.open(ctx, kind, request)
 	if err != nil {
 		release()
@@ -126,6 +131,56 @@ func (v *VM) request(ctx context.Context, kind proto.Kind, request any) error {
 			}
 		}
 	})
+}
+
+// maxAnswer bounds the bytes of all frames that ask gathers.
+const maxAnswer = 32 << 20
+
+// ErrTooMuch says that an answer would take too much memory.
+var ErrTooMuch = errors.New("the answer is over 32 MiB; ask for less at once")
+
+// ask makes a call that is safe to repeat, and that is answered with frames of one kind.
+func ask[T any](ctx context.Context, open opener, kind proto.Kind, request any, answer proto.Kind) ([]T, error) {
+	for {
+		c, err := open(ctx, kind, request)
+		var all []T
+		if err == nil {
+			all, err = receiveAll[T](c, answer)
+			err = c.finish(err)
+		}
+		if !errors.Is(err, ErrInterrupted) {
+			return all, err
+		}
+	}
+}
+
+type opener func(context.Context, proto.Kind, any) (*call, error)
+
+func receiveAll[T any](c *call, kind proto.Kind) (all []T, _ error) {
+	const overhead = 128 // so that tiny frames count too
+	for size := 0; size <= maxAnswer; {
+		frame, err := c.Receive()
+		if err != nil {
+			return nil, err
+		} else if frame.Kind != kind {
+			return all, frame.Outcome()
+		}
+		var item T
+		if err := frame.Decode(&item); err != nil {
+			return nil, err
+		}
+		all, size = append(all, item), size+len(frame.Payload)+overhead
+	}
+	return nil, ErrTooMuch
+}
+
+// askOne is ask for an answer of one frame.
+func askOne[T any](ctx context.Context, v *VM, kind proto.Kind, request any, answer proto.Kind) (one T, _ error) {
+	all, err := ask[T](ctx, v.openInSlot, kind, request, answer)
+	if len(all) != 1 {
+		return one, cmp.Or(err, errors.New("the guest gave no single answer"))
+	}
+	return all[0], err
 }
 
 // Read reads Data frames. It gives [io.EOF] at the first frame of another kind, which it leaves in last.

@@ -88,6 +88,10 @@ type Command struct {
 	Linger bool
 	// Timeout is when the command is killed. Zero is never.
 	Timeout time.Duration
+	// Label is the caller's own, and stays with a [Background] process.
+	Label []byte
+
+	reportPID bool
 }
 
 // Hooks receive what a command tells its runner. Any of them may be nil.

@@ -29,7 +29,7 @@ func (v *VM) Dial(ctx context.Context, port uint16) (*Conn, error) {
 	life, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { cancel(ctx.Err()) })
 	defer stop()
-	c, err := v.openInSlot(life, proto.KindDial, proto.Port(port))
+	c, err := v.openConnection(life, proto.KindDial, proto.Port(port))
 	if err != nil {
 		return nil, err
 	}
@@ -41,6 +41,21 @@ func (v *VM) Dial(ctx context.Context, port uint16) (*Conn, error) {
 		return nil, c.finish(err)
 	}
 	return &Conn{call: c, port: port}, nil
+}
+
+// connectionWait is how long a connection waits for its turn.
+const connectionWait = 30 * time.Second
+
+// openConnection is open for a call that counts towards maxConnections.
+func (v *VM) openConnection(ctx context.Context, kind proto.Kind, request any) (*call, error) {
+	select {
+	case v.connections <- struct{}{}:
+		return v.openHolding(ctx, kind, request, sync.OnceFunc(func() { <-v.connections }))
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-time.After(connectionWait):
+		return nil, ErrNoConnection
+	}
 }
 
 func (c *Conn) Read(p []byte) (int, error) {

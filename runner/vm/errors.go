@@ -16,7 +16,9 @@ var (
 	// taken effect. The VM lives, and is connected again.
 	ErrInterrupted = errors.New("the connection to the VM broke during the call")
 	// ErrBusy says that the VM has as many calls under way as it may.
-	ErrBusy = fmt.Errorf("the VM has %d commands, transfers and tunnels under way, which is the most", maxSlots)
+	ErrBusy = fmt.Errorf("the VM has %d commands and transfers under way, which is the most", maxSlots)
+	// ErrNoConnection says that a dial has waited in vain for another connection to end.
+	ErrNoConnection = fmt.Errorf("the VM has %d connections to its ports open, which is the most", maxConnections)
 )
 
 // SetupError says that a VM or a command cannot start as it is described, however often that is tried.

@@ -66,6 +66,11 @@ func (d *dispatcher) deliver(ctx context.Context, frame proto.Frame) error {
 	case proto.KindStderr:
 		d.write(d.stderr, frame.Payload)
 		return nil
+	case proto.KindStarted:
+		var pid int64
+		err := frame.Decode(&pid)
+		d.setPID(pid)
+		return err
 	case proto.KindReady:
 		if !d.input.makeRoom() {
 			return frame.Unexpected()

@@ -137,7 +137,12 @@ func (v *VM) put(ctx context.Context, target proto.Target, content io.Reader) er
 
 // Remove deletes a file or an empty folder, or if recursive, any folder.
 func (v *VM) Remove(ctx context.Context, path string, recursive bool) error {
-	c, err := v.openInSlot(ctx, proto.KindRemove, proto.Target{Path: []byte(path), Tree: recursive})
+	return v.change(ctx, proto.KindRemove, proto.Target{Path: []byte(path), Tree: recursive})
+}
+
+// change makes a call that has no content, and that is not safe to repeat.
+func (v *VM) change(ctx context.Context, kind proto.Kind, request any) error {
+	c, err := v.openInSlot(ctx, kind, request)
 	if err != nil {
 		return err
 	}

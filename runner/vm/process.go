@@ -37,6 +37,9 @@ type Process struct {
 	// deadline is zero if it has no timeout.
 	deadline time.Time
 	timedOut atomic.Bool
+	// pid is set before hasPID is closed.
+	pid    atomic.Int64
+	hasPID chan struct{}
 
 	// done is closed once exit and err are set.
 	done chan struct{}
@@ -60,8 +63,12 @@ func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
 	return p, nil
 }
 
+// HasCommand reports whether the image has a command of its own.
+func (v *VM) HasCommand() bool { return len(commandLine(v.config.Image, Command{})) > 0 }
+
 func (v *VM) newProcess(s ProcessState) *Process {
-	p := &Process{Args: s.Args, StartedAt: s.StartedAt, vm: v, id: s.ID, channel: proto.RestoreChannel(s.Channel), done: make(chan struct{})}
+	p := &Process{Args: s.Args, StartedAt: s.StartedAt, vm: v, id: s.ID, channel: proto.RestoreChannel(s.Channel), done: make(chan struct{}), hasPID: make(chan struct{})}
+	p.setPID(s.PID)
 	if p.input.init(s); s.TimeLeft > 0 {
 		p.deadline = time.Now().Add(s.TimeLeft)
 	}
@@ -116,6 +123,7 @@ func (p *Process) request(cmd Command) proto.Command {
 		Stdin:       cmd.OpenStdin || len(cmd.Stdin) > 0,
 		Terminal:    cmd.Terminal,
 		Linger:      cmd.Linger,
+		ReportPID:   cmd.reportPID,
 	}
 }
 
@@ -185,6 +193,13 @@ func (d *dispatcher) follow(ctx context.Context, c *call, release func()) {
 		unhold, _ := p.channel.Hold(context.Background()) // a snapshot may be reading the dispatcher
 		defer unhold()
 		end(Exit{}, p.vm.Err())
+	}
+}
+
+// setPID keeps the first id that could be a process's.
+func (p *Process) setPID(pid int64) {
+	if pid > 0 && p.pid.CompareAndSwap(0, pid) {
+		close(p.hasPID)
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/runner/internal/lock"
 	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
@@ -37,6 +36,7 @@ type State struct {
 // ProcessState is the runner's side of a running command.
 type ProcessState struct {
 	ID        proto.ProcessID    `json:"id"`
+	PID       int64              `json:"pid,omitempty"`
 	Args      []string           `json:"args"`
 	StartedAt time.Time          `json:"started_at"`
 	Channel   proto.ChannelState `json:"channel"`
@@ -60,8 +60,10 @@ type CaptureOptions struct {
 	IdleWait time.Duration
 	// EvenIfIdle is for a VM that outlives its commands. Without it, one that has none gives [ErrIdle].
 	EvenIfIdle bool
-	// Lock, if set, is taken once no hook is running, and is held while the VM is stopped.
-	Lock lock.Lock
+	// Freeze is for a snapshot that may be restored more than once. No program runs in a copy until that has its own entropy.
+	Freeze bool
+	// Hold, if set, is called once no hook is running, and released once the VM is no longer stopped.
+	Hold func(context.Context) (release func(), _ error)
 }
 
 // Snapshot is a VM at one moment. Until Continue the VM stands still, and no output or hook comes from it.
@@ -110,8 +112,8 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 	if len(s.held) == 0 && !opts.EvenIfIdle {
 		return ErrIdle
 	}
-	if opts.Lock != nil {
-		if err := s.hold(ctx, opts.Lock.Hold); err != nil {
+	if opts.Hold != nil {
+		if err := s.hold(ctx, opts.Hold); err != nil {
 			return err
 		}
 	}
@@ -122,7 +124,15 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 		return context.Cause(ctx)
 	}
 	s.undo, s.stopped = append(s.undo, v.network.Hold()), time.Now()
-	return nil
+	if !opts.Freeze {
+		return nil
+	}
+	// A process that is stuck in the kernel is not running either.
+	err := v.request(ctx, proto.KindFreeze, nil)
+	if _, stuck := errors.AsType[*proto.Error](err); stuck {
+		return nil
+	}
+	return err
 }
 
 func (s *Snapshot) hold(ctx context.Context, holds ...func(context.Context) (release func(), _ error)) error {
@@ -171,20 +181,20 @@ func (v *VM) recoverFromStop(ctx context.Context, old *connection) error {
 }
 
 func (v *VM) refresh(ctx context.Context) error {
-	return v.request(ctx, proto.KindRefresh, freshValues())
+	return v.request(ctx, proto.KindRefresh, v.freshValues())
 }
 
-func freshValues() proto.Refresh {
-	return proto.Refresh{Time: time.Now().UTC(), Entropy: []byte(rand.Text() + rand.Text() + rand.Text())}
+func (v *VM) freshValues() proto.Refresh {
+	return proto.Refresh{Time: time.Now().UTC(), Entropy: []byte(rand.Text() + rand.Text() + rand.Text()), Hostname: v.config.hostname()}
 }
 
 // Restore is Start for a VM that goes on from a snapshot. Of the config, it needs what
-// concerns the host: the hardware, the grant, the network and the mask. The guest's clock
-// is set, its kernel gets fresh entropy, and its connections to the outside are reset.
-func Restore(ctx context.Context, drv driver.Driver, config Config, state State, pages snapshot.Pages) (*VM, error) {
-	config.Memory, config.Network.Resolved = state.Memory, state.Network.Resolved
+// concerns the host: the hardware, the grant, the network and the mask. The guest's clock and
+// host name are set, its kernel gets fresh entropy, and its connections to the outside are reset.
+func Restore(ctx context.Context, drv driver.Driver, config Config, state State, base *driver.Base, pages snapshot.Pages) (*VM, error) {
+	config.Memory, config.Network.Restored = state.Memory, state.Network
 	config.Grant = min(config.Grant, config.Memory)
-	machine, err := drv.Restore(ctx, config.hardware(), state.Devices, pages)
+	machine, err := drv.Restore(ctx, config.hardware(), driver.Saved{Devices: state.Devices, Base: base, Pages: pages})
 	if err != nil {
 		return nil, fmt.Errorf("restore VM: %w", err)
 	}
@@ -207,7 +217,7 @@ func (v *VM) Adopt(ctx context.Context, state ProcessState, cmd Command) (*Proce
 
 func (d *dispatcher) state() ProcessState {
 	s := ProcessState{
-		ID: d.id, Args: d.Args, StartedAt: d.StartedAt, Channel: d.channel.State(),
+		ID: d.id, PID: d.pid.Load(), Args: d.Args, StartedAt: d.StartedAt, Channel: d.channel.State(),
 		Ready: !d.input.full.Load(), Stdin: d.input.stdin, EndStdin: d.input.endStdin,
 		Stdout: d.stdout.HeldBack(), Stderr: d.stderr.HeldBack(),
 	}

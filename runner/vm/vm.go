@@ -2,7 +2,8 @@
 //
 //   - processes: [VM.Run] streams a command's output, [VM.Exec] collects it, and [VM.Spawn]
 //     keeps it for whoever attaches later
-//   - files: [VM.Open], [VM.OpenTar], [VM.PutFile], [VM.PutFolder], [VM.Edit] and [VM.Remove]
+//   - files: [VM.Open], [VM.OpenTar], [VM.PutFile], [VM.PutFolder], [VM.Edit] and [VM.Remove];
+//     and as a user would handle them, [VM.Describe], [VM.Overwrite], [VM.MakeFolder], [VM.Move] and [VM.Watch]
 //   - ports: [VM.Dial]
 //   - the changed files that a checkpoint stores: [VM.Changes] and [VM.LiveChanges]
 //   - memory that grows: [VM.AwaitUse], [VM.Grow] and [VM.EndGrowth]
@@ -27,6 +28,7 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // exitGrace is how long a machine that takes no new control connection may take to
@@ -39,8 +41,8 @@ type VM struct {
 	machine driver.Machine
 	network *network.Stack
 	control atomic.Pointer[connection]
-	// slots bounds the processes, transfers and port connections.
-	slots chan struct{}
+	// slots bounds the processes and transfers, and connections those to ports.
+	slots, connections chan struct{}
 
 	grant       atomic.Int64
 	lastProcess atomic.Uint64
@@ -100,7 +102,7 @@ func connect(machine driver.Machine, config Config) (*VM, error) {
 	}
 	v := &VM{
 		config: config, machine: machine, network: stack,
-		slots: make(chan struct{}, maxSlots), editing: make(chan struct{}, 1), gone: make(chan struct{}),
+		slots: make(chan struct{}, maxSlots), connections: make(chan struct{}, maxConnections), editing: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
 	v.control.Store(control)
 	v.grant.Store(config.grant())
@@ -152,6 +154,14 @@ func (v *VM) Err() error {
 // Terminate sends SIGTERM to every process in the guest, and waits for their end. Called again, it only waits.
 func (v *VM) Terminate(ctx context.Context) error { return v.request(ctx, proto.KindTerminate, nil) }
 
+// SetNetwork replaces the rules of the VM's network. Connections that they do not allow are reset.
+func (v *VM) SetNetwork(rules []schemas.NetRule) { v.network.SetRules(rules) }
+
+// Load asks the guest what its commands use.
+func (v *VM) Load(ctx context.Context) (proto.Load, error) {
+	return askOne[proto.Load](ctx, v, proto.KindMeasure, nil, proto.KindLoad)
+}
+
 // Pause stops the VM and its network until Resume.
 func (v *VM) Pause() error {
 	v.network.Pause()
@@ -190,16 +200,15 @@ func (v *VM) setUp() error {
 func (v *VM) configure() error {
 	c := v.config
 	request := proto.Config{
-		Refresh:  freshValues(),
-		Hostname: c.hostname(),
-		Memory:   c.Memory,
-		Grant:    c.grant(),
-		Persist:  c.Persist,
-		Restore:  c.Restore != nil,
-		User:     c.user(),
-		Workdir:  c.workdir(),
-		Input:    c.Input,
-		State:    c.State,
+		Refresh: v.freshValues(),
+		Memory:  c.Memory,
+		Grant:   c.grant(),
+		Persist: c.Persist,
+		Restore: c.Restore != nil,
+		User:    c.user(),
+		Workdir: c.workdir(),
+		Input:   c.Input,
+		State:   c.State,
 	}
 	return v.do(context.Background(), proto.KindConfigure, request, func(call *call) error {
 		if c.Restore != nil {

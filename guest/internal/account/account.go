@@ -76,6 +76,19 @@ func lookupUser(root fs.FS, user string) (Account, string, error) {
 	return Account{UID: uid, Home: "/"}, "", nil
 }
 
+// Names returns the names of root's users and groups, by their ids.
+func Names(root fs.FS) (users, groups map[uint32]string) {
+	read := func(file string) map[uint32]string {
+		names := map[uint32]string{}
+		entries, _ := readTable(root, file) // An id needs no name.
+		for _, entry := range slices.Backward(entries) {
+			names[entry.id] = entry.field(0)
+		}
+		return names
+	}
+	return read("etc/passwd"), read("etc/group")
+}
+
 // Can reports whether a file's mode gives the account all of the permissions
 // in want, which is made of 4 (read), 2 (write) and 1 (execute or search).
 func (a Account) Can(info fs.FileInfo, want fs.FileMode) bool {

@@ -31,6 +31,25 @@ func (w Writer) Replace(path string, mode *fs.FileMode, content io.Reader) error
 	return w.place(path, *cmp.Or(mode, &kept), content)
 }
 
+// Overwrite writes a file in place, so that those who watch it or have it open see that.
+func (w Writer) Overwrite(path string, content io.Reader) error {
+	if err := w.MkdirAll(filepath.Dir(path)); err != nil {
+		return err
+	}
+	_, missing := os.Stat(path)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o644) // a FIFO must not block
+	if err != nil {
+		return err
+	}
+	if missing != nil {
+		err = f.Chown(w.UID, w.GID)
+	}
+	if err == nil {
+		_, err = io.Copy(f, content)
+	}
+	return cmp.Or(err, f.Close())
+}
+
 // place writes a draft beside path, and renames it once it is whole.
 func (w Writer) place(path string, mode fs.FileMode, content io.Reader) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), layout.DraftPrefix)

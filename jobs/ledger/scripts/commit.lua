@@ -1,13 +1,17 @@
 -- Runs commands if a task is as it was read, and replies with the outcome and the time.
--- KEYS: its hash, and a set whose size is capped. ARGV: its id, the ledger's id and
--- the revision as read, the term of a lease that must have lapsed, the cap, and the
--- term of a new lease (each of them or 0), its owner, what its work message adds
--- to its spec (0 if it has none), then each command as a count and its words.
+-- KEYS: its hash, a set whose size is capped, and the hash of a record that it takes from.
+-- ARGV: its id, the ledger's id and the revision as read, the term of a lease that must have
+-- lapsed, the cap, and the term of a new lease (each of them or 0), its owner, what its work
+-- message adds to its spec (0 if it has none), the other record's revision as read (or ''),
+-- then each command as a count and its words.
 local id, ledger, rev = ARGV[1], ARGV[2], ARGV[3]
 local term, cap, new_term = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local owner, work_overhead = ARGV[7], tonumber(ARGV[8])
 
 if (redis.call('HGET', KEYS[1], 'rev') or '') ~= rev or (redis.call('HGET', meta, 'id') or '') ~= ledger then
+  return {'stale', micros}
+end
+if ARGV[9] ~= '' and redis.call('HGET', KEYS[3], 'rev') ~= ARGV[9] then
   return {'stale', micros}
 end
 -- A renewal leaves the revision alone, so a takeover has to look again.
@@ -21,7 +25,7 @@ end
 if new_term > 0 then
   redis.call('ZADD', leases, now + new_term, id)
 end
-local i = 9
+local i = 10
 while i <= #ARGV do
   local count = tonumber(ARGV[i])
   redis.call(unpack(ARGV, i + 1, i + count))

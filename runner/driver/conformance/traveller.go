@@ -126,7 +126,7 @@ func (v *traveller) restore(t *testing.T) {
 	must(t, err)
 	must(t, json.Unmarshal(head, &state))
 	began := time.Now()
-	box, err := vm.Restore(ctx, vmtest.Watch(t, v.suite.cold), v.config, state, v.store.Pages(ctx, v.ref))
+	box, err := vm.Restore(ctx, vmtest.Watch(t, v.suite.cold), v.config, state, nil, v.store.Pages(ctx, v.ref))
 	must(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
 	v.guest = guest{box, time.Since(began)}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
@@ -32,18 +31,25 @@ func CheckRelease(release string) error {
 // SnapshotKind implements driver.Driver.
 func (d *Driver) SnapshotKind() (string, error) { return vmm.SnapshotKind(d.Name(), d.release) }
 
-// Restore implements driver.Driver.
-func (d *Driver) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+// Restore implements driver.Driver. Firecracker reads the guest's memory as it loads the devices,
+// so no page can be changed in between. Only a snapshot that is its base shares that one's memory.
+func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Saved) (driver.Machine, error) {
 	return d.load(ctx, spec, func(j *jail) (err error) {
 		t := j.tracker
+		t.Disk, err = j.addScratch(diskFile)
+		err = errors.Join(err, j.share("the root disk", spec.RootDisk, rootFile),
+			os.WriteFile(j.path(stateFile), from.Devices, 0o644), os.Chmod(j.path(stateFile), 0o644))
+		if err != nil {
+			return err
+		}
+		if from.Base != nil && from.Pages == nil {
+			t.Memory, err = os.Open(from.Base.Memory)
+			return errors.Join(err, j.share("the snapshot", from.Base.Memory, memoryFile), t.RestoreUnchanged(ctx, spec, from))
+		}
 		if t.Memory, err = j.addScratch(memoryFile); err != nil {
 			return err
 		}
-		if t.Disk, err = j.addScratch(diskFile); err != nil {
-			return err
-		}
-		return errors.Join(j.share("the root disk", spec.RootDisk, rootFile), os.WriteFile(j.path(stateFile), devices, 0o644),
-			os.Chmod(j.path(stateFile), 0o644), t.Restore(ctx, spec, pages))
+		return t.Restore(ctx, spec, from)
 	})
 }
 

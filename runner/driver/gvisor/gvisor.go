@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
@@ -87,6 +86,6 @@ var errNoSnapshots = errors.New("gVisor has no snapshots")
 func (*Driver) SnapshotKind() (string, error) { return "", errNoSnapshots }
 
 // Restore implements driver.Driver.
-func (*Driver) Restore(context.Context, driver.Spec, []byte, snapshot.Pages) (driver.Machine, error) {
+func (*Driver) Restore(context.Context, driver.Spec, driver.Saved) (driver.Machine, error) {
 	return nil, errNoSnapshots
 }

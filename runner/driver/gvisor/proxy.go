@@ -142,7 +142,8 @@ func (p *proxy) killIfDamaged(err error) error {
 
 // forward passes on a call's frames, and its end, in both directions.
 func (p *proxy) forward(request proto.Frame, call *proto.Stream) error {
-	if request.Kind == proto.KindPut || request.Kind == proto.KindRemove {
+	switch request.Kind {
+	case proto.KindPut, proto.KindRemove, proto.KindMakeFolder, proto.KindMove:
 		p.writing.RLock()
 		defer p.writing.RUnlock()
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
-	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 )
@@ -21,17 +21,30 @@ func (d *Driver) SnapshotKind() (string, error) {
 }
 
 // Restore implements driver.Driver.
-func (d *Driver) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
+func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Saved) (driver.Machine, error) {
 	fill := func(runDir *vmm.RunDir, t *vmm.Tracker) (err error) {
+		if _, err := t.Devices.WriteAt(from.Devices, 0); err != nil {
+			return err
+		}
+		if from.Base != nil {
+			t.Memory, err = os.Open(from.Base.Memory)
+			return err
+		}
 		if t.Memory, err = runDir.NewFile(); err != nil {
 			return err
 		}
-		if _, err := t.Devices.WriteAt(devices, 0); err != nil {
-			return err
-		}
-		return t.Restore(ctx, spec, pages)
+		return t.Restore(ctx, spec, from)
 	}
 	return d.start(ctx, spec, restoring, fill, func(m *machine) error {
+		if from.Base != nil {
+			// QEMU answers once it has mapped the memory.
+			if err := m.qmp.call("query-status", object{}, nil); err != nil {
+				return err
+			}
+			if err := m.tracker.RestoreOverBase(ctx, m.Process, m, spec, from); err != nil {
+				return err
+			}
+		}
 		if err := m.qmp.migrate("migrate-incoming", m.tracker.Devices, false); err != nil {
 			return err
 		}

@@ -35,6 +35,7 @@ func (a *agent) handlers(processes *process.Table) proto.Handlers {
 		proto.KindWatch:   proto.HandleWatch(func(<-chan struct{}) (bool, error) { return a.files.unsaved(), nil }),
 		proto.KindAckScan: proto.HandleAckScan(func() { a.files.ackScan() }),
 		proto.KindGrant:   proto.HandleGrant(&a.memory),
+		proto.KindFreeze:  func(proto.Frame, *proto.Stream) error { return nil },
 		proto.KindRefresh: func(proto.Frame, *proto.Stream) error { return nil },
 	}
 }

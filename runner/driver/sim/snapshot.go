@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
+	"os"
 	"slices"
 	"strconv"
 
@@ -110,24 +112,41 @@ func (m *Machine) Continue() error {
 }
 
 // Restore implements [driver.Driver]. It calls the Program anew, with the Heap that it had.
-func (d *Driver) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
-	size, err := strconv.Atoi(string(devices))
+func (d *Driver) Restore(ctx context.Context, spec driver.Spec, saved driver.Saved) (driver.Machine, error) {
+	size, err := strconv.Atoi(string(saved.Devices))
 	if err != nil {
 		return nil, err
 	}
-	var memory []byte
-	for page, err := range pages {
+	memory := make(fixedMemory, size)
+	if saved.Base != nil {
+		base, err := os.Open(saved.Base.Memory)
 		if err != nil {
 			return nil, err
 		}
-		memory = append(memory, page.Data...)
+		_, err = io.ReadFull(base, memory)
+		if err := errors.Join(err, base.Close()); err != nil {
+			return nil, err
+		}
+	}
+	if saved.Pages != nil {
+		if err := snapshot.Unpack(saved.Pages, snapshot.Target{WriterAt: memory, Size: spec.RAM()}, snapshot.Target{}); err != nil {
+			return nil, err
+		}
 	}
 	var from image
-	if err := json.Unmarshal(memory[:min(size, len(memory))], &from); err != nil {
+	if err := json.Unmarshal(memory, &from); err != nil {
 		return nil, err
 	}
 	from.Config.Grant = spec.Grant
 	return d.start(ctx, spec, &from)
+}
+
+// fixedMemory drops what is written past its end, which is left over from larger captures.
+type fixedMemory []byte
+
+func (m fixedMemory) WriteAt(p []byte, offset int64) (int, error) {
+	copy(m[min(offset, int64(len(m))):], p)
+	return len(p), nil
 }
 
 func (a *agent) restore(from *image) error {

@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/choose"
 )
@@ -121,8 +120,8 @@ func (w *watcher) Start(ctx context.Context, spec driver.Spec) (driver.Machine, 
 	return w.watch(w.Driver.Start(ctx, spec))
 }
 
-func (w *watcher) Restore(ctx context.Context, spec driver.Spec, devices []byte, pages snapshot.Pages) (driver.Machine, error) {
-	return w.watch(w.Driver.Restore(ctx, spec, devices, pages))
+func (w *watcher) Restore(ctx context.Context, spec driver.Spec, from driver.Saved) (driver.Machine, error) {
+	return w.watch(w.Driver.Restore(ctx, spec, from))
 }
 
 func (w *watcher) watch(m driver.Machine, err error) (driver.Machine, error) {

@@ -27,6 +27,8 @@ type Config struct {
 	Hooks vm.Hooks
 	// Dial stands in for the VM's own.
 	Dial func(ctx context.Context, port uint16) (*vm.Conn, error)
+	// E2B serves the visits to [schemas.E2BPort].
+	E2B http.Handler
 }
 
 // Handler is an [api.SandboxHandler].
@@ -34,12 +36,16 @@ type Handler struct {
 	Config
 	life context.Context
 	end  context.CancelCauseFunc
+	// guest keeps connections to the guest's ports.
+	guest *http.Transport
 }
 
 // New returns a handler, which the caller closes.
 func New(cfg Config) *Handler {
 	h := &Handler{Config: cfg}
 	h.life, h.end = context.WithCancelCause(context.Background())
+	h.guest = h.newTransport()
+	context.AfterFunc(h.life, h.guest.CloseIdleConnections)
 	return h
 }
 
@@ -48,7 +54,14 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	defer context.AfterFunc(h.life, func() { cancel(context.Cause(h.life)) })()
-	api.ServeSandbox(w, r.WithContext(ctx), h)
+	switch visit, isVisit := api.VisitOf(r); {
+	case !isVisit:
+		api.ServeSandbox(w, r.WithContext(ctx), h)
+	case visit.Port == schemas.E2BPort:
+		h.E2B.ServeHTTP(w, r.WithContext(ctx))
+	default:
+		h.visit(w, r.WithContext(ctx), visit.Port)
+	}
 }
 
 // Close ends the open requests. It can be repeated.
@@ -96,7 +109,7 @@ func statusOf(err error) int {
 		return http.StatusGone
 	case is[*vm.SetupError](err), is[*schemas.FieldError](err):
 		return http.StatusUnprocessableEntity
-	case errors.Is(err, vm.ErrBusy):
+	case errors.Is(err, vm.ErrBusy), errors.Is(err, vm.ErrNoConnection):
 		return http.StatusTooManyRequests
 	case errors.Is(err, vm.ErrInterrupted):
 		return http.StatusBadGateway

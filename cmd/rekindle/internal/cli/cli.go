@@ -8,6 +8,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -24,6 +25,24 @@ func Commands() []*cobra.Command {
 		runCommand(), submitCommand(), lsCommand(), statusCommand(), logsCommand(), watchCommand(),
 		waitCommand(), cancelCommand(), retryCommand(), rmCommand(), cpCommand(), runnersCommand(),
 	}
+}
+
+// withCommands makes cmd the parent of other commands.
+func withCommands(cmd *cobra.Command, commands ...*cobra.Command) *cobra.Command {
+	cmd.SuggestionsMinimumDistance = 2
+	// Without a body of its own, a mistyped command would print the help and exit 0.
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		text := fmt.Sprintf("%s has no command %q", cmd.Name(), args[0])
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			text += fmt.Sprintf("; did you mean %q?", near[0])
+		}
+		return usageError(cmd, text)
+	}
+	cmd.AddCommand(commands...)
+	return cmd
 }
 
 // session is what a running command works with.

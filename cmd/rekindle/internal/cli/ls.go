@@ -61,10 +61,14 @@ type listing[T any] struct {
 
 func (l listing[T]) command(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&l.filter.State), "state", "", "only "+l.plural+" in this `STATE`: "+l.states)
-	setCompletion(cmd, "state", cobra.FixedCompletions(strings.Split(strings.Replace(l.states, " or ", ", ", 1), ", "), cobra.ShellCompDirectiveNoFileComp))
+	if l.states == "" { // it has no tags either
+		addOwnerFilter(cmd, &l.filter)
+	} else {
+		flags.StringVar((*string)(&l.filter.State), "state", "", "only "+l.plural+" in this `STATE`: "+l.states)
+		setCompletion(cmd, "state", cobra.FixedCompletions(strings.Split(strings.Replace(l.states, " or ", ", ", 1), ", "), cobra.ShellCompDirectiveNoFileComp))
+		addFilterFlags(cmd, &l.filter)
+	}
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	addFilterFlags(cmd, &l.filter)
 	flags.IntVarP(&l.limit, "limit", "n", 50, "list at most `N` "+l.plural)
 	flags.BoolVarP(&l.all, "all", "a", false, "list them all, however many")
 	flags.StringVar(&l.filter.Cursor, "cursor", "", "go on from the `CURSOR` that an earlier listing gave")
@@ -75,6 +79,10 @@ func (l listing[T]) command(cmd *cobra.Command) *cobra.Command {
 
 func addFilterFlags(cmd *cobra.Command, filter *client.Filter) {
 	cmd.Flags().Func("tag", "only those tagged `KEY=VALUE` (repeatable)", setTag(&filter.Tags))
+	addOwnerFilter(cmd, filter)
+}
+
+func addOwnerFilter(cmd *cobra.Command, filter *client.Filter) {
 	cmd.Flags().StringVar(&filter.Owner, "owner", "", "only those of the owner `NAME`")
 }
 

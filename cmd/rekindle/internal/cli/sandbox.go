@@ -26,24 +26,12 @@ the next command wakes it with its files and its processes.`,
 		Example: `  rekindle sandbox create --id chat python:3.13-slim
   rekindle sandbox exec -it chat bash
   rekindle sandbox rm chat`,
-		SuggestionsMinimumDistance: 2,
-		// Without a body of its own, a mistyped command would print the help and exit 0.
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return cmd.Help()
-			}
-			text := fmt.Sprintf("sandbox has no command %q", args[0])
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				text += fmt.Sprintf("; did you mean %q?", near[0])
-			}
-			return usageError(cmd, text)
-		},
 	}
-	cmd.AddCommand(
-		sandboxCreateCommand(), sandboxExecCommand(), sandboxCpCommand(), sandboxLsCommand(), sandboxTagCommand(), sandboxForwardCommand(),
-		sandboxPsCommand(), sandboxAttachCommand(), sandboxKillCommand(), sandboxSleepCommand(), sandboxWakeCommand(), sandboxRmCommand(),
+	return withCommands(cmd,
+		sandboxCreateCommand(), sandboxExecCommand(), sandboxCpCommand(), sandboxLsCommand(), sandboxTagCommand(), sandboxSetCommand(),
+		sandboxURLCommand(), sandboxForwardCommand(), sandboxPsCommand(), sandboxAttachCommand(), sandboxKillCommand(),
+		sandboxForkCommand(), sandboxCommitCommand(), sandboxSleepCommand(), sandboxWakeCommand(), sandboxRmCommand(),
 	)
-	return cmd
 }
 
 // printSandbox names a sandbox that a command acted on.
@@ -99,6 +87,72 @@ func tagsToSet(args, unset []string) (set map[string]string, _ error) {
 		}
 	}
 	return set, nil
+}
+
+func sandboxSetCommand() *cobra.Command {
+	var (
+		change          schemas.SandboxChange
+		rules           []string
+		private, asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "set ID flags",
+		Short: "Change a sandbox's settings, without waking it",
+		Example: `  rekindle sandbox set chat --idle-timeout 1h
+  rekindle sandbox set chat --public-port 3000 --network none`,
+		Args: argCount(1, 1, "a sandbox's id"),
+	}
+	cmd.Flags().Var(durationValue(&change.IdleTimeout), "idle-timeout", "the longest `TIME` with no call, foreground command or tunnel")
+	cmd.Flags().IntSliceVar(&change.PublicPorts, "public-port", nil, "make this `PORT` public, and all that are not named private (repeatable)")
+	cmd.Flags().BoolVar(&private, "private", false, "make all ports private")
+	cmd.Flags().StringSliceVar(&rules, "network", nil, "none, or each `RULE` to allow: public, a domain or a range, with an optional :PORT")
+	addJSONFlag(cmd, &asJSON, "the sandbox's status")
+	cmd.MarkFlagsOneRequired("idle-timeout", "public-port", "private", "network")
+	cmd.MarkFlagsMutuallyExclusive("public-port", "private")
+	return connected(cmd, func(ctx context.Context, s session, args []string) error {
+		policy, err := network(rules)
+		if err != nil {
+			return err
+		}
+		if rules != nil {
+			change.Network = &policy
+		}
+		if private {
+			change.PublicPorts = []int{}
+		}
+		sandbox, err := s.Sandbox(args[0]).Change(ctx, change)
+		if err != nil {
+			return err
+		}
+		return s.printSandbox(sandbox, asJSON)
+	})
+}
+
+func sandboxForkCommand() *cobra.Command {
+	var (
+		id     string
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "fork ID",
+		Short: "Copy a sandbox with its files and processes, and print the copy's id",
+		Long: `Copy a sandbox with its files and processes, and print the copy's id once it can
+run a command. The parent stays awake or asleep, and the copy outlives it.`,
+		Example: "  rekindle sandbox fork --id chat-branch chat",
+		Args:    argCount(1, 1, "the id of the sandbox to copy; --id names the copy"),
+	}
+	cmd.Flags().StringVar(&id, "id", "", "the copy's `ID`, which makes the command safe to repeat (default: a random one)")
+	addJSONFlag(cmd, &asJSON, "the copy's status")
+	return connected(cmd, func(ctx context.Context, s session, args []string) error {
+		fork, err := s.Sandbox(args[0]).Fork(ctx, id)
+		if err != nil {
+			return err
+		}
+		if fork.BeganWith != schemas.FromSnapshot && fork.Message != "" {
+			s.notify("%s", sanitize(fork.Message))
+		}
+		return s.printSandbox(fork, asJSON)
+	})
 }
 
 func sandboxWakeCommand() *cobra.Command {
@@ -185,6 +239,7 @@ func (o *createOptions) register(set *pflag.FlagSet) {
 	set.Var(&o.spec.CheckpointEvery, "checkpoint-every", withDefault("save changed files within this `TIME`, or off", schemas.DefaultCheckpointEvery))
 	set.Var(durationValue(&o.spec.IdleTimeout), "idle-timeout", withDefault("the longest `TIME` with no call, foreground command or tunnel", schemas.DefaultIdleTimeout))
 	set.StringVar((*string)(&o.spec.OnIdle), "on-idle", "", withDefault("the `ACTION` after that time: sleep or delete", schemas.IdleSleep))
+	set.IntSliceVar(&o.spec.PublicPorts, "public-port", nil, "let anyone use the URL of this `PORT`, with no token (repeatable)")
 }
 
 func (o *createOptions) run(ctx context.Context, s session, args []string) error {

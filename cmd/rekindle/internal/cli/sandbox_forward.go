@@ -129,3 +129,35 @@ func copyAndCloseWrite(to halfCloser, from io.Reader) error {
 	}
 	return to.CloseWrite()
 }
+
+func sandboxURLCommand() *cobra.Command {
+	var plain, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "url ID PORT",
+		Short: "Print a URL at which a browser reaches a sandbox's port",
+		Long: `Print a URL at which a browser reaches a sandbox's port. Unless the port is public,
+that is a link which must be opened within five minutes, and which lets in whoever
+has it. A request wakes the sandbox.`,
+		Example: `  rekindle sandbox url chat 3000
+  curl -H "Authorization: Bearer $REKINDLE_TOKEN" "$(rekindle sandbox url --plain chat 3000)"`,
+		Args: argCount(2, 2, "a sandbox's id and a port"),
+	}
+	cmd.Flags().BoolVar(&plain, "plain", false, "print the lasting URL, which needs a token unless the port is public")
+	addJSONFlag(cmd, &asJSON, "both")
+	return connected(cmd, func(ctx context.Context, s session, args []string) error {
+		port, err := strconv.ParseUint(args[1], 10, 16)
+		if err != nil || port == 0 {
+			return fmt.Errorf("%q is not a port from 1 to 65535", args[1])
+		}
+		switch url, err := s.Sandbox(args[0]).URL(ctx, int(port)); {
+		case err != nil:
+			return err
+		case asJSON:
+			return s.printJSON(url)
+		case plain || url.Public:
+			return s.printLine(url.URL)
+		default:
+			return s.printLine(url.Link)
+		}
+	})
+}

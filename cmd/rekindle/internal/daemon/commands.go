@@ -28,7 +28,7 @@ func devCommand() *cobra.Command {
 		Example: `  rekindle dev
   rekindle dev --allow-net 127.0.0.1/32:8000   # let tasks ask for this host's port 8000`,
 	})
-	s.serverFlags(cmd.Flags())
+	s.serverFlags(cmd.Flags(), "localhost")
 	cmd.Flags().StringVar(&s.NATSListen, "nats-listen", "127.0.0.1:4222", "`address` of the built-in NATS")
 	s.runnerFlags(cmd.Flags())
 	s.storeFlags(cmd.Flags(), "", "")
@@ -44,7 +44,7 @@ func serverCommand() *cobra.Command {
 		Long:    "Admit tasks and serve HTTP. A server keeps no state: run any number.",
 		Example: "  rekindle server --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --listen :8420 --token-file tokens",
 	})
-	s.serverFlags(cmd.Flags())
+	s.serverFlags(cmd.Flags(), "")
 	s.storeFlags(cmd.Flags(), localNATS, localRedis)
 	s.logging.flags(cmd.Flags())
 	return cmd

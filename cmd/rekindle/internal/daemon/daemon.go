@@ -28,6 +28,7 @@ type Config struct {
 	KeyFile string
 
 	Listen          string
+	Domain          string
 	TokenFile       string
 	TLSCert, TLSKey string
 	Upkeep          jobs.Upkeep

@@ -29,8 +29,9 @@ type settings struct {
 	storeCA, storeCert, storeKey string
 }
 
-func (s *settings) serverFlags(f *pflag.FlagSet) {
+func (s *settings) serverFlags(f *pflag.FlagSet, domain string) {
 	f.StringVar(&s.Listen, "listen", "127.0.0.1:8420", "`address` of the HTTP API")
+	f.StringVar(&s.Domain, "domain", domain, "`name` below which each port of a sandbox has a URL, as PORT-ID.NAME")
 	s.httpFlags(f)
 	f.Var(duration(&s.Upkeep.Retention, jobs.DefaultRetention), "retention", "how long a finished task or a sleeping sandbox is kept")
 	f.StringSliceVar(&s.Upkeep.Forget, "forget-ledger", nil, "delete what another Redis left in the stores; the log gives its `name`")

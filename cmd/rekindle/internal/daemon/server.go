@@ -1,13 +1,17 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/jobs/e2b"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 func (d *Daemon) checkServer(context.Context) error {
@@ -19,11 +23,18 @@ func (d *Daemon) checkServer(context.Context) error {
 			return fmt.Errorf("--forget-ledger: %w", err)
 		}
 	}
+	if d.cfg.Domain != "" {
+		rule, err := schemas.ParseNetRule(d.cfg.Domain)
+		if err != nil || rule.Domain == "" || rule.Port != 0 || strings.HasPrefix(rule.Domain, "*") {
+			return fmt.Errorf("--domain: %q is not a name such as sandboxes.example.com, with no scheme, wildcard or port", d.cfg.Domain)
+		}
+		d.cfg.Domain = rule.Domain
+	}
 	return d.checkListen(d.cfg.Listen)
 }
 
 func (d *Daemon) startServer(ctx context.Context) (err error) {
-	cfg := api.Config{Log: d.cfg.Log, Ready: func(context.Context) error {
+	cfg := api.Config{Log: d.cfg.Log, Domain: d.cfg.Domain, Ready: func(context.Context) error {
 		if d.runnerPending.Load() {
 			return errors.New("the runner is still starting")
 		}
@@ -40,6 +51,7 @@ func (d *Daemon) startServer(ctx context.Context) (err error) {
 	}
 	d.URL = url
 	d.background(func(ctx context.Context) error { return d.backend.Serve(ctx, d.cfg.Upkeep) })
-	d.serve(listener, api.New(jobs.NewService(d.backend), cfg))
+	service := jobs.NewService(d.backend)
+	d.serve(listener, e2b.New(api.New(service, cfg), service, cmp.Or(d.cfg.Upkeep.Retention, jobs.DefaultRetention)))
 	return nil
 }

@@ -47,6 +47,15 @@ type guestRAM struct {
 	restored *os.File
 }
 
+// openRAM opens the pagemap, which the caller closes.
+func openRAM(p *Process, regions []Region) (*guestRAM, error) {
+	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", p.Pid()))
+	if err != nil {
+		return nil, fmt.Errorf("list the guest's pages: %w", err)
+	}
+	return &guestRAM{pid: p.Pid(), regions: regions, pagemap: pagemap}, nil
+}
+
 func (r *guestRAM) windows() iter.Seq2[int64, error] {
 	return func(yield func(int64, error) bool) {
 		var size int64
@@ -95,17 +104,26 @@ func (r *guestRAM) markWritten(first int64, written []bool) error {
 }
 
 func (r *guestRAM) ReadAt(p []byte, offset int64) (int, error) {
+	return r.transfer("read", unix.ProcessVMReadv, p, offset)
+}
+
+// WriteAt needs the memory to be one region.
+func (r *guestRAM) WriteAt(p []byte, offset int64) (int, error) {
+	return r.transfer("write", unix.ProcessVMWritev, p, offset)
+}
+
+func (r *guestRAM) transfer(verb string, call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), p []byte, offset int64) (int, error) {
 	local := []unix.Iovec{{Base: &p[0]}}
 	local[0].SetLen(len(p))
-	n, err := unix.ProcessVMReadv(r.pid, local, []unix.RemoteIovec{{Base: uintptr(r.locate(offset).Address), Len: len(p)}}, 0)
+	n, err := call(r.pid, local, []unix.RemoteIovec{{Base: uintptr(r.locate(offset).Address), Len: len(p)}}, 0)
 	switch {
 	case errors.Is(err, unix.EPERM):
-		return 0, fmt.Errorf("read the guest's memory: %w; the runner must be allowed to trace its own children (CAP_SYS_PTRACE, or kernel.yama.ptrace_scope below 2)", err)
+		return 0, fmt.Errorf("%s the guest's memory: %w; the runner must be allowed to trace its own children (CAP_SYS_PTRACE, or kernel.yama.ptrace_scope below 2)", verb, err)
 	case err == nil && n < len(p):
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
-		return 0, fmt.Errorf("read the guest's memory: %w", err)
+		return 0, fmt.Errorf("%s the guest's memory: %w", verb, err)
 	}
 	return n, nil
 }

@@ -2,14 +2,13 @@ package vmm
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"iter"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 )
 
@@ -97,31 +96,12 @@ func memoryPages(f *os.File) snapshot.Pages {
 	}
 }
 
-// pageWriter writes pages to a file of a fixed size, and neighbours together.
-type pageWriter struct {
-	file   *os.File
-	size   int64
-	offset int64
-	run    []byte
-}
-
-func (w *pageWriter) write(page snapshot.Page) error {
-	offset := page.Number * pageSize
-	if offset >= w.size {
-		return fmt.Errorf("the snapshot is %w: page %d lies past the end", object.ErrCorrupt, page.Number)
+// copySparse copies all but the holes of a file.
+func copySparse(to io.WriterAt, path string) error {
+	from, err := os.Open(path)
+	if err != nil {
+		return err
 	}
-	if offset != w.offset+int64(len(w.run)) || len(w.run) == runPages*pageSize {
-		if err := w.flush(); err != nil {
-			return err
-		}
-		w.offset = offset
-	}
-	w.run = append(w.run, page.Data[:min(pageSize, w.size-offset)]...)
-	return nil
-}
-
-func (w *pageWriter) flush() error {
-	_, err := w.file.WriteAt(w.run, w.offset)
-	w.run = w.run[:0]
-	return err
+	defer from.Close() //nolint:errcheck // It is only read.
+	return snapshot.Unpack(memoryPages(from), snapshot.Target{WriterAt: to, Size: math.MaxInt64}, snapshot.Target{})
 }

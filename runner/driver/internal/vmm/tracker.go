@@ -3,7 +3,6 @@ package vmm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -61,27 +60,6 @@ type Tracker struct {
 
 // NewTracker returns a Tracker, without its files, for the machine of a run folder.
 func (d *RunDir) NewTracker() *Tracker { return &Tracker{dir: d, standalone: true} }
-
-// Restore fills Memory and Disk, which must be empty, with a snapshot's pages.
-func (t *Tracker) Restore(ctx context.Context, spec driver.Spec, pages snapshot.Pages) error {
-	parts := map[snapshot.Part]*pageWriter{snapshot.Memory: {file: t.Memory, size: spec.RAM()}, snapshot.Disk: {file: t.Disk, size: spec.Disk}}
-	if err := errors.Join(t.Memory.Truncate(spec.RAM()), t.Disk.Truncate(spec.Disk), t.openLogs()); err != nil {
-		return err
-	}
-	for page, err := range pages {
-		if w := parts[page.Part]; err == nil && w != nil && page.Data != nil {
-			err = w.write(page)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(parts[snapshot.Memory].flush(), parts[snapshot.Disk].flush()); err != nil {
-		return err
-	}
-	t.standalone = false
-	return errors.Join(t.disk.scan(ctx, sparseFile{t.Disk}, false), context.Cause(ctx))
-}
 
 func (t *Tracker) openLogs() (err error) {
 	t.logs.Lock()
@@ -184,12 +162,11 @@ func (t *Tracker) scan(ctx context.Context, log *pageLog, source pageSource) err
 
 func (t *Tracker) readStopped(p *Process, regions []Region) (devices []byte, _ error) {
 	ctx := context.Background()
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", p.Pid()))
+	ram, err := openRAM(p, regions)
 	if err != nil {
-		return nil, fmt.Errorf("list the guest's pages: %w", err)
+		return nil, err
 	}
-	defer pagemap.Close() //nolint:errcheck // It was only read.
-	ram := &guestRAM{pid: p.Pid(), regions: regions, pagemap: pagemap}
+	defer ram.pagemap.Close() //nolint:errcheck // It was only read.
 	if t.forgot && t.TemplateID == "" {
 		ram.restored = t.Memory
 	}

@@ -1,0 +1,75 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+type imageInput struct {
+	Name  string `path:"name"`
+	Owner string `query:"owner" doc:"Whose image: the token's owner, else default."`
+}
+
+type setImageInput struct {
+	Payload unparsed
+	Name    string `path:"name"`
+	Owner   string `query:"owner" doc:"Whose image: the token's owner, else the sandbox's, else default."`
+}
+
+type imagesInput struct {
+	Owner  string `query:"owner"`
+	Cursor string `query:"cursor" doc:"The previous page's next."`
+	Limit  int    `query:"limit" minimum:"1" maximum:"1000" doc:"The most images on a page."`
+}
+
+func (s *server) addImageRoutes() {
+	const imagesPath, imagePath = "/v1/images", "/v1/images/{name}"
+	route(s, huma.Operation{
+		OperationID: "setImage", Method: http.MethodPut, Path: imagePath, Summary: "Name an image, or commit a sandbox's files as one",
+		Description: "Its owner's tasks and sandboxes then use it as `named:NAME`. Those that have begun with an earlier image of that name keep it.",
+		RequestBody: document[schemas.ImageSpec](s),
+	}, setImage)
+	route(s, huma.Operation{
+		OperationID: "listImages", Method: http.MethodGet, Path: imagesPath, Summary: "List named images, newest first",
+	}, listImages)
+	route(s, huma.Operation{OperationID: "getImage", Method: http.MethodGet, Path: imagePath, Summary: "Get a named image"}, getImage)
+	route(s, huma.Operation{
+		OperationID: "removeImage", Method: http.MethodDelete, Path: imagePath, Summary: "Remove a named image",
+		Description: "Tasks and sandboxes that have begun with it keep it.",
+	}, removeImage)
+}
+
+func setImage(ctx context.Context, c caller, in *setImageInput) (*reply[schemas.Image], error) {
+	spec, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseImage)
+	if err = cmp.Or(c.mayName(in.Owner), err); err != nil {
+		return nil, err
+	}
+	return answer(c.service.SetImage(ctx, in.Owner, in.Name, spec))
+}
+
+func listImages(ctx context.Context, c caller, in *imagesInput) (*reply[schemas.ImagePage], error) {
+	if err := c.mayName(in.Owner); err != nil {
+		return nil, err
+	}
+	return answer(c.service.Images(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
+}
+
+func getImage(ctx context.Context, c caller, in *imageInput) (*reply[schemas.Image], error) {
+	if err := c.mayName(in.Owner); err != nil {
+		return nil, err
+	}
+	return answer(c.service.Image(ctx, in.Owner, in.Name))
+}
+
+func removeImage(ctx context.Context, c caller, in *imageInput) (*struct{}, error) {
+	if err := c.mayName(in.Owner); err != nil {
+		return nil, err
+	}
+	return nil, c.service.RemoveImage(ctx, in.Owner, in.Name)
+}

@@ -1,0 +1,152 @@
+package e2b
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// The SDKs reach into one sandbox with its own tokens, in the headers of these
+// names. The first opens all of it, and the second only its ports.
+const (
+	accessToken  = "X-Access-Token"
+	trafficToken = "E2b-Traffic-Access-Token"
+)
+
+// Where all sandboxes have one URL, these headers say which is meant.
+const (
+	sandboxHeader = "E2b-Sandbox-Id"
+	portHeader    = "E2b-Sandbox-Port"
+)
+
+// serveVisit serves an SDK's call into a sandbox. It reports false if the request is not one.
+func (h *Handler) serveVisit(w http.ResponseWriter, r *http.Request) bool {
+	label, port, ownOrigin := h.server.PortOf(r)
+	if id := r.Header.Get(sandboxHeader); id != "" {
+		label, port = "-"+id, schemas.E2BPort
+		if number, _ := strconv.ParseUint(r.Header.Get(portHeader), 10, 16); number > 0 {
+			port = int(number)
+		}
+	} else if !ownOrigin && isSigned(r) {
+		port = schemas.E2BPort
+	} else if !ownOrigin || port != schemas.E2BPort && r.Header.Get(accessToken)+r.Header.Get(trafficToken) == "" {
+		return false
+	}
+
+	box, err := h.find(r, label)
+	if err == nil {
+		err = admit(r, box, port)
+	}
+	if err != nil && port != schemas.E2BPort && r.Header.Get(sandboxHeader) == "" {
+		return false // the header may be meant for the guest, and the server has other ways in
+	}
+	if port == schemas.E2BPort || r.Header.Get(sandboxHeader) != "" {
+		api.MakeInert(w.Header())
+	} else {
+		w.Header().Set("Cache-Control", "private, no-cache")
+	}
+	if isSigned(r) && port == schemas.E2BPort { // any page may use a signed URL that it has been given
+		w.Header().Set("Access-Control-Allow-Origin", "*")
+		w.Header().Set("Cross-Origin-Resource-Policy", "cross-origin")
+	}
+	refuse := func(err error) { h.refuseVisit(w, r, err) }
+	if err != nil {
+		refuse(err)
+		return true
+	}
+	r = r.Clone(r.Context())
+	r.Header.Del(accessToken)
+	r.Header.Del(trafficToken)
+	h.server.Forward(w, r, box, port, refuse)
+	return true
+}
+
+// find has no label for a signed URL at the server's own address, which names no sandbox.
+func (h *Handler) find(r *http.Request, label string) (*ledger.Entry, error) {
+	if label != "" {
+		return h.everyone.FindByLabel(r.Context(), label)
+	}
+	box, err := h.everyone.FindByKey(r.Context(), signatureOf(r))
+	if errors.Is(err, jobs.ErrNotFound) {
+		return nil, errBadSignature
+	}
+	return box, err
+}
+
+var errBadSignature = api.Problemf(http.StatusUnauthorized, "the signature is not that of any sandbox")
+
+func admit(r *http.Request, box *ledger.Entry, port int) error {
+	key := box.Sandbox.Key
+	switch {
+	case key.Signed(r.Header.Get(accessToken), accessToken):
+		return nil
+	case port != schemas.E2BPort && (key.Signed(r.Header.Get(trafficToken), trafficToken) || box.Sandbox.Public(port) && r.Header.Get(sandboxHeader) != ""):
+		return nil
+	case port != schemas.E2BPort || !isSigned(r):
+		return api.Problemf(http.StatusUnauthorized, "the call needs the sandbox's access token, which create and connect return")
+	case !signatureOf(r)(key):
+		return errBadSignature
+	}
+	if expiry := r.URL.Query().Get("signature_expiration"); expiry != "" {
+		if seconds, _ := strconv.ParseInt(expiry, 10, 64); seconds < time.Now().Unix() {
+			return api.Problemf(http.StatusUnauthorized, "signature is already expired") // in E2B's words, which programs compare
+		}
+	}
+	return nil
+}
+
+var operations = map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}
+
+func isSigned(r *http.Request) bool {
+	return r.URL.Path == "/files" && operations[r.Method] != "" && r.URL.Query().Has("signature")
+}
+
+// signatureOf returns a test of whether a request's URL was signed with the access token of a key.
+func signatureOf(r *http.Request) func(ledger.Key) bool {
+	query := r.URL.Query()
+	path, user, expiry := query.Get("path"), query.Get("username"), query.Get("signature_expiration")
+	// A colon in the user's name would make one signature fit another path, and a long path would slow the search.
+	if strings.Contains(user, ":") || len(path)+len(user)+len(expiry) > 4096 {
+		return func(ledger.Key) bool { return false }
+	}
+	if expiry != "" {
+		expiry = ":" + expiry
+	}
+	return func(key ledger.Key) bool {
+		sum := sha256.Sum256([]byte(path + ":" + operations[r.Method] + ":" + user + ":" + key.Sign(accessToken) + expiry))
+		want := "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
+		return key != "" && subtle.ConstantTimeCompare([]byte(want), []byte(query.Get("signature"))) == 1
+	}
+}
+
+var rpcErrors = connect.NewErrorWriter()
+
+// refuseVisit says "was not found" of a sandbox that is not running, since the SDKs look for those words.
+func (h *Handler) refuseVisit(w http.ResponseWriter, r *http.Request, err error) {
+	f, code := h.failureOf(r.Context(), err), connect.CodeUnavailable
+	switch {
+	case errors.Is(err, jobs.ErrNotFound):
+		f.Code = http.StatusBadGateway
+	case errors.Is(err, jobs.ErrPaused), errors.Is(err, jobs.ErrLost):
+		f.Code, f.Message = http.StatusBadGateway, "the sandbox was not found running: "+f.Message
+	case f.Code == http.StatusUnauthorized:
+		code = connect.CodeUnauthenticated
+	}
+	if strings.HasPrefix(r.URL.Path, "/process.Process/") || strings.HasPrefix(r.URL.Path, "/filesystem.Filesystem/") {
+		_ = rpcErrors.Write(w, r, connect.NewError(code, errors.New(f.Message))) // fails only if the caller has gone
+	} else {
+		writeJSON(w, f.Code, f)
+	}
+}
