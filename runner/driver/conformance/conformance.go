@@ -58,7 +58,7 @@ func Run(t *testing.T, open Open) {
 		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer}, check{"DiskBound", s.diskBound})
 	}
 	if _, err := drv.SnapshotKind(); err == nil {
-		checks = append(checks, check{"Increments", s.increments}, check{"AfterRestore", s.afterRestore})
+		checks = append(checks, check{"Increments", s.increments}, check{"AfterRestore", s.afterRestore}, check{"Forks", s.forks})
 	} else {
 		checks = append(checks, check{"NoSnapshots", s.noSnapshots})
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
@@ -28,6 +29,9 @@ type traveller struct {
 
 	store *snapshot.Store
 	ref   snapshot.Ref
+	// base, if set, holds the pages of baseRef, and lies under every restored machine.
+	base    *driver.Base
+	baseRef snapshot.Ref
 	// freed counts the pages that snapshots have recorded as zeros.
 	freed int
 }
@@ -93,7 +97,7 @@ func (v *traveller) save(t *testing.T, captured *vm.Snapshot) {
 	})
 	must(t, err)
 	must(t, captured.Stored())
-	if v.ref.NeedsCompaction() {
+	if v.ref.NeedsCompaction() && v.base == nil {
 		v.ref, err = v.store.Compact(t.Context(), v.ref)
 		must(t, err)
 	}
@@ -108,12 +112,17 @@ func (v *traveller) snapshot(t *testing.T) {
 // move takes a last snapshot, and goes on from it.
 func (v *traveller) move(t *testing.T) {
 	t.Helper()
+	v.leave(t)
+	v.restore(t)
+}
+
+func (v *traveller) leave(t *testing.T) {
+	t.Helper()
 	captured := v.capture(t, false)
 	v.save(t, captured)
 	captured.Close()
 	must(t, v.Close())
 	<-v.process.Done()
-	v.restore(t)
 }
 
 // restore uses a driver that has no templates.
@@ -126,7 +135,11 @@ func (v *traveller) restore(t *testing.T) {
 	must(t, err)
 	must(t, json.Unmarshal(head, &state))
 	began := time.Now()
-	box, err := vm.Restore(ctx, vmtest.Watch(t, v.suite.cold), v.config, state, nil, v.store.Pages(ctx, v.ref))
+	pages := v.ref
+	if v.base != nil {
+		pages, _, _ = v.ref.Over(v.baseRef)
+	}
+	box, err := vm.Restore(ctx, vmtest.Watch(t, v.suite.cold), v.config, state, v.base, v.store.Pages(ctx, pages))
 	must(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
 	v.guest = guest{box, time.Since(began)}

@@ -31,10 +31,10 @@ func CheckRelease(release string) error {
 // SnapshotKind implements driver.Driver.
 func (d *Driver) SnapshotKind() (string, error) { return vmm.SnapshotKind(d.Name(), d.release) }
 
-// Restore implements driver.Driver. Firecracker reads the guest's memory as it loads the devices,
-// so no page can be changed in between. Only a snapshot that is its base shares that one's memory.
+// Restore implements driver.Driver.
 func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Saved) (driver.Machine, error) {
-	return d.load(ctx, spec, func(j *jail) (err error) {
+	var gate *diskGate
+	populate := func(j *jail) (err error) {
 		t := j.tracker
 		t.Disk, err = j.addScratch(diskFile)
 		err = errors.Join(err, j.share("the root disk", spec.RootDisk, rootFile),
@@ -42,26 +42,32 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Save
 		if err != nil {
 			return err
 		}
-		if from.Base != nil && from.Pages == nil {
+		if from.Base != nil {
+			gate = closeGate(t.Disk)
+		}
+		if gate != nil { // without one, the machine gets a copy of the base
 			t.Memory, err = os.Open(from.Base.Memory)
-			return errors.Join(err, j.share("the snapshot", from.Base.Memory, memoryFile), t.RestoreUnchanged(ctx, spec, from))
+			return errors.Join(err, j.share("the snapshot", from.Base.Memory, memoryFile))
 		}
 		if t.Memory, err = j.addScratch(memoryFile); err != nil {
 			return err
 		}
 		return t.Restore(ctx, spec, from)
+	}
+	return d.load(ctx, spec, populate, func(m *machine, a *api) error {
+		if gate == nil {
+			return a.loadSnapshot()
+		}
+		return gate.interrupt(a.loadSnapshot, func() error { return m.jail.tracker.RestoreOverBase(ctx, m.Process, m, spec, from) })
 	})
 }
 
 // load starts a machine from the memory and the state that populate puts in its jail. The
 // state reopens its disks, tap and socket by name, and so finds this jail's. It also resets
-// the control connection, whereupon the guest greets a new one.
-func (d *Driver) load(ctx context.Context, spec driver.Spec, populate func(*jail) error) (driver.Machine, error) {
+// the control connection, whereupon the guest greets a new one. request calls [api.loadSnapshot].
+func (d *Driver) load(ctx context.Context, spec driver.Spec, populate func(*jail) error, request func(*machine, *api) error) (driver.Machine, error) {
 	m, err := d.start(ctx, spec, populate, func(m *machine, a *api) error {
-		err := a.send(http.MethodPut, "/snapshot/load", object{
-			"snapshot_path": stateFile, "mem_backend": object{"backend_type": "File", "backend_path": memoryFile},
-		})
-		if err != nil {
+		if err := request(m, a); err != nil {
 			return err
 		}
 		_, _ = m.RAM() // Freed pages will cut the mappings into pieces. A capture reports any failure.
@@ -71,6 +77,12 @@ func (d *Driver) load(ctx context.Context, spec driver.Spec, populate func(*jail
 		return nil, err
 	}
 	return m, nil
+}
+
+func (a *api) loadSnapshot() error {
+	return a.send(http.MethodPut, "/snapshot/load", object{
+		"snapshot_path": stateFile, "mem_backend": object{"backend_type": "File", "backend_path": memoryFile},
+	})
 }
 
 func (a *api) setState(state string) error {

@@ -57,5 +57,5 @@ func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Fil
 		j.tracker.Memory, err = os.Open(files.Memory)
 		j.tracker.TemplateID = template.Stamp(files.Memory)
 		return errors.Join(err, j.share("the template", files.Memory, memoryFile), j.share("the template", files.Devices, stateFile), j.addDisks(ctx, spec))
-	})
+	}, func(_ *machine, a *api) error { return a.loadSnapshot() })
 }

@@ -20,11 +20,6 @@ func (t *Tracker) Restore(ctx context.Context, spec driver.Spec, from driver.Sav
 	return t.restore(ctx, spec, from, snapshot.Target{WriterAt: t.Memory, Size: spec.RAM(), Used: from.Base != nil})
 }
 
-// RestoreUnchanged is Restore for a snapshot that is its base, whose file is Memory already.
-func (t *Tracker) RestoreUnchanged(ctx context.Context, spec driver.Spec, from driver.Saved) error {
-	return t.restore(ctx, spec, from, snapshot.Target{})
-}
-
 // RestoreOverBase is Restore for a monitor that has mapped the base's file, and has yet to look
 // at the guest's memory. The other pages go straight into that, where they are the machine's own.
 func (t *Tracker) RestoreOverBase(ctx context.Context, p *Process, monitor Monitor, spec driver.Spec, from driver.Saved) error {
