@@ -36,13 +36,16 @@ type dev struct {
 }
 
 func startDev(b *testing.B, flags ...string) *dev {
-	d := &dev{b: b, probe: filepath.Join(b.TempDir(), "probe")}
+	return newDev(b, rig.Dev(b, b.TempDir(), append([]string{"--memory", "1TiB", "--max-vms", "1000"}, flags...)...))
+}
+
+func newDev(b *testing.B, daemon *rig.Daemon) *dev {
+	d := &dev{Daemon: daemon, b: b, probe: filepath.Join(b.TempDir(), "probe")}
 	check(b, fleet.Build(b.Context(), filepath.Dir(d.probe), "./probe"))
 	program, err := os.ReadFile(d.probe)
 	check(b, err)
 	layer := imagetest.Tar(b, imagetest.Executable("probe", string(program)))
 	d.image = "oci:" + imagetest.Layout(b, imagetest.Build(b, v1.Config{}, vmtest.BusyboxTar(b), layer))
-	d.Daemon = rig.Dev(b, b.TempDir(), append([]string{"--memory", "1TiB", "--max-vms", "1000"}, flags...)...)
 	d.api = d.Client(b)
 	d.nats, err = nats.Connect(d.NATSURL)
 	check(b, err)

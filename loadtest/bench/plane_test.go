@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
@@ -30,27 +31,35 @@ type plane struct {
 	b      *testing.B
 	redis  *jobstest.Redis
 	stream jetstream.JetStream
+	image  string
 	task   []byte
 }
 
-func startPlane(b *testing.B) *plane {
+func startPlane(b *testing.B, flags ...string) *plane {
 	p := &plane{b: b, redis: jobstest.StartRedis(b)}
-	p.Daemon = rig.Dev(b, b.TempDir(), "--redis-url", p.redis.URL, "--queue", "unused")
+	p.Daemon = rig.Dev(b, b.TempDir(), append(flags, "--redis-url", p.redis.URL, "--queue", "unused")...)
 	conn, err := nats.Connect(p.NATSURL)
 	check(b, err)
 	b.Cleanup(conn.Close)
 	p.stream, err = jetstream.New(conn)
 	check(b, err)
 	image := imagetest.Build(b, v1.Config{Cmd: []string{"simulated"}}, imagetest.Tar(b, imagetest.File("file", "")))
-	p.task, err = json.Marshal(schemas.Task{Image: "oci:" + imagetest.Layout(b, image), Memory: memory})
+	p.image = "oci:" + imagetest.Layout(b, image)
+	p.task, err = json.Marshal(schemas.Task{Image: p.image, Memory: memory})
 	check(b, err)
 	return p
 }
 
+func (p *plane) connect() *jobs.Backend {
+	return jobstest.Connect(p.b, jobs.Config{NATSURL: p.NATSURL, RedisURL: p.redis.URL, Log: slog.New(slog.DiscardHandler)})
+}
+
 func (p *plane) addRunner(name string, slots int, program sim.Program) {
-	backend := jobstest.Connect(p.b, jobs.Config{NATSURL: p.NATSURL, RedisURL: p.redis.URL, Log: slog.New(slog.DiscardHandler)})
-	r, err := runner.New(p.b.Context(), backend, sim.New(program), runner.Config{
+	driver := sim.New(program)
+	driver.Kind = "simulated"
+	r, err := runner.New(p.b.Context(), p.connect(), driver, runner.Config{
 		Dir: p.b.TempDir(), Name: name, Memory: memory * schemas.Size(slots), MaxVMs: slots, LocalImages: []string{os.TempDir()},
+		Key: object.Key("key"), Advertise: "http://127.0.0.1:1", // no call is made to its sandboxes
 	})
 	check(p.b, err)
 	jobstest.Background(p.b, r.Run)

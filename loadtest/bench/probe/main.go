@@ -21,13 +21,13 @@ import (
 
 var jobs = map[string]func() error{
 	"cpu": compress, "syscalls": syscalls, "files": files, "checkpoint": checkpoint,
-	"grow": grow(20 * mib), "leap": grow(420 * mib), "hold": hold, "change": change, "work": work,
+	"grow": grow(20 * mib), "leap": grow(420 * mib), "hold": hold, "keep": keep, "change": change, "work": work, "serve": serve,
 }
 
 func main() {
 	job := jobs[os.Args[len(os.Args)-1]]
 	if job == nil {
-		log.Fatal("usage: probe cpu|syscalls|files|checkpoint|grow|leap|hold|change|work")
+		log.Fatal("usage: probe cpu|syscalls|files|checkpoint|grow|leap|hold|keep|change|work|serve")
 	}
 	began := time.Now()
 	if err := job(); err != nil {
@@ -51,6 +51,14 @@ func compress() error {
 	}
 	_, err = w.Write(text)
 	return errors.Join(err, w.Close())
+}
+
+// serve answers each request with a kilobyte.
+func serve() error {
+	page := make([]byte, 1<<10)
+	return http.ListenAndServe(":8000", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(page) // the client checks it
+	}))
 }
 
 func syscalls() error {

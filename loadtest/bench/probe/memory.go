@@ -2,10 +2,12 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"slices"
 	"syscall"
 	"time"
@@ -57,6 +59,19 @@ func hold() error {
 	for err == nil {
 		_, err = fmt.Println("holding")
 		time.Sleep(10 * time.Millisecond)
+	}
+	return err
+}
+
+// keep keeps 100 MiB, says so, and rests. At each SIGUSR1 it reads them.
+func keep() error {
+	asked := make(chan os.Signal, 1)
+	signal.Notify(asked, syscall.SIGUSR1)
+	makeNoise()
+	memory, err := take(100 * mib)
+	for fmt.Println("keeping"); err == nil; {
+		<-asked
+		_, err = fmt.Println("read", bytes.Count(memory, []byte{0}))
 	}
 	return err
 }
