@@ -133,6 +133,19 @@ func (b *Backend) checkImage(ctx context.Context, owner, image string) (err erro
 	return err
 }
 
+// checkImageOf is checkImage for a new sandbox. One that exists already has no need of the name.
+func (s *Service) checkImageOf(ctx context.Context, vm schemas.VMSpec) error {
+	return withStoreTimeout(ctx, "Redis", func(ctx context.Context) error {
+		err := s.backend.checkImage(ctx, vm.Owner, vm.Image)
+		if errors.Is(err, errNoImage) {
+			if _, missing := s.sandbox(ctx, vm.ID); missing == nil {
+				return nil
+			}
+		}
+		return err
+	})
+}
+
 func (b *Backend) imageSource(ctx context.Context, owner, name string) (ledger.ImageSource, error) {
 	image, err := b.Ledger.Image(ctx, owner, name)
 	if errors.Is(err, ErrNotFound) {

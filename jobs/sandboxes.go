@@ -76,6 +76,11 @@ func (s *Service) prepareSandbox(ctx context.Context, spec schemas.SandboxSpec) 
 	if err := cmp.Or(vm.ValidateSubmitted(), n.Spec.Validate()); err != nil {
 		return n, kindError{ErrInvalid, err}
 	}
+	if n.Source.Ref == "" {
+		if err := s.checkImageOf(ctx, vm); err != nil {
+			return n, err
+		}
+	}
 	for _, digest := range vm.Blobs() { // each has its own timeout, since there may be many
 		err := withStoreTimeout(ctx, "the chunk store", func(ctx context.Context) error { return s.backend.keepBlob(ctx, vm.Owner, digest) })
 		if err != nil {

@@ -296,11 +296,12 @@ func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, saved driv
 	default:
 	}
 	pages := saved.Pages
+	if !d.forgetful {
+		return d.Driver.Restore(ctx, spec, saved)
+	}
 	saved.Pages = func(yield func(snapshot.Page, error) bool) {
 		for page, err := range pages {
-			if d.forgetful {
-				page.Data = bytes.Replace(page.Data, []byte(`"Commands"`), []byte(`"Forgone!"`), 1)
-			}
+			page.Data = bytes.Replace(page.Data, []byte(`"Commands"`), []byte(`"Forgone!"`), 1)
 			if !yield(page, err) {
 				return
 			}

@@ -26,7 +26,7 @@ func TestStoredFormOfASandbox(t *testing.T) {
 	if stored["spec"] != vm {
 		t.Errorf("\n got %s\nwant %s", stored["spec"], vm)
 	}
-	const own = `"sandbox":{"from_task":"t","start":true,"max_memory":"512MiB","checkpoint_every":"5s","idle_timeout":"15m","on_idle":"sleep"}`
+	const own = `"sandbox":{"from_task":"t","start":true,"max_memory":"512MiB","checkpoint_every":"5s","idle_timeout":"15m","on_idle":"sleep",`
 	if !strings.Contains(stored["record"], own) {
 		t.Errorf("the record %s lacks %s", stored["record"], own)
 	}

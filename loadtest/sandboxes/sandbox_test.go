@@ -30,12 +30,14 @@ func TestOneSandbox(t *testing.T) {
 		{"Streaming", testStreaming}, {"Reconnecting", testReconnecting}, {"LateReader", testLateReader},
 		{"Terminal", testTerminal}, {"Interrupt", testInterrupt},
 		{"Files", testFiles}, {"LargeFile", testLargeFile}, {"Forward", testForward},
+		{"Ports", testPorts}, {"Fork", testFork},
 		{"MCPMasksSecrets", testMCPMasksSecrets}, {"MCPStops", testMCPStops},
 		{"Owners", testOwners}, {"Commands", testCommands}, {"Removal", testRemoval},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, w, open(t, w.Daemon, "chat")) })
 	}
 	t.Run("FromTask", func(t *testing.T) { testFromTask(t, w) })
+	t.Run("Commit", func(t *testing.T) { testCommit(t, w) })
 	t.Run("Examples", func(t *testing.T) { testExamples(t, w) })
 	w.Stop(t)
 	if left, _ := filepath.Glob(filepath.Join(w.dir, "vms", "vm-*")); len(left) > 0 {
@@ -54,13 +56,14 @@ func testOwners(t *testing.T, w *world, b box) {
 	for path, methods := range description.Paths {
 		for method := range methods {
 			if route := strings.ToUpper(method) + " " + fill.Replace(path); strings.Contains(route, "/v1/sandboxes/chat") {
-				call(t, w.Daemon, bobToken, route, `{"tags": {"user": "bob"}}`).want(t, 404, `no such sandbox`)
+				call(t, w.Daemon, bobToken, route, `{}`).want(t, 404, `no such sandbox`)
 				call(t, w.Daemon, "", route, "").want(t, 401)
 				tried++
 			}
 		}
 	}
-	equal(t, tried, 17)
+	equal(t, tried, 19)
+	call(t, w.Daemon, bobToken, "PUT /v1/images/stolen", "sandbox: chat").want(t, 404, "no such sandbox")
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?tag=user=42", "").want(t, 200, `"sandboxes":[]`)
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?owner=alice", "").want(t, 403)
 	call(t, w.Daemon, bobToken, "POST /v1/sandboxes", "{image: alpine, owner: alice}").want(t, 403)

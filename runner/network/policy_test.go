@@ -26,6 +26,10 @@ func TestCheckDial(t *testing.T) {
 	for _, c := range []struct{ allow, allowNet, dst, refusal string }{
 		{"public", "", siteHTTP, ""},
 		{"public", "", site + ":0", "port 0"},
+		{"public !93.184.0.0/16", "", siteHTTP, "does not cover it"},
+		{"public !93.184.0.0/16:443", "", siteHTTP, ""},
+		{"public !93.184.0.0/16 " + site, "", siteHTTP, ""},
+		{"!10.0.0.0/8", all, "10.1.2.3:80", "private"},
 		{"public", "", "172.32.0.1:80", ""},
 		{"public", "", "100.128.0.1:80", ""},
 		{"public", "", "93.184.216.2:80", ""},

@@ -47,6 +47,19 @@ func TestTCPCarriesDataBothWays(t *testing.T) {
 	w.refusals.want(t)
 }
 
+func TestNewRulesEndTheConnectionsThatTheyDoNotAllow(t *testing.T) {
+	w := tcpWorld(t, echo)
+	g, s := w.boot(t, "public", "")
+	kept, ended := g.dialTCP(t, siteHTTP), g.dialTCP(t, site+":443")
+	wantEcho(t, ended, "before")
+	s.SetRules(w.config(t, "public:80", "").Rules)
+	wantEcho(t, kept, "after")
+	_, err := io.ReadAll(ended)
+	wantError(t, err, "reset")
+	_, err = g.tryTCP(site + ":443")
+	wantError(t, err, "refused")
+}
+
 func TestGuestCanSendAfterServerHalfCloses(t *testing.T) {
 	received := make(chan []byte, 1)
 	g, s := tcpWorld(t, func(conn *net.TCPConn) {
