@@ -4,6 +4,7 @@
 #   setup.sh        what building and running needs (packages.txt)
 #   setup.sh test   what the tests need besides (packages-test.txt)
 #   setup.sh kernel what compiling the tuned kernel needs (packages-kernel.txt)
+#   setup.sh e2b    what building E2B's images needs (packages-e2b.txt)
 set -eu
 
 here=$(dirname "$0")
@@ -88,8 +89,8 @@ install_packages() {
 
 case ${1-} in
 "") list=packages.txt ;;
-test | kernel) list=packages-$1.txt ;;
-*) die "unknown argument $1; usage: setup.sh [test|kernel]" ;;
+test | kernel | e2b) list=packages-$1.txt ;;
+*) die "unknown argument $1; usage: setup.sh [test|kernel|e2b]" ;;
 esac
 
 [ "$(uname -sm)" = "Linux x86_64" ] ||
