@@ -1,5 +1,6 @@
 """What needs no server."""
 
+import asyncio
 import dataclasses
 import inspect
 import io
@@ -155,6 +156,24 @@ async def test_an_attachment_that_missed_output_ends_with_an_error():
                 await anext(attachment)
 
 
+@pytest.mark.anyio
+async def test_a_fork_whose_answer_was_lost_is_asked_for_by_the_same_id():
+    bodies = []
+
+    async def answer_the_second(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        bodies.append(await reader.readuntil(b"}"))
+        if len(bodies) == 2:
+            writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + bodies[1])
+        writer.close()
+
+    async with await asyncio.start_server(answer_the_second, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with rekindle.AsyncClient(url) as client:
+            fork = await client.sandbox("box").fork()
+    assert [json.loads(body) for body in bodies] == [{"id": fork.id}] * 2
+
+
 def test_errors_cross_processes():
     error = pickle.loads(pickle.dumps(rekindle.InvalidError("no", 422, "memory")))
     assert (str(error), error.status, error.field) == ("no", 422, "memory")
@@ -172,7 +191,8 @@ def test_rekindle_task_needs_no_other_package_and_says_where_it_works():
 def test_records_have_every_field_that_the_server_sends():
     described = json.loads((Path(__file__).parents[3] / "schemas/openapi.json").read_text())
     records = {"Status": rekindle.TaskStatus, "Sandbox": rekindle.SandboxStatus}
-    records |= {name: getattr(rekindle, name) for name in ("Attempt", "Snapshot", "Event", "Output")}
+    for name in ("Attempt", "Snapshot", "Event", "Output", "Image", "PortURL"):
+        records[name] = getattr(rekindle, name)
     for name, record in records.items():
         sent = set(described["components"]["schemas"][name]["properties"]) - {"submission"}  # only for NATS
         assert sent <= {field.name for field in dataclasses.fields(record)}, name

@@ -2,6 +2,7 @@ import asyncio
 import threading
 from datetime import datetime, timezone
 
+import httpx
 import pytest
 from conftest import eventually, snapshot
 
@@ -11,7 +12,7 @@ import rekindle
 @pytest.fixture(scope="module")
 def box(client, busybox):
     spec = {"memory": "64MiB", "files": {"given": b"bytes"}, "tags": {"chat": "1"}, "idle_timeout": 3600}
-    spec["max_memory"] = "80MiB"
+    spec |= {"max_memory": "80MiB", "public_ports": [8000]}
     with client.create_sandbox(busybox, "echo serving; sleep 3600", checkpoint_every=1, **spec) as box:
         yield box
     with pytest.raises(rekindle.NotFoundError):
@@ -57,9 +58,46 @@ def test_sleep(client, busybox):
     fresh = client.create_sandbox(busybox, memory="64MiB")
     fresh.write_file("/workspace/kept", "yes")
     assert fresh.sleep().state == "sleeping"
+    changed = fresh.change(idle_timeout=90, network="none")
+    assert changed.state == "sleeping"
+    assert (changed.spec["idle_timeout"], changed.spec["network"]) == ("90s", "none")
     assert fresh.exec("cat /workspace/kept").stdout == "yes"
     assert fresh.status().began_with in ("snapshot", "checkpoint")  # which depends on the driver
     fresh.remove()
+
+
+def test_a_fork_goes_its_own_way(client, busybox, box):
+    with client.create_sandbox(busybox, memory="64MiB") as parent:
+        parent.write_file("/workspace/story", "shared")
+        with parent.fork() as fork:
+            assert fork.exec("echo ' and more' >> story; cat story").stdout == "shared and more\n"
+            assert parent.read_text("/workspace/story") == "shared"
+            assert fork.status().forked_from == parent.id
+            assert parent.fork(fork.id).read_text("/workspace/story") == "shared and more\n"
+        with pytest.raises(rekindle.ConflictError):
+            parent.fork(box.id)
+
+
+def test_a_port_has_a_url(box):
+    def get(url):
+        url = httpx.URL(url)  # not every resolver knows the names below localhost
+        headers = {"Host": url.netloc.decode()}
+        return httpx.get(url.copy_with(host="127.0.0.1"), headers=headers, trust_env=False)
+
+    box.write_file("/srv/www/index.html", "hello")
+    assert box.exec("httpd -p 8000 -h /srv/www").exit_code == 0
+    port = box.url(8000)
+    assert (port.public, get(port.url).text) == (True, "hello")
+    assert port.expires_at > datetime.now(timezone.utc)
+
+    assert "public_ports" not in box.change(public_ports=[]).spec
+    port = box.url(8000)
+    assert (port.public, get(port.link).headers["Location"]) == (False, port.url)
+    assert port.link not in repr(port)
+    with pytest.raises(rekindle.InvalidError, match="70000"):
+        box.change(public_ports=[70000])
+    with pytest.raises(rekindle.InvalidError, match="port"):
+        box.url(0)
 
 
 def test_files(box):

@@ -20,6 +20,10 @@ def blocking(client: rekindle.Client) -> None:
     with client.create_sandbox("alpine") as box:
         assert_type(box.exec(["ls", "-l"], env={"A": "1"}), rekindle.ExecResult)
         assert_type(box.start("sh", terminal=(24, 80)).attach(), rekindle.Attachment)
+        assert_type(box.fork(), rekindle.Sandbox)
+        assert_type(box.change(idle_timeout=60, public_ports=[80]), rekindle.SandboxStatus)
+        box.change(memory="1GiB")  # type: ignore[call-arg]
+    assert_type(client.images(), Iterator[rekindle.Image])
 
     client.submit("alpine", memroy="1GiB")  # type: ignore[call-arg]
     client.submit("alpine", vcpus="two")  # type: ignore[arg-type]

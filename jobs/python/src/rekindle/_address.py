@@ -8,9 +8,11 @@ import ssl
 
 import httpx
 
-from ._errors import NotFoundError
+from ._errors import InvalidError, NotFoundError
 
 DEFAULT_URL = "http://127.0.0.1:8420"
+
+_NAME, _NAME_RULE = re.compile(r"[A-Za-z0-9_-]{1,64}"), "1 to 64 letters, digits, - and _"
 
 
 def parse_url(text: str) -> httpx.URL:
@@ -40,6 +42,12 @@ def trusting(ca_file: str | None) -> ssl.SSLContext:
 
 def route(collection: str, id: str) -> str:
     """Return the path of a collection's member. An id with a slash or dots would reach another route."""
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", id):
-        raise NotFoundError(f"{id!r} is not an id: ids are 1 to 64 letters, digits, - and _", 404, "id")
+    if not _NAME.fullmatch(id):
+        raise NotFoundError(f"{id!r} is not an id: ids are {_NAME_RULE}", 404, "id")
     return f"{collection}/{id}"
+
+
+def image_route(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidError(f"{name!r} cannot name an image: names are {_NAME_RULE}", 422, "name")
+    return f"/v1/images/{name}"

@@ -88,8 +88,12 @@ class Sandbox(Blocking[AsyncSandbox]):
 
     status = calling(AsyncSandbox.status)
     tag = calling(AsyncSandbox.tag)
+    change = calling(AsyncSandbox.change)
     sleep = calling(AsyncSandbox.sleep)
     wake = calling(AsyncSandbox.wake)
+    fork = wrapping(AsyncSandbox.fork, lambda fork: Sandbox(fork))  # the class has no name yet
+    commit = calling(AsyncSandbox.commit)
+    url = calling(AsyncSandbox.url)
     remove = calling(AsyncSandbox.remove)
     exec = calling(AsyncSandbox.exec)
     start = wrapping(AsyncSandbox.start, Process)
@@ -129,6 +133,10 @@ class Client(Blocking[AsyncClient]):
     tasks = iterating(AsyncClient.tasks)
     create_sandbox = wrapping(AsyncClient.create_sandbox, Sandbox)
     sandboxes = iterating(AsyncClient.sandboxes)
+    set_image = calling(AsyncClient.set_image)
+    image = calling(AsyncClient.image)
+    images = iterating(AsyncClient.images)
+    remove_image = calling(AsyncClient.remove_image)
     close = calling(AsyncClient.close)
 
     def __init__(

@@ -1,18 +1,17 @@
-"""Creating and finding tasks and sandboxes."""
+"""Creating and finding tasks, sandboxes and named images."""
 
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._address import DEFAULT_URL
+from ._address import DEFAULT_URL, image_route
 from ._http import Server
 from ._patience import Repeat
-from ._records import SandboxState, SandboxStatus, TaskState, TaskStatus, decode
+from ._records import Image, SandboxState, SandboxStatus, TaskState, TaskStatus, decode
 from ._sandbox import AsyncSandbox
-from ._specs import Command, SandboxSpec, TaskSpec, document
+from ._specs import Command, SandboxSpec, TaskSpec, document, id_or_random
 from ._task import AsyncTask
 from ._upload import Uploader
 
@@ -107,9 +106,31 @@ class AsyncClient:
         async for found in self._list("sandboxes", tags, state=state):
             yield decode(SandboxStatus, found)
 
+    async def set_image(self, name: str, image: str, *, owner: str | None = None) -> Image:
+        """Give an image a name, which the owner's tasks and sandboxes then use as "named:NAME".
+
+        A local image is uploaded, so that the name outlasts its path. The owner defaults to the token's.
+        """
+        route, whose = image_route(name), document({"owner": owner})
+        spec = await Uploader(self._server, whose, always=True).resolve({"image": image})
+        return decode(Image, await self._server.call("PUT", route, spec, **whose))
+
+    async def image(self, name: str, *, owner: str | None = None) -> Image:
+        """Return a named image."""
+        return decode(Image, await self._server.call("GET", image_route(name), **document({"owner": owner})))
+
+    async def images(self, *, owner: str | None = None) -> AsyncGenerator[Image, None]:
+        """Yield the named images, newest first."""
+        async for found in self._list("images", None, owner=owner):
+            yield decode(Image, found)
+
+    async def remove_image(self, name: str, *, owner: str | None = None) -> None:
+        """Delete a name. Tasks and sandboxes that have begun with its image keep that."""
+        whose = document({"owner": owner})
+        await self._server.call("DELETE", image_route(name), repeat=Repeat.UNSENT, **whose)
+
     async def _prepare(self, spec: dict[str, Any]) -> dict[str, Any]:
-        # With an id, a request whose answer was lost is safe to repeat.
-        spec["id"] = spec.get("id") or secrets.token_hex(8)
+        spec["id"] = id_or_random(spec.get("id"))
         return await Uploader(self._server, spec).resolve(spec)
 
     async def _list(

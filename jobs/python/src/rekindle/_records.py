@@ -146,8 +146,34 @@ class SandboxStatus:
     began_with: Literal["nothing", "checkpoint", "snapshot", ""] = ""
     checkpoint: Checkpoint | None = None
     saved_at: datetime | None = None
+    forked_from: str = ""
+    timeout_at: datetime | None = None  # when the timeout that an E2B SDK has set runs out
+    all_ports_public: bool = False  # an E2B SDK made it, with public traffic allowed
     spec: dict[str, Any] = field(repr=False)
     image_digest: str = ""
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortURL:
+    """Where a sandbox's port can be reached, by HTTP and WebSocket."""
+
+    url: str  # needs the owner's token, unless the port is public
+    public: bool
+    link: str = field(repr=False)  # lets in whoever opens it in a browser, so it is kept out of logs
+    expires_at: datetime  # the link must be opened before this time
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image:
+    """A named image. Its owner's tasks and sandboxes use it as "named:NAME"."""
+
+    name: str
+    owner: str
+    image: str  # the reference that it stands for, or that its files lie over
+    digest: str = ""  # what that reference led to, if there are files over it
+    sandbox: str = ""  # the one whose files were committed
+    bytes: int  # the size of those files
     created_at: datetime
 
 

@@ -9,14 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ._address import image_route
 from ._errors import NotFoundError
 from ._files import FileReader, StrPath
 from ._http import Server
 from ._pack import file_chunks, folder_members, pack
 from ._patience import Repeat
 from ._process import AsyncProcess
-from ._records import ExecResult, ProcessStatus, SandboxStatus, decode
-from ._specs import Command, ExecSpec, document
+from ._records import ExecResult, Image, PortURL, ProcessStatus, SandboxStatus, decode
+from ._specs import Command, ExecSpec, SandboxChange, document, id_or_random
 from ._upload import rereading
 
 if TYPE_CHECKING:
@@ -44,7 +45,15 @@ class AsyncSandbox(FileReader):
 
     async def tag(self, tags: Mapping[str, str | None]) -> SandboxStatus:
         """Set the given tags, and drop those that are None. The others stay."""
-        return decode(SandboxStatus, await self._server.call("PATCH", self._route, {"tags": tags}))
+        return await self.change(tags=tags)
+
+    async def change(self, **change: Unpack[SandboxChange]) -> SandboxStatus:
+        """Change the given settings, without waking the sandbox.
+
+        public_ports replaces the list, so an empty one makes every port private.
+        network replaces the rules, and resets the connections that they do not allow.
+        """
+        return decode(SandboxStatus, await self._server.call("PATCH", self._route, document(change)))
 
     async def wake(self) -> SandboxStatus:
         """Wake the sandbox, as any call does, or bring a lost one back from its saved files."""
@@ -57,6 +66,23 @@ class AsyncSandbox(FileReader):
         return decode(
             SandboxStatus, await self._server.call("POST", f"{self._route}/sleep", repeat=Repeat.UNANSWERED)
         )
+
+    async def fork(self, id: str | None = None) -> AsyncSandbox:
+        """Return a copy with the sandbox's files and processes, once it can run a command.
+
+        The same id again is the same copy. This sandbox stays awake or asleep, and the copy outlives it.
+        """
+        request = {"id": id_or_random(id)}
+        fork = await self._server.call("POST", f"{self._route}/fork", request, repeat=Repeat.UNANSWERED)
+        return AsyncSandbox(self._server, fork["id"])
+
+    async def commit(self, name: str) -> Image:
+        """Make a named image of the sandbox's image and files, without its processes and settings."""
+        return decode(Image, await self._server.call("PUT", image_route(name), {"sandbox": self.id}))
+
+    async def url(self, port: int) -> PortURL:
+        """Return a port's URL, with a link that lets a browser in. Using either wakes the sandbox."""
+        return decode(PortURL, await self._server.call("POST", f"{self._route}/ports/{port:d}/link"))
 
     async def remove(self) -> None:
         """Delete the sandbox and its files, unless it is gone already."""

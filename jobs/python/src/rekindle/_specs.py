@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
@@ -14,6 +15,7 @@ Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 Duration: TypeAlias = float | timedelta | str
 # A text, bytes, a local file or folder, or {"from": PATH} or {"blob": DIGEST} as in a task file.
 File: TypeAlias = str | bytes | os.PathLike[str] | Mapping[str, str]
+Network: TypeAlias = Literal["public", "none"] | Mapping[str, Sequence[str]]
 
 _DURATIONS = {
     "timeout",
@@ -37,7 +39,7 @@ class _MachineSpec(TypedDict, total=False):
     memory: str
     max_memory: str
     persist: Literal["all"] | Sequence[str]
-    network: Literal["public", "none"] | Mapping[str, Sequence[str]]
+    network: Network
     owner: str
     tags: Mapping[str, str]
     queue: str
@@ -69,6 +71,14 @@ class SandboxSpec(_MachineSpec, total=False):
     start: bool
     idle_timeout: Duration
     on_idle: Literal["sleep", "delete"]
+    public_ports: Sequence[int]
+
+
+class SandboxChange(TypedDict, total=False):
+    idle_timeout: Duration
+    public_ports: Sequence[int]
+    network: Network
+    tags: Mapping[str, str | None]
 
 
 class ExecSpec(TypedDict, total=False):
@@ -85,6 +95,11 @@ def document(spec: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     return {
         key: _with_unit(value) if key in _DURATIONS else value for key, value in fields if value is not None
     }
+
+
+def id_or_random(id: str | None) -> str:
+    """Name what a request creates, so that one whose answer was lost is safe to repeat."""
+    return id or secrets.token_hex(8)
 
 
 def encode(body: Any) -> bytes:

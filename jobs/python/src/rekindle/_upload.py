@@ -19,10 +19,11 @@ from ._specs import File
 
 
 class Uploader:
-    """Uploads for one task or sandbox."""
+    """Uploads for one task, sandbox or named image. With always, also an image that runners could read."""
 
-    def __init__(self, server: Server, spec: Mapping[str, Any]) -> None:
+    def __init__(self, server: Server, spec: Mapping[str, Any], *, always: bool = False) -> None:
         self._server = server
+        self._shares_disk = server.is_loopback and not always
         self._owner = {"owner": spec["owner"]} if spec.get("owner") else {}  # blobs are private
         self._queue = spec.get("queue") or "default"
 
@@ -56,7 +57,7 @@ class Uploader:
             return f"blob:{await self._put(lambda: docker_blob(rest))}"
         path, tag = split_tag(rest)
         # A path that is not on this machine can only mean the runners' own.
-        if (self._server.is_loopback or not path.exists()) and await self._runners_read(path):
+        if (self._shares_disk or not path.exists()) and await self._runners_read(path):
             return f"{scheme}:{path}:{tag}" if tag else f"{scheme}:{path}"
         path.stat()  # raises FileNotFoundError before a request is begun
         return f"blob:{await self._put(lambda: image_blob(path, tag))}"
