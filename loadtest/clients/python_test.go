@@ -22,9 +22,14 @@ func TestPython(t *testing.T) {
 	python := imagetest.Build(t, v1.Config{}, imagetest.Debian(t, imagetest.Standard...))
 	busyboxLayout, pythonLayout := imagetest.Layout(t, busybox), imagetest.Layout(t, python)
 
+	secrets := t.TempDir()
+	if err := os.WriteFile(filepath.Join(secrets, "API_KEY"), []byte("a-key-for-tests"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+
 	// The archive lies outside --local-images, so a client has to upload it.
 	dir := t.TempDir()
-	dev := rig.QuickDev(t, dir, "--allow-net", "127.0.0.0/8", "--local-images", busyboxLayout, "--local-images", pythonLayout)
+	dev := rig.QuickDev(t, dir, "--allow-net", "127.0.0.0/8", "--secrets-dir", secrets, "--local-images", busyboxLayout, "--local-images", pythonLayout)
 	pytest.Env = append(os.Environ(),
 		"REKINDLE_URL="+dev.URL,
 		"REKINDLE_TOKEN=",

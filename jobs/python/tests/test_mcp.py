@@ -3,9 +3,12 @@
 import asyncio
 import re
 
+import httpx
 import mcp
 import pytest
 from conftest import setting
+
+import rekindle
 
 pytestmark = pytest.mark.anyio
 
@@ -48,6 +51,7 @@ async def test_every_tool_and_argument_is_described(tools):
     assert {tool.name for tool in listed if not tool.annotations.read_only_hint} == {
         *("submit_task", "cancel_task"),
         *("create_sandbox", "delete_sandbox", "run_command", "write_file", "edit_file"),
+        *("sleep_sandbox", "fork_sandbox", "change_sandbox", "port_url", "set_image", "delete_image"),
     }
     for tool in listed:
         assert tool.description
@@ -95,6 +99,16 @@ async def test_waiting_is_bounded_and_cancelling_ends_a_task(tools, client):
         ("read_task_file", {"task": "absent", "path": "out"}, "/workspace/out"),
         ("create_sandbox", {}, "image"),
         ("run_command", {"sandbox": "absent", "command": "true"}, "absent"),
+        ("create_sandbox", {"image": "unused", "public_ports": [0]}, "1 to 65535"),
+        ("fork_sandbox", {"sandbox": "absent"}, "absent"),
+        ("change_sandbox", {"sandbox": "absent"}, "at least one"),
+        ("change_sandbox", {"sandbox": "absent", "idle_timeout": "5"}, "unit"),
+        ("change_sandbox", {"sandbox": "absent", "network": "open"}, "public"),
+        ("port_url", {"sandbox": "absent", "port": 0}, "port"),
+        ("set_image", {"name": "a"}, "either image or sandbox"),
+        ("set_image", {"name": "a", "image": "unused", "sandbox": "absent"}, "either image or sandbox"),
+        ("set_image", {"name": "a", "image": "unused", "owner": "ann"}, "owner"),
+        ("delete_image", {"name": "absent"}, "absent"),
     ],
 )
 async def test_mistakes_are_tool_errors(tools, tool, arguments, cause):
@@ -109,7 +123,8 @@ async def test_an_absent_server_is_a_tool_error(second_server):
 
 @pytest.fixture(scope="module")
 async def sandbox(tools, busybox):
-    assert "sandbox: chat" in await tools.call("create_sandbox", image=busybox, id="chat", memory="64MiB")
+    spec = {"image": busybox, "id": "chat", "memory": "64MiB", "public_ports": [8000]}
+    assert "sandbox: chat" in await tools.call("create_sandbox", **spec)
     yield "chat"
     assert "chat: running" in await tools.call("list_sandboxes")
     await tools.call("delete_sandbox", sandbox="chat")
@@ -160,3 +175,46 @@ async def test_a_long_file_is_read_in_pages(tools, sandbox):
     while more := re.fullmatch(r"(.*)\n\[more follows: read again with offset (\d+)\]", pages[-1]):
         pages[-1:] = more[1], await tools.call("read_file", **file, offset=int(more[2]))
     assert (len(pages), "".join(pages)) == (3, text)
+
+
+async def test_settings_and_ports(tools, sandbox):
+    assert re.match(
+        r"http://8000-chat.localhost:\d+/\n", await tools.call("port_url", sandbox=sandbox, port=8000)
+    )
+    changed = await tools.call("change_sandbox", sandbox=sandbox, idle_timeout="1h", network="none")
+    assert {"idle timeout: 1h", "network: none", "public ports: [8000]"} <= set(changed.splitlines())
+    assert "public ports" not in await tools.call("change_sandbox", sandbox=sandbox, public_ports=[])
+    assert "?rekindle_link=" in await tools.call("port_url", sandbox=sandbox, port=8000)
+
+
+async def test_a_sleeping_sandbox_is_forked_and_committed(tools, sandbox):
+    await tools.call("write_file", sandbox=sandbox, path="/etc/motd", content="kept")
+    asleep = await tools.call("sleep_sandbox", sandbox=sandbox)
+    assert re.search(r"state: sleeping\n.*saved at: ", asleep, re.DOTALL)
+
+    fork = await tools.call("fork_sandbox", sandbox=sandbox, id="branch")
+    assert re.match(r"sandbox: branch\nstate: running\n.*last woke with: its files", fork, re.DOTALL)
+    assert await tools.call("read_file", sandbox="branch", path="/etc/motd") == "kept"
+    assert re.search(r"^branch: .*forked from chat", await tools.call("list_sandboxes"), re.MULTILINE)
+    await tools.call("delete_sandbox", sandbox="branch")
+
+    committed = await tools.call("set_image", name="saved", sandbox=sandbox)
+    assert re.match(r"named:saved: .* of files from sandbox chat", committed)
+    assert "chat: sleeping" in await tools.call("list_sandboxes")
+    assert "kept" in await tools.call("run_command", sandbox=sandbox, command="cat /etc/motd")
+
+    named = await tools.call("set_image", name="small", image="alpine:3")
+    assert (await tools.call("list_images")).splitlines() == [named, committed]
+    async with httpx.AsyncClient(base_url=setting("REKINDLE_URL"), trust_env=False) as http:
+        cursor = (await http.get("/v1/images?limit=1")).json()["next"]
+    assert await tools.call("list_images", cursor=cursor) == committed
+    await tools.call("delete_image", name="saved")
+    await tools.call("delete_image", name="named:small")
+    assert await tools.call("list_images") == "[no named images]"
+
+
+async def test_a_sandbox_with_secrets_is_not_committed(tools, client, busybox):
+    with client.create_sandbox(busybox, memory="64MiB", secrets=["API_KEY"]) as box:
+        assert "secrets" in await tools.refusal("set_image", name="leaky", sandbox=box.id)
+    with pytest.raises(rekindle.NotFoundError):
+        client.image("leaky")

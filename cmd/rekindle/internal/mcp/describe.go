@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -53,6 +54,69 @@ func describeAttempt(a schemas.Attempt) string {
 		text += "; " + a.Fallback
 	}
 	return text
+}
+
+var wokeWith = map[schemas.Origin]string{
+	schemas.FromCheckpoint: "its files, and none of its earlier processes",
+	schemas.FromSnapshot:   "its files and processes",
+}
+
+// describeSandbox formats the result of a call that returns a sandbox's status.
+func describeSandbox(box schemas.Sandbox, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	var lines []string
+	for _, field := range [][2]string{
+		{"sandbox", box.ID},
+		{"state", string(box.State)},
+		{"message", box.Message},
+		{"forked from", box.ForkedFrom},
+		{"last woke with", wokeWith[box.BeganWith]},
+		{"saved at", describeTime(box.SavedAt)},
+		{"times out at", describeTime(box.TimeoutAt)},
+		{"idle timeout", box.Spec.IdleTimeout.String()},
+		{"network", describeNetwork(box.Spec.Network)},
+		{"public ports", publicPorts(box)},
+	} {
+		if name, value := field[0], field[1]; value != "" {
+			lines = append(lines, name+": "+value)
+		}
+	}
+	return clip(strings.Join(lines, "\n"), maxText), nil
+}
+
+func describeTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339)
+}
+
+func describeNetwork(n schemas.Network) string {
+	if n.None {
+		return "none"
+	}
+	return cmp.Or(strings.Join(n.Allow, ", "), "public")
+}
+
+// publicPorts is empty if there are none.
+func publicPorts(box schemas.Sandbox) string {
+	switch {
+	case box.AllPortsPublic:
+		return "all"
+	case len(box.Spec.PublicPorts) > 0:
+		return fmt.Sprint(box.Spec.PublicPorts)
+	}
+	return ""
+}
+
+func describeImage(image schemas.Image) string {
+	text := schemas.NamedPrefix + image.Name + ": " + image.Image
+	if image.Sandbox != "" {
+		text += fmt.Sprintf(", with %s of files from sandbox %s", schemas.Size(image.Bytes), image.Sandbox)
+	}
+	return text + ", owned by " + image.Owner
 }
 
 // describeEntries formats the result of a call that lists a folder.

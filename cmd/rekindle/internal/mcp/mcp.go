@@ -69,6 +69,7 @@ func newServer(c *client.Client, version string) *sdk.Server {
 	server := sdk.NewServer(about, &sdk.ServerOptions{Instructions: instructions})
 	sandboxTools{c}.addTo(server)
 	(&fileTools{client: c}).addTo(server)
+	imageTools{c}.addTo(server)
 	taskTools{c, new(sync.Map)}.addTo(server)
 	return server
 }

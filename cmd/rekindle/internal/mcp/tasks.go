@@ -40,7 +40,7 @@ If its machine dies, it continues from the last snapshot of its whole VM. If it 
 // submitArgs is the part of a task that a model may set. Files are text alone,
 // so that it cannot have this machine's files uploaded.
 type submitArgs struct {
-	Image         string            `json:"image" jsonschema:"A container image, such as python:3.13-slim."`
+	Image         string            `json:"image" jsonschema:"A container image, such as python:3.13-slim, or named:NAME."`
 	Command       string            `json:"command,omitempty" jsonschema:"Runs under /bin/sh -c. Default: the image's own command."`
 	ID            string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Submitting the same id and arguments again returns the same task."`
 	Files         map[string]string `json:"files,omitempty" jsonschema:"Text files to start with: path to content. A path is absolute, or relative to the working folder (the image's, else /workspace)."`
