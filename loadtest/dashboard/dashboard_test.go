@@ -30,6 +30,8 @@ func TestDashboard(t *testing.T) {
 	b.run("list", f.testList)
 	b.run("runners", f.testRunners)
 	b.run("sandboxes", f.testSandboxes)
+	b.run("settings", f.testSettings)
+	b.run("images", f.testImages)
 	b.run("pages", f.testPaging)
 	b.run("bad addresses", testBadAddresses)
 	b.run("themes", testThemes)
@@ -101,28 +103,6 @@ func (f *fleet) testRunners(b browser) {
 	b.see("[data-key=host-a]", `host-a.*sim.*ready.*default.*1 / 8\s+1 GiB / 4 GiB.*none.*have no snapshots`)
 	b.photograph("runners")
 	must(f.Cancel(b.Context(), "resident"))
-}
-
-func (f *fleet) testSandboxes(b browser) {
-	must(f.CreateSandbox(b.Context(), schemas.SandboxSpec{ID: "box", Image: f.image, MaxMemory: schemas.GiB, Command: []string{"serve", "a b"}, Tags: map[string]string{"user": "7"}}))
-	uses := f.sandboxUses.Load()
-	b.open("#/sandboxes?state=running")
-	b.see("[data-key=box]", "running.*512 MiB to 1 GiB.*host-a.*user=7")
-	b.photograph("sandboxes")
-	b.click("main", "box")
-	b.see(".tiles", "host-a.*1 vCPU.*sleep.*after 15m")
-	if f.sandboxUses.Load() != uses {
-		b.Error("looking at a sandbox's page has counted as using it")
-	}
-	b.click("main", "Look inside")
-	b.see("[aria-label=Processes]", "service.*running.*serve 'a b'")
-	b.photograph("sandbox")
-	b.click("main", "Sleep")
-	b.click("dialog", "Put it to sleep")
-	b.see("main", "sleeping.*it was put to sleep")
-	b.click("main", "Delete")
-	b.click("dialog", "Delete the sandbox")
-	b.see("main", "No sandboxes yet")
 }
 
 func testBadAddresses(b browser) {

@@ -30,7 +30,7 @@ type fleet struct {
 	backend        *jobs.Backend
 	image          string
 
-	programs    sync.Map // by task id
+	programs    sync.Map // by the id of a task or a sandbox
 	down        atomic.Bool
 	sandboxUses atomic.Int32 // the calls that reached the runner
 }
@@ -64,7 +64,7 @@ func startFleet(t *testing.T) *fleet {
 }
 
 func (f *fleet) runProgram(g *sim.Guest) int {
-	if program, ok := f.programs.Load(g.Env["REKINDLE_TASK_ID"]); ok {
+	if program, ok := f.programs.Load(cmp.Or(g.Env["REKINDLE_SANDBOX_ID"], g.Env["REKINDLE_TASK_ID"])); ok {
 		return program.(sim.Program)(g)
 	}
 	return gate(nil).wait(g)

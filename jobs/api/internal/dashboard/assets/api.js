@@ -47,6 +47,9 @@ export async function json(path, options) {
   return JSON.parse(await (await request(path, options)).text(), exactly);
 }
 
+/** Sends a body, if there is one, as JSON, and returns the answer's. */
+export const send = (method, path, body) => json(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
 /** Keeps a number that JavaScript would round, so that JSON.stringify writes it as it came. */
 function exactly(_key, value, context) {
   return typeof value === "number" && context?.source && String(value) !== context.source ? JSON.rawJSON(context.source) : value;

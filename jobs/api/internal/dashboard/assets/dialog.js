@@ -14,16 +14,15 @@ export function ask({ title, text, fields = [], confirm, danger, act }) {
     h("form", { onsubmit }, h("h2", {}, title), h("p", {}, text), fields, refusal,
       h("div", { class: "actions" }, button("Back", () => dialog.close()), submit)));
 
-  let acting = false;
   async function onsubmit(event) {
     event.preventDefault();
-    if (acting) return;
-    acting = true;
+    if (submit.ariaDisabled) return;
+    submit.ariaDisabled = "true"; // a button that is really disabled would lose the focus
     const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
     await act(Object.fromEntries(values.filter(([, value]) => value))).then(
       () => dialog.close(),
       (error) => render(refusal, notice(error.message.replace(/^line 1: /, "")))); // of a body that the user never saw
-    acting = false;
+    submit.ariaDisabled = null;
   }
 
   document.querySelector("main").append(dialog); // so that it goes with its page

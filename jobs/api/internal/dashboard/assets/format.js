@@ -29,6 +29,11 @@ export function ago(time) {
   return ms < 10_000 ? "just now" : `${duration(ms).split(" ")[0]} ago`;
 }
 
+export function until(time) {
+  const ms = Date.parse(time) - now();
+  return ms > 0 ? `in ${duration(ms)}` : ago(time);
+}
+
 /** When something ended, or now if it has not. */
 export const endOf = (record) => (record.ended_at ? Date.parse(record.ended_at) : now());
 

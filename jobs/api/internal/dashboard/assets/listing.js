@@ -7,23 +7,26 @@ import { address, empty, heading, notice, table } from "./widgets.js";
 
 const pageSize = 50;
 
-/** Lists the records of one kind, which names their route, their page and the answer's member. */
-export function listing({ root, query, signal }, { kind, title, states, columns, hint }) {
-  const filters = [...query].filter(([name]) => ["state", "owner", "tag"].includes(name));
+/**
+ * Lists the records of one kind, which names their route, their page and the answer's member.
+ * A kind without states is filtered by owner alone. The returned function loads the list at once.
+ */
+export function listing({ root, query, signal }, { kind, title, actions, states, columns, hint, keyOf = (record) => record.id }) {
+  const filters = [...query].filter(([name]) => (states ? ["state", "owner", "tag"] : ["owner"]).includes(name));
   const cursor = query.has("cursor") ? [["cursor", query.get("cursor")]] : [];
   const list = h("section", { class: "card", "aria-label": title }, empty("Loading…"));
-  root.append(heading(title), toolbar(kind, states, filters), list);
+  root.append(heading(title, actions && h("div", { class: "actions" }, actions)), toolbar(kind, states, filters), list);
 
   async function load() {
     const page = await json(`v1/${kind}?${new URLSearchParams([...filters, ...cursor, ["limit", pageSize]])}`, { signal });
     const nothing = filters.length + cursor.length > 0 ? empty(`No ${kind} match.`) : empty(`No ${kind} yet. Try `, h("code", {}, hint));
     render(list,
-      page[kind].length > 0 ? table(page[kind], (record) => record.id, columns) : nothing,
+      page[kind].length > 0 ? table(page[kind], keyOf, columns) : nothing,
       (page.next || cursor.length > 0) && h("nav", { class: "pager", "aria-label": "More" },
         cursor.length > 0 && h("a", { href: address([kind], filters) }, "← Newest"),
         page.next && h("a", { rel: "next", href: address([kind], [...filters, ["cursor", page.next]]) }, "Older →")));
   }
-  poll(signal, load, (problem) => render(list, notice(problem.message)));
+  return poll(signal, load, (problem) => render(list, notice(problem.message)));
 }
 
 function toolbar(kind, states, filters) {
@@ -43,14 +46,15 @@ function toolbar(kind, states, filters) {
   function onsubmit(event) {
     event.preventDefault();
     const text = event.target.elements.filter.value.trim();
-    if (text.includes("=")) location.hash = address([kind], [...filters, ["tag", text]]);
-    else if (text.startsWith("owner:")) location.hash = address([kind], [...without("owner"), ["owner", text.slice(6).trim()]]);
-    else if (text) location.hash = address([kind, text]);
+    if (!text) return;
+    if (states && text.includes("=")) location.hash = address([kind], [...filters, ["tag", text]]);
+    else if (!states || text.startsWith("owner:")) location.hash = address([kind], [...without("owner"), ["owner", text.replace(/^owner:\s*/, "")]]);
+    else location.hash = address([kind, text]);
   }
 
-  const prompt = "An id, tag=value or owner:name";
+  const prompt = states ? "An id, tag=value or owner:name" : "An owner";
   return h("div", { class: "toolbar" },
-    h("nav", { class: "segments", "aria-label": "State" }, [null, ...states].map(stateLink)),
+    states && h("nav", { class: "segments", "aria-label": "State" }, [null, ...states].map(stateLink)),
     without("state").map(chip),
     h("form", { role: "search", onsubmit },
       h("input", { id: "filter", type: "search", placeholder: prompt, "aria-label": prompt, autocomplete: "off", spellcheck: "false" })));

@@ -2,8 +2,10 @@
 
 import { token } from "./api.js";
 import { h } from "./dom.js";
+import { imagesPage } from "./images.js";
 import { runnersPage } from "./runners.js";
-import { sandboxesPage, sandboxPage } from "./sandboxes.js";
+import { sandboxPage } from "./sandbox.js";
+import { sandboxesPage } from "./sandboxes.js";
 import { signInPage } from "./signin.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
@@ -13,6 +15,7 @@ import { empty, heading } from "./widgets.js";
 const sections = new Map([
   ["tasks", [tasksPage, taskPage]],
   ["sandboxes", [sandboxesPage, sandboxPage]],
+  ["images", [imagesPage]],
   ["runners", [runnersPage]],
 ]);
 

@@ -6,7 +6,7 @@ import * as format from "./format.js";
 
 const tones = {
   running: "busy", succeeded: "good", ready: "good",
-  retrying: "warn", stalled: "warn", draining: "warn",
+  retrying: "warn", stalled: "warn", draining: "warn", public: "warn",
   failed: "bad", oom: "bad", exit: "bad", setup: "bad", timeout: "bad", lost: "bad",
 };
 
@@ -22,8 +22,8 @@ export function address(parts, query = {}) {
 }
 
 /** A time, unless it is the zero that stands for none. */
-export const when = (time) =>
-  Date.parse(time) > 0 && h("time", { datetime: time, title: new Date(time).toLocaleString() }, format.ago(time));
+export const when = (time, write = format.ago) =>
+  Date.parse(time) > 0 && h("time", { datetime: time, title: new Date(time).toLocaleString() }, write(time));
 
 export const heading = (text, ...beside) => h("div", { class: "heading" }, h("h1", { tabindex: -1 }, text), beside);
 
