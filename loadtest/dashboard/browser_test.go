@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,8 @@ import (
 	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/cdproto/target"
 	"github.com/chromedp/chromedp"
 
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
@@ -39,7 +42,7 @@ func startBrowser(t *testing.T, url string) browser {
 		chromedp.StartTimeout(5*time.Minute), chromedp.WSURLReadTimeout(5*time.Minute),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root it does not start otherwise
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"))...)
 	t.Cleanup(stop)
 	ctx, stop = chromedp.NewContext(ctx)
 	t.Cleanup(stop)
@@ -99,9 +102,9 @@ func (b browser) eval(script string, args ...any) string {
 }
 
 // open goes to a page without loading the dashboard anew, as a link does.
-func (b browser) open(page string) {
+func (b browser) open(address string) {
 	b.Helper()
-	b.eval("location.hash = %s", page)
+	b.eval("location.hash = %s", address)
 }
 
 // await waits until a script's value matches a pattern.
@@ -117,6 +120,34 @@ func (b browser) await(pattern, script string, args ...any) {
 			b.Fatalf("%s %q is %.2000q, want a match of %q. The page says:\n%.3000s", script, args, got, pattern, b.eval("document.body.innerText"))
 		}
 	}
+}
+
+// resolves checks the text that a script's promise gives.
+func (b browser) resolves(want, script string, args ...any) {
+	b.Helper()
+	b.eval("window.resolved = '', "+script+".catch(String).then(text => window.resolved = text)", args...)
+	b.await(".", "window.resolved")
+	if got := b.eval("window.resolved"); got != want {
+		b.Errorf("%s gives\n%s, want\n%s", script, got, want)
+	}
+}
+
+// findTab waits for a tab at this URL, which closes with the test. The tab b stays in front, since a hidden dashboard does not poll.
+func (b browser) findTab(url string) browser {
+	b.Helper()
+	var id target.ID
+	jobstest.Eventually(b.T, "a tab shows "+url, func() bool {
+		tabs := must(chromedp.Targets(b.ctx))
+		if i := slices.IndexFunc(tabs, func(tab *target.Info) bool { return tab.URL == url }); i >= 0 {
+			id = tabs[i].TargetID
+		}
+		return id != ""
+	})
+	ctx, closeTab := chromedp.NewContext(b.ctx, chromedp.WithTargetID(id))
+	b.Cleanup(closeTab)
+	check(chromedp.Do(ctx))
+	must(chromedp.Call(b.ctx, page.BringToFront, struct{}{}))
+	return browser{T: b.T, ctx: ctx}
 }
 
 // see waits until the visible text of the selected elements, joined by "|", matches a pattern.

@@ -37,6 +37,7 @@ func TestDashboard(t *testing.T) {
 	b.run("themes", testThemes)
 	b.run("tokens", f.testTokens)
 	b.run("no tokens", f.testOpenServer)
+	b.run("ports", testPorts)
 }
 
 func signIn(b browser, token string) {
