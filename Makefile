@@ -85,7 +85,7 @@ GO_TEST := $(GOTESTSUM) --format pkgname --
 # The race detector watches the packages whose goroutines share state, and through them all that they call.
 RACE_TESTS := $(addprefix $(MODULE)/,guest/% jobs/budget runner runner/%)
 # These start first, so that none of them is left running alone at the end.
-SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2e isolation sandboxes))
+SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2bsuite e2e isolation sandboxes))
 TESTED = $(shell go list $(TEST_PACKAGES))
 # Without inlining, the second compilation is quicker. Compression would be much slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'

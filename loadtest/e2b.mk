@@ -2,7 +2,7 @@
 #
 #   make e2b-images            builds them, and names them on the running server; E2B_IMAGES=base does one
 #   make test-e2b              runs the tests of E2B's Python SDK; E2B_ASYNC=1 adds their async twins
-#   make test-e2b-interpreter  tests the code interpreter's image
+#   make test-e2b-interpreter  tests the code interpreter's image, and the JavaScript SDKs, which need Node 20
 #
 # PYTEST_ADDOPTS="-k pty" runs some of the tests.
 
@@ -33,10 +33,12 @@ $(E2B)/code-interpreter-v1/index.json: $(wildcard $(addprefix $(E2B_RECIPES)/cod
 test-e2b: build $(E2B)/base/index.json $(E2B)/sdk-venv/installed
 	REKINDLE_TEST_E2B_SDK="$(CURDIR)/$(E2B_SDK)" REKINDLE_TEST_E2B_ASYNC=$(E2B_ASYNC) $(E2B_TEST) -run '^TestSDK$$'
 
-test-e2b-interpreter: build $(E2B)/code-interpreter-v1/index.json $(E2B)/interpreter-venv/installed
+test-e2b-interpreter: build $(E2B)/base/index.json $(E2B)/code-interpreter-v1/index.json $(E2B)/interpreter-venv/installed $(E2B)/javascript/sdk.test.mjs
 	REKINDLE_TEST_E2B_INTERPRETER=1 $(E2B_TEST) -run '^TestInterpreter$$'
 
 lint: lint-e2b
+
+test-tools: $(E2B)/interpreter-venv/installed
 
 # Make reads this file before python.mk, which defines VENV.
 lint-e2b: build/python/tools-installed $(E2B)/interpreter-venv/installed
@@ -60,3 +62,8 @@ $(E2B)/interpreter-venv/installed: $(E2B_RECIPES)/requirements-dev.txt | setup-t
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --requirement $<
 	@touch $@
+
+$(E2B)/javascript/sdk.test.mjs: $(wildcard loadtest/e2bsuite/javascript/*)
+	mkdir -p $(@D) && cp loadtest/e2bsuite/javascript/package.json $(@D)
+	npm install --silent --ignore-scripts --prefix $(@D)
+	cp loadtest/e2bsuite/javascript/sdk.test.mjs $@

@@ -138,13 +138,15 @@ func (s *server) admit(r *http.Request, d door) error {
 }
 
 // refuseOtherPages keeps a page, such as another sandbox's, from using what its browser
-// is let in for. Following a link is allowed, since the page learns nothing by that.
+// is let in for. A link may be followed, since the page learns nothing by that. So may a frame be shown, but
+// not by a neighbour: another site's frame has a cookie only if it was given a link of its own.
 func refuseOtherPages(r *http.Request) error {
 	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
 	_, originHost, _ := strings.Cut(origin, "://")
 	// Browsers leave out the first for WebSockets, and over plain HTTP.
 	own := site == "none" || site == "same-origin" || site == "" && (origin == "" || strings.EqualFold(originHost, r.Host))
-	if own || r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Mode") == "navigate" {
+	navigates := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Mode") == "navigate"
+	if own || navigates && (site == "cross-site" || r.Header.Get("Sec-Fetch-Dest") == "document") {
 		return nil
 	}
 	return Problemf(http.StatusForbidden, "the pages of other origins may call only a public port")

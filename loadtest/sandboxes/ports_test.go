@@ -21,6 +21,7 @@ case $path in
 /socket) printf 'HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n'; exec cat;;
 /busy) echo >>/tmp/busy; printf 'HTTP/1.1 503 Busy\r\nRekindle-Turned-Away: true\r\n\r\n';;
 /noise) echo noise;;
+/silence) ;;
 *) printf 'HTTP/1.1 200 OK\r\nSet-Cookie: wide=1; domain=localhost; Path=/\r\nSet-Cookie: rekindle_port=x\r\nClear-Site-Data: "*"\r\n\r\n%s' "$got";;
 esac`
 
@@ -66,6 +67,7 @@ func testPorts(t *testing.T, w *world, b box) {
 	w.visit(t, port.URL, auth, "Bearer "+bobToken).want(t, 404)
 	w.visit(t, b.url(8001).URL, auth, asAlice).want(t, 502, "nothing in the sandbox listens")
 	w.visit(t, port.URL+"noise", auth, asAlice).want(t, 502, "no answer in HTTP")
+	w.visit(t, port.URL+"silence", auth, asAlice).want(t, 502, "no answer in HTTP")
 	w.visit(t, port.URL+"busy", auth, asAlice).want(t, 503)
 	equal(t, b.sh("wc -l </tmp/busy"), "1\n")
 	// The API's own paths are the guest's here, and no header takes a request past the server's checks.
@@ -117,5 +119,8 @@ func testLinks(t *testing.T, w *world, b box, port schemas.PortURL) {
 	w.visit(t, port.URL, "Cookie", strings.Replace(ticket, "?rekindle_link", "rekindle_port", 1)).want(t, 401)
 	w.visit(t, port.URL, "Cookie", cookie, "Origin", strings.TrimSuffix(other, "/")).want(t, 403)
 	w.visit(t, port.URL, "Cookie", cookie, "Sec-Fetch-Site", "same-site", "Sec-Fetch-Mode", "no-cors").want(t, 403)
+	for into, status := range map[string]int{"iframe": 403, "document": 200} {
+		w.visit(t, port.URL, "Cookie", cookie, "Sec-Fetch-Site", "same-site", "Sec-Fetch-Mode", "navigate", "Sec-Fetch-Dest", into).want(t, status)
+	}
 	w.visit(t, w.URL+"/v1/sandboxes", "Cookie", cookie).want(t, 401)
 }

@@ -13,17 +13,22 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
-// explain gives an error its code. If the sandbox has gone, it cuts the connection instead: the SDKs then ask what has become of it.
+// explain gives an error its code.
 func (r router) explain(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return connect.NewError(connect.CodeDeadlineExceeded, ctx.Err())
-	case ctx.Err() != nil || r.handler.VM.Err() != nil:
-		panic(http.ErrAbortHandler)
 	}
-	return connect.NewError(codeOf(err), errors.New(r.handler.Mask.String(textOf(err))))
+	select {
+	case <-ctx.Done():
+	case <-r.handler.VM.Done():
+	default:
+		return connect.NewError(codeOf(err), errors.New(r.handler.Mask.String(textOf(err))))
+	}
+	// The SDKs go on to ask which it was.
+	return errorf(connect.CodeUnavailable, "the call was cut off by a pause or a move, or the sandbox was killed or reached its end of life")
 }
 
 func errorf(code connect.Code, format string, args ...any) error {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/jobs/api"
 )
 
@@ -50,7 +51,7 @@ func (h *Handler) visit(w http.ResponseWriter, r *http.Request, port int) {
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			p := h.Explain(r.Context(), err)
-			if p.Status == http.StatusInternalServerError {
+			if is[*proto.Error](err) || p.Status == http.StatusInternalServerError || p.Status == http.StatusBadRequest {
 				p = api.Problemf(http.StatusBadGateway, "port %d gave no answer in HTTP: %.300s", port, p.Detail)
 			}
 			api.MakeInert(w.Header())

@@ -1,26 +1,26 @@
-"""`make test-e2b-interpreter` starts the image in a sandbox, and forwards a port to its server."""
+"""`make test-e2b-interpreter` starts a server that has the image, and points the SDK at it."""
 
 import os
+from collections.abc import Iterator
 
+import httpx
 import pytest
-from e2b import ConnectionConfig
 from e2b_code_interpreter.code_interpreter_sync import Sandbox
-from packaging.version import Version
 
 
 @pytest.fixture(scope="session")
-def url() -> str:
-    return os.environ["TEST_INTERPRETER_URL"]
+def sandbox() -> Iterator[Sandbox]:
+    with Sandbox.create(timeout=3600) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture(scope="session")
-def sandbox(url: str) -> Sandbox:
-    """The SDK's handle, made without a call to the API that creates sandboxes."""
-    return Sandbox(
-        sandbox_id="interpreter",
-        sandbox_domain="e2b.test",
-        envd_version=Version("0.6.4"),
-        envd_access_token=None,
-        traffic_access_token=None,
-        connection_config=ConnectionConfig(api_url=url, sandbox_url=url),
-    )
+def server(sandbox: Sandbox) -> Iterator[httpx.Client]:
+    """The interpreter's server, for what the SDK would not send."""
+    headers = {
+        "E2b-Sandbox-Id": sandbox.sandbox_id,
+        "E2b-Sandbox-Port": "49999",
+        "E2b-Traffic-Access-Token": sandbox.traffic_access_token or "",
+    }
+    with httpx.Client(base_url=os.environ["E2B_SANDBOX_URL"], headers=headers, timeout=60) as client:
+        yield client

@@ -88,8 +88,8 @@ def test_hanging_up_interrupts(sandbox: Sandbox) -> None:
     assert sandbox.run_code("import os; kept, os.getenv('NEW')", timeout=60).text == "(7, None)"
 
 
-def test_abandoned_cell_does_not_start(sandbox: Sandbox, url: str) -> None:
-    with httpx.stream("POST", f"{url}/execute", json={"code": "import time; ran = 0; time.sleep(600)"}):
+def test_abandoned_cell_does_not_start(sandbox: Sandbox, server: httpx.Client) -> None:
+    with server.stream("POST", "/execute", json={"code": "import time; ran = 0; time.sleep(600)"}):
         with pytest.raises(TimeoutException):
             sandbox.run_code("ran = 1", timeout=3)
         time.sleep(1)  # nothing shows when the server has seen the first connection close
@@ -129,11 +129,22 @@ def test_other_language(sandbox: Sandbox) -> None:
         ('{"code": "", "language": "python", "context_id": "a"}', "not both"),
     ],
 )
-def test_bad_request(url: str, body: str, reason: str) -> None:
-    response = httpx.post(f"{url}/execute", content=body, timeout=60)
+def test_bad_request(server: httpx.Client, body: str, reason: str) -> None:
+    response = server.post("/execute", content=body)
     assert response.status_code == 400
     assert reason in response.text
 
 
-def test_health(url: str) -> None:
-    assert httpx.get(f"{url}/health", timeout=60).json() == "OK"
+def test_health(server: httpx.Client) -> None:
+    assert server.get("/health").json() == "OK"
+
+
+def test_variables_last_through_a_pause_and_a_fork(sandbox: Sandbox) -> None:
+    sandbox.run_code("kept = 42")
+    sandbox.pause()
+    sandbox.connect(timeout=3600)
+    (fork,) = sandbox.fork()
+    assert isinstance(fork, Sandbox)
+    assert fork.run_code("kept += 1; kept").text == "43"
+    assert sandbox.run_code("kept").text == "42"
+    fork.kill()
