@@ -26,7 +26,7 @@ func Scopes(ctx context.Context, store Store) (map[Scope]int, error) {
 
 // Live is what one holder of a scope needs at one instant. A sandbox and its forks hold the same scope.
 type Live struct {
-	// Token is that of the current claim, if any, whose objects all stay.
+	// Token is the one that a running attempt names its new objects after. Those all stay.
 	Token string
 	// Checkpoints may include the empty Ref.
 	Checkpoints []Ref

@@ -45,8 +45,13 @@ func NewWriter(ctx context.Context, store Store, scope Scope, token string, pare
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{store: store, prefix: scope.Prefix(), stem: token + "." + object.Nonce() + "-", quota: quota, committed: m, parent: m}, nil
+	w := &Writer{store: store, prefix: scope.Prefix(), quota: quota, committed: m, parent: m}
+	w.SetToken(token)
+	return w, nil
 }
+
+// SetToken names the next objects after another token.
+func (w *Writer) SetToken(token string) { w.stem = token + "." + object.Nonce() + "-" }
 
 // Restore writes the last committed or staged checkpoint as a whole stream, for a fresh tree.
 func (w *Writer) Restore(ctx context.Context, out io.Writer) error {

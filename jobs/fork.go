@@ -19,6 +19,11 @@ func (s *Service) ForkSandbox(ctx context.Context, parentID, id string) (_ schem
 		return schemas.Sandbox{}, false, err
 	}
 	fork := ledger.Fork{ID: id, Incarnation: ledger.NewToken()}
+	// What an E2B SDK has chosen for a random id and a short life must not expose this copy, or delete it.
+	extras := fork.Of(parent).Extras
+	if extras.AllPortsPublic, fork.Extras = false, &extras; extras.Timer.Action != "" {
+		extras.Timer.Action, extras.Timer.WakesOnVisit = ledger.Pause, true
+	}
 	copies, err := s.Fork(ctx, parent, fork)
 	if err != nil {
 		return schemas.Sandbox{}, false, err
@@ -78,29 +83,11 @@ func (s *Service) Fork(ctx context.Context, parent *ledger.Entry, forks ...ledge
 // recordForks follows the parent as it wakes or falls asleep. While it has a VM, only its runner can fork it.
 func (b *Backend) recordForks(ctx context.Context, parent *ledger.Entry, forks []ledger.Fork) (err error) {
 	for w := (waker{Backend: b, began: time.Now()}); ; {
-		var reply queue.ForkReply
-		switch {
-		case parent.State == ledger.Lost:
-			return lostError(parent)
-		case parent.Token != "":
-			err = w.ask(ctx, parent, func(ctx context.Context) (err error) {
-				reply, err = b.Queue.Fork(ctx, parent.Token, forks)
-				return err
-			})
-		case !parent.Sandbox.HasRun && parent.Sandbox.ForkedFrom == "":
-			return errorf(ErrConflict, "sandbox %q has yet to start", parent.VM.ID)
-		default:
-			if err = b.forkSleeping(ctx, parent, forks); !errors.Is(err, ledger.ErrWoken) {
-				return err
-			}
-			err = nil
+		fork := b.forkSleeping
+		if parent.Token != "" {
+			fork = w.forkRunning
 		}
-		switch {
-		case reply.Full:
-			return errorf(ErrFull, "cannot fork sandbox %q: %s", parent.VM.ID, reply.Error)
-		case reply.Error != "":
-			return errorf(ErrUnavailable, "cannot fork sandbox %q: %s", parent.VM.ID, reply.Error)
-		case reply.Done || err != nil:
+		if done, err := fork(ctx, parent, forks); done || err != nil {
 			return err
 		}
 		if parent, err = w.poll(ctx, parent); err != nil {
@@ -109,13 +96,34 @@ func (b *Backend) recordForks(ctx context.Context, parent *ledger.Entry, forks [
 	}
 }
 
-func (b *Backend) forkSleeping(ctx context.Context, parent *ledger.Entry, forks []ledger.Fork) error {
+func (w *waker) forkRunning(ctx context.Context, parent *ledger.Entry, forks []ledger.Fork) (done bool, _ error) {
+	var reply queue.ForkReply
+	err := w.ask(ctx, parent, func(ctx context.Context) (err error) {
+		reply, err = w.Queue.Fork(ctx, parent.Token, forks)
+		return err
+	})
+	switch {
+	case reply.Full:
+		err = errorf(ErrFull, "cannot fork sandbox %q: %s", parent.VM.ID, reply.Error)
+	case reply.Error != "":
+		err = errorf(ErrUnavailable, "cannot fork sandbox %q: %s", parent.VM.ID, reply.Error)
+	}
+	return reply.Done, err
+}
+
+func (b *Backend) forkSleeping(ctx context.Context, parent *ledger.Entry, forks []ledger.Fork) (done bool, _ error) {
+	if parent.State == ledger.Lost {
+		return false, lostError(parent)
+	} else if !parent.Sandbox.HasRun && parent.Sandbox.ForkedFrom == "" {
+		return false, errorf(ErrConflict, "sandbox %q has yet to start", parent.VM.ID)
+	}
 	for _, f := range forks {
-		if err := b.Ledger.Fork(ctx, &parent.Record, f); errors.Is(err, ErrNotFound) {
-			return errorf(ErrNotFound, "%q was removed", parent.VM.ID)
-		} else if err != nil {
-			return err
+		switch err := b.Ledger.Fork(ctx, &parent.Record, f); {
+		case errors.Is(err, ledger.ErrWoken), errors.Is(err, ErrNotFound): // the next read tells more
+			return false, nil
+		case err != nil:
+			return false, err
 		}
 	}
-	return nil
+	return true, nil
 }

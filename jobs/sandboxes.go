@@ -46,7 +46,7 @@ func (s *Service) CreateSandboxWith(ctx context.Context, spec schemas.SandboxSpe
 // start wakes a sandbox that has just been recorded, and removes it if it has never run and cannot.
 func (b *Backend) start(ctx context.Context, box *ledger.Entry) (*ledger.Entry, error) {
 	awake, err := b.wake(ctx, box, revive)
-	if err != nil {
+	if err != nil && !box.Sandbox.Kept {
 		b.removeIfNeverRun(context.WithoutCancel(ctx), box)
 	}
 	return awake, err

@@ -96,7 +96,7 @@ func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confir
 		}
 		needs := map[string]checkpoint.Live{}
 		for _, r := range holders {
-			live := checkpoint.Live{Token: r.Token, Checkpoints: []checkpoint.Ref{r.Files, r.FinalFiles}}
+			live := checkpoint.Live{Token: r.WriterToken(), Checkpoints: []checkpoint.Ref{r.Files, r.FinalFiles}}
 			if r.Stored != nil {
 				live.Objects = r.Stored.Objects(scope)
 			}

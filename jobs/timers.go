@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -22,28 +23,37 @@ func (s *Service) SandboxEntry(ctx context.Context, id string) (*ledger.Entry, e
 	return box, classify(err)
 }
 
-// SetTimer edits a sandbox's timer. If that ends its run, it returns once it has.
+// SetTimer edits a sandbox's timer. If that pauses it, it returns once it is paused, or with the reason why it runs on.
 func (s *Service) SetTimer(ctx context.Context, box *ledger.Entry, edit func(t *ledger.Timer, now time.Time)) (*ledger.Entry, error) {
 	box, err := s.backend.Ledger.SetTimer(ctx, &box.Record, edit)
-	if err == nil && box.Due() != ledger.Delete {
-		box, err = s.backend.settle(ctx, box)
+	for err == nil && box.Due() != "" && box.Due() != ledger.Delete {
+		box, err = s.backend.takeAction(ctx, box)
 	}
 	return box, classify(err)
 }
 
-// settle returns a sandbox once the action that its timer calls for, if any, has been taken.
+// settle returns a sandbox once its timer calls for nothing.
 func (b *Backend) settle(ctx context.Context, box *ledger.Entry) (_ *ledger.Entry, err error) {
 	for box.Due() != "" {
-		if box.Due() != ledger.Delete && box.Token != "" {
-			if _, err := b.sleep(ctx, box); err != nil && !errors.Is(err, ErrLost) {
-				return nil, err
-			}
-		}
-		if box, err = b.endRun(ctx, box); err != nil {
+		if box, err = b.takeAction(ctx, box); err != nil && box == nil {
 			return nil, err
 		}
 	}
 	return box, nil
+}
+
+// takeAction returns the sandbox beside an error if it could not be paused, and so runs on.
+func (b *Backend) takeAction(ctx context.Context, box *ledger.Entry) (*ledger.Entry, error) {
+	if box.Due() != ledger.Delete && box.Token != "" {
+		switch _, err := b.sleep(ctx, box); {
+		case errors.Is(err, ErrFull):
+			box, postponeErr := b.Ledger.Postpone(ctx, &box.Record)
+			return box, cmp.Or(postponeErr, err)
+		case err != nil && !errors.Is(err, ErrLost):
+			return nil, err
+		}
+	}
+	return b.endRun(ctx, box)
 }
 
 func (b *Backend) endRun(ctx context.Context, box *ledger.Entry) (*ledger.Entry, error) {
@@ -78,19 +88,27 @@ func (b *Backend) endRuns(ctx context.Context) error {
 	steps.SetLimit(16)
 	for _, id := range ids {
 		steps.Go(func() error {
-			box, err := b.Ledger.Peek(ctx, id)
-			if err == nil {
-				box, err = b.endRun(ctx, box)
+			if err := b.stepTimer(ctx, id); !errors.Is(err, ErrNotFound) {
+				return err
 			}
-			if errors.Is(err, ErrNotFound) {
-				return nil
-			} else if err == nil && box.Due() != "" {
-				asking, cancel := context.WithTimeout(ctx, hedgeDelay)
-				defer cancel()
-				_, _ = b.Queue.CallSandbox(asking, box.Token, queue.Sleep) // it is asked again until it sleeps
-			}
-			return err
+			return nil
 		})
 	}
 	return steps.Wait()
+}
+
+func (b *Backend) stepTimer(ctx context.Context, id string) error {
+	box, err := b.Ledger.Peek(ctx, id)
+	if err == nil {
+		box, err = b.endRun(ctx, box)
+	}
+	if err != nil || box.Due() == "" {
+		return err
+	}
+	asking, cancel := context.WithTimeout(ctx, hedgeDelay)
+	defer cancel()
+	if answer, _ := b.Queue.CallSandbox(asking, box.Token, queue.Sleep); answer == queue.Full { // or it is asked again until it sleeps
+		_, err = b.Ledger.Postpone(ctx, &box.Record)
+	}
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
@@ -77,6 +78,35 @@ func TestForksShareWhatIsStoredAndOutliveTheirParent(t *testing.T) {
 			f.awaitEmptyStore()
 		})
 	}
+}
+
+func TestAParentThatStaysAwakeLetsGoOfWhatItsForksHad(t *testing.T) {
+	f := newSleepyFleet(t, options{})
+	f.runner(runner.Config{})
+	must(f.create(schemas.SandboxSpec{ID: "parent"}))
+	for range 4 {
+		must(f.exec("parent", "fill", "large", "1MiB"))
+		f.fork("parent", "copy")
+		check(f.RemoveSandbox(f.ctx, "copy"))
+	}
+	jobstest.Eventually(t, "only the newest file is stored", func() bool { return f.stored() < int64(schemas.MiB)*3/2 })
+	_, _ = f.exec("parent", "crash") // which gives no answer
+	f.awaitSandbox("parent", schemas.SandboxLost)
+	f.expectWake("parent", schemas.FromCheckpoint, "", "large")
+}
+
+func TestAForkThatIsKeptNeverWakesAndIsNotRemovedForThat(t *testing.T) {
+	f := newSleepyFleet(t, options{})
+	f.runner(withKey(runner.Config{}))
+	must(f.create(schemas.SandboxSpec{ID: "parent"}))
+	must(f.Fork(f.ctx, must(f.SandboxEntry(f.ctx, "parent")), ledger.Fork{ID: "kept", Extras: &ledger.Extras{Kept: true}}))
+	if _, _, err := f.ForkSandbox(f.ctx, "parent", "kept"); !errors.Is(err, jobs.ErrConflict) {
+		t.Errorf("waking it gave %v", err)
+	}
+	if expiring := must(f.backend.Ledger.Ended(f.ctx, time.Now().Add(time.Hour), 1)); len(expiring) > 0 {
+		t.Errorf("retention would remove %v", expiring)
+	}
+	f.fork("kept", "copy")
 }
 
 func TestAParentThatCrashesDoesNotGoBackToItsFork(t *testing.T) {

@@ -129,31 +129,24 @@ func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
 	mux.Handle("GET /metrics", r.backend.Telemetry.Metrics())
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("/v1/sandboxes/{id}/", func(w http.ResponseWriter, req *http.Request) {
-		id := req.PathValue("id")
 		owner, restricted := api.OwnerOf(req.Context())
-		for _, box := range r.sandboxesNamed(id) {
-			if (!restricted || owner == box.Spec.Owner) && box.Serve(w, req) {
-				return
-			}
-		}
-		api.TurnAway(w, "sandbox %q is not open on runner %s; call again", id, r.cfg.Name)
+		r.serve(w, req, req.PathValue("id"), func(box *sandbox.Sandbox) bool { return !restricted || owner == box.Spec.Owner })
 	})
 	guarded := api.Guard(tokens, mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if visit, isVisit := api.VisitOf(req); isVisit {
-			r.serveVisit(w, req, visit)
+		if visit, isVisit := api.VisitOf(req); isVisit { // which has no token, and is vouched for by the server that has let it in
+			r.serve(w, req, visit.Sandbox, func(box *sandbox.Sandbox) bool { return visit.SignedBy(box.Claim.Entry.Sandbox.Key) })
 		} else {
 			guarded.ServeHTTP(w, req)
 		}
 	})
 }
 
-// serveVisit serves a request for a port's URL. The server that has let it in vouches for it with the sandbox's key.
-func (r *Runner) serveVisit(w http.ResponseWriter, req *http.Request, visit api.Visit) {
-	for _, box := range r.sandboxesNamed(visit.Sandbox) {
-		if visit.SignedBy(box.Claim.Entry.Sandbox.Key) && box.Serve(w, req) {
+func (r *Runner) serve(w http.ResponseWriter, req *http.Request, id string, mayUse func(*sandbox.Sandbox) bool) {
+	for _, box := range r.sandboxesNamed(id) {
+		if mayUse(box) && box.Serve(w, req) {
 			return
 		}
 	}
-	api.TurnAway(w, "sandbox %q is not open on runner %s; call again", visit.Sandbox, r.cfg.Name)
+	api.TurnAway(w, "sandbox %q is not open on runner %s; call again", id, r.cfg.Name)
 }

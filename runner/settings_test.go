@@ -65,6 +65,22 @@ func TestATimerEndsARunEvenWithNoRunner(t *testing.T) {
 	})
 }
 
+func TestASandboxThatCannotBePausedCanStillBeUsed(t *testing.T) {
+	f := newSleepyFleet(t, options{storage: 32 * schemas.MiB})
+	f.runner(withKey(runner.Config{}))
+	spec := schemas.SandboxSpec{ID: "a", Image: f.image, CheckpointEvery: schemas.Off}
+	box, _, err := f.CreateSandboxWith(f.ctx, spec, ledger.Extras{Timer: ledger.Timer{Term: time.Hour, Action: ledger.Pause}})
+	check(err)
+	must(f.exec("a", "fill", "large", "32MiB"))
+	endNow := func(t *ledger.Timer, now time.Time) { t.End = now }
+	if _, err := f.SetTimer(f.ctx, box, endNow); !errors.Is(err, jobs.ErrFull) {
+		t.Errorf("the pause gave %v", err)
+	}
+	must(f.backend.Ledger.SetTimer(f.ctx, &box.Record, endNow))
+	jobstest.Eventually(t, "a server has postponed the end", func() bool { return time.Until(must(f.Sandbox(f.ctx, "a")).TimeoutAt) > time.Minute })
+	must(f.exec("a", "rm", "large"))
+}
+
 func TestANamedImageIsItsOwnersAndIsPinnedOnceUsed(t *testing.T) {
 	f := newSandboxFleet(t)
 	alice, bob, spec := f.ForOwner("alice"), f.ForOwner("bob"), schemas.Task{ID: "waits", Image: "named:mine"}

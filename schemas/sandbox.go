@@ -132,7 +132,7 @@ type SandboxChange struct {
 	Tags        map[string]*string `json:"tags,omitempty" doc:"Tags to set. One that is null is deleted."`
 	IdleTimeout Duration           `json:"idle_timeout,omitempty"`
 	PublicPorts []int              `json:"public_ports,omitzero" doc:"Replaces the list. An empty one makes every port private."`
-	Network     *Network           `json:"network,omitempty" doc:"Replaces the rules, and resets the connections that they do not allow."`
+	Network     *Network           `json:"network,omitempty" doc:"Replaces the rules, and resets the connections that they do not allow. Dropping a domain resets those to the other domains too."`
 }
 
 // Validate returns a [*FieldError] for the first thing wrong with c, whatever sandbox it is applied to.

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
@@ -41,6 +42,8 @@ type Store struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
 	name   string
+	// direct says that the stream served direct reads when it was opened.
+	direct bool
 }
 
 func subjectPrefix(stream string) string {
@@ -54,7 +57,7 @@ func Open(ctx context.Context, js jetstream.JetStream, cfg Config) (*Store, erro
 	if err != nil {
 		return nil, fmt.Errorf("open stream %s: %w", cfg.Stream, err)
 	}
-	return &Store{js: js, stream: stream, name: cfg.Stream}, nil
+	return &Store{js: js, stream: stream, name: cfg.Stream, direct: stream.CachedInfo().Config.AllowDirect}, nil
 }
 
 func openStream(ctx context.Context, js jetstream.JetStream, cfg Config) (jetstream.Stream, error) {
@@ -72,8 +75,9 @@ func openStream(ctx context.Context, js jetstream.JetStream, cfg Config) (jetstr
 	}
 	info := stream.CachedInfo()
 	have, want := info.Config, info.Config
-	want.Replicas, want.MaxBytes, want.AllowDirect = cmp.Or(cfg.Replicas, have.Replicas), cmp.Or(cfg.MaxBytes, have.MaxBytes), false
-	if want.Replicas == have.Replicas && want.MaxBytes == have.MaxBytes && !have.AllowDirect {
+	want.Replicas, want.MaxBytes = cmp.Or(cfg.Replicas, have.Replicas), cmp.Or(cfg.MaxBytes, have.MaxBytes)
+	want.AllowDirect = allowsDirect(want.Replicas)
+	if want.Replicas == have.Replicas && want.MaxBytes == have.MaxBytes && want.AllowDirect == have.AllowDirect {
 		return stream, nil
 	}
 	if want.MaxBytes > 0 && want.MaxBytes != have.MaxBytes && uint64(want.MaxBytes) < info.State.Bytes {
@@ -92,10 +96,12 @@ func streamConfig(cfg Config) jetstream.StreamConfig {
 		MaxBytes:          cfg.MaxBytes,
 		Discard:           jetstream.DiscardNew,
 		MaxMsgsPerSubject: 1, // a repeated Put replaces the first
-		// A direct read may be answered by a replica that lags. These go to the leader.
-		AllowDirect: false,
+		AllowDirect:       allowsDirect(cfg.Replicas),
 	}
 }
+
+// allowsDirect is false where a replica that lags could answer. A direct read has no base64, and takes half the time.
+func allowsDirect(replicas int) bool { return replicas <= 1 }
 
 // Put implements object.Store.
 func (s *Store) Put(ctx context.Context, name string, data []byte) error {
@@ -111,6 +117,11 @@ func (s *Store) Put(ctx context.Context, name string, data []byte) error {
 // Get implements object.Store.
 func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 	err = s.request(ctx, "get", name, func(ctx context.Context, subject string) error {
+		if s.direct {
+			if data, err = s.getDirect(ctx, subject); !errors.Is(err, nats.ErrNoResponders) { // as when it has been given replicas since
+				return err
+			}
+		}
 		reply, err := s.js.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+s.name, fmt.Appendf(nil, `{"last_by_subj":%q}`, subject))
 		if err == nil {
 			data, err = messageData(reply.Data)
@@ -118,6 +129,21 @@ func (s *Store) Get(ctx context.Context, name string) (data []byte, err error) {
 		return err
 	})
 	return data, err
+}
+
+func (s *Store) getDirect(ctx context.Context, subject string) ([]byte, error) {
+	reply, err := s.js.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+s.name+"."+subject, nil)
+	if err != nil {
+		return nil, err
+	}
+	switch status := reply.Header.Get("Status"); status {
+	case "":
+		return reply.Data, nil
+	case "404":
+		return nil, object.ErrNotFound
+	default:
+		return nil, fmt.Errorf("status %s: %s", status, reply.Header.Get("Description"))
+	}
 }
 
 // messageData reads JetStream's reply. It cuts the data out first, since encoding/json

@@ -36,6 +36,9 @@ func NewStore(objects object.Store, key object.Key, scope checkpoint.Scope, owne
 	return &Store{plain: objects, sealed: sealed, scope: scope, owner: owner, token: token}, err
 }
 
+// SetToken names the next objects after another token.
+func (s *Store) SetToken(token string) { s.token = token }
+
 // PutTemplate stores a template's pages, and returns the digest for a [Ref].
 func (s *Store) PutTemplate(ctx context.Context, pages Pages) (digest string, err error) {
 	r, w := io.Pipe()

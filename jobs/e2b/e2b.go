@@ -34,7 +34,7 @@ func New(server *api.Server, svc *jobs.Service, retention time.Duration) *Handle
 		h.route("POST "+version+"/sandboxes/{id}/connect", withSandbox(call.connect))
 	}
 	h.route("GET /sandboxes/{id}", withSandbox(call.get))
-	h.route("DELETE /sandboxes/{id}", withSandbox(call.kill))
+	h.route("DELETE /sandboxes/{id}", call.kill)
 	h.route("POST /sandboxes/{id}/resume", withSandbox(call.connect))
 	h.route("POST /sandboxes/{id}/timeout", withSandbox(call.setTimeout))
 	h.route("POST /sandboxes/{id}/pause", withSandbox(call.pause))

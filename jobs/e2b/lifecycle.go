@@ -23,8 +23,8 @@ type lifecycleRequest struct {
 	CPUCount, MemoryMB int32
 }
 
-func (c call) kill(box *ledger.Entry) error {
-	return c.noContent(c.service.RemoveSandbox(c.ctx, box.VM.ID))
+func (c call) kill() error {
+	return c.noContent(c.service.RemoveSandbox(c.ctx, c.r.PathValue("id")))
 }
 
 // connect wakes a sandbox, and never shortens its run. One that was not made by an SDK gets no timer.

@@ -1,11 +1,13 @@
 package e2b
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
 	"errors"
 	"net/http"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -31,33 +33,46 @@ const (
 	portHeader    = "E2b-Sandbox-Port"
 )
 
-// serveVisit serves an SDK's call into a sandbox. It reports false if the request is not one.
-func (h *Handler) serveVisit(w http.ResponseWriter, r *http.Request) bool {
-	label, port, ownOrigin := h.server.PortOf(r)
+// visit is an SDK's call into a sandbox.
+type visit struct {
+	// label is empty for a signed URL at the server's own address, which names no sandbox.
+	label string
+	port  int
+	// atOwnHost says that it came to the host name of one of the guest's own ports.
+	atOwnHost bool
+}
+
+func (h *Handler) visitOf(r *http.Request) (_ visit, isVisit bool) {
 	if id := r.Header.Get(sandboxHeader); id != "" {
-		label, port = "-"+id, schemas.E2BPort
-		if number, _ := strconv.ParseUint(r.Header.Get(portHeader), 10, 16); number > 0 {
-			port = int(number)
-		}
-	} else if !ownOrigin && isSigned(r) {
-		port = schemas.E2BPort
-	} else if !ownOrigin || port != schemas.E2BPort && r.Header.Get(accessToken)+r.Header.Get(trafficToken) == "" {
+		port, _ := strconv.ParseUint(r.Header.Get(portHeader), 10, 16)
+		return visit{label: "-" + id, port: cmp.Or(int(port), schemas.E2BPort)}, true
+	}
+	label, port, isPort := h.server.PortOf(r)
+	if !isPort {
+		return visit{port: schemas.E2BPort}, isSigned(r)
+	}
+	return visit{label, port, port != schemas.E2BPort}, port == schemas.E2BPort || r.Header.Get(accessToken)+r.Header.Get(trafficToken) != ""
+}
+
+// serveVisit reports false if it leaves the request to the server.
+func (h *Handler) serveVisit(w http.ResponseWriter, r *http.Request) bool {
+	v, isVisit := h.visitOf(r)
+	if !isVisit {
 		return false
 	}
-
-	box, err := h.find(r, label)
+	box, err := h.find(r, v.label)
 	if err == nil {
-		err = admit(r, box, port)
+		err = v.admit(r, box)
 	}
-	if err != nil && port != schemas.E2BPort && r.Header.Get(sandboxHeader) == "" {
+	switch {
+	case v.atOwnHost && err != nil:
 		return false // the header may be meant for the guest, and the server has other ways in
-	}
-	if port == schemas.E2BPort || r.Header.Get(sandboxHeader) != "" {
-		api.MakeInert(w.Header())
-	} else {
+	case v.atOwnHost:
 		w.Header().Set("Cache-Control", "private, no-cache")
+	default:
+		api.MakeInert(w.Header())
 	}
-	if isSigned(r) && port == schemas.E2BPort { // any page may use a signed URL that it has been given
+	if isSigned(r) && v.port == schemas.E2BPort { // any page may use a signed URL that it has been given
 		w.Header().Set("Access-Control-Allow-Origin", "*")
 		w.Header().Set("Cross-Origin-Resource-Policy", "cross-origin")
 	}
@@ -69,11 +84,10 @@ func (h *Handler) serveVisit(w http.ResponseWriter, r *http.Request) bool {
 	r = r.Clone(r.Context())
 	r.Header.Del(accessToken)
 	r.Header.Del(trafficToken)
-	h.server.Forward(w, r, box, port, refuse)
+	h.server.Forward(w, r, box, v.port, refuse)
 	return true
 }
 
-// find has no label for a signed URL at the server's own address, which names no sandbox.
 func (h *Handler) find(r *http.Request, label string) (*ledger.Entry, error) {
 	if label != "" {
 		return h.everyone.FindByLabel(r.Context(), label)
@@ -87,14 +101,19 @@ func (h *Handler) find(r *http.Request, label string) (*ledger.Entry, error) {
 
 var errBadSignature = api.Problemf(http.StatusUnauthorized, "the signature is not that of any sandbox")
 
-func admit(r *http.Request, box *ledger.Entry, port int) error {
+// runsCode leaves out the interpreter's calls about contexts, with which the SDKs send only the traffic token.
+func (v visit) runsCode(r *http.Request) bool {
+	return v.port == schemas.E2BPort || v.port == ledger.InterpreterPort && !strings.HasPrefix(path.Clean(r.URL.Path)+"/", "/contexts/")
+}
+
+func (v visit) admit(r *http.Request, box *ledger.Entry) error {
 	key := box.Sandbox.Key
 	switch {
-	case key.Signed(r.Header.Get(accessToken), accessToken):
+	case key.Signed(r.Header.Get(accessToken), accessToken),
+		key.Signed(r.Header.Get(trafficToken), trafficToken) && !v.runsCode(r),
+		box.Sandbox.Public(v.port) && !v.atOwnHost:
 		return nil
-	case port != schemas.E2BPort && (key.Signed(r.Header.Get(trafficToken), trafficToken) || box.Sandbox.Public(port) && r.Header.Get(sandboxHeader) != ""):
-		return nil
-	case port != schemas.E2BPort || !isSigned(r):
+	case v.port != schemas.E2BPort || !isSigned(r):
 		return api.Problemf(http.StatusUnauthorized, "the call needs the sandbox's access token, which create and connect return")
 	case !signatureOf(r)(key):
 		return errBadSignature
@@ -116,16 +135,16 @@ func isSigned(r *http.Request) bool {
 // signatureOf returns a test of whether a request's URL was signed with the access token of a key.
 func signatureOf(r *http.Request) func(ledger.Key) bool {
 	query := r.URL.Query()
-	path, user, expiry := query.Get("path"), query.Get("username"), query.Get("signature_expiration")
+	file, user, expiry := query.Get("path"), query.Get("username"), query.Get("signature_expiration")
 	// A colon in the user's name would make one signature fit another path, and a long path would slow the search.
-	if strings.Contains(user, ":") || len(path)+len(user)+len(expiry) > 4096 {
+	if strings.Contains(user, ":") || len(file)+len(user)+len(expiry) > 4096 {
 		return func(ledger.Key) bool { return false }
 	}
 	if expiry != "" {
 		expiry = ":" + expiry
 	}
 	return func(key ledger.Key) bool {
-		sum := sha256.Sum256([]byte(path + ":" + operations[r.Method] + ":" + user + ":" + key.Sign(accessToken) + expiry))
+		sum := sha256.Sum256([]byte(file + ":" + operations[r.Method] + ":" + user + ":" + key.Sign(accessToken) + expiry))
 		want := "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
 		return key != "" && subtle.ConstantTimeCompare([]byte(want), []byte(query.Get("signature"))) == 1
 	}

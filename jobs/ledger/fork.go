@@ -83,7 +83,11 @@ func (l *Ledger) Fork(ctx context.Context, seen *Record, f Fork) error {
 		if tx.Token != "" { // its attempt would go on deleting what the fork needs
 			return ErrWoken
 		}
-		return tx.foundFamily()
+		if tx.Sandbox.Family != nil {
+			return errUnchanged
+		}
+		tx.Sandbox.Family = new(tx.Scope())
+		return nil
 	})
 	if err != nil {
 		return err
@@ -96,27 +100,33 @@ func (l *Ledger) Fork(ctx context.Context, seen *Record, f Fork) error {
 	})
 }
 
-// Fork records a copy of the claim's sandbox, as of its last checkpoint and snapshot. The
-// caller commits no other meanwhile, and never deletes their objects. If it has taken no
-// snapshot just now, noSnapshot says why.
-func (c *Claim) Fork(ctx context.Context, f Fork, noSnapshot string) error {
-	if _, err := c.write(ctx, (*txn).foundFamily); err != nil {
-		return err
+// Share readies the claim's sandbox to be forked. The caller must have committed all that it has stored,
+// and names its next objects after writer. The sweep then takes the earlier ones, once no record needs them.
+func (c *Claim) Share(ctx context.Context, writer string) error {
+	_, err := c.write(ctx, func(tx *txn) error {
+		tx.Sandbox.Family, tx.Sandbox.Writer = new(tx.Scope()), writer
+		return nil
+	})
+	return err
+}
+
+// WriterToken is what the objects that a running attempt may yet commit are named after.
+func (r *Record) WriterToken() string {
+	if r.Sandbox != nil && r.Sandbox.Writer != "" {
+		return r.Sandbox.Writer
 	}
+	return r.Token
+}
+
+// Fork records a copy of the claim's sandbox, as of its last checkpoint and snapshot. The caller
+// has committed no other since Share. If it has taken no snapshot just now, noSnapshot says why.
+func (c *Claim) Fork(ctx context.Context, f Fork, noSnapshot string) error {
 	return c.ledger.fork(ctx, &c.Entry.Record, f, noSnapshot, func(parent *Entry) error {
 		if parent.Token != c.Entry.Token {
 			return ErrFenced
 		}
 		return nil
 	})
-}
-
-func (tx *txn) foundFamily() error {
-	if tx.Sandbox.Family != nil {
-		return errUnchanged
-	}
-	tx.Sandbox.Family = new(tx.Scope())
-	return nil
 }
 
 func (l *Ledger) fork(ctx context.Context, seen *Record, f Fork, noSnapshot string, check func(parent *Entry) error) error {

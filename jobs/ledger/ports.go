@@ -51,12 +51,12 @@ func (l *Ledger) FindByKey(ctx context.Context, matches func(Key) bool) (*Entry,
 	return nil, cmp.Or(scan.Err(), ErrNotFound)
 }
 
-// interpreterPort is where the image for E2B's code interpreter runs any code that it is sent.
-const interpreterPort = 49999
+// InterpreterPort is where the image for E2B's code interpreter runs any code that it is sent.
+const InterpreterPort = 49999
 
 // Public reports whether a port's URL needs no token.
 func (s *Sandbox) Public(port int) bool {
-	return slices.Contains(s.PublicPorts, port) || s.AllPortsPublic && port != interpreterPort && port != schemas.E2BPort
+	return slices.Contains(s.PublicPorts, port) || s.AllPortsPublic && port != InterpreterPort && port != schemas.E2BPort
 }
 
 // Label is what follows the port in the host names of a sandbox: a hyphen and its id, or else an alias.

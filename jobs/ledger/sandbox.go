@@ -53,8 +53,10 @@ type Sandbox struct {
 	Key       Key    `json:"key,omitempty"`
 
 	// Family is the scope that it shares with its parent and its forks, if it has had any.
-	Family     *checkpoint.Scope `json:"family,omitempty"`
-	ForkedFrom string            `json:"forked_from,omitempty"`
+	Family *checkpoint.Scope `json:"family,omitempty"`
+	// Writer replaces the claim's token in the names of new objects, once the attempt has been forked.
+	Writer     string `json:"writer,omitempty"`
+	ForkedFrom string `json:"forked_from,omitempty"`
 
 	Extras
 }
@@ -236,7 +238,7 @@ func (tx *txn) finishSandbox(ending Ending) {
 			tx.State = Lost
 		}
 	}
-	if tx.Sandbox.Address = ""; tx.Stored == nil {
+	if tx.Sandbox.Address, tx.Sandbox.Writer = "", ""; tx.Stored == nil {
 		tx.Memory = int64(tx.VM.Memory)
 	}
 	tx.Events++

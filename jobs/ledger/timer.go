@@ -55,11 +55,10 @@ func (e *Entry) Due() Action {
 func (e *Entry) Paused() bool { return e.Sandbox.Timer.Paused || e.Due() != "" }
 
 func (tx *txn) updateTimers() {
-	switch timer := tx.Sandbox.Timer; {
-	case !timer.End.IsZero():
-		tx.do("ZADD", timersKey, timer.End.UnixMilli(), tx.ID)
-	case timer != Timer{}:
+	if end := tx.Sandbox.Timer.End; end.IsZero() {
 		tx.do("ZREM", timersKey, tx.ID)
+	} else {
+		tx.do("ZADD", timersKey, end.UnixMilli(), tx.ID)
 	}
 }
 
@@ -81,6 +80,18 @@ func (l *Ledger) SetTimer(ctx context.Context, seen *Record, edit func(t *Timer,
 	})
 }
 
+// Postpone lets a sandbox that could not be paused run on, so that its owner can make room for its files.
+func (l *Ledger) Postpone(ctx context.Context, seen *Record) (*Entry, error) {
+	return l.SetTimer(ctx, seen, func(t *Timer, now time.Time) {
+		if !t.End.IsZero() && !t.End.After(now) {
+			t.End, t.Once = time.Time{}, ""
+			if t.Action != "" {
+				t.End = now.Add(max(t.Term, minResumedTerm))
+			}
+		}
+	})
+}
+
 // EndRun takes the action that is due, and returns it. A pause is not taken while the sandbox has a VM.
 func (l *Ledger) EndRun(ctx context.Context, seen *Record) (_ *Entry, taken Action, _ error) {
 	e, err := l.updateIncarnation(ctx, seen, func(tx *txn) error {
@@ -96,7 +107,6 @@ func (l *Ledger) EndRun(ctx context.Context, seen *Record) (_ *Entry, taken Acti
 		}
 		t := &tx.Sandbox.Timer
 		t.End, t.Term, t.Once, t.Paused = time.Time{}, max(t.Term, minResumedTerm), "", true
-		tx.do("ZREM", timersKey, tx.ID)
 		return nil
 	})
 	return e, taken, err

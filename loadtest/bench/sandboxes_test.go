@@ -65,17 +65,23 @@ func BenchmarkWake(b *testing.B) {
 
 var pausedFor = regexp.MustCompile(`"paused for a fork".* pause=(\S+)`)
 
-// BenchmarkFork removes each fork before the next, so that none finds its memory on the runner already.
+// BenchmarkFork removes each fork before the next. A sleeping parent leaves nothing on the runner, so its forks begin with a download.
 func BenchmarkFork(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
-	parent := d.keeper()
-	samples := interleave(scaled(20), func() float64 {
+	running, sleeping := d.keeper(), d.keeper()
+	_, err := sleeping.Sleep(b.Context())
+	check(b, err)
+	forkOf := func(parent *client.Sandbox) float64 {
 		var fork *client.Sandbox
 		defer func() { check(b, fork.Remove(b.Context())) }()
-		d.exec(parent, "sh", "-c", "date >changed")
 		return timed(func() { fork = d.fork(parent) })
-	}, d.besideOthers)
+	}
+	note("the first fork of a running sandbox, which stores its 100 MiB, ms\t%s", round(forkOf(running)))
+	samples := interleave(scaled(20), func() float64 {
+		d.exec(running, "sh", "-c", "date >changed")
+		return forkOf(running)
+	}, d.besideOthers, func() float64 { return forkOf(sleeping) })
 	var pauses sample
 	for _, match := range pausedFor.FindAllStringSubmatch(d.Log(), -1)[1:] {
 		pause, err := time.ParseDuration(match[1])
@@ -83,7 +89,8 @@ func BenchmarkFork(b *testing.B) {
 		pauses = append(pauses, millis(pause))
 	}
 	compare("fork a running sandbox with 100 MiB in use and run a command, ms", samples[0], samples[1], atMost(1.5))
-	compare("its parent's pause, ms", pauses, samples[1], atMost(0.5))
+	compare("the same for a sleeping one, ms", samples[2], samples[1], atMost(1.5))
+	compare("a running parent's pause, ms", pauses, samples[1], atMost(0.5))
 }
 
 // BenchmarkTenForks has each read all its memory. It puts all eleven to sleep in the end, so that each has stored what it has changed.

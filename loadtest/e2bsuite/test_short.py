@@ -112,8 +112,8 @@ def test_the_ports_that_run_code_are_never_public(sandbox: Sandbox, port: str) -
         tokens = {"X-Access-Token": "guess", "X-API-Key": OTHER_KEY}
         assert httpx.get(f"{URL}/files?path=/etc/passwd", headers=headers | tokens).status_code in (401, 403)
     traffic = {"E2b-Traffic-Access-Token": sandbox.traffic_access_token or ""}
-    status = httpx.get(f"{URL}/files?path=/etc/passwd", headers=by_header | traffic).status_code
-    assert status == {"49983": 401, "49999": 502}[port]
+    for path in "/files?path=/etc/passwd", "/execute", "/contexts%2F..%2Fexecute":
+        assert httpx.post(URL + path, headers=by_header | traffic).status_code == 401
 
 
 @pytest.mark.parametrize(

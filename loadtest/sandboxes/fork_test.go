@@ -44,6 +44,7 @@ func testFork(t *testing.T, w *world, b box) {
 
 	w.CLI(t, "sandbox", "rm", "first", "Second").OK(t)
 	check(t, b.RemoveProcess(ctx, waiting))
+	w.CLI(t, "sandbox", "sleep", "chat").OK(t)
 	rig.Eventually(t, "their memory is freed", func() bool {
 		bases, _ := filepath.Glob(filepath.Join(w.dir, "runner", "forks", "*")) // the pattern is valid
 		return len(bases) == 0

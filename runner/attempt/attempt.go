@@ -105,8 +105,8 @@ type Attempt struct {
 	reservation       Reservation
 	discarded         bool
 	sharing           checkpoint.Sharing
-	// releaseBase is called once the VM is gone.
-	releaseBase func()
+	// These let go of bases, unless they are nil.
+	releaseBase, stopKeeping func()
 }
 
 // latch is a channel that can be closed more than once.
@@ -127,10 +127,10 @@ func (h *Host) NewAttempt(claim *ledger.Claim, draining <-chan struct{}, reserva
 	a := &Attempt{
 		Host: h, Claim: claim, Spec: claim.Entry.VM, Lease: lease.New(), Began: time.Now(),
 		Log:      h.Backend.Telemetry.Log(claim.Entry),
-		draining: draining, cancelled: newLatch(), fenced: newLatch(), reservation: reservation, releaseBase: func() {},
+		draining: draining, cancelled: newLatch(), fenced: newLatch(), reservation: reservation,
 	}
 	if a.hasFamily() {
-		a.sharing.Share()
+		a.sharing.ShareAllBut(claim.Entry.Token)
 	}
 	a.Steps = h.Backend.Telemetry.Attempt(claim.Entry, func(text string) string { return a.Mask.String(text) })
 	return a
@@ -214,7 +214,7 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	a.Mask = a.newMask(env)
 	a.Reports = a.startReporter(ctx)
 	defer a.Reports.close()
-	defer func() { a.releaseBase() }()
+	defer a.releaseBases()
 	destroy, err := a.boot(ctx, env)
 	if err != nil {
 		return a.Failure(ctx, err)

@@ -32,17 +32,34 @@ func (s *Snapshots) Fork(ctx, copying context.Context, forks []ledger.Fork) []er
 		}
 	}
 	if err == nil {
-		_, err = hold.take(copying)
+		err = hold.take(copying)
+	}
+	if err == nil {
+		err = s.share(ctx)
 	}
 	if err != nil {
 		return slices.Repeat([]error{CauseOr(copying, err)}, len(forks))
 	}
-	s.sharing.Share()
 	errs := make([]error, len(forks))
 	for i, f := range forks {
 		errs[i] = Retry(ctx, func() error { return s.Claim.Fork(ctx, f, noSnapshot) })
 	}
 	return errs
+}
+
+// share leaves all that the attempt has stored so far to the sweep. No checkpoint or snapshot may be under way.
+func (s *Snapshots) share(ctx context.Context) error {
+	writer := ledger.NewToken()
+	if err := Retry(ctx, func() error { return s.Claim.Share(ctx, writer) }); err != nil {
+		s.Fence() // it is unknown which objects the sweep would spare
+		return err
+	}
+	s.sharing.ShareAllBut(writer)
+	if s.Checkpoints.writer.SetToken(writer); s.store != nil {
+		s.store.SetToken(writer)
+	}
+	s.keepBase()
+	return nil
 }
 
 func (s *Snapshots) snapshotForFork(ctx, copying context.Context, hold *checkpointHold) error {
@@ -52,17 +69,28 @@ func (s *Snapshots) snapshotForFork(ctx, copying context.Context, hold *checkpoi
 		}
 	}
 	for {
-		capture, err := s.capture(copying, vm.CaptureOptions{Hold: hold.take})
-		if err != nil {
-			return err
-		}
-		pause, lost := capture.Continue(copying)
-		s.Log.Info("paused for a fork", "pause", pause)
-		if err = cmp.Or(lost, capture.Commit(ctx, copying, nil)); !errors.Is(err, ledger.ErrSnapshotDropped) {
+		if err := s.captureAndCommit(ctx, copying, hold); !errors.Is(err, ledger.ErrSnapshotDropped) {
 			return err
 		}
 		hold.release() // a capture waits for the guest's own checkpoint, which would wait for this
 	}
+}
+
+func (s *Snapshots) captureAndCommit(ctx, copying context.Context, hold *checkpointHold) error {
+	holdOn := func(ctx context.Context) (release func(), _ error) { return func() {}, hold.take(ctx) }
+	capture, err := s.capture(copying, vm.CaptureOptions{Hold: holdOn})
+	if err != nil {
+		return err
+	}
+	discard, err := capture.KeepOutput()
+	defer discard()
+	pause, lost := capture.Continue(copying)
+	s.Log.Info("paused for a fork", "pause", pause)
+	if err := cmp.Or(err, lost); err != nil {
+		capture.endStep(&err)
+		return err
+	}
+	return capture.Commit(ctx, copying, nil)
 }
 
 // checkpointHold keeps checkpoints from being taken, past the end of a capture.
@@ -71,11 +99,11 @@ type checkpointHold struct {
 	unlock func() // nil unless it is held
 }
 
-func (h *checkpointHold) take(ctx context.Context) (release func(), err error) {
+func (h *checkpointHold) take(ctx context.Context) (err error) {
 	if h.unlock == nil {
 		h.unlock, err = h.mu.Hold(ctx)
 	}
-	return func() {}, err
+	return err
 }
 
 func (h *checkpointHold) release() {

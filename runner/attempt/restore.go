@@ -122,22 +122,6 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (
 	return h, unusable("did not start: " + CauseOr(answering, err).Error())
 }
 
-// useBase returns the part of the snapshot that the VM can share with forks, if it has any, and the rest.
-func (s *Snapshots) useBase(ctx context.Context, cfg vm.Config, state vm.State) (_ *driver.Base, over snapshot.Ref, _ error) {
-	if !s.hasFamily() {
-		return nil, s.stored, nil
-	}
-	hardware := driver.Spec{VCPUs: cfg.VCPUs, Memory: state.Memory, Disk: cfg.Disk}
-	b, err := s.Host.Bases.acquire(ctx, s.stored, hardware, s.store.Pages(ctx, s.stored))
-	if err != nil {
-		return nil, over, err
-	}
-	s.releaseBase()
-	s.releaseBase = func() { s.Host.Bases.release(b) }
-	over, _, _ = s.stored.Over(b.ref)
-	return &b.Base, over, nil
-}
-
 // endOf says why a VM ended as it was starting, if that is what err is about.
 func endOf(err error) driver.Cause {
 	if lost, ok := errors.AsType[*vm.LostError](err); ok {

@@ -60,7 +60,12 @@ func (e *egress) setRules(rules []schemas.NetRule) {
 	if slices.Equal(old.rules, rules) {
 		return
 	}
-	e.policy.Store(newPolicy(rules, old.allowNet))
+	next := newPolicy(rules, old.allowNet)
+	// It is unknown which name led to which address.
+	if !slices.ContainsFunc(old.rules, func(r schemas.NetRule) bool { return r.Domain != "" && !slices.Contains(rules, r) }) {
+		next.resolved = old.resolved
+	}
+	e.policy.Store(next)
 	for remote, end := range e.open.Range {
 		e.endUnlessAllowed(*remote.(*netip.AddrPort), end.(func()))
 	}

@@ -101,7 +101,8 @@ func Start(wire driver.Link, cfg Config) (*Stack, error) {
 	return s, nil
 }
 
-// SetRules replaces the task's rules. What names had led to is forgotten, and the connections that are then not allowed are ended.
+// SetRules replaces the task's rules. If a domain is dropped, what all names had led to is forgotten.
+// The connections that are then not allowed are ended.
 func (s *Stack) SetRules(rules []schemas.NetRule) { s.egress.setRules(rules) }
 
 // Pause stops all traffic to the outside until Resume. Connections stay open,

@@ -17,8 +17,8 @@ const (
 	callGrace = 2 * time.Second
 	// processGrace is how long processes have to end, if there is no snapshot to keep them.
 	processGrace = 10 * time.Second
-	// refusalLasts is how long a failure to sleep is the answer to those who ask for it.
-	refusalLasts = time.Second
+	// refusalLasts is how long a failure to sleep is the answer to those who ask for it. A server's timers ask once a second.
+	refusalLasts = 2 * time.Second
 )
 
 var errSleepAsked = errors.New("it was put to sleep")

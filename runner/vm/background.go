@@ -84,6 +84,9 @@ func (b *Background) Forget() {
 
 // backgroundTable holds a VM's background processes, oldest first.
 type backgroundTable struct {
+	// forgetting is held to drop a process's output, and by a snapshot that has yet to read that.
+	forgetting sync.Mutex
+
 	mu     sync.Mutex
 	items  []*Background
 	closed bool
@@ -96,6 +99,8 @@ func (t *backgroundTable) all() []*Background {
 }
 
 func (t *backgroundTable) add(b *Background) {
+	t.forgetting.Lock()
+	defer t.forgetting.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.items = append(t.items, b); t.closed {
@@ -112,6 +117,8 @@ func (t *backgroundTable) add(b *Background) {
 }
 
 func (t *backgroundTable) remove(b *Background) {
+	t.forgetting.Lock()
+	defer t.forgetting.Unlock()
 	b.Output.close()
 	t.mu.Lock()
 	defer t.mu.Unlock()

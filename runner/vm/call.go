@@ -134,10 +134,10 @@ func (v *VM) request(ctx context.Context, kind proto.Kind, request any) error {
 }
 
 // maxAnswer bounds the bytes of all frames that ask gathers.
-const maxAnswer = 32 << 20
+const maxAnswer = 4 << 20
 
 // ErrTooMuch says that an answer would take too much memory.
-var ErrTooMuch = errors.New("the answer is over 32 MiB; ask for less at once")
+var ErrTooMuch = errors.New("the answer is over 4 MiB; ask for less at once")
 
 // ask makes a call that is safe to repeat, and that is answered with frames of one kind.
 func ask[T any](ctx context.Context, open opener, kind proto.Kind, request any, answer proto.Kind) ([]T, error) {

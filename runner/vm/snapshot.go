@@ -14,6 +14,7 @@ import (
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
 	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
@@ -94,6 +95,8 @@ func (v *VM) Capture(ctx context.Context, opts CaptureOptions) (_ *Snapshot, err
 	for _, d := range s.held {
 		s.State.Processes = append(s.State.Processes, d.state())
 	}
+	v.background.forgetting.Lock()
+	s.undo = append(s.undo, v.background.forgetting.Unlock)
 	s.State.Background, s.Output = v.background.state()
 	return s, nil
 }
@@ -152,6 +155,17 @@ func (s *Snapshot) release() {
 	}
 }
 
+// KeepOutput copies Output, so that it can be read after Continue, and until discard is called.
+func (s *Snapshot) KeepOutput() (discard func(), _ error) {
+	file, err := scratch.File(s.vm.config.ScratchDir)
+	if err != nil {
+		return func() {}, err
+	}
+	size, err := io.Copy(file, s.Output)
+	s.Output = io.NewSectionReader(file, 0, size)
+	return func() { _ = file.Close() }, err // it has no name, and nothing more is needed of it
+}
+
 // Close ends the VM. Whatever its commands had sent is dropped, since a restored VM sends it again.
 func (s *Snapshot) Close() {
 	for _, d := range s.held {
@@ -172,12 +186,23 @@ func (s *Snapshot) Continue(ctx context.Context) (pause time.Duration, err error
 	return pause, v.recoverFromStop(ctx, old)
 }
 
-// recoverFromStop follows a capture, which may have reset the guest's end of the connection, and has stopped its clock.
+// recoverFromStop follows a capture, which may have reset the guest's end of the connection, has stopped its
+// clock, and may have frozen its programs. So it goes on after ctx has ended, which bounds only the wait for it.
 func (v *VM) recoverFromStop(ctx context.Context, old *connection) error {
-	if err := v.replace(ctx, old); err != nil {
+	recovered := make(chan error, 1)
+	go func() {
+		err := v.replace(v.life, old)
+		if err == nil {
+			err = v.refresh(v.life)
+		}
+		recovered <- err
+	}()
+	select {
+	case err := <-recovered:
 		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	return v.refresh(ctx)
 }
 
 func (v *VM) refresh(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -35,6 +36,15 @@ func (s *suite) forks(t *testing.T) {
 		v.expect(t, "nc example.org 80 | wc -c", "300000")
 	}
 	v.output(t, "for _ in $(seq 5); do cat /bin/busybox; done >/dev/shm/shared")
+	// Frozen programs run on, even if nobody waits for that.
+	frozen, err := v.Capture(t.Context(), vm.CaptureOptions{Freeze: true})
+	must(t, err)
+	impatient, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	_, _ = frozen.Continue(impatient)
+	v.awaitOutput(t)
+	v.awaitOutput(t)
+
 	v.leave(t)
 	v.unpackBase(t)
 	v.restore(t)

@@ -18,8 +18,8 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/api"
 )
 
-// maxFiles bounds one upload, whose answer lists them all.
-const maxFiles = 10000
+// maxAnswer bounds the paths and the metadata of one upload, whose answer lists them all.
+const maxAnswer = 1 << 20
 
 type written struct {
 	Name     string            `json:"name"`
@@ -55,13 +55,16 @@ type uploader struct {
 	user     string
 	metadata map[string]string
 	written  []written
+	// size is about that of the answer so far, and perFile what each file adds beside its path.
+	size, perFile int
 }
 
 func (h *Handler) upload(w http.ResponseWriter, r *http.Request) (err error) {
-	u := uploader{Handler: h, user: r.URL.Query().Get("username"), metadata: map[string]string{}, written: []written{}}
+	u := uploader{Handler: h, user: r.URL.Query().Get("username"), metadata: map[string]string{}, written: []written{}, perFile: 32}
 	for name := range r.Header {
 		if key, ours := strings.CutPrefix(name, "X-Metadata-"); ours {
 			u.metadata[strings.ToLower(key)] = r.Header.Get(name)
+			u.perFile += len(key) + len(r.Header.Get(name))
 		}
 	}
 	body := io.Reader(r.Body)
@@ -84,7 +87,7 @@ func (h *Handler) upload(w http.ResponseWriter, r *http.Request) (err error) {
 
 // writeParts puts a name from the URL before a part's own, since a signature covers only that.
 func (u *uploader) writeParts(ctx context.Context, name string, parts *multipart.Reader) error {
-	for len(u.written) <= maxFiles {
+	for u.size <= maxAnswer {
 		part, err := parts.NextPart()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -98,7 +101,7 @@ func (u *uploader) writeParts(ctx context.Context, name string, parts *multipart
 			return err
 		}
 	}
-	return errorf(connect.CodeInvalidArgument, "one request may write %d files", maxFiles)
+	return errorf(connect.CodeInvalidArgument, "the request has too many files, and only its first %d were written; send fewer at once", len(u.written))
 }
 
 func (u *uploader) write(ctx context.Context, name string, content io.Reader) error {
@@ -109,6 +112,7 @@ func (u *uploader) write(ctx context.Context, name string, content io.Reader) er
 	if err != nil {
 		return err
 	}
+	u.size += u.perFile + len(name)
 	u.written = append(u.written, written{Name: path.Base(name), Type: "file", Path: name, Metadata: u.metadata})
 	return u.VM.Overwrite(ctx, u.user, name, proto.Attributes{Prefix: attributePrefix, Values: u.metadata}, content)
 }

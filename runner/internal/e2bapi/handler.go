@@ -14,13 +14,20 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
 	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// maxMessage bounds a request, of which input for a process is the largest.
-const maxMessage = 8 << 20
+// These bound what one sandbox's callers can make the runner hold. Further calls of a procedure wait for their turn.
+const (
+	// maxMessage bounds a request, of which input for a process is the largest.
+	maxMessage = 4 << 20
+	maxCalls   = 8
+	maxStreams = 64
+)
 
 // Config is what a handler serves.
 type Config struct {
@@ -85,11 +92,23 @@ type router struct {
 
 // handle adds a route that is not Connect's. Its function returns an error only if it has written nothing.
 func (r router) handle(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
-	r.HandleFunc(pattern, func(w http.ResponseWriter, req *http.Request) {
+	r.limited(pattern, maxStreams, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if err := serve(w, req); err != nil {
 			status := statusOf(err)
 			writeJSON(w, status, map[string]any{"code": status, "message": r.handler.Mask.String(textOf(err))})
 		}
+	}))
+}
+
+// limited adds a route that serves so many requests at once, from their first byte to their answer's last.
+func (r router) limited(pattern string, atOnce int64, handler http.Handler) {
+	turns := semaphore.NewWeighted(atOnce)
+	r.HandleFunc(pattern, func(w http.ResponseWriter, req *http.Request) {
+		if turns.Acquire(req.Context(), 1) != nil {
+			panic(http.ErrAbortHandler) // the caller or the sandbox has gone
+		}
+		defer turns.Release(1)
+		handler.ServeHTTP(w, req)
 	})
 }
 
@@ -113,20 +132,20 @@ var rpcOptions = connect.WithHandlerOptions(
 type empty struct{}
 
 func unary[In, Out any](r router, procedure string, serve func(context.Context, *In) (*Out, error)) {
-	r.Handle(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*Out, error) {
+	r.limited(procedure, maxCalls, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*Out, error) {
 		out, err := serve(ctx, in)
 		return out, r.explain(ctx, err)
 	}, rpcOptions))
 }
 
 func serverStream[In, Out any](r router, procedure string, serve func(context.Context, *In, *connect.ServerStream[Out]) error) {
-	r.Handle(procedure, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, out *connect.ServerStream[Out]) error {
+	r.limited(procedure, maxStreams, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, out *connect.ServerStream[Out]) error {
 		return r.explain(ctx, serve(ctx, in, out))
-	}, rpcOptions))
+	}, rpcOptions, connect.WithReadMaxBytes(schemas.MaxTaskBytes)))
 }
 
 func clientStream[In any](r router, procedure string, serve func(context.Context, *connect.ClientStream[In]) error) {
-	r.Handle(procedure, connect.NewClientStreamHandlerSimple(procedure, func(ctx context.Context, in *connect.ClientStream[In]) (*empty, error) {
+	r.limited(procedure, maxCalls, connect.NewClientStreamHandlerSimple(procedure, func(ctx context.Context, in *connect.ClientStream[In]) (*empty, error) {
 		return &empty{}, r.explain(ctx, serve(ctx, in))
 	}, rpcOptions))
 }

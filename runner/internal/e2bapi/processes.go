@@ -117,8 +117,8 @@ func (h *Handler) start(ctx context.Context, in *startRequest, out *connect.Serv
 		Entrypoint: []string{}, Args: append([]string{config.Cmd}, config.Args...), Env: config.Envs, User: user,
 		OpenStdin: in.Stdin == nil || *in.Stdin, Terminal: in.Pty.size(), Hooks: h.Hooks, Linger: true, OOMGroup: in.Pty == nil,
 	}
-	if cmd.Label, err = json.Marshal(processInfo{Config: config, Tag: in.Tag}); err != nil || len(cmd.Label) > schemas.MaxTaskBytes {
-		return errorf(connect.CodeInvalidArgument, "the command and its variables are over %v; put large data in files", schemas.Size(schemas.MaxTaskBytes))
+	if cmd.Label, err = json.Marshal(processInfo{Config: config, Tag: in.Tag}); err != nil {
+		return err
 	}
 	if err := (schemas.Exec{Command: cmd.Args, Env: cmd.Env, User: user}).Validate(); err != nil {
 		return connect.NewError(connect.CodeInvalidArgument, err)

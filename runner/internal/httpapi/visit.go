@@ -47,6 +47,10 @@ func (h *Handler) visit(w http.ResponseWriter, r *http.Request, port int) {
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			api.StripOwnHeaders(resp.Header)
+			// The proxy leaves the connection open if the guest has switched to a protocol that nobody asked for.
+			if body := resp.Body; resp.StatusCode == http.StatusSwitchingProtocols {
+				context.AfterFunc(r.Context(), func() { _ = body.Close() }) // it may be closed already
+			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {

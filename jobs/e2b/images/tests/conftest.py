@@ -20,7 +20,7 @@ def server(sandbox: Sandbox) -> Iterator[httpx.Client]:
     headers = {
         "E2b-Sandbox-Id": sandbox.sandbox_id,
         "E2b-Sandbox-Port": "49999",
-        "E2b-Traffic-Access-Token": sandbox.traffic_access_token or "",
+        "X-Access-Token": sandbox._envd_access_token or "",
     }
     with httpx.Client(base_url=os.environ["E2B_SANDBOX_URL"], headers=headers, timeout=60) as client:
         yield client
