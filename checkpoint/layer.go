@@ -18,7 +18,7 @@ const (
 )
 
 // ErrReservedName is the error of writing a file that a layer would take for a deletion.
-var ErrReservedName = errors.New("in an image, no name can begin with " + whiteoutPrefix)
+var ErrReservedName = errors.New("no name can begin with " + whiteoutPrefix + " in an image")
 
 // WriteLayer writes all files as an uncompressed OCI layer. Over the image that they
 // were saved on, it gives the same files. It refuses more than limit bytes of them.

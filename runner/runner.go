@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
@@ -38,6 +39,7 @@ type Runner struct {
 	draining     chan struct{}
 	heartbeatNow chan struct{} // asks for a heartbeat ahead of time
 	placing      sync.Map      // the tickets of sandboxes that are being claimed
+	placements   atomic.Int32  // how many there are
 
 	mu       sync.Mutex
 	attempts map[*ledger.Claim]*attempt.Attempt

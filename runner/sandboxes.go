@@ -48,8 +48,13 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 		return queue.Later
 	}
 	defer r.placing.Delete(p.Ticket)
+	// Nor because of another's, while that may yet be claimed elsewhere.
+	undecided := r.placements.Add(1) > 1
+	defer r.placements.Add(-1)
 	room := r.capacity.reserveUnlessBlocked(p.Memory, min(p.MaxMemory, r.capacity.perVM))
-	if room == nil {
+	if room == nil && (undecided || r.placements.Load() > 1) {
+		return queue.Later
+	} else if room == nil {
 		return queue.Full
 	}
 	asked := time.Now()
