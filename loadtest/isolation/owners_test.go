@@ -12,7 +12,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// hers is the id of alice's task, and of her sandbox.
+// hers is the id of alice's task and of her sandbox, and the name of all else that she has.
 const hers = "hers"
 
 // routes lists every operation that the server describes, aimed at her task and sandbox.
@@ -20,7 +20,7 @@ func (s *service) routes(t *testing.T) (all []string) {
 	var description struct{ Paths map[string]map[string]any }
 	_, text := s.call(t, "GET /openapi.json", "")
 	check(t, json.Unmarshal([]byte(text), &description))
-	aim := strings.NewReplacer("{id}", hers, "{path}", "workspace/f", "{process}", "service", "{port}", "8080")
+	aim := strings.NewReplacer("{id}", hers, "{path}", "workspace/f", "{process}", "service", "{port}", "8080", "{name}", hers)
 	for path, methods := range description.Paths {
 		for method := range methods {
 			all = append(all, strings.ToUpper(method)+" "+aim.Replace(path))
@@ -46,7 +46,7 @@ func (s *service) testRoutes(t *testing.T) {
 				t.Errorf("%s at %s with no token: %d", route, server.URL, code)
 			}
 		}
-		aimed := strings.Contains(route, hers)
+		aimed := strings.Contains(route, hers) && (strings.Contains(route, "/v1/tasks/") || strings.Contains(route, "/v1/sandboxes/") || !strings.HasPrefix(route, "PUT ")) // names are each owner's own
 		if code, reply := s.as(bobToken).call(t, route, body); aimed && code != http.StatusNotFound || strings.Contains(reply, `"owner":"alice"`) {
 			t.Errorf("%s as bob: %d %s", route, code, reply)
 		}
@@ -69,7 +69,7 @@ func (s *service) readAll(t *testing.T) string {
 		if !strings.HasPrefix(route, "GET ") {
 			continue
 		}
-		code, reply := s.call(t, route, "")
+		code, reply := s.call(t, route+"?owner=alice", "")
 		if replies.WriteString(reply); code != http.StatusOK && code != http.StatusUpgradeRequired {
 			t.Errorf("%s with the token %s: %d %s", route, s.Token, code, reply)
 		}

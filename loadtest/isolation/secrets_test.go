@@ -39,6 +39,7 @@ func (s *service) testSecretsAndOwners(t *testing.T) {
 		rig.Contains(t, thief.expect(schemas.OutcomeSetup).Message, "secret "+name+": unknown")
 	}
 	box := alice.startCarelessSandbox(t)
+	alice.CLI(t, "image", "set", hers, "alpine").OK(t)
 	t.Run("routes", s.testRoutes)
 	t.Run("tables", func(t *testing.T) {
 		for _, command := range []string{"status", "watch"} {

@@ -189,6 +189,13 @@ func (a *auditor) sandboxes() {
 	for _, path := range []string{"/v1/sandboxes", box, box + "/processes", box + "/processes/service", box + "/files/workspace"} {
 		a.call("GET "+path, "", 200)
 	}
+	a.call("POST "+box+"/ports/8080/link", "", 200)
+	a.call("POST "+box+"/fork", `{"id": "copy"}`, 201)
+	a.call("PUT /v1/images/kept", `{"sandbox": "box"}`, 200)
+	a.call("GET /v1/images", "", 200)
+	a.call("GET /v1/images/kept", "", 200)
+	a.call("DELETE /v1/images/kept", "", 204)
+	a.call("DELETE /v1/sandboxes/copy", "", 204)
 	a.call("POST "+box+"/processes/service/signal", `{"signal": "KILL"}`, 204)
 	a.call("DELETE "+box, "", 204)
 	a.call("GET "+box, "", 404)
