@@ -21,6 +21,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/checkpoint/s3store"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
@@ -51,6 +52,8 @@ type Config struct {
 	// LocalDir is where the stores keep their data, if that is on this machine.
 	// New work is refused before they run out of disk.
 	LocalDir string
+	// Keys open stored secrets, and the first seals them. Without one, none can be set or used.
+	Keys []object.Key
 }
 
 // Backend is the three stores that servers and runners share.
@@ -65,6 +68,7 @@ type Backend struct {
 	nats     *nats.Conn
 	redis    io.Closer
 	localDir string
+	keys     keyring
 
 	// These keep each owner within a share. The last two are nil for a store of no known size.
 	queueShares, chunkShares, snapshotShares *share.Store
@@ -85,7 +89,7 @@ type Backend struct {
 // Connect opens the stores, and creates what is missing in them. Once open,
 // they reconnect by themselves for as long as it takes.
 func Connect(ctx context.Context, cfg Config) (*Backend, error) {
-	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
+	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, keys: cfg.Keys, rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
 	if b.Log == nil {
 		b.Log = slog.New(slog.DiscardHandler)
 	}

@@ -48,6 +48,8 @@ type Config struct {
 	LocalImages    []string
 	ImageCache     schemas.Size
 	SecretsDir     string
+	// TrustProxy is as in [network.Proxy].
+	TrustProxy bool
 	// Key encrypts snapshots. Without one, the runner takes none.
 	Key object.Key
 	// SharedRegistries are open to every owner, at any address, with the runner's credentials.

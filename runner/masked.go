@@ -39,7 +39,7 @@ func (r *Runner) readMasked(ctx context.Context, read queue.MaskedRead) (page qu
 	if err != nil {
 		return page, err
 	}
-	values, err := r.host.Secrets.Load(task.VM.Owner, task.VM.Secrets)
+	values, _, err := r.host.LoadSecrets(ctx, task.VM.Owner, task.VM.Secrets)
 	if err != nil {
 		return page, err
 	}

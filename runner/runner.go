@@ -18,6 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/internal/secrets"
+	"github.com/rekindle-vm/rekindle/runner/network"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 )
 
@@ -66,7 +67,7 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	if err != nil {
 		return nil, err
 	}
-	r.host.AllowNet = registries.AllowNet
+	r.host.AllowNet, r.host.Proxy = registries.AllowNet, network.ProxyFromEnvironment(cfg.TrustProxy)
 	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages, Registries: registries})
 	if err != nil {
 		return nil, err

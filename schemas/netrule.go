@@ -63,6 +63,18 @@ func ParseNetRule(s string) (NetRule, error) {
 	return rule, nil
 }
 
+// Names reports whether the rule's domain covers a name, or its range a name that is an address.
+// "*.example.org" covers names at any depth under example.org, but not that name itself.
+func (r NetRule) Names(name string) bool {
+	if addr, err := netip.ParseAddr(name); err == nil {
+		return !r.Except && r.Prefix.Contains(addr)
+	}
+	if suffix, wild := strings.CutPrefix(r.Domain, "*"); wild {
+		return strings.HasSuffix(name, suffix)
+	}
+	return r.Domain != "" && r.Domain == name
+}
+
 // asciiDomain returns host as a resolver sees it, or "" if it is no domain.
 func asciiDomain(host string) string {
 	const maxDomain = 253

@@ -22,7 +22,7 @@ type Task struct {
 	Env        map[string]string `json:"env,omitempty" doc:"Variables, on top of the image's."`
 	Files      map[string]File   `json:"files,omitempty" doc:"Files to start with, by path relative to the working folder."`
 	Input      json.RawMessage   `json:"input,omitempty" doc:"Any JSON, found at /run/rekindle/input.json."`
-	Secrets    []string          `json:"secrets,omitempty" doc:"Names of secrets that the runner supplies as variables."`
+	Secrets    []string          `json:"secrets,omitempty" doc:"Names of secrets. Each is a variable that holds a placeholder, or the value of one that is exposed."`
 
 	VCPUs     int       `json:"vcpus,omitempty" doc:"Virtual CPUs."`
 	Disk      Size      `json:"disk,omitempty" doc:"Room for changes on top of the image."`

@@ -25,14 +25,18 @@ func (k Key) derive(purpose string) []byte {
 // ID tells keys apart, and may be published.
 func (k Key) ID() string { return hex.EncodeToString(k.derive("key id")[:4]) }
 
-// Sealed returns a store that encrypts with AES-256-GCM, under a key that is derived for
-// one purpose. An object opens only under its own name.
-func Sealed(store Store, key Key, purpose string) (Store, error) {
-	block, err := aes.NewCipher(key.derive(purpose))
+// Cipher is AES-256-GCM with random nonces, under a key that is derived for one purpose.
+func (k Key) Cipher(purpose string) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(k.derive(purpose))
 	if err != nil {
 		return nil, err
 	}
-	aead, err := cipher.NewGCMWithRandomNonce(block)
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// Sealed returns a store that encrypts with a key's [Key.Cipher]. An object opens only under its own name.
+func Sealed(store Store, key Key, purpose string) (Store, error) {
+	aead, err := key.Cipher(purpose)
 	return sealed{store, aead}, err
 }
 

@@ -79,6 +79,8 @@ func New(svc *jobs.Service, cfg Config) *Server {
 	s.addSandboxFileRoutes()
 	s.addPortRoutes()
 	s.addImageRoutes()
+	s.addSecretRoutes()
+	s.addTrafficRoutes()
 	s.addOperatorRoutes()
 	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))
 	for path, file := range dashboard.Files() {

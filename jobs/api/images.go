@@ -11,9 +11,10 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-type imageInput struct {
+// nameInput and namesInput are for what an owner keeps by name: images and secrets.
+type nameInput struct {
 	Name  string `path:"name"`
-	Owner string `query:"owner" doc:"Whose image: the token's owner, else default."`
+	Owner string `query:"owner" doc:"Whose it is: the token's owner, else default."`
 }
 
 type setImageInput struct {
@@ -22,10 +23,10 @@ type setImageInput struct {
 	Owner   string `query:"owner" doc:"Whose image: the token's owner, else the sandbox's, else default."`
 }
 
-type imagesInput struct {
+type namesInput struct {
 	Owner  string `query:"owner"`
 	Cursor string `query:"cursor" doc:"The previous page's next."`
-	Limit  int    `query:"limit" minimum:"1" maximum:"1000" doc:"The most images on a page."`
+	Limit  int    `query:"limit" minimum:"1" maximum:"1000" doc:"The most on a page."`
 }
 
 func (s *server) addImageRoutes() {
@@ -53,21 +54,21 @@ func setImage(ctx context.Context, c caller, in *setImageInput) (*reply[schemas.
 	return answer(c.service.SetImage(ctx, in.Owner, in.Name, spec))
 }
 
-func listImages(ctx context.Context, c caller, in *imagesInput) (*reply[schemas.ImagePage], error) {
+func listImages(ctx context.Context, c caller, in *namesInput) (*reply[schemas.ImagePage], error) {
 	if err := c.mayName(in.Owner); err != nil {
 		return nil, err
 	}
 	return answer(c.service.Images(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
 }
 
-func getImage(ctx context.Context, c caller, in *imageInput) (*reply[schemas.Image], error) {
+func getImage(ctx context.Context, c caller, in *nameInput) (*reply[schemas.Image], error) {
 	if err := c.mayName(in.Owner); err != nil {
 		return nil, err
 	}
 	return answer(c.service.Image(ctx, in.Owner, in.Name))
 }
 
-func removeImage(ctx context.Context, c caller, in *imageInput) (*struct{}, error) {
+func removeImage(ctx context.Context, c caller, in *nameInput) (*struct{}, error) {
 	if err := c.mayName(in.Owner); err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (c *Client) Sandboxes(ctx context.Context, filter Filter) (page schemas.San
 
 // Sandbox drives one sandbox. It is safe for concurrent use.
 //
-// Every call but Status, Tag, Change, Sleep, Fork, Commit, URL and Remove wakes a sandbox that sleeps, and so can
+// Every call but Status, Traffic, Tag, Change, Sleep, Fork, Commit, URL and Remove wakes a sandbox that sleeps, and so can
 // fail with [ErrNoRoom], or with [ErrLost] if it has died.
 type Sandbox struct {
 	client *Client
@@ -97,6 +97,12 @@ func (s *Sandbox) Commit(ctx context.Context, name string) (schemas.Image, error
 func (s *Sandbox) URL(ctx context.Context, port int) (url schemas.PortURL, err error) {
 	err = s.call(ctx, request{method: http.MethodPost, path: fmt.Sprintf("/ports/%d/link", port)}, &url)
 	return url, err
+}
+
+// Traffic returns which hosts the sandbox has contacted, and which secrets they got.
+func (s *Sandbox) Traffic(ctx context.Context) (traffic schemas.Traffic, err error) {
+	err = s.call(ctx, request{path: "/traffic"}, &traffic)
+	return traffic, err
 }
 
 // Wake returns once the sandbox can run a command. One that was lost comes back

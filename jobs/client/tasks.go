@@ -171,3 +171,12 @@ func (c *Client) callTask(ctx context.Context, id string, req request) (status s
 	err = c.call(ctx, req, &status)
 	return status, err
 }
+
+// Traffic returns which hosts a task has contacted, and which secrets they got.
+func (c *Client) Traffic(ctx context.Context, id string) (traffic schemas.Traffic, _ error) {
+	path, err := taskPath(id, "/traffic")
+	if err == nil {
+		err = c.call(ctx, request{path: path}, &traffic)
+	}
+	return traffic, err
+}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 )
@@ -25,6 +26,9 @@ func MainWaiting(m *testing.M, n int) {
 	}
 	m.Run()
 }
+
+// Key is the one that a backend's secrets are encrypted under.
+var Key = object.Key("a key of thirty-two bytes for tests")
 
 // Stores is one NATS server and one Redis server.
 type Stores struct {
@@ -43,6 +47,7 @@ func (s *Stores) Config(t testing.TB) jobs.Config {
 	return jobs.Config{
 		NATSURL: s.NATS.URL, RedisURL: s.Redis.URL,
 		Streams: queue.Sizing{Storage: 2 << 30},
+		Keys:    []object.Key{Key},
 		Log:     slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}
 }

@@ -50,19 +50,15 @@ func (r *Record) Image() schemas.Image {
 	return image
 }
 
-// noImage is an ErrNotFound that reads as its message alone.
-type noImage struct{ owner, name string }
-
-func (e noImage) Error() string {
-	return fmt.Sprintf("owner %s has no image named %q; make one with `rekindle image set` or `rekindle sandbox commit`", e.owner, e.name)
+func noImage(owner, name string) error {
+	return missing(fmt.Sprintf("owner %s has no image named %q; make one with `rekindle image set` or `rekindle sandbox commit`", owner, name))
 }
-func (noImage) Unwrap() error { return ErrNotFound }
 
 // Image reads a named image.
 func (l *Ledger) Image(ctx context.Context, owner, name string) (*Entry, error) {
 	e, err := l.Peek(ctx, imageKey(owner, name))
 	if errors.Is(err, ErrNotFound) {
-		return nil, noImage{owner, name}
+		return nil, noImage(owner, name)
 	}
 	return e, err
 }
@@ -73,22 +69,14 @@ func (l *Ledger) SetImage(ctx context.Context, owner, name string, source ImageS
 		return nil, err
 	}
 	return l.update(ctx, imageKey(owner, name), nil, func(tx *txn) error {
-		tx.reindex(tx.indexed, nil) // since its position changes
-		tx.Record = Record{ID: imageKey(owner, name), Incarnation: NewToken(), Owner: owner, CreatedAt: tx.Now, Source: source}
-		tx.indexed, tx.grows, tx.adds = nil, true, recordSize
+		tx.replace(Record{ID: imageKey(owner, name), Owner: owner, Source: source})
 		return nil
 	})
 }
 
 // RemoveImage deletes a named image.
 func (l *Ledger) RemoveImage(ctx context.Context, owner, name string) error {
-	_, err := l.update(ctx, imageKey(owner, name), nil, func(tx *txn) error {
-		if tx.removes = true; !tx.exists() {
-			return noImage{owner, name}
-		}
-		return nil
-	})
-	return err
+	return l.removeNamed(ctx, imageKey(owner, name), noImage(owner, name))
 }
 
 // PinSource returns what a named image is for this attempt and every later one.

@@ -42,6 +42,7 @@ const (
 	submittedField = "submitted" // the first spec, once a retry has changed it
 	stateField     = "state"
 	resultField    = "result"
+	trafficField   = "traffic"
 	tokenField     = "token"
 	termField      = "term"
 	cancelField    = "cancel"
@@ -55,8 +56,8 @@ func outboxKey(id string) string { return "rekindle:outbox:" + id }
 // readersKey is a hash from each reader of a task's output to "CURSOR EXPIRY".
 func readersKey(id string) string { return "rekindle:readers:" + id }
 
-// An index is a sorted set of positions, which order records by creation. Tasks, sandboxes
-// and named images each have their own, as named by Filter.indexes, besides these.
+// An index is a sorted set of positions, which order records by creation. Each kind of
+// record has its own, as named by Filter.indexes, besides these.
 func runningIndex(owner string) string  { return "rekindle:index:running:" + owner }
 func snapshotIndex(owner string) string { return "rekindle:index:snapshot:" + owner }
 func aliasIndex(alias string) string    { return "rekindle:index:alias:" + alias }

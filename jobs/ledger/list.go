@@ -21,9 +21,10 @@ const (
 	Tasks Kind = iota
 	Sandboxes
 	Images
+	Secrets
 )
 
-var kindNames = map[Kind]string{Tasks: "tasks", Sandboxes: "sandboxes", Images: "images"}
+var kindNames = map[Kind]string{Tasks: "tasks", Sandboxes: "sandboxes", Images: "images", Secrets: "secrets"}
 
 // Filter selects records of one kind. Other zero fields match all.
 type Filter struct {
@@ -44,7 +45,8 @@ type Filter struct {
 func (f Filter) ValidCursor() bool {
 	micros, id, _ := strings.Cut(f.Cursor, ".")
 	_, err := strconv.ParseUint(micros, 16, 64)
-	return f.Cursor == "" || err == nil && schemas.ValidID(id[strings.LastIndex(id, ":")+1:])
+	name := id[strings.LastIndex(id, ":")+1:]
+	return f.Cursor == "" || err == nil && (schemas.ValidID(name) || schemas.ValidateSecretName(name) == nil)
 }
 
 // indexes names the indexes that hold all that the filter selects.

@@ -11,7 +11,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Record is the small part of a task or a sandbox, which every change rewrites. A named image is one too.
+// Record is the small part of a task or a sandbox, which every change rewrites. A named image is one too, and so is a secret.
 type Record struct {
 	ID string `json:"id"`
 	// Incarnation is random, and tells apart the tasks that have had one id.
@@ -66,6 +66,8 @@ type Record struct {
 
 	// Sandbox is set if the record is a sandbox's.
 	Sandbox *Sandbox `json:"sandbox,omitempty"`
+	// Sealed is set if it is a secret's.
+	Sealed *SealedSecret `json:"secret,omitempty"`
 }
 
 // Inactive reports whether the record is a task that has ended, or a sandbox with no VM.
@@ -81,6 +83,8 @@ func (r *Record) kind() Kind {
 		return Sandboxes
 	case strings.HasPrefix(r.ID, imagePrefix):
 		return Images
+	case strings.HasPrefix(r.ID, secretPrefix):
+		return Secrets
 	}
 	return Tasks
 }

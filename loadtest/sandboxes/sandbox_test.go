@@ -62,7 +62,7 @@ func testOwners(t *testing.T, w *world, b box) {
 			}
 		}
 	}
-	equal(t, tried, 19)
+	equal(t, tried, 20)
 	call(t, w.Daemon, bobToken, "PUT /v1/images/stolen", "sandbox: chat").want(t, 404, "no such sandbox")
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?tag=user=42", "").want(t, 200, `"sandboxes":[]`)
 	call(t, w.Daemon, bobToken, "GET /v1/sandboxes?owner=alice", "").want(t, 403)

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"sync"
 	"time"
 
@@ -35,6 +34,7 @@ type Host struct {
 	Driver   driver.Driver
 	Images   *image.Cache
 	AllowNet []network.Range
+	Proxy    *network.Proxy
 	Secrets  secrets.Dir
 	// ScratchDir buffers a checkpoint's changes between the guest and the store.
 	ScratchDir string
@@ -104,7 +104,9 @@ type Attempt struct {
 	cancelled, fenced latch
 	reservation       Reservation
 	discarded         bool
-	sharing           checkpoint.Sharing
+	// bound is nil unless a secret is bound to hosts.
+	bound   *boundSecrets
+	sharing checkpoint.Sharing
 	// These let go of bases, unless they are nil.
 	releaseBase, stopKeeping func()
 }
@@ -207,11 +209,10 @@ func (a *Attempt) GracePeriod() time.Duration { return time.Duration(*a.Spec.Sto
 
 // run boots the VM, hands it to the policy, and destroys it.
 func (a *Attempt) run(ctx context.Context) ledger.Ending {
-	env, err := a.Host.Secrets.Load(a.Spec.Owner, a.Spec.Secrets)
+	env, err := a.loadSecrets(ctx)
 	if err != nil {
-		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: true}
+		return a.Failure(ctx, err)
 	}
-	a.Mask = a.newMask(env)
 	a.Reports = a.startReporter(ctx)
 	defer a.Reports.close()
 	defer a.releaseBases()
@@ -219,18 +220,7 @@ func (a *Attempt) run(ctx context.Context) ledger.Ending {
 	if err != nil {
 		return a.Failure(ctx, err)
 	}
+	defer a.recordTraffic(ctx)()
 	defer destroy()
 	return a.policy.Run(ctx)
-}
-
-// newMask masks the guest's own secrets, and those of its seed.
-func (a *Attempt) newMask(own map[string]string) secrets.Mask {
-	values := maps.Clone(own)
-	if seed := a.policy.Seed; seed != nil {
-		for _, name := range seed.Secrets {
-			value, _ := a.Host.Secrets.Load(a.Spec.Owner, []string{name}) // a deleted secret must not stop the boot
-			maps.Copy(values, value)
-		}
-	}
-	return secrets.NewMask(values)
 }

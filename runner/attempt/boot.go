@@ -18,6 +18,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/image"
 	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/network/web"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -131,9 +132,15 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 	cfg := vm.Config{
 		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.Spec.VCPUs, Memory: a.reservation.Ceiling(), Grant: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
-		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn},
+		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn, Proxy: a.Host.Proxy},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: a.env(secrets), Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
 		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(ctx), SkipPersisted: a.hasRunBefore(),
+	}
+	if a.bound != nil {
+		cfg.Network.Secrets = a.bound.current
+		if cfg.Network.Authority, err = web.NewAuthority(); err != nil {
+			return err
+		}
 	}
 	a.Checkpoints = a.newCheckpoints(writer)
 	if a.Snapshots, err = a.newSnapshots(img, secrets); err != nil {
@@ -179,6 +186,7 @@ func (a *Attempt) env(secrets map[string]string) map[string]string {
 	}
 	maps.Copy(env, a.Spec.Env)
 	maps.Copy(env, secrets)
+	maps.Copy(env, a.bound.placeholders())
 	maps.Copy(env, a.policy.Env)
 	return env
 }

@@ -8,11 +8,12 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/miekg/dns"
+
+	"github.com/rekindle-vm/rekindle/runner/network/web"
 )
 
 const (
@@ -110,9 +111,6 @@ func (s *nameServer) answer(ctx context.Context, packed []byte) ([]byte, error) 
 	return reply.Pack()
 }
 
-// Names that match are safe to show, and mean the same to the policy as to the resolver.
-var hostNamePattern = regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
-
 var (
 	errBadName       = errors.New("a host name has only letters, digits, hyphens and underscores between its dots")
 	errOnlyAddresses = errors.New("the VM's name server gives only IPv4 addresses, whatever the policy")
@@ -126,7 +124,7 @@ func (s *nameServer) resolve(ctx context.Context, question dns.Question) ([]neti
 	if question.Qtype == dns.TypePTR {
 		return nil, dns.RcodeNameError // many programs make these by themselves, so do not report them
 	}
-	if !hostNamePattern.MatchString(name) {
+	if !web.ValidName(name) {
 		s.egress.refusals.report("a lookup of a malformed name", errBadName)
 		return nil, dns.RcodeNameError
 	}
@@ -153,7 +151,9 @@ func (s *nameServer) checkName(name string) error {
 
 func (s *nameServer) addresses(ctx context.Context, name string) ([]netip.Addr, int) {
 	found, err := s.egress.lookup(ctx, name)
-	if err != nil {
+	if err != nil && s.egress.proxy.trusted() && s.egress.proxy.choose(name, httpsPort, true) != nil {
+		return []netip.Addr{ProxyAlias}, dns.RcodeSuccess
+	} else if err != nil {
 		return nil, rcodeOf(err)
 	}
 	var (
@@ -168,6 +168,7 @@ func (s *nameServer) addresses(ctx context.Context, name string) ([]netip.Addr, 
 			refusal = fmt.Errorf("it resolves to %s, and %w", addr, err)
 		} else {
 			allowed = append(allowed, inGuest)
+			s.egress.noteName(name, addr)
 		}
 	}
 	if len(allowed) == 0 && refusal != nil {

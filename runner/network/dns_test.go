@@ -89,14 +89,14 @@ func TestLookups(t *testing.T) {
 
 func TestNameOpensItsAddressOnItsPort(t *testing.T) {
 	w := tcpWorld(t, echo)
-	g, _ := w.boot(t, "example.org:80", "")
-	_, err := g.tryTCP(siteHTTP)
+	g, _ := w.boot(t, "example.org:6379", "")
+	_, err := g.tryTCP(site + ":6379")
 	wantError(t, err, "refused")
 	wantReply(t, g.dialUDP(t, "198.18.0.1:53"), "example.org", dns.TypeA, "NOERROR "+site)
-	wantEcho(t, g.dialTCP(t, siteHTTP), "hello")
+	wantEcho(t, g.dialTCP(t, site+":6379"), "hello")
 	_, err = g.tryTCP(site + ":22")
 	wantError(t, err, "refused")
-	w.dials.want(t, "tcp "+siteHTTP)
+	w.dials.want(t, "tcp "+site+":6379")
 }
 
 func TestQueriesInFlightAreCapped(t *testing.T) {

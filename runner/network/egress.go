@@ -2,6 +2,9 @@ package network
 
 import (
 	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -13,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rekindle-vm/rekindle/runner/network/web"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -20,7 +24,9 @@ const (
 	dialTimeout   = 30 * time.Second
 	lookupTimeout = 10 * time.Second
 	// maxUnsent is how much the host's kernel queues for a peer that does not read.
-	maxUnsent = 128 << 10
+	maxUnsent   = 128 << 10
+	maxWatched  = 256
+	maxRequests = 256
 )
 
 // egress makes every connection and lookup that the host does on behalf of a VM.
@@ -32,13 +38,32 @@ type egress struct {
 	refusals *refusals
 	dialer   Dialer
 	resolver Resolver
+	proxy    *Proxy
+	traffic  traffic
+
+	secrets   func() web.Secrets
+	authority *web.Authority
+	roots     *x509.CertPool
+	// watched holds the addresses that the hosts of secrets have resolved to.
+	watched *recentSet[netip.Addr]
+	// requests counts those that are being relayed.
+	requests semaphore
 }
 
 func newEgress(cfg Config) *egress {
 	e := &egress{
-		refusals: newRefusals(cfg.OnRefusal),
-		dialer:   cfg.Dialer,
-		resolver: cfg.Resolver,
+		refusals:  newRefusals(cfg.OnRefusal),
+		dialer:    cfg.Dialer,
+		resolver:  cfg.Resolver,
+		proxy:     cfg.Proxy,
+		secrets:   cfg.Secrets,
+		authority: cfg.Authority,
+		roots:     cfg.Roots,
+		watched:   newRecentSet[netip.Addr](maxWatched),
+		requests:  make(semaphore, maxRequests),
+	}
+	if e.secrets == nil {
+		e.secrets = func() web.Secrets { return nil }
 	}
 	policy := newPolicy(cfg.Rules, cfg.AllowNet)
 	if e.policy.Store(policy); cfg.Restored.Rules == policy.id() {
@@ -79,15 +104,32 @@ func (e *egress) track(remote netip.AddrPort, end func()) (untrack func()) {
 }
 
 func (e *egress) endUnlessAllowed(remote netip.AddrPort, end func()) {
-	if e.policy.Load().checkDial(onHost(remote)) != nil {
+	if e.checkDial("tcp", onHost(remote)) != nil {
 		end()
 	}
+}
+
+func (e *egress) checkDial(protocol string, dst netip.AddrPort) error {
+	if dst.Addr() == ProxyAlias && e.proxy.trusted() {
+		if protocol == "tcp" && isWebPort(dst.Port()) {
+			return nil // the name that it asks for is checked
+		}
+		return errors.New("only the runner's proxy knows that host, and it carries only HTTP and HTTPS, on ports 80 and 443")
+	}
+	policy := e.policy.Load()
+	if err := policy.checkDial(dst); err != nil || protocol == "tcp" || dst.Port() != httpsPort {
+		return err
+	}
+	if policy.onlyByName(dst) || e.watched.has(dst.Addr()) {
+		return errors.New("the host that HTTP/3 names cannot be checked, and no secret can be put in it; programs go on over TCP")
+	}
+	return nil
 }
 
 // permits asks the policy about an address of the guest's choosing, and reports a refusal.
 func (e *egress) permits(protocol string, remote netip.AddrPort) bool {
 	dst := onHost(remote)
-	err := e.policy.Load().checkDial(dst)
+	err := e.checkDial(protocol, dst)
 	if err != nil {
 		e.refusals.report(strings.ToUpper(protocol)+" to "+ruleFor(dst), err)
 	}
@@ -96,13 +138,51 @@ func (e *egress) permits(protocol string, remote netip.AddrPort) bool {
 
 // dial connects to an address that permits has allowed.
 func (e *egress) dial(ctx context.Context, protocol string, remote netip.AddrPort) (net.Conn, error) {
+	return e.dialUnchecked(ctx, protocol, onHost(remote).String())
+}
+
+func (e *egress) dialUnchecked(ctx context.Context, protocol, address string) (net.Conn, error) {
 	if err := e.waitResumed(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return e.dialer.DialContext(ctx, protocol, onHost(remote).String())
+	return e.dialer.DialContext(ctx, protocol, address)
 }
+
+// resolveFor returns the addresses of a host at which the guest may reach a port. If there is another, why says what is wrong with it.
+func (e *egress) resolveFor(ctx context.Context, name string, port uint16) (allowed []netip.AddrPort, why error) {
+	policy := e.policy.Load()
+	if addr, err := netip.ParseAddr(name); err == nil {
+		dst := onHost(netip.AddrPortFrom(addr, port))
+		if err := policy.check(dst, nil); err != nil {
+			return nil, err
+		}
+		return []netip.AddrPort{dst}, nil
+	}
+	if err := policy.checkName(name); err != nil && name != HostName {
+		return nil, err
+	}
+	found, err := e.lookup(ctx, name)
+	if err != nil || len(found) == 0 {
+		return nil, errUnresolved
+	}
+	for _, addr := range found {
+		dst := netip.AddrPortFrom(addr.Unmap(), port)
+		var named []uint16
+		if policy.checkSite(name, port) == nil && !dst.Addr().IsLoopback() {
+			named = []uint16{port}
+		}
+		if err := policy.check(dst, named); err != nil {
+			why = fmt.Errorf("it resolves to %s, and %w", dst.Addr(), err)
+		} else {
+			allowed = append(allowed, dst)
+		}
+	}
+	return allowed, why
+}
+
+var errUnresolved = errors.New("the runner finds no address for it")
 
 // lookup resolves a name that the policy has allowed.
 func (e *egress) lookup(ctx context.Context, name string) ([]netip.Addr, error) {
@@ -115,6 +195,13 @@ func (e *egress) lookup(ctx context.Context, name string) ([]netip.Addr, error) 
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	return e.resolver.LookupNetIP(ctx, "ip4", name+".")
+}
+
+// noteName remembers what an address was given out for.
+func (e *egress) noteName(name string, addr netip.Addr) {
+	if e.traffic.noteName(name, addr); e.secrets().WatchName(name) {
+		e.watched.add(addr)
+	}
 }
 
 // onHost translates an address that the guest dialled into the host's.

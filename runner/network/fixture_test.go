@@ -36,11 +36,13 @@ type world struct {
 }
 
 var zone = map[string][]string{
-	"example.org.":      {site},
-	"en.wikipedia.org.": {"185.15.59.224"},
-	"db.corp.example.":  {"10.1.2.3"},
-	"mixed.example.":    {"10.1.2.3", "::ffff:" + site, "2001:db8::1"},
-	"local.example.":    {"127.0.0.1"},
+	"example.org.":       {site},
+	"api.example.":       {site},
+	"neighbour.example.": {site},
+	"en.wikipedia.org.":  {"185.15.59.224"},
+	"db.corp.example.":   {"10.1.2.3"},
+	"mixed.example.":     {"10.1.2.3", "::ffff:" + site, "2001:db8::1"},
+	"local.example.":     {"127.0.0.1"},
 }
 
 func (w *world) DialContext(ctx context.Context, network, address string) (net.Conn, error) {

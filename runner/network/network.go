@@ -9,6 +9,9 @@
 // domains, and returns up to 15 of the addresses that the policy allows, with a TTL of
 // 30 seconds. A name that is not allowed causes no query, so it cannot carry data out.
 //
+// A connection whose fate depends on the host that it names is inspected: see [inspection]. Any
+// other is copied as it is.
+//
 // A connection buffers 64 KiB each way, and 16 busy ones may buffer 512 KiB. While a VM
 // is paused it opens, sends and looks up nothing, though data already handed to the
 // host's kernel still goes out.
@@ -16,12 +19,14 @@ package network
 
 import (
 	"context"
+	"crypto/x509"
 	"net"
 	"net/netip"
 	"sync"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/network/web"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -33,6 +38,8 @@ var (
 	Gateway = proto.Gateway
 	// HostAlias stands for the host's 127.0.0.1.
 	HostAlias = netip.MustParseAddr("198.18.0.254")
+	// ProxyAlias stands for each host that only a trusted [Proxy] can look up.
+	ProxyAlias = netip.MustParseAddr("198.18.0.253")
 )
 
 // HostName resolves to [HostAlias].
@@ -53,6 +60,14 @@ type Config struct {
 	// allow it. Calls come one at a time and hold up no traffic, but Close waits
 	// for them. Repeats and floods are left out.
 	OnRefusal func(reason string)
+	// Secrets, if set, returns those that are bound to hosts, as they are now. It may wait for a moment.
+	// The guest trusts Authority to stand in for those hosts.
+	Secrets   func() web.Secrets
+	Authority *web.Authority
+	// Roots are trusted to vouch for those hosts. Nil is the system's.
+	Roots *x509.CertPool
+	// Proxy, if set, carries the guest's web traffic.
+	Proxy *Proxy
 	// Dialer and Resolver default to the host's.
 	Dialer   Dialer
 	Resolver Resolver
@@ -104,6 +119,9 @@ func Start(wire driver.Link, cfg Config) (*Stack, error) {
 // SetRules replaces the task's rules. If a domain is dropped, what all names had led to is forgotten.
 // The connections that are then not allowed are ended.
 func (s *Stack) SetRules(rules []schemas.NetRule) { s.egress.setRules(rules) }
+
+// Traffic is what the guest has sent and received so far.
+func (s *Stack) Traffic() schemas.Traffic { return s.egress.traffic.total() }
 
 // Pause stops all traffic to the outside until Resume. Connections stay open,
 // however long the guest is silent. Data that the host's kernel already has,

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -59,13 +58,24 @@ func (p *policy) checkDial(dst netip.AddrPort) error {
 	return p.check(dst, named)
 }
 
+// onlyByName reports whether an allowed address is so only because a name has led to it.
+func (p *policy) onlyByName(dst netip.AddrPort) bool { return p.check(dst, nil) != nil }
+
+// checkSite says why the guest may not ask for a name at such an address, where other sites may be too.
+func (p *policy) checkSite(name string, port uint16) error {
+	if slices.ContainsFunc(p.rules, func(r schemas.NetRule) bool { return r.Domain != "" && r.Names(name) && portsOverlap(r.Port, port) }) {
+		return nil
+	}
+	return fmt.Errorf("the task's allow list does not cover that name; add \"%s:%d\" to network.allow", name, port)
+}
+
 // checkName says why the guest may not look a name up, if it may not. A query
 // carries data to whoever serves the name, so this comes before any is sent.
 func (p *policy) checkName(name string) error {
 	switch {
 	case len(p.rules) == 0:
 		return errNoNetwork
-	case slices.ContainsFunc(p.rules, func(r schemas.NetRule) bool { return r.Public || matchDomain(r.Domain, name) }):
+	case slices.ContainsFunc(p.rules, func(r schemas.NetRule) bool { return r.Public || r.Domain != "" && r.Names(name) }):
 		return nil
 	}
 	return fmt.Errorf("the task's allow list does not cover it; add %q to network.allow", name)
@@ -78,7 +88,7 @@ func (p *policy) admit(name string, addr netip.Addr) error {
 	// A name that resolves to loopback must never grant access to the host's services.
 	if !addr.IsLoopback() {
 		for _, r := range p.rules {
-			if matchDomain(r.Domain, name) {
+			if r.Domain != "" && r.Names(name) {
 				named = append(named, r.Port)
 			}
 		}
@@ -153,14 +163,6 @@ func (p *policy) checkPrivate(dst netip.AddrPort, kind string, listed []uint16) 
 }
 
 func portsOverlap(a, b uint16) bool { return a == anyPort || b == anyPort || a == b }
-
-// matchDomain lets "*.example.org" match names at any depth under example.org, but not that name itself.
-func matchDomain(pattern, name string) bool {
-	if suffix, wild := strings.CutPrefix(pattern, "*"); wild {
-		return strings.HasSuffix(name, suffix)
-	}
-	return pattern == name
-}
 
 // ruleFor writes dst as an allow list would.
 func ruleFor(dst netip.AddrPort) string {

@@ -41,11 +41,12 @@ func newRefusals(notify func(string)) *refusals {
 }
 
 // report never blocks. The caller must ensure that its text is safe to show.
-func (r *refusals) report(what string, why error) {
+func (r *refusals) report(what string, why error) { r.tell(fmt.Sprintf("Refused %s: %v.", what, why)) }
+
+func (r *refusals) tell(sentence string) {
 	if r.notify == nil {
 		return
 	}
-	sentence := fmt.Sprintf("Refused %s: %v.", what, why)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {

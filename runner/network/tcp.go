@@ -105,21 +105,20 @@ func (f *tcpForwarder) serve(ctx context.Context, req *tcp.ForwarderRequest) {
 		}
 		return
 	}
-	host, err := f.egress.dial(ctx, "tcp", remote)
-	if err != nil {
+	c := &inspection{egress: f.egress, dst: onHost(remote)}
+	defer c.dropHost()
+	if !f.egress.proxy.mayCarry(c.dst, f.egress.secrets()) && c.dial(ctx) != nil {
 		f.complete(req, true)
 		return
 	}
-	defer f.egress.track(remote, func() { reset(host) })()
 	_ = f.held.waitResumed(ctx) // if the stack is closing, so is the handshake
 	defer f.connections.add(Connection{req.ID().RemotePort, remote})()
-	guest, ok := f.accept(ctx, req)
-	if !ok {
-		reset(host)
-		return
+	var ok bool
+	if c.guest, ok = f.accept(ctx, req); ok {
+		defer c.guest.release()
+		defer f.egress.track(remote, c.guest.abort)()
+		c.serve()
 	}
-	defer guest.release()
-	(&tcpProxy{guest: guest, host: host, pauser: &f.egress.pauser}).run()
 }
 
 func (f *tcpForwarder) accept(ctx context.Context, req *tcp.ForwarderRequest) (*guestConn, bool) {

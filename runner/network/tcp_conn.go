@@ -29,9 +29,11 @@ const (
 // passes through as a close, and a reset as a reset, so that neither end mistakes
 // a truncated stream for a complete one.
 type tcpProxy struct {
-	guest  *guestConn
-	host   net.Conn
-	pauser *pauser
+	guest *guestConn
+	host  net.Conn
+	// sent and received read from those two, from their first bytes on.
+	sent, received io.Reader
+	pauser         *pauser
 }
 
 // run returns when the connection has ended and the host's side is closed.
@@ -71,7 +73,7 @@ func (r *tcpProxy) run() {
 
 // download returns once the guest has all the data, which a reset would discard.
 func (r *tcpProxy) download() error {
-	err := r.pipe(r.guest, r.host)
+	err := r.pipe(r.guest, r.received)
 	r.guest.flush()
 	if err != nil {
 		return err
@@ -80,7 +82,7 @@ func (r *tcpProxy) download() error {
 }
 
 func (r *tcpProxy) upload() error {
-	if err := r.pipe(r.host, r.guest); err != nil {
+	if err := r.pipe(r.host, r.sent); err != nil {
 		return err
 	}
 	// Netstack reports a reset to one caller only; to the other it looks like the end.

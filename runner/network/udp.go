@@ -38,6 +38,7 @@ type flow struct {
 	quote    quote
 	cancel   context.CancelFunc
 	lastSent time.Time
+	meter    *meter
 }
 
 func newUDPForwarder(l *link, egress *egress) *udpForwarder {
@@ -58,6 +59,7 @@ func (f *udpForwarder) handle(ctx context.Context, d datagram) {
 		}
 	}
 	fl.lastSent = time.Now()
+	fl.meter.sent.Add(int64(len(d.payload)))
 	if err := fl.send(d.payload); errors.Is(err, syscall.ECONNREFUSED) {
 		f.link.sendUnreachable(ctx, d.quote, header.ICMPv4PortUnreachable)
 	}
@@ -73,7 +75,7 @@ func (f *udpForwarder) open(ctx context.Context, d datagram) *flow {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	fl := &flow{route: d.route, conn: conn, quote: d.quote, cancel: cancel}
+	fl := &flow{route: d.route, conn: conn, quote: d.quote, cancel: cancel, meter: f.egress.traffic.open("", onHost(d.remote))}
 	f.add(fl)
 	f.running.Go(func() {
 		defer cancel()
@@ -119,7 +121,7 @@ func (f *udpForwarder) forwardReplies(ctx context.Context, fl *flow) {
 		case f.egress.waitResumed(ctx) != nil:
 			return
 		case err == nil:
-			if n <= maxDatagram {
+			if fl.meter.received.Add(int64(n)); n <= maxDatagram {
 				f.link.sendDatagram(ctx, fl.route, buf[:n])
 			}
 		case errors.Is(err, syscall.ECONNREFUSED):

@@ -133,8 +133,8 @@ func resolve(name, base string) string {
 	return path.Join(base, name)
 }
 
-// environment lays the command's variables over the task's, the image's and Docker's.
-func (c Config) environment(cmd Command) []string {
+// variables lays the command's over the task's, the image's and Docker's.
+func (c Config) variables(cmd Command) map[string]string {
 	values := map[string]string{"PATH": defaultPath, "HOSTNAME": c.hostname()}
 	if cmd.Terminal != nil {
 		values["TERM"] = "xterm"
@@ -146,6 +146,16 @@ func (c Config) environment(cmd Command) []string {
 	}
 	maps.Copy(values, c.Env)
 	maps.Copy(values, cmd.Env)
+	return values
+}
+
+func (c Config) environment(cmd Command) []string {
+	values := c.variables(cmd)
+	for _, name := range trustVariables {
+		if _, own := cmd.Env[name]; c.Network.Authority != nil && !own {
+			values[name] = bundleFile
+		}
+	}
 	env := make([]string, 0, len(values))
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		env = append(env, name+"="+values[name])

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/internal/scratch"
 	"github.com/rekindle-vm/rekindle/runner/network"
+	"github.com/rekindle-vm/rekindle/runner/network/web"
 )
 
 // ErrIdle says that there was nothing to capture, since no command runs.
@@ -27,6 +29,8 @@ type State struct {
 	Memory  int64         `json:"memory"`
 	Devices []byte        `json:"devices"`
 	Network network.State `json:"network"`
+	// Authority is the one that the guest trusts, if any.
+	Authority *web.Authority `json:"authority,omitempty"`
 	// Processes are oldest first.
 	Processes   []ProcessState  `json:"processes"`
 	LastProcess proto.ProcessID `json:"last_process"`
@@ -91,7 +95,7 @@ func (v *VM) Capture(ctx context.Context, opts CaptureOptions) (_ *Snapshot, err
 		}
 		return nil, err
 	}
-	s.State = State{Memory: v.config.Memory, Devices: s.Devices, Network: v.network.State(), LastProcess: proto.ProcessID(v.lastProcess.Load())}
+	s.State = State{Memory: v.config.Memory, Devices: s.Devices, Network: v.network.State(), Authority: v.config.Network.Authority, LastProcess: proto.ProcessID(v.lastProcess.Load())}
 	for _, d := range s.held {
 		s.State.Processes = append(s.State.Processes, d.state())
 	}
@@ -218,7 +222,7 @@ func (v *VM) freshValues() proto.Refresh {
 // host name are set, its kernel gets fresh entropy, and its connections to the outside are reset.
 func Restore(ctx context.Context, drv driver.Driver, config Config, state State, base *driver.Base, pages snapshot.Pages) (*VM, error) {
 	config.Memory, config.Network.Restored = state.Memory, state.Network
-	config.Grant = min(config.Grant, config.Memory)
+	config.Grant, config.Network.Authority = min(config.Grant, config.Memory), cmp.Or(state.Authority, config.Network.Authority)
 	machine, err := drv.Restore(ctx, config.hardware(), driver.Saved{Devices: state.Devices, Base: base, Pages: pages})
 	if err != nil {
 		return nil, fmt.Errorf("restore VM: %w", err)
@@ -226,7 +230,9 @@ func Restore(ctx context.Context, drv driver.Driver, config Config, state State,
 	return bringUp(ctx, machine, config, func(v *VM) error {
 		v.lastProcess.Store(uint64(state.LastProcess))
 		err := v.refresh(context.Background())
-		v.network.Reset(v.life, state.Network)
+		if v.network.Reset(v.life, state.Network); err == nil && state.Authority == nil { // a secret may have been bound since
+			err = v.trustAuthority(context.Background())
+		}
 		return err
 	})
 }

@@ -157,6 +157,9 @@ func (v *VM) Terminate(ctx context.Context) error { return v.request(ctx, proto.
 // SetNetwork replaces the rules of the VM's network. Connections that they do not allow are reset.
 func (v *VM) SetNetwork(rules []schemas.NetRule) { v.network.SetRules(rules) }
 
+// Traffic is what the guest has sent and received. It can be asked after Close.
+func (v *VM) Traffic() schemas.Traffic { return v.network.Traffic() }
+
 // Load asks the guest what its commands use.
 func (v *VM) Load(ctx context.Context) (proto.Load, error) {
 	return askOne[proto.Load](ctx, v, proto.KindMeasure, nil, proto.KindLoad)
@@ -194,7 +197,7 @@ func (v *VM) setUp() error {
 			return err
 		}
 	}
-	return nil
+	return v.trustAuthority(context.Background())
 }
 
 func (v *VM) configure() error {

@@ -35,7 +35,7 @@ end
 -- Whole KiB, so that most changes leave the figures alone. One more is for its place in the indexes.
 local spec = redis.call('HSTRLEN', KEYS[1], 'spec')
 local size = spec
-for _, field in ipairs({'record', 'submitted', 'state', 'result'}) do
+for _, field in ipairs({'record', 'submitted', 'state', 'result', 'traffic'}) do
   size = size + redis.call('HSTRLEN', KEYS[1], field)
 end
 charge('ledger', id, owner, size > 0 and (math.ceil(size / 1024) + 1) * 1024 or 0)

@@ -11,10 +11,9 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-)
 
-// maxValue stays below the kernel's limit on one variable.
-const maxValue = 64 << 10
+	"github.com/rekindle-vm/rekindle/schemas"
+)
 
 // Dir holds NAME for everyone, and OWNER/NAME for one owner. Empty is no folder.
 type Dir string
@@ -34,7 +33,7 @@ func (d Dir) Load(owner string, names []string) (map[string]string, error) {
 
 func (d Dir) read(owner, name string) (string, error) {
 	if d == "" {
-		return "", errors.New("unknown: the runner has no --secrets-dir")
+		return "", errors.New("unknown: set it with `rekindle secret set`, or give the runner a --secrets-dir")
 	}
 	if !isElement(owner) || !isElement(name) {
 		return "", errors.New("not a valid name")
@@ -48,14 +47,14 @@ func (d Dir) read(owner, name string) (string, error) {
 		switch {
 		case err != nil:
 			return "", fmt.Errorf("the runner cannot read it: %w", errors.Unwrap(err)) // without the host's path
-		case len(data) > maxValue || bytes.IndexByte(data, 0) >= 0:
+		case len(data) > schemas.MaxSecretBytes || bytes.IndexByte(data, 0) >= 0:
 			return "", errors.New("its file must be text of at most 64 KiB")
 		}
 		// Editors add a byte-order mark and a final newline; neither is part of a key.
 		text := strings.TrimPrefix(string(data), "\ufeff")
 		return strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r"), nil
 	}
-	return "", fmt.Errorf("unknown: the runner's --secrets-dir has neither %s nor %s/%[1]s", name, owner)
+	return "", fmt.Errorf("unknown: it was not set with `rekindle secret set`, and the runner's --secrets-dir has neither %s nor %s/%[1]s", name, owner)
 }
 
 func isElement(name string) bool { return filepath.IsLocal(name) && filepath.Base(name) == name }

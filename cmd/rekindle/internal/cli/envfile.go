@@ -25,7 +25,7 @@ func setEnvFile(env *map[string]string) func(string) error {
 			return err
 		}
 		defer discard(f)
-		text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), int64(maxEnvFile)+1))
+		text, err := readText(f, int64(maxEnvFile)+1)
 		switch {
 		case err != nil:
 			return err
@@ -38,6 +38,11 @@ func setEnvFile(env *map[string]string) func(string) error {
 		}
 		return err
 	}
+}
+
+// readText reads up to limit bytes of UTF-8, from that or from whatever a byte-order mark announces.
+func readText(r io.Reader, limit int64) ([]byte, error) {
+	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit))
 }
 
 // The parser would expand each $, which changes passwords, and misses a comment

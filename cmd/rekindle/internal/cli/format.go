@@ -78,8 +78,11 @@ func join(separator string, parts ...string) string {
 // size rounds, where [schemas.Size] is exact.
 func size(bytes int64) string {
 	value, unit := float64(bytes)/float64(schemas.MiB), "MiB"
-	if bytes >= int64(schemas.GiB) {
+	switch {
+	case bytes >= int64(schemas.GiB):
 		value, unit = float64(bytes)/float64(schemas.GiB), "GiB"
+	case bytes > 0 && bytes < int64(schemas.MiB):
+		value, unit = max(float64(bytes)/float64(schemas.KiB), 0.1), "KiB"
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
 }

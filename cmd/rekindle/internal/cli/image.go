@@ -23,10 +23,6 @@ It stands for a reference, or for the files of a sandbox: see rekindle sandbox c
 	}, imageSetCommand(), imageLsCommand(), imageRmCommand())
 }
 
-func addImageOwnerFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("owner", "", withDefault("the `NAME` of its owner", "the token's, or "+schemas.DefaultOwner))
-}
-
 // printImage gives an image as others name it.
 func (c *console) printImage(image schemas.Image, asJSON bool) error {
 	if asJSON {
@@ -45,7 +41,7 @@ sandboxes that have begun with an earlier image of that name keep it.`,
   rekindle image set agent docker-daemon:agent:latest`,
 		Args: argCount(2, 2, "a name and an image"),
 	}
-	owner, asJSON := addImageOwnerFlag(cmd), false
+	owner, asJSON := addOwnerFlag(cmd), false
 	addJSONFlag(cmd, &asJSON, "the image")
 	return connected(cmd, func(ctx context.Context, s session, args []string) error {
 		image, err := s.SetImage(ctx, *owner, args[0], args[1])
@@ -102,7 +98,7 @@ func imageRmCommand() *cobra.Command {
 		Use: "rm NAME...", Short: "Remove names; what has begun with their images keeps those",
 		Args: argCount(1, unlimited, "one or more names; `rekindle image ls` lists them"),
 	}
-	owner := addImageOwnerFlag(cmd)
+	owner := addOwnerFlag(cmd)
 	return connected(cmd, func(ctx context.Context, s session, names []string) error {
 		return s.forEach(names, func(name string) error {
 			if err := s.RemoveImage(ctx, *owner, strings.TrimPrefix(name, schemas.NamedPrefix)); err != nil {

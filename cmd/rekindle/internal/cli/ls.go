@@ -82,6 +82,10 @@ func addFilterFlags(cmd *cobra.Command, filter *client.Filter) {
 	addOwnerFilter(cmd, filter)
 }
 
+func addOwnerFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("owner", "", withDefault("the `NAME` of its owner", "the token's, or "+schemas.DefaultOwner))
+}
+
 func addOwnerFilter(cmd *cobra.Command, filter *client.Filter) {
 	cmd.Flags().StringVar(&filter.Owner, "owner", "", "only those of the owner `NAME`")
 }

@@ -29,7 +29,7 @@ the next command wakes it with its files and its processes.`,
 	}
 	return withCommands(cmd,
 		sandboxCreateCommand(), sandboxExecCommand(), sandboxCpCommand(), sandboxLsCommand(), sandboxTagCommand(), sandboxSetCommand(),
-		sandboxURLCommand(), sandboxForwardCommand(), sandboxPsCommand(), sandboxAttachCommand(), sandboxKillCommand(),
+		sandboxURLCommand(), sandboxForwardCommand(), sandboxPsCommand(), sandboxAttachCommand(), sandboxKillCommand(), sandboxTrafficCommand(),
 		sandboxForkCommand(), sandboxCommitCommand(), sandboxSleepCommand(), sandboxWakeCommand(), sandboxRmCommand(),
 	)
 }

@@ -26,7 +26,7 @@ import (
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{Use: "rekindle", SilenceErrors: true}
-	root.AddCommand(append(Commands(), SandboxCommand())...)
+	root.AddCommand(append(Commands(), SandboxCommand(), SecretCommand())...)
 	AddHelp(root)
 	return root
 }

@@ -40,7 +40,7 @@ func newVMFlags() *vmFlags {
 	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&v.Env))
 	set.Func("env-file", "set the variables in the dotenv `FILE` (repeatable)", setEnvFile(&v.Env))
 	set.Func("file", "upload `[DEST=]PATH`, a file or folder, into the working folder (repeatable)", setFile(&v.Files))
-	set.StringSliceVar(&v.Secrets, "secret", nil, "have the runner supply the secret `NAME` as a variable (repeatable)")
+	set.StringSliceVar(&v.Secrets, "secret", nil, "give it the secret `NAME`, as a variable (repeatable)")
 	set.StringVarP(&v.Workdir, "workdir", "w", "", "the working `FOLDER` (default the image's, else /workspace)")
 	set.StringVarP(&v.User, "user", "u", "", "run as `USER[:GROUP]` (default the image's, else root)")
 	set.VarP(sizeValue(&v.Memory), "memory", "m", withDefault("the `SIZE` of memory that the task's processes may use at first", defaults.Memory))

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/runner"
 )
@@ -24,8 +25,10 @@ type Config struct {
 	Stores     jobs.Config
 	NATSListen string
 
-	// KeyFile holds the key of Runner. Without one, a runner keeps its own in Dir.
+	// KeyFile holds the key of Runner and Stores. Without one, a runner keeps its own in Dir.
 	KeyFile string
+	// OldKeyFiles hold those that stored secrets may still be under.
+	OldKeyFiles []string
 
 	Listen          string
 	Domain          string
@@ -55,6 +58,7 @@ type Daemon struct {
 	Driver string
 
 	cfg     Config
+	oldKeys []object.Key
 	backend *jobs.Backend
 	closers []func() error
 	failed  chan struct{}
@@ -72,18 +76,18 @@ func StartDev(ctx context.Context, cfg Config) (*Daemon, error) {
 	if cfg.Runner.SingleUser && len(cfg.Runner.LocalImages) == 0 {
 		cfg.Runner.LocalImages = []string{"/"}
 	}
-	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).readKeyFile, (*Daemon).lockDir,
-		(*Daemon).startRedis, (*Daemon).startNATS, (*Daemon).connect, (*Daemon).startServer, (*Daemon).useOwnKey, (*Daemon).startRunner)
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).readKeyFiles, (*Daemon).lockDir, (*Daemon).useOwnKey,
+		(*Daemon).startRedis, (*Daemon).startNATS, (*Daemon).connect, (*Daemon).startServer, (*Daemon).startRunner)
 }
 
 // startOnlyServer admits tasks and serves HTTP.
 func startOnlyServer(ctx context.Context, cfg Config) (*Daemon, error) {
-	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).readKeyFile, (*Daemon).connect, (*Daemon).startServer)
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).readKeyFiles, (*Daemon).connect, (*Daemon).startServer)
 }
 
 // startOnlyRunner claims tasks and boots VMs.
 func startOnlyRunner(ctx context.Context, cfg Config) (*Daemon, error) {
-	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).readKeyFile, (*Daemon).lockDir, (*Daemon).connect, (*Daemon).useOwnKey, (*Daemon).startRunner)
+	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).readKeyFiles, (*Daemon).lockDir, (*Daemon).useOwnKey, (*Daemon).connect, (*Daemon).startRunner)
 }
 
 func assemble(ctx context.Context, cfg Config, steps ...func(*Daemon, context.Context) error) (*Daemon, error) {
@@ -134,7 +138,9 @@ func (d *Daemon) background(run func(context.Context) error) {
 }
 
 func (d *Daemon) connect(ctx context.Context) (err error) {
-	d.cfg.Stores.Log = d.cfg.Log
+	if d.cfg.Stores.Log = d.cfg.Log; d.cfg.Runner.Key != nil {
+		d.cfg.Stores.Keys = append([]object.Key{d.cfg.Runner.Key}, d.oldKeys...)
+	}
 	if d.backend, err = jobs.Connect(ctx, d.cfg.Stores); err == nil {
 		d.onClose(d.backend.Close)
 	}

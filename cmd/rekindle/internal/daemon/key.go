@@ -16,8 +16,15 @@ import (
 
 const minKey, maxKey = 32, 4 << 10
 
-// readKeyFile reads --key-file, if there is one.
-func (d *Daemon) readKeyFile(context.Context) (err error) {
+// readKeyFiles reads --key-file, if there is one, and each --old-key-file.
+func (d *Daemon) readKeyFiles(context.Context) (err error) {
+	for _, path := range d.cfg.OldKeyFiles {
+		key, err := readKey(path)
+		if err != nil {
+			return fmt.Errorf("--old-key-file: %w", err)
+		}
+		d.oldKeys = append(d.oldKeys, key)
+	}
 	if d.cfg.KeyFile == "" {
 		return nil
 	}
@@ -41,8 +48,8 @@ func (d *Daemon) useOwnKey(context.Context) (err error) {
 	if d.cfg.Runner.Key, err = readKey(path); err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
-	if d.URL == "" {
-		d.cfg.Log.Warn("no other runner can restore this one's snapshots: give every runner the same --key-file", "own_key", path)
+	if d.cfg.Listen == "" { // under dev, the one server and the one runner share it
+		d.cfg.Log.Warn("this runner can open no stored secret, and no other can restore its snapshots: give every server and runner the same --key-file", "own_key", path)
 	}
 	return nil
 }

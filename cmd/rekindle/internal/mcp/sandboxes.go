@@ -45,7 +45,7 @@ type createArgs struct {
 	FromTask        string            `json:"from_task,omitempty" jsonschema:"A task's id: start with its image, settings and saved files, to debug it."`
 	ID              string            `json:"id,omitempty" jsonschema:"Up to 64 letters, digits, - and _. Default: generated."`
 	Env             map[string]string `json:"env,omitempty" jsonschema:"Environment variables for every command."`
-	Secrets         []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
+	Secrets         []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the user has set. Each is an environment variable, to be used as the key would be: it may hold a placeholder, which becomes the key in requests to its hosts."`
 	Memory          string            `json:"memory,omitempty" jsonschema:"What it may use at first, with a unit. Default 512MiB."`
 	MaxMemory       string            `json:"max_memory,omitempty" jsonschema:"Memory doubles as the sandbox needs it, up to this. Default: memory."`
 	VCPUs           int               `json:"vcpus,omitempty" jsonschema:"Default 1."`

@@ -46,7 +46,7 @@ type submitArgs struct {
 	Files         map[string]string `json:"files,omitempty" jsonschema:"Text files to start with: path to content. A path is absolute, or relative to the working folder (the image's, else /workspace)."`
 	Env           map[string]string `json:"env,omitempty" jsonschema:"Environment variables."`
 	Input         map[string]any    `json:"input,omitempty" jsonschema:"A JSON object, which the task finds at /run/rekindle/input.json."`
-	Secrets       []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the operator has set up, to be set as environment variables."`
+	Secrets       []string          `json:"secrets,omitempty" jsonschema:"Names of secrets that the user has set. Each is an environment variable, to be used as the key would be: it may hold a placeholder, which becomes the key in requests to its hosts."`
 	Memory        string            `json:"memory,omitempty" jsonschema:"What it may use at first, with a unit. Default 512MiB."`
 	MaxMemory     string            `json:"max_memory,omitempty" jsonschema:"Memory doubles as the task needs it, up to this. Default: four times memory."`
 	SnapshotEvery string            `json:"snapshot_every,omitempty" jsonschema:"How often the whole VM is saved, to outlive a crash: with a unit, or off. Default 1m."`
