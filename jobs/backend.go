@@ -69,6 +69,7 @@ type Backend struct {
 	redis    io.Closer
 	localDir string
 	keys     keyring
+	agenda   *agenda
 
 	// These keep each owner within a share. The last two are nil for a store of no known size.
 	queueShares, chunkShares, snapshotShares *share.Store
@@ -89,7 +90,7 @@ type Backend struct {
 // Connect opens the stores, and creates what is missing in them. Once open,
 // they reconnect by themselves for as long as it takes.
 func Connect(ctx context.Context, cfg Config) (*Backend, error) {
-	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, keys: cfg.Keys, rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
+	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, keys: cfg.Keys, agenda: newAgenda(), rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
 	if b.Log == nil {
 		b.Log = slog.New(slog.DiscardHandler)
 	}
@@ -97,7 +98,7 @@ func Connect(ctx context.Context, cfg Config) (*Backend, error) {
 		return nil, errors.Join(err, b.Close())
 	}
 	b.Telemetry = telemetry.New(cfg.Traces, b.Log)
-	b.Ledger.OnTransition = b.Telemetry.Transition
+	b.Ledger.OnTransition, b.Ledger.OnSchedule = b.Telemetry.Transition, b.agenda.add
 	b.Telemetry.CountOtherLedgers(func() int { return len(b.OtherLedgers()) })
 	return b, nil
 }

@@ -14,6 +14,8 @@ const (
 	auditEvery     = 3 * time.Second
 	// batchSize bounds how many tasks one pass looks at.
 	batchSize = 200
+	// spotChecks is how many are looked at, in one pass, of what is seldom wrong and may be many.
+	spotChecks = 25
 	// writerTimeout is how long the writer of an event or a task has to publish it.
 	writerTimeout = 3 * time.Second
 )
@@ -23,8 +25,10 @@ type reconciler struct {
 	*Backend
 	retention time.Duration
 	auditor   *queue.Auditor
-	// cursors cycle through the queued and the retrying tasks, a batch at a time.
-	cursors [2]string
+	// These cycle through the tasks in each state, the queues, and the held messages.
+	cursors      map[schemas.State]string
+	offersCursor string
+	heldCursor   uint64
 }
 
 // expireLeases ends the attempts of silent runners. A runner does the same when
@@ -48,8 +52,7 @@ func (r *reconciler) repair(ctx context.Context) error {
 	}
 	return errors.Join(
 		r.publishOutboxes(ctx, now),
-		r.requeue(ctx, now, schemas.StateQueued, &r.cursors[0]),
-		r.requeue(ctx, now, schemas.StateRetrying, &r.cursors[1]),
+		r.requeue(ctx, now),
 		r.expireTasks(ctx, now.Add(-r.retention)),
 	)
 }
@@ -59,27 +62,28 @@ func (r *reconciler) publishOutboxes(ctx context.Context, now time.Time) error {
 	return forEach(ids, err, func(id string) error { return r.Ledger.Publish(ctx, id) })
 }
 
-// requeue offers again the waiting tasks whose work messages are missing.
-func (r *reconciler) requeue(ctx context.Context, now time.Time, state schemas.State, cursor *string) error {
-	ids, next, err := r.Ledger.InState(ctx, state, *cursor, batchSize)
-	if err != nil {
+// requeue gives back the messages that tasks have lost. It looks at all that are on
+// offer, since others wait behind those, and at a few of the rest.
+func (r *reconciler) requeue(ctx context.Context, now time.Time) error {
+	ids, next, err := r.Ledger.Offers(ctx, r.offersCursor, spotChecks)
+	r.offersCursor = next
+	for _, state := range []schemas.State{schemas.StateQueued, schemas.StateRetrying, schemas.StateWaiting} {
+		var more []string
+		if err == nil {
+			more, r.cursors[state], err = r.Ledger.InState(ctx, state, r.cursors[state], spotChecks)
+		}
+		ids = append(ids, more...)
+	}
+	if err != nil || len(ids) == 0 {
 		return err
 	}
-	*cursor = next
 	records, err := r.Ledger.Records(ctx, ids...)
 	return forEach(ids, err, func(id string) error {
-		// A task that has just been admitted may be waiting for its turn to be offered.
+		// A task that has just been admitted may be waiting for its turn to be published.
 		if records[id] == nil || now.Sub(records[id].CreatedAt) < writerTimeout {
 			return nil
 		}
-		if offered, err := r.Queue.Offered(ctx, records[id]); offered || err != nil {
-			return err
-		}
-		t, err := r.Ledger.Get(ctx, id)
-		if err != nil {
-			return err
-		}
-		return r.offer(ctx, t, queue.Turn{})
+		return r.ensureMessage(ctx, records[id])
 	})
 }
 
@@ -104,7 +108,10 @@ func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
 		if err := r.confirmOwnership(ctx); err != nil {
 			return err
 		}
-		return r.remove(ctx, &t.Record)
+		if err = r.remove(ctx, &t.Record); errors.Is(err, ErrConflict) { // another task needs it
+			err = r.Ledger.KeepLonger(ctx, id, before.Add(min(r.retention, time.Hour)))
+		}
+		return err
 	})
 }
 

@@ -10,17 +10,20 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // DefaultRetention is how long a finished task is kept.
 const DefaultRetention = 7 * 24 * time.Hour
 
-// Upkeep says how long things are kept. Zero fields take defaults.
+// Upkeep says how a server looks after tasks. Zero fields take defaults.
 type Upkeep struct {
 	// Retention is how long a task outlives its end.
 	Retention time.Duration
 	// Forget names other ledgers whose data in the stores may be deleted.
 	Forget []string
+	// Weights give owners so many turns in a queue, for each turn of one that has none.
+	Weights map[string]int
 }
 
 // Serve does a server's work in the background until ctx is done: it admits
@@ -28,11 +31,19 @@ type Upkeep struct {
 // expired. It keeps trying through outages of the stores.
 func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	retention := cmp.Or(upkeep.Retention, DefaultRetention)
-	reconciler := &reconciler{Backend: b, retention: retention, auditor: b.Queue.Auditor()}
+	reconciler := &reconciler{Backend: b, retention: retention, auditor: b.Queue.Auditor(), cursors: map[schemas.State]string{}}
 	sweeper := &sweeper{Backend: b, retention: retention, grace: min(retention, 24*time.Hour), forget: upkeep.Forget}
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "take submissions", b.serveSubmissions) })
+	g.Go(func() error {
+		b.schedule(ctx, 0, time.Tick(scheduleEvery))
+		return nil
+	})
+	g.Go(func() error {
+		return b.every(ctx, 10*time.Second, "set the owners' weights", func(ctx context.Context) error { return b.Ledger.SetWeights(ctx, upkeep.Weights) })
+	})
+	g.Go(func() error { return b.every(ctx, reconcileEvery, "check the held tasks", reconciler.checkHeld) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "end the runs that have timed out", b.endRuns) })

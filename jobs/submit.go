@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -48,8 +49,11 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Tur
 		return nil, false, kindError{ErrInvalid, err}
 	}
 	s.Spec, s.Traceparent = s.Spec.WithDefaults(), traceparent
-	if err := b.canQueue(ctx, s.Spec); errors.Is(classify(err), ErrFull) || errors.Is(err, errNoImage) {
-		// A full store, or an image that has been removed, refuses new work and not the repeat of what was accepted.
+	if err = b.checkNeeds(ctx, s.Spec.Needs(), ownedBy(s.Spec.Owner)); err == nil {
+		err = b.canQueue(ctx, s.Spec)
+	}
+	if errors.Is(classify(err), ErrFull) || errors.Is(err, errNoImage) || errors.Is(err, errUnknownNeed) {
+		// A full store, or an image or a task that has been removed, refuses new work and not the repeat of what was accepted.
 		if _, getErr := b.Ledger.Get(ctx, s.Spec.ID); errors.Is(getErr, ErrNotFound) {
 			return nil, false, err
 		} else if getErr != nil {
@@ -58,11 +62,38 @@ func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Tur
 	} else if err != nil {
 		return nil, false, err
 	}
+	return b.record(ctx, s, turn)
+}
+
+func (b *Backend) record(ctx context.Context, s ledger.Submission, turn queue.Turn) (_ *ledger.Entry, created bool, _ error) {
 	t, created, err := b.Ledger.Admit(ctx, s)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, false, err
+	case created:
+		return t, true, b.enqueue(ctx, t, turn)
 	}
-	return t, created, b.offer(ctx, t, turn)
+	return t, false, b.ensureMessage(ctx, &t.Record)
+}
+
+var errUnknownNeed = errors.New("no such task")
+
+// checkNeeds requires tasks to exist. So each comes after older ones alone, and there can be no cycle.
+func (b *Backend) checkNeeds(ctx context.Context, ids []string, mayName func(*ledger.Record) bool) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	needs, err := b.Ledger.Records(ctx, ids...)
+	for _, id := range ids {
+		if err == nil && (needs[id] == nil || !mayName(needs[id])) {
+			return errorf(ErrInvalid, "it comes after %q, or takes its files, and its owner has %w: submit that first", id, errUnknownNeed)
+		}
+	}
+	return err
+}
+
+func ownedBy(owner string) func(*ledger.Record) bool {
+	return func(r *ledger.Record) bool { return r.Owner == owner }
 }
 
 // canQueue checks that a spec's uploads exist, and that the stores have space for it.
@@ -97,30 +128,6 @@ func (b *Backend) keepBlob(ctx context.Context, owner, digest string) error {
 	return err
 }
 
-// offer queues a recorded task. If the queue has filled up since it was
-// checked, the task is still accepted: the reconciler queues it later.
-func (b *Backend) offer(ctx context.Context, t *ledger.Entry, turn queue.Turn) error {
-	if t.State.Final() {
-		return nil
-	}
-	if err := b.Queue.Offer(ctx, t, turn); !errors.Is(err, queue.ErrFull) {
-		return err
-	}
-	return nil
-}
-
-// Rebuild admits afresh a task that was lost with the ledger, from its work
-// message. That message's ticket is then stale.
-func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
-	t, _, err := b.Ledger.Admit(ctx, ledger.Submission{Spec: w.Spec, Traceparent: w.Traceparent})
-	if errors.Is(err, ErrConflict) { // a new task has taken its id
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return b.offer(ctx, t, queue.Turn{})
-}
-
 // maxRejection bounds a rejection, which may quote what was submitted.
 const maxRejection = 4 << 10
 
@@ -131,10 +138,16 @@ type admission struct {
 	busy sync.Map
 	// lists counts those that hold several tasks.
 	lists atomic.Int32
+	// arrived is the place in line of the last task, which came in the message of that sequence.
+	arrived  time.Time
+	sequence uint64
 }
 
 // handle is a [queue.Handler].
 func (a *admission) handle(ctx context.Context, s queue.Submission) func(context.Context) error {
+	if id, name, ok := signalOf(s.Subject); ok {
+		return func(ctx context.Context) error { return a.takeSignal(ctx, s, id, name) }
+	}
 	// Publishers cannot be told apart, so they have one share, under the subject's name.
 	releaseMemory, err := budget.Parsing.Reserve(ctx, schemas.SubmitSubject, schemas.ParseCost(s.Data))
 	if err != nil {
@@ -149,6 +162,8 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 		ids = []string{schemas.PeekID(s.Data)}
 	}
 	mustWait, release := a.order(s, ids)
+	mustWait = mustWait || len(specs) == 1 && specs[0].Needs() != nil
+	arrival := a.arrive(s, len(specs))
 	return func(ctx context.Context) error {
 		defer releaseMemory()
 		defer release()
@@ -158,8 +173,20 @@ func (a *admission) handle(ctx context.Context, s queue.Submission) func(context
 		if err != nil {
 			return a.reject(ctx, s, ids[0], err)
 		}
-		return a.admitAll(ctx, s, specs)
+		return a.admitAll(ctx, s, specs, arrival)
 	}
+}
+
+// arrive gives the first of so many places in line, which are a microsecond apart.
+func (a *admission) arrive(s queue.Submission, n int) time.Time {
+	first := s.Time.Truncate(time.Microsecond).UTC()
+	if !first.After(a.arrived) && s.Sequence > a.sequence {
+		first = a.arrived.Add(time.Microsecond)
+	}
+	if s.Sequence > a.sequence { // or it has come again
+		a.arrived, a.sequence = first.Add(time.Duration(n-1)*time.Microsecond), s.Sequence
+	}
+	return first
 }
 
 // order reports whether a submission must wait for those before it. Of two that
@@ -186,7 +213,7 @@ func (a *admission) order(s queue.Submission, ids []string) (mustWait bool, rele
 }
 
 // admitAll returns an error if the message must come again.
-func (b *Backend) admitAll(ctx context.Context, s queue.Submission, specs []schemas.Task) error {
+func (b *Backend) admitAll(ctx context.Context, s queue.Submission, specs []schemas.Task, arrival time.Time) error {
 	for i, spec := range specs {
 		givenID, turn := spec.ID, queue.Turn{}
 		if givenID == "" {
@@ -195,17 +222,32 @@ func (b *Backend) admitAll(ctx context.Context, s queue.Submission, specs []sche
 		if i == len(specs)-1 {
 			turn = s.Turn
 		}
-		t, _, err := b.admit(ctx, ledger.Submission{Spec: spec, Traceparent: s.Traceparent, Sequence: s.Sequence}, turn)
+		submission := ledger.Submission{Spec: spec, Traceparent: s.Traceparent, Sequence: s.Sequence, Arrival: arrival.Add(time.Duration(i) * time.Microsecond)}
+		t, _, err := b.admit(ctx, submission, turn)
 		if err == nil {
 			err = b.answerDuplicate(ctx, s, t)
-		} else if err = classify(err); errors.Is(err, ErrInvalid) || errors.Is(err, ErrConflict) || errors.Is(err, ErrFull) {
-			err = b.reject(ctx, s, givenID, err)
+		} else {
+			err = b.rejectIfRefused(ctx, s, givenID, err)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// rejectIfRefused returns an error that another try may not meet. That includes an unknown
+// task, while an earlier message could still bring it.
+func (b *Backend) rejectIfRefused(ctx context.Context, s queue.Submission, id string, err error) error {
+	if err = classify(err); errors.Is(err, errUnknownNeed) || errors.Is(err, ErrNotFound) {
+		// The earlier one may also have been finished since the task was looked for.
+		if early, queueErr := b.Queue.Overtook(ctx, s); early || queueErr != nil || !s.Repeated {
+			return cmp.Or(queueErr, err)
+		}
+	} else if !errors.Is(err, ErrInvalid) && !errors.Is(err, ErrConflict) && !errors.Is(err, ErrFull) {
+		return err
+	}
+	return b.reject(ctx, s, id, err)
 }
 
 // derivedID names a task that came with no id. It is the same on every delivery

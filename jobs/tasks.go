@@ -39,29 +39,40 @@ func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) 
 	return schemas.TaskPage{Tasks: s.statuses(ctx, tasks...), Next: next}, err
 }
 
-// Cancel stops a task. A running one first gets its grace period, so the status
+// Cancel stops a task, and its children. A running one first gets its grace period, so the status
 // may still say running. A task that has ended stays as it is.
 func (s *Service) Cancel(ctx context.Context, id string) (schemas.Status, error) {
 	t, err := s.task(ctx, id)
 	if err == nil {
-		t, err = s.backend.Ledger.Cancel(ctx, &t.Record)
+		t, err = s.backend.cancel(ctx, &t.Record)
 	}
 	if err != nil {
 		return schemas.Status{}, classify(err)
 	}
-	// Both only speed things up: runners would learn the same from the ledger.
-	if t.State.Final() {
-		err = s.backend.Queue.Withdraw(ctx, &t.Record)
-		if t.Snapshot != nil {
-			s.backend.sweepNow(ctx, &t.Record)
-		}
-	} else {
-		err = s.backend.Queue.HintCancel(id)
-	}
-	if err != nil {
-		s.backend.Log.Warn("tell runners of a cancellation", "task", id, "error", err)
+	if err := s.backend.cancelChildren(ctx, &t.Record); err != nil {
+		s.backend.Log.Warn("leave a cancelled task's children to the scheduler", "task", id, "error", err)
 	}
 	return t.Status(), nil
+}
+
+func (b *Backend) cancel(ctx context.Context, seen *ledger.Record) (*ledger.Entry, error) {
+	t, err := b.Ledger.Cancel(ctx, seen)
+	if err != nil {
+		return nil, err
+	}
+	// Both only speed things up: runners would learn the same from the ledger.
+	if t.State.Final() {
+		err = b.Queue.Withdraw(ctx, &t.Record)
+		if t.Snapshot != nil {
+			b.sweepNow(ctx, &t.Record)
+		}
+	} else {
+		err = b.Queue.HintCancel(t.ID)
+	}
+	if err != nil {
+		b.Log.Warn("tell runners of a cancellation", "task", t.ID, "error", err)
+	}
+	return t, nil
 }
 
 // Retry continues a failed or cancelled task from its last checkpoint, with fresh budgets.
@@ -81,7 +92,7 @@ func (s *Service) Retry(ctx context.Context, id string, overrides schemas.Overri
 	if t, err = s.backend.Ledger.Retry(ctx, &t.Record, spec); err != nil {
 		return schemas.Status{}, classify(err)
 	}
-	if err := s.backend.offer(ctx, t, queue.Turn{}); err != nil {
+	if err := s.backend.enqueue(ctx, t, queue.Turn{}); err != nil {
 		s.backend.Log.Warn("leave a retried task to the reconciler", "task", id, "error", err)
 	}
 	return s.statuses(ctx, t)[0], nil
@@ -170,8 +181,14 @@ func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Entry) []schema
 }
 
 func whyWaiting(t *ledger.Entry, fleet ledger.Fleet) string {
-	serving := fleet.For(&t.Record)
-	switch {
+	serving, ownerCap := fleet.For(&t.Record), fleet.Room(t.Queue).OwnerCap
+	switch c := t.Concurrency; {
+	case t.Stage == ledger.AtTasks:
+		return fmt.Sprintf("waiting %s to succeed", schemas.Wait{Tasks: t.Pending})
+	case t.Stage == ledger.AtKey:
+		return fmt.Sprintf("waiting for one of the tasks with concurrency key %q to end (limit: %d)", c.Key, c.Limit)
+	case t.Stage == ledger.AtTime && t.State == schemas.StateQueued:
+		return fmt.Sprintf("waiting %s, its start_at", schemas.Wait{Until: t.NotBefore})
 	case len(serving) == 0:
 		return fmt.Sprintf("no runner serves queue %s", t.Queue)
 	case serving.Largest() < t.Memory:
@@ -180,6 +197,8 @@ func whyWaiting(t *ledger.Entry, fleet ledger.Fleet) string {
 		return fmt.Sprintf("next attempt in %s", t.NotBefore.Sub(t.Now).Round(time.Second))
 	case !serving.CanFit(t.Memory):
 		return fmt.Sprintf("waiting for room on queue %s", t.Queue)
+	case ownerCap > 0 && t.Stage == ledger.InLine:
+		return fmt.Sprintf("waiting for its turn; owner %s may have %d VMs at once", t.Owner, ownerCap)
 	}
 	return ""
 }

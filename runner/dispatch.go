@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -117,9 +118,9 @@ func (r *Runner) reserve(ctx context.Context, d *queue.Delivery, onBlock func())
 		switch {
 		case r.fitsElsewhere(ctx, t):
 			return nil, &ledger.WaitError{For: handoffDelay}
-		case t.Memory > r.capacity.perVM:
-			return nil, &ledger.WaitError{For: t.CapacityPollDelay()}
-		case time.Now().After(giveUp) || d.HigherPriorityWaiting(ctx):
+		case t.Memory > r.capacity.perVM && r.fitsNowhere(ctx, t):
+			return nil, ledger.ErrNotOffered
+		case t.Memory > r.capacity.perVM || time.Now().After(giveUp) || d.HigherPriorityWaiting(ctx):
 			return nil, &ledger.WaitError{For: time.Second}
 		}
 		r.capacity.setBlocked(true)
@@ -141,6 +142,11 @@ func (r *Runner) fitsElsewhere(ctx context.Context, t *ledger.Entry) bool {
 	return err == nil && fleet.For(&t.Record).Without(r.cfg.Name).CanFit(t.Memory)
 }
 
+func (r *Runner) fitsNowhere(ctx context.Context, t *ledger.Entry) bool {
+	fleet, err := r.backend.Ledger.Fleet(ctx)
+	return err == nil && t.Stage == ledger.InLine && fleet.Room(t.Queue).Largest < t.Memory
+}
+
 // leaveToRestorers returns a WaitError if other runners can restore a task's snapshot, and this one cannot.
 func (r *Runner) leaveToRestorers(ctx context.Context, t *ledger.Entry) error {
 	if t.Stored == nil || t.Stored.Kind == r.host.SnapshotKind {
@@ -155,7 +161,7 @@ func (r *Runner) leaveToRestorers(ctx context.Context, t *ledger.Entry) error {
 	case fleet.CanFit(t.Memory):
 		return &ledger.WaitError{For: handoffDelay}
 	}
-	return &ledger.WaitError{For: time.Second}
+	return errors.Join(&ledger.WaitError{For: time.Second}, r.backend.Ledger.Uncount(ctx, &t.Record))
 }
 
 // ceiling is how far a VM can grow: to its max_memory, unless no runner on its queue is that large.
@@ -176,7 +182,10 @@ func (r *Runner) decline(ctx context.Context, d *queue.Delivery, why error) erro
 		}
 	}
 	if errors.Is(why, ledger.ErrStaleTicket) {
-		return d.Ack(ctx)
+		return r.backend.Retire(ctx, d)
+	}
+	if errors.Is(why, ledger.ErrNotOffered) || errors.Is(why, ledger.ErrCapped) {
+		return r.backend.TakeBack(ctx, d)
 	}
 	if wait, ok := errors.AsType[*ledger.WaitError](why); ok {
 		return d.Redeliver(wait.For)
@@ -197,7 +206,7 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, room *reservation)
 	cached := r.host.Images.CachedLocal(d.Spec.Image)
 	defer cached.Release()
 	asked := time.Now()
-	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: room.grant, ImageDigest: cached.Digest, Guess: d.InitialRecord.Entry(d.Spec)})
+	claim, err := r.claim(ctx, d.Ticket, ledger.Claimant{Memory: room.grant, InTurn: true, ImageDigest: cached.Digest, Guess: d.InitialRecord.Entry(d.Spec)})
 	if err != nil {
 		return r.decline(ctx, d, err)
 	}
@@ -217,7 +226,10 @@ func (r *Runner) work(ctx context.Context, d *queue.Delivery, room *reservation)
 	case err != nil:
 		return err
 	case t.State.Final():
-		return d.Ack(ctx)
+		room.Release() // the next task need not wait for this
+		return r.backend.Retire(ctx, d)
+	case t.Stage != ledger.Delivered:
+		return r.backend.TakeBack(ctx, d)
 	default:
 		return d.Redeliver(t.NotBefore.Sub(t.Now))
 	}
@@ -231,7 +243,8 @@ func (r *Runner) claim(ctx context.Context, ticket ledger.Ticket, by ledger.Clai
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxElapsedTime(r.cfg.Lease))
 	return backoff.RetryWithData(func() (*ledger.Claim, error) {
 		claim, err := r.backend.Ledger.Claim(ctx, ticket, by)
-		if _, wait := errors.AsType[*ledger.WaitError](err); wait || errors.Is(err, ledger.ErrStaleTicket) || errors.Is(err, ledger.ErrLedgerLost) {
+		_, wait := errors.AsType[*ledger.WaitError](err)
+		if wait || slices.Contains([]error{ledger.ErrStaleTicket, ledger.ErrLedgerLost, ledger.ErrNotOffered, ledger.ErrCapped}, err) {
 			return nil, backoff.Permanent(err)
 		}
 		return claim, err

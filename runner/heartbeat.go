@@ -65,6 +65,7 @@ func (r *Runner) beat(ctx context.Context) error {
 	if _, err := r.backend.Ledger.MarkReachable(ctx, r.cfg.Lease/3); err != nil {
 		return err
 	}
+	defer r.backend.Reschedule(r.cfg.Queues...)
 	return r.report(ctx, r.cfg.Lease)
 }
 
@@ -97,7 +98,7 @@ func (r *Runner) safeUntil(asked time.Time) time.Time { return asked.Add(r.cfg.L
 func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
 	report := schemas.Runner{
 		Name: r.cfg.Name, Driver: r.host.Driver.Name(), Queues: r.cfg.Queues, LocalImages: r.cfg.LocalImages,
-		MemoryBytes: r.capacity.perVM, MaxVMs: r.capacity.maxVMs, SeenAt: time.Now().UTC(), SnapshotKind: r.host.SnapshotKind,
+		MemoryBytes: r.capacity.perVM, MaxVMs: r.capacity.maxVMs, MaxVMsPerOwner: r.cfg.MaxVMsPerOwner, SeenAt: time.Now().UTC(), SnapshotKind: r.host.SnapshotKind,
 	}
 	if r.host.NoSnapshots != nil {
 		report.NoSnapshots = r.host.NoSnapshots.Error()

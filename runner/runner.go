@@ -118,8 +118,9 @@ func (r *Runner) Run(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, r.stopAccepting())
 	}
-	var heartbeats sync.WaitGroup
-	heartbeats.Go(func() { r.exit(r.heartbeat(r.lifetime)) })
+	var chores sync.WaitGroup
+	chores.Go(func() { r.exit(r.heartbeat(r.lifetime)) })
+	chores.Go(func() { r.backend.Schedule(r.lifetime) })
 
 	claiming, stopClaiming := context.WithCancel(ctx)
 	defer context.AfterFunc(r.lifetime, stopClaiming)()
@@ -134,7 +135,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	r.running.Wait()
 	cause := context.Cause(r.lifetime)
 	r.exit(nil)
-	heartbeats.Wait()
+	chores.Wait()
 	r.leave(err)
 	return cause
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/kballard/go-shellquote"
@@ -218,7 +219,30 @@ func (d *decoder) taskFields(t *Task, v *VMSpec) setters {
 		"retry_on_exit":     func(f field) { t.RetryOnExit = d.exitCodes(f) },
 		"checkpoint_every":  func(f field) { t.CheckpointEvery = d.durationOrOff(f) },
 		"snapshot_every":    func(f field) { t.SnapshotEvery = d.interval(f) },
+		"priority":          func(f field) { t.Priority = d.integer(f) },
+		"start_at":          func(f field) { t.StartAt = d.time(f) },
+		"after":             func(f field) { t.After = d.texts(f) },
+		"concurrency":       func(f field) { t.Concurrency = d.concurrency(f) },
+		"webhook":           func(f field) { t.Webhook = strings.TrimSpace(d.text(f)) },
 	})
+}
+
+func (d *decoder) time(f field) time.Time {
+	t, err := ParseTime(d.text(f))
+	if err != nil {
+		d.fail(f, "%v", err)
+	}
+	return t
+}
+
+func (d *decoder) concurrency(f field) (c Concurrency) {
+	if d.expect(f, mapping, "a map such as {key: customer-42, limit: 2}") {
+		d.record(f, setters{
+			"key":   func(f field) { c.Key = d.text(f) },
+			"limit": func(f field) { c.Limit = nonZero(d, f, d.integer) },
+		})
+	}
+	return c
 }
 
 func (d *decoder) interval(f field) Interval { return cmp.Or(Interval(d.durationOrOff(f)), Off) }
@@ -379,7 +403,8 @@ var synonyms = map[string]string{
 	"environment": "env", "workingdir": "workdir", "cwd": "workdir", "volumes": "files",
 	"cpu": "vcpus", "cpus": "vcpus", "mem": "memory", "memlimit": "memory", "ram": "memory",
 	"name": "id", "taskid": "id", "labels": "tags", "networkmode": "network", "maxretries": "retries",
-	"path": "from", "source": "from", "src": "from", "digest": "blob",
+	"depends": "after", "dependson": "after", "needs": "after",
+	"source": "from", "src": "from", "digest": "blob",
 }
 
 // suggest names the known key nearest to key, or all of them if none is near.
@@ -492,9 +517,11 @@ func (d *decoder) file(f field) (file File) {
 	d.record(f, setters{
 		"blob": func(f field) { file.Blob = d.text(f) },
 		"from": func(f field) { file.From = d.text(f) },
+		"task": func(f field) { file.Task = d.text(f) },
+		"path": func(f field) { file.Path = d.text(f) },
 	})
 	if file.isText() {
-		d.fail(f, "must be the file's text, {from: PATH} or {blob: DIGEST}")
+		d.fail(f, "must be the file's text, {from: PATH}, {blob: DIGEST} or {task: ID, path: PATH}")
 	}
 	return file
 }

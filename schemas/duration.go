@@ -129,3 +129,12 @@ func (i *Interval) Set(text string) error {
 
 // Type names the flag's value in help texts.
 func (*Interval) Type() string { return "duration" }
+
+// ParseTime reads RFC 3339, which allows a space in place of the T. It returns UTC.
+func ParseTime(text string) (time.Time, error) {
+	t, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1))
+	if err != nil {
+		return time.Time{}, fmt.Errorf("%s is not a time with its zone, such as 2030-01-31T09:00:00Z or 2030-01-31T09:00:00+01:00", quote(text))
+	}
+	return t.UTC(), nil
+}

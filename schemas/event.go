@@ -17,6 +17,7 @@ const (
 	EventSnapshot   EventType = "snapshot"
 	EventGrew       EventType = "grew"
 	EventRetrying   EventType = "retrying"
+	EventWaiting    EventType = "waiting"
 	EventWarning    EventType = "warning"
 	EventSucceeded  EventType = "succeeded"
 	EventFailed     EventType = "failed"
@@ -34,7 +35,7 @@ type Event struct {
 	Seq         int64     `json:"seq" doc:"Rises within a task; a repeat is the same event. 0 on rejected."`
 	Time        time.Time `json:"time"`
 	Attempt     int       `json:"attempt"`
-	Type        EventType `json:"type" enum:"queued,started,progress,checkpoint,snapshot,grew,retrying,warning,succeeded,failed,cancelled,rejected"`
+	Type        EventType `json:"type" enum:"queued,started,progress,checkpoint,snapshot,grew,retrying,waiting,warning,succeeded,failed,cancelled,rejected"`
 
 	Message     string          `json:"message,omitempty"`
 	Submission  uint64          `json:"submission,omitempty" doc:"On queued and rejected: the sequence that JetStream acknowledged."`
@@ -44,7 +45,7 @@ type Event struct {
 	Snapshot    int64           `json:"snapshot,omitempty" doc:"The snapshot's seq. On started: the one that the attempt begins with."`
 	Runner      string          `json:"runner,omitempty" doc:"On started."`
 	MemoryBytes int64           `json:"memory_bytes,omitempty" doc:"On started and grew: the grant. On retrying: the next attempt's."`
-	Outcome     Outcome         `json:"outcome,omitempty" enum:"succeeded,exit,oom,stalled,lost,drained,suspended,setup,timeout,cancelled" doc:"On retrying and final events: how the attempt ended."`
+	Outcome     Outcome         `json:"outcome,omitempty" enum:"succeeded,exit,oom,stalled,lost,drained,suspended,setup,timeout,cancelled" doc:"On retrying, waiting and final events: how the attempt ended."`
 	ExitCode    *int            `json:"exit_code,omitempty"`
 	Result      json.RawMessage `json:"result,omitempty" doc:"On succeeded."`
 }

@@ -42,14 +42,16 @@ func (t *Task) UnmarshalJSON(data []byte) error {
 type fileSource struct {
 	Blob string `json:"blob,omitempty"`
 	From string `json:"from,omitempty"`
+	Task string `json:"task,omitempty"`
+	Path string `json:"path,omitempty"`
 }
 
-// MarshalJSON writes the text, {"blob": DIGEST} or {"from": PATH}.
+// MarshalJSON writes the text, {"blob": DIGEST}, {"from": PATH} or {"task": ID, "path": PATH}.
 func (f File) MarshalJSON() ([]byte, error) {
-	if f.Blob == "" && f.From == "" {
+	if f.isText() {
 		return marshal(f.Text)
 	}
-	return marshal(fileSource{Blob: f.Blob, From: f.From})
+	return marshal(fileSource{Blob: f.Blob, From: f.From, Task: f.Task, Path: f.Path})
 }
 
 // UnmarshalJSON reads what MarshalJSON writes.
@@ -60,7 +62,7 @@ func (f *File) UnmarshalJSON(data []byte) error {
 	}
 	var source fileSource
 	err := json.Unmarshal(data, &source)
-	f.Blob, f.From = source.Blob, source.From
+	f.Blob, f.From, f.Task, f.Path = source.Blob, source.From, source.Task, source.Path
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 // ParseTasks reads tasks as people write them: JSON, JSON Lines or YAML; one
 // task, a list of them or several documents; in UTF-8 or UTF-16. It returns
 // valid tasks, with defaults not filled in, or an error that holds a [*FieldError].
+// A task that needs a later one is moved behind it.
 func ParseTasks(data []byte) ([]Task, error) {
 	var (
 		tasks   []Task
@@ -45,7 +46,7 @@ func ParseTasks(data []byte) ([]Task, error) {
 	case len(tasks) == 0:
 		return nil, invalid("", `no task found: the text is empty; the smallest task is {"image": "IMAGE"}`)
 	}
-	return tasks, nil
+	return inOrder(tasks)
 }
 
 // ParseOverrides reads the changes for a retry, in any form that [ParseTasks]

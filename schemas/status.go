@@ -13,6 +13,7 @@ const (
 	StateQueued    State = "queued"
 	StateRunning   State = "running"
 	StateRetrying  State = "retrying"
+	StateWaiting   State = "waiting" // it has begun, and has given up its VM until a wait is over
 	StateSucceeded State = "succeeded"
 	StateFailed    State = "failed"
 	StateCancelled State = "cancelled"
@@ -43,8 +44,10 @@ const (
 // Status is all that is known of a task.
 type Status struct {
 	ID          string          `json:"id"`
-	State       State           `json:"state" enum:"queued,running,retrying,succeeded,failed,cancelled"`
+	State       State           `json:"state" enum:"queued,running,retrying,waiting,succeeded,failed,cancelled"`
 	Message     string          `json:"message" doc:"Why the task waits or failed, in plain words."`
+	WaitsFor    []Wait          `json:"waits_for,omitempty" doc:"The tasks, signals and times that it waits for."`
+	Parent      string          `json:"parent,omitempty" doc:"The task that spawned it."`
 	ExitCode    *int            `json:"exit_code,omitempty" doc:"The last attempt's, once the task has ended."`
 	Result      json.RawMessage `json:"result,omitempty"`
 	Progress    *Progress       `json:"progress,omitempty"`
@@ -129,6 +132,7 @@ type Runner struct {
 	FreeMemoryBytes int64     `json:"free_memory_bytes"`
 	MaxVMs          int       `json:"max_vms"`
 	VMs             int       `json:"vms"`
+	MaxVMsPerOwner  int       `json:"max_vms_per_owner,omitempty" doc:"It starts nothing for an owner who has so many in the whole fleet."`
 	SnapshotKind    string    `json:"snapshot_kind,omitempty" doc:"Runners of one kind restore each other's snapshots. It names the monitor, the processor and the key."`
 	NoSnapshots     string    `json:"no_snapshots,omitempty" doc:"Why it takes no snapshots, if it does not."`
 	Draining        bool      `json:"draining"`

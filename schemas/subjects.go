@@ -21,3 +21,6 @@ func ProgressSubject(id string) string { return "rekindle.progress." + id }
 
 // LogsSubject carries a task's output. The id "*" matches every task.
 func LogsSubject(id string) string { return "rekindle.logs." + id }
+
+// SignalSubject takes signals of one name for a task. Either may be "*".
+func SignalSubject(id, name string) string { return "rekindle.signal." + id + "." + name }

@@ -38,8 +38,14 @@ type Task struct {
 
 	Persist         Persist  `json:"persist,omitzero" doc:"Which files a checkpoint holds."`
 	CheckpointEvery Duration `json:"checkpoint_every,omitempty" doc:"Interval of automatic checkpoints of the files."`
-	SnapshotEvery   Interval `json:"snapshot_every,omitempty" doc:"Interval of snapshots of the whole VM, or off, which also rules them out at a drain or a move."`
+	SnapshotEvery   Interval `json:"snapshot_every,omitempty" doc:"Interval of snapshots of the whole VM, or off, which also rules them out at a drain, a move or a wait."`
 	Network         Network  `json:"network,omitzero" doc:"What the task may connect to."`
+
+	Priority    int         `json:"priority,omitempty" doc:"Higher goes first among its owner's tasks. From -1000 to 1000."`
+	StartAt     time.Time   `json:"start_at,omitzero" doc:"It starts no earlier."`
+	After       []string    `json:"after,omitempty" doc:"Ids of tasks that must succeed first. If one does not, this one fails."`
+	Concurrency Concurrency `json:"concurrency,omitzero" doc:"Limits how many of its owner's tasks with one key are under way at once."`
+	Webhook     string      `json:"webhook,omitempty" doc:"A URL that gets the final status."`
 
 	Owner string            `json:"owner,omitempty" doc:"Whose task it is."`
 	Tags  map[string]string `json:"tags,omitempty" doc:"Labels to find the task by."`
@@ -76,6 +82,10 @@ func (t Task) WithDefaults() Task {
 	t.Timeout = cmp.Or(t.Timeout, Duration(day))
 	t.SnapshotEvery = cmp.Or(t.SnapshotEvery, DefaultSnapshotEvery)
 	t.Retries = cmp.Or(t.Retries, new(3))
+	t.StartAt = t.StartAt.UTC()
+	if t.Concurrency.Key != "" {
+		t.Concurrency.Limit = cmp.Or(t.Concurrency.Limit, 1)
+	}
 	return t
 }
 
@@ -101,6 +111,8 @@ func (t Task) Validate() error {
 		t.RetryOnExit.check(),
 		checkRange("checkpoint_every", t.CheckpointEvery, minCheckpointEvery, maxPeriod),
 		checkInterval("snapshot_every", t.SnapshotEvery),
+		t.checkOrder(),
+		checkWebhook(t.Webhook),
 		checkSize(t.unbounded()),
 	)
 }
@@ -111,7 +123,7 @@ func (t Task) ValidateSubmitted() error { return cmp.Or(t.Validate(), t.VM().che
 
 // unbounded keeps the fields that count towards [MaxTaskBytes].
 func (t Task) unbounded() Task {
-	u := Task{Entrypoint: t.Entrypoint, RetryOnExit: t.RetryOnExit}
+	u := Task{Entrypoint: t.Entrypoint, RetryOnExit: t.RetryOnExit, After: t.After, Webhook: t.Webhook}
 	u.SetVM(t.VM().unbounded())
 	return u
 }

@@ -132,12 +132,16 @@ func checkFiles(files map[string]File) error {
 // parent is path.Dir for a clean path, without cleaning it again, and "" at the top.
 func parent(name string) string { return name[:max(0, strings.LastIndexByte(name, '/'))] }
 
-func (f File) isText() bool { return f.Blob == "" && f.From == "" }
+func (f File) isText() bool { return f.Blob == "" && f.From == "" && f.Task == "" }
 
 func (f File) check(field, name string) error {
 	switch {
-	case f.Text != "" && !f.isText(), f.Blob != "" && f.From != "":
-		return invalid(field, "takes only one of a text, a blob and a from")
+	case f.Text != "" && !f.isText(), f.Blob != "" && f.From != "", f.Task != "" && f.Blob+f.From != "":
+		return invalid(field, "takes only one of a text, a blob, a from and a task")
+	case (f.Task == "") != (f.Path == ""):
+		return invalid(field, "takes a task and a path together, as {task: ID, path: PATH}")
+	case f.Task != "":
+		return cmp.Or(checkName(child(field, "task"), f.Task), checkFilePath(child(field, "path"), f.Path))
 	case f.Blob != "" && !digestPattern.MatchString(f.Blob):
 		return invalid(field, "%s %s", quote(f.Blob), digestRule)
 	case f.isText() && (strings.HasSuffix(name, "/") || path.Base(name) == "."):

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"path"
-	"slices"
 	"strings"
 	"time"
 )
@@ -72,8 +71,7 @@ func (v VMSpec) Blobs() []string {
 			digests = append(digests, file.Blob)
 		}
 	}
-	slices.Sort(digests)
-	return slices.Compact(digests)
+	return sortedOnce(digests)
 }
 
 // ValidateSubmitted returns a [*FieldError] for the first thing that keeps a server from running v.
@@ -125,7 +123,7 @@ func (v VMSpec) unbounded() VMSpec {
 	}
 }
 
-// File is the content of one entry of a spec's files. At most one field is set;
+// File is the content of one entry of a spec's files. It has at most one source;
 // with none, the file is empty.
 type File struct {
 	Text string
@@ -134,6 +132,9 @@ type File struct {
 	// From is a path on the submitter's machine. Clients turn it into a blob;
 	// servers refuse it.
 	From string
+	// Task and Path go together. They name a file or a folder among the final files
+	// of one of the owner's tasks, where a relative path is under its working folder.
+	Task, Path string
 }
 
 // Persist selects the files that checkpoints hold. It is written "all", which

@@ -17,9 +17,10 @@ type taskInput struct {
 }
 
 type listInput struct {
-	State  string   `query:"state" enum:"queued,running,retrying,succeeded,failed,cancelled"`
+	State  string   `query:"state" enum:"queued,running,retrying,waiting,succeeded,failed,cancelled"`
 	Tags   []string `query:"tag,explode" doc:"KEY=VALUE. A task must have all that are given."`
 	Owner  string   `query:"owner"`
+	Parent string   `query:"parent" doc:"The id of the task that spawned them."`
 	Cursor string   `query:"cursor" doc:"The previous page's next."`
 	Limit  int      `query:"limit" minimum:"1" maximum:"1000" doc:"The most tasks on a page."`
 }
@@ -27,6 +28,13 @@ type listInput struct {
 type retryInput struct {
 	Payload unparsed
 	ID      string `path:"id"`
+}
+
+type signalInput struct {
+	Payload unparsed
+	ID      string `path:"id"`
+	Name    string `path:"name"`
+	Key     string `header:"Idempotency-Key" doc:"Any text. A call that is repeated with it sends no second signal."`
 }
 
 type memorySeries struct {
@@ -48,7 +56,7 @@ func (s *server) addTaskRoutes() {
 		OperationID: "getMemory", Method: http.MethodGet, Path: "/v1/tasks/{id}/memory", Summary: "Get a task's memory use over time",
 	}, getMemory)
 	route(s, huma.Operation{
-		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task",
+		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task, and its children",
 		Description: "The status says `running` during the grace period. A task that has ended stays as it is.",
 	}, cancelTask)
 	route(s, huma.Operation{
@@ -58,8 +66,13 @@ func (s *server) addTaskRoutes() {
 		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: schemaOf[schemas.Overrides](s)}}},
 	}, retryTask)
 	route(s, huma.Operation{
+		OperationID: "signalTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/signals/{name}", Summary: "Send a task a signal",
+		Description: "The body is any JSON, up to 64 KiB. The task keeps it until its program receives it. A task that has ended gives 409.",
+		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: &huma.Schema{}}}},
+	}, signalTask)
+	route(s, huma.Operation{
 		OperationID: "removeTask", Method: http.MethodDelete, Path: "/v1/tasks/{id}", Summary: "Remove a task with its events, logs and files",
-		Description: "A task that has not ended gives 409.",
+		Description: "A task that has not ended gives 409, and so does one that another still needs.",
 	}, removeTask)
 }
 
@@ -72,7 +85,7 @@ func listTasks(ctx context.Context, c caller, in *listInput) (*reply[schemas.Tas
 		return nil, err
 	}
 	page, err := c.service.List(ctx, jobs.Filter{
-		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Cursor: in.Cursor, Limit: in.Limit,
+		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Parent: in.Parent, Cursor: in.Cursor, Limit: in.Limit,
 	})
 	page.Tasks = orEmpty(page.Tasks)
 	return answer(page, err)
@@ -112,6 +125,14 @@ func retryTask(ctx context.Context, c caller, in *retryInput) (*reply[schemas.St
 		return nil, err
 	}
 	return answer(c.service.Retry(ctx, in.ID, overrides))
+}
+
+func signalTask(ctx context.Context, c caller, in *signalInput) (*reply[schemas.Status], error) {
+	data, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxSignalBytes, schemas.ParseSignal)
+	if err != nil {
+		return nil, err
+	}
+	return answer(c.service.Signal(ctx, in.ID, in.Name, in.Key, data))
 }
 
 func removeTask(ctx context.Context, c caller, in *taskInput) (*struct{}, error) {

@@ -14,7 +14,7 @@ type trafficInput struct {
 }
 
 func (s *server) addTrafficRoutes() {
-	const about = "It is brought up to date every few seconds, and as an attempt ends."
+	const about = "It is brought up to date at least every 15 seconds, and as an attempt ends."
 	route(s, huma.Operation{
 		OperationID: "getTaskTraffic", Method: http.MethodGet, Path: "/v1/tasks/{id}/traffic",
 		Summary: "List the hosts that a task has contacted, and the secrets that they got", Description: about,

@@ -150,6 +150,8 @@ type Ending struct {
 	Disturbed bool
 	// Wants is the grant that a suspended attempt found no room for.
 	Wants int64
+	// Waits are what a suspended attempt was waiting for. The task goes on once one of them is over.
+	Waits []Wait
 	// LargestRunner caps the memory of the attempt after an OOM kill. Zero means unknown.
 	LargestRunner int64
 	// Result is kept if the task succeeds, and Files if it ends for good.
@@ -160,7 +162,7 @@ type Ending struct {
 // WouldEnd reports whether finishing like this would end the task for good, in
 // which case its files are worth saving first.
 func (c *Claim) WouldEnd(ctx context.Context, ending Ending) (bool, error) {
-	ends := func(e *Entry) bool { return begin(loaded{Entry: e.clone()}).decide(ending).State.Final() }
+	ends := func(e *Entry) bool { return c.ledger.begin(loaded{Entry: e.clone()}).decide(ending).State.Final() }
 	c.mu.Lock()
 	last := c.last
 	c.mu.Unlock()
@@ -216,7 +218,7 @@ func (tx *txn) closeAttempt(ending Ending) {
 }
 
 func (tx *txn) finish(ending Ending) {
-	tx.Token, tx.Lease = "", 0
+	tx.Token, tx.Lease, tx.Waits = "", 0, nil
 	if tx.Sandbox != nil {
 		tx.finishSandbox(ending)
 		return
@@ -225,8 +227,14 @@ func (tx *txn) finish(ending Ending) {
 	if tx.Memory = next.Memory; !next.FromSnapshot {
 		tx.Stored = nil
 	}
+	if next.FromSnapshot && len(ending.Waits) > 0 {
+		tx.suspend(ending.Waits)
+		return
+	}
 	if !next.State.Final() {
-		tx.State, tx.Message, tx.NotBefore = next.State, next.Message, tx.Now.Add(next.Delay)
+		if tx.State, tx.Message, tx.NotBefore = next.State, next.Message, tx.Now.Add(next.Delay); next.Delay > 0 {
+			tx.proceed()
+		}
 		tx.emit(schemas.Event{
 			Type: schemas.EventRetrying, Outcome: ending.Outcome, ExitCode: ending.ExitCode,
 			Message: next.Message, MemoryBytes: next.Memory,

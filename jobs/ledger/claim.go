@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -35,8 +34,10 @@ var (
 	ErrStaleTicket = errors.New("the ticket is stale")
 	// ErrLedgerLost means that its task was lost with the ledger that issued it.
 	ErrLedgerLost = errors.New("the ticket is from a lost ledger")
-	// ErrCapped comes with a WaitError, when the owner has too many VMs running.
+	// ErrCapped means that the owner has too many VMs running.
 	ErrCapped = errors.New("the owner is at its cap")
+	// ErrNotOffered means that its task is to wait in the ledger, which will offer it again.
+	ErrNotOffered = errors.New("the task is not on offer")
 )
 
 // WaitError says that a task cannot start yet, and when to ask again.
@@ -54,21 +55,33 @@ func (r *Record) ready() time.Time {
 	return r.NotBefore
 }
 
-// CapacityPollDelay is when to look again at a task that waits for capacity.
-// It grows with the wait, so that a long backlog costs the runners little.
-func (e *Entry) CapacityPollDelay() time.Duration {
-	delay := max(e.Waited()/4, time.Second)
-	return delay/2 + rand.N(delay/2)
+// CheckTicket returns ErrLedgerLost or ErrStaleTicket if a ticket will never start an attempt.
+func (l *Ledger) CheckTicket(ctx context.Context, ticket Ticket) error {
+	e, err := l.load(ctx, ticket.ID)
+	if err != nil {
+		return err
+	}
+	return e.checkTicket(ticket)
 }
 
-func (e *Entry) checkClaimable(ticket Ticket) error {
+func (e *Entry) checkTicket(ticket Ticket) error {
 	switch {
 	case !e.exists() && e.LedgerID != ticket.Ledger:
 		return ErrLedgerLost
 	case e.Incarnation != ticket.Incarnation, e.Round != ticket.Round, e.State.Final():
 		return ErrStaleTicket
+	}
+	return nil
+}
+
+func (e *Entry) checkClaimable(ticket Ticket) error {
+	switch err := e.checkTicket(ticket); {
+	case err != nil:
+		return err
 	case e.Token != "":
 		return &WaitError{For: max(e.leaseEnd.Sub(e.Now), e.Lease/10)}
+	case e.Stage.gated():
+		return ErrNotOffered
 	case e.NotBefore.After(e.Now):
 		return &WaitError{For: e.NotBefore.Sub(e.Now)}
 	}
@@ -91,7 +104,7 @@ func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Ent
 	}
 	running, err := l.redis.ZCard(ctx, runningIndex(e.Owner)).Result()
 	if err == nil && running >= int64(ownerCap) {
-		err = &WaitError{For: e.CapacityPollDelay()}
+		err = ErrCapped
 	}
 	return e, err
 }
@@ -108,6 +121,8 @@ type Claimant struct {
 	SnapshotKind string
 	// OwnerCap limits the running tasks of one owner, on all runners. Zero is no limit.
 	OwnerCap int
+	// InTurn refuses a task whose offer has been recalled.
+	InTurn bool
 	// ImageDigest is pinned with the claim, unless the task has one. It may be empty.
 	ImageDigest string
 	// Guess, which may be nil, comes from [InitialRecord.Entry].
@@ -146,9 +161,7 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 		tx.start(by)
 		return nil
 	})
-	if errors.Is(err, ErrCapped) {
-		return nil, errors.Join(err, &WaitError{For: time.Second})
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	c := &Claim{Entry: e, State: state, ledger: l, seq: e.CheckpointSeq(), stateSize: len(state)}
@@ -157,7 +170,8 @@ func (l *Ledger) Claim(ctx context.Context, ticket Ticket, by Claimant) (*Claim,
 }
 
 func (tx *txn) start(by Claimant) {
-	tx.ownerCap = by.OwnerCap
+	tx.limit(runningIndex(tx.Owner), by.OwnerCap, ErrCapped)
+	tx.inTurn, tx.Stage = by.InTurn && tx.Stage == InLine, Delivered
 	if tx.Sandbox != nil {
 		// Each wake starts a round, and only the last one is kept.
 		tx.Round, tx.Attempts, tx.EndedAt = tx.Round+1, nil, time.Time{}
@@ -267,5 +281,6 @@ func (l *Ledger) MarkReachable(ctx context.Context, interval time.Duration) (tim
 	if stored := values[0].(int64); stored > format {
 		return time.Time{}, fmt.Errorf("%w: Redis holds format %d and this program knows %d; upgrade it", ErrNewerFormat, stored, format)
 	}
+	l.upgraded.Store(values[0].(int64) == format)
 	return time.UnixMilli(values[1].(int64)), nil
 }

@@ -23,8 +23,10 @@ type commands interface {
 	HGet(ctx context.Context, key, field string) *redis.StringCmd
 	HMGet(ctx context.Context, key string, fields ...string) *redis.SliceCmd
 	InfoMap(ctx context.Context, sections ...string) *redis.InfoCmd
+	Time(ctx context.Context) *redis.TimeCmd
 	ZCard(ctx context.Context, key string) *redis.IntCmd
 	ZRangeArgs(ctx context.Context, z redis.ZRangeArgs) *redis.StringSliceCmd
+	ZRangeArgsWithScores(ctx context.Context, z redis.ZRangeArgs) *redis.ZSliceCmd
 }
 
 // A pipeline queues its commands until Exec.

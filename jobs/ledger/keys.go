@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -23,6 +24,12 @@ const (
 	finishedKey = "rekindle:finished"
 	// waitingKey holds "QUEUE READY ID" for each task that waits, in the order of that text.
 	waitingKey = "rekindle:waiting"
+	// linesKey lists the queues that have a line, whose own keys are in line.lua.
+	linesKey = "rekindle:lines"
+	// pokedKey scores the records that another's change may concern, by the microsecond of the last such change.
+	pokedKey = "rekindle:poked"
+	// alarmsKey scores the records that wait for a time by that time.
+	alarmsKey = "rekindle:alarms"
 	// timersKey scores each sandbox whose timer runs by when that ends.
 	timersKey = "rekindle:timers"
 	// keysKey is a hash from each sandbox to its [Key].
@@ -36,16 +43,17 @@ const (
 // The fields of a task's hash. Scripts never decode JSON, since Lua would round
 // its numbers, so the record's token, lease and cancel flag are fields too.
 const (
-	revField       = "rev"
-	recordField    = "record"
-	specField      = "spec"      // a task's spec, or that of a sandbox's VM
-	submittedField = "submitted" // the first spec, once a retry has changed it
-	stateField     = "state"
-	resultField    = "result"
-	trafficField   = "traffic"
-	tokenField     = "token"
-	termField      = "term"
-	cancelField    = "cancel"
+	revField         = "rev"
+	recordField      = "record"
+	specField        = "spec"      // a task's spec, or that of a sandbox's VM
+	submittedField   = "submitted" // the first spec, once a retry has changed it
+	stateField       = "state"
+	resultField      = "result"
+	trafficField     = "traffic"
+	signalBytesField = "signal_bytes" // what the fields of signals.go add up to
+	tokenField       = "token"
+	termField        = "term"
+	cancelField      = "cancel"
 )
 
 func taskKey(id string) string { return "rekindle:task:" + id }
@@ -64,13 +72,19 @@ func aliasIndex(alias string) string    { return "rekindle:index:alias:" + alias
 func familyIndex(scope checkpoint.Scope) string {
 	return "rekindle:index:family:" + scope.Incarnation
 }
+func neededIndex(id string) string { return "rekindle:index:needs:" + id }
 func blobIndex(owner, digest string) string {
 	return "rekindle:index:blob:" + owner + ":" + digest
 }
 
 // indexes lists the indexes that a record belongs in.
 func (r *Record) indexes() []string {
-	keys := Filter{Kind: r.kind(), State: r.State, Owner: r.Owner, Tags: r.Tags}.indexes()
+	keys := Filter{Kind: r.kind(), State: r.State, Owner: r.Owner, Tags: r.Tags, Parent: r.Lineage.Parent}.indexes()
+	keys = append(keys, r.gateIndexes()...)
+	keys = append(keys, r.lineageIndexes()...)
+	if r.State == schemas.StateRunning && r.waitsForChildren() {
+		keys = append(keys, holdingIndex(r.Queue))
+	}
 	if r.State == schemas.StateRunning {
 		keys = append(keys, runningIndex(r.Owner))
 	}
@@ -93,11 +107,18 @@ func (r *Record) indexes() []string {
 }
 
 // position is a record's member in an index, and a listing's cursor.
-func (r *Record) position() string {
-	return fmt.Sprintf("%014x.%s", r.CreatedAt.UnixMicro(), r.ID)
-}
+func (r *Record) position() string { return positionOf(r.CreatedAt, r.ID) }
+
+func positionOf(t time.Time, id string) string { return fmt.Sprintf("%014x.%s", t.UnixMicro(), id) }
 
 func idAt(position string) string {
 	_, id, _ := strings.Cut(position, ".")
 	return id
+}
+
+func idsAt(positions []string) (ids []string) {
+	for _, position := range positions {
+		ids = append(ids, idAt(position))
+	}
+	return ids
 }

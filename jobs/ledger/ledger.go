@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -52,6 +53,12 @@ type Ledger struct {
 	// OnTransition, if set before use, is called for each change of state that is made
 	// through this connection, unless its reply was lost. For a new record, from is "".
 	OnTransition func(from schemas.State, e *Entry)
+	// OnSchedule, if set before use, is called when a change leaves something for [Ledger.Advance], or for [Ledger.Fill] on a queue.
+	OnSchedule func(queue string)
+
+	// upgraded says that no daemon of an older format is left, and fleet is the last that was read.
+	upgraded atomic.Bool
+	fleet    atomic.Pointer[Fleet]
 
 	redis    connection
 	replicas int
@@ -81,7 +88,16 @@ func (l *Ledger) requireFormat(ctx context.Context, feature string) error {
 		return conflict(fmt.Sprintf("%s cannot be used until every server and runner is upgraded, and the last old one has been gone for %s",
 			feature, schemas.Duration(olderSilence)))
 	}
+	l.upgraded.Store(true)
 	return nil
+}
+
+// requireUpgrade is requireFormat for what is frequent.
+func (l *Ledger) requireUpgrade(ctx context.Context, feature string) error {
+	if l.upgraded.Load() {
+		return nil
+	}
+	return l.requireFormat(ctx, feature)
 }
 
 // Flush finishes what the ledger does in the background. Call it before closing Redis.

@@ -32,6 +32,8 @@ type Filter struct {
 	State schemas.State
 	Owner string
 	Tags  map[string]string
+	// Parent selects the tasks that one has spawned.
+	Parent string
 	// Where is a further condition, which no index helps with.
 	Where func(*Entry) bool
 	// OldestFirst reverses the order.
@@ -59,6 +61,9 @@ func (f Filter) indexes() []string {
 	if f.Owner != "" {
 		keys = append(keys, prefix+":owner:"+f.Owner)
 	}
+	if f.Parent != "" {
+		keys = append(keys, prefix+":parent:"+f.Parent)
+	}
 	for key, value := range f.Tags {
 		keys = append(keys, fmt.Sprintf("%s:tag:%q=%q", prefix, key, value))
 	}
@@ -71,7 +76,8 @@ func (f Filter) matches(r *Entry) bool {
 			return false
 		}
 	}
-	return (f.State == "" || f.State == r.State) && (f.Owner == "" || f.Owner == r.Owner) && (f.Where == nil || f.Where(r))
+	return (f.State == "" || f.State == r.State) && (f.Owner == "" || f.Owner == r.Owner) &&
+		(f.Parent == "" || f.Parent == r.Lineage.Parent) && (f.Where == nil || f.Where(r))
 }
 
 // maxPageBytes bounds the records of one page, and those that are read at once for it.
@@ -156,6 +162,11 @@ func (l *Ledger) page(ctx context.Context, index, cursor string, n int) (ids []s
 }
 
 func (l *Ledger) pageInOrder(ctx context.Context, index, cursor string, n int, oldestFirst bool) (ids []string, next string, err error) {
+	positions, next, err := l.members(ctx, index, cursor, n, oldestFirst)
+	return idsAt(positions), next, err
+}
+
+func (l *Ledger) members(ctx context.Context, index, cursor string, n int, oldestFirst bool) (_ []string, next string, err error) {
 	args := redis.ZRangeArgs{Key: index, ByLex: true, Rev: true, Start: "+", Stop: "-", Count: int64(n)}
 	if oldestFirst {
 		args.Rev, args.Start, args.Stop = false, "-", "+"
@@ -167,13 +178,10 @@ func (l *Ledger) pageInOrder(ctx context.Context, index, cursor string, n int, o
 	if err != nil {
 		return nil, "", fmt.Errorf("list tasks: %w", err)
 	}
-	for _, position := range positions {
-		ids = append(ids, idAt(position))
-	}
 	if len(positions) == n {
 		next = positions[n-1]
 	}
-	return ids, next, nil
+	return positions, next, nil
 }
 
 // LeasesEnded returns up to n tasks whose leases ran out before a time.

@@ -1,8 +1,12 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -15,31 +19,61 @@ type Submission struct {
 	Traceparent string
 	// Sequence is that of its message on the submit subject, if it had one.
 	Sequence uint64
+	// Arrival is its place in line. Zero is now.
+	Arrival time.Time
+	Lineage Lineage
+	// Met are those of its needs that are known to have succeeded.
+	Met []string
 }
 
 // Admit records a task. The same id and spec again is the same task, which is
 // then returned with created false.
 func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Entry, created bool, _ error) {
-	incarnation := NewToken()
-	e, err := l.updateFrom(ctx, &Entry{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
+	return l.admit(ctx, s, func(tx *txn) error {
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
 		}
-		if tx.LedgerID == "" { // Redis was emptied since the last heartbeat
-			tx.LedgerID = NewToken()
-			tx.do("HSETNX", metaKey, "id", tx.LedgerID)
-		}
-		tx.Record = Record{
-			ID: s.Spec.ID, Incarnation: incarnation, Owner: s.Spec.Owner, Queue: s.Spec.Queue, Tags: s.Spec.Tags,
-			Traceparent: s.Traceparent, Submission: s.Sequence,
-			State: schemas.StateQueued, CreatedAt: tx.Now, Memory: int64(s.Spec.Memory),
-		}
-		tx.grows = true
-		tx.setTaskSpec(s.Spec)
-		tx.emit(tx.QueuedEvent())
 		return nil
 	})
+}
+
+// admit records a task unless check, which may add to it, returns an error. If the id is taken, it must.
+func (l *Ledger) admit(ctx context.Context, s Submission, check func(*txn) error) (_ *Entry, created bool, _ error) {
+	if spec := s.Spec; spec.Priority != 0 || !spec.StartAt.IsZero() || spec.Concurrency.Key != "" || spec.Needs() != nil || spec.Webhook != "" {
+		if err := l.requireUpgrade(ctx, "priority, start_at, concurrency, after and webhook"); err != nil {
+			return nil, false, err
+		}
+	}
+	incarnation := NewToken()
+	e, err := l.updateFrom(ctx, &Entry{}, s.Spec.ID, []string{specField, resultField, submittedField}, func(tx *txn) error {
+		if !tx.exists() {
+			tx.create(s, incarnation)
+			tx.room = l.roomFor(&tx.Record)
+		}
+		return check(tx)
+	})
 	return e, err == nil && e.Incarnation == incarnation, err
+}
+
+func (tx *txn) create(s Submission, incarnation string) {
+	if tx.LedgerID == "" { // Redis was emptied since the last heartbeat
+		tx.LedgerID = NewToken()
+		tx.do("HSETNX", metaKey, "id", tx.LedgerID)
+	}
+	tx.Record = Record{
+		ID: s.Spec.ID, Incarnation: incarnation, Owner: s.Spec.Owner, Queue: s.Spec.Queue, Tags: s.Spec.Tags,
+		Traceparent: s.Traceparent, Submission: s.Sequence, Lineage: s.Lineage,
+		State: schemas.StateQueued, CreatedAt: tx.Now, Memory: int64(s.Spec.Memory),
+		Priority: s.Spec.Priority, Arrival: s.Arrival, Concurrency: s.Spec.Concurrency,
+		Pending: slices.DeleteFunc(s.Spec.Needs(), func(id string) bool { return slices.Contains(s.Met, id) }),
+	}
+	if s.Spec.StartAt.After(tx.Now) {
+		tx.NotBefore = s.Spec.StartAt
+	}
+	tx.grows = true
+	tx.setTaskSpec(s.Spec)
+	tx.proceed()
+	tx.emit(tx.QueuedEvent())
 }
 
 func (tx *txn) sameAs(spec schemas.Task) error {
@@ -77,6 +111,7 @@ func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Entry, error) {
 			return errUnchanged
 		case tx.State == schemas.StateRunning:
 			tx.CancelRequested = true
+			tx.poke(tx.ID) // for its children
 		default:
 			tx.end(schemas.StateCancelled, "cancelled")
 		}
@@ -108,7 +143,13 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*E
 		tx.Round, tx.RoundStart = tx.Round+1, len(tx.Attempts)
 		tx.Memory = min(tx.Memory, int64(spec.MaxMemory))
 		tx.State, tx.Message, tx.EndedAt, tx.NotBefore = schemas.StateQueued, "", time.Time{}, tx.Now
-		tx.FinalFiles = ""
+		if tx.FinalFiles, tx.Arrival = "", tx.Now; spec.StartAt.After(tx.Now) {
+			tx.NotBefore = spec.StartAt
+		}
+		// The files that it takes may be gone by now.
+		tx.Pending = slices.Compact(slices.Sorted(slices.Values(slices.Concat(tx.Pending, tx.Sources))))
+		tx.room = l.roomFor(&tx.Record)
+		tx.proceed()
 		tx.emit(schemas.Event{Type: schemas.EventQueued, Message: "retried"})
 		return nil
 	})
@@ -128,14 +169,34 @@ func (l *Ledger) Remove(ctx context.Context, seen *Record) error {
 			return conflict(fmt.Sprintf("task %q was retried meanwhile", tx.ID))
 		}
 		tx.removes = true
-		return nil
+		tx.limit(neededIndex(tx.ID), 1, errNeeded)
+		return l.checkParentEnded(ctx, &tx.Record)
 	})
+	if errors.Is(err, errNeeded) {
+		ids, _, _ := l.page(ctx, neededIndex(seen.ID), "", 1) // without one, the refusal still stands
+		return conflict(fmt.Sprintf("task %q is needed by %s, which comes after it or takes its files: remove or cancel that first", seen.ID, cmp.Or(strings.Join(ids, ""), "another")))
+	}
 	return err
+}
+
+var errNeeded = errors.New("another record needs it")
+
+// KeepLonger has [Ledger.Ended] take a record that could not be removed for one that ended later.
+func (l *Ledger) KeepLonger(ctx context.Context, id string, from time.Time) error {
+	return l.exec(ctx, func(p pipeline) { p.Do(ctx, "ZADD", finishedKey, "XX", from.UnixMilli(), id) })
 }
 
 // end puts the task in a final state.
 func (tx *txn) end(state schemas.State, message string) {
 	tx.State, tx.Message, tx.EndedAt, tx.CancelRequested = state, message, tx.Now, false
 	tx.Stored, tx.Dropped = nil, ""
+	tx.Stage, tx.Seated, tx.Waits = Delivered, false, nil
+	tx.pokeAll(neededIndex(tx.ID))
+	if tx.Lineage.Parent != "" {
+		tx.poke(tx.Lineage.Parent)
+	}
+	if state == schemas.StateCancelled && len(tx.Attempts) > 0 {
+		tx.poke(tx.ID) // for its children
+	}
 	tx.emit(tx.FinalEvent())
 }

@@ -41,6 +41,23 @@ type Record struct {
 	Memory    int64     `json:"memory"`
 	NotBefore time.Time `json:"not_before,omitzero"`
 
+	Stage Stage `json:"stage,omitempty"`
+	// Priority and Arrival give a task its place in line.
+	Priority int       `json:"priority,omitempty"`
+	Arrival  time.Time `json:"arrival,omitzero"`
+	// Pending are the tasks that have yet to succeed before it starts. Sources are those that it takes files from.
+	Pending []string `json:"pending,omitempty"`
+	Sources []string `json:"sources,omitempty"`
+	// Seated says that it counts towards the limit of its Concurrency.
+	Concurrency schemas.Concurrency `json:"concurrency,omitzero"`
+	Seated      bool                `json:"seated,omitempty"`
+
+	Lineage Lineage `json:"lineage,omitzero"`
+	// Waits are what its program waits for, with a VM or without.
+	Waits []Wait `json:"waits,omitempty"`
+	// Signals counts those that it was sent, by name.
+	Signals map[string]int `json:"signals,omitempty"`
+
 	// Token identifies the one claim that may write, while there is a VM.
 	Token           string        `json:"token,omitempty"`
 	Lease           time.Duration `json:"lease,omitempty"`
@@ -128,6 +145,8 @@ type Entry struct {
 	LedgerID string
 	// Now is when it was read, on Redis's clock.
 	Now time.Time
+	// OfferNow says that the change which returned it has offered it, and that the caller must publish that.
+	OfferNow bool
 
 	rev      string
 	leaseEnd time.Time
@@ -140,7 +159,7 @@ type Entry struct {
 // Status is the task as users see it.
 func (e *Entry) Status() schemas.Status {
 	s := schemas.Status{
-		ID: e.ID, State: e.State, Message: e.Message, Result: e.Result,
+		ID: e.ID, State: e.State, Message: e.Message, Result: e.Result, WaitsFor: e.waitsFor(), Parent: e.Lineage.Parent,
 		Progress: e.Progress, Checkpoint: e.Checkpoint, Snapshot: e.Snapshot, Spec: e.TaskSpec,
 		Attempts:    make([]schemas.Attempt, len(e.Attempts)),
 		ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt, EndedAt: e.EndedAt,

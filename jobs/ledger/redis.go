@@ -3,8 +3,8 @@ package ledger
 import (
 	"context"
 	"embed"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,8 +18,8 @@ var (
 	loadScript      = script("load", "no-writes")
 	runnersScript   = script("runners", "no-writes")
 	backlogScript   = script("backlog", "no-writes")
-	growScript      = script("commit", "")
-	commitScript    = script("commit", "allow-oom")
+	growScript      = script("commit", "", "line")
+	commitScript    = script("commit", "allow-oom", "line")
 	renewScript     = script("renew", "allow-oom")
 	heartbeatScript = script("heartbeat", "allow-oom")
 	trimScript      = script("trim", "allow-oom")
@@ -29,13 +29,17 @@ var (
 	scripts []*redis.Script
 )
 
-func script(name, flags string) *redis.Script {
-	prelude, err1 := sources.ReadFile("scripts/prelude.lua")
-	body, err2 := sources.ReadFile("scripts/" + name + ".lua")
-	if err := errors.Join(err1, err2); err != nil {
-		panic(err) // they are embedded
+// script joins the prelude, any other files that it uses, and its own.
+func script(name, flags string, uses ...string) *redis.Script {
+	source := "#!lua flags=" + flags
+	for _, file := range slices.Concat([]string{"prelude"}, uses, []string{name}) {
+		text, err := sources.ReadFile("scripts/" + file + ".lua")
+		if err != nil {
+			panic(err) // they are embedded
+		}
+		source += "\n" + string(text)
 	}
-	s := redis.NewScript(fmt.Sprintf("#!lua flags=%s\n%s\n%s", flags, prelude, body))
+	s := redis.NewScript(source)
 	scripts = append(scripts, s)
 	return s
 }

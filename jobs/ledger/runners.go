@@ -40,6 +40,7 @@ func (l *Ledger) Fleet(ctx context.Context) (Fleet, error) {
 		}
 	}
 	slices.SortFunc(fleet, func(a, b schemas.Runner) int { return strings.Compare(a.Name, b.Name) })
+	l.fleet.Store(new(slices.Clone(fleet)))
 	return fleet, nil
 }
 

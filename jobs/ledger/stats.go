@@ -31,7 +31,7 @@ const maxQueues = 1000
 
 // Stats reads the counts, at a cost that does not grow with the number of tasks.
 func (l *Ledger) Stats(ctx context.Context) (s Stats, err error) {
-	s.Tasks, err = l.count(ctx, Tasks, schemas.StateQueued, schemas.StateRunning, schemas.StateRetrying,
+	s.Tasks, err = l.count(ctx, Tasks, schemas.StateQueued, schemas.StateRunning, schemas.StateRetrying, schemas.StateWaiting,
 		schemas.StateSucceeded, schemas.StateFailed, schemas.StateCancelled)
 	if err == nil {
 		s.Sandboxes, err = l.count(ctx, Sandboxes, schemas.StateRunning, Sleeping, Lost)
@@ -74,9 +74,9 @@ func (l *Ledger) backlogs(ctx context.Context) (map[string]Backlog, error) {
 	return queues, nil
 }
 
-// waitingMember is a record's member of waitingKey, or empty if it does not wait.
+// waitingMember is a record's member of waitingKey, or empty if it does not wait for a runner.
 func (r *Record) waitingMember() string {
-	if r.State != schemas.StateQueued && r.State != schemas.StateRetrying {
+	if r.State != schemas.StateQueued && r.State != schemas.StateRetrying || r.Stage.gated() {
 		return ""
 	}
 	return fmt.Sprintf("%s %015d %s", r.Queue, r.ready().UnixMilli(), r.ID)

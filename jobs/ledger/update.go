@@ -20,7 +20,7 @@ func (l *Ledger) update(ctx context.Context, id string, fields []string, change 
 		if err != nil {
 			return nil, err
 		}
-		tx := begin(e)
+		tx := l.begin(e)
 		if err = change(tx); err == nil {
 			err = l.commit(ctx, tx)
 		}
@@ -40,7 +40,7 @@ func (l *Ledger) updateFrom(ctx context.Context, guess *Entry, id string, fields
 	if guess = l.estimate.guess(guess); guess == nil {
 		return l.update(ctx, id, fields, change)
 	}
-	if tx := begin(loaded{Entry: guess}); change(tx) == nil {
+	if tx := l.begin(loaded{Entry: guess}); change(tx) == nil {
 		if err := l.commit(ctx, tx); err == nil {
 			return l.tryPublish(ctx, tx.Entry), nil
 		} else if !errors.Is(err, errStale) && !errors.Is(err, ErrFull) {
@@ -50,8 +50,9 @@ func (l *Ledger) updateFrom(ctx context.Context, guess *Entry, id string, fields
 	return l.update(ctx, id, fields, change)
 }
 
-func begin(e loaded) *txn {
-	tx := &txn{loaded: e, before: e.Record, ledger: e.LedgerID}
+func (l *Ledger) begin(e loaded) *txn {
+	e.OfferNow = false
+	tx := &txn{loaded: e, before: e.Record, ledger: e.LedgerID, upgraded: l.upgraded.Load()}
 	if e.exists() {
 		tx.indexed = e.indexes()
 	}
@@ -74,7 +75,11 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 			return err
 		}
 	}
-	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.ownerCap, tx.newLease.Milliseconds(), tx.Owner, tx.workOverhead(), tx.source.rev}
+	var recalled string
+	if tx.inTurn {
+		recalled = tx.place()
+	}
+	args := []any{tx.ID, tx.ledger, tx.rev, tx.takeover.Milliseconds(), tx.cap.size, tx.newLease.Milliseconds(), tx.Owner, tx.workOverhead(), tx.source.rev, recalled}
 	if tx.removes {
 		tx.erase()
 	} else {
@@ -90,15 +95,19 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	if tx.grows {
 		script = growScript
 	}
-	cmd, err := l.run(ctx, script, []string{taskKey(tx.ID), runningIndex(tx.Owner), taskKey(tx.source.id)}, args...)
+	cmd, err := l.run(ctx, script, []string{taskKey(tx.ID), tx.cap.index, taskKey(tx.source.id), ownersLineKey(tx.Queue, tx.Owner)}, args...)
 	if err != nil {
 		return err
 	}
 	reply := cmd.Val().([]any)
-	if err := map[any]error{"stale": errStale, "capped": ErrCapped}[reply[0]]; err != nil {
+	if err := map[any]error{"stale": errStale, "capped": tx.cap.refusal, "in line": ErrNotOffered}[reply[0]]; err != nil {
 		return err
 	}
 	l.estimate.observe(tx.LedgerID, time.UnixMicro(reply[1].(int64)).UTC())
+	tx.OfferNow = reply[2].(int64) == 1
+	if (reply[3].(int64) == 1 || !tx.alarm().IsZero()) && l.OnSchedule != nil {
+		l.OnSchedule(tx.Queue)
+	}
 	if tx.State != tx.before.State && l.OnTransition != nil {
 		l.OnTransition(tx.before.State, tx.Entry)
 	}
@@ -122,11 +131,25 @@ type txn struct {
 	grows    bool          // refuse it if Redis is full
 	adds     int           // refuse it unless the owner's share allows this many bytes
 	takeover time.Duration // refuse it unless a lease of this term has lapsed
-	ownerCap int           // refuse it if the owner has this many tasks running
+	inTurn   bool          // refuse it if the task is in line, and not offered
 	newLease time.Duration // a new lease's term
 	removes  bool
+	// cap refuses it if an index has so many members. A size of zero is none.
+	cap struct {
+		index   string
+		size    int
+		refusal error
+	}
+	// room is how many offers its queue may have for the task to be offered at once.
+	room int
+	// upgraded says that no daemon is left which knows nothing of stages.
+	upgraded bool
 	// source is a record whose stored data this one comes to share. It must be as it was read, or that may be gone.
 	source struct{ id, rev string }
+}
+
+func (tx *txn) limit(index string, size int, refusal error) {
+	tx.cap.index, tx.cap.size, tx.cap.refusal = index, size, refusal
 }
 
 func (tx *txn) takeFrom(source *Entry) { tx.source.id, tx.source.rev = source.ID, source.rev }
@@ -138,6 +161,8 @@ func (tx *txn) store() {
 		tokenField, tx.Token, termField, tx.Lease.Milliseconds(), cancelField, tx.CancelRequested)
 	tx.reindex(tx.indexed, tx.indexes())
 	tx.updateWaiting()
+	tx.updateLine()
+	tx.updateGates()
 	if tx.Token == "" && tx.before.Token != "" {
 		tx.do("ZREM", leasesKey, tx.ID)
 	}
@@ -164,6 +189,7 @@ func (tx *txn) erase() {
 	tx.do("ZREM", finishedKey, tx.ID)
 	tx.do("ZREM", unpublishedKey, tx.ID)
 	tx.do("ZREM", leasesKey, tx.ID)
+	tx.do("ZREM", alarmsKey, tx.ID)
 	if tx.Sandbox != nil {
 		tx.do("ZREM", timersKey, tx.ID)
 		tx.do("HDEL", keysKey, tx.ID)
@@ -203,7 +229,7 @@ func (tx *txn) emit(event schemas.Event) {
 func (tx *txn) storeSpec(spec any) {
 	encoded := tx.encode(spec)
 	tx.set(specField, encoded)
-	tx.Blobs, tx.adds = tx.VM.Blobs(), len(encoded)+recordSize
+	tx.Blobs, tx.Sources, tx.adds = tx.VM.Blobs(), tx.VM.Sources(), len(encoded)+recordSize
 }
 
 func (tx *txn) set(field string, value any) { tx.do("HSET", taskKey(tx.ID), field, value) }

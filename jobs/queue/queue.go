@@ -1,8 +1,8 @@
 // Package queue is Rekindle's use of NATS JetStream: submissions come in, work
 // goes out to runners, and events and output go out to subscribers.
 //
-// JetStream decides who gets a task next, and nothing else. It does not fence,
-// and its delivery counts are not attempts: those belong to the ledger.
+// JetStream keeps every accepted task, and decides which runner gets one that is offered. It does not
+// order tasks, it does not fence, and its delivery counts are not attempts: those belong to the ledger.
 package queue
 
 import (

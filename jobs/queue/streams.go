@@ -35,7 +35,7 @@ const ChunksPercent = 86
 // whatever its owner. Events and output skip the sync, and are read without consumers.
 var (
 	submitSpec = streamSpec{1, jetstream.StreamConfig{
-		Name: submitStream, Subjects: []string{schemas.SubmitSubject},
+		Name: submitStream, Subjects: []string{schemas.SubmitSubject, schemas.SignalSubject("*", "*")},
 		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 	}}
 	workSpec = streamSpec{3, jetstream.StreamConfig{
@@ -139,7 +139,7 @@ func (l streamSpec) open(ctx context.Context, js jetstream.JetStream, sizing Siz
 	if err != nil {
 		return nil, err
 	}
-	if have := stream.CachedInfo().Config; have.Discard != l.config.Discard { // an earlier release made it
+	if have := stream.CachedInfo().Config; have.Discard != l.config.Discard || len(have.Subjects) < len(l.config.Subjects) { // an earlier release made it
 		err = apply(have.MaxBytes, have.Replicas)
 	}
 	return stream, err

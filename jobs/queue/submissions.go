@@ -21,13 +21,16 @@ const (
 	maxAdmitting = 32
 )
 
-// Submission is a message from the submit subject.
+// Submission is a message that a user has published: tasks, or what its subject says.
 type Submission struct {
+	Subject     string
 	Data        []byte
 	Traceparent string
 	// Sequence and Time are the same on every delivery of the message.
 	Sequence uint64
 	Time     time.Time
+	// Repeated says that it has been delivered before.
+	Repeated bool
 	// Turn is its place in the order of the work messages. Offering a task with it passes it on
 	// to the next submission, so of several tasks all but the last only call [Turn.Await].
 	Turn Turn
@@ -84,13 +87,19 @@ func readSubmission(msg jetstream.Msg) (Submission, error) {
 	if err != nil {
 		return Submission{}, err
 	}
-	s := Submission{Data: msg.Data(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, msg: msg}
+	s := Submission{Subject: msg.Subject(), Data: msg.Data(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Repeated: meta.NumDelivered > 1, msg: msg}
 	for name, values := range msg.Headers() {
 		if strings.EqualFold(name, "traceparent") && len(values) > 0 { // NATS keeps the sender's letter case
 			s.Traceparent = values[0]
 		}
 	}
 	return s, nil
+}
+
+// Overtook reports whether an earlier submission is still being admitted, perhaps by another server.
+func (q *Queue) Overtook(ctx context.Context, s Submission) (bool, error) {
+	info, err := q.info(ctx, submitStream)
+	return err == nil && info.State.FirstSeq < s.Sequence, err
 }
 
 // serve postpones the message's redelivery for as long as finish takes, and then settles it.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,41 +11,77 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/jobs/internal/wire"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Work is the message that offers a task to runners. It holds the whole spec,
-// from which the task can be rebuilt if the ledger is lost.
+// Work is the message that offers a task to runners, or that holds one which waits in the
+// ledger. It has the whole spec, from which the task can be rebuilt if the ledger is lost.
 type Work struct {
-	Ticket      ledger.Ticket `json:"ticket"`
-	Spec        schemas.Task  `json:"spec"`
-	Traceparent string        `json:"traceparent,omitempty"`
-	// InitialRecord spares the first claim a read of the ledger.
+	Ticket      ledger.Ticket  `json:"ticket"`
+	Spec        schemas.Task   `json:"spec"`
+	Traceparent string         `json:"traceparent,omitempty"`
+	Arrival     time.Time      `json:"arrival,omitzero"`
+	Lineage     ledger.Lineage `json:"lineage,omitzero"`
+	// InitialRecord spares the first claim a read of the ledger. A task that was ever held has none.
 	InitialRecord *ledger.InitialRecord `json:"newborn,omitempty"`
+}
+
+// WorkOf is a task's message.
+func WorkOf(t *ledger.Entry) Work {
+	w := Work{Ticket: t.Ticket(), Spec: t.TaskSpec, Traceparent: t.Traceparent, Arrival: cmp.Or(t.Arrival, t.CreatedAt), Lineage: t.Lineage}
+	if t.OfferNow || t.Stage == ledger.Delivered {
+		w.InitialRecord = t.InitialRecord()
+	}
+	return w
 }
 
 // workSubject is unique to one round of one task. So the stream itself can tell
 // whether the message is there, which Nats-Msg-Id cannot: that swallows a
 // republish for two minutes even after the first message is gone.
-func workSubject(r *ledger.Record) string {
-	return fmt.Sprintf("rekindle.work.%s.%s.%s-%d", r.Queue, r.ID, r.Incarnation, r.Round)
+func workSubject(queue string, t ledger.Ticket) string {
+	return fmt.Sprintf("rekindle.work.%s.%s.%s-%d", queue, t.ID, t.Incarnation, t.Round)
 }
 
-// Offer publishes a task's work message, unless the queue already holds it.
+func ticketOf(r *ledger.Record) ledger.Ticket {
+	return ledger.Ticket{ID: r.ID, Incarnation: r.Incarnation, Round: r.Round}
+}
+
+// Offer publishes a task's work message, unless the queue already has it.
 func (q *Queue) Offer(ctx context.Context, t *ledger.Entry, turn Turn) error {
-	data, err := wire.Marshal(Work{Ticket: t.Ticket(), Spec: t.TaskSpec, Traceparent: t.Traceparent, InitialRecord: t.InitialRecord()})
+	return q.put(ctx, t.Queue, WorkOf(t), turn)
+}
+
+// OfferAll is Offer for several tasks, in order.
+func (q *Queue) OfferAll(ctx context.Context, tasks []*ledger.Entry) error {
+	var (
+		turns  sequencer
+		offers errgroup.Group
+	)
+	for _, t := range tasks {
+		turn := turns.next()
+		offers.Go(func() error {
+			defer turn.run(func() {})
+			return q.Offer(ctx, t, turn)
+		})
+	}
+	return offers.Wait()
+}
+
+func (q *Queue) put(ctx context.Context, queue string, w Work, turn Turn) error {
+	data, err := wire.Marshal(w)
 	if err == nil {
-		err = q.publishInTurn(ctx, turn, &nats.Msg{Subject: workSubject(&t.Record), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
+		err = q.publishInTurn(ctx, turn, &nats.Msg{Subject: workSubject(queue, w.Ticket), Data: data}, jetstream.WithExpectLastSequencePerSubject(0))
 	}
 	switch errorCode(err) {
 	case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("queue task %q: %w", t.ID, wrapFull(err))
+		return fmt.Errorf("queue task %q: %w", w.Ticket.ID, wrapFull(err))
 	}
 	return nil
 }
@@ -65,16 +102,20 @@ func (q *Queue) publishInTurn(ctx context.Context, turn Turn, msg *nats.Msg, opt
 	}
 }
 
-// Offered reports whether the queue holds a task's work message.
+// Offered reports whether the queue has a task's work message.
 func (q *Queue) Offered(ctx context.Context, r *ledger.Record) (bool, error) {
-	msg, err := q.last(ctx, workStream, workSubject(r))
+	msg, err := q.last(ctx, workStream, workSubject(r.Queue, ticketOf(r)))
 	return msg.seq > 0, err
 }
 
-// Withdraw deletes a task's work message.
+// Withdraw deletes a task's messages, offered and held.
 func (q *Queue) Withdraw(ctx context.Context, r *ledger.Record) error {
+	return errors.Join(q.purge(ctx, r.Queue, ticketOf(r)), q.Release(ctx, ticketOf(r)))
+}
+
+func (q *Queue) purge(ctx context.Context, queue string, t ledger.Ticket) error {
 	return q.call(ctx, func(ctx context.Context) error {
-		return q.work.Purge(ctx, jetstream.WithPurgeSubject(workSubject(r)))
+		return q.work.Purge(ctx, jetstream.WithPurgeSubject(workSubject(queue, t)))
 	})
 }
 

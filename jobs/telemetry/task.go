@@ -46,6 +46,10 @@ func (r *Recorder) Transition(from schemas.State, t *ledger.Entry) {
 	case t.State == schemas.StateCancelled:
 		r.waited(t, len(t.Attempts))
 		r.Log(t).Info("task cancelled while it waited")
+	case t.State == schemas.StateFailed:
+		r.Log(t).Info("task failed before it started", "reason", t.Message)
+	case from == schemas.StateWaiting:
+		r.Log(t).Info("task's wait is over")
 	default:
 		r.Log(t).Info("task retried")
 	}
@@ -70,7 +74,11 @@ func (r *Recorder) waited(t *ledger.Entry, after int) {
 	parent, ready := extract(t.Traceparent), t.Now.Add(-max(t.Waited(), 0))
 	if after > t.RoundStart {
 		if ended := t.Attempts[after-1].EndedAt; ready.After(ended) {
-			r.start(parent, "backoff", t, ended).End(trace.WithTimestamp(ready))
+			name := "backoff"
+			if t.Attempts[after-1].Outcome == schemas.OutcomeSuspended {
+				name = "wait"
+			}
+			r.start(parent, name, t, ended).End(trace.WithTimestamp(ready))
 		}
 	}
 	r.start(parent, "queue", t, ready, attribute.String("rekindle.queue", t.Queue)).End(trace.WithTimestamp(t.Now))

@@ -136,6 +136,9 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: a.env(secrets), Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
 		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(ctx), SkipPersisted: a.hasRunBefore(),
 	}
+	if entry.Lineage.PublicOnly {
+		cfg.Network.AllowNet = nil
+	}
 	if a.bound != nil {
 		cfg.Network.Secrets = a.bound.current
 		if cfg.Network.Authority, err = web.NewAuthority(); err != nil {

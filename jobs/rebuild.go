@@ -1,0 +1,72 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
+)
+
+// Rebuild admits afresh a task that was lost with the ledger, from its
+// message. That message's ticket is then stale.
+func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
+	s := ledger.Submission{Spec: w.Spec, Traceparent: w.Traceparent, Arrival: w.Arrival, Lineage: w.Lineage}
+	for _, id := range w.Spec.Needs() {
+		switch ended, err := b.rebuildNeed(ctx, id); {
+		case err != nil:
+			return err
+		case ended && !slices.Contains(w.Spec.VM().Sources(), id): // had it failed, so would this one have
+			s.Met = append(s.Met, id)
+		}
+	}
+	if _, err := b.Ledger.MarkReachable(ctx, 0); err != nil { // which gives a new ledger its format
+		return err
+	}
+	if _, _, err := b.record(ctx, s, queue.Turn{}); !errors.Is(err, ErrConflict) { // or a new task has taken its id
+		return err
+	}
+	return nil
+}
+
+// rebuildNeed reports whether a task had ended before the ledger was lost.
+func (b *Backend) rebuildNeed(ctx context.Context, id string) (ended bool, _ error) {
+	w, err := b.Queue.Find(ctx, id)
+	if err != nil {
+		return false, err
+	}
+	if _, err := b.Ledger.Peek(ctx, id); !errors.Is(err, ErrNotFound) {
+		return false, err
+	} else if w == nil {
+		return true, nil
+	}
+	return false, b.Rebuild(ctx, *w)
+}
+
+// checkHeld looks at a few held messages, and goes on for as long as it finds that their tasks have ended or were lost.
+func (r *reconciler) checkHeld(ctx context.Context) error {
+	for sound := 0; sound < spotChecks; {
+		w, seq, err := r.Queue.NextHeld(ctx, r.heldCursor)
+		if r.heldCursor = seq; seq == 0 || err != nil {
+			return err
+		}
+		switch err = r.Ledger.CheckTicket(ctx, w.Ticket); {
+		case err == nil:
+			sound++
+			continue
+		case errors.Is(err, ledger.ErrLedgerLost):
+			r.Log.Warn("Redis has lost this task; it will run again from the start", "task", w.Ticket.ID)
+			err = r.Rebuild(ctx, w)
+		case errors.Is(err, ledger.ErrStaleTicket):
+			err = nil
+		}
+		if err == nil {
+			err = r.Queue.Release(ctx, w.Ticket)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
