@@ -7,6 +7,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 func TestAForgottenSubmissionIsAdmitted(t *testing.T) {
@@ -40,13 +42,9 @@ func TestASoundConsumerIsNotRewound(t *testing.T) {
 	intake := must(p.backend.Queue.Intake(t.Context(), []string{"default"}, time.Hour))
 	// An older message in another queue, one that is done, and one that a runner holds.
 	p.submit("{id: other, image: app, queue: other}\n---\n{id: done, image: app}\n---\n{id: held, image: app}")
-	jobstest.Eventually(t, "a runner holds the last task", func() bool {
-		got := must(intake.Next(t.Context(), 1))
-		if len(got) == 1 && got[0].Ticket.ID == "done" {
-			must(0, got[0].Ack(t.Context()))
-		}
-		return len(got) == 1 && got[0].Ticket.ID == "held"
-	})
+	done := p.claimNext(intake)
+	must(0, p.backend.Queue.Withdraw(t.Context(), &must(done.Finish(t.Context(), ledger.Ending{Outcome: schemas.OutcomeSucceeded})).Record))
+	p.claimNext(intake)
 	auditor := p.backend.Queue.Auditor()
 	for range 3 {
 		must(0, auditor.Audit(t.Context(), func(consumer, why string) { t.Errorf("%s was rewound: %s", consumer, why) }))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -80,6 +81,12 @@ func (s *Service) prepareSandbox(ctx context.Context, spec schemas.SandboxSpec) 
 		if err := s.checkImageOf(ctx, vm); err != nil {
 			return n, err
 		}
+	}
+	succeeded := func(r *ledger.Record) bool { return r.Owner == vm.Owner && r.State == schemas.StateSucceeded }
+	if err := s.backend.checkNeeds(ctx, vm.Sources(), succeeded); errors.Is(err, errUnknownNeed) {
+		return n, errorf(ErrInvalid, "files: a sandbox takes files only from its owner's tasks that have succeeded; check on %s", strings.Join(vm.Sources(), ", "))
+	} else if err != nil {
+		return n, err
 	}
 	for _, digest := range vm.Blobs() { // each has its own timeout, since there may be many
 		err := withStoreTimeout(ctx, "the chunk store", func(ctx context.Context) error { return s.backend.keepBlob(ctx, vm.Owner, digest) })

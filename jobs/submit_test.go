@@ -209,14 +209,28 @@ func TestABurstKeepsItsOrder(t *testing.T) {
 			must(p.js.PublishAsync(schemas.SubmitSubject, fmt.Appendf(nil, "{id: t%d, image: %s}", i, image)))
 		}
 	}
-	work := must(must(p.js.Stream(t.Context(), "REKINDLE_WORK")).CreateConsumer(t.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy}))
+	p.hear("rekindle.progress.last", "queued", p.submit("[{id: last, image: app}, {image: app}]")) // a list waits for all before it
+	intake := must(p.backend.Queue.Intake(t.Context(), []string{"default"}, time.Hour))
 	for i := range tasks {
-		var offered queue.Work
-		if err := json.Unmarshal(must(work.Next()).Data(), &offered); err != nil {
-			t.Fatal(err)
-		}
-		if id := fmt.Sprint("t", i); offered.Spec.ID != id || offered.Spec.Image != "first" {
-			t.Fatalf("the queue has %s with image %s, in place of the first %s", offered.Spec.ID, offered.Spec.Image, id)
+		if got, id := p.claimNext(intake).Entry, fmt.Sprint("t", i); got.ID != id || got.VM.Image != "first" {
+			t.Fatalf("the queue has %s with image %s, in place of the first %s", got.ID, got.VM.Image, id)
 		}
 	}
+}
+
+// claimNext plays a runner.
+func (p *publisher) claimNext(intake *queue.Intake) (claim *ledger.Claim) {
+	ctx := p.t.Context()
+	jobstest.Eventually(p.t, "a task is offered", func() bool {
+		for _, d := range must(intake.Next(ctx, 1)) {
+			var err error
+			claim, err = p.backend.Ledger.Claim(ctx, d.Ticket, ledger.Claimant{Token: ledger.NewToken(), Lease: time.Hour, Memory: int64(d.Spec.Memory), InTurn: true})
+			if errors.Is(err, ledger.ErrNotOffered) {
+				err = p.backend.TakeBack(ctx, d)
+			}
+			must(0, err)
+		}
+		return claim != nil
+	})
+	return claim
 }

@@ -43,7 +43,7 @@ func TestRefusalsNameLineFieldAndCause(t *testing.T) {
 		"on_oom: kill":              `line 2: on_oom: "kill" is neither`,
 		"memroy: 1g":                `line 2: memroy: unknown key; did you mean "memory"?`,
 		"environment: {}":           `line 2: environment: unknown key; did you mean "env"?`,
-		"privileged: true":          "and the known ones are checkpoint_every, command",
+		"privileged: true":          "and the known ones are after, checkpoint_every, command",
 		`"\e[2J": 1`:                `line 2: "\x1b[2J": unknown key`,
 		"network: {alow: [a]}":      `line 2: network.alow: unknown key; did you mean "allow"?`,
 		"image: j":                  "line 2: image: duplicate key, first given on line 1",

@@ -92,13 +92,14 @@ type Filter struct {
 	State  schemas.State // for sandboxes, a converted [schemas.SandboxState]
 	Owner  string
 	Tags   map[string]string // each must have all of them
+	Parent string            // only the tasks that this one has spawned
 	Cursor string            // the previous page's Next
 	Limit  int               // how many a page; zero leaves it to the server
 }
 
 func (f Filter) query() url.Values {
 	query := url.Values{}
-	for name, value := range map[string]string{"state": string(f.State), "owner": f.Owner, "cursor": f.Cursor} {
+	for name, value := range map[string]string{"state": string(f.State), "owner": f.Owner, "parent": f.Parent, "cursor": f.Cursor} {
 		if value != "" {
 			query.Set(name, value)
 		}
@@ -164,6 +165,14 @@ func (c *Client) Runners(ctx context.Context) ([]schemas.Runner, error) {
 }
 
 // callTask makes a call, at a path below the task's own, that is answered with a status.
+// Signal sends a task a value, as JSON. The task gets it once, however often the request has to be repeated.
+func (c *Client) Signal(ctx context.Context, id, name string, value any) (schemas.Status, error) {
+	if err := schemas.ValidateSignalName(name); err != nil {
+		return schemas.Status{}, err
+	}
+	return c.callTask(ctx, id, request{method: http.MethodPost, path: "/signals/" + name, body: &value, header: http.Header{"Idempotency-Key": {schemas.NewID()}}})
+}
+
 func (c *Client) callTask(ctx context.Context, id string, req request) (status schemas.Status, err error) {
 	if req.path, err = taskPath(id, req.path); err != nil {
 		return status, err

@@ -207,11 +207,10 @@ func TestAClaimCanBeRepeatedButNotShared(t *testing.T) {
 	sibling := f.admit(spec("b"))
 	capped := claimant(sibling, time.Hour)
 	capped.OwnerCap = 1
-	for ticket, by := range map[ledger.Ticket]ledger.Claimant{task.Ticket(): claimant(task, time.Hour), sibling.Ticket(): capped} {
-		_, err := f.Claim(f.ctx, ticket, by)
-		if _, wait := errors.AsType[*ledger.WaitError](err); !wait {
-			t.Errorf("claim of %s: got %v, want a wait", ticket.ID, err)
-		}
+	_, err := f.Claim(f.ctx, sibling.Ticket(), capped)
+	wantErr(t, "a claim beyond the cap", err, ledger.ErrCapped)
+	if _, err = f.Claim(f.ctx, task.Ticket(), claimant(task, time.Hour)); !errors.As(err, new(*ledger.WaitError)) {
+		t.Errorf("a second claim: got %v, want a wait", err)
 	}
 }
 

@@ -142,6 +142,11 @@ func (l *Ledger) CreateSandbox(ctx context.Context, n NewSandbox) (_ *Entry, cre
 		}
 	}
 	vm, incarnation := n.VM(), NewToken()
+	if vm.Sources() != nil {
+		if err := l.requireUpgrade(ctx, "another task's files"); err != nil {
+			return nil, false, err
+		}
+	}
 	e, err := l.update(ctx, SandboxKey(vm.ID), largeFields, func(tx *txn) error {
 		switch {
 		case tx.exists() && (tx.Sandbox.Equal(n.Spec) && tx.VM.Equal(vm) || tx.Sandbox.FirstSpec == tx.sum(n.Spec, vm)):

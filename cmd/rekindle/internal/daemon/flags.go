@@ -34,6 +34,7 @@ func (s *settings) serverFlags(f *pflag.FlagSet, domain string) {
 	f.StringVar(&s.Domain, "domain", domain, "`name` below which each port of a sandbox has a URL, as PORT-ID.NAME")
 	s.httpFlags(f)
 	f.Var(duration(&s.Upkeep.Retention, jobs.DefaultRetention), "retention", "how long a finished task or a sleeping sandbox is kept")
+	f.StringToIntVar(&s.Upkeep.Weights, "owner-weight", nil, "give an owner N starts for each of another's while both have tasks waiting, as `OWNER=N`; repeatable")
 	f.StringSliceVar(&s.Upkeep.Forget, "forget-ledger", nil, "delete what another Redis left in the stores; the log gives its `name`")
 }
 

@@ -18,6 +18,11 @@ func (d *Daemon) checkServer(context.Context) error {
 	if d.cfg.Upkeep.Retention != 0 && d.cfg.Upkeep.Retention < time.Second {
 		return fmt.Errorf("--retention: %s is too short: use 1s or more", d.cfg.Upkeep.Retention)
 	}
+	for owner, weight := range d.cfg.Upkeep.Weights {
+		if !schemas.ValidName(owner) || weight < 1 || weight > 1000 {
+			return fmt.Errorf("--owner-weight: %q is not an owner's name and a weight from 1 to 1000", fmt.Sprint(owner, "=", weight))
+		}
+	}
 	for _, label := range d.cfg.Upkeep.Forget {
 		if err := jobs.CheckLedgerLabel(label); err != nil {
 			return fmt.Errorf("--forget-ledger: %w", err)
