@@ -70,6 +70,10 @@ def test_no_model_call_is_repeated_after_an_oom_kill(client, model):
     assert status.result == {"answer": REPLIES[-1], "turns": 4}
     assert status.progress.message == "asking the model"
 
+    [host] = task.traffic()
+    assert (host.host, host.port, host.connections) == ("host.rekindle.internal", model.server_port, 4)
+    assert host.sent_bytes > host.received_bytes > 0
+
     conversation = json.loads(task.state())
     assert model.calls == [("/v1/chat/completions", "scripted", conversation[:n]) for n in (2, 4, 6, 8)]
     # The killed run had written its note too, but after the checkpoint.

@@ -24,6 +24,9 @@ def blocking(client: rekindle.Client) -> None:
         assert_type(box.change(idle_timeout=60, public_ports=[80]), rekindle.SandboxStatus)
         box.change(memory="1GiB")  # type: ignore[call-arg]
     assert_type(client.images(), Iterator[rekindle.Image])
+    assert_type(client.set_secret("KEY", "value", hosts=["example.com"]), rekindle.Secret)
+    assert_type(client.secrets(), Iterator[rekindle.Secret])
+    assert_type(task.traffic(), list[rekindle.HostTraffic])
 
     client.submit("alpine", memroy="1GiB")  # type: ignore[call-arg]
     client.submit("alpine", vcpus="two")  # type: ignore[arg-type]

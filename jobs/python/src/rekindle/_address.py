@@ -13,6 +13,7 @@ from ._errors import InvalidError, NotFoundError
 DEFAULT_URL = "http://127.0.0.1:8420"
 
 _NAME, _NAME_RULE = re.compile(r"[A-Za-z0-9_-]{1,64}"), "1 to 64 letters, digits, - and _"
+_SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
 def parse_url(text: str) -> httpx.URL:
@@ -51,3 +52,11 @@ def image_route(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise InvalidError(f"{name!r} cannot name an image: names are {_NAME_RULE}", 422, "name")
     return f"/v1/images/{name}"
+
+
+def secret_route(name: str) -> str:
+    """Return a secret's path. A bad name is not quoted, since it may be a value in the wrong place."""
+    if not _SECRET_NAME.fullmatch(name):
+        rule = "up to 128 letters, digits and _, with no digit first"
+        raise InvalidError(f"name: a secret is named as its variable is: {rule}", 422, "name")
+    return f"/v1/secrets/{name}"

@@ -25,6 +25,7 @@ class Task(Blocking[AsyncTask]):
     events = iterating(AsyncTask.events)
     output = iterating(AsyncTask.output)
     state = calling(AsyncTask.state)
+    traffic = calling(AsyncTask.traffic)
     cancel = calling(AsyncTask.cancel)
     retry = calling(AsyncTask.retry)
     remove = calling(AsyncTask.remove)
@@ -87,6 +88,7 @@ class Sandbox(Blocking[AsyncSandbox]):
     """A machine that lasts as long as it is used. Leaving its `with` block deletes it."""
 
     status = calling(AsyncSandbox.status)
+    traffic = calling(AsyncSandbox.traffic)
     tag = calling(AsyncSandbox.tag)
     change = calling(AsyncSandbox.change)
     sleep = calling(AsyncSandbox.sleep)
@@ -137,6 +139,10 @@ class Client(Blocking[AsyncClient]):
     image = calling(AsyncClient.image)
     images = iterating(AsyncClient.images)
     remove_image = calling(AsyncClient.remove_image)
+    set_secret = calling(AsyncClient.set_secret)
+    secret = calling(AsyncClient.secret)
+    secrets = iterating(AsyncClient.secrets)
+    remove_secret = calling(AsyncClient.remove_secret)
     close = calling(AsyncClient.close)
 
     def __init__(

@@ -1,15 +1,17 @@
-"""Creating and finding tasks, sandboxes and named images."""
+"""Creating and finding tasks, sandboxes, named images and secrets."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Mapping
+import re
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._address import DEFAULT_URL, image_route
+from ._address import DEFAULT_URL, image_route, secret_route
+from ._errors import InvalidError
 from ._http import Server
 from ._patience import Repeat
-from ._records import Image, SandboxState, SandboxStatus, TaskState, TaskStatus, decode
+from ._records import Image, SandboxState, SandboxStatus, Secret, TaskState, TaskStatus, decode
 from ._sandbox import AsyncSandbox
 from ._specs import Command, SandboxSpec, TaskSpec, document, id_or_random
 from ._task import AsyncTask
@@ -128,6 +130,43 @@ class AsyncClient:
         """Delete a name. Tasks and sandboxes that have begun with its image keep that."""
         whose = document({"owner": owner})
         await self._server.call("DELETE", image_route(name), repeat=Repeat.UNSENT, **whose)
+
+    async def set_secret(
+        self,
+        name: str,
+        value: str,
+        *,
+        hosts: Sequence[str] | None = None,
+        headers: Sequence[str] | None = None,
+        expose: bool = False,
+        owner: str | None = None,
+    ) -> Secret:
+        """Store a secret, which the owner's tasks and sandboxes then list under secrets.
+
+        With hosts, the guest gets a placeholder, and its HTTPS requests to those hosts get the value
+        in the given headers, or the usual ones for credentials. With expose, the guest gets the value.
+        With neither, this rotates a secret that exists: it gets the new value, and keeps the rest.
+        """
+        route = secret_route(name)
+        if re.search(r"[\ud800-\udfff]", value):  # a UnicodeEncodeError would hold the value
+            raise InvalidError("value: must be text that UTF-8 can encode", 422, "value")
+        spec = document({"value": value, "hosts": hosts, "headers": headers, "expose": expose})
+        return decode(Secret, await self._server.call("PUT", route, spec, **document({"owner": owner})))
+
+    async def secret(self, name: str, *, owner: str | None = None) -> Secret:
+        """Return all of a secret but its value."""
+        whose = document({"owner": owner})
+        return decode(Secret, await self._server.call("GET", secret_route(name), **whose))
+
+    async def secrets(self, *, owner: str | None = None) -> AsyncGenerator[Secret, None]:
+        """Yield the secrets without their values, the last to be set first."""
+        async for found in self._list("secrets", None, owner=owner):
+            yield decode(Secret, found)
+
+    async def remove_secret(self, name: str, *, owner: str | None = None) -> None:
+        """Delete a secret. Requests that carry its placeholder then fail."""
+        whose = document({"owner": owner})
+        await self._server.call("DELETE", secret_route(name), repeat=Repeat.UNSENT, **whose)
 
     async def _prepare(self, spec: dict[str, Any]) -> dict[str, Any]:
         spec["id"] = id_or_random(spec.get("id"))

@@ -48,7 +48,7 @@ class UnauthorizedError(APIError):
 
 
 class NotFoundError(APIError):
-    """There is no such task, sandbox, image, process or file."""
+    """There is no such task, sandbox, image, secret, process or file."""
 
 
 class ConflictError(APIError):

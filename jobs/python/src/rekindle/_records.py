@@ -178,6 +178,31 @@ class Image:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Secret:
+    """All that can be read of a stored secret. No call returns its value."""
+
+    name: str
+    owner: str
+    hosts: list[str] = field(default_factory=list)  # HTTPS requests to these get the value
+    headers: list[str] = field(default_factory=list)  # the placeholder is replaced in these
+    expose: bool = False  # the guest gets the value itself
+    key_id: str  # names the key that it is encrypted under
+    updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostTraffic:
+    """The traffic with one port of one host, over all attempts."""
+
+    host: str  # a name that the guest chose, an address, or "(others)" for those beyond the first 200
+    port: int
+    connections: int
+    sent_bytes: int
+    received_bytes: int
+    secrets: list[str] = field(default_factory=list)  # the names of those whose values were sent to it
+
+
+@dataclass(frozen=True, kw_only=True)
 class Exit:
     """How a command in a sandbox ended. A fatal signal gives 128 plus its number."""
 

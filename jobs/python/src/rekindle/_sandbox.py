@@ -16,7 +16,7 @@ from ._http import Server
 from ._pack import file_chunks, folder_members, pack
 from ._patience import Repeat
 from ._process import AsyncProcess
-from ._records import ExecResult, Image, PortURL, ProcessStatus, SandboxStatus, decode
+from ._records import ExecResult, HostTraffic, Image, PortURL, ProcessStatus, SandboxStatus, decode
 from ._specs import Command, ExecSpec, SandboxChange, document, id_or_random
 from ._upload import rereading
 
@@ -42,6 +42,11 @@ class AsyncSandbox(FileReader):
     async def status(self) -> SandboxStatus:
         """Return all that is known of the sandbox, without waking it."""
         return decode(SandboxStatus, await self._server.call("GET", self._route))
+
+    async def traffic(self) -> list[HostTraffic]:
+        """List the hosts that the sandbox has contacted, busiest first, without waking it."""
+        traffic = await self._server.call("GET", f"{self._route}/traffic")
+        return [decode(HostTraffic, host) for host in traffic["hosts"] or ()]
 
     async def tag(self, tags: Mapping[str, str | None]) -> SandboxStatus:
         """Set the given tags, and drop those that are None. The others stay."""

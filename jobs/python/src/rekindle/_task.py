@@ -12,7 +12,7 @@ from ._errors import NotFoundError, OutputLostError
 from ._files import FileReader
 from ._http import Server
 from ._patience import Repeat, within
-from ._records import Event, Output, TaskStatus, decode
+from ._records import Event, HostTraffic, Output, TaskStatus, decode
 from ._specs import Overrides, document
 from ._upload import Uploader
 
@@ -97,6 +97,11 @@ class AsyncTask(FileReader):
                 return await response.aread()
 
         return await self._server.persist(attempt)
+
+    async def traffic(self) -> list[HostTraffic]:
+        """List the hosts that the task has contacted, busiest first. While it runs, this lags by seconds."""
+        traffic = await self._server.call("GET", f"{self._route}/traffic")
+        return [decode(HostTraffic, host) for host in traffic["hosts"] or ()]
 
     async def cancel(self) -> TaskStatus:
         """Ask the task to stop. A running one has its grace period to exit, so wait to see it end."""
