@@ -32,6 +32,8 @@ func TestDashboard(t *testing.T) {
 	b.run("sandboxes", f.testSandboxes)
 	b.run("settings", f.testSettings)
 	b.run("images", f.testImages)
+	b.run("secrets", f.testSecrets)
+	b.run("traffic", f.testTraffic)
 	b.run("pages", f.testPaging)
 	b.run("bad addresses", testBadAddresses)
 	b.run("themes", testThemes)

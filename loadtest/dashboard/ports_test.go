@@ -65,6 +65,10 @@ func testPorts(b browser) {
 			testHostilePage(b, api, site, domain)
 		})
 	}
+
+	b.open("#/sandboxes/neighbour")
+	b.see("[aria-label=Traffic] tbody tr", "^"+host+":"+port+`\s[1-9]\d*\s[1-9]`)
+	b.photograph("sandbox-traffic")
 }
 
 func testHostilePage(b browser, api *client.Client, site *site, domain string) {

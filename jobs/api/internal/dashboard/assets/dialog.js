@@ -6,19 +6,27 @@ import { button, notice } from "./widgets.js";
 export const field = (label, attributes) =>
   h("label", {}, label, h("input", { autocomplete: "off", spellcheck: "false", ...attributes }));
 
-/** Opens a dialog. On confirmation, act gets the fields that were filled in. */
+export const checkbox = (label, name) => h("label", { class: "checkbox" }, h("input", { type: "checkbox", name }), label);
+
+/** Opens a dialog. On confirmation, act gets the fields that were filled in, trimmed unless they are passwords. */
 export function ask({ title, text, fields = [], confirm, danger, act }) {
   const refusal = h("div", { role: "alert" });
   const submit = h("button", { class: danger ? "danger" : "primary" }, confirm);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() },
+  const dialog = h("dialog", { "aria-label": title, onclose },
     h("form", { onsubmit }, h("h2", {}, title), h("p", {}, text), fields, refusal,
       h("div", { class: "actions" }, button("Back", () => dialog.close()), submit)));
+
+  function onclose() {
+    dialog.querySelector("form").reset(); // a removed field would keep a secret until it is collected
+    dialog.remove();
+  }
 
   async function onsubmit(event) {
     event.preventDefault();
     if (submit.ariaDisabled) return;
     submit.ariaDisabled = "true"; // a button that is really disabled would lose the focus
-    const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
+    const form = event.target;
+    const values = [...new FormData(form)].map(([name, value]) => [name, form.elements[name].type === "password" ? value : value.trim()]);
     await act(Object.fromEntries(values.filter(([, value]) => value))).then(
       () => dialog.close(),
       (error) => render(refusal, notice(error.message.replace(/^line 1: /, "")))); // of a body that the user never saw

@@ -6,6 +6,7 @@ import { imagesPage } from "./images.js";
 import { runnersPage } from "./runners.js";
 import { sandboxPage } from "./sandbox.js";
 import { sandboxesPage } from "./sandboxes.js";
+import { secretsPage } from "./secrets.js";
 import { signInPage } from "./signin.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
@@ -16,6 +17,7 @@ const sections = new Map([
   ["tasks", [tasksPage, taskPage]],
   ["sandboxes", [sandboxesPage, sandboxPage]],
   ["images", [imagesPage]],
+  ["secrets", [secretsPage]],
   ["runners", [runnersPage]],
 ]);
 
@@ -54,7 +56,8 @@ const shortcuts = new Map([
   ["/", () => document.getElementById("filter")?.focus()],
   ["j", () => moveRow(1)],
   ["k", () => moveRow(-1)],
-  ...[...sections.keys()].map((section) => [section[0], () => (location.hash = `#/${section}`)]),
+  ...Object.entries({ t: "tasks", s: "sandboxes", i: "images", e: "secrets", r: "runners" })
+    .map(([key, section]) => [key, () => (location.hash = `#/${section}`)]),
 ]);
 
 function onKey(event) {

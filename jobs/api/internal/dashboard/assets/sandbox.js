@@ -8,14 +8,16 @@ import * as format from "./format.js";
 import { nameField, setImage } from "./images.js";
 import { poll } from "./live.js";
 import { portsCard } from "./ports.js";
+import { trafficCard } from "./traffic.js";
 import { address, aside, badge, button, card, empty, facts, heading, notice, specCard, table, tone, when } from "./widgets.js";
 
 export function sandboxPage({ root, id, signal }) {
   const path = `v1/sandboxes/${encodeURIComponent(id)}`;
   const [top, processes, side] = [h("div", { class: "stack" }, heading(id)), h("div", {}), h("div", { class: "stack" })];
   const refusal = h("div", { class: "stack", role: "alert" });
+  const traffic = h("div", {});
   const files = fileBrowser(path, signal);
-  const body = h("div", { class: "columns", hidden: true }, h("div", { class: "stack" }, processes, files.node), side);
+  const body = h("div", { class: "columns", hidden: true }, h("div", { class: "stack" }, processes, files.node, traffic), side);
   root.append(top, refusal, body);
   files.node.hidden = true;
 
@@ -74,7 +76,7 @@ export function sandboxPage({ root, id, signal }) {
   const go = (...page) => signal.aborted || (location.hash = address(page));
 
   async function load() {
-    const box = await json(path, { signal });
+    const [box, contacted] = await Promise.all([json(path, { signal }), json(`${path}/traffic`, { signal })]);
     body.hidden = false;
     render(top, summary(box, [
       button(box.state === "lost" ? "Restore from saved files" : "Look inside", () => inspect(box), "primary"),
@@ -84,6 +86,7 @@ export function sandboxPage({ root, id, signal }) {
       button("Idle timeout", () => changeIdleTimeout(box)),
       button("Delete", remove),
     ]));
+    render(traffic, trafficCard(contacted));
     render(side, portsCard(box, { path, refresh, attempt }), specCard("sandboxes", box, box.tags));
   }
   const refresh = poll(signal, load, (problem) => {

@@ -8,6 +8,7 @@ import * as format from "./format.js";
 import { follow, poll } from "./live.js";
 import { logViewer } from "./logs.js";
 import { timeline } from "./timeline.js";
+import { trafficCard } from "./traffic.js";
 import { aside, badge, button, card, code, facts, heading, notice, progress, specCard, table, tone, when } from "./widgets.js";
 
 const mostWarnings = 20;
@@ -17,18 +18,21 @@ export function taskPage({ root, id, signal, reopen }) {
   const [top, middle, side] = [h("div", { class: "stack" }, heading(id)), h("div", { class: "stack" }), h("div", { class: "stack" })];
   const events = eventHistory(path, signal, () => refresh());
   const [chart, logs, files] = [timeline(signal), logViewer(path, signal), fileBrowser(path, signal)];
+  const traffic = h("div", { class: "stack" });
   const body = h("div", { class: "stack", hidden: true }, chart.node, middle,
-    h("div", { class: "columns" }, h("div", { class: "stack" }, logs.node, files.node), side));
+    h("div", { class: "columns" }, h("div", { class: "stack" }, logs.node, files.node, traffic), side));
   root.append(top, body);
 
-  let last, samples, state;
+  let last, samples, contacted, state;
   async function load() {
     const task = await json(path, { signal });
     if (last && last.created_at !== task.created_at) return reopen(); // its id was reused
     const changed = (part) => !last || part(last) !== part(task);
     const moved = changed((t) => `${t.state} ${t.attempts.length} ${t.ended_at}`);
     const saved = changed((t) => `${t.checkpoint?.seq} ${t.ended_at}`);
-    if (moved || task.state === "running") ({ samples } = await json(`${path}/memory`, { signal }));
+    if (moved || task.state === "running") {
+      [{ samples }, contacted] = await Promise.all([json(`${path}/memory`, { signal }), json(`${path}/traffic`, { signal })]);
+    }
     if (saved && task.checkpoint) state = await peek(`${path}/state`, previewLimit, { signal }).catch(ifMissing);
     if (moved) for (const stream of [events, logs]) stream.resume();
     last = task;
@@ -38,6 +42,7 @@ export function taskPage({ root, id, signal, reopen }) {
     chart.node.hidden = task.attempts.length === 0;
     chart.show(task, samples, events);
     render(middle, task.attempts.length > 0 && attemptsCard(task, samples), events.warnings.length > 0 && warningsCard(events.warnings));
+    render(traffic, task.attempts.length > 0 && trafficCard(contacted));
     render(side,
       "result" in task && card("Result", code(JSON.stringify(task.result, null, 2), "Result")),
       state && card("Checkpoint state", preview(state, "Checkpoint state")),

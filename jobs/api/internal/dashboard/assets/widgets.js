@@ -6,7 +6,7 @@ import * as format from "./format.js";
 
 const tones = {
   running: "busy", succeeded: "good", ready: "good",
-  retrying: "warn", stalled: "warn", draining: "warn", public: "warn",
+  retrying: "warn", stalled: "warn", draining: "warn", public: "warn", exposed: "warn",
   failed: "bad", oom: "bad", exit: "bad", setup: "bad", timeout: "bad", lost: "bad",
 };
 
