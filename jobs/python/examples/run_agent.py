@@ -14,7 +14,7 @@ def main() -> None:
     parser.add_argument("goal")
     parser.add_argument("--endpoint", required=True, help="an OpenAI-compatible base URL, as the VM sees it")
     parser.add_argument("--model", required=True)
-    parser.add_argument("--with-key", action="store_true", help="use the runner's secret OPENAI_API_KEY")
+    parser.add_argument("--with-key", action="store_true", help="use the secret OPENAI_API_KEY")
     parser.add_argument("--image", default="python:3.13-slim")
     parser.add_argument("--memory", default="256MiB", help="to start with; it doubles as the agent needs it")
     parser.add_argument("--max-memory", default="1GiB", help="the most that it doubles to")
@@ -32,6 +32,7 @@ def main() -> None:
             },
             input={"goal": args.goal, "model": args.model},
             env={"OPENAI_BASE_URL": args.endpoint},
+            # Bind it to the endpoint's host, and the model's code can find only a placeholder.
             secrets=["OPENAI_API_KEY"] if args.with_key else [],
             network={"allow": [urlsplit(args.endpoint).netloc]},  # the model, and nothing else
             memory=args.memory,
