@@ -213,7 +213,7 @@ func (r *outputReader) awaitsMore() bool {
 // A runner stores all of an attempt's output before it reports the attempt's end.
 func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Entry) (*ledger.Entry, error) {
 	err := r.follow(ctx, t, t.Events, func(e schemas.Event) bool {
-		return r.Attempt == 0 || e.Type != schemas.EventRetrying || e.Attempt < r.Attempt
+		return r.Attempt == 0 || e.Type != schemas.EventRetrying && e.Type != schemas.EventWaiting || e.Attempt < r.Attempt
 	})
 	if err != nil {
 		return nil, err

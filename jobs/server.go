@@ -49,7 +49,10 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "end the runs that have timed out", b.endRuns) })
 	g.Go(func() error { return b.every(ctx, auditEvery, "audit the queues", reconciler.audit) })
 	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "sweep", sweeper.sweep) })
-	g.Go(func() error { return b.every(ctx, min(retention, sweepEvery), "count what owners hold", b.recount) })
+	g.Go(func() error {
+		var skipped int64
+		return b.every(ctx, min(retention, sweepEvery), "count what owners hold", func(ctx context.Context) error { return b.spaceOut(ctx, &skipped, b.recount) })
+	})
 	g.Go(func() error { return b.every(ctx, markEvery, "mark the stores", b.keepMarked) })
 	// A replica that is promoted has settings of its own.
 	g.Go(func() error { return b.every(ctx, time.Minute, "count on Redis to keep every write", b.checkDurable) })
@@ -62,6 +65,16 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 
 func (b *Backend) serveSubmissions(ctx context.Context) error {
 	return b.Queue.ServeSubmissions(ctx, (&admission{Backend: b}).handle, func(err error) { b.Log.Warn("will try again", "error", err) })
+}
+
+// spaceOut runs a job that visits every task. It skips a run for each thousand that wait, so a backlog adds nothing to its cost.
+func (b *Backend) spaceOut(ctx context.Context, skipped *int64, job func(context.Context) error) error {
+	stats, err := b.Ledger.Stats(ctx)
+	if *skipped++; err != nil || *skipped <= (stats.Tasks[schemas.StateQueued]+stats.Tasks[schemas.StateWaiting])/1000 {
+		return err
+	}
+	*skipped = 0
+	return job(ctx)
 }
 
 // every repeats a job at an interval. Of several failures in a row, it logs the first.

@@ -209,7 +209,8 @@ func TestABurstKeepsItsOrder(t *testing.T) {
 			must(p.js.PublishAsync(schemas.SubmitSubject, fmt.Appendf(nil, "{id: t%d, image: %s}", i, image)))
 		}
 	}
-	p.hear("rekindle.progress.last", "queued", p.submit("[{id: last, image: app}, {image: app}]")) // a list waits for all before it
+	p.submit("[{id: last, image: app}, {image: app}]") // a list waits for all before it
+	jobstest.Eventually(t, "all are admitted", func() bool { return len(must(p.backend.Ledger.Records(t.Context(), "last"))) == 1 })
 	intake := must(p.backend.Queue.Intake(t.Context(), []string{"default"}, time.Hour))
 	for i := range tasks {
 		if got, id := p.claimNext(intake).Entry, fmt.Sprint("t", i); got.ID != id || got.VM.Image != "first" {

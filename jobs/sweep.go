@@ -18,8 +18,9 @@ type sweeper struct {
 	*Backend
 	retention time.Duration
 	// grace is how long an upload or a rejection waits for a task to claim it.
-	grace  time.Duration
-	forget []string
+	grace   time.Duration
+	forget  []string
+	skipped int64
 	// swept remembers the scopes found clean, to spare reading their manifests again.
 	swept map[checkpoint.Scope]scopeVersion
 }
@@ -34,7 +35,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	if err := s.checkIdentity(ctx, s.forget); err != nil || len(s.OtherLedgers()) > 0 {
 		return err
 	}
-	return errors.Join(s.renewMarkers(ctx, s.marked...), s.chunks(ctx), s.histories(ctx), s.Queue.EraseRejections(ctx, s.retention),
+	return errors.Join(s.renewMarkers(ctx, s.marked...), s.chunks(ctx), s.spaceOut(ctx, &s.skipped, s.histories), s.Queue.EraseRejections(ctx, s.retention),
 		checkpoint.SweepBlobs(ctx, s.Chunks, s.grace, s.usesBlob))
 }
 

@@ -33,7 +33,9 @@ func (durationForms) Schema(huma.Registry) *huma.Schema {
 }
 
 func (fileForms) Schema(huma.Registry) *huma.Schema {
-	return oneOf(text(), objectWith("blob", text()))
+	ofTask := objectWith("task", text())
+	ofTask.Properties["path"], ofTask.Required = text(), []string{"task", "path"}
+	return oneOf(text(), objectWith("blob", text()), ofTask)
 }
 
 func (exitCodesForms) Schema(huma.Registry) *huma.Schema {

@@ -144,6 +144,9 @@ func (r *Redis) Start() {
 // Stop kills the server.
 func (r *Redis) Stop() { r.process.stop(syscall.SIGKILL) }
 
+// PID is the server's.
+func (r *Redis) PID() int { return r.process.cmd.Process.Pid }
+
 // process is a server's process, which may be stopped and started again.
 type process struct {
 	cmd  *exec.Cmd

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // Each queue has a line of the tasks that could start. See line.lua for its order.
@@ -35,19 +36,21 @@ func (tx *txn) updateLine() {
 
 // Room is what the runners of one queue should be offered.
 type Room struct {
-	// Slots and Memory are what the offers may add up to. The last may exceed Memory.
-	Slots  int
-	Memory int64
-	// Fits is the largest task that could start now, and Largest the largest that ever could.
-	Fits, Largest int64
+	// Largest is the most memory that a task could ever get.
+	Largest int64
 	// OwnerCap is as in [Claimant].
 	OwnerCap int
+
+	// least is offered even to a full fleet, so that a runner finds work as soon as it has room.
+	least int
+	free  Fleet
 }
 
 const (
-	// A full fleet is offered an eighth of its size, or one task, so that a runner finds work as soon as it has room.
-	aheadShare = 8
-	maxOffers  = 256
+	// A queue has an offer ready for every eight VMs that run.
+	runningPerOffer = 8
+	// These bound the work of one [Ledger.Fill].
+	maxOffers, maxRunners = 256, 64
 	// anySize is exact in Lua.
 	anySize = 1 << 52
 )
@@ -55,32 +58,36 @@ const (
 // Room is the room of a queue. With no runner, it has one offer ready for the first.
 func (f Fleet) Room(queue string) Room {
 	serving := f.Serving(queue)
-	room := Room{Largest: cmp.Or(serving.Largest(), anySize), OwnerCap: math.MaxInt}
-	var slots, memory int64
+	room, running := Room{Largest: cmp.Or(serving.Largest(), anySize)}, 0
 	for _, r := range serving {
-		slots, memory = slots+int64(r.MaxVMs), memory+r.MemoryBytes
-		if r.VMs < r.MaxVMs && r.FreeMemoryBytes > 0 {
-			room.Slots, room.Memory, room.Fits = room.Slots+r.MaxVMs-r.VMs, room.Memory+r.FreeMemoryBytes, max(room.Fits, r.FreeMemoryBytes)
+		if running += r.VMs; r.VMs < r.MaxVMs {
+			room.free = append(room.free, r)
 		}
-		room.OwnerCap = min(room.OwnerCap, cmp.Or(r.MaxVMsPerOwner, math.MaxInt))
+		if r.MaxVMsPerOwner > 0 {
+			room.OwnerCap = min(r.MaxVMsPerOwner, cmp.Or(room.OwnerCap, r.MaxVMsPerOwner))
+		}
 	}
-	room.Slots = min(max(room.Slots, int(slots/aheadShare), 1), maxOffers)
-	room.Memory, room.Fits = max(room.Memory, memory/aheadShare, 1), cmp.Or(room.Fits, room.Largest)
-	if room.OwnerCap == math.MaxInt {
-		room.OwnerCap = 0
-	}
+	slices.SortFunc(room.free, func(a, b schemas.Runner) int { return cmp.Compare(b.FreeMemoryBytes, a.FreeMemoryBytes) })
+	room.least, room.free = min(max(running/runningPerOffer, 1), maxOffers), room.free[:min(len(room.free), maxRunners)]
 	return room
 }
 
 // roomFor is how many such tasks could be offered, as of the last look at the fleet.
 func (l *Ledger) roomFor(r *Record) int {
-	room := cmp.Or(l.fleet.Load(), new(Fleet)).Room(r.Queue)
-	return max(min(room.Slots, int(room.Memory/max(r.Memory, 1))), 1)
+	room, fit := cmp.Or(l.fleet.Load(), new(Fleet)).Room(r.Queue), 0
+	for _, runner := range room.free {
+		fit += min(runner.MaxVMs-runner.VMs, int(runner.FreeMemoryBytes/max(r.Memory, 1)))
+	}
+	return min(max(fit, room.least), maxOffers)
 }
 
 // Fill offers tasks from a queue's line, and returns them in order for the caller to publish.
 func (l *Ledger) Fill(ctx context.Context, queue string, room Room) ([]*Entry, error) {
-	reply, err := l.run(ctx, fillScript, nil, queue, room.Slots, room.Memory, room.Fits, room.Largest, room.OwnerCap)
+	args := []any{queue, room.least, maxOffers, room.Largest, room.OwnerCap}
+	for _, r := range room.free {
+		args = append(args, r.MaxVMs-r.VMs, r.FreeMemoryBytes)
+	}
+	reply, err := l.run(ctx, fillScript, nil, args...)
 	if err != nil {
 		return nil, fmt.Errorf("fill queue %s: %w", queue, err)
 	}

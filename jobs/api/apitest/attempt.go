@@ -45,7 +45,7 @@ func (s *Server) Claim(t Failer, id string) *Attempt {
 			claim, err = s.Backend.Ledger.Claim(ctx, task.Ticket(), by)
 		}
 		_, early := errors.AsType[*ledger.WaitError](err)
-		if (!early && !errors.Is(err, ledger.ErrNotFound)) || time.Now().After(deadline) {
+		if (!early && !errors.Is(err, ledger.ErrNotFound) && !errors.Is(err, ledger.ErrNotOffered)) || time.Now().After(deadline) {
 			check(t, err)
 			return &Attempt{t: t, ctx: ctx, backend: s.Backend, claim: claim, offset: claim.Entry.OutputEnd(claim.Attempt())}
 		}

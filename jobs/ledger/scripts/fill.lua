@@ -1,7 +1,11 @@
 -- Offers tasks from a line until they would fill the runners' room, and gives their places.
--- ARGV: the queue, and the fields of a Room.
+-- ARGV: the queue, the fields of a Room, and then each runner's free VMs and memory.
 local line = line_of(ARGV[1])
-local slots, memory, fits, largest, cap = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local least, most, largest, cap = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local runners = {}
+for i = 6, #ARGV, 2 do
+  table.insert(runners, {vms = tonumber(ARGV[i]), memory = tonumber(ARGV[i + 1])})
+end
 
 -- An owner's oldest task goes next once it has been passed over so often.
 local most_passes = 20
@@ -46,24 +50,41 @@ local function next_task(limit)
   end
 end
 
--- One task that fits nowhere just now is offered in its turn, so that a runner makes room
--- for it. Meanwhile it takes none, and smaller ones pass it.
-local limit = largest
+local offers, last_to_fit, one_waits = 0, 1, false
+
+-- Takes an offer out of the first runner's room that it fits.
 local function count(needs)
-  if needs > fits then
-    limit = fits
-  else
-    slots, memory = slots - 1, memory - needs
+  offers = offers + 1
+  for _, runner in ipairs(runners) do
+    if runner.vms > 0 and runner.memory >= needs then
+      runner.vms, runner.memory, last_to_fit = runner.vms - 1, runner.memory - needs, needs
+      return
+    end
+  end
+  one_waits = true
+end
+
+-- Gives the most memory that the next offer may need, or nil if there are enough. One task that fits
+-- nowhere just now is offered in its turn, so that a runner makes room for it. Smaller ones then pass it.
+local function next_limit()
+  local fits = 0
+  for _, runner in ipairs(runners) do
+    fits = math.max(fits, runner.vms > 0 and runner.memory or 0)
+  end
+  if offers < least then
+    return largest
+  elseif offers < most and fits >= last_to_fit then
+    return one_waits and fits or largest
   end
 end
 
 local places = {}
 if redis.call('EXISTS', line.turns) == 1 then
-  local offers = redis.call('ZRANGE', line.offered, 0, -1, 'WITHSCORES')
-  for i = 2, #offers, 2 do
-    count(tonumber(offers[i]))
+  local offered = redis.call('ZRANGE', line.offered, 0, -1, 'WITHSCORES')
+  for i = #offered, 2, -2 do
+    count(tonumber(offered[i]))
   end
-  while slots > 0 and memory > 0 do
+  for limit in next_limit do
     local place = next_task(limit)
     if not place then
       break

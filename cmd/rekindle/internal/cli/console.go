@@ -191,7 +191,7 @@ const (
 // stateColours covers the states of tasks, sandboxes and runners, and the outcomes of attempts.
 var stateColours = map[string]string{
 	"running": cyan, "succeeded": green, "ready": green,
-	"retrying": yellow, "stalled": yellow, "draining": yellow,
+	"retrying": yellow, "waiting": yellow, "stalled": yellow, "draining": yellow,
 	"failed": red, "oom": red, "exit": red, "setup": red, "timeout": red, "lost": red,
 	"cancelled": faint, "drained": faint, "suspended": faint, "sleeping": faint,
 }
@@ -212,9 +212,8 @@ func paintState(on bool, state string) string {
 	return paint(on, stateColours[strings.TrimSpace(state)], state)
 }
 
-// read returns what a file holds, or stdin for "-". Either may block for ever,
-// so it is read in a goroutine, and abandoned when ctx ends.
-func (c *console) read(ctx context.Context, name string, limit schemas.Size) ([]byte, error) {
+// unlessDone runs a read that may block for ever, and abandons it when ctx ends.
+func unlessDone(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
 	var (
 		data []byte
 		err  error
@@ -222,13 +221,19 @@ func (c *console) read(ctx context.Context, name string, limit schemas.Size) ([]
 	)
 	go func() {
 		defer close(done)
-		data, err = c.readUpTo(name, int64(limit)+1)
+		data, err = read()
 	}()
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-done:
+		return data, err
 	}
+}
+
+// read returns what a file holds, or stdin for "-".
+func (c *console) read(ctx context.Context, name string, limit schemas.Size) ([]byte, error) {
+	data, err := unlessDone(ctx, func() ([]byte, error) { return c.readUpTo(name, int64(limit)+1) })
 	if len(data) > int(limit) {
 		return nil, fmt.Errorf("%s is over %v; larger data goes in a task's files", sourceName(name), limit)
 	}

@@ -23,6 +23,8 @@ func describe(e schemas.Event) string {
 		return fmt.Sprintf("checkpoint %d", e.Checkpoint)
 	case schemas.EventSnapshot:
 		return fmt.Sprintf("snapshot %d", e.Snapshot)
+	case schemas.EventWaiting:
+		return e.Message
 	case schemas.EventGrew:
 		return "memory grew to " + size(e.MemoryBytes)
 	case schemas.EventRetrying:

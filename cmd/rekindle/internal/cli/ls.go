@@ -17,11 +17,13 @@ import (
 const pageSize = 200
 
 func lsCommand() *cobra.Command {
-	return listing[schemas.Status]{
-		plural: "tasks", states: "queued, running, retrying, succeeded, failed or cancelled",
+	var parent string
+	cmd := listing[schemas.Status]{
+		plural: "tasks", states: "queued, running, retrying, waiting, succeeded, failed or cancelled",
 		header: []string{"ID", "STATE", "PROGRESS", "ATTEMPTS", "CREATED", "IMAGE", "MESSAGE"},
 		row:    summary,
 		fetch: func(ctx context.Context, s session, filter client.Filter) ([]schemas.Status, string, error) {
+			filter.Parent = parent
 			page, err := s.List(ctx, filter)
 			return page.Tasks, page.Next, err
 		},
@@ -34,6 +36,8 @@ func lsCommand() *cobra.Command {
   rekindle rm $(rekindle ls --all --quiet --state succeeded)`,
 		Args: argCount(0, 0, "no arguments; `rekindle status ID` shows one task"),
 	})
+	cmd.Flags().StringVar(&parent, "parent", "", "only those that the task `ID` has spawned")
+	return cmd
 }
 
 func summary(status schemas.Status) []string {

@@ -15,12 +15,12 @@ func cancelCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel ID...",
 		Short: "Stop tasks",
-		Long: `Stop tasks, and print their ids. A running task gets SIGTERM, and SIGKILL after
+		Long: `Stop tasks and their children, and print their ids. A running task gets SIGTERM, and SIGKILL after
 its stop_grace_period; wait tells when it has ended. It can be retried later.`,
 		Example: `  rekindle cancel market-report-42
   rekindle cancel $(rekindle ls --all --quiet --state queued)`,
 		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
-		ValidArgsFunction: taskIDs(unlimited, schemas.StateRunning, schemas.StateRetrying, schemas.StateQueued),
+		ValidArgsFunction: taskIDs(unlimited, schemas.StateRunning, schemas.StateRetrying, schemas.StateWaiting, schemas.StateQueued),
 	}
 	addJSONFlag(cmd, &asJSON, "each task's status")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
@@ -31,6 +31,30 @@ its stop_grace_period; wait tells when it has ended. It can be retried later.`,
 			}
 			return s.printTask(status, asJSON)
 		})
+	})
+}
+
+func signalCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:               "signal ID NAME [JSON]",
+		Short:             "Send a task a signal, which its program gets from `rekindle receive NAME`",
+		Long:              "Send a task a signal, which it keeps until its program asks for one of that name.\nIn place of the JSON, @FILE reads a file, and - stdin.",
+		Example:           `  rekindle signal market-report-42 approval '{"approved": true}'`,
+		Args:              argCount(2, 3, "a task's id, a signal's name, and JSON in quotes"),
+		ValidArgsFunction: taskIDs(1, schemas.StateWaiting, schemas.StateRunning),
+	}
+	addJSONFlag(cmd, &asJSON, "the task's status")
+	return connected(cmd, func(ctx context.Context, s session, args []string) error {
+		value, err := readJSON(ctx, s.console, "the signal", append(args, "null")[2])
+		if err != nil {
+			return err
+		}
+		status, err := s.Signal(ctx, args[0], args[1], value)
+		if err != nil {
+			return err
+		}
+		return s.printTask(status, asJSON)
 	})
 }
 

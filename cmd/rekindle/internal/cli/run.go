@@ -203,7 +203,7 @@ func (s session) reportEvents(ctx context.Context, id string, retried *atomic.Va
 // isRemarkable reports whether an event is worth a line amid a task's output.
 func isRemarkable(e schemas.Event) bool {
 	switch e.Type {
-	case schemas.EventRetrying, schemas.EventWarning, schemas.EventGrew:
+	case schemas.EventRetrying, schemas.EventWaiting, schemas.EventWarning, schemas.EventGrew:
 		return true
 	default:
 		return e.Type == schemas.EventStarted && e.Attempt > 1

@@ -230,8 +230,12 @@ func (o *createOptions) register(set *pflag.FlagSet) {
 	set.SetInterspersed(false)
 	o.vm = newVMFlags()
 	reword := strings.NewReplacer("task", "sandbox", "wait for", "use", "submit", "create it", "checkpoint", "save")
-	o.vm.all.VisitAll(func(flag *pflag.Flag) { flag.Usage = reword.Replace(flag.Usage) })
-	o.vm.addTo(set, "id", "env", "env-file", "file", "secret", "workdir", "user", "memory")
+	o.vm.all.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "task-file" {
+			flag.Usage = reword.Replace(flag.Usage)
+		}
+	})
+	o.vm.addTo(set, "id", "env", "env-file", "file", "task-file", "secret", "workdir", "user", "memory")
 	set.Var(sizeValue(&o.spec.MaxMemory), "max-memory", withDefault("memory doubles as the sandbox needs it, up to this `SIZE`", "--memory"))
 	o.vm.addTo(set, "vcpus", "disk", "network", "persist", "tag", "queue", "owner")
 	set.StringVar(&o.spec.FromTask, "from-task", "", "start with the image, settings and newest files of the task `ID`")

@@ -90,19 +90,8 @@ func (c *console) readSecret(ctx context.Context, path string) (string, error) {
 		c.notify("type or paste the value, and press Enter; it is not shown")
 		read = func() ([]byte, error) { return term.ReadPassword(fd) }
 	}
-	var text []byte
-	done := make(chan error, 1)
-	go func() { // a read cannot be interrupted
-		var err error
-		text, err = read()
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return "", ctx.Err()
-	case err := <-done:
-		return strings.TrimSuffix(strings.TrimSuffix(string(text), "\n"), "\r"), err
-	}
+	text, err := unlessDone(ctx, read)
+	return strings.TrimSuffix(strings.TrimSuffix(string(text), "\n"), "\r"), err
 }
 
 func secretLsCommand() *cobra.Command {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -69,6 +70,11 @@ func details(status schemas.Status) table {
 	add("Image", status.Spec.Image)
 	add("Digest", status.ImageDigest)
 	add("Command", commandLine(slices.Concat(status.Spec.Entrypoint, status.Spec.Command)))
+	add("Parent", status.Parent)
+	add("After", strings.Join(status.Spec.Needs(), ", "))
+	if status.Spec.Priority != 0 {
+		add("Priority", strconv.Itoa(status.Spec.Priority))
+	}
 	add("Owner", status.Spec.Owner)
 	add("Queue", status.Spec.Queue)
 	add("Tags", pairs(status.Spec.Tags))

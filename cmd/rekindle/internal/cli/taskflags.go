@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,6 +43,7 @@ func newVMFlags() *vmFlags {
 	set.FuncP("env", "e", "set a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&v.Env))
 	set.Func("env-file", "set the variables in the dotenv `FILE` (repeatable)", setEnvFile(&v.Env))
 	set.Func("file", "upload `[DEST=]PATH`, a file or folder, into the working folder (repeatable)", setFile(&v.Files))
+	set.Func("task-file", "take `[DEST=]ID:PATH`, a file or folder, from the final files of the task ID (repeatable)", setTaskFile(&v.Files))
 	set.StringSliceVar(&v.Secrets, "secret", nil, "give it the secret `NAME`, as a variable (repeatable)")
 	set.StringVarP(&v.Workdir, "workdir", "w", "", "the working `FOLDER` (default the image's, else /workspace)")
 	set.StringVarP(&v.User, "user", "u", "", "run as `USER[:GROUP]` (default the image's, else root)")
@@ -96,7 +100,7 @@ type taskFlags struct {
 func (f *taskFlags) register(set *pflag.FlagSet) {
 	f.set, f.vm = set, newVMFlags()
 	t, defaults := &f.task, schemas.Task{}.WithDefaults()
-	f.vm.addTo(set, "id", "env", "env-file", "file", "secret")
+	f.vm.addTo(set, "id", "env", "env-file", "file", "task-file", "secret")
 	set.StringVar(&f.input, "input", "", "`JSON` for /run/rekindle/input.json; @FILE reads a file, and - stdin")
 	set.StringVar(&f.entrypoint, "entrypoint", "", "replace the image's entrypoint with `PROGRAM`")
 	f.vm.addTo(set, "workdir", "user", "memory")
@@ -113,6 +117,15 @@ func (f *taskFlags) register(set *pflag.FlagSet) {
 	f.vm.addTo(set, "persist")
 	set.Var(durationValue(&t.CheckpointEvery), "checkpoint-every", "checkpoint the files each time this much `TIME` has passed")
 	set.Var(&t.SnapshotEvery, "snapshot-every", withDefault("snapshot the whole VM each time this much `TIME` has passed; off for no snapshots at all", defaults.SnapshotEvery))
+
+	set.IntVar(&t.Priority, "priority", 0, "go before the owner's tasks with a lower `N`, from -1000 to 1000")
+	set.Func("start-at", "start no earlier than `TIME`, such as 2030-01-31T09:00:00Z", func(text string) (err error) {
+		t.StartAt, err = schemas.ParseTime(text)
+		return err
+	})
+	set.StringSliceVar(&t.After, "after", nil, "start once the task `ID` has succeeded (repeatable)")
+	set.Func("concurrency", "have at most N of the owner's tasks with this key under way, as `KEY[=N]` (default N 1)", setConcurrency(&t.Concurrency))
+	set.StringVar(&t.Webhook, "webhook", "", "post the final status to `URL`")
 	f.vm.addTo(set, "tag", "queue", "owner")
 }
 
@@ -131,7 +144,7 @@ func (f *taskFlags) build(ctx context.Context, in *console, args []string) (sche
 	}
 	t.Retries, t.StopGracePeriod = &f.retries, &f.grace
 	if f.set.Changed("input") {
-		t.Input, err = readInput(ctx, in, f.input)
+		t.Input, err = readJSON(ctx, in, "--input", f.input)
 	}
 	return t, err
 }
@@ -151,17 +164,17 @@ func network(rules []string) (schemas.Network, error) {
 	return schemas.Network{Allow: rules}, nil
 }
 
-func readInput(ctx context.Context, in *console, text string) (json.RawMessage, error) {
+func readJSON(ctx context.Context, in *console, what, text string) (json.RawMessage, error) {
 	data := []byte(text)
 	if name, ok := strings.CutPrefix(text, "@"); ok || text == "-" {
 		var err error
 		if data, err = in.read(ctx, name, schemas.MaxTaskBytes); err != nil {
-			return nil, fmt.Errorf("--input: %w", err)
+			return nil, fmt.Errorf("%s: %w", what, err)
 		}
 	}
 	var input json.RawMessage
 	if err := json.Unmarshal([]byte(strings.TrimPrefix(string(data), "\ufeff")), &input); err != nil {
-		return nil, fmt.Errorf("--input is not JSON: %w", err)
+		return nil, fmt.Errorf("%s is not JSON: %w", what, err)
 	}
 	return input, nil
 }
@@ -248,10 +261,40 @@ func setFile(files *map[string]schemas.File) func(string) error {
 		if strings.HasSuffix(dest, "/") && !isFolder(from) {
 			dest += filepath.Base(from)
 		}
-		if earlier, given := (*files)[dest]; given {
-			return fmt.Errorf("%s is also named %s; use DEST=PATH", earlier.From, dest)
+		return addFile(files, dest, schemas.File{From: from})
+	}
+}
+
+var taskFilePattern = regexp.MustCompile(`^(?:([^:]+)=)?([^:=]+):(.+)$`)
+
+func setTaskFile(files *map[string]schemas.File) func(string) error {
+	return func(text string) error {
+		parts := taskFilePattern.FindStringSubmatch(text)
+		if parts == nil {
+			return errors.New("want ID:PATH or DEST=ID:PATH")
 		}
-		put(files, dest, schemas.File{From: from})
+		return addFile(files, cmp.Or(parts[1], path.Base(parts[3])), schemas.File{Task: parts[2], Path: parts[3]})
+	}
+}
+
+func addFile(files *map[string]schemas.File, dest string, file schemas.File) error {
+	if earlier, given := (*files)[dest]; given {
+		return fmt.Errorf("%s is also named %s; use DEST=PATH", cmp.Or(earlier.From, earlier.Path), dest)
+	}
+	put(files, dest, file)
+	return nil
+}
+
+func setConcurrency(c *schemas.Concurrency) func(string) error {
+	return func(text string) (err error) {
+		*c = schemas.Concurrency{Key: text, Limit: 1}
+		if i := strings.LastIndexByte(text, '='); i >= 0 {
+			c.Key = text[:i]
+			c.Limit, err = strconv.Atoi(text[i+1:])
+		}
+		if err != nil || c.Key == "" || c.Limit < 1 {
+			return errors.New("want KEY, or KEY=N with N at least 1")
+		}
 		return nil
 	}
 }

@@ -222,7 +222,7 @@ func (w *watcher) discover(ctx context.Context, filter client.Filter, forever bo
 func (w *watcher) candidates(ctx context.Context, filter client.Filter) ([]schemas.Status, error) {
 	var tasks []schemas.Status
 	filter.Limit = maxWatched
-	for _, filter.State = range []schemas.State{schemas.StateRunning, schemas.StateRetrying, schemas.StateQueued, ""} {
+	for _, filter.State = range []schemas.State{schemas.StateRunning, schemas.StateRetrying, schemas.StateWaiting, schemas.StateQueued, ""} {
 		page, err := w.List(ctx, filter)
 		if err != nil {
 			return nil, err
