@@ -1,5 +1,5 @@
 # One NATS and one Redis, set to lose nothing that they have acknowledged.
-# Servers and runners run on the hosts themselves, all runners with one --key-file. See docs/operating.md.
+# Servers and runners run on the hosts themselves, all with one --key-file. See docs/operating.md.
 #
 #   export STORE_PASSWORD=$(openssl rand -hex 32)
 #   docker compose -f deploy/compose.yaml up -d --wait

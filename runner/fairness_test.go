@@ -208,3 +208,24 @@ func TestAnEmptiedRedisLosesNoTaskThatWaits(t *testing.T) {
 		t.Errorf("the order is %v", got)
 	}
 }
+
+// While the ledger has an older release's format, tasks are queued as that release queued them.
+func TestTasksFromBeforeTheUpgradeKeepTheirOrder(t *testing.T) {
+	f := newFleet(t, options{})
+	setFormat := func(format int) {
+		check(f.stores.Redis.Client.HSet(f.ctx, "rekindle:meta", "format", format).Err())
+		must(f.backend.Ledger.MarkReachable(f.ctx, time.Second))
+	}
+	open := f.occupy(runner.Config{MaxVMs: 1})
+	setFormat(1)
+	f.submitMany(3, "old", schemas.Task{})
+	f.submit(schemas.Task{ID: "bob", Owner: "bob"}, nil)
+	if _, _, err := f.Submit(f.ctx, schemas.Task{Image: f.image, Priority: 1}, ""); !errors.Is(err, jobs.ErrConflict) {
+		t.Errorf("a priority, which an older daemon would drop: %v", err)
+	}
+	setFormat(2)
+	f.submit(schemas.Task{ID: "new", Priority: 1}, nil)
+	if got := fmt.Sprint(f.order(open, 5)); got != "[old0 old1 old2 bob new]" {
+		t.Errorf("the order is %v", got)
+	}
+}

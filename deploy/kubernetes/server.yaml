@@ -15,11 +15,12 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 65534
+        fsGroup: 65534
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
           image: rekindle
-          args: [server, "--listen=:8420", --token-file=/etc/rekindle/tokens, --log-format=json]
+          args: [server, "--listen=:8420", --token-file=/etc/rekindle/tokens, --key-file=/etc/rekindle-key/key, --log-format=json]
           envFrom:
             - secretRef: {name: rekindle-env}
           ports:
@@ -38,9 +39,11 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: files, mountPath: /etc/rekindle, readOnly: true}
+            - {name: key, mountPath: /etc/rekindle-key, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: files, secret: {secretName: rekindle-files}}
+        - {name: key, secret: {secretName: rekindle-key, defaultMode: 288}} # 0440
         - {name: tmp, emptyDir: {}}
 ---
 apiVersion: v1

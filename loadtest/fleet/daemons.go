@@ -31,7 +31,7 @@ func (f *Fleet) planDaemons() error {
 		n.ready = printed("HTTP  http")
 		f.Servers = append(f.Servers, n)
 	}
-	keyFile := filepath.Join(f.cfg.Dir, "snapshots.key")
+	keyFile := filepath.Join(f.cfg.Dir, "rekindle.key")
 	if err := os.WriteFile(keyFile, []byte(crand.Text()+crand.Text()), 0o600); err != nil {
 		return err
 	}

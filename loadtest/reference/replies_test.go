@@ -110,6 +110,7 @@ func (p product) testReplies(t *testing.T) {
 	a.call("POST /v1/blobs", "content", 201)
 	a.tasks(p.image)
 	a.sandboxes()
+	a.secrets()
 	for pattern := range a.pending {
 		t.Errorf("%s is described, but this test does not call it", pattern)
 	}
@@ -125,7 +126,7 @@ func (a *auditor) tasks(image string) {
 	a.call("POST /v1/tasks", task, 201)
 	a.call("GET /v1/tasks/eventful/events", "", 200)
 	a.call("POST /v1/tasks", "["+task+"]", 200)
-	for _, rest := range []string{"/logs", "/logs?format=jsonl", "/state", "/files/workspace", "/files/workspace/f", "/files/workspace?format=tar"} {
+	for _, rest := range []string{"/traffic", "/logs", "/logs?format=jsonl", "/state", "/files/workspace", "/files/workspace/f", "/files/workspace?format=tar"} {
 		a.call("GET /v1/tasks/eventful"+rest, "", 200)
 	}
 	rig.Contains(a.t, a.call("GET /v1/tasks/eventful/memory", "", 200), `{"attempt":1,"time":`)
@@ -134,6 +135,9 @@ func (a *auditor) tasks(image string) {
 	a.call("POST /v1/tasks", `{"id": "idle", "image": "oci:/no/such/image", "queue": "unserved"}`, 201)
 	a.call("GET /v1/tasks/idle", "", 200)
 	a.call("DELETE /v1/tasks/idle", "", 409)
+	a.call("POST /v1/tasks/idle/signals/go", `{"approved": true}`, 200)
+	a.call("POST /v1/tasks", `{"id": "next", "image": "alpine", "after": ["idle"], "priority": -1, "start_at": "2030-01-31T09:00:00Z",
+		"concurrency": {"key": "k"}, "files": {"f": {"task": "eventful", "path": "f"}}}`, 201)
 	a.call("POST /v1/tasks/idle/cancel", "", 200)
 	a.call("POST /v1/tasks/idle/retry", `{"memory": "1GiB", "env": {"A": "1"}}`, 200)
 	a.call("POST /v1/tasks", `{"id": "doomed", "image": "oci:/no/such/image"}`, 201)
@@ -186,7 +190,7 @@ func (a *auditor) sandboxes() {
 	a.call("POST "+box+"/processes", `{"command": ["true"], "terminal": {"rows": 24, "cols": 80}}`, 201)
 	a.call("PUT "+box+"/files/workspace/new", "content", 204)
 	a.call("PATCH "+box+"/files/workspace/new", `{"old_text": "con", "new_text": "in"}`, 200)
-	for _, path := range []string{"/v1/sandboxes", box, box + "/processes", box + "/processes/service", box + "/files/workspace"} {
+	for _, path := range []string{"/v1/sandboxes", box, box + "/traffic", box + "/processes", box + "/processes/service", box + "/files/workspace"} {
 		a.call("GET "+path, "", 200)
 	}
 	a.call("POST "+box+"/ports/8080/link", "", 200)
@@ -199,4 +203,12 @@ func (a *auditor) sandboxes() {
 	a.call("POST "+box+"/processes/service/signal", `{"signal": "KILL"}`, 204)
 	a.call("DELETE "+box, "", 204)
 	a.call("GET "+box, "", 404)
+}
+
+func (a *auditor) secrets() {
+	a.call("PUT /v1/secrets/KEY", `{"value": "sk-0123456789", "hosts": ["api.example.com"]}`, 200)
+	a.call("GET /v1/secrets", "", 200)
+	a.call("GET /v1/secrets/KEY", "", 200)
+	a.call("POST /v1/rekey", "", 200)
+	a.call("DELETE /v1/secrets/KEY", "", 204)
 }
