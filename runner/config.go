@@ -133,7 +133,8 @@ func (c Config) complete() (_ Config, err error) {
 	return c, nil
 }
 
-func (c Config) parseAllowNet() ([]network.Range, error) {
+// ParseAllowNet returns the ranges of AllowNet.
+func (c Config) ParseAllowNet() ([]network.Range, error) {
 	allowNet := make([]network.Range, len(c.AllowNet))
 	for i, text := range c.AllowNet {
 		var err error
@@ -153,7 +154,7 @@ func (c Config) registries() (r image.Registries, err error) {
 		}
 		r.Shared = append(r.Shared, prefix)
 	}
-	r.AllowNet, err = c.parseAllowNet()
+	r.AllowNet, err = c.ParseAllowNet()
 	return r, err
 }
 

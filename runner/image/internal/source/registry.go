@@ -20,6 +20,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/rekindle-vm/rekindle/runner/image/internal/fault"
+	"github.com/rekindle-vm/rekindle/runner/network"
 )
 
 // tagTimeout is how long a cached image waits to hear whether its tag has moved.
@@ -130,7 +131,8 @@ func (s *registrySource) dial(ctx context.Context, tries int) (*repository, erro
 	if err != nil {
 		return nil, err
 	}
-	repo, policy := s.ref.Context(), newPolicyTransport(s.access)
+	repo, policy := s.ref.Context(), network.NewHostTransport(s.access.AllowNet, newTransport)
+	policy.Exempt = s.access.exempt
 	limited := rateLimited{policy, &s.host.limits, limitKey{s.access.qualify(repo.Name()), account.Username}, repo.RegistryStr()}
 	puller, err := remote.NewPuller(
 		remote.WithTransport(sizeLimited{limited}),
@@ -138,7 +140,7 @@ func (s *registrySource) dial(ctx context.Context, tries int) (*repository, erro
 		remote.WithUserAgent("rekindle"),
 		remote.WithRetryBackoff(remote.Backoff{Duration: 200 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: tries}),
 	)
-	return &repository{s.access, puller, policy.close}, err
+	return &repository{s.access, puller, policy.CloseIdleConnections}, err
 }
 
 func (r *repository) image(ctx context.Context, ref name.Reference) (*Image, error) {
@@ -190,7 +192,7 @@ var libraryRefusal = regexp.MustCompile(`private(/| or )link-local`)
 // quotes only a reply's status, since the rest may be private to the runner.
 func (r *repository) explain(err error, object string) error {
 	registry := r.repo.RegistryStr()
-	if refused, ok := errors.AsType[*refusal](err); ok {
+	if refused, ok := errors.AsType[*network.HostRefusal](err); ok {
 		return r.explainRefusal(refused)
 	}
 	if limit, ok := errors.AsType[*RateLimitError](err); ok {
@@ -218,13 +220,13 @@ func (r *repository) explain(err error, object string) error {
 	return fmt.Errorf("ask registry %s: no valid reply; the runner's log has the details", registry)
 }
 
-func (r *repository) explainRefusal(refused *refusal) error {
+func (r *repository) explainRefusal(refused *network.HostRefusal) error {
 	registry := r.repo.RegistryStr()
 	switch {
-	case canonicalHost(refused.host) == canonicalHost(registry):
+	case canonicalHost(refused.Host) == canonicalHost(registry):
 		return fault.Permanentf("%w. To open this registry to every owner, start the runner with --shared-registry %s", refused, registry)
 	case r.shared:
-		return fault.Permanentf("%w. If registry %s needs that host, add --shared-registry %.300s", refused, registry, canonicalHost(refused.host))
+		return fault.Permanentf("%w. If registry %s needs that host, add --shared-registry %.300s", refused, registry, canonicalHost(refused.Host))
 	}
 	return fault.Permanentf("pull from registry %s: %w", registry, refused)
 }
