@@ -23,3 +23,6 @@ func (b *Backend) KeepMarked(ctx context.Context) error { return b.keepMarked(ct
 func (b *Backend) ExpireAll(ctx context.Context) error {
 	return (&reconciler{Backend: b}).expireTasks(ctx, time.Now().Add(time.Hour))
 }
+
+// FireSchedules is what a server does several times a second.
+func (b *Backend) FireSchedules(ctx context.Context) error { return b.fireSchedules(ctx) }

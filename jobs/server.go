@@ -10,6 +10,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/jobs/webhook"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -24,6 +25,8 @@ type Upkeep struct {
 	Forget []string
 	// Weights give owners so many turns in a queue, for each turn of one that has none.
 	Weights map[string]int
+	// Webhooks carry deliveries. Without them, this server sends none.
+	Webhooks webhook.Transports
 }
 
 // Serve does a server's work in the background until ctx is done: it admits
@@ -43,6 +46,7 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g.Go(func() error {
 		return b.every(ctx, 10*time.Second, "set the owners' weights", func(ctx context.Context) error { return b.Ledger.SetWeights(ctx, upkeep.Weights) })
 	})
+	g.Go(func() error { return b.every(ctx, fireEvery, "fire schedules", b.fireSchedules) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "check the held tasks", reconciler.checkHeld) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
@@ -59,6 +63,9 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	for _, log := range []*queue.Log{b.Queue.EventLog, b.Queue.OutputLog} {
 		evictor := &evictor{Backend: b, log: log}
 		g.Go(func() error { return b.every(ctx, evictEvery, "make room in "+log.Name, evictor.evict) })
+	}
+	if upkeep.Webhooks != nil {
+		g.Go(func() error { return b.deliverWebhooks(ctx, upkeep.Webhooks) })
 	}
 	return g.Wait()
 }

@@ -45,7 +45,7 @@ func (s *Service) Submit(ctx context.Context, spec schemas.Task, traceparent str
 func (b *Backend) admit(ctx context.Context, s ledger.Submission, turn queue.Turn) (_ *ledger.Entry, created bool, err error) {
 	traceparent, end := b.Telemetry.Submit(s.Spec.ID, s.Traceparent)
 	defer end(&err)
-	if err := s.Spec.ValidateSubmitted(); err != nil {
+	if err := cmp.Or(s.Spec.ValidateSubmitted(), b.checkWebhook(s.Spec)); err != nil {
 		return nil, false, kindError{ErrInvalid, err}
 	}
 	s.Spec, s.Traceparent = s.Spec.WithDefaults(), traceparent
@@ -147,6 +147,9 @@ type admission struct {
 func (a *admission) handle(ctx context.Context, s queue.Submission) func(context.Context) error {
 	if id, name, ok := signalOf(s.Subject); ok {
 		return func(ctx context.Context) error { return a.takeSignal(ctx, s, id, name) }
+	}
+	if rest, ok := strings.CutPrefix(s.Subject, schemas.ScheduleSubject); ok {
+		return a.takeSchedule(ctx, s, rest)
 	}
 	// Publishers cannot be told apart, so they have one share, under the subject's name.
 	releaseMemory, err := budget.Parsing.Reserve(ctx, schemas.SubmitSubject, schemas.ParseCost(s.Data))

@@ -54,6 +54,7 @@ type Status struct {
 	Checkpoint  *Checkpoint     `json:"checkpoint,omitempty"`
 	Snapshot    *Snapshot       `json:"snapshot,omitempty" doc:"Its newest snapshot, which is deleted once no attempt can begin with it."`
 	Attempts    []Attempt       `json:"attempts"`
+	Deliveries  []Delivery      `json:"deliveries,omitempty" doc:"Those to its webhook: one for each time that it has ended, oldest first."`
 	Spec        Task            `json:"spec"`
 	ImageDigest string          `json:"image_digest,omitempty"`
 	CreatedAt   time.Time       `json:"created_at"`

@@ -24,3 +24,6 @@ func LogsSubject(id string) string { return "rekindle.logs." + id }
 
 // SignalSubject takes signals of one name for a task. Either may be "*".
 func SignalSubject(id, name string) string { return "rekindle.signal." + id + "." + name }
+
+// ScheduleSubject is followed by a schedule's id, to set it, or by ID.pause, ID.resume, ID.run or ID.rm.
+const ScheduleSubject = "rekindle.schedule."

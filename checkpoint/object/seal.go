@@ -25,6 +25,9 @@ func (k Key) derive(purpose string) []byte {
 // ID tells keys apart, and may be published.
 func (k Key) ID() string { return hex.EncodeToString(k.derive("key id")[:4]) }
 
+// Secret returns a key for one purpose that may be handed out. It is none of those that encrypt.
+func (k Key) Secret(purpose string) []byte { return k.derive("shared secret for " + purpose) }
+
 // Cipher is AES-256-GCM with random nonces, under a key that is derived for one purpose.
 func (k Key) Cipher(purpose string) (cipher.AEAD, error) {
 	block, err := aes.NewCipher(k.derive(purpose))

@@ -18,6 +18,8 @@ type Lineage struct {
 	Depth int    `json:"depth"`
 	// PublicOnly keeps it from every private address. See [schemas.ParseChild].
 	PublicOnly bool `json:"public_only,omitempty"`
+	// GuestsWebhook says that a guest chose its webhook, which therefore reaches no private address.
+	GuestsWebhook bool `json:"guests_webhook,omitempty"`
 }
 
 // treeIndex has all of a task's descendants, and activeIndex those of its children that have not ended.
@@ -49,6 +51,7 @@ func (c *Claim) Spawn(ctx context.Context, s Submission) (_ *Entry, created bool
 	s.Lineage = Lineage{
 		Parent: c.Entry.ID, Of: c.Entry.Incarnation, Root: cmp.Or(own.Root, c.Entry.Incarnation),
 		Depth: own.Depth + 1, PublicOnly: own.PublicOnly || s.Lineage.PublicOnly,
+		GuestsWebhook: own.GuestsWebhook || s.Spec.Webhook != c.Entry.TaskSpec.Webhook,
 	}
 	c.mu.Lock() // or the claim's own writes would keep changing the parent
 	defer c.mu.Unlock()

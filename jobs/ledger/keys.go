@@ -30,6 +30,10 @@ const (
 	pokedKey = "rekindle:poked"
 	// alarmsKey scores the records that wait for a time by that time.
 	alarmsKey = "rekindle:alarms"
+	// schedulesKey scores each schedule that is not paused by when it is to be fired.
+	schedulesKey = "rekindle:schedules"
+	// webhooksKey scores the owners that have deliveries pending. The keys below it are in deliveries.lua.
+	webhooksKey = "rekindle:webhooks"
 	// timersKey scores each sandbox whose timer runs by when that ends.
 	timersKey = "rekindle:timers"
 	// keysKey is a hash from each sandbox to its [Key].
@@ -50,7 +54,7 @@ const (
 	stateField       = "state"
 	resultField      = "result"
 	trafficField     = "traffic"
-	signalBytesField = "signal_bytes" // what the fields of signals.go add up to
+	signalBytesField = "signal_bytes" // what the fields of signals.go and deliveries.go add up to
 	tokenField       = "token"
 	termField        = "term"
 	cancelField      = "cancel"
@@ -82,6 +86,9 @@ func (r *Record) indexes() []string {
 	keys := Filter{Kind: r.kind(), State: r.State, Owner: r.Owner, Tags: r.Tags, Parent: r.Lineage.Parent}.indexes()
 	keys = append(keys, r.gateIndexes()...)
 	keys = append(keys, r.lineageIndexes()...)
+	if r.ScheduledBy != "" && !r.State.Final() {
+		keys = append(keys, unfinishedIndex(r.ScheduledBy))
+	}
 	if r.State == schemas.StateRunning && r.waitsForChildren() {
 		keys = append(keys, holdingIndex(r.Queue))
 	}

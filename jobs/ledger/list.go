@@ -22,9 +22,10 @@ const (
 	Sandboxes
 	Images
 	Secrets
+	Schedules
 )
 
-var kindNames = map[Kind]string{Tasks: "tasks", Sandboxes: "sandboxes", Images: "images", Secrets: "secrets"}
+var kindNames = map[Kind]string{Tasks: "tasks", Sandboxes: "sandboxes", Images: "images", Secrets: "secrets", Schedules: "schedules"}
 
 // Filter selects records of one kind. Other zero fields match all.
 type Filter struct {

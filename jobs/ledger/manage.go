@@ -24,11 +24,17 @@ type Submission struct {
 	Lineage Lineage
 	// Met are those of its needs that are known to have succeeded.
 	Met []string
+
+	// schedule is set by [Entry.Firing].
+	schedule *Entry
 }
 
 // Admit records a task. The same id and spec again is the same task, which is
 // then returned with created false.
 func (l *Ledger) Admit(ctx context.Context, s Submission) (_ *Entry, created bool, _ error) {
+	if s.schedule != nil {
+		return l.admitFiring(ctx, s)
+	}
 	return l.admit(ctx, s, func(tx *txn) error {
 		if tx.exists() {
 			return tx.sameAs(s.Spec)
@@ -64,7 +70,7 @@ func (tx *txn) create(s Submission, incarnation string) {
 		ID: s.Spec.ID, Incarnation: incarnation, Owner: s.Spec.Owner, Queue: s.Spec.Queue, Tags: s.Spec.Tags,
 		Traceparent: s.Traceparent, Submission: s.Sequence, Lineage: s.Lineage,
 		State: schemas.StateQueued, CreatedAt: tx.Now, Memory: int64(s.Spec.Memory),
-		Priority: s.Spec.Priority, Arrival: s.Arrival, Concurrency: s.Spec.Concurrency,
+		Priority: s.Spec.Priority, Arrival: s.Arrival, Concurrency: s.Spec.Concurrency, Receiver: receiverOf(s.Spec.Webhook),
 		Pending: slices.DeleteFunc(s.Spec.Needs(), func(id string) bool { return slices.Contains(s.Met, id) }),
 	}
 	if s.Spec.StartAt.After(tx.Now) {
@@ -128,6 +134,9 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*E
 			return errUnchanged
 		case tx.State != schemas.StateFailed && tx.State != schemas.StateCancelled:
 			return conflict(fmt.Sprintf("task %q is %s: only a failed or cancelled task can be retried", tx.ID, tx.State))
+		}
+		if err := tx.keepPayload(); err != nil {
+			return err
 		}
 		if spec.Memory != tx.TaskSpec.Memory {
 			tx.Memory = int64(spec.Memory)
@@ -198,5 +207,6 @@ func (tx *txn) end(state schemas.State, message string) {
 	if state == schemas.StateCancelled && len(tx.Attempts) > 0 {
 		tx.poke(tx.ID) // for its children
 	}
+	tx.addDelivery()
 	tx.emit(tx.FinalEvent())
 }

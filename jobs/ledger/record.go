@@ -11,7 +11,7 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// Record is the small part of a task or a sandbox, which every change rewrites. A named image is one too, and so is a secret.
+// Record is the small part of a task or a sandbox, which every change rewrites. A named image is one too, and so are a secret and a schedule.
 type Record struct {
 	ID string `json:"id"`
 	// Incarnation is random, and tells apart the tasks that have had one id.
@@ -58,6 +58,10 @@ type Record struct {
 	// Signals counts those that it was sent, by name.
 	Signals map[string]int `json:"signals,omitempty"`
 
+	// Receiver stands for the host of its webhook, if it has one.
+	Receiver   string             `json:"receiver,omitempty"`
+	Deliveries []schemas.Delivery `json:"deliveries,omitempty"`
+
 	// Token identifies the one claim that may write, while there is a VM.
 	Token           string        `json:"token,omitempty"`
 	Lease           time.Duration `json:"lease,omitempty"`
@@ -85,6 +89,9 @@ type Record struct {
 	Sandbox *Sandbox `json:"sandbox,omitempty"`
 	// Sealed is set if it is a secret's.
 	Sealed *SealedSecret `json:"secret,omitempty"`
+	// Timetable is set if it is a schedule's. ScheduledBy is the id of that record, in a task that it made.
+	Timetable   Timetable `json:"timetable,omitzero"`
+	ScheduledBy string    `json:"scheduled_by,omitempty"`
 }
 
 // Inactive reports whether the record is a task that has ended, or a sandbox with no VM.
@@ -102,6 +109,8 @@ func (r *Record) kind() Kind {
 		return Images
 	case strings.HasPrefix(r.ID, secretPrefix):
 		return Secrets
+	case strings.HasPrefix(r.ID, schedulePrefix):
+		return Schedules
 	}
 	return Tasks
 }
@@ -160,7 +169,7 @@ type Entry struct {
 func (e *Entry) Status() schemas.Status {
 	s := schemas.Status{
 		ID: e.ID, State: e.State, Message: e.Message, Result: e.Result, WaitsFor: e.waitsFor(), Parent: e.Lineage.Parent,
-		Progress: e.Progress, Checkpoint: e.Checkpoint, Snapshot: e.Snapshot, Spec: e.TaskSpec,
+		Progress: e.Progress, Checkpoint: e.Checkpoint, Snapshot: e.Snapshot, Spec: e.TaskSpec, Deliveries: e.Deliveries,
 		Attempts:    make([]schemas.Attempt, len(e.Attempts)),
 		ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt, EndedAt: e.EndedAt,
 	}

@@ -85,6 +85,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	} else {
 		tx.store()
 	}
+	tx.updateTimetable()
 	if tx.err != nil {
 		return fmt.Errorf("encode task %q: %w", tx.ID, tx.err)
 	}
@@ -169,7 +170,7 @@ func (tx *txn) store() {
 	if tx.Sandbox != nil {
 		tx.updateTimers()
 	}
-	if tx.Inactive() && !tx.kept() {
+	if tx.Inactive() && !tx.kept() && !slices.ContainsFunc(tx.Deliveries, isPending) {
 		tx.do("ZADD", finishedKey, tx.EndedAt.UnixMilli(), tx.ID)
 	} else if tx.before.Inactive() {
 		tx.do("ZREM", finishedKey, tx.ID)
@@ -193,6 +194,9 @@ func (tx *txn) erase() {
 	if tx.Sandbox != nil {
 		tx.do("ZREM", timersKey, tx.ID)
 		tx.do("HDEL", keysKey, tx.ID)
+	}
+	for _, d := range tx.Deliveries {
+		tx.setNextTry(d.ID, time.Time{})
 	}
 	tx.reindex(tx.indexed, nil)
 	tx.outbox = nil

@@ -35,7 +35,7 @@ const ChunksPercent = 86
 // whatever its owner. Events and output skip the sync, and are read without consumers.
 var (
 	submitSpec = streamSpec{1, jetstream.StreamConfig{
-		Name: submitStream, Subjects: []string{schemas.SubmitSubject, schemas.SignalSubject("*", "*")},
+		Name: submitStream, Subjects: []string{schemas.SubmitSubject, schemas.SignalSubject("*", "*"), schemas.ScheduleSubject + ">"},
 		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 	}}
 	workSpec = streamSpec{3, jetstream.StreamConfig{
