@@ -80,6 +80,8 @@ func New(svc *jobs.Service, cfg Config) *Server {
 	s.addPortRoutes()
 	s.addImageRoutes()
 	s.addSecretRoutes()
+	s.addScheduleRoutes()
+	s.addWebhookRoutes()
 	s.addTrafficRoutes()
 	s.addOperatorRoutes()
 	routes.Handle("GET /openapi.json", serveDescription(s.api.OpenAPI()))

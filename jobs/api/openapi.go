@@ -89,7 +89,7 @@ func refine(name string, schema *huma.Schema) {
 			field.Nullable = false
 		}
 	}
-	if !slices.Contains([]string{"Task", "Overrides", "SandboxSpec", "SandboxChange", "ForkSpec", "ImageSpec", "SecretSpec", "Exec"}, name) {
+	if !slices.Contains([]string{"Task", "Overrides", "SandboxSpec", "SandboxChange", "ForkSpec", "ImageSpec", "SecretSpec", "ScheduleSpec", "Exec"}, name) {
 		schema.AdditionalProperties = nil // answers may gain fields, which must not break a generated client
 		return
 	}

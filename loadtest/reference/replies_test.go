@@ -111,6 +111,7 @@ func (p product) testReplies(t *testing.T) {
 	a.tasks(p.image)
 	a.sandboxes()
 	a.secrets()
+	a.schedules()
 	for pattern := range a.pending {
 		t.Errorf("%s is described, but this test does not call it", pattern)
 	}
@@ -211,4 +212,17 @@ func (a *auditor) secrets() {
 	a.call("GET /v1/secrets/KEY", "", 200)
 	a.call("POST /v1/rekey", "", 200)
 	a.call("DELETE /v1/secrets/KEY", "", 204)
+}
+
+func (a *auditor) schedules() {
+	const yearly = "/v1/schedules/yearly"
+	a.call("PUT "+yearly, `{"cron": "@yearly", "timezone": "Europe/Berlin", "task": {"image": "oci:/no/such/image", "queue": "unserved"}}`, 200)
+	a.call("POST "+yearly+"/pause", "", 200)
+	a.call("POST "+yearly+"/run", "", 201)
+	a.call("POST "+yearly+"/run", "", 409)
+	a.call("POST "+yearly+"/resume", "", 200)
+	a.call("GET "+yearly, "", 200)
+	a.call("GET /v1/schedules", "", 200)
+	a.call("DELETE "+yearly, "", 204)
+	a.call("GET /v1/webhook-secret", "", 200)
 }
