@@ -45,6 +45,7 @@ func serverCommand() *cobra.Command {
 		Example: "  rekindle server --nats-url nats://queue:4222 --redis-url redis://ledger:6379 --listen :8420 --token-file tokens",
 	})
 	s.serverFlags(cmd.Flags(), "")
+	cmd.Flags().StringSliceVar(&s.Runner.AllowNet, "allow-net", nil, "private range that webhooks may reach, as `CIDR[:PORT]`; repeatable")
 	s.storeFlags(cmd.Flags(), localNATS, localRedis)
 	s.logging.flags(cmd.Flags())
 	return cmd

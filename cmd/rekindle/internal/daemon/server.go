@@ -35,7 +35,7 @@ func (d *Daemon) checkServer(context.Context) error {
 		}
 		d.cfg.Domain = rule.Domain
 	}
-	return d.checkListen(d.cfg.Listen)
+	return cmp.Or(d.prepareWebhooks(), d.checkListen(d.cfg.Listen))
 }
 
 func (d *Daemon) startServer(ctx context.Context) (err error) {
