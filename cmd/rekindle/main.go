@@ -49,7 +49,7 @@ and rm continue past one that is unknown or in the wrong state.`,
 	root.SetFlagErrorFunc(cli.FlagError)
 	root.SetVersionTemplate(versionLine())
 	addGroup(root, "Run Rekindle:", hostCommands())
-	addGroup(root, "Work with tasks:", append(cli.Commands(), cli.SecretCommand()))
+	addGroup(root, "Work with tasks:", append(cli.Commands(), cli.ScheduleCommand(), cli.WebhookCommand(), cli.SecretCommand()))
 	addGroup(root, "Work with sandboxes:", []*cobra.Command{cli.SandboxCommand(), cli.ImageCommand(), mcp.Command(version)})
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,

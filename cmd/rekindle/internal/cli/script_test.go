@@ -26,7 +26,7 @@ import (
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{Use: "rekindle", SilenceErrors: true}
-	root.AddCommand(append(Commands(), SandboxCommand(), SecretCommand())...)
+	root.AddCommand(append(Commands(), SandboxCommand(), SecretCommand(), ScheduleCommand(), WebhookCommand())...)
 	AddHelp(root)
 	return root
 }

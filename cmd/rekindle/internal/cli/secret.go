@@ -130,7 +130,8 @@ func secretRekeyCommand() *cobra.Command {
 		Use:   "rekey",
 		Short: "Encrypt all secrets under the server's --key-file",
 		Long: `Encrypt all secrets under the server's --key-file. Once that has succeeded, no daemon
-needs an --old-key-file. It takes an administrator's token.`,
+needs an --old-key-file, except to sign webhooks for receivers that still have the old
+secret. It takes an administrator's token.`,
 		Args: argCount(0, 0, "no arguments"),
 	}, func(ctx context.Context, s session, _ []string) error {
 		done, err := s.Rekey(ctx)

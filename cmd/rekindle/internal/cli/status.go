@@ -38,7 +38,7 @@ func statusCommand() *cobra.Command {
 			if asJSON {
 				return s.printJSON(status)
 			}
-			rows := slices.Concat(gap, details(status), attempts(status))
+			rows := slices.Concat(gap, details(status), attempts(status), deliveries(status))
 			gap = table{{}}
 			return s.printTable(rows)
 		})

@@ -60,13 +60,18 @@ func (c *console) readTasks(ctx context.Context, name string) ([]schemas.Task, e
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", sourceName(name), err)
 	}
-	// A pipe, such as the shell's <(...), has no folder of its own.
-	if dir := filepath.Dir(name); dir != "/dev" && dir != "/dev/fd" && dir != "/proc/self/fd" {
+	if dir, ok := folderOf(name); ok {
 		for i := range tasks {
 			resolvePaths(&tasks[i], dir)
 		}
 	}
 	return tasks, nil
+}
+
+// folderOf returns a file's folder. A pipe, such as the shell's <(...), has none of its own.
+func folderOf(name string) (dir string, ok bool) {
+	dir = filepath.Dir(name)
+	return dir, dir != "/dev" && dir != "/dev/fd" && dir != "/proc/self/fd"
 }
 
 // resolvePaths makes a task's local paths relative to dir.
