@@ -40,7 +40,7 @@ func TestOwnersAreKeptApart(t *testing.T) {
 		}
 		anyone.do(t, route, "").wantProblem(401, "needs a token").wantHeader("WWW-Authenticate", "Bearer")
 		anyone.with("Authorization", "Bearer "+apitest.AliceToken+"x").do(t, route, "").wantProblem(401, "token file")
-		if strings.Contains(route, "hers") {
+		if strings.Contains(route, "hers") && route != "PUT /v1/schedules/hers" { // each owner has its own ids for those
 			bob.do(t, route, "{}").wantProblem(404, "hers")
 		}
 	}

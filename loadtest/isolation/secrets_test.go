@@ -2,6 +2,7 @@ package isolation
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -40,6 +41,9 @@ func (s *service) testSecretsAndOwners(t *testing.T) {
 	}
 	box := alice.startCarelessSandbox(t)
 	alice.CLI(t, "image", "set", hers, "alpine").OK(t)
+	if code, reply := alice.call(t, "PUT /v1/schedules/"+hers, `{"cron": "@every 300d", "task": {"image": "named:hers"}}`); code != http.StatusOK {
+		t.Fatal(reply)
+	}
 	t.Run("routes", s.testRoutes)
 	t.Run("tables", func(t *testing.T) {
 		for _, command := range []string{"status", "watch"} {
