@@ -16,7 +16,7 @@ func routes(t *testing.T, p peer) (all []string) {
 	description := decode[struct{ Paths map[string]map[string]any }](p.do(t, "GET /openapi.json", "").want(200))
 	for path, methods := range description.Paths {
 		for method := range methods {
-			all = append(all, strings.ToUpper(method)+" "+strings.NewReplacer("{id}", "hers", "{path}", "f", "{port}", "80", "{process}", "p").Replace(path))
+			all = append(all, strings.ToUpper(method)+" "+strings.NewReplacer("{id}", "hers", "{path}", "f", "{port}", "80", "{process}", "p", "{name}", "n").Replace(path))
 		}
 	}
 	return all

@@ -164,7 +164,6 @@ func (c *Client) Runners(ctx context.Context) ([]schemas.Runner, error) {
 	return list.Runners, err
 }
 
-// callTask makes a call, at a path below the task's own, that is answered with a status.
 // Signal sends a task a value, as JSON. The task gets it once, however often the request has to be repeated.
 func (c *Client) Signal(ctx context.Context, id, name string, value any) (schemas.Status, error) {
 	if err := schemas.ValidateSignalName(name); err != nil {
@@ -173,6 +172,7 @@ func (c *Client) Signal(ctx context.Context, id, name string, value any) (schema
 	return c.callTask(ctx, id, request{method: http.MethodPost, path: "/signals/" + name, body: &value, header: http.Header{"Idempotency-Key": {schemas.NewID()}}})
 }
 
+// callTask makes a call, at a path below the task's own, that is answered with a status.
 func (c *Client) callTask(ctx context.Context, id string, req request) (status schemas.Status, err error) {
 	if req.path, err = taskPath(id, req.path); err != nil {
 		return status, err
