@@ -22,7 +22,7 @@ func (q *Queue) Hold(ctx context.Context, w Work, turn Turn) error {
 
 // Release deletes what Hold has kept.
 func (q *Queue) Release(ctx context.Context, t ledger.Ticket) error {
-	return q.purge(ctx, heldQueue, t)
+	return q.remove(ctx, heldQueue, t)
 }
 
 // Has reports whether a task has a message, offered or held.

@@ -110,13 +110,21 @@ func (q *Queue) Offered(ctx context.Context, r *ledger.Record) (bool, error) {
 
 // Withdraw deletes a task's messages, offered and held.
 func (q *Queue) Withdraw(ctx context.Context, r *ledger.Record) error {
-	return errors.Join(q.purge(ctx, r.Queue, ticketOf(r)), q.Release(ctx, ticketOf(r)))
+	return errors.Join(q.remove(ctx, r.Queue, ticketOf(r)), q.Release(ctx, ticketOf(r)))
 }
 
-func (q *Queue) purge(ctx context.Context, queue string, t ledger.Ticket) error {
-	return q.call(ctx, func(ctx context.Context) error {
-		return q.work.Purge(ctx, jetstream.WithPurgeSubject(workSubject(queue, t)))
-	})
+// remove deletes a message by its sequence. To purge its subject, NATS would read a whole block of the stream.
+func (q *Queue) remove(ctx context.Context, queue string, t ledger.Ticket) error {
+	msg, err := q.last(ctx, workStream, workSubject(queue, t))
+	if msg.seq == 0 {
+		return err
+	}
+	if err = q.call(ctx, func(ctx context.Context) error { return q.work.DeleteMsg(ctx, msg.seq) }); err != nil {
+		if now, lookErr := q.last(ctx, workStream, workSubject(queue, t)); lookErr == nil && now.seq != msg.seq { // another has deleted it
+			return nil
+		}
+	}
+	return err
 }
 
 // cancelSubject carries hints, which are not stored: a runner that misses one
