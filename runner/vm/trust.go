@@ -43,7 +43,7 @@ func (v *VM) trustAuthority(ctx context.Context) error {
 	for _, variable := range trustVariables {
 		if name := env[variable]; err == nil && !slices.Contains(read, name) {
 			var own []byte
-			own, err = v.readFirst(ctx, name)
+			own, err = v.readFirst(ctx, resolve(name, v.config.workdir()))
 			bundles, read = append(bundles, own), append(read, name)
 		}
 	}
