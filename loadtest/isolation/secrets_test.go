@@ -27,7 +27,7 @@ rekindle result "{\"key\": \"$SHARED\"}"`
 
 func (s *service) testSecretsAndOwners(t *testing.T) {
 	alice, bob := s.as(aliceToken), s.as(bobToken)
-	overNATS, inRedis := s.tapNATS(t), s.tapRedis(t)
+	overNATS, inRedis := rig.TapNATS(t, s.NATSURL), rig.TapRedis(t, "tcp", s.redis)
 
 	careless := alice.start(t, schemas.Task{ID: hers, Owner: "alice", Secrets: []string{"SHARED", "OWN"}}, carelessScript)
 	status := careless.expect(schemas.OutcomeLost, schemas.OutcomeSucceeded)

@@ -91,3 +91,10 @@ func Contains(t testing.TB, text string, parts ...string) {
 		}
 	}
 }
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
