@@ -54,7 +54,7 @@ func (a *Attempt) loadSecrets(life context.Context) (map[string]string, error) {
 		}
 	}
 	if len(bound) > 0 {
-		a.bound = newBoundSecrets(life, a.Host.Backend, a.Spec.Owner, bound)
+		a.bound = newBoundSecrets(life, a, bound)
 	}
 	return exposed, context.Cause(ctx)
 }
@@ -69,17 +69,18 @@ const (
 // boundSecrets follows the rotation and removal of those that an attempt began with.
 type boundSecrets struct {
 	life    context.Context
-	backend *jobs.Backend
-	owner   string
+	attempt *Attempt
 	names   []string
 
 	mu      sync.Mutex
 	secrets web.Secrets // in the order of names, and replaced whole
 	read    time.Time
+	// unreadable says that the last read found one that could not be opened.
+	unreadable bool
 }
 
-func newBoundSecrets(life context.Context, backend *jobs.Backend, owner string, specs map[string]schemas.SecretSpec) *boundSecrets {
-	b := &boundSecrets{life: life, backend: backend, owner: owner, names: slices.Sorted(maps.Keys(specs)), read: time.Now()}
+func newBoundSecrets(life context.Context, a *Attempt, specs map[string]schemas.SecretSpec) *boundSecrets {
+	b := &boundSecrets{life: life, attempt: a, names: slices.Sorted(maps.Keys(specs)), read: time.Now()}
 	for _, name := range b.names {
 		b.secrets = append(b.secrets, updated(web.Secret{Name: name, Placeholder: placeholder(name)}, specs[name]))
 	}
@@ -111,12 +112,16 @@ func (b *boundSecrets) current() web.Secrets {
 	}
 	ctx, cancel := context.WithTimeout(b.life, secretsFresh)
 	defer cancel()
-	specs, err := b.backend.OpenSecrets(ctx, b.owner, b.names)
-	if b.read = time.Now(); err == nil || errors.Is(err, jobs.ErrConflict) { // one that cannot be opened counts as removed
-		b.secrets = slices.Clone(b.secrets)
-		for i, s := range b.secrets {
-			b.secrets[i] = updated(s, specs[s.Name])
-		}
+	specs, err := b.attempt.Host.Backend.OpenSecrets(ctx, b.attempt.Spec.Owner, b.names)
+	if b.read = time.Now(); err != nil && !errors.Is(err, jobs.ErrConflict) {
+		return b.secrets
+	}
+	if err != nil && !b.unreadable {
+		b.attempt.Reports.Warn("a secret counts as removed until its runner can open it: " + err.Error())
+	}
+	b.secrets, b.unreadable = slices.Clone(b.secrets), err != nil
+	for i, s := range b.secrets {
+		b.secrets[i] = updated(s, specs[s.Name])
 	}
 	return b.secrets
 }
