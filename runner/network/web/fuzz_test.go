@@ -152,7 +152,7 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frames []byte) {
 		passed, _ := io.ReadAll(m.frames(bytes.NewReader(frames)))
 		var message []byte
-		for r := (&frameReader{source: bufio.NewReader(bytes.NewReader(passed))}); ; {
+		for r := (&frameReader{source: bufio.NewReader(bytes.NewReader(passed)), mask: newMask(nil)}); ; {
 			first, size, err := r.readHeader()
 			if errors.Is(err, io.EOF) {
 				return

@@ -3,6 +3,7 @@ package web
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"html"
 	"io"
@@ -13,9 +14,37 @@ import (
 )
 
 // mask holds each form in which a server may echo a value.
-type mask [][]byte
+type mask struct {
+	forms [][]byte
+	// pairs has each two neighbours among the first [telltale] bytes of a form.
+	// More would be faster, but the time that a search took would tell of them.
+	pairs *pairSet
+}
 
-func newMask(secrets Secrets) (m mask) {
+// pairSet holds pairs of bytes, less their last bit. It has a byte for each, which is quicker to test than a bit.
+type pairSet [1 << 15]uint8
+
+func (s *pairSet) at(pair uint64) *uint8 { return &s[pair%uint64(len(s))] }
+
+func firstPair(data []byte) uint64 { return uint64(binary.LittleEndian.Uint16(data)) }
+
+// next returns the offset of one of its pairs, looking at every second one from i on, or -1.
+func (s *pairSet) next(data []byte, i int) int {
+	for ; i+8 <= len(data); i += 8 {
+		if four := binary.LittleEndian.Uint64(data[i : i+8]); *s.at(four)|*s.at(four >> 16)|*s.at(four >> 32)|*s.at(four >> 48) != 0 {
+			break
+		}
+	}
+	for ; i+2 <= len(data); i += 2 {
+		if *s.at(firstPair(data[i:])) != 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+func newMask(secrets Secrets) mask {
+	m := mask{pairs: new(pairSet)}
 	var forms []string
 	for _, s := range secrets {
 		for _, value := range append([]string{s.Value}, s.FormerValues...) {
@@ -24,8 +53,9 @@ func newMask(secrets Secrets) (m mask) {
 	}
 	slices.Sort(forms)
 	for _, form := range slices.Backward(slices.Compact(forms)) { // so that one which begins another comes after it
-		if form != "" {
-			m = append(m, []byte(form))
+		if form := []byte(form); len(form) >= telltale { // only those of a removed value are shorter
+			m.forms = append(m.forms, form)
+			*m.pairs.at(firstPair(form)), *m.pairs.at(firstPair(form[1:])) = 1, 1
 		}
 	}
 	return m
@@ -49,22 +79,24 @@ func formsOf(value string) []string {
 
 // longest is the size of the longest form.
 func (m mask) longest() (size int) {
-	for _, form := range m {
+	for _, form := range m.forms {
 		size = max(size, len(form))
 	}
 	return size
 }
 
-// apply overwrites each form in data.
+// apply overwrites each form in data. Wherever one starts, one of its pairs is at an even offset.
 func (m mask) apply(data []byte) {
-	for _, form := range m {
-		for rest := data; ; {
-			i := bytes.Index(rest, form)
-			if i < 0 {
-				break
-			}
-			copy(rest[i:], bytes.Repeat([]byte("*"), len(form)))
-			rest = rest[i+len(form):]
+	for i := m.pairs.next(data, 0); i >= 0; i = m.pairs.next(data, i+2) {
+		m.applyAtStart(data[max(i-1, 0):])
+		m.applyAtStart(data[i:])
+	}
+}
+
+func (m mask) applyAtStart(data []byte) {
+	for _, form := range m.forms {
+		if data[0] == form[0] && bytes.HasPrefix(data, form) {
+			copy(data, bytes.Repeat([]byte("*"), len(form)))
 		}
 	}
 }
@@ -81,7 +113,7 @@ func (m mask) header(header http.Header) {
 		for i, value := range values {
 			values[i] = m.text(value)
 		}
-		if slices.ContainsFunc(m, func(form []byte) bool {
+		if slices.ContainsFunc(m.forms, func(form []byte) bool {
 			return len(name) >= len(form) && bytes.Contains(bytes.ToLower([]byte(name)), bytes.ToLower(form))
 		}) {
 			delete(header, name)
@@ -100,7 +132,7 @@ func (m mask) undecided(data []byte) (size int) {
 	// No form has a line break, so an event or a line of JSON never waits.
 	data = data[max(len(data)-m.longest(), 0):]
 	data = data[bytes.LastIndexAny(data, "\r\n")+1:]
-	for _, form := range m {
+	for _, form := range m.forms {
 		tail, start := data[max(len(data)-len(form)+1, 0):], form[:min(telltale, len(form))]
 		if !bytes.ContainsRune(form, ' ') {
 			tail = tail[bytes.LastIndexByte(tail, ' ')+1:]
