@@ -24,7 +24,7 @@ func (c *inspection) relay(r *web.Relay, name string, sent io.Reader) {
 	defer route.close()
 	r.Route = route
 	m := c.traffic.open(name, c.dst)
-	r.Serve(c.guest.ctx, &relayedConn{guestConn: c.guest, sent: counted{sent, &m.sent}, meter: m, pauser: &c.pauser})
+	r.Serve(c.guest.ctx, &relayedConn{guestConn: c.guest, sent: counted{sent, &m.sent}, meter: m, pauser: &c.pauser, batches: newBatchWriter(c.guest)})
 
 	// As for a server that has hung up: a reset would discard what the guest has yet to read.
 	defer time.AfterFunc(lingerTimeout, c.guest.abort).Stop()
@@ -43,7 +43,10 @@ type relayedConn struct {
 
 	writing sync.Mutex
 	written int
-	closing sync.Once
+	// batching begins once the connection is busy, and has large buffers.
+	batching bool
+	batches  *batchWriter
+	closing  sync.Once
 }
 
 func (c *relayedConn) Read(p []byte) (int, error) {
@@ -54,16 +57,22 @@ func (c *relayedConn) Read(p []byte) (int, error) {
 func (c *relayedConn) Write(p []byte) (int, error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	if c.written += len(p); c.written >= growAfter {
-		c.grow()
+	if c.written += len(p); !c.batching && c.written >= growAfter {
+		c.batching = c.grow()
 	}
-	c.meter.received.Add(int64(len(p)))
+	if c.meter.received.Add(int64(len(p))); c.batching {
+		return c.batches.Write(p)
+	}
 	return c.guestConn.Write(p)
 }
+
+// SetWriteDeadline does nothing. TLS sets one as it closes, which would cut off the last batch.
+func (*relayedConn) SetWriteDeadline(time.Time) error { return nil }
 
 // Close waits until the guest has all that was written, and then interrupts its reader.
 func (c *relayedConn) Close() error {
 	c.closing.Do(func() {
+		c.batches.wait()
 		c.flush()
 		_ = c.SetDeadline(time.Unix(1, 0)) // netstack's never fails
 	})

@@ -174,6 +174,20 @@ func TestPiecesAreNotHeldBack(t *testing.T) {
 	})
 }
 
+// The relay may be done with a connection while the last of an answer has yet to be written.
+func TestALargeAnswerArrivesWholeBeforeTheClose(t *testing.T) {
+	large := strings.Repeat("0123456789", 400_000)
+	w := newWebWorld(t, func(out http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(out, large)
+	}).bind(t, "api.example").start(t, "public")
+	p := w.program(t, false)
+	for range 5 {
+		if got := p.get(api, bearer, "Connection: close"); got.body != large {
+			t.Fatalf("got %d bytes of %d, or the wrong ones", len(got.body), len(large))
+		}
+	}
+}
+
 func TestWebSocket(t *testing.T) {
 	w := newWebWorld(t, func(out http.ResponseWriter, r *http.Request) {
 		conn, err := websocket.Accept(out, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1})
