@@ -176,7 +176,7 @@ func (r *maskedReader) fill(wanted int) {
 	data := r.buf[:len(r.buf)+n]
 	r.mask.apply(data)
 	end := len(data)
-	if r.err != io.EOF { // only a bare EOF is a clean end
+	if r.err != io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
 		end -= r.mask.undecided(data)
 	}
 	r.ready, r.held = data[:end], data[end:]
