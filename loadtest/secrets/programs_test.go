@@ -65,6 +65,7 @@ func TestRealPrograms(t *testing.T) {
 				"--id", guest.id, "--user", guest.user, "--memory", "512MiB", "--file", "testdata/clients.py",
 				"--secret", "OPENAI_API_KEY,ANTHROPIC_API_KEY", "--env", "OPENAI_BASE_URL="+w.url+"/v1", "--env", "ANTHROPIC_BASE_URL="+w.url,
 			), []string{image})...).OK(t)
+			equal(t, w.sh(t, guest.id, "[ -e /etc/ssl ] && echo usual || echo no-bundle"), guest.id+"\n")
 			for _, program := range programs {
 				t.Run(program.name, func(t *testing.T) { equal(t, w.sh(t, guest.id, program.script), program.want) })
 			}
