@@ -22,12 +22,13 @@ import (
 var jobs = map[string]func() error{
 	"cpu": compress, "syscalls": syscalls, "files": files, "checkpoint": checkpoint,
 	"grow": grow(20 * mib), "leap": grow(420 * mib), "hold": hold, "keep": keep, "change": change, "work": work, "serve": serve,
+	"download": download, "follow": follow,
 }
 
 func main() {
 	job := jobs[os.Args[len(os.Args)-1]]
 	if job == nil {
-		log.Fatal("usage: probe cpu|syscalls|files|checkpoint|grow|leap|hold|keep|change|work|serve")
+		log.Fatal("usage: probe cpu|syscalls|files|checkpoint|grow|leap|hold|keep|change|work|serve|download|follow")
 	}
 	began := time.Now()
 	if err := job(); err != nil {
