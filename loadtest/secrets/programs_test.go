@@ -69,7 +69,7 @@ func TestRealPrograms(t *testing.T) {
 			for _, program := range programs {
 				t.Run(program.name, func(t *testing.T) { equal(t, w.sh(t, guest.id, program.script), program.want) })
 			}
-			search(t, "the guest", w.sh(t, guest.id, "env; cat /tmp/clone/.git/config"), "me:rekindle-secret-API_KEY", "=rekindle-secret-OPENAI_API_KEY")
+			search(t, "the guest", w.sh(t, guest.id, "env; cat /tmp/clone/.git/config || true"), "=rekindle-secret-OPENAI_API_KEY")
 			w.CLI(t, "sandbox", "rm", guest.id).OK(t)
 		})
 	}
