@@ -16,6 +16,7 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/internal/watch"
 	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 )
 
 // Platform is the machine under the agent.
@@ -75,6 +76,9 @@ type Usage struct {
 type agent struct {
 	platform Platform
 	reaper   *reaper
+	requests *request.Table
+	// callers counts the connections to the socket that have yet to be answered.
+	callers atomic.Int32
 
 	// files and user are set when the guest is configured.
 	files Files
@@ -100,7 +104,7 @@ type agent struct {
 
 // Handlers returns the calls of a guest. From now on, all children of this process are reaped.
 func Handlers(platform Platform) proto.Handlers {
-	a := &agent{platform: platform, reaper: newReaper(), woken: make(chan struct{}, 1)}
+	a := &agent{platform: platform, reaper: newReaper(), requests: request.NewTable(), woken: make(chan struct{}, 1)}
 	processes, watches := process.NewTable(a.start), new(watch.Table)
 	return proto.Handlers{
 		proto.KindWriteFile:   proto.Decode(a.writeFile),
@@ -126,6 +130,11 @@ func Handlers(platform Platform) proto.Handlers {
 		proto.KindLiveScan:    proto.HandleLiveScan(a.scanLive),
 		proto.KindWatch:       proto.HandleWatch(a.changed),
 		proto.KindAckScan:     proto.HandleAckScan(a.ackScan),
+
+		proto.KindListRequests: proto.Decode(a.requests.ServeList),
+		proto.KindReadRequest:  proto.Decode(a.requests.ServeRead),
+		proto.KindAnswer:       proto.Decode(a.requests.ServeAnswer),
+		proto.KindActivity:     a.activity,
 	}.AfterConfigure(a.setUp)
 }
 

@@ -8,12 +8,14 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/rekindle-vm/rekindle/guest/internal/layout"
 	"github.com/rekindle-vm/rekindle/guest/internal/minihttp"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 )
 
 // These bound the memory that a task can make the init hold, which is outside
@@ -30,6 +32,9 @@ const (
 	statusBadRequest = "400 Bad Request"
 	statusNotFound   = "404 Not Found"
 	statusBadMethod  = "405 Method Not Allowed\r\nAllow: PUT"
+	statusUsePost    = "405 Method Not Allowed\r\nAllow: POST"
+	statusTimedOut   = "408 Request Timeout"
+	statusRefused    = "422 Unprocessable Content"
 	statusTooLarge   = "413 Content Too Large"
 	statusFailed     = "503 Service Unavailable"
 )
@@ -38,6 +43,9 @@ const (
 type socket struct {
 	foreground func() *reporter
 	documents  chan struct{}
+	requests   *request.Table
+	// callers counts those who have yet to be answered.
+	callers *atomic.Int32
 }
 
 func (a *agent) listen() error {
@@ -45,7 +53,7 @@ func (a *agent) listen() error {
 	if err != nil {
 		return err
 	}
-	s := socket{foreground: a.reporters.first, documents: make(chan struct{}, maxDocuments)}
+	s := socket{foreground: a.reporters.first, documents: make(chan struct{}, maxDocuments), requests: a.requests, callers: &a.callers}
 	go s.accept(listener)
 	return os.Chmod(layout.Socket, 0o666)
 }
@@ -62,6 +70,7 @@ func (s socket) accept(listener *net.UnixListener) {
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
+		s.callers.Add(1)
 		slots <- struct{}{}
 		go func() {
 			defer func() { <-slots }()
@@ -72,15 +81,18 @@ func (s socket) accept(listener *net.UnixListener) {
 
 // serve ignores the errors of the connection, which mean that the caller has left.
 func (s socket) serve(conn *net.UnixConn) {
-	status, text := s.answer(conn)
-	_, _ = minihttp.Respond(conn, status, text), conn.CloseWrite()
+	if status, text := s.answer(conn); status != "" {
+		_ = minihttp.Respond(conn, status, text)
+	}
+	s.callers.Add(-1)
+	_ = conn.CloseWrite()
 	// Closing with input unread would reset a caller that has yet to read the refusal.
 	_ = conn.SetReadDeadline(time.Now().Add(10 * time.Second))
 	_, _ = io.Copy(io.Discard, conn)
 	_ = conn.Close()
 }
 
-func (s socket) answer(conn io.ReadWriter) (status, text string) {
+func (s socket) answer(conn *net.UnixConn) (status, text string) {
 	request, err := minihttp.ReadRequest(conn)
 	if err != nil {
 		return statusBadRequest, err.Error()
@@ -94,8 +106,10 @@ func (s socket) answer(conn io.ReadWriter) (status, text string) {
 		name, handle = "result", putResult
 	case "/progress":
 		name, handle, limit = "progress", putProgress, maxProgressBody
+	case "/spawn", "/wait", "/fetch", "/receive", "/sleep":
+		return s.forward(conn, request, proto.Verb(request.Path[1:]))
 	default:
-		return statusNotFound, "no such path: there are /checkpoint, /progress and /result"
+		return statusNotFound, "no such path: there are /checkpoint, /progress, /result, /spawn, /wait, /fetch, /receive and /sleep"
 	}
 	if request.Method != "PUT" {
 		return statusBadMethod, "use PUT"

@@ -6,11 +6,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
 	"github.com/rekindle-vm/rekindle/guest/helper"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 )
 
 // serveSocket serves a command that takes progress, and has ended for the rest.
@@ -23,7 +25,7 @@ func serveSocket(t *testing.T) (string, *reporter) {
 	t.Cleanup(func() { _ = listener.Close() })
 	report := newReporter(nil)
 	report.close()
-	go socket{foreground: func() *reporter { return report }, documents: make(chan struct{}, 1)}.accept(listener)
+	go socket{foreground: func() *reporter { return report }, documents: make(chan struct{}, 1), requests: request.NewTable(), callers: new(atomic.Int32)}.accept(listener)
 	return path, report
 }
 
@@ -39,6 +41,9 @@ func TestSocketWithCurl(t *testing.T) {
 		{"-T - http://x/checkpoint", big, "512 KiB: keep larger data in files\n413"},
 		{"-X PUT --data-binary @- http://x/checkpoint", big, "413"},
 		{"http://x/checkpoint", "", "405"},
+		{"http://x/sleep", "", "use POST\n405"},
+		{"-X POST -T - http://x/spawn?key=a", big, "413"},
+		{"-X POST http://x/receive?name=%zz", "", "400"},
 		{"http://x/other", "", "404"},
 	} {
 		curl := exec.Command("curl", append([]string{"-sS", "-w", "%{http_code}", "--noproxy", "*", "--unix-socket", socket}, strings.Fields(c.args)...)...)
@@ -66,6 +71,18 @@ func TestHelperExplainsMistakes(t *testing.T) {
 		{"result", 2, "needs JSON"},
 		{"progress 1", 2, "needs DONE and TOTAL"},
 		{"progress 1 ten", 2, `"ten" is not`},
+		{"spawn key", 2, "needs KEY and FILE"},
+		{"spawn key /missing", 1, "no such file"},
+		{"wait", 2, "needs the ID"},
+		{"fetch id path", 2, "needs ID, PATH and DEST"},
+		{"receive go --timeout", 2, "needs one NAME"},
+		{"receive --timeout=soon go", 1, `"soon" is not a duration`},
+		{"sleep -1", 1, "not a duration"},
+		{"sleep NaNd", 1, "not a duration"},
+		{"sleep 4000d", 1, "not a duration"},
+		{"sleep 1d12h", 1, "this is a sandbox"},
+		{"sleep 0.5", 1, "this is a sandbox"},
+		{"spawn a&b -", 1, "this is a sandbox"},
 		{"result done", 1, "double quotes"},
 		{"checkpoint", 1, errNoCommand.Error()},
 	} {

@@ -1,6 +1,6 @@
 // Package helper is the `rekindle` command inside a VM: a client of the task's
 // socket. A shell script runs it at every step, often on an emulated CPU, so it
-// imports next to nothing: not net, fmt or encoding/json.
+// imports little: not net or encoding/json.
 package helper
 
 import (
@@ -20,9 +20,16 @@ const usage = `Usage:
   rekindle checkpoint [STATE|-]            save STATE and the task's files as one
   rekindle progress DONE TOTAL [MESSAGE]   report how far the task has come
   rekindle result JSON|-                   set the task's result
+  rekindle spawn KEY FILE|-                submit a child from a task file, and print its id
+  rekindle wait ID...                      wait for children, and print a JSON line for each
+  rekindle fetch ID PATH DEST              copy a file or a folder from a child's final files
+  rekindle receive [--timeout D] NAME      print the next signal of that name
+  rekindle sleep DURATION                  wait, such as 90s or 7d, without holding a VM
 
 - reads the value from standard input. Without STATE, the state is empty.
 After a restart, the last STATE is in /run/rekindle/state.
+The same KEY again is the same child. wait exits 1 unless all children
+succeeded, and receive exits 124 at its timeout.
 `
 
 // maxInput is more than the socket accepts, which then names its limit.
@@ -31,12 +38,14 @@ const maxInput = 1 << 20
 // maxMessage is more than the socket keeps of a progress message.
 const maxMessage = 2 << 10
 
+const hex = "0123456789abcdef"
+
 type usageError string
 
 func (e usageError) Error() string { return string(e) }
 
 // Main runs the helper with the arguments after its name, and returns its exit
-// code: 1 if the request failed, and 2 if it was malformed.
+// code: 1 if the request failed, 2 if it was malformed, and 124 if it timed out.
 func Main(socket string, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if wantsHelp(args) {
 		return finish(stdout, usage, 0)
@@ -44,9 +53,9 @@ func Main(socket string, args []string, stdin io.Reader, stdout, stderr io.Write
 	if len(args) == 0 {
 		return finish(stderr, usage, 2)
 	}
-	body, err := requestBody(args[0], args[1:], stdin)
-	if err == nil {
-		err = put(socket, "/"+args[0], body)
+	err := invocation{socket, stdin, stdout}.run(args[0], args[1:])
+	if errors.Is(err, errTimedOut) {
+		return 124
 	}
 	if _, ok := errors.AsType[usageError](err); ok {
 		return finish(stderr, "rekindle: "+err.Error()+"\n\n"+usage, 2)
@@ -55,6 +64,26 @@ func Main(socket string, args []string, stdin io.Reader, stdout, stderr io.Write
 		return finish(stderr, "rekindle "+args[0]+": "+err.Error()+"\n", 1)
 	}
 	return 0
+}
+
+func (i invocation) run(command string, args []string) error {
+	switch command {
+	case "spawn":
+		return i.spawn(args)
+	case "wait":
+		return i.wait(args)
+	case "fetch":
+		return i.fetch(args)
+	case "receive":
+		return i.receive(args)
+	case "sleep":
+		return i.sleep(args)
+	}
+	body, err := requestBody(command, args, i.stdin)
+	if err != nil {
+		return err
+	}
+	return send(i.socket, "PUT", "/"+command, body, nil)
 }
 
 func wantsHelp(args []string) bool {
@@ -110,7 +139,6 @@ func progressBody(args []string) ([]byte, error) {
 }
 
 func appendJSON(out []byte, text string) []byte {
-	const hex = "0123456789abcdef"
 	out = append(out, '"')
 	for _, r := range text {
 		if r < ' ' || r == '"' || r == '\\' {

@@ -32,6 +32,10 @@
 //	TakeEvents   Take                       Event..., Done
 //	Unwatch      WatchID                    Done
 //	Measure      nothing more               Load, Done
+//	ListRequests a version                  Requests, Done
+//	ReadRequest  RequestID                  Request, Done
+//	Answer       Answer, Data... End        Done
+//	Activity     nothing more               Sample, Done
 //
 // The protocol grows by new calls. The greeting lists those that the guest serves, so a
 // runner can work with an init that is older than itself, as a snapshot's may be. Until it is configured, the
@@ -55,6 +59,13 @@
 //
 // A guest cannot open a stream, so the host keeps a Grant call open, and its answer is the
 // guest's request for more. The host's own limit on the machine holds whatever the guest does.
+//
+// # A program's requests
+//
+// A request to spawn, wait, fetch, receive or sleep may stay open for days, so it does not
+// travel on the channel, where a snapshot would have to wait for its answer. The guest keeps
+// it, and the host keeps a ListRequests call open, reads each new request, and answers it in
+// pieces. After a restore, the next host finds the same requests and how much of each answer has come.
 //
 // # A hostile guest
 //

@@ -22,6 +22,9 @@ type Config struct {
 	Input   []byte
 	// State is what the program passed to its last checkpoint, or nil if there was none.
 	State []byte
+	// ServesRequests says that the host will answer [Requests]. Taken is theirs, as of that checkpoint.
+	ServesRequests bool
+	Taken          map[string]int
 }
 
 // Refresh holds what a guest cannot know once it has been saved, and what sets its copies apart.

@@ -20,30 +20,34 @@ type Kind byte
 
 // The requests.
 const (
-	KindConfigure   Kind = iota + 1 // a Config; once, before any other call
-	KindWriteFile                   // a File
-	KindRun                         // a Command: start it unless its id is known, and attach to it
-	KindScan                        // empty: send the files changed since the last AckScan
-	KindAckScan                     // empty: the last scan is stored
-	KindTerminate                   // empty: send SIGTERM to every process, once in the guest's life, and wait for their end
-	KindGet                         // a Target: send it
-	KindPut                         // a Target: replace it
-	KindRemove                      // a Target: delete it
-	KindDial                        // a Port: connect to it on localhost
-	KindWatch                       // a Watch: answer once files may have changed since the last AckScan
-	KindLiveScan                    // a LiveScan: as KindScan, while the commands run on
-	KindAttach                      // a ProcessID: carry its channel on this stream
-	KindGrant                       // a Grant: apply it, and answer once more is needed
-	KindRefresh                     // a Refresh: the guest has been stopped, or restored
-	KindFreeze                      // empty: stop all commands until the next Refresh
-	KindDescribe                    // a Walk: send its entries, in detail
-	KindMakeFolder                  // a Target: make it, and the folders above it
-	KindMove                        // a Move
-	KindHome                        // a user, as in a Command: send the entry of their home folder
-	KindWatchFolder                 // a FolderWatch: begin to collect its events
-	KindTakeEvents                  // a Take: send the events that have been collected
-	KindUnwatch                     // a WatchID: forget it
-	KindMeasure                     // empty: send a Load
+	KindConfigure    Kind = iota + 1 // a Config; once, before any other call
+	KindWriteFile                    // a File
+	KindRun                          // a Command: start it unless its id is known, and attach to it
+	KindScan                         // empty: send the files changed since the last AckScan
+	KindAckScan                      // empty: the last scan is stored
+	KindTerminate                    // empty: send SIGTERM to every process, once in the guest's life, and wait for their end
+	KindGet                          // a Target: send it
+	KindPut                          // a Target: replace it
+	KindRemove                       // a Target: delete it
+	KindDial                         // a Port: connect to it on localhost
+	KindWatch                        // a Watch: answer once files may have changed since the last AckScan
+	KindLiveScan                     // a LiveScan: as KindScan, while the commands run on
+	KindAttach                       // a ProcessID: carry its channel on this stream
+	KindGrant                        // a Grant: apply it, and answer once more is needed
+	KindRefresh                      // a Refresh: the guest has been stopped, or restored
+	KindFreeze                       // empty: stop all commands until the next Refresh
+	KindDescribe                     // a Walk: send its entries, in detail
+	KindMakeFolder                   // a Target: make it, and the folders above it
+	KindMove                         // a Move
+	KindHome                         // a user, as in a Command: send the entry of their home folder
+	KindWatchFolder                  // a FolderWatch: begin to collect its events
+	KindTakeEvents                   // a Take: send the events that have been collected
+	KindUnwatch                      // a WatchID: forget it
+	KindMeasure                      // empty: send a Load
+	KindListRequests                 // a version: send the Requests, once theirs is another
+	KindReadRequest                  // a RequestID: send the Request
+	KindAnswer                       // an Answer: pass its piece on to the caller
+	KindActivity                     // empty: send a Sample
 )
 
 // The frames within a call.
@@ -69,6 +73,9 @@ const (
 	KindStarted                     // a number: the id of the command's main process
 	KindEvent                       // a FolderEvent
 	KindLoad                        // a Load
+	KindRequests                    // a Requests
+	KindRequest                     // a Request
+	KindSample                      // an Activity
 )
 
 // Limits on what a guest sends, in bytes.
@@ -86,20 +93,22 @@ func (k Kind) limit() int {
 	switch k {
 	case KindConfigure, KindWriteFile, KindRun, KindGet, KindPut, KindRemove, KindDescribe, KindMakeFolder, KindMove, KindWatchFolder:
 		return 4 << 20
+	case KindRequest:
+		return 3 * MaxDocument / 2 // a document in base64, and a name
 	case KindCheckpoint, KindResult:
 		return MaxDocument
 	case KindData, KindStdout, KindStderr, KindEntry:
 		return MaxData
 	case KindDone, KindProgress, KindExit, KindResize, KindDial, KindWatch, KindLiveScan, KindScanned, KindGrant, KindRefresh,
-		KindHome, KindTakeEvents, KindUnwatch, KindEvent, KindLoad:
+		KindHome, KindTakeEvents, KindUnwatch, KindEvent, KindLoad, KindAnswer, KindRequests, KindSample:
 		return 16 << 10
-	case KindMemory, KindAttach, KindStarted:
+	case KindMemory, KindAttach, KindStarted, KindListRequests, KindReadRequest:
 		return 32
 	case KindOffset, KindAck:
 		return 8
 	case KindSignal:
 		return 1
-	case KindScan, KindAckScan, KindTerminate, KindReady, KindEnd, KindChildOOM, KindFreeze, KindMeasure:
+	case KindScan, KindAckScan, KindTerminate, KindReady, KindEnd, KindChildOOM, KindFreeze, KindMeasure, KindActivity:
 		return 0
 	}
 	return -1

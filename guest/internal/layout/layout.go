@@ -17,3 +17,6 @@ const (
 
 // DraftPrefix starts the name of a file that is still being uploaded. Checkpoints leave those out.
 const DraftPrefix = ".rekindle-draft-"
+
+// SavedRecord is the PAX record that marks a tar of another task's files.
+const SavedRecord = "REKINDLE.saved"

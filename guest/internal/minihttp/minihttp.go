@@ -26,7 +26,7 @@ var (
 
 // Request is a request whose body is yet to be read.
 type Request struct {
-	Method, Path string
+	Method, Path, Query string
 
 	conn             io.Writer
 	in               *bufio.Reader
@@ -43,7 +43,7 @@ func ReadRequest(conn io.ReadWriter) (*Request, error) {
 		return nil, errMalformed
 	}
 	r.Method = words[0]
-	r.Path, _, _ = strings.Cut(words[1], "?")
+	r.Path, r.Query, _ = strings.Cut(words[1], "?")
 	for range maxHeaders {
 		if line, err = r.line(); err != nil {
 			return nil, err

@@ -11,6 +11,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"github.com/rekindle-vm/rekindle/guest/internal/layout"
 )
 
 // Writer makes files that belong to one user.
@@ -18,18 +21,40 @@ type Writer struct {
 	UID, GID int
 	// Skip, if not nil, names the entries of a folder to leave alone.
 	Skip func(path string) bool
+	// Fetching puts a file inside a folder that is at its path, as cp does. It also replaces
+	// a link that stands where a folder goes, which an earlier fetch may have left.
+	Fetching bool
 }
 
-// Blob writes content as a folder if it is an archived one, and else as a file.
+// Blob unpacks content if it is an archived folder or another task's files, and else writes it as a file.
 func (w Writer) Blob(path string, content io.Reader) error {
 	in := bufio.NewReader(content)
 	// A read error shows again when the content is copied.
 	head, _ := in.Peek(in.Size())
 	first, err := tar.NewReader(bytes.NewReader(head)).Next()
-	if err == nil && first.Typeflag == tar.TypeXGlobalHeader && first.PAXRecords["REKINDLE.folder"] == "1" {
-		return w.Folder(path, in)
+	switch {
+	case err != nil || first.Typeflag != tar.TypeXGlobalHeader:
+	case first.PAXRecords["REKINDLE.folder"] == "1", first.PAXRecords[layout.SavedRecord] == "folder":
+		return w.Folder(filepath.Clean(path), in)
+	case first.PAXRecords[layout.SavedRecord] == "file":
+		return w.savedFile(path, tar.NewReader(in))
 	}
 	return w.File(path, in)
+}
+
+// savedFile writes the one file that follows an archive's mark.
+func (w Writer) savedFile(path string, archive *tar.Reader) error {
+	header, err := archive.Next()
+	if err == nil {
+		header, err = archive.Next()
+	}
+	if err != nil {
+		return fmt.Errorf("read file's archive: %w", err)
+	}
+	if info, err := os.Stat(path); w.Fetching && (err == nil && info.IsDir() || strings.HasSuffix(path, "/")) {
+		path = filepath.Join(path, filepath.Base(header.Name))
+	}
+	return w.entry(filepath.Dir(path), path, header, archive)
 }
 
 // File writes one file. Its mode is not transmitted, so it is executable if it
@@ -93,6 +118,11 @@ func (w Writer) Folder(root string, content io.Reader) error {
 func (w Writer) entry(root, path string, header *tar.Header, content io.Reader) error {
 	mode := header.FileInfo().Mode().Perm()
 	if header.Typeflag == tar.TypeDir {
+		if _, err := os.Readlink(path); err == nil && w.Fetching {
+			if err := os.Remove(path); err != nil {
+				return err
+			}
+		}
 		if err := w.MkdirAll(path); err != nil {
 			return err
 		}
