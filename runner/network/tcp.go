@@ -35,6 +35,7 @@ type tcpForwarder struct {
 	// held keeps SYNs unanswered around a snapshot.
 	held        pauser
 	connections connections
+	turns       sync.Map // has the *turns of each connection that leads outside
 }
 
 func newTCPForwarder(l *link, egress *egress, dns *nameServer) *tcpForwarder {
@@ -117,6 +118,7 @@ func (f *tcpForwarder) serve(ctx context.Context, req *tcp.ForwarderRequest) {
 	if c.guest, ok = f.accept(ctx, req); ok {
 		defer c.guest.release()
 		defer f.egress.track(remote, c.guest.abort)()
+		defer f.watchTurns(c.guest)()
 		c.serve()
 	}
 }

@@ -156,6 +156,7 @@ type guestConn struct {
 	gone  chan struct{}
 
 	smallWrites int
+	turns       turns
 
 	mu      sync.Mutex // guards the buffers' size
 	large   semaphore
@@ -215,6 +216,7 @@ func (c *guestConn) grow() bool {
 }
 
 func (c *guestConn) Write(p []byte) (int, error) {
+	c.turns.note(p, false)
 	if len(p) < smallWrite {
 		if c.smallWrites++; c.smallWrites%maxSmallWrites == 0 {
 			c.flush()
