@@ -52,6 +52,9 @@ type Config struct {
 	Input []byte
 	// State is what the program passed to its last checkpoint, which may be empty. It is nil if there was none.
 	State []byte
+	// ServesRequests says that the caller answers the VM's Requests. Taken is theirs, as of that checkpoint.
+	ServesRequests bool
+	Taken          map[string]int
 }
 
 // InitialFile is a file that a VM starts with.
@@ -59,7 +62,7 @@ type InitialFile struct {
 	// Path is absolute, or relative to the working folder.
 	Path string
 	Open func() (io.ReadCloser, error)
-	// Blob says that the content was uploaded, and so may be an archived folder.
+	// Blob says that the content may be an archive: an uploaded folder, or another task's files.
 	Blob bool
 }
 
@@ -123,7 +126,12 @@ func (c Config) hostname() string { return cmp.Or(c.Hostname, "rekindle") }
 func (c Config) user() string { return cmp.Or(c.User, c.Image.User) }
 
 func (c Config) workdir() string {
-	return resolve(cmp.Or(c.Workdir, "."), path.Join("/", cmp.Or(c.Image.WorkingDir, proto.Workspace)))
+	return resolve(cmp.Or(c.Workdir, "."), DefaultWorkdir(c.Image))
+}
+
+// DefaultWorkdir is the working folder of a VM that names none.
+func DefaultWorkdir(image v1.Config) string {
+	return path.Join("/", cmp.Or(image.WorkingDir, proto.Workspace))
 }
 
 func resolve(name, base string) string {

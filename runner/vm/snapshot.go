@@ -67,6 +67,8 @@ type CaptureOptions struct {
 	EvenIfIdle bool
 	// Freeze is for a snapshot that may be restored more than once. No program runs in a copy until that has its own entropy.
 	Freeze bool
+	// Confirm, if set with Freeze, is called once the programs are frozen. Its error calls the snapshot off.
+	Confirm func(context.Context) error
 	// Hold, if set, is called once no hook is running, and released once the VM is no longer stopped.
 	Hold func(context.Context) (release func(), _ error)
 }
@@ -136,10 +138,13 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 	}
 	// A process that is stuck in the kernel is not running either.
 	err := v.request(ctx, proto.KindFreeze, nil)
-	if _, stuck := errors.AsType[*proto.Error](err); stuck {
+	if _, stuck := errors.AsType[*proto.Error](err); err != nil && !stuck {
+		return err
+	}
+	if opts.Confirm == nil {
 		return nil
 	}
-	return err
+	return opts.Confirm(ctx)
 }
 
 func (s *Snapshot) hold(ctx context.Context, holds ...func(context.Context) (release func(), _ error)) error {

@@ -7,6 +7,7 @@
 //   - ports: [VM.Dial]
 //   - the changed files that a checkpoint stores: [VM.Changes] and [VM.LiveChanges]
 //   - memory that grows: [VM.AwaitUse], [VM.Grow] and [VM.EndGrowth]
+//   - what a task's program asks for: [VM.Requests], [VM.Request] and [VM.Answer]
 //   - snapshots: [VM.Capture], and on any host [Restore] and then [VM.Adopt] or [VM.AdoptBackground]
 //
 // If the control connection breaks, the VM connects again. Processes run on and lose no
@@ -212,6 +213,9 @@ func (v *VM) configure() error {
 		Workdir: c.workdir(),
 		Input:   c.Input,
 		State:   c.State,
+
+		ServesRequests: c.ServesRequests,
+		Taken:          c.Taken,
 	}
 	return v.do(context.Background(), proto.KindConfigure, request, func(call *call) error {
 		if c.Restore != nil {

@@ -43,6 +43,7 @@ func Run(t *testing.T, open Open) {
 		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
 		{"Changes", s.changes},
 		{"Reconnect", s.reconnect},
+		{"Requests", s.requests},
 		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
 		{"Growth", s.growth},

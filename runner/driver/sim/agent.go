@@ -7,17 +7,19 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 )
 
 // agent is the simulated guest's init.
 type agent struct {
 	machine *Machine
 	// config and files are set when the guest is configured.
-	config proto.Config
-	files  *files
-	memory memory
-	// heaps are those of the restored commands.
-	heaps map[proto.ProcessID][]byte
+	config   proto.Config
+	files    *files
+	memory   memory
+	requests *request.Table
+	// restored are the commands of the snapshot that it began with.
+	restored map[proto.ProcessID]commandImage
 	// guests has each command's *Guest by its id, and held those that a snapshot keeps resting.
 	guests sync.Map
 	held   []*Guest
@@ -37,11 +39,17 @@ func (a *agent) handlers(processes *process.Table) proto.Handlers {
 		proto.KindGrant:   proto.HandleGrant(&a.memory),
 		proto.KindFreeze:  func(proto.Frame, *proto.Stream) error { return nil },
 		proto.KindRefresh: func(proto.Frame, *proto.Stream) error { return nil },
+
+		proto.KindListRequests: proto.Decode(a.requests.ServeList),
+		proto.KindReadRequest:  proto.Decode(a.requests.ServeRead),
+		proto.KindAnswer:       proto.Decode(a.requests.ServeAnswer),
+		proto.KindActivity:     a.activity,
 	}
 }
 
 func (a *agent) configure(config proto.Config) {
 	a.config, a.files = config, newFiles(config.Persist)
+	a.requests.Configure(config)
 	a.memory.grant, a.memory.final = config.Grant, config.Grant == config.Memory
 }
 
@@ -52,7 +60,6 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) error {
 	return a.files.restore(restore)
 }
 
-// writeFile takes every blob for one file, an archived folder too.
 func (a *agent) writeFile(file proto.File, stream *proto.Stream) error {
 	if file.SkipPersisted && a.files.persisted(file.Path) {
 		return nil
@@ -61,8 +68,8 @@ func (a *agent) writeFile(file proto.File, stream *proto.Stream) error {
 		return err
 	}
 	data, err := io.ReadAll(stream.Reader())
-	if err == nil {
-		a.files.write(file.Path, data)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.files.writeBlob(file.Path, data)
 }

@@ -34,9 +34,10 @@ func (a *agent) start(request proto.Command, host *process.Host) (process.Proces
 	c.life, c.end = context.WithCancelCause(a.machine.life)
 	g := &Guest{
 		Args: request.Args, Env: map[string]string{}, Memory: a.config.Grant, Input: a.config.Input, State: a.config.State,
-		machine: a.machine, command: c, files: a.files, request: request, Heap: a.heaps[request.ID], awake: make(chan struct{}, 1),
+		machine: a.machine, command: c, files: a.files, request: request, Heap: a.restored[request.ID].Heap, awake: make(chan struct{}, 1),
 	}
 	g.awake <- struct{}{}
+	g.timed.Store(a.restored[request.ID].Timed)
 	a.guests.Store(request.ID, g)
 	g.Stdout, g.Stderr = output{g, proto.KindStdout}, output{g, proto.KindStderr}
 	for _, entry := range request.Env {

@@ -8,10 +8,12 @@ import (
 	"io"
 	"path"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 )
 
 // Guest is a Program's whole world.
@@ -31,7 +33,7 @@ type Guest struct {
 	State          []byte
 	Stdout, Stderr io.Writer
 	// Heap is the program's own. A goroutine cannot be saved, so a snapshot waits until the
-	// program rests in Sleep or Allocate, and a restore calls it anew with the Heap of that moment.
+	// program rests in Sleep, Allocate or a wait, and a restore calls it anew with the Heap of that moment.
 	Heap []byte
 
 	machine *Machine
@@ -40,6 +42,8 @@ type Guest struct {
 	request proto.Command
 	// awake has a value while the program is not resting, and while a snapshot keeps it so.
 	awake chan struct{}
+	// timed is the pending call, if that has a time limit.
+	timed atomic.Pointer[request.Call]
 }
 
 // Context ends when the program is killed, or its machine ends.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
@@ -45,7 +46,7 @@ const (
 func boot(d *Driver, from *image) (_ *Machine, err error) {
 	m := &Machine{driver: d}
 	m.life, m.cancel = context.WithCancel(context.Background())
-	m.agent = &agent{machine: m}
+	m.agent = &agent{machine: m, requests: request.NewTable()}
 	m.processes = process.NewTable(m.agent.start)
 	if m.handlers = m.agent.handlers(m.processes); from == nil {
 		m.handlers = m.handlers.AfterConfigure(m.agent.setUp)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/guest/request"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
@@ -29,6 +30,7 @@ type commandImage struct {
 	Command proto.Command
 	Channel proto.ChannelState
 	Heap    []byte
+	Timed   *request.Call
 }
 
 // SnapshotKind implements [driver.Driver].
@@ -55,12 +57,14 @@ func (m *Machine) Capture(ctx context.Context, opts driver.CaptureOptions) (*dri
 	m.setStopped(forCapture, true)
 	var commands []commandImage
 	for _, g := range m.agent.held {
-		commands = append(commands, commandImage{g.request, g.command.host.ChannelState(), g.Heap})
+		commands = append(commands, commandImage{g.request, g.command.host.ChannelState(), g.Heap, g.timed.Load()})
 	}
-	f := m.agent.files
+	config, f := m.agent.config, m.agent.files
+	list, _ := m.agent.requests.List()
+	config.Taken = list.Taken
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	memory, err := json.Marshal(image{m.agent.config, f.data, f.changed, f.scans, commands})
+	memory, err := json.Marshal(image{config, f.data, f.changed, f.scans, commands})
 	if err != nil {
 		return nil, errors.Join(err, m.Continue())
 	}
@@ -151,9 +155,9 @@ func (m fixedMemory) WriteAt(p []byte, offset int64) (int, error) {
 
 func (a *agent) restore(from *image) error {
 	a.configure(from.Config)
-	a.files.data, a.files.changed, a.files.scans, a.heaps = from.Files, from.Changed, from.Scans, map[proto.ProcessID][]byte{}
+	a.files.data, a.files.changed, a.files.scans, a.restored = from.Files, from.Changed, from.Scans, map[proto.ProcessID]commandImage{}
 	for _, c := range from.Commands {
-		a.heaps[c.Command.ID] = c.Heap
+		a.restored[c.Command.ID] = c
 		if err := a.machine.processes.Restore(c.Command, c.Channel); err != nil {
 			return err
 		}
