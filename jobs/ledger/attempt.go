@@ -73,11 +73,12 @@ func (c *Claim) Grow(ctx context.Context, memory int64) error {
 // error it may have been, so the files must be kept, and the same call repeated
 // until it succeeds or is fenced.
 func (c *Claim) Checkpoint(ctx context.Context, state []byte, files checkpoint.Ref) error {
-	return c.CheckpointAsOf(ctx, state, files, time.Now())
+	return c.CheckpointAsOf(ctx, state, nil, files, time.Now())
 }
 
 // CheckpointAsOf is Checkpoint for files that were read at an earlier time, by this host's clock.
-func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, files checkpoint.Ref, read time.Time) error {
+// taken counts the signals that the program has had, and is committed only with a state.
+func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, taken map[string]int, files checkpoint.Ref, read time.Time) error {
 	once := func(change func(*txn)) (*Entry, error) {
 		return c.write(ctx, func(tx *txn) error {
 			if tx.CheckpointSeq() > c.seq {
@@ -89,7 +90,9 @@ func (c *Claim) CheckpointAsOf(ctx context.Context, state []byte, files checkpoi
 	}
 	e, err := once(func(tx *txn) {
 		tx.adds = len(state) - c.stateSize
-		tx.checkpoint(state, files)
+		if tx.checkpoint(state, files); state != nil {
+			tx.Taken = taken
+		}
 		if tx.Sandbox != nil {
 			tx.Sandbox.SavedAt = read.UTC()
 		}

@@ -75,6 +75,8 @@ type Record struct {
 	Checkpoint *schemas.Checkpoint `json:"checkpoint,omitempty"`
 	// StateSum is the SHA-256 of the state, once the task has committed one.
 	StateSum string `json:"state_sum,omitempty"`
+	// Taken counts the signals that the program had had when it committed that state, by name.
+	Taken map[string]int `json:"taken,omitempty"`
 	// Files belong to the last checkpoint. FinalFiles were saved at the end.
 	Files      checkpoint.Ref `json:"files,omitempty"`
 	FinalFiles checkpoint.Ref `json:"final_files,omitempty"`

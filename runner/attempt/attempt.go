@@ -63,6 +63,8 @@ type Policy struct {
 	OutlivesCommands bool
 	// Forkable says that a snapshot may be restored several times over.
 	Forkable bool
+	// ServesRequests says that Run answers [vm.VM.Requests].
+	ServesRequests bool
 	// RateLimitWait is how long the attempt may wait for a registry that limits its pulls.
 	RateLimitWait time.Duration
 	// Run uses the booted VM, and says how the attempt ended.

@@ -135,6 +135,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn, Proxy: a.Host.Proxy},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: a.env(secrets), Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
 		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(ctx), SkipPersisted: a.hasRunBefore(),
+		ServesRequests: a.policy.ServesRequests, Taken: entry.Taken,
 	}
 	if entry.Lineage.PublicOnly {
 		cfg.Network.AllowNet = nil
@@ -199,7 +200,7 @@ func (a *Attempt) files(ctx context.Context) []vm.InitialFile {
 	var files []vm.InitialFile
 	for _, path := range slices.Sorted(maps.Keys(a.Spec.Files)) {
 		file := a.Spec.Files[path]
-		files = append(files, vm.InitialFile{Path: path, Blob: file.Blob != "", Open: func() (io.ReadCloser, error) {
+		files = append(files, vm.InitialFile{Path: path, Blob: file.Blob != "" || file.Task != "", Open: func() (io.ReadCloser, error) {
 			return a.openFile(ctx, file)
 		}})
 	}
@@ -207,6 +208,9 @@ func (a *Attempt) files(ctx context.Context) []vm.InitialFile {
 }
 
 func (a *Attempt) openFile(ctx context.Context, file schemas.File) (io.ReadCloser, error) {
+	if file.Task != "" {
+		return a.openSource(ctx, file)
+	}
 	if file.Blob == "" {
 		return io.NopCloser(strings.NewReader(file.Text)), nil
 	}

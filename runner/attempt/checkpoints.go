@@ -32,6 +32,8 @@ type Checkpoints struct {
 	mu lock.Lock
 	// hasState is set once any attempt has committed a state.
 	hasState bool
+	// taken counts the signals that go with the state which is being committed.
+	taken map[string]int
 	// failing is set from a failure to the next success.
 	failing bool
 	// firstWriteBlock is how long the first scan of CommitLive may block the guest's writes. It is zero
@@ -45,6 +47,11 @@ func (a *Attempt) newCheckpoints(writer *checkpoint.Writer) *Checkpoints {
 
 // CommitState serves the guest's own call, and returns once state and files are durable.
 func (c *Checkpoints) CommitState(ctx, copying context.Context, state []byte) error {
+	return c.CommitStateAndSignals(ctx, copying, state, nil)
+}
+
+// CommitStateAndSignals is CommitState for a program that has taken so many signals of each name.
+func (c *Checkpoints) CommitStateAndSignals(ctx, copying context.Context, state []byte, taken map[string]int) error {
 	if name, found := c.Mask.Find(state); found {
 		return fmt.Errorf("the state holds the value of secret %s, which must not be stored", name)
 	}
@@ -53,6 +60,7 @@ func (c *Checkpoints) CommitState(ctx, copying context.Context, state []byte) er
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.taken = taken
 	err := c.commit(ctx, copying, append([]byte{}, state...))
 	if err == nil {
 		c.hasState = true
@@ -123,7 +131,7 @@ func (c *Checkpoints) recovered() {
 // record commits a draft in the ledger. Its files were read at the given time.
 func (c *Checkpoints) record(ctx context.Context, state []byte, draft *checkpoint.Draft, read time.Time) error {
 	c.Reports.Flush() // so that events come in the order in which the task made them
-	err := Retry(ctx, func() error { return c.Claim.CheckpointAsOf(ctx, state, draft.Ref, read) })
+	err := Retry(ctx, func() error { return c.Claim.CheckpointAsOf(ctx, state, c.taken, draft.Ref, read) })
 	if errors.Is(err, ledger.ErrFull) {
 		return errors.Join(err, draft.Discard(ctx))
 	} else if err != nil {

@@ -11,9 +11,11 @@ import (
 	"syscall"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/jobs/retry"
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/vm"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // Restored is what an attempt that began with a snapshot takes over.
@@ -48,8 +50,18 @@ func (s *Snapshots) start(ctx context.Context, cfg vm.Config) (scan uint64, _ er
 		s.retired = append(s.retired, h.Secrets)
 	}
 	s.Restored = &Restored{Processes: h.VM.Processes, Policy: h.Policy, Rotated: rotated}
-	s.Disturbed = h.Disturbed || len(h.VM.Network.Open) > 0 || len(rotated) > 0
+	// A restart meets the same waits, so the idle connections that those break excuse only one failure.
+	broke := len(h.VM.Network.Open) > 0 && (!h.Waiting || !s.wasExcused())
+	s.Disturbed = h.Disturbed || broke || len(rotated) > 0
 	return h.Scan, nil
+}
+
+// wasExcused reports whether a failure in this round has been put down to a restore.
+func (a *Attempt) wasExcused() bool {
+	entry := a.Claim.Entry
+	return slices.ContainsFunc(entry.Attempts[entry.RoundStart:], func(past retry.Attempt) bool {
+		return past.Disturbed && (past.Outcome == schemas.OutcomeExit || past.Outcome == schemas.OutcomeStalled)
+	})
 }
 
 // fallBack gives up the snapshot, and says so in the ledger.

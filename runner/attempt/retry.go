@@ -8,6 +8,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/internal/lease"
 )
@@ -15,6 +16,12 @@ import (
 // storeTimeout is the longest outage of the chunk store that a call waits out.
 // After that the call fails, since a wrong password looks like an outage.
 const storeTimeout = 10 * time.Minute
+
+// finalErrors are answers, and no sign of an outage.
+var finalErrors = []error{
+	ledger.ErrFenced, ledger.ErrFull, ledger.ErrSnapshotDropped, ledger.ErrNotFound, ledger.ErrConflict,
+	checkpoint.ErrFull, checkpoint.ErrNotFound, jobs.ErrInvalid, jobs.ErrFull,
+}
 
 // Retry repeats a call through an outage, until it has an answer or ctx is done.
 func Retry(ctx context.Context, call func() error) error {
@@ -28,7 +35,7 @@ func RetryValue[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	value, err := backoff.RetryWithData(func() (T, error) {
 		value, err := call()
-		for _, final := range []error{ledger.ErrFenced, ledger.ErrFull, ledger.ErrSnapshotDropped, ledger.ErrNotFound, ledger.ErrConflict, checkpoint.ErrFull, checkpoint.ErrNotFound} {
+		for _, final := range finalErrors {
 			if errors.Is(err, final) {
 				return value, backoff.Permanent(err)
 			}

@@ -39,6 +39,8 @@ type head struct {
 	Retired   []map[string][]byte `json:"retired,omitempty"`
 	Disturbed bool                `json:"disturbed,omitempty"`
 	Policy    json.RawMessage     `json:"policy"`
+	// Waiting says that the task left to wait, so its open connections seemed idle.
+	Waiting bool `json:"waiting,omitempty"`
 }
 
 // Snapshots takes an attempt's snapshots. It is for one goroutine at a time.
@@ -94,6 +96,7 @@ type Capture struct {
 	snapshots  *Snapshots
 	checkpoint int64
 	scan       uint64
+	waiting    bool
 	endStep    func(*error)
 }
 
@@ -106,9 +109,9 @@ func (s *Snapshots) capture(ctx context.Context, opts vm.CaptureOptions) (_ *Cap
 	if err := s.Unavailable(); err != nil {
 		return nil, err
 	}
-	c := &Capture{snapshots: s, endStep: s.Steps.Step(ctx, telemetry.Snapshot)}
+	c := &Capture{snapshots: s, waiting: opts.Confirm != nil, endStep: s.Steps.Step(ctx, telemetry.Snapshot)}
 	opts.Standalone, opts.EvenIfIdle = !s.chained || len(s.stored.Layers) >= maxLayers, s.policy.OutlivesCommands
-	if opts.Freeze, s.last = s.policy.Forkable, opts.Last; opts.Hold == nil {
+	if opts.Freeze, s.last = opts.Freeze || s.policy.Forkable, opts.Last; opts.Hold == nil {
 		opts.Hold = s.Checkpoints.mu.Hold
 	}
 	if c.Snapshot, err = s.VM.Capture(ctx, opts); err != nil {
@@ -145,7 +148,7 @@ func (c *Capture) Commit(ctx, copying context.Context, policy any) (err error) {
 
 func (c *Capture) store(ctx context.Context, parent snapshot.Ref, policy any) (_ snapshot.Ref, err error) {
 	s := c.snapshots
-	h := head{Version: headVersion, VM: c.State, Scan: c.scan, Secrets: s.secrets, Retired: s.retired, Disturbed: s.Disturbed}
+	h := head{Version: headVersion, VM: c.State, Scan: c.scan, Secrets: s.secrets, Retired: s.retired, Disturbed: s.Disturbed, Waiting: c.waiting}
 	if h.RootDisk, err = s.image.Sum(); err != nil {
 		return snapshot.Ref{}, err
 	}
@@ -167,10 +170,19 @@ type Commit func(ctx, copying context.Context) error
 
 // Leave takes a last snapshot and closes the VM. If that fails, the VM runs on. It calls prepare while the VM is stopped.
 func (s *Snapshots) Leave(ctx, running context.Context, idleWait time.Duration, prepare func(*Capture) Commit) error {
+	return s.leave(ctx, running, vm.CaptureOptions{IdleWait: idleWait, Last: true}, prepare)
+}
+
+// LeaveToWait is Leave for a task that only waits. confirm is called with its programs frozen, and may call the snapshot off.
+func (s *Snapshots) LeaveToWait(ctx, running context.Context, confirm func(context.Context) error, prepare func(*Capture) Commit) error {
+	return s.leave(ctx, running, vm.CaptureOptions{Last: true, Freeze: true, Confirm: confirm}, prepare)
+}
+
+func (s *Snapshots) leave(ctx, running context.Context, opts vm.CaptureOptions, prepare func(*Capture) Commit) error {
 	copying, done := s.Within(running, s.LastSnapshotTimeout(), "it was not stored")
 	defer done()
 	for {
-		capture, err := s.capture(copying, vm.CaptureOptions{IdleWait: idleWait, Last: true})
+		capture, err := s.capture(copying, opts)
 		if err != nil {
 			return CauseOr(copying, err)
 		}

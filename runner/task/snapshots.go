@@ -116,6 +116,14 @@ func (c *command) prepareCommit(capture *attempt.Capture) attempt.Commit {
 	}
 }
 
+// cannotLeave says why the task can never go on from a snapshot, or returns nil.
+func (c *command) cannotLeave() error {
+	if c.taskSpec.SnapshotEvery == schemas.Off {
+		return errors.New("snapshot_every is off")
+	}
+	return c.Snapshots.Unavailable()
+}
+
 // leave takes a last snapshot and closes the VM. If that fails, the command runs on.
 func (c *command) leave(ctx, running context.Context) error {
 	defer c.stall.suspend()()
@@ -142,10 +150,7 @@ type immovable struct{ error }
 
 // move gives up the VM, to continue where there is room.
 func (c *command) move(ctx, running context.Context, wants int64) (*attempt.Stop, error) {
-	if c.taskSpec.SnapshotEvery == schemas.Off {
-		return nil, immovable{errors.New("snapshot_every is off")}
-	}
-	if err := c.Snapshots.Unavailable(); err != nil {
+	if err := c.cannotLeave(); err != nil {
 		return nil, immovable{err}
 	}
 	grant := c.VM.Grant()

@@ -13,10 +13,15 @@ type stallTimer struct {
 	clock *lease.Guard
 	last  atomic.Int64
 	holds atomic.Int32
+	// signs counts the signs of life.
+	signs atomic.Int64
 }
 
 // reset notes a sign of life.
-func (t *stallTimer) reset() { t.last.Store(int64(t.clock.Held())) }
+func (t *stallTimer) reset() {
+	t.signs.Add(1)
+	t.last.Store(int64(t.clock.Held()))
+}
 
 // hold counts the task as alive until release, while it waits on the runner.
 func (t *stallTimer) hold() (release func()) {

@@ -29,10 +29,11 @@ const smallResult = 4 << 10
 func Run(ctx context.Context, a *attempt.Attempt) (*ledger.Entry, error) {
 	a.Log = a.Log.With("attempt", a.Claim.Attempt())
 	c := &command{Attempt: a, taskSpec: a.Claim.Entry.TaskSpec, stall: &stallTimer{clock: a.Lease}, memory: &memorySeries{began: a.Began}}
+	c.requests = newRequests(a, c.stall)
 	// RateLimitWait is zero: a task waits for a registry in the queue, where it takes no memory.
 	return a.Run(ctx, attempt.Policy{
 		Env: map[string]string{"REKINDLE_TASK_ID": a.Spec.ID, "REKINDLE_ATTEMPT": strconv.Itoa(a.Claim.Attempt())},
-		Run: c.run,
+		Run: c.run, ServesRequests: true,
 	})
 }
 
@@ -43,9 +44,12 @@ type command struct {
 	stall    *stallTimer
 	memory   *memorySeries
 	output   *output
+	requests *requests
 	result   atomic.Pointer[json.RawMessage]
 	// wants is the grant that the task has left its runner for.
 	wants int64
+	// waits are what it has left to wait for.
+	waits []ledger.Wait
 }
 
 func (c *command) run(ctx context.Context) ledger.Ending {
@@ -85,7 +89,7 @@ func (c *command) supervise(ctx context.Context) (_ ledger.Ending, alive bool) {
 	if err != nil && !errors.Is(err, errLeft) {
 		ending = c.Failure(ctx, err)
 	} else if err != nil {
-		ending = ledger.Ending{PeakMemory: c.memory.peak(), Wants: c.wants}
+		ending = ledger.Ending{PeakMemory: c.memory.peak(), Wants: c.wants, Waits: c.waits}
 	}
 	if ending.Disturbed = c.Disturbed; stopped != nil {
 		ending.Outcome, ending.Message = stopped.Outcome, stopped.Message
@@ -126,7 +130,11 @@ func (c *command) start(ctx context.Context) (process *vm.Process, err error) {
 		Hooks: vm.Hooks{
 			Checkpoint: func(call context.Context, state []byte) error {
 				defer c.stall.hold()()
-				return c.Checkpoints.CommitState(ctx, call, state)
+				taken, err := c.requests.takenSignals(call)
+				if err != nil {
+					return err
+				}
+				return c.Checkpoints.CommitStateAndSignals(ctx, call, state, taken)
 			},
 			Progress: func(done, total int64, message string) {
 				c.stall.reset()
@@ -171,6 +179,7 @@ func (c *command) wait(ctx context.Context, process *vm.Process) (exit vm.Exit, 
 	var helpers sync.WaitGroup
 	helpers.Go(func() { c.checkpointOnTimer(ctx, running) })
 	helpers.Go(func() { c.memory.saveOnTimer(running, c.Claim) })
+	helpers.Go(func() { c.requests.serve(ctx, running) })
 	grow := func(after time.Duration) {
 		helpers.Go(func() {
 			select {
@@ -205,6 +214,8 @@ func (c *command) awaitReasonToStop(ctx, running context.Context, noRoom <-chan 
 	stalled := c.stall.stalled(running, time.Duration(c.taskSpec.StallTimeout))
 	stopTimer := c.startSnapshotTimer(ctx, running)
 	defer func() { stopTimer() }()
+	onlyWaits, refused := make(chan sample), make(chan error, 1)
+	defer attempt.Background(running, func(running context.Context) { c.watchWaits(running, onlyWaits, refused) })()
 	for failedMoves := 0; ; {
 		select {
 		case <-running.Done():
@@ -218,6 +229,14 @@ func (c *command) awaitReasonToStop(ctx, running context.Context, noRoom <-chan 
 		case <-c.Draining():
 			stopTimer()
 			return c.drain(ctx, running)
+		case quiet := <-onlyWaits:
+			stopTimer()
+			suspended, err := c.suspend(ctx, running, quiet)
+			if err == nil {
+				return suspended, true
+			}
+			refused <- err
+			stopTimer = c.startSnapshotTimer(ctx, running)
 		case wants := <-noRoom:
 			stopTimer()
 			moved, err := c.move(ctx, running, wants)
