@@ -138,7 +138,9 @@ func (m *Machine) Crash() { m.end(driver.Exit{Cause: driver.Crashed, Detail: "si
 func (m *Machine) Disconnect() {
 	m.cpu.RLock()
 	defer m.cpu.RUnlock()
-	_ = m.guest.Close() // a pipe's Close cannot fail
+	if m.guest != nil { // a restored program runs before the first connection
+		_ = m.guest.Close() // a pipe's Close cannot fail
+	}
 }
 
 // HostOOM ends the machine as the host's OOM killer would.
