@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"time"
 
+	"github.com/rekindle-vm/rekindle/jobs/budget"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -32,6 +34,11 @@ func (b *Backend) Spawn(ctx context.Context, parent *ledger.Claim, key string, f
 }
 
 func (b *Backend) spawn(ctx context.Context, parent *ledger.Claim, id string, file []byte, traceparent string) (err error) {
+	release, err := budget.Parsing.Reserve(ctx, parent.Entry.Owner, schemas.ParseCost(file))
+	if err != nil {
+		return err
+	}
+	defer release()
 	s := ledger.Submission{}
 	if s.Spec, s.Lineage.PublicOnly, err = schemas.ParseChild(file, parent.Entry.TaskSpec); err != nil {
 		return err
@@ -60,22 +67,22 @@ var notInID = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 
 // childID shows the parent and the key, as far as they fit. Its end keeps anyone else from taking it first.
 func childID(parent *ledger.Record, key string) string {
-	return fmt.Sprintf("%.25s-%.25s-%.6x", parent.ID, notInID.ReplaceAllString(key, "_"), sha256.Sum256([]byte(parent.Incarnation+key)))
+	return fmt.Sprintf("%.25s-%.25s-%.6x", parent.ID, notInID.ReplaceAllString(key, "_"), sha256.Sum256([]byte(parent.FamilyKey()+key)))
 }
 
-// Child reads one of a task's children. Any other task is an ErrNotFound.
+// Child reads one of a task's children, without its large parts. Any other task is an ErrNotFound.
 func (b *Backend) Child(ctx context.Context, parent *ledger.Record, id string) (*ledger.Entry, error) {
-	child, err := b.Ledger.Get(ctx, id)
+	child, err := b.Ledger.Peek(ctx, id)
 	if errors.Is(err, ErrNotFound) || err == nil && !child.ChildOf(parent) {
 		return nil, errorf(ErrNotFound, "%.80q is not a child of this task; give an id that spawn has returned", id)
 	}
 	return child, classify(err)
 }
 
-func (b *Backend) cancelChildren(ctx context.Context, parent *ledger.Record) error {
-	children, err := b.Ledger.ToCancel(ctx, parent)
-	for _, child := range children {
-		if _, err := b.cancel(ctx, child); err != nil && !errors.Is(err, ErrNotFound) {
+func (b *Backend) cancelDescendants(ctx context.Context, r *ledger.Record, at time.Time) error {
+	descendants, err := b.Ledger.ToCancel(ctx, r, at)
+	for _, t := range descendants {
+		if _, err := b.cancel(ctx, t); err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
 	}

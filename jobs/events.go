@@ -47,7 +47,7 @@ func (b *Backend) follow(ctx context.Context, t *ledger.Entry, after int64, visi
 			}
 		}
 		var err error
-		if t, err = b.reread(ctx, t); err != nil {
+		if t, err = b.Reread(ctx, t); err != nil {
 			return err
 		}
 		if t.State.Final() { // else a user has just retried it
@@ -72,7 +72,7 @@ func (b *Backend) whenEnded(ctx context.Context, t *ledger.Entry, hint <-chan st
 			case <-time.After(b.Queue.PollInterval()):
 			}
 			// A final event still in the outbox may have others before it: wait for them.
-			now, err := b.reread(ctx, t)
+			now, err := b.Reread(ctx, t)
 			final = errors.Is(err, ErrNotFound) || err == nil && now.State.Final() && (now.AllPublished() || b.Ledger.Publish(ctx, t.ID) == nil)
 		}
 		close(ended)
@@ -80,8 +80,8 @@ func (b *Backend) whenEnded(ctx context.Context, t *ledger.Entry, hint <-chan st
 	return ended
 }
 
-// reread reads the same incarnation of a task again.
-func (b *Backend) reread(ctx context.Context, t *ledger.Entry) (*ledger.Entry, error) {
+// Reread reads the same incarnation of a task again.
+func (b *Backend) Reread(ctx context.Context, t *ledger.Entry) (*ledger.Entry, error) {
 	if err := b.rereads.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

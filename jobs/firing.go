@@ -49,8 +49,10 @@ func (b *Backend) fire(ctx context.Context, id string) error {
 		return nil
 	case errors.Is(err, ledger.ErrOverlap):
 		return b.Ledger.MoveOn(ctx, schedule, "skipped: "+err.Error(), false)
-	case errors.Is(err, ErrInvalid), errors.Is(err, ErrConflict), errors.Is(err, ErrFull):
+	case errors.Is(err, ErrInvalid), errors.Is(err, ErrConflict):
 		return b.Ledger.MoveOn(ctx, schedule, "refused: "+err.Error(), false)
+	case errors.Is(err, ErrFull):
+		return b.Ledger.MoveOn(ctx, schedule, "delayed: "+err.Error(), true)
 	}
 	return errors.Join(err, b.Ledger.MoveOn(ctx, schedule, "delayed: a store does not answer", true))
 }

@@ -175,7 +175,7 @@ func (r *outputReader) readPieces(ctx context.Context, end <-chan struct{}, visi
 		start := piece.Offset - int64(len(piece.Data))
 		opensAttempt := piece.Attempt > max(attempt, 1)
 		if attempt = piece.Attempt; selected && (start > r.Offset || opensAttempt) {
-			if r.task, err = r.reread(ctx, r.task); err != nil { // for where its attempts' output begins
+			if r.task, err = r.Reread(ctx, r.task); err != nil { // for where its attempts' output begins
 				return err
 			}
 			piece.Lost, piece.Repeats = r.lostBefore(start), r.task.RepeatsAt(piece.Attempt, start)
@@ -218,7 +218,7 @@ func (r *outputReader) awaitEnd(ctx context.Context, t *ledger.Entry) (*ledger.E
 	if err != nil {
 		return nil, err
 	}
-	return r.reread(ctx, t)
+	return r.Reread(ctx, t)
 }
 
 // trackCursor records the reader's cursor until leave is called, and a little longer if it may come back.

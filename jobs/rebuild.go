@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,9 +13,16 @@ import (
 // Rebuild admits afresh a task that was lost with the ledger, from its
 // message. That message's ticket is then stale.
 func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
+	return b.rebuild(ctx, w, map[string]bool{})
+}
+
+func (b *Backend) rebuild(ctx context.Context, w queue.Work, underWay map[string]bool) error {
+	underWay[w.Ticket.ID] = true
+	defer delete(underWay, w.Ticket.ID)
 	s := ledger.Submission{Spec: w.Spec, Traceparent: w.Traceparent, Arrival: w.Arrival, Lineage: w.Lineage}
+	s.Lineage.Own = cmp.Or(s.Lineage.Own, w.Ticket.Incarnation)
 	for _, id := range w.Spec.Needs() {
-		switch ended, err := b.rebuildNeed(ctx, id); {
+		switch ended, err := b.rebuildNeed(ctx, id, underWay); {
 		case err != nil:
 			return err
 		case ended && !slices.Contains(w.Spec.VM().Sources(), id): // had it failed, so would this one have
@@ -31,7 +39,10 @@ func (b *Backend) Rebuild(ctx context.Context, w queue.Work) error {
 }
 
 // rebuildNeed reports whether a task had ended before the ledger was lost.
-func (b *Backend) rebuildNeed(ctx context.Context, id string) (ended bool, _ error) {
+func (b *Backend) rebuildNeed(ctx context.Context, id string, underWay map[string]bool) (ended bool, _ error) {
+	if underWay[id] { // a cycle, which an id can close only by being used again
+		return true, nil
+	}
 	w, err := b.Queue.Find(ctx, id)
 	if err != nil {
 		return false, err
@@ -41,7 +52,7 @@ func (b *Backend) rebuildNeed(ctx context.Context, id string) (ended bool, _ err
 	} else if w == nil {
 		return true, nil
 	}
-	return false, b.Rebuild(ctx, *w)
+	return false, b.rebuild(ctx, *w, underWay)
 }
 
 // checkHeld looks at a few held messages, and goes on for as long as it finds that their tasks have ended or were lost.

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/queue"
@@ -65,8 +66,7 @@ func (r *reconciler) publishOutboxes(ctx context.Context, now time.Time) error {
 // requeue gives back the messages that tasks have lost. It looks at all that are on
 // offer, since others wait behind those, and at a few of the rest.
 func (r *reconciler) requeue(ctx context.Context, now time.Time) error {
-	ids, next, err := r.Ledger.Offers(ctx, r.offersCursor, spotChecks)
-	r.offersCursor = next
+	ids, err := r.offers(ctx)
 	for _, state := range []schemas.State{schemas.StateQueued, schemas.StateRetrying, schemas.StateWaiting} {
 		var more []string
 		if err == nil {
@@ -85,6 +85,19 @@ func (r *reconciler) requeue(ctx context.Context, now time.Time) error {
 		}
 		return r.ensureMessage(ctx, records[id])
 	})
+}
+
+// offers covers every queue that has runners, since users may name any number of others.
+func (r *reconciler) offers(ctx context.Context) (ids []string, _ error) {
+	fleet, err := r.Ledger.Fleet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	queues, next, err := r.Ledger.Lines(ctx, r.offersCursor, spotChecks)
+	if r.offersCursor = next; len(queues) == 0 {
+		return nil, err
+	}
+	return r.Ledger.Offers(ctx, slices.Compact(slices.Sorted(slices.Values(append(queues, fleet.Queues()...))))...)
 }
 
 // audit brings back the messages that are in a stream, but that NATS no longer delivers.
@@ -108,7 +121,12 @@ func (r *reconciler) expireTasks(ctx context.Context, before time.Time) error {
 		if err := r.confirmOwnership(ctx); err != nil {
 			return err
 		}
-		if err = r.remove(ctx, &t.Record); errors.Is(err, ErrConflict) { // another task needs it
+		parent, err := r.Ledger.Parent(ctx, &t.Record)
+		mayBeRetried := parent != nil && parent.State != schemas.StateSucceeded
+		if err == nil && !mayBeRetried {
+			err = r.remove(ctx, &t.Record)
+		}
+		if mayBeRetried || errors.Is(err, ErrConflict) { // another task needs it
 			err = r.Ledger.KeepLonger(ctx, id, before.Add(min(r.retention, time.Hour)))
 		}
 		return err

@@ -129,7 +129,7 @@ func inherit(spec schemas.SandboxSpec, task *ledger.Entry) ledger.NewSandbox {
 
 // removeIfNeverRun removes a sandbox that has never run, unless it is starting now.
 func (b *Backend) removeIfNeverRun(ctx context.Context, box *ledger.Entry) {
-	box, err := b.reread(ctx, box)
+	box, err := b.Reread(ctx, box)
 	if err == nil && !box.Sandbox.HasRun {
 		if err = b.Ledger.Remove(ctx, &box.Record); err == nil {
 			b.sweepSoon(ctx, box)

@@ -3,8 +3,6 @@ package jobs
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +10,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // The scheduler takes tasks through their gates, and offers them as runners have room. All that it
@@ -28,20 +27,29 @@ const (
 
 // agenda holds the queues in which something has changed.
 type agenda struct {
-	changed chan struct{}
+	// These wake the scheduler's two loops.
+	toAdvance, toFill chan struct{}
 
 	mu     sync.Mutex
 	queues map[string]bool
 }
 
-func newAgenda() *agenda { return &agenda{changed: make(chan struct{}, 1), queues: map[string]bool{}} }
+func newAgenda() *agenda {
+	return &agenda{toAdvance: make(chan struct{}, 1), toFill: make(chan struct{}, 1), queues: map[string]bool{}}
+}
 
 func (a *agenda) add(queue string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.queues[queue] = true
+	notify(a.toAdvance)
+	notify(a.toFill)
+}
+
+// notify wakes whoever waits on a channel with a buffer of one.
+func notify(c chan<- struct{}) {
 	select {
-	case a.changed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -62,26 +70,37 @@ func (b *Backend) Reschedule(queues ...string) {
 }
 
 // Schedule is a runner's scheduler. It returns once ctx is done.
-func (b *Backend) Schedule(ctx context.Context) { b.schedule(ctx, runnersLag, nil) }
+func (b *Backend) Schedule(ctx context.Context) { b.schedule(ctx, runnersLag, 0) }
 
-// schedule fills all queues whenever tick fires.
-func (b *Backend) schedule(ctx context.Context, lag time.Duration, tick <-chan time.Time) {
+// schedule also looks at everything at an interval, unless that is zero.
+// Its two loops run side by side, so that one owner's many gates delay no offer.
+func (b *Backend) schedule(ctx context.Context, lag, interval time.Duration) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() {
+		b.onChange(ctx, b.agenda.toAdvance, interval, "advance waiting tasks", func(bool) (time.Duration, error) { return b.advanceDue(ctx, lag) })
+	})
+	b.onChange(ctx, b.agenda.toFill, interval, "offer tasks", func(everywhere bool) (time.Duration, error) { return 0, b.fill(ctx, everywhere) })
+}
+
+// onChange repeats a job, which may say how soon it has more to do even if nothing changes.
+func (b *Backend) onChange(ctx context.Context, changed <-chan struct{}, interval time.Duration, name string, job func(everywhere bool) (next time.Duration, _ error)) {
+	tick := time.Tick(interval)
 	for everywhere, failing := true, false; ctx.Err() == nil; {
-		next, err := b.scheduleOnce(ctx, lag, everywhere)
+		next, err := job(everywhere)
 		if err != nil && !failing && ctx.Err() == nil {
-			b.Log.Warn("cannot schedule; will keep trying", "error", err)
-		}
-		changed := b.agenda.changed
-		if failing, everywhere = err != nil, err != nil; failing {
-			next, changed = scheduleEvery/2, nil
+			b.Log.Warn("cannot "+name+"; will keep trying", "error", err)
 		}
 		var alarm <-chan time.Time
-		if next > 0 {
+		wake := changed
+		if failing, everywhere = err != nil, err != nil; failing {
+			alarm, wake = time.After(scheduleEvery/2), nil
+		} else if next > 0 {
 			alarm = time.After(next)
 		}
 		select {
 		case <-ctx.Done():
-		case <-changed:
+		case <-wake:
 		case <-alarm:
 		case <-tick:
 			everywhere = true
@@ -89,8 +108,7 @@ func (b *Backend) schedule(ctx context.Context, lag time.Duration, tick <-chan t
 	}
 }
 
-// scheduleOnce says how soon it has more to do even if nothing changes, or returns zero.
-func (b *Backend) scheduleOnce(ctx context.Context, lag time.Duration, everywhere bool) (next time.Duration, _ error) {
+func (b *Backend) advanceDue(ctx context.Context, lag time.Duration) (next time.Duration, _ error) {
 	due, next, err := b.Ledger.Due(ctx, lag, batchSize)
 	if err != nil {
 		return 0, err
@@ -99,7 +117,7 @@ func (b *Backend) scheduleOnce(ctx context.Context, lag time.Duration, everywher
 	advancing.SetLimit(maxAdvancing)
 	for _, d := range due {
 		advancing.Go(func() error {
-			if err := b.advance(ctx, d.ID); err != nil && !errors.Is(err, ErrNotFound) {
+			if err := b.advance(ctx, d); err != nil && !errors.Is(err, ErrNotFound) {
 				return err
 			}
 			return b.Ledger.Done(ctx, d)
@@ -108,26 +126,28 @@ func (b *Backend) scheduleOnce(ctx context.Context, lag time.Duration, everywher
 	if len(due) >= batchSize {
 		next = time.Nanosecond
 	}
-	return next, errors.Join(advancing.Wait(), b.fill(ctx, everywhere))
+	return next, advancing.Wait()
 }
 
-func (b *Backend) advance(ctx context.Context, id string) error {
-	t, err := b.Ledger.Advance(ctx, id)
-	if err != nil {
+func (b *Backend) advance(ctx context.Context, d ledger.Due) error {
+	t, err := b.Ledger.Advance(ctx, d)
+	if err == nil && t.State.Final() && len(t.Attempts) == t.RoundStart { // it has ended at a gate
+		err = b.Queue.Withdraw(ctx, &t.Record)
+	}
+	switch {
+	case err != nil:
 		return err
+	case t.CancelRequested:
+		return b.cancelDescendants(ctx, &t.Record, t.Now)
+	case t.State == schemas.StateCancelled:
+		return b.cancelDescendants(ctx, &t.Record, t.EndedAt)
 	}
-	if t.State.Final() && len(t.Attempts) == t.RoundStart { // it has failed at a gate
-		return b.Queue.Withdraw(ctx, &t.Record)
-	}
-	return b.cancelChildren(ctx, &t.Record)
+	return nil
 }
 
-// fill offers tasks in the queues on the agenda, or in all that have runners.
+// fill offers tasks in the queues on the agenda, and perhaps in all that have runners.
 func (b *Backend) fill(ctx context.Context, everywhere bool) (errs error) {
 	queues := b.agenda.take()
-	if len(queues) == 0 && !everywhere {
-		return nil
-	}
 	if err := b.Queue.Connected(); err != nil {
 		return err
 	}
@@ -135,16 +155,14 @@ func (b *Backend) fill(ctx context.Context, everywhere bool) (errs error) {
 	if err != nil {
 		return err
 	}
-	for _, r := range fleet {
-		for _, name := range r.Queues {
-			queues[name] = queues[name] || everywhere
+	if everywhere {
+		for _, name := range fleet.Queues() {
+			queues[name] = true
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(queues)) {
-		if queues[name] {
-			offered, err := b.Ledger.Fill(ctx, name, fleet.Room(name))
-			errs = errors.Join(errs, err, b.Queue.OfferAll(ctx, offered)) // the reconciler repeats one that fails
-		}
+	for name := range queues {
+		offered, err := b.Ledger.Fill(ctx, name, fleet.Room(name))
+		errs = errors.Join(errs, err, b.Queue.OfferAll(ctx, offered)) // the reconciler repeats one that fails
 	}
 	return errs
 }
@@ -209,8 +227,8 @@ func (b *Backend) TakeBack(ctx context.Context, d *queue.Delivery) error {
 	}
 	// Last, since an offer that is made while the message is still there adds none.
 	t, err := b.Ledger.Peek(ctx, d.Ticket.ID)
-	if err == nil && t.Stage == ledger.InLine {
-		err = b.Ledger.Recall(ctx, &t.Record)
+	if err == nil {
+		err = b.Ledger.Recall(ctx, t)
 	}
 	return err
 }

@@ -40,13 +40,12 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "take submissions", b.serveSubmissions) })
 	g.Go(func() error {
-		b.schedule(ctx, 0, time.Tick(scheduleEvery))
+		b.schedule(ctx, 0, scheduleEvery)
 		return nil
 	})
 	g.Go(func() error {
-		return b.every(ctx, 10*time.Second, "set the owners' weights", func(ctx context.Context) error { return b.Ledger.SetWeights(ctx, upkeep.Weights) })
+		return b.every(ctx, 10*time.Second, "configure the stores", func(ctx context.Context) error { return b.configure(ctx, upkeep) })
 	})
-	g.Go(func() error { return b.every(ctx, fireEvery, "fire schedules", b.fireSchedules) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "check the held tasks", reconciler.checkHeld) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })
@@ -68,6 +67,14 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 		g.Go(func() error { return b.deliverWebhooks(ctx, upkeep.Webhooks) })
 	}
 	return g.Wait()
+}
+
+// configure is repeated, since a store may be replaced or the fleet's upgrade may end at any time.
+func (b *Backend) configure(ctx context.Context, upkeep Upkeep) error {
+	if err := b.Ledger.SetWeights(ctx, upkeep.Weights); err != nil || !b.Ledger.Upgraded() {
+		return err
+	}
+	return b.Queue.TakeAllSubjects(ctx)
 }
 
 func (b *Backend) serveSubmissions(ctx context.Context) error {

@@ -42,3 +42,23 @@ func TestASignalThatCannotBeTakenIsRejected(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOlderStreamTakesSignalsOnceItsServersAreGone(t *testing.T) {
+	p := unservedPublisher(t)
+	ctx := t.Context()
+	older := must(p.js.Stream(ctx, "REKINDLE_SUBMIT")).CachedInfo().Config
+	older.Subjects = []string{schemas.SubmitSubject}
+	must(p.js.UpdateStream(ctx, older))
+	resized := p.stores.Config(t)
+	resized.Streams.Storage /= 2
+	jobstest.Connect(t, resized)
+	takesSignals := func() bool {
+		_, err := p.js.StreamNameBySubject(ctx, schemas.SignalSubject("a", "go"))
+		return err == nil
+	}
+	if takesSignals() {
+		t.Error("an older server would take a signal for a task")
+	}
+	p.serve()
+	jobstest.Eventually(t, "the stream has the subject", takesSignals)
+}

@@ -39,18 +39,18 @@ func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) 
 	return schemas.TaskPage{Tasks: s.statuses(ctx, tasks...), Next: next}, err
 }
 
-// Cancel stops a task, and its children. A running one first gets its grace period, so the status
+// Cancel stops a task, and its descendants even if it has ended. A running one first gets its grace period, so the status
 // may still say running. A task that has ended stays as it is.
 func (s *Service) Cancel(ctx context.Context, id string) (schemas.Status, error) {
 	t, err := s.task(ctx, id)
 	if err == nil {
 		t, err = s.backend.cancel(ctx, &t.Record)
 	}
+	if err == nil {
+		err = s.backend.cancelDescendants(ctx, &t.Record, t.Now)
+	}
 	if err != nil {
 		return schemas.Status{}, classify(err)
-	}
-	if err := s.backend.cancelChildren(ctx, &t.Record); err != nil {
-		s.backend.Log.Warn("leave a cancelled task's children to the scheduler", "task", id, "error", err)
 	}
 	return t.Status(), nil
 }

@@ -45,7 +45,7 @@ func (s *Service) Visit(ctx context.Context, box *ledger.Entry) (*ledger.Entry, 
 			return box, nil
 		}
 	}
-	box, err := s.backend.reread(ctx, box)
+	box, err := s.backend.Reread(ctx, box)
 	if err == nil {
 		box, err = s.backend.wake(ctx, box, visit)
 	}

@@ -84,7 +84,7 @@ func (w *waker) poll(ctx context.Context, box *ledger.Entry) (*ledger.Entry, err
 	case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
 	}
 	w.read = time.Now()
-	return w.reread(ctx, box)
+	return w.Reread(ctx, box)
 }
 
 // waker is the state of one wait for a sandbox to wake, or to sleep.
@@ -182,7 +182,7 @@ func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
 			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may", box.VM.ID, box.Owner)
 		}
 	}
-	if now, err := b.reread(ctx, box); err != nil || now.Round != box.Round {
+	if now, err := b.Reread(ctx, box); err != nil || now.Round != box.Round {
 		return err // a slow runner has claimed it, or another server has placed it in the last free capacity
 	}
 	if len(silent) > 0 {
@@ -221,7 +221,7 @@ func (b *Backend) offerSandbox(box *ledger.Entry) func(context.Context, schemas.
 				return answer, err
 			}
 			// Its claim for another caller may be about to succeed, or be stuck without Redis.
-			if now, err := b.reread(ctx, box); err != nil || now.Round != box.Round {
+			if now, err := b.Reread(ctx, box); err != nil || now.Round != box.Round {
 				return queue.Yes, err
 			}
 			time.Sleep(10 * time.Millisecond)

@@ -92,10 +92,7 @@ func (d *deliverer) finish(try ledger.LeasedTry) {
 	defer d.mu.Unlock()
 	i := slices.Index(d.underWay, try)
 	d.underWay = slices.Delete(d.underWay, i, i+1)
-	select {
-	case d.freed <- struct{}{}:
-	default:
-	}
+	notify(d.freed)
 }
 
 func (d *deliverer) send(ctx context.Context, try ledger.LeasedTry) error {

@@ -161,7 +161,7 @@ func (r *Runner) leaveToRestorers(ctx context.Context, t *ledger.Entry) error {
 	case fleet.CanFit(t.Memory):
 		return &ledger.WaitError{For: handoffDelay}
 	}
-	return errors.Join(&ledger.WaitError{For: time.Second}, r.backend.Ledger.Uncount(ctx, &t.Record))
+	return errors.Join(&ledger.WaitError{For: time.Second}, r.backend.Ledger.Uncount(ctx, t))
 }
 
 // ceiling is how far a VM can grow: to its max_memory, unless no runner on its queue is that large.

@@ -40,11 +40,6 @@ func (f *fleet) order(open gate, n int) []string {
 	return f.started()[before : before+n]
 }
 
-func (f *fleet) awaitMessage(id, part string) {
-	f.t.Helper()
-	jobstest.Eventually(f.t, id+" says "+part, func() bool { return strings.Contains(must(f.Status(f.ctx, id)).Message, part) })
-}
-
 func TestABacklogDelaysNoOtherOwner(t *testing.T) {
 	for name, oneSlot := range map[string]runner.Config{"by VMs": {MaxVMs: 1}, "by memory": {Memory: 800 * schemas.MiB}} {
 		t.Run(name, func(t *testing.T) {
@@ -228,4 +223,32 @@ func TestTasksFromBeforeTheUpgradeKeepTheirOrder(t *testing.T) {
 	if got := fmt.Sprint(f.order(open, 5)); got != "[old0 old1 old2 bob new]" {
 		t.Errorf("the order is %v", got)
 	}
+}
+
+func TestATrickleOfHighPrioritiesStarvesNothing(t *testing.T) {
+	f := newFleet(t, options{})
+	open := f.occupy(runner.Config{MaxVMs: 1})
+	f.submit(schemas.Task{ID: "low"}, nil)
+	for i := 0; !slices.Contains(f.started(), "low"); i++ {
+		if i > 22 {
+			t.Fatalf("the order is %v", f.started())
+		}
+		jobstest.Eventually(t, "it is on offer again", func() bool { return slices.Contains(must(f.backend.Ledger.Offers(f.ctx, "default")), "low") })
+		next := make(gate)
+		f.submit(schemas.Task{ID: fmt.Sprint("high", i), Priority: 1}, next.wait)
+		f.order(open, 1)
+		open = next
+	}
+}
+
+func TestAReusedIDMakesNoCycleWhenRedisIsLost(t *testing.T) {
+	f := newFleet(t, options{})
+	f.runner(runner.Config{})
+	f.submit(schemas.Task{ID: "b"}, nil)
+	f.submit(schemas.Task{ID: "a", After: []string{"b"}, StartAt: time.Now().Add(time.Hour)}, nil)
+	f.awaitMessage("a", "its start_at")
+	check(f.Remove(f.ctx, "b"))
+	f.submit(schemas.Task{ID: "b", After: []string{"a"}}, nil)
+	check(f.stores.Redis.Client.FlushAll(f.ctx).Err())
+	jobstest.Eventually(t, "both are back", func() bool { return len(must(f.backend.Ledger.Records(f.ctx, "a", "b"))) == 2 })
 }

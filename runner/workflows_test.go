@@ -213,6 +213,41 @@ func TestCancellingAParentInAWaitCancelsItsChild(t *testing.T) {
 	}
 }
 
+func TestCancellingReachesPastAChildThatHasEnded(t *testing.T) {
+	f := newFleet(t, options{})
+	grandchild := make(chan string, 1)
+	f.programs.Store("", sim.Program(func(g *sim.Guest) int {
+		if strings.Contains(g.Env["REKINDLE_TASK_ID"], "only") && g.Env["LAST"] == "" {
+			grandchild <- must(g.Spawn("last", []byte("env: {LAST: 1}")))
+			return 0
+		}
+		return make(gate).wait(g)
+	}))
+	f.runner(runner.Config{})
+	f.submit(schemas.Task{ID: "a"}, spawnAndWait)
+	f.expect("a", schemas.StateSucceeded, "succeeded")
+	f.awaitStarts(3)
+	must(f.Cancel(f.ctx, "a"))
+	f.expect(<-grandchild, schemas.StateCancelled, "cancelled")
+}
+
+func TestAParentFindsItsChildAgainWhenRedisIsLost(t *testing.T) {
+	f := newFleet(t, options{})
+	f.runner(runner.Config{Lease: 3 * time.Second})
+	ids := make(chan string, 2)
+	f.submit(schemas.Task{ID: "a"}, func(g *sim.Guest) int {
+		ids <- must(g.Spawn("late", []byte("start_at: 2199-01-01T00:00:00Z")))
+		return make(gate).wait(g)
+	})
+	before := <-ids
+	check(f.stores.Redis.Client.FlushAll(f.ctx).Err())
+	if after := <-ids; after != before {
+		t.Errorf("its child was %s, and is %s", before, after)
+	}
+	must(f.Cancel(f.ctx, "a"))
+	f.expect(before, schemas.StateCancelled, "")
+}
+
 func TestADeadlockIsReportedUntilThereIsRoom(t *testing.T) {
 	f := newFleet(t, options{})
 	f.runner(runner.Config{MaxVMs: 1})

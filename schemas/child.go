@@ -70,6 +70,8 @@ func (t Task) checkWithin(parent Task) error {
 		return invalid("vcpus", "is more than its parent's, %d", parent.VCPUs)
 	case t.Disk > parent.Disk:
 		return invalid("disk", "is more than its parent's, %v", parent.Disk)
+	case t.Image != parent.Image && (strings.HasPrefix(t.Image, "oci:") || strings.HasPrefix(t.Image, "docker-archive:")):
+		return invalid("image", "a guest cannot name a path on its runner; give that image a name with `rekindle image set`")
 	case closed != nil && t.Image != parent.Image && !strings.HasPrefix(t.Image, NamedPrefix):
 		return invalid("image", "must be its parent's or a named image, since the parent's network is not public")
 	case closed != nil && t.Webhook != "" && t.Webhook != parent.Webhook:

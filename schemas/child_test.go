@@ -23,6 +23,7 @@ func TestAChildStaysWithinItsParent(t *testing.T) {
 		{"", "id: mine", "named after its key"},
 		{"", "memory: 512MiB", "memory: is more than"},
 		{"", "max_memory: 512MiB", "max_memory: is more than"},
+		{"", "image: oci:/srv/other", "cannot name a path"},
 		{"", "vcpus: 2", "vcpus: is more than"},
 		{"", "disk: 9GiB", "disk: is more than"},
 		{"", "secrets: OTHER", "secrets[0]: its parent has no such secret"},

@@ -99,7 +99,12 @@ func (l *Ledger) Inspect(ctx context.Context, ticket Ticket, ownerCap int) (*Ent
 	if err == nil {
 		err = e.checkClaimable(ticket)
 	}
-	if err != nil || ownerCap == 0 {
+	if err != nil {
+		return e, err
+	}
+	if recalled, err := l.AwaitsTurn(ctx, &e.Record); recalled {
+		return e, ErrNotOffered
+	} else if err != nil || ownerCap == 0 {
 		return e, err
 	}
 	running, err := l.redis.ZCard(ctx, runningIndex(e.Owner)).Result()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -39,7 +40,7 @@ func (tx *txn) proceed() {
 		tx.Stage = Delivered
 	case len(tx.Pending) > 0:
 		tx.Stage = AtTasks
-		tx.poke(tx.ID) // they may have ended already
+		tx.poke(tx.ID + thorough) // they may have ended already
 	case tx.NotBefore.After(tx.Now):
 		tx.Stage = AtTime
 	case tx.Concurrency.Key != "" && !tx.Seated:
@@ -49,14 +50,34 @@ func (tx *txn) proceed() {
 	}
 }
 
-func (tx *txn) poke(id string)       { tx.do("POKE", id) }
-func (tx *txn) pokeAll(index string) { tx.do("POKEALL", index, -1) }
+// thorough follows an id in a poke, if one of the task's needs may have failed. Otherwise only the first few are read.
+const thorough = "!"
+
+func (tx *txn) poke(id string) { tx.do("POKE", id) }
+
+// pokeAtEnd tells all whom a task's end concerns.
+func (tx *txn) pokeAtEnd() {
+	if tx.State == schemas.StateSucceeded {
+		tx.do("POKEALL", neededIndex(tx.ID), -1)
+	} else {
+		tx.do("POKEALL", neededIndex(tx.ID), -1, thorough)
+	}
+	if tx.Lineage.Parent != "" {
+		tx.poke(tx.Lineage.Parent)
+	}
+	if tx.State == schemas.StateCancelled && len(tx.Attempts) > 0 {
+		tx.poke(tx.ID) // for its children
+	}
+}
 
 // seatsIndex holds the tasks that count towards a key's limit, and keyLineKey those that wait to, by rank and place.
-func (r *Record) seatsIndex() string {
-	return "rekindle:index:seats:" + r.Owner + ":" + r.Concurrency.Key
+func (r *Record) seatsIndex() string { return "rekindle:index:seats:" + r.scopedKey() }
+func (r *Record) keyLineKey() string { return "rekindle:seating:" + r.scopedKey() }
+
+// scopedKey keeps a guest's keys within its own tree, or it could hold up its owner's other tasks for ever.
+func (r *Record) scopedKey() string {
+	return r.Owner + ":" + r.Lineage.Root() + ":" + r.Concurrency.Key
 }
-func (r *Record) keyLineKey() string { return "rekindle:seating:" + r.Owner + ":" + r.Concurrency.Key }
 
 // gateIndexes also keep the tasks that a record needs from being removed.
 func (r *Record) gateIndexes() (keys []string) {
@@ -121,8 +142,9 @@ func (r *Record) waitsFor() (waits []schemas.Wait) {
 var errNoSeat = errors.New("its key is at its limit")
 
 // Advance takes a task through the gate that it stands at, if that is open. It returns any other record as it is.
-func (l *Ledger) Advance(ctx context.Context, id string) (*Entry, error) {
+func (l *Ledger) Advance(ctx context.Context, d Due) (*Entry, error) {
 	var seen *Entry
+	id, all := strings.CutSuffix(d.member, thorough)
 	e, err := l.update(ctx, id, nil, func(tx *txn) (err error) {
 		switch seen, tx.upgraded = tx.clone(), true; {
 		case !tx.exists():
@@ -130,7 +152,7 @@ func (l *Ledger) Advance(ctx context.Context, id string) (*Entry, error) {
 		case tx.Stage == Suspended:
 			err = l.resume(ctx, tx)
 		case tx.Stage == AtTasks:
-			err = l.passTasks(ctx, tx)
+			err = l.passTasks(ctx, tx, all)
 		case tx.Stage == AtTime && !tx.NotBefore.After(tx.Now):
 			tx.proceed()
 		case tx.Stage == AtKey:
@@ -156,38 +178,57 @@ func (tx *txn) pass() {
 	tx.proceed()
 }
 
-func (l *Ledger) passTasks(ctx context.Context, tx *txn) error {
-	needs, err := l.Records(ctx, tx.Pending...)
-	if err != nil {
-		return err
-	}
-	var pending []string
-	for _, id := range tx.Pending {
-		switch need := needs[id]; {
-		case need == nil || need.Owner != tx.Owner:
-			tx.end(schemas.StateFailed, fmt.Sprintf("it comes after task %s, which is gone", id))
-			return nil
-		case !need.State.Final():
-			pending = append(pending, id)
-		case need.State != schemas.StateSucceeded:
-			tx.end(schemas.StateFailed, fmt.Sprintf("it comes after task %s, which ended as %s; retry that, and then this", id, need.State))
-			return nil
+func (l *Ledger) passTasks(ctx context.Context, tx *txn, all bool) error {
+	var failure string
+	pending, err := l.unfinished(ctx, tx.Pending, all, func(id string, need *Record) {
+		if need == nil || need.Owner != tx.Owner {
+			failure = fmt.Sprintf("it comes after task %s, which is gone", id)
+		} else if need.State != schemas.StateSucceeded {
+			failure = fmt.Sprintf("it comes after task %s, which ended as %s; retry that, and then this", id, need.State)
 		}
-	}
-	if len(pending) == len(tx.Pending) {
+	})
+	switch {
+	case err != nil:
+		return err
+	case failure != "":
+		tx.end(schemas.StateFailed, failure)
+	case len(pending) == len(tx.Pending):
 		return errUnchanged
-	}
-	if tx.Pending = pending; pending == nil {
+	case len(pending) == 0:
+		tx.Pending = nil
 		tx.pass()
+	default:
+		tx.Pending = pending
 	}
 	return nil
+}
+
+// unfinished leaves out the tasks that have ended or are gone, and shows those to ended. Unless it is to
+// read all, it stops near the first that has not, so that waiting for many costs no more than their number.
+func (l *Ledger) unfinished(ctx context.Context, ids []string, all bool, ended func(id string, r *Record)) (left []string, _ error) {
+	for batch := 4; len(ids) > 0 && (all || left == nil); batch *= 2 {
+		read := ids[:min(len(ids), batch)]
+		records, err := l.Records(ctx, read...)
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range read {
+			if r := records[id]; r == nil || r.State.Final() {
+				ended(id, r)
+			} else {
+				left = append(left, id)
+			}
+		}
+		ids = ids[len(read):]
+	}
+	return append(left, ids...), nil
 }
 
 var unpokeScript = script("unpoke", "allow-oom")
 
 // Due is a record to advance.
 type Due struct {
-	ID string
+	member string
 	// poked is the score of its poke, or 0 for an alarm.
 	poked float64
 }
@@ -210,7 +251,7 @@ func (l *Ledger) Due(ctx context.Context, lag time.Duration, n int) (due []Due, 
 		if next := time.UnixMilli(int64(z.Score)).Add(lag).Sub(now.Val()); next > 0 {
 			return due, next, err
 		}
-		due = append(due, Due{ID: z.Member.(string)})
+		due = append(due, Due{member: z.Member.(string)})
 	}
 	return due, 0, err
 }
@@ -218,7 +259,7 @@ func (l *Ledger) Due(ctx context.Context, lag time.Duration, n int) (due []Due, 
 // Done says that a record has been advanced since it was due.
 func (l *Ledger) Done(ctx context.Context, d Due) (err error) {
 	if d.poked != 0 {
-		_, err = l.run(ctx, unpokeScript, []string{pokedKey}, d.ID, int64(d.poked))
+		_, err = l.run(ctx, unpokeScript, []string{pokedKey}, d.member, int64(d.poked))
 	}
 	return err
 }

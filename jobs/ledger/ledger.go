@@ -92,6 +92,9 @@ func (l *Ledger) requireFormat(ctx context.Context, feature string) error {
 	return nil
 }
 
+// Upgraded reports whether no daemon of an older format is left, as of the last heartbeat.
+func (l *Ledger) Upgraded() bool { return l.upgraded.Load() }
+
 // requireUpgrade is requireFormat for what is frequent.
 func (l *Ledger) requireUpgrade(ctx context.Context, feature string) error {
 	if l.upgraded.Load() {

@@ -105,16 +105,19 @@ func (l *Ledger) Fill(ctx context.Context, queue string, room Room) ([]*Entry, e
 	return offered, err
 }
 
-// Recall puts a task back in line, if it is on offer.
-func (l *Ledger) Recall(ctx context.Context, r *Record) error { return l.changeOffer(ctx, r, "recall") }
+// Recall puts a task back in line, if it is on offer and has not changed since it was read.
+func (l *Ledger) Recall(ctx context.Context, t *Entry) error { return l.changeOffer(ctx, t, "recall") }
 
 // Uncount leaves an offer standing, and lets others be made as if it had been claimed. It is for one that few runners can take.
-func (l *Ledger) Uncount(ctx context.Context, r *Record) error { return l.changeOffer(ctx, r, "leave") }
+func (l *Ledger) Uncount(ctx context.Context, t *Entry) error { return l.changeOffer(ctx, t, "leave") }
 
-func (l *Ledger) changeOffer(ctx context.Context, r *Record, change string) error {
-	_, err := l.run(ctx, offerScript, nil, r.Queue, r.Owner, r.place(), -r.Priority, change)
+func (l *Ledger) changeOffer(ctx context.Context, t *Entry, change string) error {
+	if t.Stage != InLine {
+		return nil
+	}
+	_, err := l.run(ctx, offerScript, []string{taskKey(t.ID)}, t.rev, t.Queue, t.Owner, t.place(), -t.Priority, t.Memory, change)
 	if err == nil && l.OnSchedule != nil {
-		l.OnSchedule(r.Queue)
+		l.OnSchedule(t.Queue)
 	}
 	return err
 }
@@ -128,12 +131,13 @@ func (l *Ledger) AwaitsTurn(ctx context.Context, r *Record) (bool, error) {
 	return len(found) > 0, err
 }
 
-// Offers returns the ids of the tasks that are on offer, in up to n queues, and the cursor of the next.
-func (l *Ledger) Offers(ctx context.Context, cursor string, n int) (ids []string, next string, _ error) {
-	queues, next, err := l.members(ctx, linesKey, cursor, n, true)
-	if len(queues) == 0 {
-		return nil, "", err
-	}
+// Lines returns up to n queues that have a line, and the cursor of the next.
+func (l *Ledger) Lines(ctx context.Context, cursor string, n int) (queues []string, next string, _ error) {
+	return l.members(ctx, linesKey, cursor, n, true)
+}
+
+// Offers returns the ids of the tasks that are on offer in some queues.
+func (l *Ledger) Offers(ctx context.Context, queues ...string) (ids []string, err error) {
 	offers := make([]*redis.StringSliceCmd, len(queues))
 	err = l.exec(ctx, func(p pipeline) {
 		for i, queue := range queues {
@@ -143,7 +147,7 @@ func (l *Ledger) Offers(ctx context.Context, cursor string, n int) (ids []string
 	for _, places := range offers {
 		ids = append(ids, idsAt(slices.Sorted(slices.Values(places.Val())))...)
 	}
-	return ids, next, err
+	return ids, err
 }
 
 // SetWeights says how many turns each owner gets, for one turn of an owner that is not named.

@@ -59,7 +59,7 @@ func TestALineIsFairAndLosesNothing(t *testing.T) {
 		}
 		passed = next
 	}
-	if ids, _, err := f.Offers(f.ctx, "", 10); len(ids) > 0 || len(must(f.Fill(f.ctx, "default", room))) > 0 {
+	if ids, err := f.Offers(f.ctx, "default"); len(ids) > 0 || len(must(f.Fill(f.ctx, "default", room))) > 0 {
 		t.Errorf("%v are still on offer, %v", ids, err)
 	}
 }

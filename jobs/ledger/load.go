@@ -124,7 +124,7 @@ func decode(reply []any, fields []string) (loaded, error) {
 	names := append([]string{revField, recordField, termField}, fields...)
 	for i, value := range reply[5].([]any) {
 		if s, present := value.(string); present {
-			e.fields[names[i]] = s
+			e.fields[names[i]], e.Size = s, e.Size+len(s)
 		}
 	}
 	if e.rev = e.fields[revField]; !e.exists() {

@@ -200,13 +200,6 @@ func (tx *txn) end(state schemas.State, message string) {
 	tx.State, tx.Message, tx.EndedAt, tx.CancelRequested = state, message, tx.Now, false
 	tx.Stored, tx.Dropped = nil, ""
 	tx.Stage, tx.Seated, tx.Waits = Delivered, false, nil
-	tx.pokeAll(neededIndex(tx.ID))
-	if tx.Lineage.Parent != "" {
-		tx.poke(tx.Lineage.Parent)
-	}
-	if state == schemas.StateCancelled && len(tx.Attempts) > 0 {
-		tx.poke(tx.ID) // for its children
-	}
-	tx.addDelivery()
+	tx.pokeAtEnd()
 	tx.emit(tx.FinalEvent())
 }

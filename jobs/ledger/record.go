@@ -156,6 +156,8 @@ type Entry struct {
 	LedgerID string
 	// Now is when it was read, on Redis's clock.
 	Now time.Time
+	// Size is how many bytes were read.
+	Size int
 	// OfferNow says that the change which returned it has offered it, and that the caller must publish that.
 	OfferNow bool
 

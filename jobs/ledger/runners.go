@@ -51,6 +51,15 @@ func (f Fleet) Serving(queue string) Fleet {
 	})
 }
 
+// Queues returns, sorted, those that the fleet has runners for.
+func (f Fleet) Queues() (names []string) {
+	for _, r := range f {
+		names = append(names, r.Queues...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // Restoring narrows the fleet to the runners that can restore a kind of snapshot.
 func (f Fleet) Restoring(kind string) Fleet {
 	return slices.DeleteFunc(slices.Clone(f), func(r schemas.Runner) bool { return r.SnapshotKind != kind })

@@ -80,23 +80,15 @@ func (l *Ledger) resume(ctx context.Context, tx *txn) error {
 	return nil
 }
 
-// Remaining returns what is left of one of a task's waits. It reads only as far as the
-// first child that has yet to end, so that waiting for many costs no more than their number.
+// Remaining returns what is left of one of a task's waits.
 func (l *Ledger) Remaining(ctx context.Context, r *Record, w Wait, now time.Time) (_ Wait, over bool, _ error) {
-	const batch = 16
 	if !w.Until.IsZero() && !w.Until.After(now) || w.Signal != "" && r.Signals[w.Signal] > w.Taken {
 		return w, true, nil
 	}
-	for len(w.Tasks) > 0 {
-		n := min(len(w.Tasks), batch)
-		children, err := l.Records(ctx, w.Tasks[:n]...)
-		if err != nil {
-			return w, false, err
-		}
-		left := slices.DeleteFunc(slices.Clone(w.Tasks[:n]), func(id string) bool { return children[id] == nil || children[id].State.Final() })
-		if w.Tasks = append(left, w.Tasks[n:]...); len(left) > 0 || len(w.Tasks) == 0 {
-			return w, len(left) == 0, nil
-		}
+	left, err := l.unfinished(ctx, w.Tasks, false, func(string, *Record) {})
+	if err != nil {
+		return w, false, err
 	}
-	return w, false, nil
+	over, w.Tasks = len(w.Tasks) > 0 && len(left) == 0, left
+	return w, over, nil
 }

@@ -129,6 +129,9 @@ func (l streamSpec) open(ctx context.Context, js jetstream.JetStream, sizing Siz
 		if js.Conn().ConnectedClusterName() != "" {
 			config.PersistMode = jetstream.DefaultPersistMode
 		}
+		if existing, err := js.Stream(ctx, config.Name); err == nil { // see [Queue.TakeAllSubjects]
+			config.Subjects = existing.CachedInfo().Config.Subjects
+		}
 		_, err := js.CreateOrUpdateStream(ctx, config)
 		return err
 	}
@@ -139,10 +142,24 @@ func (l streamSpec) open(ctx context.Context, js jetstream.JetStream, sizing Siz
 	if err != nil {
 		return nil, err
 	}
-	if have := stream.CachedInfo().Config; have.Discard != l.config.Discard || len(have.Subjects) < len(l.config.Subjects) { // an earlier release made it
+	if have := stream.CachedInfo().Config; have.Discard != l.config.Discard { // an earlier release made it
 		err = apply(have.MaxBytes, have.Replicas)
 	}
 	return stream, err
+}
+
+// TakeAllSubjects adds those that an earlier release's stream of submissions lacks. It
+// is for when none of its servers is left, since they would take any message for a task.
+func (q *Queue) TakeAllSubjects(ctx context.Context) error {
+	info, err := q.info(ctx, submitStream)
+	if err != nil || len(info.Config.Subjects) >= len(submitSpec.config.Subjects) {
+		return err
+	}
+	info.Config.Subjects = submitSpec.config.Subjects
+	return q.call(ctx, func(ctx context.Context) error {
+		_, err := q.js.UpdateStream(ctx, info.Config)
+		return err
+	})
 }
 
 // Usage is how full a stream is.

@@ -53,7 +53,7 @@ func (a *Attempt) pull(ctx context.Context) (_ *image.Image, err error) {
 	defer a.Steps.Step(ctx, telemetry.Image)(&err)
 	limiter, messageSet := rate.Sometimes{Interval: time.Second}, false
 	req := image.Request{
-		Owner: a.Spec.Owner, Ref: a.Spec.Image, Digest: a.Claim.Entry.ImageDigest, OpenBlob: a.openBlob,
+		Owner: a.Spec.Owner, Ref: a.Spec.Image, Digest: a.Claim.Entry.ImageDigest, OpenBlob: a.openBlob, PublicOnly: a.Claim.Entry.Lineage.GuestsImage,
 		Progress: func(done, total int64) {
 			messageSet = true
 			limiter.Do(func() { a.Reports.SetMessage(fmt.Sprintf("pulling %s: %d%%", a.Spec.Image, 100*done/max(total, 1))) })

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
@@ -26,9 +27,8 @@ func permanentf(format string, args ...any) error {
 // openSource serves an entry of files that names a task. Its id may have passed to another task since that was checked.
 func (a *Attempt) openSource(ctx context.Context, file schemas.File) (io.ReadCloser, error) {
 	source, err := RetryValue(ctx, func() (*ledger.Entry, error) { return a.Host.Backend.Ledger.Get(ctx, file.Task) })
-	family := a.Claim.Entry.Lineage.Of
-	switch {
-	case errors.Is(err, ledger.ErrNotFound), err == nil && (source.Owner != a.Spec.Owner || family != "" && source.Lineage.Of != family):
+	switch above := a.Claim.Entry.Lineage.Above; {
+	case errors.Is(err, ledger.ErrNotFound), err == nil && (source.Owner != a.Spec.Owner || above != nil && !slices.Equal(source.Lineage.Above, above)):
 		return nil, permanentf("task %s is gone, and its files with it", file.Task)
 	case err != nil:
 		return nil, err
@@ -116,7 +116,7 @@ func (a *Attempt) workdirOf(ctx context.Context, source *ledger.Entry) (string, 
 	if own := a.Snapshots.image; own.Digest == source.ImageDigest {
 		return vm.DefaultWorkdir(own.Config), nil
 	}
-	req := image.Request{Owner: a.Spec.Owner, Ref: cmp.Or(source.Source.Ref, source.VM.Image), Digest: source.ImageDigest, OpenBlob: a.openBlob}
+	req := image.Request{Owner: a.Spec.Owner, Ref: cmp.Or(source.Source.Ref, source.VM.Image), Digest: source.ImageDigest, OpenBlob: a.openBlob, PublicOnly: source.Lineage.GuestsImage}
 	for _, layer := range source.Source.Layers {
 		req.Layers = append(req.Layers, image.Layer(layer))
 	}

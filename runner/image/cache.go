@@ -53,6 +53,8 @@ type Request struct {
 	// Digest, if set, is the Image.Digest that Ref gave earlier. Get returns
 	// that image or fails, wherever Ref points now.
 	Digest string
+	// PublicOnly is for a reference that a guest chose. It is pulled from no private address, unless its registry is shared.
+	PublicOnly bool
 	// Layers lie over the image, the lowest first, and are opened with OpenBlob. They leave its digest as it is.
 	Layers []Layer
 	// Progress, if set, is told how many bytes of layers have been fetched. It
@@ -143,7 +145,7 @@ func (c *Cache) Get(ctx context.Context, req Request) (*Image, error) {
 // Image. It is quick, since it asks no other host and unpacks nothing.
 func (c *Cache) CachedLocal(ref string) *Image {
 	if source.IsLocal(ref) {
-		if src, err := c.host.Parse("", ref, "", nil); err == nil {
+		if src, err := c.host.Parse("", ref, "", false, nil); err == nil {
 			if e := c.store.AcquireAlias(src.Alias()); e != nil {
 				return imageOf(e)
 			}
@@ -160,7 +162,7 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	src, err := c.host.Parse(req.Owner, req.Ref, req.Digest, req.OpenBlob)
+	src, err := c.host.Parse(req.Owner, req.Ref, req.Digest, req.PublicOnly, req.OpenBlob)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +174,7 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*store.Entry, error) 
 	if e := c.store.Acquire(key); e != nil {
 		return e, nil
 	}
-	id := pullID{req.Ref, req.Digest, src.Alias(), key}
+	id := pullID{req.Ref, req.Digest, src.Alias(), key, req.PublicOnly}
 	return c.pulls.share(ctx, id, req.Progress, func(ctx context.Context, progress *source.Progress) (*store.Entry, error) {
 		e, err := c.resolve(ctx, src, progress)
 		return e, c.explainSize(err)

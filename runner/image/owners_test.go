@@ -49,6 +49,16 @@ func (c cache) loginAs(t *testing.T, owner, config string) {
 
 func byName(host string) string { return strings.Replace(host, "127.0.0.1", "localhost", 1) }
 
+func TestAGuestsChoiceReachesOnlySharedPrivateAddresses(t *testing.T) {
+	reg := newRegistry(t)
+	req := reg.push(t, "team/app:1", saying(t, "hello"))
+	req.PublicOnly = true
+	for _, cfg := range []image.Config{allowing(reg.host), {Registries: image.Registries{SingleUser: true}}} {
+		newCache(t, cfg).wantError(t, req, permanent, "loopback")
+	}
+	newCache(t, sharing(reg.host)).wantMessage(t, req, "hello")
+}
+
 func TestPrivateAddressesNeedTheOperatorsWord(t *testing.T) {
 	reg := newRegistry(t)
 	req := reg.push(t, "team/app:1", saying(t, "hello"))

@@ -12,7 +12,10 @@ import (
 const progressInterval = 250 * time.Millisecond
 
 // A pullID has the alias so that no caller joins a pull with another's credentials.
-type pullID struct{ ref, digest, alias, key string }
+type pullID struct {
+	ref, digest, alias, key string
+	publicOnly              bool
+}
 
 type pullFunc func(context.Context, *source.Progress) (*store.Entry, error)
 

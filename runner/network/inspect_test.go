@@ -59,6 +59,11 @@ func TestDomainRuleRefusesWhatHidesItsName(t *testing.T) {
 	w.requests.want(t)
 }
 
+func TestDomainRuleAllowsNoSwitchToHTTP2(t *testing.T) {
+	w := newWebWorld(t, func(out http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(out, r.Header["Upgrade"]) }).start(t, "api.example")
+	w.program(t, false).get("http://api.example/", "Connection: Upgrade", "Upgrade: h2c").want(t, http.StatusOK, "[]")
+}
+
 func TestAddressRuleAllowsAnyName(t *testing.T) {
 	w := newWebWorld(t, nil).start(t, "api.example "+site)
 	w.program(t, true).goesTo(w, "api.example:443").get("https://neighbour.example/").want(t, http.StatusOK, "")

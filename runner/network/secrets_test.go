@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"net/url"
 	"slices"
 	"strings"
@@ -126,6 +128,11 @@ func TestEchoesAreMasked(t *testing.T) {
 		if got := p.get(api+"headers", key); got.Header.Get("Link") != stars || got.Trailer.Get("Announced") != masked || got.Trailer.Get("Unannounced") != masked {
 			t.Errorf("got the headers %v and the trailers %v", got.Header, got.Trailer)
 		}
+		hints := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
+			return fmt.Errorf("got an early answer with %v", header)
+		}})
+		_, err := p.try(p.request(http.MethodGet, api+"headers", nil, key).WithContext(hints))
+		must(t, err)
 		if got := p.get(api+"encoded", key, basic(placeholder)).body; len(strings.ReplaceAll(got, "*", "")) > len("  Basic dXNlcjp==x") {
 			t.Errorf("got %q", got)
 		}

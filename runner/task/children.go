@@ -15,8 +15,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// readsPerUse is how many children can be read for one use of the stores.
-const readsPerUse = 16
+// One use of the stores reads so many children, or so much of their specs and results.
+const readsPerUse, bytesPerUse = 16, 128 << 10
 
 // spawn gives the stores the attempt's context, so that a caller who leaves does not leave half a child.
 func (r *requests) spawn(ctx, pending context.Context, w io.Writer, request proto.Request) error {
@@ -42,7 +42,24 @@ func (r *requests) fetch(ctx context.Context, w io.Writer, request proto.Request
 	case !child.State.Final():
 		return fmt.Errorf("task %s is %s, and has no final files yet; wait for it first", child.ID, child.State)
 	}
+	unlock, err := r.fetching.Hold(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if child, err = r.whole(ctx, child); err != nil {
+		return err
+	}
 	return r.CopyFinalFiles(ctx, w, child, string(request.Data))
+}
+
+// whole reads a child's large parts too, and counts a use of the stores for each bytesPerUse of those.
+func (r *requests) whole(ctx context.Context, child *ledger.Entry) (*ledger.Entry, error) {
+	child, err := attempt.RetryValue(ctx, func() (*ledger.Entry, error) { return r.Host.Backend.Reread(ctx, child) })
+	if err != nil {
+		return nil, err
+	}
+	return child, r.limiter.WaitN(ctx, min(child.Size/bytesPerUse, storeRate))
 }
 
 func (r *requests) child(ctx context.Context, id string) (*ledger.Entry, error) {
@@ -101,6 +118,10 @@ func (r *requests) waitForChildren(ctx context.Context, w io.Writer, id proto.Re
 	lines := json.NewEncoder(w)
 	lines.SetEscapeHTML(false)
 	return r.eachChild(ctx, ids, func(child *ledger.Entry) error {
+		child, err := r.whole(ctx, child)
+		if err != nil {
+			return err
+		}
 		return lines.Encode(endedChild{child.ID, child.State, child.Result, child.Message})
 	})
 }

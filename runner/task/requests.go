@@ -30,9 +30,9 @@ type requests struct {
 	*attempt.Attempt
 	stall   *stallTimer
 	limiter *rate.Limiter
-	// reading and transfers bound the memory that the guest can make the runner hold.
-	reading   lock.Lock
-	transfers chan struct{}
+	// These bound the memory that the guest can make the runner hold.
+	reading, fetching lock.Lock
+	transfers         chan struct{}
 	// began gets a value when a wait begins.
 	began chan struct{}
 
@@ -43,7 +43,7 @@ type requests struct {
 
 func newRequests(a *attempt.Attempt, stall *stallTimer) *requests {
 	return &requests{
-		Attempt: a, stall: stall, limiter: rate.NewLimiter(storeRate, 2*storeRate), reading: lock.New(),
+		Attempt: a, stall: stall, limiter: rate.NewLimiter(storeRate, 2*storeRate), reading: lock.New(), fetching: lock.New(),
 		transfers: make(chan struct{}, proto.MaxTransfers), began: make(chan struct{}, 1), waits: map[proto.RequestID]ledger.Wait{},
 	}
 }

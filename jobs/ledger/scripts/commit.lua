@@ -50,10 +50,10 @@ function ours.POKE(target)
   to_schedule = true
 end
 
--- Pokes the records in an index, up to a rank.
-function ours.POKEALL(index, last)
+-- Pokes the records in an index, up to a rank. A mark may follow each id.
+function ours.POKEALL(index, last, mark)
   for _, place in ipairs(redis.call('ZRANGE', index, 0, last)) do
-    ours.POKE(string.match(place, '%.(.*)'))
+    ours.POKE(string.match(place, '%.(.*)') .. (mark or ''))
   end
 end
 

@@ -14,27 +14,26 @@ local search = 32
 
 -- Gives an owner's next task that needs no more than limit, and whether a higher priority may recall it.
 local function choose(owner, limit)
-  local function small_enough(place)
-    return score(owner.by_memory, place) <= limit
-  end
-  local function first_in(set)
+  local function first_in(set, most_memory)
     for _, place in ipairs(redis.call('ZRANGE', set, 0, search - 1)) do
-      if small_enough(place) then
+      if score(owner.by_memory, place) <= most_memory then
         return place
       end
     end
   end
-  local smallest = redis.call('ZRANGE', owner.by_memory, 0, 0)[1]
-  if not small_enough(smallest) then
+  local smallest = first_in(owner.by_memory, limit)
+  if not smallest then
     return nil
   end
-  local best = first_in(owner.by_rank) or smallest
-  local oldest = first_in(owner.by_age) or best
-  if best ~= oldest and redis.call('HINCRBY', line.passed, owner.name, 1) <= most_passes then
-    return best, true
+  local best = first_in(owner.by_rank, limit) or smallest
+  local oldest = first_in(owner.by_age, largest) or best
+  if (tonumber(redis.call('HGET', line.passed, owner.name)) or 0) >= most_passes and score(owner.by_memory, oldest) <= limit then
+    redis.call('HDEL', line.passed, owner.name)
+    return oldest, false
+  elseif best ~= oldest then
+    redis.call('HINCRBY', line.passed, owner.name, 1)
   end
-  redis.call('HDEL', line.passed, owner.name)
-  return oldest, best == oldest
+  return best, true
 end
 
 local function next_task(limit)

@@ -35,6 +35,10 @@ local function score(key, member)
   return tonumber(redis.call('ZSCORE', key, member))
 end
 
+local function older(place, other)
+  return tonumber(string.sub(place, 1, 14), 16) < tonumber(string.sub(other, 1, 14), 16)
+end
+
 local function stride(owner)
   return 1 / (tonumber(redis.call('HGET', weights, owner.name)) or 1)
 end
@@ -61,7 +65,6 @@ local function remove(line, owner, place)
   if redis.call('EXISTS', owner.by_age) == 0 then
     redis.call('ZADD', line.idle, score(line.turns, owner.name), owner.name)
     redis.call('ZREM', line.turns, owner.name)
-    redis.call('HDEL', line.passed, owner.name)
   end
 end
 
@@ -96,7 +99,7 @@ local function join(line, owner, place, rank, memory, room)
   while true do
     local last = redis.call('ZRANGE', owner.recallable, -1, -1, 'WITHSCORES')
     local its_place, its_rank = last[1], tonumber(last[2])
-    if not its_place or its_rank < rank or its_rank == rank and tonumber(string.sub(its_place, 1, 14), 16) <= tonumber(string.sub(place, 1, 14), 16) then
+    if not its_place or its_rank < rank or its_rank == rank and not older(place, its_place) then
       break
     end
     redis.call('ZREM', owner.recallable, its_place)
@@ -110,7 +113,21 @@ local function join(line, owner, place, rank, memory, room)
   return false
 end
 
+local function has_older(owner, place)
+  local others = redis.call('ZRANGE', owner.recallable, 0, -1)
+  table.insert(others, redis.call('ZRANGE', owner.by_age, 0, 0)[1] or place)
+  for _, other in ipairs(others) do
+    if older(other, place) then
+      return true
+    end
+  end
+  return false
+end
+
 local function leave(line, owner, place)
+  if redis.call('HEXISTS', line.passed, owner.name) == 1 and not has_older(owner, place) then
+    redis.call('HDEL', line.passed, owner.name)
+  end
   remove(line, owner, place)
   redis.call('ZREM', line.offered, place)
   redis.call('ZREM', owner.recallable, place)

@@ -1,8 +1,12 @@
--- Changes where an offered task stands. ARGV: its queue, owner, place and rank, and 'recall' or 'leave'.
-local line = line_of(ARGV[1])
-local owner, place = sets_of(line, ARGV[2]), ARGV[3]
-if ARGV[5] == 'recall' then
-  recall(line, owner, place, ARGV[4])
+-- Changes where an offered task stands, if it is as it was read. KEYS: its hash.
+-- ARGV: its revision, queue, owner, place, rank and memory, and 'recall' or 'leave'.
+local line = line_of(ARGV[2])
+local owner, place = sets_of(line, ARGV[3]), ARGV[4]
+if redis.call('HGET', KEYS[1], 'rev') ~= ARGV[1] then
+  return 0
+elseif ARGV[7] == 'recall' then
+  recall(line, owner, place, ARGV[5])
+  add(line, owner, place, ARGV[5], ARGV[6]) -- if its offer was not counted
 elseif score(line.offered, place) then
   leave(line, owner, place)
 end

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -8,10 +9,13 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 )
 
 // exchange is one request and its answer.
 type exchange struct {
+	// ctx is the guest's request's. The one that httputil passes on would give the guest 1xx answers, unmasked.
+	ctx       context.Context
 	route     Route
 	to        destination
 	secrets   Secrets
@@ -23,7 +27,11 @@ type forbidden struct{ error }
 
 // RoundTrip is the only place where a value meets a request.
 func (x *exchange) RoundTrip(req *http.Request) (*http.Response, error) {
-	req.Header.Del("Expect") // the guest is told to go on as soon as its body is read
+	req.Header.Del("Expect")                                        // the guest is told to go on as soon as its body is read
+	if !strings.EqualFold(req.Header.Get("Upgrade"), "websocket") { // in another, such as h2c, it could name any host
+		req.Header.Del("Upgrade")
+		req.Header.Del("Connection")
+	}
 	if !x.secrets.WatchName(x.to.name) {
 		return x.transport.RoundTrip(req)
 	}
@@ -41,7 +49,7 @@ func (x *exchange) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	m := newMask(x.secrets)
 	wanted := m.askInTheClear(req.Header)
-	resp, err := x.transport.RoundTrip(req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{WroteHeaders: func() {
+	resp, err := x.transport.RoundTrip(req.WithContext(httptrace.WithClientTrace(x.ctx, &httptrace.ClientTrace{WroteHeaders: func() {
 		for _, name := range used {
 			x.route.Used(name, x.to.name)
 		}

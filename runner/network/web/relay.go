@@ -108,7 +108,7 @@ func (r *Relay) relay(w http.ResponseWriter, req *http.Request) {
 		refuse(http.StatusForbidden, err)
 		return
 	}
-	x := &exchange{route: r.Route, to: to, secrets: r.Route.Secrets(), transport: transport}
+	x := &exchange{ctx: req.Context(), route: r.Route, to: to, secrets: r.Route.Secrets(), transport: transport}
 	proxy := httputil.ReverseProxy{
 		Transport: x, FlushInterval: -1, ErrorLog: unlogged, BufferPool: &buffers,
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -118,8 +118,6 @@ func (r *Relay) relay(w http.ResponseWriter, req *http.Request) {
 					p.Out.Header[name] = values
 				}
 			}
-			// The proxy's own context would pass on 1xx answers, unmasked.
-			p.Out = p.Out.WithContext(req.Context())
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if req.Context().Err() == nil {

@@ -34,7 +34,7 @@ type registrySource struct {
 	pin    v1.Hash // set when ref is a digest
 }
 
-func (h *Host) registry(owner, text string, pin v1.Hash) (Source, error) {
+func (h *Host) registry(owner, text string, pin v1.Hash, publicOnly bool) (Source, error) {
 	if strings.Contains(text, "://") {
 		return nil, fault.Permanentf("invalid reference: write it without a URL scheme, as in registry.example.com/team/app:1.0")
 	}
@@ -50,7 +50,11 @@ func (h *Host) registry(owner, text string, pin v1.Hash) (Source, error) {
 	if isSet(pin) {
 		ref = ref.Context().Digest(pin.String())
 	}
-	access, err := h.Registries.access(owner, ref.Context())
+	registries := h.Registries
+	if publicOnly {
+		registries.SingleUser, registries.AllowNet = false, nil
+	}
+	access, err := registries.access(owner, ref.Context())
 	if err != nil {
 		return nil, err
 	}

@@ -63,7 +63,7 @@ func (img *Image) Close() { img.cleanup() }
 
 // Parse returns the source that ref names for an owner. A pinned digest takes the
 // place of its tag. An upload cannot change, and so ignores one.
-func (h *Host) Parse(owner, ref, pinned string, openBlob BlobOpener) (Source, error) {
+func (h *Host) Parse(owner, ref, pinned string, publicOnly bool, openBlob BlobOpener) (Source, error) {
 	var pin v1.Hash
 	if pinned != "" {
 		var err error
@@ -79,7 +79,7 @@ func (h *Host) Parse(owner, ref, pinned string, openBlob BlobOpener) (Source, er
 	case scheme == "docker-daemon":
 		return nil, fault.Permanentf("a runner cannot read a Docker daemon's images; submit the task with the CLI, which uploads them")
 	default:
-		return h.registry(owner, ref, pin)
+		return h.registry(owner, ref, pin, publicOnly)
 	}
 }
 

@@ -72,7 +72,7 @@ func TestParse(t *testing.T) {
 		"/srv/image":                 "invalid reference",
 		"docker-daemon:app":          "submit the task with the CLI",
 	} {
-		src, err := (&Host{Registries: Registries{SingleUser: true}}).Parse("ann", ref, "", nil)
+		src, err := (&Host{Registries: Registries{SingleUser: true}}).Parse("ann", ref, "", false, nil)
 		if err != nil {
 			if !strings.Contains(err.Error(), want) || !fault.IsPermanent(err) {
 				t.Errorf("Parse(%q) = %v, want %s", ref, err, want)
