@@ -46,6 +46,7 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 	g.Go(func() error {
 		return b.every(ctx, 10*time.Second, "configure the stores", func(ctx context.Context) error { return b.configure(ctx, upkeep) })
 	})
+	g.Go(func() error { return b.every(ctx, fireEvery, "fire schedules", b.fireSchedules) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "check the held tasks", reconciler.checkHeld) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "expire leases", reconciler.expireLeases) })
 	g.Go(func() error { return b.every(ctx, reconcileEvery, "reconcile", reconciler.repair) })

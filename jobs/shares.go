@@ -10,7 +10,6 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/jobs/share"
-	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // Nothing may be dropped from the work queue or the chunk store, so they refuse an owner
@@ -25,12 +24,8 @@ func (b *Backend) openShares() {
 	}
 	b.queueShares = &share.Store{
 		Full: queue.ErrFull, Remedy: "try again when some of its tasks have finished, or raise --storage",
-		Held: held(ledger.QueueAccount),
-		Measure: func(ctx context.Context) (used, size int64, err error) {
-			// A held task needs a second message to start, so some room is left to those.
-			used, size, err = b.Queue.MeasureWork(ctx)
-			return used, size - max(size/32, min(size/2, 2*schemas.MaxTaskBytes)), err
-		},
+		Held:    held(ledger.QueueAccount),
+		Measure: b.Queue.MeasureWork,
 	}
 
 	remedy := "remove some of its tasks or sandboxes, or raise --storage"

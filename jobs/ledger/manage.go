@@ -201,5 +201,6 @@ func (tx *txn) end(state schemas.State, message string) {
 	tx.Stored, tx.Dropped = nil, ""
 	tx.Stage, tx.Seated, tx.Waits = Delivered, false, nil
 	tx.pokeAtEnd()
+	tx.addDelivery()
 	tx.emit(tx.FinalEvent())
 }

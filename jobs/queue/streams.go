@@ -189,7 +189,9 @@ func (q *Queue) Measure(ctx context.Context, stream string) (used, size int64, _
 	return int64(info.State.Bytes), info.Config.MaxBytes, nil
 }
 
-// MeasureWork is Measure for the stream of unfinished tasks.
-func (q *Queue) MeasureWork(ctx context.Context) (used, size int64, _ error) {
-	return q.Measure(ctx, workStream)
+// MeasureWork is Measure for the stream of unfinished tasks, less some room that
+// is kept from new ones, since a task that is held needs a second message to start.
+func (q *Queue) MeasureWork(ctx context.Context) (used, size int64, err error) {
+	used, size, err = q.Measure(ctx, workStream)
+	return used, size - max(size/32, min(size/2, 2*schemas.MaxTaskBytes)), err
 }
