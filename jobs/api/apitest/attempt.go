@@ -93,6 +93,34 @@ func (a *Attempt) SetMessage(message string) { check(a.t, a.claim.SetMessage(a.c
 // Warn publishes a warning.
 func (a *Attempt) Warn(message string) { check(a.t, a.claim.Warn(a.ctx, message)) }
 
+// Spawn submits a task file as a child, and returns its id.
+func (a *Attempt) Spawn(key, file string) string {
+	id, err := a.backend.Spawn(a.ctx, a.claim, key, []byte(file), "")
+	check(a.t, err)
+	return id
+}
+
+// Suspend ends the attempt with a snapshot. The task goes on once one of the waits is over.
+func (a *Attempt) Suspend(waits ...schemas.Wait) {
+	a.Snapshot()
+	ending := ledger.Ending{Outcome: schemas.OutcomeSuspended}
+	for _, w := range waits {
+		ending.Waits = append(ending.Waits, ledger.Wait{Wait: w})
+	}
+	a.finish(ending)
+}
+
+// Signals returns, as a JSON array, those of one name that the task had when the attempt began.
+func (a *Attempt) Signals(name string) string {
+	var values []string
+	for i := range a.claim.Entry.Signals[name] {
+		value, err := a.claim.Signal(a.ctx, name, i)
+		check(a.t, err)
+		values = append(values, string(value))
+	}
+	return "[" + strings.Join(values, ",") + "]"
+}
+
 // Succeed ends the attempt with exit 0 and a result, which may be empty.
 func (a *Attempt) Succeed(result string) {
 	a.finish(ledger.Ending{Outcome: schemas.OutcomeSucceeded, ExitCode: new(0), Result: json.RawMessage(result)})
