@@ -49,7 +49,7 @@ async def tools():
 async def test_every_tool_and_argument_is_described(tools):
     listed = (await tools.session.list_tools()).tools
     assert {tool.name for tool in listed if not tool.annotations.read_only_hint} == {
-        *("submit_task", "cancel_task"),
+        *("submit_task", "cancel_task", "signal_task", "set_schedule", "control_schedule"),
         *("create_sandbox", "delete_sandbox", "run_command", "write_file", "edit_file"),
         *("sleep_sandbox", "fork_sandbox", "change_sandbox", "port_url", "set_image", "delete_image"),
     }
@@ -97,6 +97,14 @@ async def test_waiting_is_bounded_and_cancelling_ends_a_task(tools, client):
         ("submit_task", {"image": "unused", "max_memory": "64MiB"}, "less than memory"),
         ("create_sandbox", {"image": "unused", "max_memory": "64MiB"}, "less than memory"),
         ("read_task_file", {"task": "absent", "path": "out"}, "/workspace/out"),
+        ("submit_task", {"image": "unused", "after": ["absent"]}, "absent"),
+        ("submit_task", {"image": "unused", "start_at": "tomorrow"}, "start_at"),
+        ("list_tasks", {"state": "asleep"}, "waiting"),
+        ("signal_task", {"task": "absent", "name": "go", "value": [1]}, "absent"),
+        ("signal_task", {"task": "absent", "name": "../cancel"}, "cannot name a signal"),
+        ("set_schedule", {"schedule": "a", "cron": "often", "task": {"image": "unused"}}, "cron"),
+        ("control_schedule", {"schedule": "absent", "action": "pause"}, "absent"),
+        ("control_schedule", {"schedule": "absent", "action": "stop"}, "pause, resume"),
         ("create_sandbox", {}, "image"),
         ("run_command", {"sandbox": "absent", "command": "true"}, "absent"),
         ("create_sandbox", {"image": "unused", "public_ports": [0]}, "1 to 65535"),

@@ -10,8 +10,12 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// shownAttempts is how many of a task's newest attempts a status shows.
-const shownAttempts = 5
+const (
+	// shownAttempts is how many of a task's newest attempts a status shows.
+	shownAttempts = 5
+	// shownTasks is how many tasks a page or a wait lists.
+	shownTasks = 50
+)
 
 // describeStatus formats the result of a call that returns a status.
 func describeStatus(s schemas.Status, err error) (string, error) {
@@ -21,6 +25,12 @@ func describeStatus(s schemas.Status, err error) (string, error) {
 	lines := []string{"task: " + s.ID, "state: " + string(s.State)}
 	if s.Message != "" {
 		lines = append(lines, "message: "+s.Message)
+	}
+	if s.Parent != "" {
+		lines = append(lines, "parent: "+s.Parent)
+	}
+	for _, w := range s.WaitsFor {
+		lines = append(lines, "waits "+describeWait(w))
 	}
 	if s.ExitCode != nil {
 		lines = append(lines, fmt.Sprintf("exit code: %d", *s.ExitCode))
@@ -37,10 +47,53 @@ func describeStatus(s schemas.Status, err error) (string, error) {
 	for _, a := range s.Attempts[max(0, len(s.Attempts)-shownAttempts):] {
 		lines = append(lines, describeAttempt(a))
 	}
+	if n := len(s.Deliveries); n > 0 {
+		lines = append(lines, describeDelivery(s.Deliveries[n-1]))
+	}
 	if s.Result != nil {
 		lines = append(lines, "result: "+string(s.Result))
 	}
 	return clip(strings.Join(lines, "\n"), maxText), nil
+}
+
+func describeWait(w schemas.Wait) string {
+	if n := len(w.Tasks); n > 1 && n <= shownTasks {
+		return "for tasks " + strings.Join(w.Tasks, ", ")
+	}
+	return w.String()
+}
+
+// describeDelivery leaves out the URL, which may hold a token.
+func describeDelivery(d schemas.Delivery) string {
+	text := "webhook: " + string(d.State)
+	if n := len(d.Tries); n > 0 && d.Tries[n-1].Error != "" {
+		text += fmt.Sprintf("; try %d: %s", n, d.Tries[n-1].Error)
+	}
+	return text
+}
+
+// describeSchedule leaves out the task's command, variables and webhook, which may hold keys that nothing masks.
+func describeSchedule(s schemas.Schedule) string {
+	next := "next at " + describeTime(s.NextAt)
+	if s.Paused {
+		next = "paused"
+	}
+	text := fmt.Sprintf("%s: %q in %s, %s, overlap %s, image %s, owned by %s", s.ID, s.Cron, s.Timezone, next, s.Overlap, s.Task.Image, s.Owner)
+	if s.LastTask != "" {
+		text += ", last task " + s.LastTask
+	}
+	if s.Message != "" {
+		text += "; " + s.Message
+	}
+	return text
+}
+
+// describePage joins the lines of a listing, and says how to go on if there is more.
+func describePage(lines []string, next, none string) string {
+	if next != "" {
+		lines = append(lines, "[there are more: list again with cursor "+next+"]")
+	}
+	return cmp.Or(clip(strings.Join(lines, "\n"), maxText), none)
 }
 
 func describeAttempt(a schemas.Attempt) string {

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,10 +74,7 @@ func (t imageTools) list(ctx context.Context, args listImagesArgs) (string, erro
 	for _, image := range found.Images {
 		lines = append(lines, describeImage(image))
 	}
-	if found.Next != "" {
-		lines = append(lines, "[there are more: list again with cursor "+found.Next+"]")
-	}
-	return cmp.Or(clip(strings.Join(lines, "\n"), maxText), "[no named images]"), nil
+	return describePage(lines, found.Next, "[no named images]"), nil
 }
 
 func (t imageTools) remove(ctx context.Context, args imageArgs) (string, error) {

@@ -22,7 +22,8 @@ import (
 
 const instructions = `Rekindle runs code in isolated Linux microVMs, booted from container images.
 Use a sandbox for interactive work: create one, run commands and edit files in it, and delete it when you are done.
-Use a task for one long unattended job: it is queued, outlives this session, gets more memory as it needs it, and continues from a snapshot if its machine dies.`
+Use a task for one long unattended job: it is queued, outlives this session, gets more memory as it needs it, and continues from a snapshot if its machine dies.
+Use a schedule to submit a task at regular times.`
 
 // Command returns `rekindle mcp`.
 func Command(version string) *cobra.Command {
@@ -71,6 +72,7 @@ func newServer(c *client.Client, version string) *sdk.Server {
 	(&fileTools{client: c}).addTo(server)
 	imageTools{c}.addTo(server)
 	taskTools{c, new(sync.Map)}.addTo(server)
+	scheduleTools{c}.addTo(server)
 	return server
 }
 
