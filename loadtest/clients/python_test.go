@@ -2,6 +2,7 @@ package clients
 
 import (
 	"context"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,8 +12,11 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/rekindle-vm/rekindle/jobs/api"
+	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
+	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // TestPython passes $PYTEST_ADDOPTS on, so "-k mcp" there runs a part.
@@ -33,6 +37,7 @@ func TestPython(t *testing.T) {
 	pytest.Env = append(os.Environ(),
 		"REKINDLE_URL="+dev.URL,
 		"REKINDLE_TOKEN=",
+		"TEST_PLAYED_URL="+playRunner(t),
 		"TEST_PROGRAM="+rig.Program(t),
 		"TEST_NATS_URL="+dev.NATSURL,
 		"TEST_REDIS_URL=unix://"+filepath.Join(dir, "redis", "redis.sock"),
@@ -42,6 +47,23 @@ func TestPython(t *testing.T) {
 	)
 	t.Log(strings.TrimSpace(rig.Capture(t, pytest).OK(t)))
 	dev.Stop(t)
+}
+
+// playRunner returns the URL of a server that has no VMs, and two more routes at which a test moves a task on.
+func playRunner(t *testing.T) string {
+	server, mux := apitest.Start(t), http.NewServeMux()
+	mux.Handle("/", api.New(server.Service, api.Config{Log: server.Backend.Log}))
+	mux.HandleFunc("POST /suspend/{id}", func(_ http.ResponseWriter, r *http.Request) {
+		attempt := server.Claim(t, r.PathValue("id"))
+		attempt.Write(schemas.Stdout, "before")
+		attempt.Suspend(schemas.Wait{Tasks: []string{attempt.Spawn("child", "{}")}}, schemas.Wait{Signal: "go"})
+	})
+	mux.HandleFunc("POST /finish/{id}", func(_ http.ResponseWriter, r *http.Request) {
+		attempt := server.Claim(t, r.PathValue("id"))
+		attempt.Write(schemas.Stdout, "after")
+		attempt.Succeed(attempt.Signals("go"))
+	})
+	return apitest.Serve(t, mux)
 }
 
 func pytestCommand(t *testing.T) *exec.Cmd {

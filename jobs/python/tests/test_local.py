@@ -193,6 +193,8 @@ def test_records_have_every_field_that_the_server_sends():
     records = {"Status": rekindle.TaskStatus, "Sandbox": rekindle.SandboxStatus}
     for name in ("Attempt", "Snapshot", "Event", "Output", "Image", "PortURL", "Secret", "HostTraffic"):
         records[name] = getattr(rekindle, name)
+    for name in ("Wait", "Delivery", "DeliveryTry", "Schedule"):
+        records[name] = getattr(rekindle, name)
     for name, record in records.items():
         sent = set(described["components"]["schemas"][name]["properties"]) - {"submission"}  # only for NATS
         assert sent <= {field.name for field in dataclasses.fields(record)}, name

@@ -27,6 +27,10 @@ def blocking(client: rekindle.Client) -> None:
     assert_type(client.set_secret("KEY", "value", hosts=["example.com"]), rekindle.Secret)
     assert_type(client.secrets(), Iterator[rekindle.Secret])
     assert_type(task.traffic(), list[rekindle.HostTraffic])
+    client.submit("alpine", after=[task, "id"], files={"a": {"task": task, "path": "a"}})
+    assert_type(task.signal("go", {"ok": True}).waits_for, list[rekindle.Wait])
+    assert_type(client.set_schedule("daily", "@daily", "alpine", memory="1GiB"), rekindle.Schedule)
+    assert_type(client.run_schedule("daily"), rekindle.Task)
 
     client.submit("alpine", memroy="1GiB")  # type: ignore[call-arg]
     client.submit("alpine", vcpus="two")  # type: ignore[arg-type]

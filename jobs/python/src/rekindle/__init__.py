@@ -24,6 +24,8 @@ from ._process import AsyncProcess
 from ._records import (
     Attempt,
     Checkpoint,
+    Delivery,
+    DeliveryTry,
     Entry,
     Event,
     ExecResult,
@@ -35,9 +37,11 @@ from ._records import (
     ProcessStatus,
     Progress,
     SandboxStatus,
+    Schedule,
     Secret,
     Snapshot,
     TaskStatus,
+    Wait,
 )
 from ._sandbox import AsyncSandbox
 from ._task import AsyncTask
@@ -54,6 +58,8 @@ __all__ = [
     "Checkpoint",
     "Client",
     "ConflictError",
+    "Delivery",
+    "DeliveryTry",
     "Entry",
     "Error",
     "Event",
@@ -73,6 +79,7 @@ __all__ = [
     "Progress",
     "Sandbox",
     "SandboxStatus",
+    "Schedule",
     "Secret",
     "Snapshot",
     "Task",
@@ -80,4 +87,5 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
     "UnreachableError",
+    "Wait",
 ]

@@ -48,10 +48,19 @@ def route(collection: str, id: str) -> str:
     return f"{collection}/{id}"
 
 
-def image_route(name: str) -> str:
+def named_route(collection: str, name: str, what: str) -> str:
+    """Return the path of something that the caller names, for which a bad name is invalid and not absent."""
     if not _NAME.fullmatch(name):
-        raise InvalidError(f"{name!r} cannot name an image: names are {_NAME_RULE}", 422, "name")
-    return f"/v1/images/{name}"
+        raise InvalidError(f"{name!r} cannot name {what}: names are {_NAME_RULE}", 422, "name")
+    return f"{collection}/{name}"
+
+
+def image_route(name: str) -> str:
+    return named_route("/v1/images", name, "an image")
+
+
+def schedule_route(name: str) -> str:
+    return named_route("/v1/schedules", name, "a schedule")
 
 
 def secret_route(name: str) -> str:

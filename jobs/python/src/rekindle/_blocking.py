@@ -26,6 +26,7 @@ class Task(Blocking[AsyncTask]):
     output = iterating(AsyncTask.output)
     state = calling(AsyncTask.state)
     traffic = calling(AsyncTask.traffic)
+    signal = calling(AsyncTask.signal)
     cancel = calling(AsyncTask.cancel)
     retry = calling(AsyncTask.retry)
     remove = calling(AsyncTask.remove)
@@ -143,6 +144,14 @@ class Client(Blocking[AsyncClient]):
     secret = calling(AsyncClient.secret)
     secrets = iterating(AsyncClient.secrets)
     remove_secret = calling(AsyncClient.remove_secret)
+    set_schedule = calling(AsyncClient.set_schedule)
+    schedule = calling(AsyncClient.schedule)
+    schedules = iterating(AsyncClient.schedules)
+    pause_schedule = calling(AsyncClient.pause_schedule)
+    resume_schedule = calling(AsyncClient.resume_schedule)
+    run_schedule = wrapping(AsyncClient.run_schedule, Task)
+    remove_schedule = calling(AsyncClient.remove_schedule)
+    webhook_secret = calling(AsyncClient.webhook_secret)
     close = calling(AsyncClient.close)
 
     def __init__(

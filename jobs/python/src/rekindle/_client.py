@@ -1,4 +1,4 @@
-"""Creating and finding tasks, sandboxes, named images and secrets."""
+"""Creating and finding tasks, sandboxes, named images, secrets and schedules."""
 
 from __future__ import annotations
 
@@ -7,13 +7,23 @@ import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._address import DEFAULT_URL, image_route, secret_route
+from ._address import DEFAULT_URL, image_route, schedule_route, secret_route
 from ._errors import InvalidError
 from ._http import Server
 from ._patience import Repeat
-from ._records import Image, SandboxState, SandboxStatus, Secret, TaskState, TaskStatus, decode
+from ._records import (
+    Image,
+    Overlap,
+    SandboxState,
+    SandboxStatus,
+    Schedule,
+    Secret,
+    TaskState,
+    TaskStatus,
+    decode,
+)
 from ._sandbox import AsyncSandbox
-from ._specs import Command, SandboxSpec, TaskSpec, document, id_or_random
+from ._specs import Command, SandboxSpec, TaskRef, TaskSpec, document, id_of, id_or_random
 from ._task import AsyncTask
 from ._upload import Uploader
 
@@ -60,7 +70,8 @@ class AsyncClient:
     async def submit(self, image: str, command: Command | None = None, **spec: Unpack[TaskSpec]) -> AsyncTask:
         """Have the server accept a task. The same id and spec again is the same task.
 
-        Under files, a str is a file's text, and a Path is a local file or folder to upload.
+        Under files, a str is a file's text, a Path is a local file or folder to upload, and
+        {"task": TASK, "path": PATH} is one of another task's final files.
         A local image is uploaded too, unless the runners can read it.
         """
         task = await self._prepare(document(spec, image=image, command=command))
@@ -76,9 +87,11 @@ class AsyncClient:
         state: TaskState | None = None,
         tags: Mapping[str, str] | None = None,
         owner: str | None = None,
+        parent: TaskRef | None = None,
     ) -> AsyncGenerator[TaskStatus, None]:
         """Yield the tasks that match all that is given, newest first."""
-        async for found in self._list("tasks", tags, state=state, owner=owner):
+        parent = None if parent is None else id_of(parent)
+        async for found in self._list("tasks", tags, state=state, owner=owner, parent=parent):
             yield decode(TaskStatus, found)
 
     async def create_sandbox(
@@ -167,6 +180,63 @@ class AsyncClient:
         """Delete a secret. Requests that carry its placeholder then fail."""
         whose = document({"owner": owner})
         await self._server.call("DELETE", secret_route(name), repeat=Repeat.UNSENT, **whose)
+
+    async def set_schedule(
+        self,
+        name: str,
+        cron: str,
+        image: str,
+        command: Command | None = None,
+        *,
+        timezone: str | None = None,
+        overlap: Overlap | None = None,
+        **spec: Unpack[TaskSpec],
+    ) -> Schedule:
+        """Submit a task at each time that cron gives, with the tag schedule=NAME. It replaces any so named.
+
+        The task is as for submit, with no id and no start_at. Its local files are uploaded now.
+        The timezone defaults to UTC, and overlap to "skip". A paused schedule stays paused.
+        """
+        route, task = schedule_route(name), document(spec, image=image, command=command)
+        task = await Uploader(self._server, task).resolve(task)
+        schedule = document({"cron": cron, "timezone": timezone, "overlap": overlap, "task": task})
+        return decode(Schedule, await self._server.call("PUT", route, schedule))
+
+    async def schedule(self, name: str, *, owner: str | None = None) -> Schedule:
+        """Return a schedule."""
+        return decode(Schedule, await self._call_schedule("GET", name, owner))
+
+    async def schedules(self, *, owner: str | None = None) -> AsyncGenerator[Schedule, None]:
+        """Yield the schedules, newest first."""
+        async for found in self._list("schedules", None, owner=owner):
+            yield decode(Schedule, found)
+
+    async def pause_schedule(self, name: str, *, owner: str | None = None) -> Schedule:
+        """Keep a schedule from making tasks."""
+        return decode(Schedule, await self._call_schedule("POST", name, owner, "/pause"))
+
+    async def resume_schedule(self, name: str, *, owner: str | None = None) -> Schedule:
+        """End a pause. The times that passed meanwhile make no task."""
+        return decode(Schedule, await self._call_schedule("POST", name, owner, "/resume"))
+
+    async def run_schedule(self, name: str, *, owner: str | None = None) -> AsyncTask:
+        """Submit a schedule's task now. If its rule for overlap forbids that, this raises ConflictError."""
+        return self.task((await self._call_schedule("POST", name, owner, "/run", Repeat.UNSENT))["id"])
+
+    async def remove_schedule(self, name: str, *, owner: str | None = None) -> None:
+        """Delete a schedule. The tasks that it has made stay."""
+        await self._call_schedule("DELETE", name, owner, repeat=Repeat.UNSENT)
+
+    async def webhook_secret(self, *, owner: str | None = None) -> str:
+        """Return the secret that signs an owner's webhooks, as a Standard Webhooks library takes it."""
+        found = await self._server.call("GET", "/v1/webhook-secret", **document({"owner": owner}))
+        return str(found["secret"])
+
+    async def _call_schedule(
+        self, method: str, name: str, owner: str | None, action: str = "", repeat: Repeat = Repeat.ALWAYS
+    ) -> Any:
+        whose = document({"owner": owner})
+        return await self._server.call(method, schedule_route(name) + action, repeat=repeat, **whose)
 
     async def _prepare(self, spec: dict[str, Any]) -> dict[str, Any]:
         spec["id"] = id_or_random(spec.get("id"))

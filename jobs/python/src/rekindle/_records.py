@@ -12,8 +12,9 @@ from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
-TaskState = Literal["queued", "running", "retrying", "succeeded", "failed", "cancelled"]
+TaskState = Literal["queued", "running", "retrying", "waiting", "succeeded", "failed", "cancelled"]
 SandboxState = Literal["running", "sleeping", "lost"]
+Overlap = Literal["skip", "queue", "allow"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,18 +64,50 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wait:
+    """One thing that a task waits for. With until beside another field, it is whichever comes first."""
+
+    tasks: list[str] = field(default_factory=list)  # those that have yet to end
+    signal: str = ""
+    until: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeliveryTry:
+    """One request to a webhook."""
+
+    time: datetime  # when it ended
+    status: int | None = None  # of the HTTP reply, if there was one
+    error: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """The sending of one end of a task to its webhook."""
+
+    id: str  # the webhook-id of each of its tries
+    type: Literal["task.succeeded", "task.failed", "task.cancelled"]
+    state: Literal["pending", "delivered", "failed"]
+    tries: list[DeliveryTry] = field(default_factory=list)
+    next_try_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskStatus:
     """All that is known of a task. Its message says why it waits or failed."""
 
     id: str
     state: TaskState
     message: str
+    waits_for: list[Wait] = field(default_factory=list)
+    parent: str = ""  # the id of the task that spawned it
     exit_code: int | None = None
     result: Any = None
     progress: Progress | None = None
     checkpoint: Checkpoint | None = None
     snapshot: Snapshot | None = None
     attempts: list[Attempt] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)  # one for each time that it has ended
     spec: dict[str, Any] = field(repr=False)
     image_digest: str = ""
     created_at: datetime
@@ -188,6 +221,24 @@ class Secret:
     expose: bool = False  # the guest gets the value itself
     key_id: str  # names the key that it is encrypted under
     updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Which task is submitted, and when. Its message says why the last due time made no task."""
+
+    id: str
+    owner: str
+    cron: str
+    timezone: str
+    overlap: Overlap
+    task: dict[str, Any] = field(repr=False)
+    paused: bool
+    next_at: datetime | None = None  # None while it is paused
+    last_due_at: datetime | None = None
+    last_task: str = ""  # the id of the newest that it made
+    message: str = ""
+    created_at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)

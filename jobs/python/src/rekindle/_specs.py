@@ -6,15 +6,24 @@ import json
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from typing import Any, Literal, TypeAlias, TypedDict
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+from ._errors import InvalidError
+
+if TYPE_CHECKING:
+    from ._blocking import Task
+    from ._task import AsyncTask
 
 # A string runs under /bin/sh -c.
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 # Seconds, or a text with a unit such as "10m".
 Duration: TypeAlias = float | timedelta | str
-# A text, bytes, a local file or folder, or {"from": PATH} or {"blob": DIGEST} as in a task file.
-File: TypeAlias = str | bytes | os.PathLike[str] | Mapping[str, str]
+# A task, or its id.
+TaskRef: TypeAlias = "str | Task | AsyncTask"
+# A text, bytes, a local file or folder, or as in a task file:
+# {"from": PATH}, {"blob": DIGEST} or {"task": TASK, "path": PATH}.
+File: TypeAlias = str | bytes | os.PathLike[str] | Mapping[str, TaskRef]
 Network: TypeAlias = Literal["public", "none"] | Mapping[str, Sequence[str]]
 
 _DURATIONS = {
@@ -46,6 +55,11 @@ class _MachineSpec(TypedDict, total=False):
     checkpoint_every: Duration
 
 
+class Concurrency(TypedDict, total=False):
+    key: str
+    limit: int
+
+
 class TaskSpec(_MachineSpec, total=False):
     entrypoint: Command
     input: Any
@@ -56,6 +70,11 @@ class TaskSpec(_MachineSpec, total=False):
     retries: int
     retry_on_exit: bool | Sequence[int]
     snapshot_every: Duration
+    priority: int
+    start_at: datetime | str
+    after: Sequence[TaskRef]
+    concurrency: Concurrency
+    webhook: str
 
 
 class Overrides(TypedDict, total=False):
@@ -91,10 +110,23 @@ class ExecSpec(TypedDict, total=False):
 
 def document(spec: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     """Return a spec in the forms that the server reads."""
-    fields = {**spec, **more}.items()
-    return {
-        key: _with_unit(value) if key in _DURATIONS else value for key, value in fields if value is not None
-    }
+    return {key: _field(key, value) for key, value in {**spec, **more}.items() if value is not None}
+
+
+def _field(key: str, value: Any) -> Any:
+    if key in _DURATIONS:
+        return _with_unit(value)
+    if key == "after":
+        return [value] if isinstance(value, str) else [id_of(task) for task in value]
+    if key == "start_at" and isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise InvalidError("start_at: needs a time zone, as datetime.now(timezone.utc) has", 422, key)
+        return value.astimezone(timezone.utc).isoformat()
+    return value
+
+
+def id_of(task: TaskRef) -> str:
+    return task if isinstance(task, str) else task.id
 
 
 def id_or_random(id: str | None) -> str:

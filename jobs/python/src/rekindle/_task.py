@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import base64
+import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ._address import named_route
 from ._errors import NotFoundError, OutputLostError
 from ._files import FileReader
 from ._http import Server
 from ._patience import Repeat, within
 from ._records import Event, HostTraffic, Output, TaskStatus, decode
-from ._specs import Overrides, document
+from ._specs import Overrides, document, encode
 from ._upload import Uploader
 
 if TYPE_CHECKING:
@@ -102,6 +104,17 @@ class AsyncTask(FileReader):
         """List the hosts that the task has contacted, busiest first. While it runs, this lags by seconds."""
         traffic = await self._server.call("GET", f"{self._route}/traffic")
         return [decode(HostTraffic, host) for host in traffic["hosts"] or ()]
+
+    async def signal(self, name: str, value: Any = None) -> TaskStatus:
+        """Send a JSON value, which the task keeps until its program receives a signal of that name.
+
+        The task gets it once, however often an outage has the request repeated.
+        If the task has ended, this raises ConflictError.
+        """
+        route = named_route(f"{self._route}/signals", name, "a signal")
+        headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_hex(16)}
+        send = partial(self._server.exchange, "POST", route, content=encode(value), headers=headers)
+        return decode(TaskStatus, await self._server.persist(send))
 
     async def cancel(self) -> TaskStatus:
         """Ask the task to stop. A running one has its grace period to exit, so wait to see it end."""

@@ -15,7 +15,7 @@ from ._http import Server
 from ._images import docker_blob, image_blob, readable_by, split_tag
 from ._pack import file_chunks, folder_blob
 from ._patience import Repeat
-from ._specs import File
+from ._specs import File, id_of
 
 
 class Uploader:
@@ -38,7 +38,9 @@ class Uploader:
 
     async def _file(self, file: File) -> File:
         if isinstance(file, Mapping) and file.keys() == {"from"}:
-            file = Path(file["from"])
+            file = Path(str(file["from"]))
+        if isinstance(file, Mapping) and "task" in file:
+            return {**file, "task": id_of(file["task"])}
         if isinstance(file, bytes):
             return {"blob": await self._put(lambda: [file])}
         if not isinstance(file, os.PathLike):
