@@ -115,7 +115,7 @@ func (f *fleet) testCancelAndRetry(b browser) {
 	})
 	b.open("#/tasks/restless")
 	b.see("[aria-label='Checkpoint state'] pre", "half")
-	b.press(kb.Tab + kb.Enter)
+	b.press(kb.Tab + kb.Tab + kb.Enter)
 	b.see("dialog", "Cancel restless")
 	b.press(kb.Tab + kb.Enter)
 	b.see("[role=status]", "cancelled")

@@ -43,8 +43,10 @@ export async function request(path, { headers, ...options } = {}) {
   throw new Problem(response.status, problem.detail ?? `the server answered ${response.status}`);
 }
 
+export const parse = (text) => JSON.parse(text, exactly);
+
 export async function json(path, options) {
-  return JSON.parse(await (await request(path, options)).text(), exactly);
+  return parse(await (await request(path, options)).text());
 }
 
 /** Sends a body, if there is one, as JSON, and returns the answer's. */

@@ -12,7 +12,7 @@ const pageSize = 50;
  * A kind without states is filtered by owner alone. The returned function loads the list at once.
  */
 export function listing({ root, query, signal }, { kind, title, actions, states, columns, hint, keyOf = (record) => record.id }) {
-  const filters = [...query].filter(([name]) => (states ? ["state", "owner", "tag"] : ["owner"]).includes(name));
+  const filters = [...query].filter(([name]) => (states ? ["state", "owner", "parent", "tag"] : ["owner"]).includes(name));
   const cursor = query.has("cursor") ? [["cursor", query.get("cursor")]] : [];
   const list = h("section", { class: "card", "aria-label": title }, empty("Loading…"));
   root.append(heading(title, actions && h("div", { class: "actions" }, actions)), toolbar(kind, states, filters), list);
@@ -38,7 +38,7 @@ function toolbar(kind, states, filters) {
     "aria-current": state === chosen && "true",
   }, state ?? "all");
   const chip = (filter) => {
-    const text = filter[0] === "owner" ? `owner:${filter[1]}` : filter[1];
+    const text = filter[0] === "tag" ? filter[1] : filter.join(":");
     const href = address([kind], filters.filter((other) => other !== filter));
     return h("a", { class: "chip", href, "aria-label": `Remove the filter ${text}` }, h("bdi", {}, text), " ×");
   };

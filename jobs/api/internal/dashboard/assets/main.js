@@ -6,6 +6,7 @@ import { imagesPage } from "./images.js";
 import { runnersPage } from "./runners.js";
 import { sandboxPage } from "./sandbox.js";
 import { sandboxesPage } from "./sandboxes.js";
+import { schedulesPage } from "./schedules.js";
 import { secretsPage } from "./secrets.js";
 import { signInPage } from "./signin.js";
 import { taskPage } from "./task.js";
@@ -15,6 +16,7 @@ import { empty, heading } from "./widgets.js";
 /** Each section's page, and that of one of its records. */
 const sections = new Map([
   ["tasks", [tasksPage, taskPage]],
+  ["schedules", [schedulesPage]],
   ["sandboxes", [sandboxesPage, sandboxPage]],
   ["images", [imagesPage]],
   ["secrets", [secretsPage]],
@@ -56,7 +58,7 @@ const shortcuts = new Map([
   ["/", () => document.getElementById("filter")?.focus()],
   ["j", () => moveRow(1)],
   ["k", () => moveRow(-1)],
-  ...Object.entries({ t: "tasks", s: "sandboxes", i: "images", e: "secrets", r: "runners" })
+  ...Object.entries({ t: "tasks", c: "schedules", s: "sandboxes", i: "images", e: "secrets", r: "runners" })
     .map(([key, section]) => [key, () => (location.hash = `#/${section}`)]),
 ]);
 

@@ -36,7 +36,7 @@ const fraction = (value, from, to) => Math.min(Math.max((value - from) / (to - f
 function spansOf(task) {
   const spans = [];
   let from = Date.parse(task.created_at);
-  const extend = (to, attempt) => spans.push({ from, to: (from = Math.max(to, from + 1)), attempt });
+  const extend = (to, attempt) => spans.push({ from, to: (from = Math.max(to, from + 1)), attempt, after: spans.at(-1)?.attempt?.number });
   for (const attempt of task.attempts) {
     extend(Date.parse(attempt.started_at));
     extend(endOf(attempt), attempt);

@@ -10,6 +10,7 @@ import { logViewer } from "./logs.js";
 import { timeline } from "./timeline.js";
 import { trafficCard } from "./traffic.js";
 import { aside, badge, button, card, code, facts, heading, notice, progress, specCard, table, tone, when } from "./widgets.js";
+import { childrenCard, childrenPath, deliveriesCard, orderFacts, parentLink, signalButton, waitsCard } from "./workflow.js";
 
 const mostWarnings = 20;
 
@@ -23,7 +24,7 @@ export function taskPage({ root, id, signal, reopen }) {
     h("div", { class: "columns" }, h("div", { class: "stack" }, logs.node, files.node, traffic), side));
   root.append(top, body);
 
-  let last, samples, contacted, state;
+  let last, samples, contacted, state, children;
   async function load() {
     const task = await json(path, { signal });
     if (last && last.created_at !== task.created_at) return reopen(); // its id was reused
@@ -33,20 +34,28 @@ export function taskPage({ root, id, signal, reopen }) {
     if (moved || task.state === "running") {
       [{ samples }, contacted] = await Promise.all([json(`${path}/memory`, { signal }), json(`${path}/traffic`, { signal })]);
     }
+    if (moved || task.state === "running" || children.tasks.length > 0) {
+      children = await json(childrenPath(id), { signal });
+    }
     if (saved && task.checkpoint) state = await peek(`${path}/state`, previewLimit, { signal }).catch(ifMissing);
     if (moved) for (const stream of [events, logs]) stream.resume();
     last = task;
 
     body.hidden = false;
-    render(top, summary(task, actions(task, path, refresh)));
+    render(top, summary(task, actions(task, path, refresh)),
+      task.waits_for && waitsCard(task, path, refresh),
+      children.tasks.length > 0 && childrenCard(id, children));
     chart.node.hidden = task.attempts.length === 0;
     chart.show(task, samples, events);
-    render(middle, task.attempts.length > 0 && attemptsCard(task, samples), events.warnings.length > 0 && warningsCard(events.warnings));
+    render(middle,
+      task.attempts.length > 0 && attemptsCard(task, samples),
+      events.warnings.length > 0 && warningsCard(events.warnings),
+      task.deliveries && deliveriesCard(task.deliveries));
     render(traffic, task.attempts.length > 0 && trafficCard(contacted));
     render(side,
       "result" in task && card("Result", code(JSON.stringify(task.result, null, 2), "Result")),
       state && card("Checkpoint state", preview(state, "Checkpoint state")),
-      specCard("tasks", task, task.spec.tags));
+      specCard("tasks", task, task.spec.tags, orderFacts(task.spec)));
     if (saved) await files.refresh(task.spec.workdir);
   }
   const refresh = poll(signal, load, (problem) => {
@@ -59,9 +68,9 @@ function ifMissing(error) {
   if (!(error instanceof Problem) || error.status !== 404) throw error;
 }
 
-/** Gathers what only the events tell: the time of each checkpoint, snapshot and grant of memory, and the warnings. */
+/** Gathers what only the events tell: the time of each checkpoint, snapshot and grant of memory, the past waits, and the warnings. */
 function eventHistory(path, signal, changed) {
-  const [checkpoints, snapshots, grants, warnings] = [[], [], [], []];
+  const [checkpoints, snapshots, grants, waits, warnings] = [[], [], [], [], []];
   let seq = 0;
   const resume = follow(signal, async (signal) => {
     for await (const line of lines(`${path}/events`, { signal, headers: { "Last-Event-ID": seq } })) {
@@ -69,20 +78,21 @@ function eventHistory(path, signal, changed) {
       const event = JSON.parse(line.slice("data: ".length));
       seq = event.seq;
       if (event.type === "started" || event.type === "grew") grants.push(event);
+      if (event.type === "waiting") waits.push(event);
       if (event.type === "checkpoint") checkpoints.push(event);
       else if (event.type === "snapshot") snapshots.push(event);
       else if (event.type === "warning") warnings.splice(0, warnings.push(event) - mostWarnings);
       else if (event.type !== "progress") changed();
     }
   });
-  return { checkpoints, snapshots, grants, warnings, resume };
+  return { checkpoints, snapshots, grants, waits, warnings, resume };
 }
 
 function summary(task, buttons) {
   const attempt = task.attempts.at(-1);
   const start = Date.parse(task.created_at);
   return [
-    heading(task.id, h("span", { role: "status" }, badge(task.state)), h("div", { class: "actions" }, buttons)),
+    heading(task.id, h("span", { role: "status" }, badge(task.state)), parentLink(task), h("div", { class: "actions" }, buttons)),
     task.message ? notice(task.message, tone(task.state)) : null,
     facts("tiles", {
       Progress: task.progress && [progress(task), aside(task.progress.message)],
@@ -105,7 +115,7 @@ function actions(task, path, refresh) {
   const post = (verb) => (changes) => request(`${path}/${verb}`, { method: "POST", body: JSON.stringify(changes) }).then(refresh);
   const cancel = () => ask({
     title: `Cancel ${task.id}?`, confirm: "Cancel the task", danger: true, act: post("cancel"),
-    text: `If it is running, it gets SIGTERM and ${task.spec.stop_grace_period} to stop. You can retry it later.`,
+    text: `If it is running, it gets SIGTERM and ${task.spec.stop_grace_period} to stop. Any children are cancelled too. You can retry it later.`,
   });
   const retry = () => ask({
     title: `Retry ${task.id}`, confirm: "Retry", act: post("retry"),
@@ -113,7 +123,7 @@ function actions(task, path, refresh) {
     fields: Object.entries({ memory: "Memory", max_memory: "Most memory", timeout: "Timeout" }).map(([name, label]) =>
       field(label, { name, placeholder: task.spec[name] })),
   });
-  if (!task.ended_at) return button("Cancel", cancel);
+  if (!task.ended_at) return [signalButton("Send a signal", task, path, refresh), button("Cancel", cancel)];
   return task.state !== "succeeded" && button("Retry", retry, "primary");
 }
 

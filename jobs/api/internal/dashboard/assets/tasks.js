@@ -15,20 +15,22 @@ function attempts(task) {
     shown.map((attempt) => h("i", { class: tone(attempt.outcome) })));
 }
 
+export const taskColumns = {
+  Task: (task) => [h("a", { class: "row", href: address(["tasks", task.id]) }, task.id), aside(format.image(task.spec.image))],
+  State: (task) => badge(task.state),
+  Progress: (task) => [progress(task), aside(task.message || task.progress?.message)],
+  Attempts: attempts,
+  Tags: (task) => tags("tasks", task.spec.tags),
+  Created: (task) => when(task.created_at),
+  Elapsed: (task) => format.duration(format.endOf(task) - Date.parse(task.created_at)),
+};
+
 export function tasksPage(page) {
   listing(page, {
     kind: "tasks",
     title: "Tasks",
-    states: ["queued", "running", "retrying", "succeeded", "failed", "cancelled"],
+    states: ["queued", "running", "retrying", "waiting", "succeeded", "failed", "cancelled"],
     hint: "rekindle run alpine echo hello",
-    columns: {
-      Task: (task) => [h("a", { class: "row", href: address(["tasks", task.id]) }, task.id), aside(format.image(task.spec.image))],
-      State: (task) => badge(task.state),
-      Progress: (task) => [progress(task), aside(task.message || task.progress?.message)],
-      Attempts: attempts,
-      Tags: (task) => tags("tasks", task.spec.tags),
-      Created: (task) => when(task.created_at),
-      Elapsed: (task) => format.duration(format.endOf(task) - Date.parse(task.created_at)),
-    },
+    columns: taskColumns,
   });
 }

@@ -34,7 +34,7 @@ export function timeline(signal) {
       onpointermove: (event) => point(event.clientX - canvas.getBoundingClientRect().left), onpointerleave: () => point(null),
     },
     axes(time, sizes, width),
-    time.spans.map((span) => (span.attempt ? attempt(span, time, sizes, held.get(span.attempt.number) ?? [], events) : wait(span))),
+    time.spans.map((span) => (span.attempt ? attempt(span, time, sizes, held.get(span.attempt.number) ?? [], events) : wait(span, reasonOf(span, events)))),
     marks("checkpoint", events.checkpoints, time, (x) => `M${x} ${lane.checkpoints - 4}l4 4-4 4-4-4z`),
     marks("snapshot", events.snapshots, time, (x) => `M${x - 3.5} ${lane.snapshots - 3.5}h7v7h-7z`),
     pointer >= plot.left && pointer <= width - plot.right && readout(pointer, width, time, held, events)));
@@ -66,12 +66,15 @@ const axes = (time, sizes, width) => svg("g", { class: "axes" },
   ]),
   time.ticks.map(({ since, x }) => [svg("path", { d: `M${x} ${plot.bottom}v5` }), text("middle", x, plot.bottom + 19, format.duration(since))]));
 
-function wait(span) {
+/** What the program waited for, such as "for signal approve", if that is why it had no VM. */
+const reasonOf = (span, events) => events.waits.find((event) => event.attempt === span.after)?.message.replace(/^waiting /, "");
+
+function wait(span, reason) {
   const lasted = format.duration(span.to - span.from);
-  return svg("g", { class: "wait" },
+  return svg("g", { class: reason ? "wait calm" : "wait" },
     span.folded && svg("rect", { x: span.left, width: span.right - span.left, y: plot.top, height: plot.bottom - plot.top }),
     svg("path", { d: `M${span.left} ${lane.top + lane.height}H${span.right}` }),
-    text("middle", (span.left + span.right) / 2, lane.top + 17, fitting(span, `waited ${lasted}`, lasted)));
+    text("middle", (span.left + span.right) / 2, lane.top + 17, fitting(span, `waited ${lasted}${reason ? ` ${reason}` : ""}`, `waited ${lasted}`, lasted)));
 }
 
 /** An attempt's grants, oldest first. Where the events are gone, its status still has the newest. */
@@ -118,7 +121,7 @@ function readout(x, width, scale, held, events) {
   const grant = sample && (latest(grantsOf(span.attempt, events)) ?? span.attempt);
   const words = [
     format.duration(time - scale.spans[0].from),
-    !span.attempt && "waiting",
+    !span.attempt && `waiting ${reasonOf(span, events) ?? "to start"}`,
     sample && `${format.size(sample.bytes)} of ${format.size(grant.memory_bytes)}`,
     checkpoint && `checkpoint ${checkpoint.checkpoint}`,
     snapshot && `snapshot ${snapshot.snapshot}`,

@@ -5,7 +5,8 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 
 const tones = {
-  running: "busy", succeeded: "good", ready: "good",
+  running: "busy", succeeded: "good", ready: "good", delivered: "good",
+  waiting: "calm", suspended: "calm", pending: "warn",
   retrying: "warn", stalled: "warn", draining: "warn", public: "warn", exposed: "warn",
   failed: "bad", oom: "bad", exit: "bad", setup: "bad", timeout: "bad", lost: "bad",
 };
@@ -53,6 +54,8 @@ export const tags = (page, labels) =>
   Object.entries(labels ?? {}).map(([key, value]) =>
     h("a", { class: "chip", href: address([page], { tag: `${key}=${value}` }) }, h("bdi", {}, `${key}=${value}`)));
 
+export const taskLink = (id) => h("a", { class: "chip", href: address(["tasks", id]), title: id }, id);
+
 /** A table with a row for each record. Columns map their headings to functions of a record. */
 export function table(records, keyOf, columns) {
   const cells = (make) => Object.entries(columns).map(([title, cell]) => make(title, cell));
@@ -71,7 +74,7 @@ export const facts = (kind, values) =>
     h("div", { "data-key": name }, h("dt", {}, name), h("dd", {}, value))));
 
 /** What a task or a sandbox runs, and its whole spec on request. */
-export const specCard = (page, record, labels) => card("Spec",
+export const specCard = (page, record, labels, more) => card("Spec",
   facts("facts", {
     Image: h("code", {}, record.spec.image),
     Digest: record.image_digest && h("code", { title: record.image_digest }, format.image(record.image_digest)),
@@ -79,6 +82,7 @@ export const specCard = (page, record, labels) => card("Spec",
     Snapshots: record.spec.snapshot_every?.replace(/^\d/, "every $&"),
     Owner: record.spec.owner,
     Queue: record.spec.queue,
+    ...more,
     Tags: tags(page, labels),
   }),
   h("details", {}, h("summary", {}, "All fields"), code(JSON.stringify(record.spec, null, 2), "All fields")));
