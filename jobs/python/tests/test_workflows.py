@@ -40,6 +40,7 @@ def test_a_task_and_a_sandbox_name_the_files_of_another(client, busybox):
     source.wait()
     with client.create_sandbox(busybox, files=files, memory="64MiB") as box:
         assert box.status().spec["files"] == {"in": {"task": source.id, "path": "out"}}
+        assert box.read_text("/workspace/in") == "made\n"
 
 
 @pytest.mark.anyio
