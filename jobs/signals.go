@@ -38,6 +38,10 @@ func signalOf(subject string) (id, name string, ok bool) {
 }
 
 func (b *Backend) takeSignal(ctx context.Context, s queue.Submission, id, name string) error {
+	// Servers share the messages, and one that is delivered again comes late.
+	if err := b.Queue.AwaitEarlier(ctx, s); err != nil {
+		return err
+	}
 	s.Turn.Await()
 	_, err := NewService(b).Signal(ctx, id, name, derivedID(s, 0), s.Data)
 	if err != nil {

@@ -1,6 +1,7 @@
 package jobs_test
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,24 @@ func TestWhatIsPublishedMayNameTheTaskJustBefore(t *testing.T) {
 	}
 	if second, third := must(claim.Signal(ctx, "go", 1)), must(claim.Signal(ctx, "go", 2)); string(second) != "2" || third != nil {
 		t.Errorf("a repeated call gave %s and %s", second, third)
+	}
+}
+
+func TestPublishedSignalsKeepTheirOrderAcrossServers(t *testing.T) {
+	p := newPublisher(t)
+	p.serve()
+	ctx := t.Context()
+	p.submit("{id: a, image: app}")
+	claim := p.claimNext(must(p.backend.Queue.Intake(ctx, []string{"default"}, time.Hour)))
+	const signals = 80 // more than one server takes at once
+	for i := range signals {
+		must(p.js.PublishAsync(schemas.SignalSubject("a", "go"), []byte(strconv.Itoa(i))))
+	}
+	jobstest.Eventually(t, "all have arrived", func() bool { return must(claim.Signal(ctx, "go", signals-1)) != nil })
+	for i := range signals {
+		if got := string(must(claim.Signal(ctx, "go", i))); got != strconv.Itoa(i) {
+			t.Fatalf("signal %d is %s", i, got)
+		}
 	}
 }
 

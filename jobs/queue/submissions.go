@@ -102,6 +102,29 @@ func (q *Queue) Overtook(ctx context.Context, s Submission) (bool, error) {
 	return err == nil && info.State.FirstSeq < s.Sequence, err
 }
 
+// AwaitEarlier returns once every earlier message on a submission's subject has been settled, by any
+// server. It fails if they stand still, since the first may be waiting for the room that this one takes.
+func (q *Queue) AwaitEarlier(ctx context.Context, s Submission) error {
+	const poll, maxPolls = 10 * time.Millisecond, 25
+	for first, polls := uint64(0), 0; polls < maxPolls; polls++ {
+		var msg *jetstream.RawStreamMsg
+		err := q.call(ctx, func(ctx context.Context) (err error) {
+			msg, err = q.submissions.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(s.Subject))
+			return err
+		})
+		switch {
+		case errors.Is(err, jetstream.ErrMsgNotFound), err == nil && msg.Sequence >= s.Sequence:
+			return nil
+		case err != nil:
+			return fmt.Errorf("read %s: %w", submitStream, err)
+		case msg.Sequence != first:
+			first, polls = msg.Sequence, 0
+		}
+		time.Sleep(poll)
+	}
+	return fmt.Errorf("an earlier message on %s has yet to be taken", s.Subject)
+}
+
 // serve postpones the message's redelivery for as long as finish takes, and then settles it.
 func (s Submission) serve(ctx context.Context, finish func(context.Context) error) error {
 	stop := keepExtending(s.msg, submissionAckWait/3, func() bool { return true })
