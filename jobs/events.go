@@ -29,6 +29,10 @@ func (b *Backend) follow(ctx context.Context, t *ledger.Entry, after int64, visi
 	defer cancel()
 	if !t.State.Final() {
 		_ = b.Queue.Listen(ctx) // without it, the follower polls
+	} else if !t.AllPublished() { // the stream alone would leave a gap before the final event
+		if err := unlessFull(b.Ledger.Publish(ctx, t.ID)); err != nil {
+			return err
+		}
 	}
 	for {
 		hint := make(chan struct{}, 1)

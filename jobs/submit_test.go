@@ -185,6 +185,20 @@ func TestAFollowerEndsEvenIfTheEventsAreGone(t *testing.T) {
 	}
 }
 
+func TestAFollowerOfAnEndedTaskGetsWhatWasLeftInItsOutbox(t *testing.T) {
+	p := unservedPublisher(t)
+	mute := must(ledger.Open(t.Context(), p.stores.Redis.Client, 0, unreachable{}))
+	task, _, err := mute.Admit(t.Context(), ledger.Submission{Spec: schemas.Task{ID: "a", Image: "app"}.WithDefaults()})
+	must(mute.Cancel(t.Context(), &must(task, err).Record))
+	var got []schemas.EventType
+	for e, err := range p.service.Events(t.Context(), "a", 0) {
+		got = append(got, must(e, err).Type)
+	}
+	if len(got) != 2 || got[0] != schemas.EventQueued || got[1] != schemas.EventCancelled {
+		t.Errorf("events are %v", got)
+	}
+}
+
 func TestConnectionErrorsHoldNoPassword(t *testing.T) {
 	stores := jobstest.Start(t)
 	for _, change := range []func(*jobs.Config){
