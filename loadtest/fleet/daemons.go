@@ -21,19 +21,20 @@ func (f *Fleet) planDaemons() error {
 	if most := lastHost - firstOwnHost + 1; f.cfg.Servers < 1 || f.cfg.Servers+f.cfg.Runners > most {
 		return fmt.Errorf("a fleet has at least one server, and at most %d servers and runners", most)
 	}
+	keyFile := filepath.Join(f.cfg.Dir, "rekindle.key")
+	if err := os.WriteFile(keyFile, []byte(crand.Text()+crand.Text()), 0o600); err != nil {
+		return err
+	}
 	for i := range f.cfg.Servers {
 		n := f.newNode("server", i, serverPort)
 		tokens, err := n.configure("tokens", "admin "+f.password+"\n")
 		if err != nil {
 			return err
 		}
-		n.args = []string{filepath.Join(f.cfg.Programs, "rekindle"), "server", "--listen", f.network.home(n.port), "--token-file", tokens}
+		n.args = []string{filepath.Join(f.cfg.Programs, "rekindle"), "server", "--listen", f.network.home(n.port), "--token-file", tokens, "--key-file", keyFile}
+		n.args = append(n.args, f.cfg.ServerFlags...)
 		n.ready = printed("HTTP  http")
 		f.Servers = append(f.Servers, n)
-	}
-	keyFile := filepath.Join(f.cfg.Dir, "rekindle.key")
-	if err := os.WriteFile(keyFile, []byte(crand.Text()+crand.Text()), 0o600); err != nil {
-		return err
 	}
 	for i := range f.cfg.Runners {
 		n := f.newNode("runner", i, 0)

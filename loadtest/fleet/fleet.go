@@ -29,6 +29,8 @@ type Config struct {
 	Servers, Runners int
 	// Runner is a runner's command line. The fleet adds --name, --dir, --key-file and the stores' flags.
 	Runner []string
+	// ServerFlags are further flags for each server.
+	ServerFlags []string
 	// Simulated says that runners hold their VMs in their own process, and that
 	// SIGUSR1 crashes one of those and SIGUSR2 freezes one for a while.
 	Simulated bool

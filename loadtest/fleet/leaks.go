@@ -17,12 +17,23 @@ import (
 
 // These checks read the stores and the host themselves, and trust no daemon.
 
-// AwaitIdle is for a fleet whose tasks have all ended. It returns once no VM,
-// work message, lease or unpublished event is left, or says what is when ctx ends.
+// busyKeys are the prefixes of the keys that only unfinished work has.
+var busyKeys = []string{
+	"leases", "unpublished", "outbox:", "waiting", "line", "poked", "alarms", "seating:", "schedules", "webhooks",
+	"index:running:", "index:seats:", "index:needs:", "index:active:", "index:holding:", "index:unfinished:",
+}
+
+// indexesWebhooks is true of the keys that list owners and receivers, and not deliveries.
+// Servers clear those only when the last try's lease would have ended, half a minute later.
+func indexesWebhooks(key string) bool {
+	return strings.HasPrefix(key, "rekindle:webhooks") && strings.Count(key, ":") < 3
+}
+
+// AwaitIdle is for a fleet with no schedule, whose tasks have all ended. It returns once no VM, work message,
+// lease, unpublished event, line, poke, alarm or pending webhook is left, or says what is when ctx ends.
 func (f *Fleet) AwaitIdle(ctx context.Context) error {
 	busy := func(key string) bool {
-		return key == "rekindle:leases" || key == "rekindle:unpublished" ||
-			strings.HasPrefix(key, "rekindle:outbox:") || strings.HasPrefix(key, "rekindle:index:running:")
+		return !indexesWebhooks(key) && slices.ContainsFunc(busyKeys, func(prefix string) bool { return strings.HasPrefix(key, "rekindle:"+prefix) })
 	}
 	return poll(ctx, "the fleet to be idle", func(ctx context.Context) error {
 		return errors.Join(f.noVMs(), f.noMessages(ctx, "REKINDLE_SUBMIT", "REKINDLE_WORK"), f.noKeys(ctx, busy))
@@ -34,7 +45,9 @@ func (f *Fleet) AwaitIdle(ctx context.Context) error {
 //
 // It restarts the servers with a short retention, which is also how often they sweep.
 func (f *Fleet) AwaitEmpty(ctx context.Context) error {
-	ofTask := func(key string) bool { return key != "rekindle:meta" && !strings.HasPrefix(key, "rekindle:runners") }
+	ofTask := func(key string) bool {
+		return key != "rekindle:meta" && !strings.HasPrefix(key, "rekindle:runners") && !indexesWebhooks(key)
+	}
 	ofRecord := func(key string) bool { return ofTask(key) && !strings.HasPrefix(key, "rekindle:usage:") }
 	// The ledger comes first, or that retention would hide a task that was not removed.
 	if err := poll(ctx, "the ledger to be empty", func(ctx context.Context) error { return f.noKeys(ctx, ofRecord) }); err != nil {
