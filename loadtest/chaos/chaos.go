@@ -28,6 +28,8 @@ type Config struct {
 	// Seed chooses the tasks and the faults, but not how they interleave.
 	Seed          uint64
 	Tasks, Faults int
+	// Brief keeps the tasks' own waits short, so that the run ends soon after its last fault.
+	Brief bool
 	// Driver is Simulated, or a driver of `rekindle runner`.
 	Driver string
 	// Programs is the folder that Build has filled.
@@ -74,6 +76,7 @@ type run struct {
 	api      *client.Client
 	js       jetstream.JetStream
 	recorder *recorder
+	receiver *receiver
 	history  *History
 	users    *users
 }
@@ -86,9 +89,11 @@ func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err
 	if r.recorder, err = newRecorder(); err != nil {
 		return nil, err
 	}
+	r.receiver = newReceiver(cfg.Brief)
 	starting, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	if r.fleet, err = fleet.Start(starting, r.fleetConfig(simulatedRunner)); err != nil {
+		r.receiver.Close()
 		return nil, errors.Join(err, r.recorder.close())
 	}
 	r.users = newUsers(ctx, r)
@@ -108,6 +113,7 @@ func start(ctx context.Context, cfg Config, simulatedRunner string) (_ *run, err
 // so small that a task which grows often has to move.
 func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
 	cfg := fleet.Config{Dir: r.Dir, Programs: r.Programs, Servers: 2, Runners: 3, Simulated: r.Driver == Simulated}
+	cfg.ServerFlags = []string{"--allow-net", r.receiver.Listener.Addr().String()}
 	cfg.Runner = []string{simulatedRunner, "--max-vms", "16"}
 	if !cfg.Simulated {
 		cfg.Runner = []string{
@@ -121,6 +127,9 @@ func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
 
 // runWorkload injects the faults, and spreads the tasks evenly between them.
 func (r *run) runWorkload(ctx context.Context) error {
+	if err := errors.Join(r.receiver.fetchSecrets(ctx, r.api), r.startSchedules(ctx)); err != nil {
+		return err
+	}
 	random, nemesis := rand.New(rand.NewPCG(r.Seed, 1)), r.fleet.Nemesis()
 	nemesis.OnHealed = func(i fleet.Injection) {
 		_, _ = fmt.Fprintf(r.Out, "%s; %d tasks have ended\n", i, r.users.ended.Load()) // progress output only
@@ -144,7 +153,9 @@ func (r *run) runWorkload(ctx context.Context) error {
 			break
 		}
 	}
-	r.history.Faults, err = nemesis.Wait()
+	if r.history.Faults, err = nemesis.Wait(); err == nil {
+		err = r.stopSchedules(ctx)
+	}
 	return errors.Join(err, ctx.Err())
 }
 
@@ -174,11 +185,20 @@ func (r *run) recordLeaks(ctx context.Context, await func(context.Context) error
 }
 
 func (r *run) close() error {
+	defer r.receiver.Close()
 	r.users.stop()
 	if r.js != nil {
 		r.js.Conn().Close()
 	}
 	return errors.Join(r.fleet.Close(), r.recorder.close())
+}
+
+// longest returns the bound of one of a task's waits, which is less in a brief run.
+func (r *run) longest(d time.Duration) time.Duration {
+	if r.Brief {
+		return d / 8
+	}
+	return d
 }
 
 func between(random *rand.Rand, least, most time.Duration) time.Duration {

@@ -64,7 +64,7 @@ func started(t *testing.T) (context.Context, *run) {
 func TestShortChaos(t *testing.T) {
 	ctx, cfg := config(t)
 	// These faults freeze a runner past its lease, and kill one of each kind of process.
-	cfg.Seed, cfg.Tasks, cfg.Faults = 8629, 60, 8
+	cfg.Seed, cfg.Tasks, cfg.Faults, cfg.Brief = 8629, 60, 8, true
 	history, err := Run(ctx, cfg)
 	must(t, err)
 	t.Log(history.Summary())

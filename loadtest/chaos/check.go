@@ -26,6 +26,14 @@ const (
 	filesMatch      Rule = "state and files match"
 	noStaleWrite    Rule = "no write by a stale attempt"
 	wholeStreams    Rule = "events and output arrive whole and in order"
+	noEarlyStart    Rule = "no start before start_at, or before its needs have succeeded"
+	keyLimit        Rule = "no key passes its limit"
+	filesArrive     Rule = "a file from another task is that task's final one"
+	oneChild        Rule = "one child a key"
+	childrenEnd     Rule = "children end before a wait does, and with a cancelled parent"
+	signalsInOrder  Rule = "each signal is taken once and in order"
+	oneTaskADueTime Rule = "one task a due time, and one to catch up"
+	oneWebhook      Rule = "one webhook-id for each end, signed and delivered"
 	noLeak          Rule = "nothing is left behind"
 	noCrash         Rule = "daemons end only when told to, and cleanly"
 )
@@ -46,12 +54,19 @@ func (v Violation) String() string {
 
 // Check returns every violation in a history.
 func Check(h *History) (found []Violation) {
-	for _, task := range h.Tasks {
+	tasks, byID := h.all(), map[string]*TaskHistory{}
+	for _, task := range tasks {
+		byID[task.ID] = task
+	}
+	for _, task := range tasks {
 		c := &checker{TaskHistory: task}
-		c.check()
+		c.check(byID)
 		found = append(found, c.found...)
 	}
-	found = append(found, overcommitted(h)...)
+	for _, schedule := range h.Schedules {
+		found = append(found, schedule.check(h.Faults)...)
+	}
+	found = slices.Concat(found, overcommitted(h), overLimit(tasks), sharedWebhookIDs(tasks))
 	for _, leak := range h.Leaks {
 		found = append(found, Violation{Rule: noLeak, Detail: leak})
 	}
@@ -75,7 +90,7 @@ func (c *checker) require(ok bool, rule Rule, format string, args ...any) bool {
 	return ok
 }
 
-func (c *checker) check() {
+func (c *checker) check(tasks map[string]*TaskHistory) {
 	c.require(c.UserError == "", noLoss, "its user gave up: %s", c.UserError)
 	c.admission()
 	if c.Invalid {
@@ -89,6 +104,9 @@ func (c *checker) check() {
 		c.output()
 		c.ending()
 		c.finalOutput()
+		c.order(tasks)
+		c.family()
+		c.webhook()
 	}
 }
 
@@ -121,9 +139,10 @@ func (c *checker) ending() {
 	case schemas.StateSucceeded:
 		expected = exited(0) && c.Plan.Behaviour != worker.Fails && len(c.FilesSteps) == c.Plan.Steps
 	case schemas.StateFailed:
-		expected = exited(worker.FailCode) && c.Plan.Behaviour == worker.Fails && len(c.FilesSteps) == c.Plan.At || LostBudgetSpent(s.Attempts)
+		expected = exited(worker.FailCode) && c.Plan.Behaviour == worker.Fails && len(c.FilesSteps) == c.Plan.At || LostBudgetSpent(s.Attempts) ||
+			len(s.Attempts) == 0 // see order
 	case schemas.StateCancelled:
-		expected = c.CancelAfter > 0
+		expected = c.CancelAfter > 0 || c.Parent != "" // see family
 	}
 	c.require(expected, rightEnd, "it is %s (%s) after %d steps of the plan %+v", s.State, s.Message, len(c.FilesSteps), c.Plan)
 	if c.Plan.Behaviour == worker.Overflows && len(c.FilesSteps) > c.Plan.At {
@@ -197,10 +216,10 @@ func (c *checker) eventOrder(events []schemas.Event) {
 		case schemas.EventProgress:
 			step, err := worker.ParseStep(e.Message)
 			c.require(err == nil && step.Process == c.processOf(running), noStaleWrite, "event %d is the progress of step %s, with attempt %d running", e.Seq, e.Message, running)
-		case schemas.EventCheckpoint, schemas.EventSnapshot, schemas.EventGrew, schemas.EventWarning, schemas.EventRetrying:
+		case schemas.EventCheckpoint, schemas.EventSnapshot, schemas.EventGrew, schemas.EventWarning, schemas.EventRetrying, schemas.EventWaiting:
 			c.require(running != 0, noStaleWrite, "event %d is %s, with no attempt running", e.Seq, e.Type)
 		}
-		if e.Type == schemas.EventRetrying || e.Type.Final() {
+		if endsAttempt(e) {
 			running = 0
 		}
 		c.require(!e.Type.Final() || i == len(events)-1, oneEnd, "event %d of %d is %s", e.Seq, len(events), e.Type)
@@ -208,6 +227,10 @@ func (c *checker) eventOrder(events []schemas.Event) {
 	last := events[len(events)-1]
 	c.require(string(last.Type) == string(c.Status.State) && attempts == len(c.Status.Attempts), oneEnd,
 		"its events end with %s after %d attempts, and it is %s after %d", last.Type, attempts, c.Status.State, len(c.Status.Attempts))
+}
+
+func endsAttempt(e schemas.Event) bool {
+	return e.Type == schemas.EventRetrying || e.Type == schemas.EventWaiting || e.Type.Final()
 }
 
 // processOf returns the attempt that started the process which an attempt ran.

@@ -39,7 +39,7 @@ type change struct {
 // overcommitted adds up the grants of each runner over time.
 func overcommitted(h *History) (found []Violation) {
 	var changes []change
-	for _, task := range h.Tasks {
+	for _, task := range h.all() {
 		changes = append(changes, task.grantChanges()...)
 	}
 	slices.SortFunc(changes, func(a, b change) int { return cmp.Or(a.time.Compare(b.time), cmp.Compare(a.bytes, b.bytes)) })
@@ -64,7 +64,7 @@ func (h *TaskHistory) grantChanges() (changes []change) {
 		case e.Type == schemas.EventStarted, e.Type == schemas.EventGrew:
 			runner = cmp.Or(e.Runner, runner)
 			changes, held = append(changes, change{runner, e.Time, e.MemoryBytes - held}), e.MemoryBytes
-		case held > 0 && (e.Type == schemas.EventRetrying || e.Type.Final()):
+		case held > 0 && endsAttempt(e):
 			changes, held = append(changes, change{runner, events[i-1].Time, -held}), 0
 		}
 	}

@@ -51,7 +51,7 @@ func (c *checker) restores(events []schemas.Event) {
 			due := timerSet.Add(time.Duration(cmp.Or(c.SnapshotEvery, schemas.DefaultSnapshotEvery)) - clockSlack)
 			late := func(p schemas.Event) bool { return p.Time.After(due) }
 			newest, timerSet = taken{event: e, holds: slices.DeleteFunc(slices.Clone(progress), late)}, e.Time
-		case schemas.EventRetrying:
+		case schemas.EventRetrying, schemas.EventWaiting:
 			if newest.event.Attempt == a.Number && leftInSnapshot(a) {
 				newest.holds, newest.last = progress, true
 			}
@@ -63,7 +63,7 @@ func (c *checker) restores(events []schemas.Event) {
 	}
 }
 
-// leftInSnapshot is true of a move, and of a drain unless that says otherwise.
+// leftInSnapshot is true of a move and a wait, and of a drain unless that says otherwise.
 func leftInSnapshot(a schemas.Attempt) bool {
 	return a.Outcome == schemas.OutcomeSuspended || a.Outcome == schemas.OutcomeDrained && !strings.Contains(a.Message, "took no snapshot")
 }

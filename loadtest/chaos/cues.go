@@ -18,9 +18,10 @@ const (
 	restoring    activity = "restore"
 	growing      activity = "grant"
 	moving       activity = "move"
+	suspending   activity = "suspension"
 )
 
-var activities = []activity{snapshotting, restoring, growing, moving}
+var activities = []activity{snapshotting, restoring, growing, moving, suspending}
 
 // cues tells when a runner begins an activity, as near as events and reports show that.
 type cues struct {
@@ -101,6 +102,9 @@ func (c *cues) onEvent(e schemas.Event) {
 			time.AfterFunc(time.Duration(task.SnapshotEvery), func() {
 				c.with(e.Task, func(task *cuedTask) { c.begin(snapshotting, task) })
 			})
+		case e.Type == schemas.EventWaiting:
+			c.begin(suspending, task)
+			task.runner = ""
 		case e.Type == schemas.EventRetrying, e.Type.Final():
 			if e.Outcome == schemas.OutcomeSuspended { // its message has yet to be handed back
 				c.begin(moving, task)

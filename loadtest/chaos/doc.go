@@ -20,9 +20,9 @@
 // lasts 0.5 to 8 seconds, against a lease of 3 seconds and Sentinels that fail over
 // after 2. Two run at once, in different parts, and the first 18 are one of each kind.
 //
-// A fault of a runner waits briefly for a snapshot, a restore, a grant or a move to begin,
-// the one struck least if it can, and strikes the runner that is doing it. The summary counts
-// all four, and the faults during them. It sees a snapshot or a grant only at its commit.
+// A fault of a runner waits briefly for a snapshot, a restore, a grant, a move or a suspension,
+// the one struck least if it can, and strikes the runner that is doing it. The summary counts all
+// five, and the faults during them. It sees a snapshot, a grant or a suspension only at its commit.
 //
 // # The tasks
 //
@@ -34,6 +34,19 @@
 // Tasks begin with 32 MiB of a possible 128. Three in ten grow, on runners so small that
 // some have to move. Others fail, exit to be retried, pass their ceiling, are cancelled or
 // are invalid. Half are published on NATS and half are posted.
+//
+// Tasks have one of three owners and three priorities. Some have a start_at or a concurrency
+// key, come after a recent task, or take a file from one. A third have a webhook, to a
+// receiver that verifies each try, answers slowly, and refuses one in three.
+//
+// One task in eight is a parent, which makes a call before each step and keeps the answer in
+// that step. It spawns up to three children, one of them twice, waits for them and fetches a
+// file from each. In between it sleeps, and receives signals that come over HTTP or NATS,
+// before the call or after. A quarter are cancelled, and half of their children would never
+// end otherwise. A parent without snapshots holds its VM, so only six run at once, or one in real VMs.
+//
+// Two schedules are due every 3 seconds, or 15 in real VMs. One allows overlap, and one skips.
+// Their tasks and the children come on top of a run's number, and are checked like the rest.
 //
 // # The checker
 //
@@ -53,14 +66,22 @@
 //   - No grant passes max_memory, and a runner's grants together never pass its memory.
 //   - No checkpoint, progress or result comes from a process that has a successor.
 //   - Events and output arrive complete and in order, and no seq names two events.
-//   - No VM, lease or message outlives the tasks, and no stored data outlives their
-//     removal and a sweep. That includes snapshots and their templates.
+//   - No task starts before its start_at or before its needs have succeeded, and no key
+//     passes its limit. A file from another task is that task's final one.
+//   - A key has one child, whose id every spawn returns. A wait returns the children's final
+//     states. They are cancelled with their parent, and only then.
+//   - In every history of a parent, rolled back or not, each signal is taken once and in order.
+//   - Each due time has one task, unless its rule skips it. A gap needs a fault of a server
+//     or a store, during it or up to 15 seconds before, and one task then catches up.
+//   - Each end has one webhook-id, which is delivered, and every try is signed.
+//   - No VM, lease, message, line, poke, alarm or delivery outlives the tasks, and no stored
+//     data outlives their removal and a sweep. That includes snapshots and their templates.
 //   - Daemons exit when told to and only then, and leave no child.
 //
-// Two rules use the times of events, which are all Redis's: when a snapshot was due, and
-// which grants overlapped. The others depend on no clock.
+// The rules about when a snapshot was due, which grants overlapped, starts, keys and schedules
+// use times from Redis's clock, which is this host's. The others depend on no clock.
 //
-// The checker is tested too. One test corrupts a valid history in each of these ways.
+// The checker is tested too. Two tests corrupt a valid history in each of these ways.
 // TestTheCheckerFailsABrokenRunner builds a runner with two faults. Its every snapshot is
 // a faithful copy of the first: the test kills it after the third, and requires a stale
 // snapshot to be reported. And its token comparisons are always true: the test freezes it

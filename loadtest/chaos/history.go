@@ -22,11 +22,25 @@ type History struct {
 	RunnerMemory int64
 	Began, Ended time.Time
 	Faults       []fleet.Injection
-	Tasks        []*TaskHistory
+	// Tasks are those that users submitted.
+	Tasks     []*TaskHistory
+	Schedules []*ScheduleHistory
 	// Leaks is what the stores or the host still held when they should not have.
 	Leaks []string
 	// Incidents is what the fleet's processes did that they never should.
 	Incidents []string
+}
+
+// all returns every task, with the children and those of the schedules.
+func (h *History) all() []*TaskHistory {
+	tasks := slices.Clone(h.Tasks)
+	for _, task := range h.Tasks {
+		tasks = append(tasks, task.Children...)
+	}
+	for _, schedule := range h.Schedules {
+		tasks = append(tasks, schedule.Tasks...)
+	}
+	return tasks
 }
 
 // TaskHistory is everything that was observed of one task.
@@ -47,6 +61,9 @@ type TaskHistory struct {
 	Reports []worker.Report
 	// Received is what a plain subscriber got, which misses some. Stored is the stream's replay.
 	Received, Stored []schemas.Event
+	WebhookTries     []WebhookTry `json:",omitempty"`
+	// Children were listed once it had ended.
+	Children []*TaskHistory `json:",omitempty"`
 
 	// What the API gave after all faults. Files is a [worker.Files.Sum], or an error.
 	Status schemas.Status
@@ -89,7 +106,7 @@ func (h *History) Summary() string {
 	for _, fault := range h.Faults {
 		faults[fault.Kind]++
 	}
-	for _, task := range h.Tasks {
+	for _, task := range h.all() {
 		if task.Invalid {
 			states["rejected"]++
 			continue
@@ -116,7 +133,7 @@ func (h *History) Summary() string {
 		seen["stored events"] += len(task.Stored)
 	}
 	return fmt.Sprintf("seed %d on driver %s took %s\n%d faults: %s\n%d tasks: %s\nattempts: %s\nobserved: %s\n%s",
-		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.Tasks), states, outcomes, seen, h.activitySummary())
+		h.Seed, h.Driver, h.Ended.Sub(h.Began).Round(time.Second), len(h.Faults), faults, len(h.all()), states, outcomes, seen, h.workflowSummary()+h.activitySummary())
 }
 
 // span is when something went on, as far as events tell.
@@ -128,7 +145,7 @@ func (s span) meets(fault fleet.Injection) bool {
 
 func (h *History) activitySummary() (summary string) {
 	spans := map[activity][]span{}
-	for _, task := range h.Tasks {
+	for _, task := range h.all() {
 		task.addSpans(spans)
 	}
 	for _, a := range activities {
@@ -146,7 +163,7 @@ func (h *History) activitySummary() (summary string) {
 	return summary
 }
 
-// addSpans counts a snapshot and a grant at their commit, and a restore and a move until the task's next event.
+// addSpans counts a snapshot, a grant and a suspension at their commit, and a restore and a move until the task's next event.
 func (h *TaskHistory) addSpans(spans map[activity][]span) {
 	events, _ := (&checker{TaskHistory: h}).storedEvents()
 	for i, e := range events {
@@ -158,6 +175,8 @@ func (h *TaskHistory) addSpans(spans map[activity][]span) {
 			spans[growing] = append(spans[growing], instant)
 		case e.Type == schemas.EventStarted && e.Snapshot > 0:
 			spans[restoring] = append(spans[restoring], untilNext)
+		case e.Type == schemas.EventWaiting:
+			spans[suspending] = append(spans[suspending], instant)
 		case e.Outcome == schemas.OutcomeSuspended:
 			spans[moving] = append(spans[moving], untilNext)
 		}

@@ -27,6 +27,7 @@ func (r *run) inspect(ctx context.Context) error {
 	}
 	return r.forEach(ctx, func(ctx context.Context, task *TaskHistory) (err error) {
 		r.recorder.copyTo(task)
+		r.receiver.copyTo(task)
 		task.Stored = stored[task.ID]
 		if task.Status, err = r.api.Status(ctx, task.ID); unlessMissing(err) != nil {
 			return err
@@ -43,6 +44,26 @@ func (r *run) inspect(ctx context.Context) error {
 		task.Output, err = r.output(ctx, task.ID, client.LogOptions{})
 		return unlessMissing(err)
 	})
+}
+
+// discover starts a history for each task in a listing, for those that no user has submitted.
+func (r *run) discover(ctx context.Context, filter client.Filter) (tasks []*TaskHistory, _ error) {
+	for {
+		page, err := r.api.List(ctx, filter)
+		if err != nil {
+			return nil, err
+		}
+		for _, status := range page.Tasks {
+			task := &TaskHistory{Scenario: Scenario{ID: status.ID, Webhook: status.Spec.Webhook != ""}}
+			if err := json.Unmarshal(status.Spec.Input, &task.Plan); err != nil {
+				return nil, fmt.Errorf("read the plan of %s: %w", status.ID, err)
+			}
+			tasks = append(tasks, task)
+		}
+		if filter.Cursor = page.Next; page.Next == "" {
+			return tasks, nil
+		}
+	}
 }
 
 func (r *run) output(ctx context.Context, id string, opts client.LogOptions) (pieces []schemas.Output, _ error) {
@@ -62,7 +83,7 @@ func (r *run) removeAll(ctx context.Context) error {
 func (r *run) forEach(ctx context.Context, visit func(context.Context, *TaskHistory) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
-	for _, task := range r.history.Tasks {
+	for _, task := range r.history.all() {
 		group.Go(func() error {
 			if err := visit(ctx, task); err != nil {
 				return fmt.Errorf("%s: %w", task.ID, err)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
@@ -28,17 +29,19 @@ type users struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	// slots bound the tasks under way, which keeps the faults in step with the work.
-	slots  chan struct{}
-	active sync.WaitGroup
-	ended  atomic.Int64
+	slots chan struct{}
+	// holders bound the parents that hold a VM while they wait, which leaves room for their children.
+	holders chan struct{}
+	active  sync.WaitGroup
+	ended   atomic.Int64
 }
 
 func newUsers(ctx context.Context, r *run) *users {
-	slots := 60
+	slots, holders := 60, 6
 	if r.Driver != Simulated {
-		slots = 6
+		slots, holders = 6, 1
 	}
-	u := &users{run: r, slots: make(chan struct{}, slots)}
+	u := &users{run: r, slots: make(chan struct{}, slots), holders: make(chan struct{}, holders)}
 	u.ctx, u.cancel = context.WithCancel(ctx)
 	return u
 }
@@ -65,11 +68,25 @@ func (u *users) stop() {
 }
 
 func (u *users) drive(ctx context.Context, task *TaskHistory) error {
+	// This comes first, or a holder could wait for a task that waits to become one.
+	if err := u.awaitNeeds(ctx, task); err != nil {
+		return err
+	}
+	if task.holdsVM() {
+		u.holders <- struct{}{}
+		defer func() { <-u.holders }()
+	}
 	if err := u.submit(ctx, task); err != nil || task.Invalid {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return u.poll(ctx, task) })
+	group.Go(func() error {
+		if err := u.poll(ctx, task); err != nil || task.Plan.Calls == nil {
+			return err
+		}
+		return u.followChildren(ctx, task)
+	})
+	group.Go(func() error { return u.sendSignals(ctx, task) })
 	if task.Follow {
 		group.Go(func() error { return u.followEvents(ctx, task) })
 		group.Go(func() error { return u.followOutput(ctx, task) })
@@ -79,6 +96,9 @@ func (u *users) drive(ctx context.Context, task *TaskHistory) error {
 
 // submit returns once the task exists, or an invalid one has been acknowledged.
 func (u *users) submit(ctx context.Context, task *TaskHistory) error {
+	if task.Delay > 0 {
+		task.StartAt = time.Now().Add(task.Delay)
+	}
 	spec := u.run.spec(task.Scenario)
 	if !task.OverNATS {
 		status, err := u.run.api.Submit(ctx, spec)
@@ -88,35 +108,41 @@ func (u *users) submit(ctx context.Context, task *TaskHistory) error {
 		task.observe(status)
 		return nil
 	}
-	if err := u.publish(ctx, task, spec); err != nil || task.Invalid {
-		return err
-	}
-	for fleet.Sleep(ctx, pollEvery) {
-		status, err := u.run.api.Status(ctx, task.ID)
-		if err == nil {
-			task.observe(status)
-			return nil
-		} else if !errors.Is(err, client.ErrNotFound) {
-			return fmt.Errorf("wait for admission: %w", err)
-		}
-	}
-	return fmt.Errorf("it was never admitted: %w", ctx.Err())
-}
-
-func (u *users) publish(ctx context.Context, task *TaskHistory, spec schemas.Task) error {
 	data, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
+	if task.Submission, err = u.publish(ctx, schemas.SubmitSubject, data); err != nil || task.Invalid {
+		return err
+	}
+	status, err := u.awaitAdmission(ctx, task.ID)
+	if err == nil {
+		task.observe(status)
+	}
+	return err
+}
+
+func (u *users) awaitAdmission(ctx context.Context, id string) (schemas.Status, error) {
+	for {
+		status, err := u.run.api.Status(ctx, id)
+		if err == nil {
+			return status, nil
+		} else if !errors.Is(err, client.ErrNotFound) || !fleet.Sleep(ctx, pollEvery/4) {
+			return status, fmt.Errorf("wait for admission: %w", err)
+		}
+	}
+}
+
+// publish returns the sequence that JetStream has acknowledged.
+func (u *users) publish(ctx context.Context, subject string, data []byte, opts ...jetstream.PublishOpt) (uint64, error) {
 	for {
 		try, cancel := context.WithTimeout(ctx, 3*time.Second)
-		ack, err := u.run.js.Publish(try, schemas.SubmitSubject, data)
+		ack, err := u.run.js.Publish(try, subject, data, opts...)
 		if cancel(); err == nil {
-			task.Submission = ack.Sequence
-			return nil
+			return ack.Sequence, nil
 		}
 		if !fleet.Sleep(ctx, pollEvery) {
-			return fmt.Errorf("publish: %w", err)
+			return 0, fmt.Errorf("publish: %w", err)
 		}
 	}
 }

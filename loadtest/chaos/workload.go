@@ -52,6 +52,10 @@ func (r *run) randomTask(random *rand.Rand) *TaskHistory {
 	if plan.Behaviour == worker.Hangs || random.IntN(20) == 0 {
 		scenario.CancelAfter = between(random, time.Millisecond, 6*time.Second)
 	}
+	if random.IntN(8) == 0 && !scenario.Invalid {
+		r.makeParent(random, &scenario)
+	}
+	scenario.Order, scenario.Webhook = r.randomOrder(random), random.IntN(3) == 0
 	if r.Driver != Simulated {
 		scenario.CancelAfter *= 10
 	}
@@ -60,16 +64,21 @@ func (r *run) randomTask(random *rand.Rand) *TaskHistory {
 
 // open gives a scenario a task ID, and starts its history.
 func (r *run) open(scenario Scenario) *TaskHistory {
-	host := network.HostName
-	if r.Driver == Simulated {
-		host = "127.0.0.1"
-	}
 	scenario.ID = fmt.Sprintf("task-%d", len(r.history.Tasks)+1)
-	scenario.Plan.Recorder = fmt.Sprintf("%s:%d", host, r.recorder.port())
+	scenario.Plan.Recorder = r.recorderAddress()
 	task := &TaskHistory{Scenario: scenario}
 	r.recorder.cues.add(scenario)
 	r.history.Tasks = append(r.history.Tasks, task)
 	return task
+}
+
+// recorderAddress is the one that guests use.
+func (r *run) recorderAddress() string {
+	host := network.HostName
+	if r.Driver == Simulated {
+		host = "127.0.0.1"
+	}
+	return fmt.Sprintf("%s:%d", host, r.recorder.port())
 }
 
 func (r *run) spec(scenario Scenario) schemas.Task {
@@ -79,6 +88,9 @@ func (r *run) spec(scenario Scenario) schemas.Task {
 		Memory: taskMemory, MaxMemory: taskMaxMemory, SnapshotEvery: scenario.SnapshotEvery, Disk: 256 * schemas.MiB,
 		RetryOnExit: schemas.ExitCodes{Codes: []int{worker.FlakeCode}},
 		Network:     schemas.Network{Allow: []string{scenario.Plan.Recorder}},
+	}
+	if scenario.applyTo(&task); scenario.Webhook {
+		task.Webhook = r.receiver.URL
 	}
 	if scenario.Invalid {
 		task.Image = ""
@@ -97,4 +109,9 @@ type Scenario struct {
 	Follow bool
 	// CancelAfter is counted from its submission. Zero is never.
 	CancelAfter time.Duration
+	Order
+	Webhook bool
+	Signals []Signal `json:",omitempty"`
+	// Parent is the task that has spawned it.
+	Parent string `json:",omitempty"`
 }

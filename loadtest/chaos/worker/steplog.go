@@ -15,6 +15,8 @@ type Step struct {
 	// Process is the attempt that started the process which took it. A snapshot carries a process into later attempts.
 	Process int    `json:"p"`
 	Nonce   uint32 `json:"n"`
+	// Answer is that of the [Call] before it.
+	Answer string `json:"a,omitempty"`
 }
 
 func (s Step) String() string { return fmt.Sprintf("%d.%08x", s.Process, s.Nonce) }
@@ -35,7 +37,7 @@ func (t StepLog) Extends(earlier StepLog) bool {
 }
 
 func (t StepLog) encode() []byte {
-	data, _ := json.Marshal(t) // plain numbers
+	data, _ := json.Marshal(t) // plain values
 	return data
 }
 
@@ -48,18 +50,19 @@ func (t StepLog) Files() Files {
 	if len(t) == 0 {
 		return Files{}
 	}
-	files := Files{stepsFile: t.encode(), "first": t[:1].noise(16 << 10)}
+	files := Files{StepsFile: t.encode(), "first": t[:1].noise(16 << 10)}
 	for step := max(len(t)-1, 1); step <= len(t); step++ {
 		files[fmt.Sprint("step-", step)] = t[:step].noise(4 << 10)
 	}
 	return files
 }
 
-const stepsFile = "steps"
+// StepsFile lists the steps.
+const StepsFile = "steps"
 
 // StepLog returns the steps that the files claim to go with, or nil.
 func (f Files) StepLog() (t StepLog) {
-	_ = json.Unmarshal(f[stepsFile], &t) // files that are not those of nil will not match
+	_ = json.Unmarshal(f[StepsFile], &t) // files that are not those of nil will not match
 	return t
 }
 

@@ -31,6 +31,10 @@ type Plan struct {
 	At int
 	// Needs is how many bytes of memory it Grows or Overflows to.
 	Needs int `json:",omitempty"`
+	// Calls make it a parent. It has one for each step.
+	Calls []Call `json:",omitempty"`
+	// Key is the one under which it is spawned, if it is a child.
+	Key string `json:",omitempty"`
 }
 
 // Checkpoints is how many checkpoints it has made after that many steps.
@@ -65,6 +69,7 @@ const brokenCode = 70
 
 // Guest is what a worker needs of its VM.
 type Guest interface {
+	Workflow
 	Getenv(name string) string
 	// Start returns the input, and the state, which is nil at first.
 	Start() (input, state []byte, err error)
@@ -74,7 +79,7 @@ type Guest interface {
 	// Allocate holds this much memory in all, or dies trying.
 	Allocate(bytes int)
 	// Heap is for a simulated guest, whose restore runs the worker anew. It holds what
-	// the worker needs to go on from a Sleep or an Allocate. A real guest returns nil.
+	// the worker needs to go on from a Sleep, an Allocate or a wait. A real guest returns nil.
 	Heap() *[]byte
 	// Files reads the working folder, and Apply writes to it. Nil content deletes a file.
 	Files() (Files, error)
@@ -94,6 +99,8 @@ type Report struct {
 	StepLog StepLog
 	// Files is the Sum of the files that it found then.
 	Files string
+	// Given is what it found at [GivenPath] at its start.
+	Given string `json:",omitempty"`
 }
 
 // Result is what a worker that succeeds reports.
@@ -122,9 +129,10 @@ func Run(g Guest) int {
 func (w *worker) run() (code int, err error) {
 	restored, err := w.load()
 	if err == nil && !restored {
-		err = w.report(Report{Start: true})
+		given, _ := w.ReadFile(GivenPath) // the checker knows whether there should be one
+		err = w.report(Report{Start: true, Given: string(given)})
 	}
-	for ; err == nil && len(w.steps) < w.plan.Steps; err = w.step() {
+	for err == nil && len(w.steps) < w.plan.Steps {
 		if heap := w.Heap(); heap != nil {
 			*heap = w.steps.encode()
 		}
@@ -134,6 +142,11 @@ func (w *worker) run() (code int, err error) {
 		if code, ends := w.misbehave(); ends {
 			return code, nil
 		}
+		answer, ok := w.call()
+		if !ok {
+			return 0, nil
+		}
+		err = w.step(answer)
 	}
 	if err != nil {
 		return 0, err
@@ -181,8 +194,8 @@ func (w *worker) misbehave() (code int, ends bool) {
 	return 0, false
 }
 
-func (w *worker) step() error {
-	before, step := w.steps.Files(), Step{Process: w.process, Nonce: nonce()}
+func (w *worker) step(answer string) error {
+	before, step := w.steps.Files(), Step{Process: w.process, Nonce: nonce(), Answer: answer}
 	w.steps = append(w.steps, step)
 	if err := w.Apply(w.steps.Files().since(before)); err != nil {
 		return err

@@ -33,6 +33,9 @@ func (g guest) Allocate(size int) {
 func (g guest) Files() (_ worker.Files, err error) {
 	files := worker.Files{}
 	for _, name := range g.Guest.Files() {
+		if path.Dir(name) == path.Dir(worker.GivenPath) {
+			continue
+		}
 		data, readErr := g.ReadFile(name)
 		files[path.Base(name)], err = data, errors.Join(err, readErr)
 	}

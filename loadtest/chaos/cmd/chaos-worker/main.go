@@ -21,8 +21,8 @@ import (
 const runDir = "/run/rekindle/"
 
 func main() {
-	g := &guest{terminated: make(chan os.Signal, 1)}
-	signal.Notify(g.terminated, syscall.SIGTERM)
+	g := &guest{}
+	g.running, _ = signal.NotifyContext(context.Background(), syscall.SIGTERM) // it lasts as long as the process
 	g.api.Transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", runDir+"api.sock")
 	}}
@@ -31,9 +31,10 @@ func main() {
 
 // guest implements [worker.Guest].
 type guest struct {
-	terminated chan os.Signal
-	api        http.Client
-	held       []byte
+	// running ends at SIGTERM.
+	running context.Context
+	api     http.Client
+	held    []byte
 }
 
 func (*guest) Getenv(name string) string { return os.Getenv(name) }
@@ -54,7 +55,7 @@ func (g *guest) Sleep(d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true
-	case <-g.terminated:
+	case <-g.running.Done():
 		return false
 	}
 }
