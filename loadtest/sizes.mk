@@ -1,5 +1,6 @@
 # `make test-large` runs at full size what `make test` runs small: outages of a
-# minute, a 2 GiB workspace, 20,000 files, 1,000 checkpoints and 10,000 followers. See docs/performance.md.
+# minute, the planner example with a kill at each stage, a 2 GiB workspace, 20,000 files,
+# 1,000 checkpoints and 10,000 followers. See docs/performance.md.
 
 LARGE_TEST := REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 2h
 
@@ -7,8 +8,9 @@ LARGE_TEST := REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 2
 
 test-large: test-outages test-sizes
 
-test-outages: setup
+test-outages: setup-test build
 	$(LARGE_TEST) -run TestAnOutageCostsNoAttempt ./runner
+	$(LARGE_TEST) -run TestThePlannerExample ./loadtest/e2e
 
 test-sizes: export PATH := $(PATH):$(SEAWEEDFS)/bin
 test-sizes: setup-test build seaweedfs
