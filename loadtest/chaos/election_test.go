@@ -18,12 +18,13 @@ func TestAnElectionBringsBackAForgottenTask(t *testing.T) {
 	queue := jetstream.ConsumerConfig{Durable: "queue-idle", FilterSubject: "rekindle.work.idle.>", AckWait: time.Hour}
 	consumer, err := r.js.CreateConsumer(ctx, "REKINDLE_WORK", queue)
 	must(t, err)
-	for range 2 {
-		spec := r.spec(r.open(Scenario{}).Scenario)
-		spec.Queue = "idle"
-		_, err = r.api.Submit(ctx, spec)
-		must(t, err)
-	}
+	// Such a queue is offered only one task at a time, so the older message is no task's.
+	_, err = r.js.Publish(ctx, "rekindle.work.idle.older.0", []byte("{}"))
+	must(t, err)
+	spec := r.spec(r.open(Scenario{}).Scenario)
+	spec.Queue = "idle"
+	_, err = r.api.Submit(ctx, spec)
+	must(t, err)
 	older, err := consumer.Next()
 	must(t, err)
 	jobstest.Forget(t, r.js, "REKINDLE_WORK", queue)
