@@ -22,7 +22,7 @@ mount --bind /tmp /tmp
 mount -o remount,bind,nodev,noexec,nosuid /tmp
 echo "127.0.0.1 localhost" >/etc/hosts
 ip link set lo up
-stty -onlcr
+stty -onlcr -echo
 
 status=0
 if /lab/kvm-works.sh /build/share/rekindle/vmlinux 900; then

@@ -98,12 +98,14 @@ make_disk
 # Firecracker looks for features that the model EPYC has. QEMU 7.2 corrupts the
 # flags in cmpxchg16b, which makes kernels panic at random, nested ones too, so
 # cx16 is off. The second serial port carries the suite's exit status.
-timeout --foreground 2h qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
+# The emulator can also lose a timer's interrupt, and the host then sleeps until
+# another comes, so its console is sent a byte every second.
+while sleep 1 && printf ' '; do :; done | timeout --foreground 2h qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
 	-machine q35 -accel tcg -cpu EPYC,+svm,+npt,-cx16,check=off -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-4G}" \
 	-kernel "$work/vmlinux" -initrd "$work/initramfs" \
 	-append "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog no_timer_check LAB_DRIVERS=\"${LAB_DRIVERS-}\" LAB_ONLY=${LAB_ONLY-}" \
 	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -device virtio-rng-pci \
-	-serial stdio -serial "file:$work/status" </dev/null 3<>"$work/disk"
+	-serial stdio -serial "file:$work/status" 3<>"$work/disk"
 
 status=$(tr -dc 0-9 <"$work/status")
 [ -n "$status" ] || die "the emulated host stopped before its tests ended"
