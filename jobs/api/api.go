@@ -10,6 +10,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"reflect"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -92,15 +93,28 @@ func New(svc *jobs.Service, cfg Config) *Server {
 }
 
 // route registers an operation whose handler acts for the caller and returns
-// the service's errors as they are.
+// the service's errors as they are. It refuses an owner who names another.
 func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, caller, *In) (*Out, error)) {
 	register(s, op, func(ctx context.Context, in *In) (*Out, error) {
-		out, err := handle(ctx, s.callerOf(ctx), in)
+		var out *Out
+		c := s.callerOf(ctx)
+		err := c.mayName(ownerIn(in))
+		if err == nil {
+			out, err = handle(ctx, c, in)
+		}
 		if err != nil {
 			return nil, s.explain(ctx, err).withHeaders()
 		}
 		return out, nil
 	})
+}
+
+// ownerIn returns the parameter owner, of an input that has one.
+func ownerIn(input any) string {
+	if field := reflect.ValueOf(input).Elem().FieldByName("Owner"); field.IsValid() {
+		return field.String()
+	}
+	return ""
 }
 
 // register is [huma.Register] with what holds for every operation.

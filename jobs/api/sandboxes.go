@@ -116,9 +116,6 @@ func answerCreated(sandbox schemas.Sandbox, created bool, err error) (*createOut
 }
 
 func listSandboxes(ctx context.Context, c caller, in *sandboxesInput) (*reply[schemas.SandboxPage], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	tags, err := parseTags(in.Tags)
 	if err != nil {
 		return nil, err

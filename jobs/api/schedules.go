@@ -51,45 +51,30 @@ func (s *server) addScheduleRoutes() {
 
 func setSchedule(ctx context.Context, c caller, in *setScheduleInput) (*reply[schemas.Schedule], error) {
 	spec, err := ParseBody(in.Payload.w, in.Payload.r, maxSubmission, schemas.ParseSchedule)
-	if err = cmp.Or(c.mayName(in.Owner), err, c.mayName(spec.Task.Owner)); err != nil {
+	if err = cmp.Or(err, c.mayName(spec.Task.Owner)); err != nil {
 		return nil, err
 	}
 	return answer(c.service.SetSchedule(ctx, in.Owner, in.ID, spec))
 }
 
 func listSchedules(ctx context.Context, c caller, in *namesInput) (*reply[schemas.SchedulePage], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return answer(c.service.Schedules(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
 }
 
 func getSchedule(ctx context.Context, c caller, in *scheduleInput) (*reply[schemas.Schedule], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return answer(c.service.Schedule(ctx, in.Owner, in.ID))
 }
 
 func pauseSchedule(paused bool) func(context.Context, caller, *scheduleInput) (*reply[schemas.Schedule], error) {
 	return func(ctx context.Context, c caller, in *scheduleInput) (*reply[schemas.Schedule], error) {
-		if err := c.mayName(in.Owner); err != nil {
-			return nil, err
-		}
 		return answer(c.service.PauseSchedule(ctx, in.Owner, in.ID, paused))
 	}
 }
 
 func runSchedule(ctx context.Context, c caller, in *scheduleInput) (*reply[schemas.Status], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return answer(c.service.RunSchedule(ctx, in.Owner, in.ID))
 }
 
 func removeSchedule(ctx context.Context, c caller, in *scheduleInput) (*struct{}, error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return nil, c.service.RemoveSchedule(ctx, in.Owner, in.ID)
 }

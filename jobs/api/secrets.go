@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 
@@ -41,30 +40,21 @@ func (s *server) addSecretRoutes() {
 
 func setSecret(ctx context.Context, c caller, in *setSecretInput) (*reply[schemas.Secret], error) {
 	spec, err := ParseBody(in.Payload.w, in.Payload.r, schemas.MaxTaskBytes, schemas.ParseSecret)
-	if err = cmp.Or(c.mayName(in.Owner), err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return answer(c.service.SetSecret(ctx, in.Owner, in.Name, spec))
 }
 
 func listSecrets(ctx context.Context, c caller, in *namesInput) (*reply[schemas.SecretPage], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return answer(c.service.Secrets(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
 }
 
 func getSecret(ctx context.Context, c caller, in *nameInput) (*reply[schemas.Secret], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return answer(c.service.Secret(ctx, in.Owner, in.Name))
 }
 
 func removeSecret(ctx context.Context, c caller, in *nameInput) (*struct{}, error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return nil, c.service.RemoveSecret(ctx, in.Owner, in.Name)
 }
 

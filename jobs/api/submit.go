@@ -121,9 +121,6 @@ func (s *server) refuseTask(ctx context.Context, err error, index, count int, ad
 }
 
 func uploadBlob(ctx context.Context, c caller, in *blobInput) (*reply[blob], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	digest, size, err := c.service.PutBlob(ctx, in.Owner, &in.Payload)
 	return answer(blob{Digest: digest, Size: size}, err)
 }

@@ -57,7 +57,7 @@ func (s *server) addTaskRoutes() {
 	}, getMemory)
 	route(s, huma.Operation{
 		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task, and its children",
-		Description: "The status says `running` during the grace period. A task that has ended stays as it is.",
+		Description: "The status says `running` during the grace period. A task that has ended stays as it is, but its descendants are cancelled.",
 	}, cancelTask)
 	route(s, huma.Operation{
 		OperationID: "retryTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/retry",
@@ -77,9 +77,6 @@ func (s *server) addTaskRoutes() {
 }
 
 func listTasks(ctx context.Context, c caller, in *listInput) (*reply[schemas.TaskPage], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	tags, err := parseTags(in.Tags)
 	if err != nil {
 		return nil, err

@@ -21,8 +21,5 @@ func (s *server) addWebhookRoutes() {
 }
 
 func getWebhookSecret(_ context.Context, c caller, in *webhookSecretInput) (*reply[schemas.WebhookSecret], error) {
-	if err := c.mayName(in.Owner); err != nil {
-		return nil, err
-	}
 	return answer(c.service.WebhookSecret(in.Owner))
 }
