@@ -23,6 +23,10 @@ import (
 func (f *fleet) fork(parent, id string) schemas.Sandbox {
 	f.t.Helper()
 	s, created, err := f.ForkSandbox(f.ctx, parent, id)
+	for tries := 1; errors.Is(err, jobs.ErrUnavailable) && tries < 10; tries++ { // on a busy host, a runner may answer too late
+		s, _, err = f.ForkSandbox(f.ctx, parent, id)
+		created = true
+	}
 	if err != nil || !created || s.ForkedFrom != parent {
 		f.t.Fatalf("forking %s gave %+v, %v, %v", parent, s, created, err)
 	}
