@@ -56,6 +56,10 @@ func (p process) submit(id, queue, traceparent string) {
 func (p process) claim(id string) (claim *ledger.Claim) {
 	task := must(p.Ledger.Get(p.t.Context(), id))
 	by := ledger.Claimant{Token: ledger.NewToken(), Runner: "host-a", Lease: time.Hour, Memory: task.Memory}
+	defer jobstest.Background(p.t, func(ctx context.Context) error {
+		p.Schedule(ctx) // which ends a backoff
+		return nil
+	})()
 	jobstest.Eventually(p.t, "the task may start", func() bool {
 		claim, _ = p.Ledger.Claim(p.t.Context(), task.Ticket(), by)
 		return claim != nil

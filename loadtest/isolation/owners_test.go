@@ -69,7 +69,10 @@ func (s *service) readAll(t *testing.T) string {
 		if !strings.HasPrefix(route, "GET ") {
 			continue
 		}
-		code, reply := s.call(t, route+"?owner=alice", "")
+		if named := strings.HasSuffix(route, "/"+hers); named && !strings.Contains(route, "/tasks/") && !strings.Contains(route, "/sandboxes/") && !strings.Contains(route, "/status/") {
+			route += "?owner=alice"
+		}
+		code, reply := s.call(t, route, "")
 		if replies.WriteString(reply); code != http.StatusOK && code != http.StatusUpgradeRequired {
 			t.Errorf("%s with the token %s: %d %s", route, s.Token, code, reply)
 		}

@@ -41,6 +41,9 @@ func (s *service) testSecretsAndOwners(t *testing.T) {
 	}
 	box := alice.startCarelessSandbox(t)
 	alice.CLI(t, "image", "set", hers, "alpine").OK(t)
+	if code, reply := alice.call(t, "PUT /v1/secrets/"+hers, fmt.Sprintf(`{"value": %q, "expose": true}`, aliceSecret)); code != http.StatusOK {
+		t.Fatal(reply)
+	}
 	if code, reply := alice.call(t, "PUT /v1/schedules/"+hers, `{"cron": "@every 300d", "task": {"image": "named:hers"}}`); code != http.StatusOK {
 		t.Fatal(reply)
 	}

@@ -25,7 +25,7 @@ func (p product) testEvents(t *testing.T) {
 	defer messages.Stop()
 
 	schema := load[*jsonschema.Schema]("event.schema.json")
-	checked := map[schemas.EventType]bool{schemas.EventGrew: true, schemas.EventSnapshot: true} // by testSnapshots
+	checked := map[schemas.EventType]bool{schemas.EventGrew: true, schemas.EventSnapshot: true, schemas.EventWaiting: true} // by testSnapshots
 	for event := (schemas.Event{}); event.Submission != last.Sequence; {
 		msg := must(messages.Next(jetstream.NextContext(ctx)))
 		validate(t, msg.Subject(), schema, msg.Data())

@@ -166,13 +166,16 @@ func testSnapshots(t *testing.T) {
 	second.End(schemas.OutcomeSuspended, -1, "no room")
 	third := server.Claim(t, "a")
 	third.FallBack("is damaged")
-	third.Succeed("")
+	third.Suspend(schemas.Wait{Signal: "go"})
+	rig.Contains(t, a.call("GET /v1/tasks/a", "", 200), `"state":"waiting"`, `"waits_for":[{"signal":"go"}]`)
+	a.call("POST /v1/tasks/a/signals/go", "", 200)
+	server.Claim(t, "a").Succeed("")
 
-	rig.Contains(t, a.call("GET /v1/tasks/a", "", 200), `"snapshot":{"seq":2,`, `"began_with":"snapshot","snapshot":1,`, `"fallback":"snapshot 2 is damaged"`)
+	rig.Contains(t, a.call("GET /v1/tasks/a", "", 200), `"snapshot":{"seq":3,`, `"began_with":"snapshot","snapshot":1,`, `"fallback":"snapshot 2 is damaged"`)
 	rig.Contains(t, a.call("GET /v1/tasks/a/logs?format=jsonl", "", 200), `"repeats":3`)
 	rig.Contains(t, a.call("GET /v1/tasks/a/logs", "", 200), "one\n[rekindle: back at a snapshot, so what follows may repeat the last 3 bytes]\none")
 	events := a.call("GET /v1/tasks/a/events", "", 200)
-	rig.Contains(t, events, `"type":"grew"`, `"type":"snapshot"`)
+	rig.Contains(t, events, `"type":"grew"`, `"type":"snapshot"`, `"type":"waiting"`)
 	for _, event := range documents("text/event-stream", events) {
 		checkDocumented(t, []byte(event))
 	}
