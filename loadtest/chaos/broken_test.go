@@ -72,8 +72,9 @@ func wantViolation(t *testing.T, task string, violations []Violation, rule Rule)
 }
 
 // killAfterSnapshots kills the runner of a task that has taken three snapshots and no checkpoint, and checks what comes of it.
+// The task is long, since the timer stretches on a busy host.
 func killAfterSnapshots(ctx context.Context, t *testing.T, r *run) []Violation {
-	a := r.open(Scenario{Plan: worker.Plan{Steps: 20, Pause: 250 * time.Millisecond}, SnapshotEvery: schemas.Interval(500 * time.Millisecond)})
+	a := r.open(Scenario{Plan: worker.Plan{Steps: 80, Pause: 250 * time.Millisecond}, SnapshotEvery: schemas.Interval(500 * time.Millisecond)})
 	r.users.launch(a)
 	var victim *fleet.Node
 	eventually(ctx, t, func() error {
