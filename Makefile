@@ -66,8 +66,9 @@ install: $(if $(shell command -v go),build)
 demo: build
 	$(BIN)/rekindle demo
 
+# The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
 lint: $(LINT)
-	CGO_ENABLED=0 $(ROOMY) nice $(LINT) run --allow-serial-runners ./...
+	GOLANGCI_LINT_CACHE="$(CURDIR)/build/lint-cache" CGO_ENABLED=0 $(ROOMY) nice $(LINT) run --allow-serial-runners ./...
 
 # Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
 test:
