@@ -77,8 +77,7 @@ type agent struct {
 	platform Platform
 	reaper   *reaper
 	requests *request.Table
-	// callers counts the connections to the socket that have yet to be answered.
-	callers atomic.Int32
+	callers  list[*caller]
 
 	// files and user are set when the guest is configured.
 	files Files

@@ -61,6 +61,12 @@ func (l *list[T]) removeFunc(match func(T) bool) {
 	l.items = slices.DeleteFunc(l.items, match)
 }
 
+func (l *list[T]) all() []T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.items)
+}
+
 // first is the zero value if the list is empty.
 func (l *list[T]) first() (item T) {
 	l.mu.Lock()

@@ -2,5 +2,5 @@
 
 package agent
 
-// sysSelect matches no call, since newer architectures have only pselect6.
-const sysSelect = -2
+// These match no call, since newer architectures have only their successors.
+const sysSelect, sysPoll, sysEpollWait = -2, -3, -4

@@ -8,9 +8,10 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/guest/internal/layout"
 	"github.com/rekindle-vm/rekindle/guest/internal/minihttp"
@@ -44,8 +45,23 @@ type socket struct {
 	foreground func() *reporter
 	documents  chan struct{}
 	requests   *request.Table
-	// callers counts those who have yet to be answered.
-	callers *atomic.Int32
+	callers    *list[*caller]
+}
+
+// caller is a connection to the socket that has yet to be answered.
+type caller struct{ pid int }
+
+// newCaller leaves the id at 0 if the kernel does not tell it.
+func newCaller(conn *net.UnixConn) *caller {
+	c := new(caller)
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				c.pid = int(peer.Pid)
+			}
+		})
+	}
+	return c
 }
 
 func (a *agent) listen() error {
@@ -70,21 +86,22 @@ func (s socket) accept(listener *net.UnixListener) {
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		s.callers.Add(1)
+		from := newCaller(conn)
+		s.callers.add(from)
 		slots <- struct{}{}
 		go func() {
 			defer func() { <-slots }()
-			s.serve(conn)
+			s.serve(conn, from)
 		}()
 	}
 }
 
 // serve ignores the errors of the connection, which mean that the caller has left.
-func (s socket) serve(conn *net.UnixConn) {
+func (s socket) serve(conn *net.UnixConn, from *caller) {
 	if status, text := s.answer(conn); status != "" {
 		_ = minihttp.Respond(conn, status, text)
 	}
-	s.callers.Add(-1)
+	s.callers.remove(from)
 	_ = conn.CloseWrite()
 	// Closing with input unread would reset a caller that has yet to read the refusal.
 	_ = conn.SetReadDeadline(time.Now().Add(10 * time.Second))

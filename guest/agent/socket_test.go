@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -25,7 +24,7 @@ func serveSocket(t *testing.T) (string, *reporter) {
 	t.Cleanup(func() { _ = listener.Close() })
 	report := newReporter(nil)
 	report.close()
-	go socket{foreground: func() *reporter { return report }, documents: make(chan struct{}, 1), requests: request.NewTable(), callers: new(atomic.Int32)}.accept(listener)
+	go socket{foreground: func() *reporter { return report }, documents: make(chan struct{}, 1), requests: request.NewTable(), callers: new(list[*caller])}.accept(listener)
 	return path, report
 }
 
