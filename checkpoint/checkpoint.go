@@ -21,7 +21,7 @@ var (
 )
 
 // Scope is one task, or one sandbox with its forks. Incarnation tells it from an earlier one
-// with the same ID. Its checkpoints share objects with each other and with nothing else.
+// with the same ID. Its checkpoints share objects with each other, and with those that borrow from it.
 type Scope struct {
 	ID          string `json:"id"`
 	Incarnation string `json:"incarnation"`

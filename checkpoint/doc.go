@@ -12,6 +12,7 @@
 // and a manifest refers only to its parent's objects and to fresh ones. So what
 // the newest manifest cannot reach, no later one can. A fork begins with its parent's
 // manifest, so their Writers leave what they may share to the sweep: see [Sharing].
+// The one exception is a loan of packs from a task that will never write again: see [Writer.Borrow].
 //
 // # Taking a checkpoint
 //
@@ -26,7 +27,7 @@
 // This is version 1. A reader refuses a stream, manifest or blob of a newer version.
 //
 // Files are cut into blocks at multiples of 256 KiB, and a block is known by its
-// SHA-256. A task stores equal blocks once, and tasks share nothing. Every object is
+// SHA-256. A task stores equal blocks once, and not at all if it can borrow them. Every object is
 // under 1008 KiB, and is one zstd frame unless it is an empty marker or a snapshot's. SERIAL,
 // UPLOAD and TIME each hold a nonce of twelve random letters and digits. A sweep never
 // deletes a name of any other form.
@@ -48,7 +49,7 @@
 //     pages, given as {"name", "sha256"}. Names omit "t.TASK.INCARNATION.".
 //   - A page is up to 256 KiB of a list. The content decides where pages are cut, so an
 //     edit stores only the pages around it.
-//   - The list of packs is as [pack.Encode] writes it.
+//   - The list of packs is as [pack.Encode] writes it. A borrowed one is named in full, after a slash.
 //   - The list of files is a stream of package tree whose blocks have sums and no data.
 //     It may hold 500,000 paths and 128 MiB, counting 224 bytes for each path plus its
 //     length, link target and attributes, and 128 bytes for each block.

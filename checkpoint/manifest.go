@@ -67,7 +67,7 @@ func (m *manifest) objects() map[string]bool {
 		names[m.prefix+p.Name] = true
 	}
 	for _, p := range m.packs {
-		names[m.prefix+p.Name] = true
+		names[p.Object(m.prefix)] = true
 	}
 	return names
 }

@@ -28,8 +28,7 @@ var (
 // A View is safe for concurrent use. It does not keep its checkpoint alive:
 // once a newer one is committed, reading contents may fail with ErrNotFound.
 type View struct {
-	ref    Ref
-	files  []*file
+	*manifest
 	blocks *pack.Index
 }
 
@@ -39,7 +38,7 @@ func Open(ctx context.Context, store Store, ref Ref) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View{ref: ref, files: m.files, blocks: pack.NewIndex(store, m.prefix, m.packs)}, nil
+	return &View{manifest: m, blocks: pack.NewIndex(store, m.prefix, m.packs)}, nil
 }
 
 // Ref names the checkpoint.

@@ -24,6 +24,7 @@ type Writer struct {
 	stem   string // TOKEN.NONCE-, which with a serial number names an object within the scope
 	serial int
 	quota  int64
+	lent   map[pack.Block]*pack.Pack
 
 	committed *manifest // the ledger's checkpoint
 	parent    *manifest // what the next stream builds on: committed, or a staged draft
@@ -115,7 +116,9 @@ func (s *save) run(ctx context.Context, dec *tree.Decoder) (*manifest, error) {
 			return nil, err
 		}
 		if m == nil {
-			m = newMerge(s.parent.files, pack.NewWriter(s.store, s.prefix, s.parent.packs, s.put), s.quota)
+			packs := pack.NewWriter(s.store, s.prefix, s.parent.packs, s.put)
+			packs.Lent = s.lent
+			m = newMerge(s.parent.files, packs, s.quota)
 		}
 		if err := m.apply(ctx, dec, e); err != nil {
 			return nil, err
@@ -234,7 +237,7 @@ func (d *Draft) Stage(ctx context.Context) error {
 func (w *Writer) advance(d *Draft, committed *manifest) {
 	before, needed := objectsOf(w.parent, w.committed), objectsOf(d.manifest, committed)
 	for name := range before {
-		if !needed[name] {
+		if !needed[name] && strings.HasPrefix(name, w.prefix) { // what it has borrowed is the sweep's to delete
 			w.garbage = append(w.garbage, name)
 		}
 	}

@@ -149,7 +149,7 @@ func (b *Backend) sweepSoon(ctx context.Context, box *ledger.Entry) <-chan struc
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
 		if box.Round > 0 || box.Sandbox.Family != nil { // or it has never run, and has none
-			_ = b.SweepChunks(ctx, box.Scope())
+			_ = b.SweepChunks(ctx, &box.Record)
 		}
 	}()
 	return done

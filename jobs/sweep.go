@@ -3,11 +3,13 @@ package jobs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
 )
 
 const sweepEvery = 5 * time.Minute
@@ -77,20 +79,27 @@ func (s *sweeper) chunks(ctx context.Context) error {
 
 // SweepChunks deletes the objects that a record has let go of, by a change that the caller has just made.
 // It leaves a large family to the sweeper, or removing them all would take time as the square of their number.
-func (b *Backend) SweepChunks(ctx context.Context, scope checkpoint.Scope) error {
+func (b *Backend) SweepChunks(ctx context.Context, r *ledger.Record) error {
 	const largeFamily = 32
-	if size, err := b.Ledger.FamilySize(ctx, scope); err != nil || size > largeFamily {
-		return err
+	for _, scope := range slices.Concat([]checkpoint.Scope{r.Scope()}, r.Lenders) {
+		size, err := b.Ledger.FamilySize(ctx, scope)
+		if err == nil && size <= largeFamily {
+			err = b.sweepScope(ctx, scope, confirmed)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return b.sweepScope(ctx, scope, confirmed)
+	return nil
 }
 
 func confirmed(context.Context) error { return nil }
 
 // sweepScope deletes those of a scope's objects that no holder's checkpoint,
 // snapshot, final files or running attempt can need, unless confirm fails.
+// A borrower can need any of them until it has ended or is asleep.
 func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confirm func(context.Context) error) error {
-	return checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (map[string]checkpoint.Live, error) {
+	err := checkpoint.Sweep(ctx, b.Chunks, scope, func(ctx context.Context) (map[string]checkpoint.Live, error) {
 		holders, err := b.Ledger.Holders(ctx, scope)
 		if err != nil {
 			return nil, err
@@ -99,13 +108,26 @@ func (b *Backend) sweepScope(ctx context.Context, scope checkpoint.Scope, confir
 		for _, r := range holders {
 			live := checkpoint.Live{Token: r.WriterToken(), Checkpoints: []checkpoint.Ref{r.Files, r.FinalFiles}}
 			if r.Stored != nil {
-				live.Objects = r.Stored.Objects(scope)
+				live.Objects = r.Stored.Objects(r.Scope())
 			}
-			needs[r.Incarnation] = live
+			switch {
+			case r.Scope() == scope:
+				needs[r.Incarnation] = live
+			case r.Inactive():
+				needs[fmt.Sprint(r.Incarnation, r.Round)] = live // in its next round it may borrow more
+			default:
+				return nil, errOnLoan
+			}
 		}
 		return needs, confirm(ctx)
 	})
+	if errors.Is(err, errOnLoan) {
+		return nil
+	}
+	return err
 }
+
+var errOnLoan = errors.New("its files are on loan")
 
 // histories erases the events and output of ids that no task has.
 func (s *sweeper) histories(ctx context.Context) error {

@@ -133,7 +133,7 @@ func (b *Backend) remove(ctx context.Context, r *ledger.Record) error {
 
 // sweepNow frees the chunks that a record has just let go of, without waiting for the sweeper.
 func (b *Backend) sweepNow(ctx context.Context, r *ledger.Record) {
-	if err := b.SweepChunks(ctx, r.Scope()); err != nil {
+	if err := b.SweepChunks(ctx, r); err != nil {
 		b.Log.Warn("leave unused chunks to the next sweep", "task", r.ID, "error", err)
 	}
 }

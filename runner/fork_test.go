@@ -164,10 +164,10 @@ func TestAFamilyLosesNothingToASweep(t *testing.T) {
 	f.runner(withKey(runner.Config{}))
 	f.runner(withKey(runner.Config{}))
 	must(f.create(schemas.SandboxSpec{ID: "0"}))
-	scope := must(f.backend.Ledger.Get(f.ctx, ledger.SandboxKey("0"))).Scope()
+	first := must(f.backend.Ledger.Get(f.ctx, ledger.SandboxKey("0")))
 	jobstest.Background(t, func(ctx context.Context) error {
 		for ctx.Err() == nil {
-			_ = f.backend.SweepChunks(ctx, scope) // it gives up when too much changes
+			_ = f.backend.SweepChunks(ctx, &first.Record) // it gives up when too much changes
 		}
 		return nil
 	})

@@ -1,8 +1,10 @@
 package runner_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/guest/request"
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
@@ -301,4 +304,56 @@ func TestOneTasksFilesAreAnothersInput(t *testing.T) {
 	f.submit(schemas.Task{ID: "b", Files: map[string]schemas.File{"in": {Task: "source", Path: "nothing"}}}, nil)
 	f.expectResult(f.expect("a", schemas.StateSucceeded, "succeeded"), `"texttext"`)
 	expectError(t, errors.New(f.expect("b", schemas.StateFailed, "setup").Message), `task source has saved no "/app/nothing"`)
+}
+
+func TestFilesThatAreHandedOnAreStoredOnceAndOutliveTheirSource(t *testing.T) {
+	f := newFleet(t, options{})
+	f.runner(withKey(runner.Config{}))
+	data := make([]byte, 3<<20)
+	must(rand.NewChaCha8([32]byte{}).Read(data))
+	f.programs.Store("", sim.Program(func(g *sim.Guest) int {
+		g.WriteFile("data", data)
+		return 0
+	}))
+	// When it fetches, and when it stores, the parent is in different attempts.
+	f.submit(schemas.Task{ID: "parent"}, func(g *sim.Guest) int {
+		if g.Heap == nil {
+			child := must(g.Spawn("only", []byte("command: child")))
+			if _, err := g.Wait(child); err != nil {
+				return 1
+			}
+			check(g.Fetch(child, "data", "fetched"))
+			g.Heap = []byte(child)
+		}
+		if _, err := g.Receive("go", sim.Forever); err != nil {
+			return 1
+		}
+		return finishWith(g, g.Heap)
+	})
+	f.await("parent", "waits for its signal with no VM", func(s schemas.Status) bool {
+		return s.State == schemas.StateWaiting && strings.Contains(s.Message, "signal go")
+	})
+	f.signal("parent", "go", "1")
+	child := strings.Trim(string(f.await("parent", "has ended", func(s schemas.Status) bool { return s.State.Final() }).Result), `"`)
+
+	handOn := func(from, path, to string) {
+		f.submit(schemas.Task{ID: to, Files: map[string]schemas.File{to: {Task: from, Path: path}}}, func(g *sim.Guest) int {
+			check(g.Checkpoint([]byte("{}")))
+			return finishWith(g, fmt.Append(nil, bytes.Equal(must(g.ReadFile(to)), data)))
+		})
+		f.expectResult(f.expect(to, schemas.StateSucceeded, "succeeded"), `"true"`)
+	}
+	handOn("parent", "fetched", "second")
+	jobstest.Eventually(t, "three tasks store one copy", func() bool { return f.stored() < int64(len(data))*5/4 })
+	check(f.Remove(f.ctx, child))
+	check(f.Remove(f.ctx, "parent"))
+	handOn("second", "second", "third")
+	check(f.Remove(f.ctx, "second"))
+	handOn("third", "third", "fourth")
+	if stored := f.stored(); stored > int64(len(data))*5/4 {
+		t.Errorf("%d bytes are stored", stored)
+	}
+	check(f.Remove(f.ctx, "third"))
+	check(f.Remove(f.ctx, "fourth"))
+	f.awaitEmptyStore()
 }

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 )
 
 // Block identifies a piece of data, of at most object.ChunkSize bytes.
@@ -25,9 +26,21 @@ type Block struct {
 // Pack is an object that holds blocks end to end. It never changes, so it goes
 // on listing blocks that are no longer used.
 type Pack struct {
+	// Name is relative to the prefix of the list that holds it, unless it starts with a slash.
 	Name   string
 	Blocks []Block
 }
+
+// Object is the pack's name in the store, given the prefix of its list.
+func (p *Pack) Object(prefix string) string {
+	if name, absolute := strings.CutPrefix(p.Name, "/"); absolute {
+		return name
+	}
+	return prefix + p.Name
+}
+
+// Lend returns the pack as a list with another prefix can name it.
+func (p *Pack) Lend(prefix string) *Pack { return &Pack{"/" + p.Object(prefix), p.Blocks} }
 
 // recordSize is the size of a block's record in an encoded list of packs.
 const recordSize = sha256.Size + 4

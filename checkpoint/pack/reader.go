@@ -52,8 +52,9 @@ type contents struct {
 }
 
 func (x *Index) fetch(ctx context.Context, p *Pack) (contents, error) {
-	data, err := object.Read(ctx, x.store, x.prefix+p.Name)
-	return contents{x.prefix + p.Name, data}, err
+	name := p.Object(x.prefix)
+	data, err := object.Read(ctx, x.store, name)
+	return contents{name, data}, err
 }
 
 // block returns the data of b, verified.

@@ -21,6 +21,10 @@ const (
 
 // Writer makes the next version of a list of packs.
 type Writer struct {
+	// Lent says which pack of another list holds a block. The Writer adds that pack
+	// to its list in place of storing the block, and from then on treats it as its parent's.
+	Lent map[Block]*Pack
+
 	store  object.Store
 	prefix string
 	parent []*Pack
@@ -35,21 +39,30 @@ type Writer struct {
 // NewWriter continues from the packs in parent, whose names in store start with
 // prefix. It stores new packs with put.
 func NewWriter(store object.Store, prefix string, parent []*Pack, put object.PutFunc) *Writer {
-	w := &Writer{store: store, prefix: prefix, parent: parent, put: put, stored: map[Block]bool{}}
+	w := &Writer{store: store, prefix: prefix, put: put, stored: map[Block]bool{}}
 	for _, p := range parent {
-		for _, b := range p.Blocks {
-			w.stored[b] = true
-		}
+		w.adopt(p)
 	}
 	return w
+}
+
+func (w *Writer) adopt(p *Pack) {
+	w.parent = append(w.parent, p)
+	for _, b := range p.Blocks {
+		w.stored[b] = true
+	}
 }
 
 // Has reports whether b is in the parent's packs, or has been added.
 func (w *Writer) Has(b Block) bool { return w.stored[b] }
 
-// Add stores a copy of data as b, unless the Writer has that block.
+// Add stores a copy of data as b, unless the Writer has that block or can borrow it.
 func (w *Writer) Add(b Block, data []byte) error {
 	if w.stored[b] {
+		return nil
+	}
+	if p := w.Lent[b]; p != nil {
+		w.adopt(p)
 		return nil
 	}
 	w.stored[b] = true
@@ -98,14 +111,7 @@ func (w *Writer) flush() error {
 func planCompaction(packs []*Pack, live map[Block]bool) (keep, move []*Pack) {
 	small := map[*Pack]bool{}
 	for _, p := range packs {
-		total, used := 0, 0
-		for _, b := range p.Blocks {
-			total += b.weight()
-			if live[b] {
-				used += b.weight()
-			}
-		}
-		switch {
+		switch used, total := p.use(live); {
 		case used == 0:
 		case used*100 < total*minLivePercent:
 			move = append(move, p)
@@ -125,6 +131,23 @@ func planCompaction(packs []*Pack, live map[Block]bool) (keep, move []*Pack) {
 		}
 	}
 	return slices.DeleteFunc(keep, func(p *Pack) bool { return small[p] }), move
+}
+
+// use weighs the pack's live blocks, and all of them.
+func (p *Pack) use(live map[Block]bool) (used, total int) {
+	for _, b := range p.Blocks {
+		total += b.weight()
+		if live[b] {
+			used += b.weight()
+		}
+	}
+	return used, total
+}
+
+// WorthKeeping reports whether a list with those live blocks would hold the pack for good, and not rewrite it.
+func (p *Pack) WorthKeeping(live map[Block]bool) bool {
+	used, total := p.use(live)
+	return total >= smallPack && used*100 >= total*minLivePercent
 }
 
 // weight is what b costs to keep. Its record counts, so that tiny unused blocks get dropped too.

@@ -6,11 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -155,55 +151,11 @@ func (l *Ledger) fork(ctx context.Context, seen *Record, f Fork, noSnapshot stri
 func (tx *txn) inherit(parent loaded) {
 	tx.takeFrom(parent.Entry)
 	tx.Sandbox.Family, tx.Sandbox.ForkedFrom, tx.Sandbox.SavedAt = parent.Sandbox.Family, parent.SandboxID(), parent.Sandbox.SavedAt
-	tx.Checkpoint, tx.Files, tx.StateSum = parent.Checkpoint, parent.Files, parent.StateSum
+	tx.Checkpoint, tx.Files, tx.Lenders, tx.StateSum = parent.Checkpoint, parent.Files, parent.Lenders, parent.StateSum
 	tx.Snapshot, tx.Stored, tx.Dropped, tx.Memory = parent.Snapshot, parent.Stored, parent.Dropped, parent.Memory
 	if state := parent.state(); state != nil {
 		tx.set(stateField, state)
 		tx.adds += len(state)
 	}
 	tx.Events++
-}
-
-// FamilySize is how many sandboxes share a scope, or 0 if none was ever forked.
-func (l *Ledger) FamilySize(ctx context.Context, scope checkpoint.Scope) (int64, error) {
-	return l.redis.ZCard(ctx, familyIndex(scope)).Result()
-}
-
-// Holders returns the records that a scope belongs to, by id. They are not of one moment. But
-// whatever a record that is missing from them needs, one of them needed when it was read.
-func (l *Ledger) Holders(ctx context.Context, scope checkpoint.Scope) (map[string]*Record, error) {
-	holders, read, unread := map[string]*Record{}, map[string]bool{}, []string{scope.ID}
-	isSandbox := strings.HasPrefix(scope.Incarnation, sandboxScope)
-	if isSandbox {
-		unread[0] = SandboxKey(scope.ID)
-	}
-	for len(unread) > 0 {
-		records, err := l.Records(ctx, unread...)
-		if err != nil {
-			return nil, err
-		}
-		for _, id := range unread {
-			if records[id] != nil && records[id].Scope() == scope {
-				holders[id] = records[id]
-			}
-		}
-		if !isSandbox {
-			break
-		}
-		// A fork is in the index before its parent can let go of anything, so the index is read last.
-		var members *redis.StringSliceCmd
-		err = l.exec(ctx, func(p pipeline) {
-			members = p.ZRangeArgs(ctx, redis.ZRangeArgs{Key: familyIndex(scope), Start: 0, Stop: -1})
-		})
-		if err != nil {
-			return nil, err
-		}
-		unread = nil
-		for _, position := range members.Val() {
-			if !read[position] {
-				read[position], unread = true, append(unread, idAt(position))
-			}
-		}
-	}
-	return holders, nil
 }

@@ -73,6 +73,8 @@ func readersKey(id string) string { return "rekindle:readers:" + id }
 func runningIndex(owner string) string  { return "rekindle:index:running:" + owner }
 func snapshotIndex(owner string) string { return "rekindle:index:snapshot:" + owner }
 func aliasIndex(alias string) string    { return "rekindle:index:alias:" + alias }
+
+// familyIndex holds the forks that share a sandbox's scope, or the records that borrow from a task's.
 func familyIndex(scope checkpoint.Scope) string {
 	return "rekindle:index:family:" + scope.Incarnation
 }
@@ -97,6 +99,9 @@ func (r *Record) indexes() []string {
 	}
 	if r.Sandbox != nil && r.Sandbox.Family != nil {
 		keys = append(keys, familyIndex(r.Scope()))
+	}
+	for _, lender := range r.Lenders {
+		keys = append(keys, familyIndex(lender))
 	}
 	if alias := aliasOf(r.SandboxID()); r.Sandbox != nil && alias != "" {
 		keys = append(keys, aliasIndex(alias))

@@ -80,6 +80,8 @@ type Record struct {
 	// Files belong to the last checkpoint. FinalFiles were saved at the end.
 	Files      checkpoint.Ref `json:"files,omitempty"`
 	FinalFiles checkpoint.Ref `json:"final_files,omitempty"`
+	// Lenders are the scopes of other tasks whose objects those may name. The list only grows.
+	Lenders []checkpoint.Scope `json:"lenders,omitempty"`
 
 	// Snapshot is the newest. It is Stored for as long as an attempt may begin with it or build on it.
 	Snapshot *schemas.Snapshot `json:"snapshot,omitempty"`

@@ -108,6 +108,7 @@ type Attempt struct {
 	discarded         bool
 	// bound is nil unless a secret is bound to hosts.
 	bound   *boundSecrets
+	loans   loans
 	sharing checkpoint.Sharing
 	// These let go of bases, unless they are nil.
 	releaseBase, stopKeeping func()
@@ -186,7 +187,7 @@ func (a *Attempt) discard(ctx context.Context) error {
 	if err := Retry(ctx, func() error { return a.Claim.Remove(ctx) }); err != nil {
 		return err
 	}
-	return a.Host.Backend.SweepChunks(ctx, a.Claim.Entry.Scope())
+	return a.Host.Backend.SweepChunks(ctx, &a.Claim.Entry.Record)
 }
 
 // abandonWhenDue cancels the attempt once it is fenced, or once a drain has taken too long.

@@ -161,6 +161,9 @@ func (c *Checkpoints) save(ctx context.Context) (*checkpoint.Draft, error) {
 }
 
 func (c *Checkpoints) saveScan(ctx context.Context, scan func(context.Context, io.Writer) error) (*checkpoint.Draft, error) {
+	if err := c.catchUpOnLoans(ctx); err != nil {
+		return nil, err
+	}
 	changes := newScanBuffer(c.Host.ScratchDir, int64(c.Spec.Disk))
 	defer func() { changes.discard() }()
 	err := scan(ctx, changes)

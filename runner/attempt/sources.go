@@ -70,6 +70,9 @@ func (a *Attempt) CopyFinalFiles(ctx context.Context, w io.Writer, source *ledge
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return permanentf("%.200q of task %s is neither a file nor a folder", name, source.ID)
 	}
+	if err := a.borrow(ctx, source, files.Lenders(name)); err != nil {
+		return fmt.Errorf("take the files of task %s: %w", source.ID, err)
+	}
 	saved := pipe(func(w io.Writer) error { return files.WriteTar(ctx, w, name) })
 	defer saved.Close() //nolint:errcheck // It never fails.
 	return repack(tar.NewWriter(w), tar.NewReader(saved), info)
