@@ -64,7 +64,7 @@ var candidates = []candidate{
 		open: func(h host) (driver.Driver, error) {
 			return qemu.New(qemu.Config{Guest: h.guest, Dir: h.dir})
 		},
-		fix: "install QEMU 7.2 or later, then rebuild the guest with `make clean install`",
+		fix: "install QEMU 6.2 or later, then rebuild the guest with `make clean install`",
 	},
 }
 

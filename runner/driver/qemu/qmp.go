@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"net"
 	"os"
 
@@ -66,10 +68,41 @@ func (q *qmp) read() (answered bool, err error) {
 	return message.Return != nil, nil
 }
 
-// migrate moves all of a machine's state but its RAM to a file or from one,
-// as the command is migrate or migrate-incoming. A template's state has a section
+// saveTemplate writes all of a machine's state but its RAM to a file. The guest stops for good.
+func (q *qmp) saveTemplate(state io.Writer) error {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	copied := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(state, r)
+		copied <- errors.Join(err, r.Close())
+	}()
+	if err := errors.Join(q.migrate("migrate", w, true), w.Close()); err != nil {
+		return err
+	}
+	return <-copied
+}
+
+// load gives a machine the state of a template or a snapshot.
+func (q *qmp) load(state io.ReaderAt, isTemplate bool) error {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	go func() {
+		// QEMU reports a state that is cut short.
+		_, _ = io.Copy(w, io.NewSectionReader(state, 0, math.MaxInt64))
+		_ = w.Close()
+	}()
+	return errors.Join(q.migrate("migrate-incoming", r, isTemplate), r.Close())
+}
+
+// migrate runs migrate or migrate-incoming over a pipe, since QEMU 11 takes no regular file
+// by descriptor, and releases before 8.2 take none by name. A template's state has a section
 // that says to leave RAM alone, and a snapshot's has none.
-func (q *qmp) migrate(command string, state *os.File, isTemplate bool) error {
+func (q *qmp) migrate(command string, pipe *os.File, isTemplate bool) error {
 	capabilities := []object{{"capability": "events", "state": true}, {"capability": "x-ignore-shared", "state": isTemplate}}
 	for _, step := range []struct {
 		command   string
@@ -77,7 +110,7 @@ func (q *qmp) migrate(command string, state *os.File, isTemplate bool) error {
 		file      *os.File
 	}{
 		{"migrate-set-capabilities", object{"capabilities": capabilities}, nil},
-		{"getfd", object{"fdname": "state"}, state},
+		{"getfd", object{"fdname": "state"}, pipe},
 		{command, object{"uri": "fd:state"}, nil},
 	} {
 		if err := q.call(step.command, step.arguments, step.file); err != nil {

@@ -45,7 +45,7 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Save
 				return err
 			}
 		}
-		if err := m.qmp.migrate("migrate-incoming", m.tracker.Devices, false); err != nil {
+		if err := m.qmp.load(m.tracker.Devices, false); err != nil {
 			return err
 		}
 		if err := errors.Join(m.tracker.Devices.Truncate(0), m.Continue()); err != nil {

@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -21,17 +22,16 @@ func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files temp
 	if err != nil {
 		return err
 	}
-	defer state.Close() //nolint:errcheck // QEMU writes through its own copy.
 	m, err := d.start(ctx, spec, saving, mapping(files), func(m *machine) error {
 		if err := m.awaitGuest(); err != nil {
 			return err
 		}
-		return m.qmp.migrate("migrate", state, true) // The guest stops for good as that completes.
+		return m.qmp.saveTemplate(state)
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = m.Destroy()
 	}
-	return m.Destroy()
+	return errors.Join(err, state.Close())
 }
 
 // Clone implements template.Cloner.
@@ -42,7 +42,7 @@ func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Fil
 	}
 	defer state.Close() //nolint:errcheck // It is only read.
 	return d.start(ctx, spec, cloning, mapping(files), func(m *machine) error {
-		if err := m.qmp.migrate("migrate-incoming", state, true); err != nil {
+		if err := m.qmp.load(state, true); err != nil {
 			return err
 		}
 		return m.awaitGuest()
