@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -173,18 +174,15 @@ func defaultLimits(host int64, memory schemas.Size, maxVMs int) (schemas.Size, i
 	return memory, maxVMs
 }
 
-// hostMemory is the machine's memory, or a container's limit if that is lower.
+// hostMemory is the machine's memory, or the limit of a container or a unit if that is lower.
 func hostMemory() (int64, error) {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
 		return 0, err
 	}
 	total := int64(info.Totalram) * int64(info.Unit)
-	for _, path := range []string{"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"} {
-		text, _ := os.ReadFile(path) // absent outside a container, and "max" with no limit
-		if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
-			total = min(total, limit)
-		}
+	if own, err := cgroup.Of(os.Getpid()); err == nil {
+		total = min(total, own.Limit())
 	}
 	return total, nil
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/template"
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 )
 
 const (
@@ -41,7 +42,7 @@ type Config struct {
 	// Templates is the folder of the templates that machines are cloned from, or
 	// NoTemplates. Processes may share it. The default is a folder in Dir.
 	Templates string
-	// Log hears of trouble with templates. It may be nil.
+	// Log hears of trouble with templates and cgroups. It may be nil.
 	Log *slog.Logger
 }
 
@@ -60,6 +61,9 @@ func Open(ctx context.Context, config Config) (_ *template.Driver, why string, e
 	drv, why, err := choose(ctx, host, wanted, config.MayEmulate || config.Name == Emulated)
 	if err != nil {
 		return nil, "", err
+	}
+	if _, err := cgroup.Parent(); err != nil && config.Log != nil {
+		config.Log.Warn("VMs get no cgroups, so their memory is limited by measuring it", "cause", err, "fix", cgroupFix)
 	}
 	cloner, err := withTemplates(drv, cmp.Or(config.Templates, filepath.Join(host.dir, "templates")), config.Log)
 	return cloner, why, err

@@ -16,6 +16,8 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 )
 
+const cgroupFix = "run in a delegated cgroup: Delegate=yes in a systemd unit, `systemd-run --user --scope -p Delegate=yes`, or a privileged container"
+
 // Check is one finding about the host.
 type Check struct {
 	Name string
@@ -41,8 +43,7 @@ func Diagnose(ctx context.Context, dir string) []Check {
 		Check{Name: "QEMU", Detail: monitor, Fix: "apt-get install qemu-system-x86"}.unless(monitorErr),
 		Check{Name: "KVM", Detail: kvmDevice + " opens",
 			Fix: kvmFix}.unless(openKVM()),
-		Check{Name: "host memory limits", Detail: "each VM gets a cgroup under " + parent.Dir,
-			Fix: "run in a delegated cgroup: Delegate=yes in a systemd unit, or `systemd-run --user --scope -p Delegate=yes`"}.unless(cgroupErr),
+		Check{Name: "host memory limits", Detail: "each VM gets a cgroup under " + parent.Dir, Fix: cgroupFix}.unless(cgroupErr),
 	}
 	checks = append(checks, diagnoseFirecracker()...)
 	if guestErr != nil || mke2fsErr != nil {

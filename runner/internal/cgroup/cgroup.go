@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,11 +71,26 @@ func (g Group) Processes() ([]int, error) {
 
 // SetLimit bounds the memory of the group's processes.
 func (g Group) SetLimit(bytes int64) error {
-	file := "memory.limit_in_bytes"
-	if g.V2 {
-		file = "memory.max"
+	return g.write(g.limitFile(), strconv.FormatInt(bytes, 10))
+}
+
+// Limit is the lowest bound on the group's memory, its own or one above it, or else math.MaxInt64.
+func (g Group) Limit() int64 {
+	lowest := int64(math.MaxInt64)
+	for ; g != g.up(); g = g.up() {
+		text, _ := os.ReadFile(filepath.Join(g.Dir, g.limitFile())) // absent above the mount, and "max" with no limit
+		if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
+			lowest = min(lowest, limit)
+		}
 	}
-	return g.write(file, strconv.FormatInt(bytes, 10))
+	return lowest
+}
+
+func (g Group) limitFile() string {
+	if g.V2 {
+		return "memory.max"
+	}
+	return "memory.limit_in_bytes"
 }
 
 // OOMKills counts the group's processes that the kernel has killed for memory,

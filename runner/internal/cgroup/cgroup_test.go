@@ -1,6 +1,10 @@
 package cgroup
 
-import "testing"
+import (
+	"math"
+	"os"
+	"testing"
+)
 
 func TestParse(t *testing.T) {
 	for table, want := range map[string]Group{
@@ -36,5 +40,44 @@ func TestUnlimited(t *testing.T) {
 		if got := g.unlimited(); got != c.want {
 			t.Errorf("with %q: got %v", c.files, got)
 		}
+	}
+}
+
+func TestLimitIsTheLowestAbove(t *testing.T) {
+	pod := Group{Dir: t.TempDir(), V2: true}
+	container := pod.Child("container")
+	leaf := container.Child(runnerLeaf)
+	if err := os.MkdirAll(leaf.Dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for _, step := range []struct {
+		group Group
+		limit string
+		want  int64
+	}{
+		{leaf, "max\n", math.MaxInt64},
+		{container, "8192\n", 8192},
+		{pod, "16384\n", 8192},
+		{pod, "4096\n", 4096},
+	} {
+		if err := step.group.write("memory.max", step.limit); err != nil {
+			t.Fatal(err)
+		}
+		if got := leaf.Limit(); got != step.want {
+			t.Errorf("with %q on %s: got %d, want %d", step.limit, step.group.Dir, got, step.want)
+		}
+	}
+}
+
+func TestMayMove(t *testing.T) {
+	g, self, wrapper := Group{Dir: t.TempDir(), V2: true}, os.Getpid(), os.Getppid()
+	if !g.mayMove([]int{self}) {
+		t.Error("a process may not move itself")
+	}
+	if !g.mayMove([]int{1, wrapper, self}) {
+		t.Error("a container's init keeps its group from being divided")
+	}
+	if wrapper > 1 && g.mayMove([]int{wrapper, self}) {
+		t.Error("the processes of a login may be moved")
 	}
 }

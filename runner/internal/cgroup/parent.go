@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -14,6 +15,9 @@ import (
 // runnerLeaf holds the runner under cgroup v2, where a group has either
 // processes or limited children, never both.
 const runnerLeaf = "runner"
+
+// maxMoves bounds how often a group is emptied of processes that keep arriving.
+const maxMoves = 10
 
 var errShared = errors.New("other programs share it")
 
@@ -63,30 +67,40 @@ func (g Group) unlimited() bool {
 }
 
 // delegateMemory lets a v2 group's children have memory limits. The processes
-// in it must first move to a leaf, which is done only if they are this one and
-// its children.
+// in it must first move to a leaf, and one may fork meanwhile.
 func (g Group) delegateMemory() error {
-	if err := g.write("cgroup.subtree_control", "+memory"); !errors.Is(err, unix.EBUSY) {
-		return err
-	}
-	pids, err := g.Processes()
-	if err != nil {
-		return err
-	}
-	for _, pid := range pids {
-		parent, err := readCounter(fmt.Sprintf("/proc/%d/status", pid), "PPid:")
-		if err == nil && pid != os.Getpid() && int(parent) != os.Getpid() {
-			return errShared
-		}
-	}
-	leaf := g.Child(runnerLeaf)
-	if err := os.MkdirAll(leaf.Dir, 0o755); err != nil {
-		return err
-	}
-	for _, pid := range pids {
-		if err := leaf.Add(pid); err != nil {
+	for moves := 0; ; moves++ {
+		if err := g.write("cgroup.subtree_control", "+memory"); !errors.Is(err, unix.EBUSY) || moves == maxMoves {
 			return err
 		}
+		pids, err := g.Processes()
+		if err != nil {
+			return err
+		}
+		if !g.mayMove(pids) {
+			return errShared
+		}
+		leaf := g.Child(runnerLeaf)
+		if err := os.MkdirAll(leaf.Dir, 0o755); err != nil {
+			return err
+		}
+		for _, pid := range pids {
+			if err := leaf.Add(pid); err != nil {
+				return err
+			}
+		}
 	}
-	return g.write("cgroup.subtree_control", "+memory")
+}
+
+// mayMove reports whether the group's processes are this one's to arrange. They are if it is
+// a container's group, which holds an init such as tini; if systemd has delegated it, whatever
+// wraps the runner there; or if they are only this process and its children.
+func (g Group) mayMove(pids []int) bool {
+	if _, err := unix.Getxattr(g.Dir, "user.delegate", nil); err == nil || slices.Contains(pids, 1) {
+		return true
+	}
+	return !slices.ContainsFunc(pids, func(pid int) bool {
+		parent, err := readCounter(fmt.Sprintf("/proc/%d/status", pid), "PPid:")
+		return err == nil && pid != os.Getpid() && int(parent) != os.Getpid()
+	})
 }
