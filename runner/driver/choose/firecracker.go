@@ -42,5 +42,5 @@ func diagnoseRelease(program string) Check {
 	if err == nil {
 		err = firecracker.CheckRelease(release)
 	}
-	return Check{Name: "Firecracker's release", Detail: release, Fix: "delete " + program + " and its jailer; then, " + installFirecracker}.unless(err)
+	return Check{Name: "Firecracker's release", Detail: release, Fix: installFirecracker}.unless(err)
 }

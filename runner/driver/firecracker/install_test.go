@@ -18,14 +18,20 @@ import (
 
 const archivePath = "/v1.16.1/firecracker-v1.16.1-x86_64.tgz"
 
-// release is laid out like an official one. Each program holds its own name.
+// program stands in for one that only says its name and release.
+func program(name, version string) string {
+	return fmt.Sprintf("#!/bin/sh\necho %s %s\n", name, version)
+}
+
+// release is laid out like an official one.
 func release(programs ...string) map[string][]byte {
 	var archive bytes.Buffer
 	compressor := gzip.NewWriter(&archive)
 	w := tar.NewWriter(compressor)
 	for _, name := range programs {
-		check(w.WriteHeader(&tar.Header{Name: "release-v1.16.1-x86_64/" + name + "-v1.16.1-x86_64", Size: int64(len(name))}))
-		must(w.Write([]byte(name)))
+		text := program(name, "v1.16.1")
+		check(w.WriteHeader(&tar.Header{Name: "release-v1.16.1-x86_64/" + name + "-v1.16.1-x86_64", Size: int64(len(text))}))
+		must(w.Write([]byte(text)))
 	}
 	check(w.Close())
 	check(compressor.Close())
@@ -49,8 +55,8 @@ func newInstaller(t *testing.T, kvmWorks bool, files map[string][]byte) *install
 	}
 	in := &installer{dir: t.TempDir(), bin: t.TempDir()}
 	writeFile(t, filepath.Join(in.dir, "install.sh"), string(must(os.ReadFile("../../../deploy/install-firecracker.sh"))))
-	writeFile(t, filepath.Join(in.dir, "kvm-works.sh"), fmt.Sprintf("#!/bin/sh\n%t\n", kvmWorks))
-	for _, tool := range strings.Fields("awk curl dirname gzip id install mktemp rm sha256sum tar uname") {
+	writeFile(t, filepath.Join(in.dir, "kvm-works.sh"), fmt.Sprintf("#!/bin/sh\necho join the group kvm\n%t\n", kvmWorks))
+	for _, tool := range strings.Fields("awk curl dirname gzip id install mktemp rm sha256sum sort tar uname") {
 		path, err := exec.LookPath(tool)
 		if err != nil {
 			t.Fatal(err)
@@ -70,38 +76,76 @@ func newInstaller(t *testing.T, kvmWorks bool, files map[string][]byte) *install
 	return in
 }
 
-// run returns what the script printed, and the files that are then installed.
-func (in *installer) run(t *testing.T) (output string, installed []string) {
+// run returns what the script printed. It must say what to do next exactly if it fails.
+func (in *installer) run(t *testing.T, flags ...string) string {
 	t.Helper()
-	cmd := exec.Command(filepath.Join(in.dir, "install.sh"), "vmlinux")
+	cmd := exec.Command(filepath.Join(in.dir, "install.sh"), append(flags, "vmlinux")...)
 	cmd.Env = []string{"PATH=" + in.dir + ":" + in.bin, "FIRECRACKER_RELEASES=" + in.mirror, "FIRECRACKER_BIN=" + in.bin}
 	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("the script must never fail a build: %v\n%s", err, out)
+	if (err != nil) != strings.Contains(string(out), "run: "+cmd.Path+" vmlinux") {
+		t.Errorf("the script ended with %v, and said:\n%s", err, out)
 	}
-	return string(out), must(filepath.Glob(filepath.Join(in.bin, "*")))
+	return string(out)
 }
+
+// installed is what the programs in the folder say that they are.
+func (in *installer) installed() (versions string) {
+	for _, path := range must(filepath.Glob(filepath.Join(in.bin, "*"))) {
+		versions += string(must(exec.Command(path).Output()))
+	}
+	return versions
+}
+
+const pinned = "firecracker v1.16.1\njailer v1.16.1\n"
 
 func TestInstallOnce(t *testing.T) {
 	in := newInstaller(t, true, release("firecracker", "jailer", "snapshot-editor"))
-	output, installed := in.run(t)
-	if len(installed) != 2 {
-		t.Fatalf("installed %q:\n%s", installed, output)
+	if output := in.run(t, "--keep"); in.installed() != pinned {
+		t.Fatalf("installed %q:\n%s", in.installed(), output)
 	}
-	for _, path := range installed {
-		if content, mode := must(os.ReadFile(path)), must(os.Stat(path)).Mode(); string(content) != filepath.Base(path) || mode != 0o755 {
-			t.Errorf("%s holds %q, with mode %v", path, content, mode)
-		}
-	}
-	if output, _ := in.run(t); output != "" || in.requests.Load() != 2 {
+	if output := in.run(t); output != "" || in.requests.Load() != 2 {
 		t.Errorf("two runs made %d requests, and the second said %q", in.requests.Load(), output)
 	}
 }
 
-func TestInstallNothingWithoutKVM(t *testing.T) {
+func TestInstallSaysWhyKVMIsUnusable(t *testing.T) {
 	in := newInstaller(t, false, release("firecracker", "jailer"))
-	if _, installed := in.run(t); len(installed) > 0 || in.requests.Load() > 0 {
-		t.Errorf("made %d requests and installed %q", in.requests.Load(), installed)
+	if output := in.run(t); in.installed() != "" || in.requests.Load() > 0 || !strings.Contains(output, "join the group kvm") {
+		t.Errorf("made %d requests, installed %q and said:\n%s", in.requests.Load(), in.installed(), output)
+	}
+}
+
+func TestInstallOverAnotherRelease(t *testing.T) {
+	for _, c := range []struct{ firecracker, jailer, complaint string }{
+		{"v1.17.0", "v1.17.0", ""},
+		{"v1.16.10", "v1.16.10", ""},
+		{"v1.16.0", "v1.16.0", "firecracker is v1.16.0"},
+		{"v1.9.1", "v1.9.1", "firecracker is v1.9.1"},
+		{"v1.16.1", "v1.15.0", "jailer is v1.15.0"},
+		{"broken", "broken", "firecracker is of no known release"},
+	} {
+		in := newInstaller(t, true, release("firecracker", "jailer"))
+		writeFile(t, filepath.Join(in.bin, "firecracker"), program("firecracker", c.firecracker))
+		writeFile(t, filepath.Join(in.bin, "jailer"), program("jailer", c.jailer))
+		want := in.installed()
+		output := in.run(t, "--keep")
+		if in.installed() != want || !strings.Contains(output, c.complaint) || (output == "") != (c.complaint == "") {
+			t.Errorf("%v: --keep left %q and said:\n%s", c, in.installed(), output)
+		}
+		if c.complaint != "" {
+			want = pinned
+		}
+		if output := in.run(t); in.installed() != want {
+			t.Errorf("%v: left %q and said:\n%s", c, in.installed(), output)
+		}
+	}
+}
+
+func TestInstallBehindAnOlderRelease(t *testing.T) {
+	in := newInstaller(t, true, release("firecracker", "jailer"))
+	writeFile(t, filepath.Join(in.dir, "firecracker"), program("firecracker", "v1.14.0"))
+	if output := in.run(t); !strings.Contains(output, "Put "+in.bin+" first on PATH") {
+		t.Errorf("the script said:\n%s", output)
 	}
 }
 
@@ -116,9 +160,9 @@ func TestInstallFailureIsReported(t *testing.T) {
 		"does not match its published checksum": tampered,
 		"cannot unpack jailer":                  release("firecracker"),
 	} {
-		output, installed := newInstaller(t, true, files).run(t)
-		if len(installed) > 0 || !strings.Contains(output, words) || !strings.Contains(output, "going on with QEMU") {
-			t.Errorf("want a report of %q; installed %q and said:\n%s", words, installed, output)
+		in := newInstaller(t, true, files)
+		if output := in.run(t); in.installed() != "" || !strings.Contains(output, words) {
+			t.Errorf("want a report of %q; installed %q and said:\n%s", words, in.installed(), output)
 		}
 	}
 }
