@@ -102,14 +102,16 @@ clean:
 	rm -rf build
 
 build/kernel/version: | setup
-	deploy/guest.sh fetch $(@D)
+	$(if $(KERNEL_DEB),,deploy/debian.sh run) deploy/guest.sh fetch $(@D)
 
 build/kernel-source/Makefile: | setup
-	deploy/guest.sh source $(@D)
+	$(if $(KERNEL_SOURCE_DEB),,deploy/debian.sh run) deploy/guest.sh source $(@D)
 
-# This changes when the choice of kernel does.
+# This keeps a text in the target, which so changes only when the text does.
+remember = mkdir -p $(@D) && echo $1 | cmp -s - $@ || echo $1 >$@
+
 $(PARTS)/kernel: FORCE
-	@mkdir -p $(@D) && echo $(KERNEL) | cmp -s - $@ || echo $(KERNEL) >$@
+	@$(call remember,$(KERNEL))
 
 $(SHARE)/vmlinux: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh
 	deploy/guest.sh vmlinux $(KERNEL) $@
@@ -118,9 +120,14 @@ $(SHARE)/initramfs: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh $(PARTS)/r
 	deploy/guest.sh initramfs $(KERNEL) $@ $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
 
 # Firecracker is of use only where KVM boots a guest, which takes the kernel to find out.
-build/firecracker-checked: | $(SHARE)/vmlinux
-	deploy/install-firecracker.sh $(SHARE)/vmlinux || echo "Firecracker was not installed; going on with QEMU"
+# A build goes on without it. A try may take half a minute or ask for a password, so the
+# next is on another day, after a reboot, or when the user's groups have changed.
+build/firecracker-checked: $(PARTS)/host deploy/install-firecracker.sh | $(SHARE)/vmlinux
+	@deploy/install-firecracker.sh --keep $(SHARE)/vmlinux || true
 	@touch $@
+
+$(PARTS)/host: FORCE
+	@$(call remember,$(shell date +%F; id -G; cat /proc/sys/kernel/random/boot_id))
 
 $(SHARE)/research/index.json: $(PARTS)/rekindle-research $(PARTS)/mkimage
 	$(PARTS)/mkimage $< $(@D)

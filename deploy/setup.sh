@@ -1,13 +1,14 @@
 #!/bin/sh
-# Installs the Debian packages that this machine lacks, and nothing else.
+# Installs the packages that this machine lacks, and nothing else. It knows Debian and Ubuntu.
 #
 #   setup.sh        what building and running needs (packages.txt)
 #   setup.sh test   what the tests need besides (packages-test.txt)
 #   setup.sh kernel what compiling the tuned kernel needs (packages-kernel.txt)
 #   setup.sh e2b    what building E2B's images needs (packages-e2b.txt)
+#   setup.sh hosts  what the emulated fleet needs (packages-hosts.txt)
 set -eu
 
-here=$(dirname "$0")
+here=$(dirname "$(realpath "$0")")
 PATH=$PATH:/usr/sbin:/sbin
 
 die() {
@@ -15,7 +16,13 @@ die() {
 	exit 1
 }
 
-# present PACKAGE [PROGRAM|PATH]...
+# at_least PROGRAM VERSION
+at_least() {
+	found=$("$1" --version 2>/dev/null | grep -oE '[0-9]+\.[0-9.]+' | head -n 1)
+	printf '%s\n' "$2" "$found" | sort --version-sort --check=quiet
+}
+
+# present PACKAGE [PROGRAM[>=VERSION]|PATH]...
 present() {
 	if [ $# -eq 1 ]; then
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
@@ -25,15 +32,27 @@ present() {
 	for sign; do
 		case $sign in
 		/*) [ -e "$sign" ] && return ;;
+		*'>='*) at_least "${sign%>=*}" "${sign#*>=}" && return ;;
 		*) command -v "$sign" >/dev/null && return ;;
 		esac
 	done
 	return 1
 }
 
-# missing LIST prints the packages of a list that are not present.
+# listed FILE prints a list, as it applies here. On Ubuntu, debian.sh needs mmdebstrap; Chromium
+# is a snap, which hides its downloads from the tests; and 22.04 has an old busybox and no runsc.
+listed() {
+	if grep -qsE '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then
+		echo mmdebstrap mmdebstrap
+		sed 's/#.*//; /^chromium/d; s|^busybox-static|debian/busybox /usr/local/bin/busybox|; s|^runsc|debian/runsc|' "$1"
+	else
+		sed 's/#.*//' "$1"
+	fi
+}
+
+# missing prints the packages of its input that are not present.
 missing() {
-	sed 's/#.*//' "$1" | while read -r package signs; do
+	while read -r package signs; do
 		# shellcheck disable=SC2086 # each word is one sign
 		[ -z "$package" ] || present "$package" $signs || printf '%s ' "$package"
 	done
@@ -47,25 +66,30 @@ apt_get() {
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
 }
 
-# Rekindle starts its own Redis. Debian's redis-server package adds only a
-# system service and a link to the program, which is in redis-tools and picks
-# its role by the name it is called by. So install that, and make the link.
-install_redis() {
-	apt_get install -y --no-install-recommends redis-tools
-	as_root mkdir -p /usr/local/bin
-	as_root ln -sf /usr/bin/redis-check-rdb /usr/local/bin/redis-server
-}
-
-# install_program PACKAGE PROGRAM is for a package that would enable a service,
-# open to the network. It takes one program out of it and leaves the rest.
+# install_program PACKAGE PATH NAME takes one program out of Debian's package, and
+# leaves the rest, such as a service that it would enable, open to the network.
 install_program() (
 	scratch=$(mktemp -d)
 	trap 'rm -rf "$scratch"' EXIT
 	cd "$scratch"
-	apt-get -qq download "$1"
+	"$here/debian.sh" run apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1"
 	dpkg-deb -x ./*.deb .
-	as_root install -D -m 755 "usr/bin/$2" "/usr/local/bin/$2"
+	as_root install -D -m 755 "$2" "/usr/local/bin/$3"
 )
+
+# Rekindle starts its own Redis. The redis-server package adds only a system
+# service and a link to the program, which is in redis-tools and picks its role
+# by the name it is called by. So install that, and make the link. Ubuntu 22.04
+# has Redis 6, but Debian 12's Redis 7 runs on the same libraries.
+install_redis() {
+	apt_get install -y --no-install-recommends redis-tools
+	if at_least /usr/bin/redis-cli 7; then
+		as_root mkdir -p /usr/local/bin
+		as_root ln -sf /usr/bin/redis-check-rdb /usr/local/bin/redis-server
+	else
+		install_program redis-tools usr/bin/redis-check-rdb redis-server
+	fi
+}
 
 install_packages() {
 	command -v apt-get >/dev/null ||
@@ -78,9 +102,12 @@ install_packages() {
 	for package; do
 		shift
 		case $package in
+		mmdebstrap) apt_get install -y --no-install-recommends mmdebstrap ;; # at once, for debian.sh
 		redis-server) install_redis ;;
-		docker-registry) install_program docker-registry docker-registry ;;
-		prometheus) install_program prometheus promtool ;;
+		docker-registry) install_program docker-registry usr/bin/docker-registry docker-registry ;;
+		prometheus) install_program prometheus usr/bin/promtool promtool ;;
+		debian/busybox) install_program busybox-static bin/busybox busybox ;;
+		debian/runsc) install_program runsc usr/bin/runsc runsc ;;
 		*) set -- "$@" "$package" ;;
 		esac
 	done
@@ -89,13 +116,13 @@ install_packages() {
 
 case ${1-} in
 "") list=packages.txt ;;
-test | kernel | e2b) list=packages-$1.txt ;;
-*) die "unknown argument $1; usage: setup.sh [test|kernel|e2b]" ;;
+test | kernel | e2b | hosts) list=packages-$1.txt ;;
+*) die "unknown argument $1; usage: setup.sh [test|kernel|e2b|hosts]" ;;
 esac
 
 [ "$(uname -sm)" = "Linux x86_64" ] ||
 	die "VMs need Linux on x86-64, and this is $(uname -sm). For the client alone: go build ./cmd/rekindle"
 
-wanted=$(missing "$here/$list")
+wanted=$(listed "$here/$list" | missing)
 # shellcheck disable=SC2086 # each word is one package
 [ -z "$wanted" ] || install_packages $wanted

@@ -1,7 +1,8 @@
-# The Python package's part of `make lint` and `make test`. Its tools need Python 3.11 or later.
+# The Python package's part of `make lint` and `make test`. Its tools need Python 3.11 or later,
+# which Ubuntu 22.04 has only under that name.
 # PYTEST_ADDOPTS="-k mcp" runs some of the tests.
 
-PYTHON ?= python3
+PYTHON ?= $(shell python3 -c 'import tomllib' 2>/dev/null && echo python3 || echo python3.11)
 VENV := build/python
 PYTHON_SOURCES := jobs/python/pyproject.toml $(wildcard jobs/python/src/*/*.py)
 

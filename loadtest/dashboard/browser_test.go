@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -32,11 +31,22 @@ type browser struct {
 	downloads string
 }
 
-func startBrowser(t *testing.T, url string) browser {
-	program, err := exec.LookPath(cmp.Or(os.Getenv("REKINDLE_TEST_BROWSER"), "chromium"))
-	if err != nil {
-		t.Fatalf("%v: run `make setup-test`, or name a browser in REKINDLE_TEST_BROWSER", err)
+// findBrowser passes over Ubuntu's Chromium, a snap that has a /tmp of its own.
+func findBrowser(t *testing.T) string {
+	if named := os.Getenv("REKINDLE_TEST_BROWSER"); named != "" {
+		return named
 	}
+	for _, name := range []string{"chromium", "google-chrome"} {
+		if program, err := exec.LookPath(name); err == nil && !strings.HasPrefix(program, "/snap/") {
+			return program
+		}
+	}
+	t.Skip("no browser: install Chromium or Google Chrome, not as a snap, or name one in REKINDLE_TEST_BROWSER")
+	return ""
+}
+
+func startBrowser(t *testing.T, url string) browser {
+	program := findBrowser(t)
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1280, 900),
 		chromedp.StartTimeout(5*time.Minute), chromedp.WSURLReadTimeout(5*time.Minute),

@@ -3,7 +3,7 @@
 #
 #   build.sh base|code-interpreter-v1 OUTDIR
 #
-# It installs from this machine's Debian mirrors, which needs root or user namespaces.
+# It installs Debian's packages, which needs root or user namespaces.
 set -eu
 
 die() {
@@ -21,11 +21,6 @@ code-interpreter-v1) recipes="base $name" command="/usr/bin/python3 -I -m rekind
 *) die "there is no image $name; choose base or code-interpreter-v1" ;;
 esac
 
-# shellcheck disable=SC2016 # apt fills in the fields
-debian() { apt-get indextargets --format "$1" 'Origin: Debian' 'Component: main' 'Identifier: Packages'; }
-suite=$(debian '$(CODENAME)' | sed 's/-.*//;q')
-[ -n "$suite" ] || die "apt knows no Debian mirror; on Debian, run apt-get update"
-
 mkdir -p "$(dirname "$out")"
 scratch=$(mktemp -d "$out.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
@@ -36,15 +31,14 @@ for recipe in $recipes; do
 		--customize-hook="sync-in '$here/$recipe' /mnt" \
 		--customize-hook='chroot "$1" env -i PATH=/usr/sbin:/usr/bin sh -euc "cd /mnt; . ./customize.sh; rm -r /mnt/*"'
 done
-debian 'deb $(REPO_URI) $(RELEASE) main' | uniq | mmdebstrap --variant=apt "$@" \
+"$here/../../../deploy/debian.sh" bootstrap "$scratch/root.tar" --variant=apt "$@" \
 	--dpkgopt=force-unsafe-io \
 	--dpkgopt='path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED' \
 	--dpkgopt='path-exclude=/usr/share/doc/*' \
 	--dpkgopt='path-exclude=/usr/share/info/*' \
 	--dpkgopt='path-exclude=/usr/share/locale/*' \
 	--dpkgopt='path-exclude=/usr/share/man/*' \
-	--dpkgopt='path-include=/usr/share/man/man[1-9]' \
-	"$suite" "$scratch/root.tar" -
+	--dpkgopt='path-include=/usr/share/man/man[1-9]'
 
 image=$scratch/layout:latest
 umoci init --layout "$scratch/layout"

@@ -50,8 +50,8 @@ func Debian(t testing.TB, packages ...string) []byte {
 
 // Bootstrap returns the path of the layer that [Debian] reads.
 //
-// The first call for a set of packages runs mmdebstrap against this machine's
-// Debian mirrors, which needs root or user namespaces. The result is kept in
+// The first call for a set of packages runs mmdebstrap, through
+// deploy/debian.sh, which needs root or user namespaces. The result is kept in
 // the checkout's build/rootfs.
 func Bootstrap(packages ...string) (path string, err error) {
 	args := slices.Clone(bootstrapOptions)
@@ -60,8 +60,12 @@ func Bootstrap(packages ...string) (path string, err error) {
 			args = append(args, withoutJIT...)
 		}
 	}
-	dir, err := cacheDir()
+	root, err := checkout()
 	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(root, "build", "rootfs")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
 	sum := sha256.Sum256([]byte(strings.Join(args, "\n")))
@@ -75,45 +79,22 @@ func Bootstrap(packages ...string) (path string, err error) {
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
-	return path, mmdebstrap(args, path)
+	return path, mmdebstrap(root, args, path)
 }
 
-func mmdebstrap(args []string, path string) error {
-	suite, sources, err := debianSources()
-	if err != nil {
-		return err
-	}
-	cmd := exec.Command("mmdebstrap", slices.Concat(args, []string{suite, path + ".new"}, sources)...)
+func mmdebstrap(root string, args []string, path string) error {
+	cmd := exec.Command(filepath.Join(root, "deploy", "debian.sh"), append([]string{"bootstrap", path + ".new"}, args...)...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("run mmdebstrap (Debian package mmdebstrap): %w\n%s", err, out)
 	}
 	return os.Rename(path+".new", path)
 }
 
-// debianSources returns this machine's release, and those of its apt sources that are Debian's own.
-func debianSources() (suite string, sources []string, _ error) {
-	out, err := exec.Command("apt-get", "indextargets", "--format", "$(CODENAME) deb $(REPO_URI) $(RELEASE) main",
-		"Origin: Debian", "Component: main", "Identifier: Packages").Output()
-	if err != nil {
-		return "", nil, fmt.Errorf("list apt's sources: %w", err)
-	}
-	for line := range strings.Lines(string(out)) {
-		codename, source, _ := strings.Cut(strings.TrimSpace(line), " ")
-		suite, _, _ = strings.Cut(codename, "-") // as in bookworm-security
-		sources = append(sources, source)
-	}
-	if len(sources) == 0 {
-		return "", nil, errors.New("apt knows no Debian mirror; on Debian, run apt-get update")
-	}
-	return suite, slices.Compact(sources), nil
-}
-
-func cacheDir() (string, error) {
+func checkout() (string, error) {
 	root, err := os.Getwd()
 	for ; err == nil && root != "/"; root = filepath.Dir(root) {
 		if _, err := os.Stat(filepath.Join(root, "go.mod")); err == nil {
-			dir := filepath.Join(root, "build", "rootfs")
-			return dir, os.MkdirAll(dir, 0o755)
+			return root, nil
 		}
 	}
 	return "", errors.Join(errors.New("the test does not run inside a checkout"), err)

@@ -55,7 +55,7 @@ func checkDir(dir string) choose.Check {
 func checkRedis() choose.Check {
 	path, err := findRedis()
 	if err != nil {
-		return choose.Check{Name: "redis", Detail: err.Error(), Fix: "`dev` and `demo` need one: apt-get install redis-server"}
+		return choose.Check{Name: "redis", Detail: err.Error(), Fix: "`dev` and `demo` need one: " + installRedis}
 	}
 	return choose.Check{Name: "redis", OK: true, Detail: path}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -20,16 +21,28 @@ const (
 	redisSocket  = "redis.sock"
 	redisLog     = "redis.log"
 	restartDelay = time.Second
+	installRedis = "install redis-server 7 or later; deploy/setup.sh, in the checkout or in /usr/share/rekindle, does that on Ubuntu 22.04 too"
 )
 
-// findRedis returns the path of a server that speaks Redis.
+// oldRedis matches what a release before 7, such as Ubuntu 22.04's, gives as its version.
+var oldRedis = regexp.MustCompile(`\bv=([0-6]\.\S+)`)
+
+// findRedis returns the path of a server that speaks Redis 7 or later.
 func findRedis() (string, error) {
+	missing := errors.New("neither redis-server nor valkey-server is on PATH")
 	for _, name := range []string{"redis-server", "valkey-server"} {
-		if path, err := exec.LookPath(name); err == nil {
+		path, err := exec.LookPath(name)
+		if err != nil {
+			continue
+		}
+		version, _ := exec.Command(path, "--version").Output() // one that cannot run says why when it is started
+		old := oldRedis.FindSubmatch(version)
+		if old == nil {
 			return path, nil
 		}
+		missing = fmt.Errorf("%s is release %s, and Rekindle needs 7 or later", path, old[1])
 	}
-	return "", errors.New("neither redis-server nor valkey-server is on PATH")
+	return "", missing
 }
 
 // startRedis supervises a Redis that syncs every write, unless --redis-url is set.
@@ -40,7 +53,7 @@ func (d *Daemon) startRedis(ctx context.Context) error {
 	}
 	program, err := findRedis()
 	if err != nil {
-		return fmt.Errorf("%w: install one (apt-get install redis-server), or set --redis-url", err)
+		return fmt.Errorf("%w: set --redis-url, or %s", err, installRedis)
 	}
 	dir, err := d.subdir("redis")
 	if err != nil {
