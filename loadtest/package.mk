@@ -1,5 +1,5 @@
 # Packages, programs for other systems, and the checks of both and of deploy/.
-# None of these is part of `make test`. See docs/operating.md.
+# None of these is part of `make test`. See docs/hosts.md.
 
 NFPM_VERSION := v2.47.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
@@ -8,7 +8,7 @@ PLATFORMS ?= linux-arm64 darwin-arm64 darwin-amd64
 
 KUBERNETES_VALIDATE := $(TOOLS)/kubernetes-validate/bin/kubernetes-validate
 
-.PHONY: package cross test-package check-deploy
+.PHONY: package cross test-package manifests check-deploy
 
 package: build $(NFPM)
 	deploy/package/build.sh $(NFPM) "$(VERSION)" $(DIST)
@@ -17,6 +17,10 @@ cross: $(PLATFORMS:%=$(DIST)/%/rekindle)
 
 test-package: package
 	loadtest/packaging/test.sh $(DIST)
+
+# The manifests for `kubectl apply -k` are made from the chart.
+manifests:
+	deploy/kubernetes/render.sh deploy/kubernetes
 
 check-deploy: $(KUBERNETES_VALIDATE)
 	loadtest/packaging/check-deploy.sh $(KUBERNETES_VALIDATE)

@@ -1,4 +1,4 @@
-# Servers and runners. NATS, Redis and three Secrets are yours to make: see docs/operating.md.
+# Servers and runners. NATS, Redis and three Secrets are yours to make: see docs/kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: rekindle

@@ -1,3 +1,4 @@
+# Made from the Helm chart by `make manifests`.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -19,7 +20,7 @@ spec:
       terminationGracePeriodSeconds: 900
       containers:
         - name: runner
-          image: rekindle
+          image: "rekindle"
           args:
             - runner
             - --name=$(NODE_NAME)
@@ -30,7 +31,7 @@ spec:
             - --key-file=/etc/rekindle-key/key
             - --secrets-dir=/etc/rekindle-secrets
             - --log-format=json
-            # A privileged container sees the node's memory. Keep these within the request below.
+            # The runner cannot see the request below, so keep these within it.
             - --memory=12GiB
             - --max-vms=24
           env:
@@ -42,10 +43,9 @@ spec:
             - {name: http, containerPort: 8421}
           readinessProbe:
             httpGet: {path: /healthz, port: http}
-          resources:
-            requests: {cpu: "2", memory: 20Gi}
+          resources: {"requests":{"cpu":"2","memory":"20Gi"}}
           securityContext:
-            privileged: true # for /dev/kvm, the jailer's namespaces, and ptrace access to VMs for snapshots
+            privileged: true # for /dev/kvm, the VMs' cgroups, the jailer's namespaces, and ptrace access to VMs for snapshots
           volumeMounts:
             - {name: kvm, mountPath: /dev/kvm}
             - {name: data, mountPath: /var/lib/rekindle}

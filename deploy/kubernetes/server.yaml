@@ -1,3 +1,13 @@
+# Made from the Helm chart by `make manifests`.
+apiVersion: v1
+kind: Service
+metadata:
+  name: rekindle
+spec:
+  selector: {app.kubernetes.io/name: rekindle-server}
+  ports:
+    - {name: http, port: 8420, targetPort: http}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,8 +29,13 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
-          image: rekindle
-          args: [server, "--listen=:8420", --token-file=/etc/rekindle/tokens, --key-file=/etc/rekindle-key/key, --log-format=json]
+          image: "rekindle"
+          args:
+            - server
+            - --listen=:8420
+            - --token-file=/etc/rekindle/tokens
+            - --key-file=/etc/rekindle-key/key
+            - --log-format=json
           envFrom:
             - secretRef: {name: rekindle-env}
           ports:
@@ -31,8 +46,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             initialDelaySeconds: 30
-          resources:
-            requests: {cpu: 100m, memory: 256Mi}
+          resources: {"requests":{"cpu":"100m","memory":"256Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -45,12 +59,3 @@ spec:
         - {name: files, secret: {secretName: rekindle-files}}
         - {name: key, secret: {secretName: rekindle-key, defaultMode: 288}} # 0440
         - {name: tmp, emptyDir: {}}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: rekindle
-spec:
-  selector: {app.kubernetes.io/name: rekindle-server}
-  ports:
-    - {name: http, port: 8420, targetPort: http}

@@ -23,7 +23,8 @@ usr=$work/usr
 make --no-print-directory --silent --old-file=build install DESTDIR="$work" PREFIX=/usr
 install -D -m 644 -t "$usr/lib/systemd/system" deploy/systemd/*.service
 install -d "$usr/share/rekindle/deploy" "$usr/share/doc" "$usr/share/bash-completion/completions"
-cp -R deploy/compose.yaml deploy/kubernetes deploy/prometheus "$usr/share/rekindle/deploy"
+(cd deploy && cp -R compose.yaml helm kubernetes prometheus \
+	setup.sh packages.txt debian.sh debian-12.asc install-firecracker.sh kvm-works.sh "$usr/share/rekindle/deploy")
 cp -R docs "$usr/share/doc/rekindle"
 "$usr/bin/rekindle" completion bash >"$usr/share/bash-completion/completions/rekindle"
 {

@@ -11,7 +11,7 @@ description: |
   and continues it from a snapshot if its host dies. The same VMs serve as sandboxes.
 depends: [ca-certificates, e2fsprogs, passwd, qemu-system-x86]
 # Only `rekindle dev` and `rekindle demo` start a Redis of their own.
-recommends: [redis-server | valkey-server]
+recommends: ["redis-server (>= 5:7) | valkey-server"]
 contents:
   - {src: usr, dst: /usr, type: tree}
 scripts:

@@ -1,0 +1,69 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: rekindle-runner
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: rekindle-runner}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: rekindle-runner}
+    spec:
+      nodeSelector:
+        kubernetes.io/arch: amd64
+        {{- range $label, $value := .Values.runner.nodeSelector }}
+        {{ $label }}: {{ quote $value }}
+        {{- end }}
+      {{- with .Values.runner.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- include "rekindle.pod" . | nindent 6 }}
+      # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of --memory below.
+      # If that fails, it takes the task's stop_grace_period and one minute more.
+      terminationGracePeriodSeconds: {{ .Values.runner.terminationGracePeriodSeconds }}
+      containers:
+        - name: runner
+          image: {{ include "rekindle.image" . }}
+          args:
+            - runner
+            - --name=$(NODE_NAME)
+            - --driver={{ .Values.runner.driver }}
+            - --listen=:8421
+            - --advertise=$(POD_IP):8421
+            - --token-file=/etc/rekindle/tokens
+            - --key-file=/etc/rekindle-key/key
+            - --secrets-dir=/etc/rekindle-secrets
+            - --log-format=json
+            # The runner cannot see the request below, so keep these within it.
+            - --memory={{ .Values.runner.memory }}
+            - --max-vms={{ .Values.runner.maxVMs }}
+            {{- range .Values.runner.args }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- if or .Values.nats.enabled .Values.redis.enabled }}
+            {{- include "rekindle.stores" . | nindent 12 }}
+            {{- end }}
+          envFrom:
+            - secretRef: {name: rekindle-env}
+          ports:
+            - {name: http, containerPort: 8421}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+          resources: {{ toJson .Values.runner.resources }}
+          securityContext:
+            privileged: true # for /dev/kvm, the VMs' cgroups, the jailer's namespaces, and ptrace access to VMs for snapshots
+          volumeMounts:
+            - {name: kvm, mountPath: /dev/kvm}
+            - {name: data, mountPath: /var/lib/rekindle}
+            - {name: files, mountPath: /etc/rekindle, readOnly: true}
+            - {name: key, mountPath: /etc/rekindle-key, readOnly: true}
+            - {name: secrets, mountPath: /etc/rekindle-secrets, readOnly: true}
+      volumes:
+        - {name: kvm, hostPath: {path: /dev/kvm, type: CharDevice}}
+        - {name: data, hostPath: {path: /var/lib/rekindle, type: DirectoryOrCreate}}
+        - {name: files, secret: {secretName: rekindle-files}}
+        - {name: key, secret: {secretName: rekindle-key, defaultMode: 256}} # 0400
+        - {name: secrets, secret: {secretName: rekindle-task-secrets, optional: true}}
