@@ -1,8 +1,6 @@
 package api_test
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -79,7 +77,7 @@ func TestWebPagesCannotDriveAnOpenServer(t *testing.T) {
 	}
 }
 
-func TestLoadTokens(t *testing.T) {
+func TestTokenFiles(t *testing.T) {
 	const secret = "s3cret-0123456789abcdef"
 	for text, want := range map[string]string{
 		"\ufeff# people\r\n\r\nowner\talice " + secret + "== # laptop\r\n": "",
@@ -92,11 +90,7 @@ func TestLoadTokens(t *testing.T) {
 		`admin "` + secret + `"`:                    "line 1: a token may hold only",
 		"admin " + secret + "\nowner bob " + secret: "line 2: the same token is on line 1",
 	} {
-		path := filepath.Join(t.TempDir(), "tokens")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		switch _, err := api.LoadTokens(path); {
+		switch err := new(api.Tokens).Set([]byte(text)); {
 		case (err == nil) != (want == ""), err != nil && !strings.Contains(err.Error(), want):
 			t.Errorf("%q: error %v, want %q", text, err, want)
 		case err != nil && strings.Contains(err.Error(), "s3cret"):

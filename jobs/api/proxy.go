@@ -24,13 +24,19 @@ const (
 )
 
 // RunnerTransport dials runners directly, whatever proxy the environment names.
-// It limits no answer's time, since a command may run for hours. A nil config
-// trusts the system's roots.
-func RunnerTransport(config *tls.Config) http.RoundTripper {
+// It limits no answer's time, since a command may run for hours. It asks config
+// before each connection, and trusts the system's roots if there is none.
+func RunnerTransport(config func() *tls.Config) http.RoundTripper {
 	dialer := &net.Dialer{Timeout: dialTimeout}
 	return &http.Transport{
-		DialContext:           dialer.DialContext,
-		DialTLSContext:        (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext,
+		DialContext: dialer.DialContext,
+		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			secure := &tls.Dialer{NetDialer: dialer}
+			if config != nil {
+				secure.Config = config()
+			}
+			return secure.DialContext(ctx, network, address)
+		},
 		ExpectContinueTimeout: 10 * time.Second,
 		DisableCompression:    true,
 		MaxIdleConnsPerHost:   64,

@@ -1,13 +1,16 @@
 package api
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"os"
+	"net/http"
 	"regexp"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -17,31 +20,50 @@ const minTokenLength = 16
 // tokenSyntax is that of a bearer token in RFC 6750.
 var tokenSyntax = regexp.MustCompile(`^[A-Za-z0-9._~+/-]+=*$`)
 
-// Tokens is the set of bearer tokens that a server accepts.
-type Tokens struct{ grants []grant }
+// Tokens is the set of bearer tokens that a server accepts. It is safe for concurrent use,
+// and the zero value accepts none.
+type Tokens struct {
+	mu     sync.RWMutex
+	grants map[grant]validity
+}
 
 type grant struct {
 	hash  [sha256.Size]byte // hashes are compared, so that a token's length stays secret too
 	owner string            // empty for an administrator
 }
 
-// LoadTokens reads a token file. Each line is "owner NAME TOKEN" or
-// "admin TOKEN", and # starts a comment. Errors never quote the file, since
-// any word on a malformed line may be a token.
-func LoadTokens(path string) (*Tokens, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("read token file: %w", err)
-	}
-	tokens, err := parseTokens(string(data))
-	if err != nil {
-		return nil, fmt.Errorf("read token file %s: %w", path, err)
-	}
-	return tokens, nil
+// validity is done once its grant is revoked.
+type validity struct {
+	context.Context
+	revoke context.CancelFunc
 }
 
-func parseTokens(text string) (*Tokens, error) {
-	var tokens Tokens
+// Set replaces the tokens with those of a token file, unless that is malformed. Each line is
+// "owner NAME TOKEN" or "admin TOKEN", and # starts a comment. Errors never quote the file,
+// since any word on a malformed line may be a token.
+func (t *Tokens) Set(file []byte) error {
+	grants, err := parseGrants(string(file))
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := map[grant]validity{}
+	for _, g := range grants {
+		v, kept := t.grants[g]
+		if delete(t.grants, g); !kept {
+			v.Context, v.revoke = context.WithCancel(context.Background())
+		}
+		next[g] = v
+	}
+	for _, v := range t.grants {
+		v.revoke()
+	}
+	t.grants = next
+	return nil
+}
+
+func parseGrants(text string) (grants []grant, _ error) {
 	seen := map[[sha256.Size]byte]int{}
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
 		line, _, _ = strings.Cut(line, "#")
@@ -57,12 +79,12 @@ func parseTokens(text string) (*Tokens, error) {
 			return nil, fmt.Errorf("line %d: the same token is on line %d", i+1, first)
 		}
 		seen[g.hash] = i + 1
-		tokens.grants = append(tokens.grants, g)
+		grants = append(grants, g)
 	}
-	if len(tokens.grants) == 0 {
+	if len(grants) == 0 {
 		return nil, errors.New(`no tokens: add a line "owner NAME TOKEN" or "admin TOKEN"`)
 	}
-	return &tokens, nil
+	return grants, nil
 }
 
 func parseGrant(words []string) (grant, error) {
@@ -86,13 +108,57 @@ func parseGrant(words []string) (grant, error) {
 	return grant{hash: sha256.Sum256([]byte(token)), owner: owner}, nil
 }
 
-// lookup compares token with every grant, so its time does not tell which matched.
 func (t *Tokens) lookup(token string) (owner string, ok bool) {
+	owner, valid := t.find(token)
+	return owner, valid != nil
+}
+
+// find compares token with every grant, so its time does not tell which matched.
+func (t *Tokens) find(token string) (owner string, valid context.Context) {
 	hash := sha256.Sum256([]byte(token))
-	for _, g := range t.grants {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for g, v := range t.grants {
 		if subtle.ConstantTimeCompare(hash[:], g.hash[:]) == 1 {
-			owner, ok = g.owner, true
+			owner, valid = g.owner, v.Context
 		}
 	}
-	return owner, ok
+	return owner, valid
+}
+
+// CutRevoked cuts the connection of a request, a stream or a WebSocket too, when a token that it
+// carries is revoked. It lets every request through: who may call is for next to decide.
+func (t *Tokens) CutRevoked(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		authorization, _ := bearer(r.Header.Get("Authorization"))
+		for _, token := range []string{authorization, r.Header.Get(tokenHeader), r.Header.Get("X-Api-Key")} {
+			if token == "" {
+				continue
+			}
+			if _, valid := t.find(token); valid != nil {
+				defer cutWhenDone(valid, w, cancel)()
+			}
+		}
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// cutWhenDone returns a function for the handler to defer.
+func cutWhenDone(valid context.Context, w http.ResponseWriter, cancel func()) (end func()) {
+	cut := make(chan struct{})
+	stop := context.AfterFunc(valid, func() {
+		defer close(cut)
+		// The deadlines reach a handler that is blocked on its caller, or has hijacked the connection.
+		conn := http.NewResponseController(w)
+		_, _ = conn.SetWriteDeadline(time.Now()), conn.SetReadDeadline(time.Now()) // it may be closed already
+		cancel()
+	})
+	return func() {
+		if !stop() {
+			<-cut
+			panic(http.ErrAbortHandler) // or half an answer could pass for a whole one
+		}
+	}
 }

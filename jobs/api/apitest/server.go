@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/jobs"
@@ -49,10 +47,8 @@ func Serve(t testing.TB, h http.Handler) string {
 // Tokens returns tokens for the owners alice and bob, and an administrator.
 func Tokens(t testing.TB) *api.Tokens {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "tokens")
-	check(t, os.WriteFile(path, []byte("owner alice "+AliceToken+"\nowner bob "+BobToken+"\nadmin "+AdminToken+"\n"), 0o600))
-	tokens, err := api.LoadTokens(path)
-	check(t, err)
+	tokens := new(api.Tokens)
+	check(t, tokens.Set([]byte("owner alice "+AliceToken+"\nowner bob "+BobToken+"\nadmin "+AdminToken+"\n")))
 	return tokens
 }
 

@@ -4,6 +4,7 @@ package daemon
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/runner"
 )
 
@@ -24,6 +26,8 @@ type Config struct {
 	// Stores are external. StartDev runs its own in place of each empty URL.
 	Stores     jobs.Config
 	NATSListen string
+	// These name the files from which Stores.TLS is made.
+	StoreCA, StoreCert, StoreKey string
 
 	// KeyFile holds the key of Runner and Stores. Without one, a runner keeps its own in Dir.
 	KeyFile string
@@ -64,6 +68,10 @@ type Daemon struct {
 	failed  chan struct{}
 	fail    func()
 	close   func() error
+	// These follow their files, and are nil where there are none.
+	tokens      *api.Tokens
+	certificate atomic.Pointer[tls.Certificate]
+	storeTLS    atomic.Pointer[tls.Config]
 	// runnerPending keeps the server from reporting ready before its runner is.
 	runnerPending atomic.Bool
 }
@@ -76,18 +84,18 @@ func StartDev(ctx context.Context, cfg Config) (*Daemon, error) {
 	if cfg.Runner.SingleUser && len(cfg.Runner.LocalImages) == 0 {
 		cfg.Runner.LocalImages = []string{"/"}
 	}
-	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).readKeyFiles, (*Daemon).lockDir, (*Daemon).useOwnKey,
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).checkRunner, (*Daemon).readKeyFiles, (*Daemon).watchCredentials, (*Daemon).lockDir, (*Daemon).useOwnKey,
 		(*Daemon).startRedis, (*Daemon).startNATS, (*Daemon).connect, (*Daemon).startServer, (*Daemon).startRunner)
 }
 
 // startOnlyServer admits tasks and serves HTTP.
 func startOnlyServer(ctx context.Context, cfg Config) (*Daemon, error) {
-	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).readKeyFiles, (*Daemon).connect, (*Daemon).startServer)
+	return assemble(ctx, cfg, (*Daemon).checkServer, (*Daemon).readKeyFiles, (*Daemon).watchCredentials, (*Daemon).connect, (*Daemon).startServer)
 }
 
 // startOnlyRunner claims tasks and boots VMs.
 func startOnlyRunner(ctx context.Context, cfg Config) (*Daemon, error) {
-	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).readKeyFiles, (*Daemon).lockDir, (*Daemon).useOwnKey, (*Daemon).connect, (*Daemon).startRunner)
+	return assemble(ctx, cfg, (*Daemon).checkRunner, (*Daemon).readKeyFiles, (*Daemon).watchCredentials, (*Daemon).lockDir, (*Daemon).useOwnKey, (*Daemon).connect, (*Daemon).startRunner)
 }
 
 func assemble(ctx context.Context, cfg Config, steps ...func(*Daemon, context.Context) error) (*Daemon, error) {

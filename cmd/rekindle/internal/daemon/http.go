@@ -10,8 +10,6 @@ import (
 	"net/http"
 	"net/netip"
 	"time"
-
-	"github.com/rekindle-vm/rekindle/jobs/api"
 )
 
 // shutdownTimeout is how long calls get to finish. Streams of events and output
@@ -37,25 +35,8 @@ func isLoopback(address string) bool {
 	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
-// tokens is nil with no token file.
-func (d *Daemon) tokens() (*api.Tokens, error) {
-	if d.cfg.TokenFile == "" {
-		return nil, nil
-	}
-	tokens, err := api.LoadTokens(d.cfg.TokenFile)
-	if err != nil {
-		return nil, fmt.Errorf("--token-file: %w", err)
-	}
-	return tokens, nil
-}
-
 func (d *Daemon) listen(ctx context.Context, address string, secure bool) (_ net.Listener, url string, err error) {
-	var cert tls.Certificate
-	if secure {
-		if cert, err = tls.LoadX509KeyPair(d.cfg.TLSCert, d.cfg.TLSKey); err != nil {
-			return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-	} else if !isLoopback(address) {
+	if !secure && !isLoopback(address) {
 		d.cfg.Log.Warn("tokens cross the network in the clear: set --tls-cert and --tls-key, unless a proxy adds TLS")
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -63,7 +44,9 @@ func (d *Daemon) listen(ctx context.Context, address string, secure bool) (_ net
 	case err != nil:
 		return nil, "", fmt.Errorf("%w: choose another address with --listen", err)
 	case secure:
-		config := &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+		config := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return d.certificate.Load(), nil
+		}}
 		return tls.NewListener(listener, config), "https://" + listener.Addr().String(), nil
 	}
 	return listener, "http://" + listener.Addr().String(), nil
@@ -71,6 +54,9 @@ func (d *Daemon) listen(ctx context.Context, address string, secure bool) (_ net
 
 // serve serves HTTP until the daemon is closed.
 func (d *Daemon) serve(listener net.Listener, handler http.Handler) {
+	if d.tokens != nil {
+		handler = d.tokens.CutRevoked(handler)
+	}
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(d.cfg.Log.Handler(), slog.LevelWarn),

@@ -36,10 +36,6 @@ func (d *Daemon) startRunner(ctx context.Context) error {
 	if d.cfg.Runner.Dir, err = d.subdir("runner"); err != nil {
 		return err
 	}
-	tokens, err := d.tokens()
-	if err != nil {
-		return err
-	}
 	// Under dev, the server reaches the runner over loopback, which the certificate would not name.
 	listener, url, err := d.listen(ctx, d.cfg.RunnerListen, d.cfg.TLSCert != "" && d.URL == "")
 	if err != nil {
@@ -50,7 +46,7 @@ func (d *Daemon) startRunner(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	d.serve(listener, r.Handler(tokens))
+	d.serve(listener, r.Handler(d.tokens))
 	d.background(r.Run)
 	d.runnerPending.Store(false)
 	return nil

@@ -38,18 +38,15 @@ func (d *Daemon) checkServer(context.Context) error {
 	return cmp.Or(d.prepareWebhooks(), d.checkListen(d.cfg.Listen))
 }
 
-func (d *Daemon) startServer(ctx context.Context) (err error) {
-	cfg := api.Config{Log: d.cfg.Log, Domain: d.cfg.Domain, Ready: func(context.Context) error {
+func (d *Daemon) startServer(ctx context.Context) error {
+	cfg := api.Config{Log: d.cfg.Log, Domain: d.cfg.Domain, Tokens: d.tokens, Ready: func(context.Context) error {
 		if d.runnerPending.Load() {
 			return errors.New("the runner is still starting")
 		}
 		return nil
 	}}
-	if cfg.Tokens, err = d.tokens(); err != nil {
-		return err
-	}
 	// Runners' certificates are checked as the stores' are.
-	cfg.Runners = api.RunnerTransport(d.cfg.Stores.TLS)
+	cfg.Runners = api.RunnerTransport(d.storeTLS.Load)
 	listener, url, err := d.listen(ctx, d.cfg.Listen, d.cfg.TLSCert != "")
 	if err != nil {
 		return err
