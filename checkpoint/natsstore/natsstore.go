@@ -190,20 +190,7 @@ func (s *Store) subjects(ctx context.Context, prefix string) (map[string]uint64,
 	if err := object.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	stream, err := s.js.Stream(ctx, s.name) // a handle of its own: Info writes to it without a lock
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subjectPrefix(s.name)+prefix+">"))
-	if err != nil {
-		return nil, err
-	}
-	if info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.Leader == "") {
-		return nil, errors.New("the stream has no leader") // so the answer came from a replica, which may lag
-	}
-	return info.State.Subjects, nil
+	return Subjects(ctx, s.js.Conn(), s.name, subjectPrefix(s.name)+prefix+">")
 }
 
 func (s *Store) request(ctx context.Context, op, name string, call func(ctx context.Context, subject string) error) error {

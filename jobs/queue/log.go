@@ -11,11 +11,12 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// rejections takes the place of a task's id, for the subject of rejected submissions.
-const rejections = schemas.RejectedSubject
+// These take the place of a task's id: for the subject of rejected submissions, and for all subjects.
+const rejections, everything = schemas.RejectedSubject, ">"
 
 // Log is a stream with a subject for each task: that of events, or that of output.
 // A full one refuses messages, so servers trim it before then.
@@ -40,7 +41,7 @@ func newLog(q *Queue, stream jetstream.Stream, subject func(id string) string) *
 }
 
 func (l *Log) subject(id string) string {
-	if id == rejections {
+	if id == rejections || id == everything {
 		return id
 	}
 	return l.prefix + id
@@ -48,12 +49,12 @@ func (l *Log) subject(id string) string {
 
 // Counts returns how many messages each task has.
 func (l *Log) Counts(ctx context.Context) (map[string]uint64, error) {
-	info, err := l.queue.info(ctx, l.Name, jetstream.WithSubjectFilter(">"))
+	subjects, err := natsstore.Subjects(ctx, l.queue.conn, l.Name, everything)
 	if err != nil {
 		return nil, fmt.Errorf("list subjects of %s: %w", l.Name, err)
 	}
-	counts := make(map[string]uint64, len(info.State.Subjects))
-	for subject, count := range info.State.Subjects {
+	counts := make(map[string]uint64, len(subjects))
+	for subject, count := range subjects {
 		counts[strings.TrimPrefix(subject, l.prefix)] = count
 	}
 	return counts, nil

@@ -96,14 +96,11 @@ func (q *Queue) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.Pu
 
 // info reads a stream's state through a handle of its own: a handle caches what
 // it reads, with no lock.
-func (q *Queue) info(ctx context.Context, name string, opts ...jetstream.StreamInfoOpt) (info *jetstream.StreamInfo, err error) {
+func (q *Queue) info(ctx context.Context, name string) (info *jetstream.StreamInfo, err error) {
 	err = q.call(ctx, func(ctx context.Context) error {
 		stream, err := q.js.Stream(ctx, name)
-		if err != nil {
-			return err
-		}
-		if info = stream.CachedInfo(); len(opts) > 0 {
-			info, err = stream.Info(ctx, opts...)
+		if err == nil {
+			info = stream.CachedInfo()
 		}
 		return err
 	})
