@@ -4,6 +4,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -54,6 +55,14 @@ type Config struct {
 	LocalDir string
 	// Keys open stored secrets, and the first seals them. Without one, none can be set or used.
 	Keys []object.Key
+
+	// restoring allows for stores that are half restored.
+	restoring bool
+}
+
+func (c Config) withLog() Config {
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	return c
 }
 
 // Backend is the three stores that servers and runners share.
@@ -70,6 +79,10 @@ type Backend struct {
 	localDir string
 	keys     keyring
 	agenda   *agenda
+
+	// undeferred is Chunks with no regard for a backup. The bucket under both is nil with JetStream.
+	undeferred checkpoint.Store
+	bucket     *s3store.Store
 
 	// These keep each owner within a share. The last two are nil for a store of no known size.
 	queueShares, chunkShares, snapshotShares *share.Store
@@ -90,10 +103,7 @@ type Backend struct {
 // Connect opens the stores, and creates what is missing in them. Once open,
 // they reconnect by themselves for as long as it takes.
 func Connect(ctx context.Context, cfg Config) (*Backend, error) {
-	b := &Backend{Log: cfg.Log, localDir: cfg.LocalDir, keys: cfg.Keys, agenda: newAgenda(), rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
-	if b.Log == nil {
-		b.Log = slog.New(slog.DiscardHandler)
-	}
+	b := &Backend{Log: cfg.withLog().Log, localDir: cfg.LocalDir, keys: cfg.Keys, agenda: newAgenda(), rereads: semaphore.NewWeighted(8), keySearches: semaphore.NewWeighted(1)}
 	if err := b.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -131,10 +141,16 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	if b.Ledger, err = ledger.Open(ctx, redis, cfg.RedisReplicas, b.Queue); err != nil {
 		return err
 	}
+	if !cfg.restoring {
+		if err := b.Ledger.CheckWhole(ctx); err != nil {
+			return err
+		}
+	}
 	if b.Chunks, err = b.openChunks(ctx, js, cfg); err != nil {
 		return err
 	}
 	b.openShares()
+	b.undeferred, b.Chunks = b.Chunks, deferringStore{b.Chunks, b.Ledger}
 	markers, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
 	if err != nil {
 		return err
@@ -153,6 +169,7 @@ func (b *Backend) openChunks(ctx context.Context, js jetstream.JetStream, cfg Co
 		if err != nil {
 			return nil, err
 		}
+		b.bucket = store
 		return store, b.Ledger.BindChunks(ctx, store.String())
 	}
 	if err := b.Ledger.BindChunks(ctx, "JetStream"); err != nil {

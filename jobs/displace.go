@@ -30,6 +30,10 @@ func (s displacingStore) Put(ctx context.Context, name string, data []byte) erro
 	s.backend.displacing.Lock()
 	defer s.backend.displacing.Unlock()
 	for {
+		// During a backup, what has been deleted or dropped makes room a moment later.
+		if err := s.backend.awaitDeletions(ctx); err != nil {
+			return err
+		}
 		full := s.Store.Put(ctx, name, data)
 		if !errors.Is(full, checkpoint.ErrFull) {
 			return full

@@ -57,6 +57,9 @@ func (b *Backend) Serve(ctx context.Context, upkeep Upkeep) error {
 		var skipped int64
 		return b.every(ctx, min(retention, sweepEvery), "count what owners hold", func(ctx context.Context) error { return b.spaceOut(ctx, &skipped, b.recount) })
 	})
+	g.Go(func() error {
+		return b.every(ctx, deleteDeferredEvery, "delete what a backup has left", b.deleteDeferred)
+	})
 	g.Go(func() error { return b.every(ctx, markEvery, "mark the stores", b.keepMarked) })
 	// A replica that is promoted has settings of its own.
 	g.Go(func() error { return b.every(ctx, time.Minute, "count on Redis to keep every write", b.checkDurable) })

@@ -6,7 +6,6 @@ import (
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/checkpoint/natsstore"
-	"github.com/rekindle-vm/rekindle/checkpoint/s3store"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/jobs/share"
@@ -30,7 +29,7 @@ func (b *Backend) openShares() {
 
 	remedy := "remove some of its tasks or sandboxes, or raise --storage"
 	measure := func(ctx context.Context) (used, size int64, _ error) { return b.Queue.Measure(ctx, natsstore.Stream) }
-	if bucket, isBucket := b.Chunks.(*s3store.Store); isBucket {
+	if bucket := b.bucket; bucket != nil {
 		if bucket.Size() == 0 {
 			return
 		}
@@ -65,9 +64,10 @@ func (b *Backend) SnapshotsFor(owner string) checkpoint.Store {
 }
 
 func (b *Backend) chunksWithin(shares *share.Store, owner string) checkpoint.Store {
-	if counted, isCounted := b.Chunks.(countedStore); isCounted {
+	deferring, _ := b.Chunks.(deferringStore)
+	if counted, isCounted := deferring.Store.(countedStore); isCounted {
 		counted.shares, counted.owner = shares, owner
-		return counted
+		return deferringStore{counted, b.Ledger}
 	}
 	return b.Chunks
 }

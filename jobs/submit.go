@@ -256,7 +256,7 @@ func (b *Backend) rejectIfRefused(ctx context.Context, s queue.Submission, id st
 // derivedID names a task that came with no id. It is the same on every delivery
 // of the message, so a redelivery makes no second task.
 func derivedID(s queue.Submission, index int) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d", s.Time.UnixNano(), s.Sequence, index))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d", s.Origin, index))
 	return fmt.Sprintf("%x", sum[:10])
 }
 

@@ -210,9 +210,9 @@ func (l *Ledger) due(ctx context.Context, key string, before time.Time, n int) (
 	return ids, nil
 }
 
-// UsesBlob reports whether any task of an owner needs a blob.
+// UsesBlob reports whether any task of an owner needs a blob. A backup under way needs them all.
 func (l *Ledger) UsesBlob(ctx context.Context, owner, digest string) (bool, error) {
 	var exists *redis.IntCmd
-	err := l.exec(ctx, func(p pipeline) { exists = p.Exists(ctx, blobIndex(owner, digest)) })
+	err := l.exec(ctx, func(p pipeline) { exists = p.Exists(ctx, blobIndex(owner, digest), backupKey) })
 	return exists.Val() > 0, err
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -29,6 +31,8 @@ type Submission struct {
 	// Sequence and Time are the same on every delivery of the message.
 	Sequence uint64
 	Time     time.Time
+	// Origin is unique to the message, and lasts through a backup and a restore.
+	Origin string
 	// Repeated says that it has been delivered before.
 	Repeated bool
 	// Turn is its place in the order of the work messages. Offering a task with it passes it on
@@ -88,12 +92,20 @@ func readSubmission(msg jetstream.Msg) (Submission, error) {
 		return Submission{}, err
 	}
 	s := Submission{Subject: msg.Subject(), Data: msg.Data(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Repeated: meta.NumDelivered > 1, msg: msg}
+	s.Origin = originOf(msg.Headers(), s.Time, s.Sequence)
 	for name, values := range msg.Headers() {
 		if strings.EqualFold(name, "traceparent") && len(values) > 0 { // NATS keeps the sender's letter case
 			s.Traceparent = values[0]
 		}
 	}
 	return s, nil
+}
+
+// originHeader is on a submission that has been restored, and so has a new time and sequence.
+const originHeader = "Rekindle-Origin"
+
+func originOf(header nats.Header, stored time.Time, sequence uint64) string {
+	return cmp.Or(header.Get(originHeader), fmt.Sprint(stored.UnixNano(), " ", sequence))
 }
 
 // Overtook reports whether an earlier submission is still being admitted, perhaps by another server.

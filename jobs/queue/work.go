@@ -92,6 +92,10 @@ func (q *Queue) publishInTurn(ctx context.Context, turn Turn, msg *nats.Msg, opt
 	if turn.run(func() { stored, err = q.js.PublishMsgAsync(msg, opts...) }); err != nil {
 		return err
 	}
+	return awaitAck(ctx, stored)
+}
+
+func awaitAck(ctx context.Context, stored jetstream.PubAckFuture) error {
 	select {
 	case <-stored.Ok():
 		return nil

@@ -14,9 +14,9 @@ import (
 
 const envHelp = "\n\nEach flag --some-name can also be set as REKINDLE_SOME_NAME, with commas between repeats."
 
-// Commands returns dev, server, runner and doctor.
+// Commands returns dev, server, runner, doctor, backup and restore.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{devCommand(), serverCommand(), runnerCommand(), doctorCommand()}
+	return []*cobra.Command{devCommand(), serverCommand(), runnerCommand(), doctorCommand(), backupCommand(), restoreCommand()}
 }
 
 func devCommand() *cobra.Command {
@@ -74,14 +74,8 @@ func (s *settings) command(start starter, cmd *cobra.Command) *cobra.Command {
 	cmd.Long += envHelp
 	cmd.Args, cmd.Flags().SortFlags = cobra.NoArgs, false
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := fromEnv(cmd.Flags()); err != nil {
-			return err
-		}
-		cfg, err := s.config()
+		cfg, err := s.load(cmd)
 		if err != nil {
-			return err
-		}
-		if cfg.Log, err = s.logging.open(cmd.ErrOrStderr()); err != nil {
 			return err
 		}
 		slog.SetDefault(cfg.Log)
@@ -91,6 +85,18 @@ func (s *settings) command(start starter, cmd *cobra.Command) *cobra.Command {
 		return run(cmd.Context(), start, cfg, cmd.OutOrStdout())
 	}
 	return cmd
+}
+
+// load completes the flags from the environment, and opens the log.
+func (s *settings) load(cmd *cobra.Command) (Config, error) {
+	if err := fromEnv(cmd.Flags()); err != nil {
+		return Config{}, err
+	}
+	cfg, err := s.config()
+	if err == nil {
+		cfg.Log, err = s.logging.open(cmd.ErrOrStderr())
+	}
+	return cfg, err
 }
 
 // run runs a daemon until a signal comes or a part of it fails.

@@ -13,8 +13,7 @@ import (
 )
 
 // watchCredentials reads the tokens and certificates, and follows their files from then on.
-func (d *Daemon) watchCredentials(context.Context) (err error) {
-	d.storeTLS.Store(d.cfg.Stores.TLS)
+func (d *Daemon) watchCredentials(ctx context.Context) (err error) {
 	if d.cfg.TokenFile != "" {
 		d.tokens = new(api.Tokens)
 		err = d.watch("--token-file", d.setTokens, d.cfg.TokenFile)
@@ -22,10 +21,19 @@ func (d *Daemon) watchCredentials(context.Context) (err error) {
 	if err == nil && d.cfg.TLSCert != "" {
 		err = d.watch("--tls-cert and --tls-key", d.setCertificate, d.cfg.TLSCert, d.cfg.TLSKey)
 	}
-	if err == nil && d.cfg.StoreCA+d.cfg.StoreCert+d.cfg.StoreKey != "" {
-		err = d.watch("--store-ca, --store-cert and --store-key", d.setStoreTLS, d.cfg.StoreCA, d.cfg.StoreCert, d.cfg.StoreKey)
-		d.cfg.Stores.TLS = d.storeTLS.Load()
+	if err != nil {
+		return err
 	}
+	return d.watchStoreTLS(ctx)
+}
+
+func (d *Daemon) watchStoreTLS(context.Context) error {
+	d.storeTLS.Store(d.cfg.Stores.TLS)
+	if d.cfg.StoreCA+d.cfg.StoreCert+d.cfg.StoreKey == "" {
+		return nil
+	}
+	err := d.watch("--store-ca, --store-cert and --store-key", d.setStoreTLS, d.cfg.StoreCA, d.cfg.StoreCert, d.cfg.StoreKey)
+	d.cfg.Stores.TLS = d.storeTLS.Load()
 	return err
 }
 

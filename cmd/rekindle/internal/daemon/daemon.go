@@ -145,11 +145,16 @@ func (d *Daemon) background(run func(context.Context) error) {
 	})
 }
 
-func (d *Daemon) connect(ctx context.Context) (err error) {
-	if d.cfg.Stores.Log = d.cfg.Log; d.cfg.Runner.Key != nil {
-		d.cfg.Stores.Keys = append([]object.Key{d.cfg.Runner.Key}, d.oldKeys...)
+func (d *Daemon) stores() jobs.Config {
+	stores := d.cfg.Stores
+	if stores.Log = d.cfg.Log; d.cfg.Runner.Key != nil {
+		stores.Keys = append([]object.Key{d.cfg.Runner.Key}, d.oldKeys...)
 	}
-	if d.backend, err = jobs.Connect(ctx, d.cfg.Stores); err == nil {
+	return stores
+}
+
+func (d *Daemon) connect(ctx context.Context) (err error) {
+	if d.backend, err = jobs.Connect(ctx, d.stores()); err == nil {
 		d.onClose(d.backend.Close)
 	}
 	return err

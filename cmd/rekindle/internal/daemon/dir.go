@@ -32,6 +32,8 @@ func defaultDir() string {
 // driverDir is where a data folder keeps its VMs.
 func driverDir(dir string) string { return filepath.Join(dir, "vms") }
 
+var errDirInUse = errors.New("another rekindle is using")
+
 func (d *Daemon) lockDir(ctx context.Context) (err error) {
 	if d.cfg.Dir == "" {
 		return errors.New("--dir: name a folder for Rekindle's data")
@@ -46,7 +48,7 @@ func (d *Daemon) lockDir(ctx context.Context) (err error) {
 	defer cancel()
 	lock := flock.New(filepath.Join(d.cfg.Dir, "lock"))
 	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("--dir: another rekindle is using %s: stop it, or choose another folder", d.cfg.Dir)
+		return fmt.Errorf("--dir: %w %s: stop it, or choose another folder", errDirInUse, d.cfg.Dir)
 	} else if err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}

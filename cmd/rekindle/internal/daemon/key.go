@@ -39,9 +39,9 @@ func (d *Daemon) useOwnKey(context.Context) (err error) {
 	if d.cfg.KeyFile != "" {
 		return nil
 	}
-	path := filepath.Join(d.cfg.Dir, "key")
+	path := ownKeyFile(d.cfg.Dir)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := writeKey(path); err != nil {
+		if err := writeKey(path, object.Key(rand.Text()+rand.Text())); err != nil {
 			return fmt.Errorf("--dir: make a key: %w", err)
 		}
 	}
@@ -73,12 +73,26 @@ func readKey(path string) (object.Key, error) {
 	return key, nil
 }
 
-func writeKey(path string) error {
+func ownKeyFile(dir string) string { return filepath.Join(dir, "key") }
+
+// adoptKey makes a key a folder's own. One that it had is kept under another name.
+func adoptKey(dir string, key object.Key) error {
+	path := ownKeyFile(dir)
+	if own, err := readKey(path); err == nil && bytes.Equal(own, key) {
+		return nil
+	}
+	if err := os.Rename(path, path+"."+rand.Text()[:8]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return writeKey(path, key)
+}
+
+func writeKey(path string, key object.Key) error {
 	draft, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(draft, rand.Text()+rand.Text())
+	_, err = fmt.Fprintf(draft, "%s\n", []byte(key))
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}

@@ -24,6 +24,9 @@ import (
 // maxStorage is what a new built-in NATS reserves, on a disk with room to spare.
 const maxStorage = 32 << 30
 
+// natsURLFile, in the built-in NATS's folder, says how to reach it.
+const natsURLFile = "url"
+
 // startNATS embeds a NATS server that syncs every write, unless --nats-url is set.
 func (d *Daemon) startNATS(ctx context.Context) error {
 	if d.cfg.Stores.NATSURL != "" {
@@ -34,7 +37,7 @@ func (d *Daemon) startNATS(ctx context.Context) error {
 		return err
 	}
 	// Whoever can use NATS can act as any owner, so it is no more open than the API.
-	urlFile := filepath.Join(opts.StoreDir, "url")
+	urlFile := filepath.Join(opts.StoreDir, natsURLFile)
 	if d.cfg.TokenFile != "" || !isLoopback(d.cfg.NATSListen) {
 		opts.Username, opts.Password = "rekindle", natsPassword(urlFile)
 	}
@@ -47,7 +50,7 @@ func (d *Daemon) startNATS(ctx context.Context) error {
 	d.background(func(ctx context.Context) error { return d.superviseNATS(ctx, nats, opts) })
 	d.NATSURL, d.cfg.Stores.NATSURL = nats.ClientURL(), nats.ClientURL()
 	if opts.Password == "" {
-		return os.RemoveAll(urlFile)
+		return os.WriteFile(urlFile, []byte(d.NATSURL+"\n"), 0o600) // for `rekindle backup`
 	}
 	address := url.URL{Scheme: "nats", User: url.UserPassword(opts.Username, opts.Password), Host: strings.TrimPrefix(d.NATSURL, "nats://")}
 	d.cfg.Stores.NATSURL = address.String()
