@@ -30,6 +30,9 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 )
 
+// markSubjects hold the mark of each ledger, in the stream of identities. See [ledger.Failover].
+const markSubjects = "rekindle.identity.mark."
+
 // Config says where the stores are.
 type Config struct {
 	// NATSURL may list several servers, with commas.
@@ -38,12 +41,11 @@ type Config struct {
 	NATSCreds string
 	// RedisURL names a server or, with ?master_name=, a set of Sentinels.
 	RedisURL string
-	// RedisReplicas is how many replicas must confirm each write.
-	RedisReplicas int
 	// RedisDurable is the operator's confirmation of what Redis does not show. See [ledger.CheckDurable].
 	RedisDurable bool
-	// TLS serves tls:// and rediss:// URLs. Nil trusts the system's roots.
-	TLS *tls.Config
+	// TLS serves tls:// and rediss:// URLs. It is asked before each connection, so that
+	// certificates can be renewed. Nil trusts the system's roots.
+	TLS func() *tls.Config
 	// ChunksURL names an S3 bucket for checkpoints and uploads. Empty is JetStream.
 	ChunksURL string
 	Streams   queue.Sizing
@@ -110,6 +112,7 @@ func Connect(ctx context.Context, cfg Config) (*Backend, error) {
 	b.Telemetry = telemetry.New(cfg.Traces, b.Log)
 	b.Ledger.OnTransition, b.Ledger.OnSchedule = b.Telemetry.Transition, b.agenda.add
 	b.Telemetry.CountOtherLedgers(func() int { return len(b.OtherLedgers()) })
+	b.Telemetry.CountMissingReplicas(b.Ledger.MissingReplicas)
 	return b, nil
 }
 
@@ -120,7 +123,7 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	}
 	b.redis = redis
 	b.checkDurable = func(ctx context.Context) error {
-		return ledger.CheckDurable(ctx, redis, cfg.RedisReplicas, cfg.RedisDurable)
+		return ledger.CheckDurable(ctx, redis.Client, cfg.RedisDurable)
 	}
 	if err := b.checkDurable(ctx); err != nil {
 		return err
@@ -138,7 +141,15 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 		}
 		return err
 	}
-	if b.Ledger, err = ledger.Open(ctx, redis, cfg.RedisReplicas, b.Queue); err != nil {
+	markers, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
+	if err != nil {
+		return err
+	}
+	var failover *ledger.Failover
+	if redis.sentinels != nil {
+		failover = &ledger.Failover{Sentinels: redis.sentinels, Marks: b.Queue.Registers(identityStream, markSubjects), Log: b.Log}
+	}
+	if b.Ledger, err = ledger.Open(ctx, redis.Client, failover, b.Queue); err != nil {
 		return err
 	}
 	if !cfg.restoring {
@@ -151,10 +162,6 @@ func (b *Backend) open(ctx context.Context, cfg Config) (err error) {
 	}
 	b.openShares()
 	b.undeferred, b.Chunks = b.Chunks, deferringStore{b.Chunks, b.Ledger}
-	markers, err := b.openStream(ctx, js, cfg.Streams, identityStream, 0)
-	if err != nil {
-		return err
-	}
 	b.marked = []markedStore{{markers, []inspector{b.historyEvidence, b.chunkEvidence}}}
 	if cfg.ChunksURL != "" {
 		b.marked = []markedStore{{markers, []inspector{b.historyEvidence}}, {b.Chunks, []inspector{b.chunkEvidence}}}

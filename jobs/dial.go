@@ -3,9 +3,11 @@ package jobs
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"strings"
 	"time"
@@ -15,6 +17,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/rekindle-vm/rekindle/jobs/sentinel"
 )
 
 // go-redis would print each failed dial to stderr; its callers report them better.
@@ -35,7 +39,12 @@ func dialNATS(cfg Config, log *slog.Logger) (*nats.Conn, error) {
 		opts = append(opts, nats.UserCredentials(cfg.NATSCreds))
 	}
 	if cfg.TLS != nil && strings.HasPrefix(cfg.NATSURL, "tls://") {
-		opts = append(opts, nats.Secure(cfg.TLS))
+		opts = append(opts, nats.ClientTLSConfig(func() (none tls.Certificate, _ error) {
+			if certs := cfg.TLS().Certificates; len(certs) > 0 {
+				return certs[0], nil
+			}
+			return none, nil
+		}, func() (*x509.CertPool, error) { return cfg.TLS().RootCAs, nil }))
 	}
 	conn, err := nats.Connect(cfg.NATSURL, opts...)
 	if err != nil {
@@ -64,45 +73,76 @@ func awaitLeader[T any](ctx context.Context, log *slog.Logger, open func() (T, e
 	})
 }
 
-func dialRedis(ctx context.Context, cfg Config) (*redis.Client, error) {
-	client, err := newRedis(cfg)
+// redisClient is a client of the primary, with its Sentinels if the URL names any.
+type redisClient struct {
+	*redis.Client
+	sentinels *sentinel.Group
+}
+
+func (c redisClient) Close() error {
+	if c.sentinels != nil {
+		defer c.sentinels.Close()
+	}
+	return c.Client.Close()
+}
+
+func dialRedis(ctx context.Context, cfg Config) (redisClient, error) {
+	open := newRedis
+	if strings.Contains(cfg.RedisURL, "master_name=") {
+		open = followSentinels
+	}
+	client, err := open(ctx, cfg)
 	if err != nil {
-		return nil, fmt.Errorf("read --redis-url: %w", withoutURL(err))
+		return redisClient{}, err
 	}
 	if err := client.Ping(ctx).Err(); err != nil {
-		return nil, errors.Join(fmt.Errorf("connect to Redis at %s (--redis-url): %w", hosts(cfg.RedisURL), err), client.Close())
+		return redisClient{}, errors.Join(unreachableRedis(cfg, err), client.Close())
 	}
 	return client, nil
 }
 
-func newRedis(cfg Config) (*redis.Client, error) {
-	// With no server name set, each connection verifies the host that it dials.
-	secure := func(parsed *tls.Config) *tls.Config {
-		switch {
-		case parsed == nil:
-			return nil
-		case cfg.TLS != nil:
-			return cfg.TLS
-		}
-		return &tls.Config{MinVersion: tls.VersionTLS12}
+func newRedis(_ context.Context, cfg Config) (redisClient, error) {
+	opts, err := redis.ParseURL(cfg.RedisURL)
+	if err != nil {
+		return redisClient{}, badRedisURL(err)
 	}
-	if !strings.Contains(cfg.RedisURL, "master_name=") {
-		opts, err := redis.ParseURL(cfg.RedisURL)
-		if err != nil {
-			return nil, err
-		}
-		opts.ContextTimeoutEnabled, opts.TLSConfig, opts.DialerRetries = true, secure(opts.TLSConfig), 1
-		return redis.NewClient(opts), nil
-	}
+	opts.ContextTimeoutEnabled, opts.Dialer, opts.DialerRetries = true, redisDialer(cfg, opts.TLSConfig), 1
+	return redisClient{Client: redis.NewClient(opts)}, nil
+}
+
+func followSentinels(ctx context.Context, cfg Config) (redisClient, error) {
 	opts, err := redis.ParseFailoverURL(cfg.RedisURL)
 	if err != nil {
-		return nil, err
+		return redisClient{}, badRedisURL(err)
 	}
-	if opts.Password == "" {
+	if opts.Dialer = redisDialer(cfg, opts.TLSConfig); opts.Password == "" {
 		opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
 	}
-	opts.ContextTimeoutEnabled, opts.TLSConfig, opts.DialerRetries = true, secure(opts.TLSConfig), 1
-	return redis.NewFailoverClient(opts), nil
+	sentinels, err := sentinel.Follow(ctx, opts)
+	if err != nil {
+		return redisClient{}, unreachableRedis(cfg, err)
+	}
+	return redisClient{sentinels.NewClient(), sentinels}, nil
+}
+
+// redisDialer uses TLS if the URL did. It sets no server name, so that each connection verifies the host that it dials.
+func redisDialer(cfg Config, parsed *tls.Config) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		if parsed == nil {
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}
+		var dialer tls.Dialer
+		if cfg.TLS != nil {
+			dialer.Config = cfg.TLS()
+		}
+		return dialer.DialContext(ctx, network, address)
+	}
+}
+
+func badRedisURL(err error) error { return fmt.Errorf("read --redis-url: %w", withoutURL(err)) }
+
+func unreachableRedis(cfg Config, err error) error {
+	return fmt.Errorf("connect to Redis at %s (--redis-url): %w", hosts(cfg.RedisURL), err)
 }
 
 // hosts reduces a list of URLs to their addresses, to keep credentials out of errors.

@@ -1,10 +1,8 @@
 package jobs_test
 
 import (
-	"net"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
@@ -41,17 +39,33 @@ func TestARedisThatCanLoseWritesIsRefused(t *testing.T) {
 	jobstest.Connect(t, hidden)
 }
 
-func TestAReplicaThatWritesDoNotWaitForIsRefused(t *testing.T) {
+func TestWithoutSentinelsAWriteNeedsEveryReplica(t *testing.T) {
 	t.Parallel()
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	must(0, listener.Close())
-	stores := &jobstest.Stores{NATS: jobstest.StartNATS(t), Redis: jobstest.StartRedis(t, "--port", port, "--repl-diskless-sync-delay", "0")}
-	jobstest.StartRedis(t, "--replicaof", "127.0.0.1", port)
-	jobstest.Eventually(t, "the replica has joined", func() bool { return stores.Redis.Client.Wait(t.Context(), 1, 100*time.Millisecond).Val() == 1 })
+	primary, port := startPrimary(t)
+	replica := jobstest.StartRedis(t, "--replicaof", "127.0.0.1", port)
+	awaitReplicas(t, primary, 1)
+	cfg := (&jobstest.Stores{NATS: jobstest.StartNATS(t), Redis: primary}).Config(t)
+	b := jobstest.Connect(t, cfg)
+	write := func() error {
+		_, err := b.Ledger.MarkReachable(t.Context(), 0)
+		return err
+	}
+	jobstest.Eventually(t, "a write is confirmed", func() bool { return write() == nil })
 
-	cfg := stores.Config(t)
-	wantRefusal(t, cfg, "has 1 replicas and writes wait for 0", "--redis-replicas 1")
-	cfg.RedisDurable = true
-	jobstest.Connect(t, cfg)
+	replica.Stop()
+	if err := write(); err == nil {
+		t.Error("a write returned that the replica lacks")
+	}
+	wantRefusal(t, cfg, "only 0 of 1 replicas", "HDEL rekindle:meta replicas") // a daemon that never saw it
+	must(0, primary.Client.HDel(t.Context(), "rekindle:meta", "replicas").Err())
+	jobstest.Eventually(t, "writes go on alone", func() bool { return write() == nil })
+}
+
+func TestASingleRedisIsNeverWaitedFor(t *testing.T) {
+	t.Parallel()
+	stores := jobstest.Start(t)
+	must(jobstest.Connect(t, stores.Config(t)).Ledger.Fleet(t.Context()))
+	if calls := must(stores.Redis.Client.Info(t.Context(), "commandstats").Result()); strings.Contains(calls, "cmdstat_wait") {
+		t.Errorf("Redis has served WAIT:\n%s", calls)
+	}
 }

@@ -56,7 +56,7 @@ func takeSurvey(ctx context.Context, cfg Config) (s survey, err error) {
 	if err != nil {
 		return s, err
 	}
-	s.Survey, err = ledger.TakeSurvey(ctx, redis)
+	s.Survey, err = ledger.TakeSurvey(ctx, redis.Client)
 	return s, errors.Join(err, redis.Close())
 }
 

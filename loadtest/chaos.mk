@@ -9,7 +9,7 @@ REST ?= 0s
 UNDER_FAULTS := REKINDLE_DATA_DIR="$(CURDIR)/$(SHARE)" CGO_ENABLED=0 go run
 SEEDED := $(if $(SEED),-seed $(SEED))
 
-.PHONY: chaos chaos-sim chaos-vms soak
+.PHONY: chaos chaos-sim chaos-vms chaos-long test-host-loss soak
 
 chaos: chaos-sim chaos-vms
 
@@ -18,6 +18,13 @@ chaos-sim: setup
 
 chaos-vms: setup guest
 	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 50 -faults 20 -driver $(DRIVER)
+
+# Eight seeds of 250 faults. A fleet mostly waits for elections, so four share the machine.
+chaos-long: setup
+	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 750 -faults 250 -runs 8 -parallel 4 -driver sim
+
+test-host-loss: setup
+	REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 30m -run 'TestThreeHosts|TestAPromoted' ./loadtest/chaos
 
 soak: setup guest $(SHARE)/research/index.json
 	$(UNDER_FAULTS) ./loadtest/soak $(SEEDED) -duration $(DURATION) -rest $(REST) -driver $(DRIVER)

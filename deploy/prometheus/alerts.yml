@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: Redis is not the one that the stored files belong to, so nothing is swept. A server's log says what to do.
 
+      - alert: RekindleReplicaMissing
+        expr: min(rekindle_redis_replicas_missing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The fleet is working without one of Redis's replicas, and may not ride out another loss.
+
       - alert: RekindleQueueUnserved
         expr: max by (queue) (rekindle_queue_depth) > 0 and max by (queue) (rekindle_queue_runners) == 0
         for: 5m

@@ -65,7 +65,7 @@ func TestABackupShowsOneMomentWhateverIsWrittenMeanwhile(t *testing.T) {
 		check(f.Charge(f.ctx, ledger.ChunksAccount, fmt.Sprint("object ", random.IntN(900)), "ann", random.Int64N(2)))
 	}
 	target := &fixture{ctx: f.ctx, redis: jobstest.StartRedis(t, "--appendfsync", "no")}
-	target.Ledger = must(ledger.Open(f.ctx, target.redis.Client, 0, nil))
+	target.Ledger = must(ledger.Open(f.ctx, target.redis.Client, nil, nil))
 
 	for range 3 {
 		for range 20 {

@@ -278,11 +278,14 @@ const olderSilence = 5 * time.Minute
 // between heartbeats counts as an outage, after which no lease lapses for one term.
 func (l *Ledger) MarkReachable(ctx context.Context, interval time.Duration) (time.Time, error) {
 	silence := max(interval*3/2, 2*time.Second)
-	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds(), olderSilence.Milliseconds())
+	reply, err := l.run(ctx, heartbeatScript, nil, format, NewToken(), silence.Milliseconds(), olderSilence.Milliseconds(), l.replication.Failover == nil)
+	values, ran := reply.Val().([]any)
+	if ran { // even if too few replicas confirmed it, since the count may have been lowered
+		l.replication.counted.Store(values[2].(int64))
+	}
 	if err != nil {
 		return time.Time{}, err
 	}
-	values := reply.Val().([]any)
 	if stored := values[0].(int64); stored > format {
 		return time.Time{}, fmt.Errorf("%w: Redis holds format %d and this program knows %d; upgrade it", ErrNewerFormat, stored, format)
 	}

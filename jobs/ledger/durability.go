@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -18,11 +17,11 @@ var durableSettings = []struct{ name, want, risk string }{
 }
 
 // CheckDurable returns an error that names each setting through which Redis could
-// lose an acknowledged write, when writes wait for the given number of replicas.
+// lose an acknowledged write.
 //
-// With vouched, the operator has confirmed what cannot be seen from here: settings that Redis
-// hides, and that its further replicas are never promoted.
-func CheckDurable(ctx context.Context, client *redis.Client, replicas int, vouched bool) (unsafe error) {
+// With vouched, the operator has confirmed what cannot be seen from here: the settings that Redis
+// hides and, if it hides its replicas too, that none is ever promoted.
+func CheckDurable(ctx context.Context, client *redis.Client, vouched bool) (unsafe error) {
 	for _, s := range durableSettings {
 		values, err := client.ConfigGet(ctx, s.name).Result()
 		if err != nil && !refused(err) {
@@ -35,16 +34,11 @@ func CheckDurable(ctx context.Context, client *redis.Client, replicas int, vouch
 			unsafe = errors.Join(unsafe, fmt.Errorf("this Redis hides its %s: make sure that it is %s, and say so with --redis-durable", s.name, s.want))
 		}
 	}
-	info := client.InfoMap(ctx, "replication")
-	switch connected, _ := strconv.Atoi(info.Item("Replication", "connected_slaves")); {
-	case info.Err() != nil && !refused(info.Err()):
-		return fmt.Errorf("count Redis's replicas: %w", info.Err())
-	case vouched:
-	case info.Err() != nil:
-		unsafe = errors.Join(unsafe, errors.New("this Redis hides its replicas: make sure that --redis-replicas counts them, and say so with --redis-durable"))
-	case connected > replicas:
-		unsafe = errors.Join(unsafe, fmt.Errorf("this Redis has %d replicas and writes wait for %d, so a failover can undo them: "+
-			"set --redis-replicas %[1]d, or say with --redis-durable that the others are never promoted", connected, replicas))
+	switch err := client.Info(ctx, "replication").Err(); {
+	case err != nil && !refused(err):
+		return fmt.Errorf("count Redis's replicas: %w", err)
+	case err != nil && !vouched:
+		unsafe = errors.Join(unsafe, errors.New("this Redis hides its replicas: allow INFO, or make sure that none is ever promoted and say so with --redis-durable"))
 	}
 	return unsafe
 }

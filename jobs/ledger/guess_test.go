@@ -40,7 +40,7 @@ func TestATicketNamesTheLedgerThatHoldsItsTask(t *testing.T) {
 
 func TestAnUndisturbedTaskRepeatsNoEvent(t *testing.T) {
 	f := open(t)
-	runner := must(ledger.Open(f.ctx, f.redis.Client, 0, f.events))
+	runner := must(ledger.Open(f.ctx, f.redis.Client, nil, f.events))
 	task := f.admit(spec("a"))
 	claim := must(runner.Claim(f.ctx, task.Ticket(), claimant(task, time.Hour)))
 	check(claim.Checkpoint(f.ctx, []byte("state"), ""))

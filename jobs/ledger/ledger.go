@@ -60,18 +60,18 @@ type Ledger struct {
 	upgraded atomic.Bool
 	fleet    atomic.Pointer[Fleet]
 
-	redis    connection
-	replicas int
-	events   Publisher
-	estimate estimate
-	trims    trimmer
-	shares   *share.Store
+	redis       connection
+	replication *replication
+	events      Publisher
+	estimate    estimate
+	trims       trimmer
+	shares      *share.Store
 }
 
-// Open readies a Redis database for use as a ledger. No read or write counts
-// until the given number of replicas have confirmed it.
-func Open(ctx context.Context, client *redis.Client, replicas int, events Publisher) (*Ledger, error) {
-	l := &Ledger{redis: redisConnection{client}, replicas: replicas, events: events, trims: trimmer{redis: client, published: map[string]string{}}}
+// Open readies a Redis database for use as a ledger. No read or write counts until
+// it is safe from a failover. For a Redis without Sentinels, failover is nil.
+func Open(ctx context.Context, client *redis.Client, failover *Failover, events Publisher) (*Ledger, error) {
+	l := &Ledger{redis: redisConnection{client}, replication: newReplication(client, failover), events: events, trims: trimmer{redis: client, published: map[string]string{}}}
 	l.shares = l.memoryShares()
 	if _, err := l.MarkReachable(ctx, 0); err != nil {
 		return nil, fmt.Errorf("open ledger: %w", err)

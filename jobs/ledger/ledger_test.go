@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -108,17 +107,10 @@ func TestAFullRedisRefusesGrowthAndStillDrains(t *testing.T) {
 	}
 }
 
-func TestAWriteNeedsItsReplicas(t *testing.T) {
-	f := open(t)
-	if _, err := ledger.Open(f.ctx, f.redis.Client, 1, f.events); err == nil || !strings.Contains(err.Error(), "only 0 of 1 replicas") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestANewerFormatIsRefused(t *testing.T) {
 	f := open(t)
 	check(f.redis.Client.HSet(f.ctx, "rekindle:meta", "format", 3).Err())
-	_, err := ledger.Open(f.ctx, f.redis.Client, 0, f.events)
+	_, err := ledger.Open(f.ctx, f.redis.Client, nil, f.events)
 	wantErr(t, "open", err, ledger.ErrNewerFormat)
 }
 

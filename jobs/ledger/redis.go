@@ -5,7 +5,6 @@ import (
 	"embed"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -44,9 +43,6 @@ func script(name, flags string, uses ...string) *redis.Script {
 	return s
 }
 
-// replicaWait is how long a call waits for the replicas before it fails.
-const replicaWait = time.Second
-
 // run runs one script through exec.
 func (l *Ledger) run(ctx context.Context, s *redis.Script, keys []string, args ...any) (cmd *redis.Cmd, err error) {
 	err = l.exec(ctx, func(p pipeline) { cmd = s.EvalSha(ctx, p, keys, args...) })
@@ -74,22 +70,13 @@ func (l *Ledger) exec(ctx context.Context, queue func(pipeline)) error {
 }
 
 func (l *Ledger) execOnce(ctx context.Context, queue func(pipeline)) error {
-	// WAIT covers its own connection alone, and a pipeline keeps to one.
 	pipe := l.redis.pipeline()
 	queue(pipe)
-	var wait *redis.Cmd
-	if l.replicas > 0 {
-		barrierScript.EvalSha(ctx, pipe, nil)
-		wait = pipe.Do(ctx, "WAIT", l.replicas, replicaWait.Milliseconds())
-	}
-	if _, err := pipe.Exec(ctx); err != nil || wait == nil {
+	confirm := l.replication.follow(ctx, pipe)
+	if _, err := pipe.Exec(ctx); err != nil {
 		return err
 	}
-	confirmed, err := wait.Int()
-	if err == nil && confirmed < l.replicas {
-		err = fmt.Errorf("only %d of %d replicas confirmed", confirmed, l.replicas)
-	}
-	return err
+	return confirm()
 }
 
 func (l *Ledger) loadScripts(ctx context.Context) error {

@@ -67,6 +67,13 @@ func (r *Recorder) CountOtherLedgers(count func() int) {
 	}, func() float64 { return float64(count()) })
 }
 
+// CountMissingReplicas reports how many of Redis's replicas the ledger is going on without.
+func (r *Recorder) CountMissingReplicas(count func() int) {
+	promauto.With(r.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "rekindle_redis_replicas_missing", Help: "Replicas that Sentinel knows of, and that did not confirm this daemon's last call to Redis.",
+	}, func() float64 { return float64(count()) })
+}
+
 // counter starts each of its series at zero, or Prometheus would miss the first increase.
 func counter[T ~string](add promauto.Factory, name, help, label string, values ...T) *prometheus.CounterVec {
 	c := add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})

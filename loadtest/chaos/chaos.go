@@ -14,6 +14,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/fleet"
+	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -30,6 +31,8 @@ type Config struct {
 	Tasks, Faults int
 	// Brief keeps the tasks' own waits short, so that the run ends soon after its last fault.
 	Brief bool
+	// AsInTheGuide has three servers, and the lease and the timeouts of docs/fleet.md.
+	AsInTheGuide bool
 	// Driver is Simulated, or a driver of `rekindle runner`.
 	Driver string
 	// Programs is the folder that Build has filled.
@@ -121,7 +124,11 @@ func (r *run) fleetConfig(simulatedRunner string) fleet.Config {
 			"--max-vms", "2", "--allow-net", fmt.Sprintf("127.0.0.1/32:%d", r.recorder.port()),
 		}
 	}
-	cfg.Runner = append(cfg.Runner, "--memory", schemas.Size(r.history.RunnerMemory).String(), "--lease", "3s", "--local-images", r.Programs)
+	lease := 3 * time.Second
+	if cfg.AsInTheGuide = r.AsInTheGuide; r.AsInTheGuide {
+		cfg.Servers, lease = 3, runner.DefaultLease
+	}
+	cfg.Runner = append(cfg.Runner, "--memory", schemas.Size(r.history.RunnerMemory).String(), "--lease", lease.String(), "--local-images", r.Programs)
 	return cfg
 }
 

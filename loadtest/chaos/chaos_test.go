@@ -63,8 +63,8 @@ func started(t *testing.T) (context.Context, *run) {
 
 func TestShortChaos(t *testing.T) {
 	ctx, cfg := config(t)
-	// These faults freeze a runner past its lease, and kill one of each kind of process.
-	cfg.Seed, cfg.Tasks, cfg.Faults, cfg.Brief = 8629, 60, 8, true
+	// These faults freeze a runner past its lease, a Redis replica and a Sentinel, and kill a runner, a server, a NATS node and the primary.
+	cfg.Seed, cfg.Tasks, cfg.Faults, cfg.Brief = 202510, 60, 8, true
 	history, err := Run(ctx, cfg)
 	must(t, err)
 	t.Log(history.Summary())

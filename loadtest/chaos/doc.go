@@ -5,7 +5,11 @@
 // chaos-vms` runs 50 tasks and 20 faults in real ones, emulated unless DRIVER names
 // another driver. A run prints its seed, and SEED=N draws the same tasks and faults
 // again. Their timing is real, so a race may need several runs. A failed run keeps its
-// folder, with every log and history.json.
+// folder, with every log and history.json. `make chaos-long` runs 2,000 faults, over eight
+// seeds from SEED on.
+//
+// `make test-host-loss` uses the lease and the timeouts of docs/fleet.md. It kills, freezes and
+// cuts off whole hosts, keeps each away until the others have finished its work, and logs the times.
 //
 // # The fleet
 //
@@ -14,11 +18,14 @@
 // and a password. Each caller reaches each store through its own proxy, so that a
 // single link can be cut. What a cut link held back arrives late or is lost.
 //
-// Any runner, VM, server, NATS node or the Redis primary can be killed or frozen.
+// Any runner, VM, server, NATS node, Redis node or Sentinel can be killed or frozen.
 // Runners and servers are also cut off from either store, and a store's node from its
 // peers. Runners are also drained, and have their connections reset repeatedly. A fault
 // lasts 0.5 to 8 seconds, against a lease of 3 seconds and Sentinels that fail over
-// after 2. Two run at once, in different parts, and the first 18 are one of each kind.
+// after 2. Two run at once, in different parts, and the first 26 are one of each kind.
+//
+// A host is one node of each kind. All of them are killed, frozen or cut off from the other
+// hosts together, for 1 to 16 seconds, with no other fault under way.
 //
 // A fault of a runner waits briefly for a snapshot, a restore, a grant, a move or a suspension,
 // the one struck least if it can, and strikes the runner that is doing it. The summary counts all

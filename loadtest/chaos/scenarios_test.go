@@ -5,9 +5,6 @@ import (
 	"errors"
 	"slices"
 	"testing"
-	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
 	"github.com/rekindle-vm/rekindle/loadtest/chaos/worker"
@@ -65,38 +62,61 @@ func failAndRetry(ctx context.Context, t *testing.T, r *run) {
 	}
 }
 
-// failOver gives a write every chance to be lost: one replica is away, and the
-// primary dies as soon as the write is acknowledged.
+// failOver gives a write every chance to be lost: one replica is away, and it
+// comes back just as the primary dies. One Sentinel is silent throughout.
 func failOver(ctx context.Context, t *testing.T, r *run) {
 	old, err := r.fleet.Primary(ctx)
 	must(t, err)
-	task := schemas.Task{ID: "kept", Image: "unused", Queue: "unserved"}
+	laggard := replicasOf(r, old)[0]
+	away := cutOff(r, fleet.Host{laggard})
+	accepted := submitUnserved(ctx, t, r, "kept")
 
-	laggard := r.fleet.Redis[slices.IndexFunc(r.fleet.Redis, func(n *fleet.Node) bool { return n != old })]
-	laggard.Freeze()
-	hurried, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	if _, err := r.api.Submit(hurried, task); err == nil {
-		t.Error("a task was accepted that a promotable replica does not have")
-	}
-	laggard.Thaw()
-	accepted, err := r.api.Submit(ctx, task)
-	must(t, err)
+	silent := r.fleet.Sentinels[0]
+	silent.Freeze()
 	old.Kill()
+	away()
+	submitUnserved(ctx, t, r, "later")
+	wantKept(ctx, t, r, accepted)
 
-	eventually(ctx, t, func() error {
-		promoted, err := r.fleet.Primary(ctx)
-		if err != nil {
-			return err
-		}
-		return r.fleet.OnRedis(promoted, func(c *redis.Client) error { return c.Ping(ctx).Err() })
-	})
+	silent.Thaw()
 	must(t, old.Start(ctx))
 	must(t, r.fleet.AwaitRedis(ctx))
 	if now, err := r.fleet.Primary(ctx); err != nil || now == old {
 		t.Fatalf("%s was not replaced: %v", old.Name, err)
 	}
-	if status, err := r.api.Status(ctx, task.ID); err != nil || !status.CreatedAt.Equal(accepted.CreatedAt) {
-		t.Errorf("after the failover the task is %+v, %v; want the one created at %s", status, err, accepted.CreatedAt)
+	wantKept(ctx, t, r, accepted)
+}
+
+func replicasOf(r *run, primary *fleet.Node) []*fleet.Node {
+	return slices.DeleteFunc(slices.Clone(r.fleet.Redis), func(n *fleet.Node) bool { return n == primary })
+}
+
+// cutOff cuts some nodes from all others. What was sent meanwhile is lost.
+func cutOff(r *run, nodes fleet.Host) (heal func()) {
+	links := r.fleet.Links(nodes.Leaves)
+	for _, l := range links {
+		l.Cut()
+	}
+	return func() {
+		for _, l := range links {
+			l.Reset()
+			l.Heal()
+		}
+	}
+}
+
+// submitUnserved makes a record in the ledger that nothing will change.
+func submitUnserved(ctx context.Context, t *testing.T, r *run, id string) schemas.Status {
+	t.Helper()
+	accepted, err := r.api.Submit(ctx, schemas.Task{ID: id, Image: "unused", Queue: "unserved"})
+	must(t, err)
+	return accepted
+}
+
+// wantKept goes by the time of creation, since the queue would bring back a task that the ledger had lost.
+func wantKept(ctx context.Context, t *testing.T, r *run, accepted schemas.Status) {
+	t.Helper()
+	if status, err := r.api.Status(ctx, accepted.ID); err != nil || !status.CreatedAt.Equal(accepted.CreatedAt) {
+		t.Errorf("the task is now %+v, %v; want the one created at %s", status, err, accepted.CreatedAt)
 	}
 }

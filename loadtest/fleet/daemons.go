@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,8 +17,8 @@ import (
 )
 
 func (f *Fleet) planDaemons() error {
-	if most := lastHost - firstOwnHost + 1; f.cfg.Servers < 1 || f.cfg.Servers+f.cfg.Runners > most {
-		return fmt.Errorf("a fleet has at least one server, and at most %d servers and runners", most)
+	if most := lastHost - firstOwnHost + 1; f.cfg.Servers+f.cfg.Runners > most {
+		return fmt.Errorf("a fleet has at most %d servers and runners", most)
 	}
 	keyFile := filepath.Join(f.cfg.Dir, "rekindle.key")
 	if err := os.WriteFile(keyFile, []byte(crand.Text()+crand.Text()), 0o600); err != nil {
@@ -70,26 +69,46 @@ func (f *Fleet) connect(n *Node, view int) (err error) {
 	}
 	linkAll(f.Redis, nil)
 	sentinels := linkAll(f.Sentinels, &nat{tls: f.keys.tls, from: f.network.host(redisPeersHost), to: f.network.host(view)})
-	n.args = append(n.args, "--store-ca", f.keys.certFile, "--nats-url", f.natsURL(linkAll(f.NATS, nil)),
-		"--redis-url", f.redisURL(sentinels), "--redis-replicas", strconv.Itoa(redisReplicas))
+	n.args = append(n.args, f.storeFlags(linkAll(f.NATS, nil), sentinels)...)
 	return err
+}
+
+// StoreFlags returns the flags with which a program that the fleet does not run reaches its stores.
+func (f *Fleet) StoreFlags() []string {
+	return f.storeFlags(f.homes(f.NATS), f.homes(f.Sentinels))
+}
+
+func (f *Fleet) storeFlags(nats, sentinels []string) []string {
+	return []string{"--store-ca", f.keys.certFile, "--nats-url", f.natsURL(nats), "--redis-url", f.redisURL(sentinels)}
+}
+
+func (f *Fleet) homes(nodes []*Node) (addresses []string) {
+	for _, n := range nodes {
+		addresses = append(addresses, f.network.home(n.port))
+	}
+	return addresses
 }
 
 // Client returns a client whose every request goes to a server picked at random,
 // as through a load balancer, and which waits out any outage that a fault causes.
-func (f *Fleet) Client() (*client.Client, error) {
-	transport := balancer{f, &http.Transport{ResponseHeaderTimeout: 15 * time.Second, IdleConnTimeout: 10 * time.Second, MaxIdleConnsPerHost: 32}}
+func (f *Fleet) Client() (*client.Client, error) { return f.ClientWithout(nil) }
+
+// ClientWithout is [Fleet.Client] through a load balancer that knows that a host is down.
+func (f *Fleet) ClientWithout(down Host) (*client.Client, error) {
+	servers := slices.DeleteFunc(slices.Clone(f.Servers), func(n *Node) bool { return slices.Contains(down, n) })
+	transport := balancer{f, servers, &http.Transport{ResponseHeaderTimeout: 15 * time.Second, IdleConnTimeout: 10 * time.Second, MaxIdleConnsPerHost: 32}}
 	return client.New("http://"+f.network.home(serverPort),
 		client.WithToken(f.password), client.WithPatience(5*time.Minute), client.WithHTTPClient(&http.Client{Transport: transport}))
 }
 
 type balancer struct {
-	fleet *Fleet
-	next  http.RoundTripper
+	fleet   *Fleet
+	servers []*Node
+	next    http.RoundTripper
 }
 
 func (b balancer) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
-	req.URL.Host = b.fleet.network.home(serverPort + rand.N(len(b.fleet.Servers)))
+	req.URL.Host = b.fleet.network.home(b.servers[rand.N(len(b.servers))].port)
 	return b.next.RoundTrip(req)
 }

@@ -16,7 +16,9 @@ const (
 	servers
 	natsCluster
 	redisGroup
-	parts
+	sentinelGroup
+	// wholeHost is one node of every part.
+	wholeHost
 )
 
 // kind is one way to break the fleet. Its inject returns once the damage is undone.
@@ -49,6 +51,14 @@ var kinds = []kind{
 	{"kill Redis primary", redisGroup, 1, true, primary, kill},
 	{"freeze Redis primary", redisGroup, 1, false, primary, freeze},
 	{"cut Redis primary from its peers", redisGroup, 1, false, primary, cutFromPeers},
+	{"kill Redis replica", redisGroup, 1, true, anyReplica, kill},
+	{"freeze Redis replica", redisGroup, 1, false, anyReplica, freeze},
+	{"kill Sentinel", sentinelGroup, 1, true, anySentinel, kill},
+	{"freeze Sentinel", sentinelGroup, 1, false, anySentinel, freeze},
+	{"cut Sentinel from its peers", sentinelGroup, 1, false, anySentinel, cutFromPeers},
+	{"kill host", wholeHost, 1, true, anyHost, killHost},
+	{"freeze host", wholeHost, 1, false, anyHost, freezeHost},
+	{"cut host off", wholeHost, 1, false, anyHost, cutHostOff},
 }
 
 // activeFault is a fault under way.
@@ -65,15 +75,47 @@ type activeFault struct {
 // hold waits for as long as the fault should last.
 func (a *activeFault) hold() { Sleep(a.ctx, a.Duration) }
 
+func (a *activeFault) spares(n *Node) bool { return a.kind.lethal && slices.Contains(a.spared, n) }
+
 func (a *activeFault) pick(nodes []*Node) *Node {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool { return a.kind.lethal && slices.Contains(a.spared, n) })
+	nodes = slices.DeleteFunc(slices.Clone(nodes), a.spares)
 	return nodes[a.victimIndex%len(nodes)]
 }
 
-func anyRunner(a *activeFault) (*Node, error) { return cmp.Or(a.target, a.pick(a.fleet.Runners)), nil }
-func anyServer(a *activeFault) (*Node, error) { return a.pick(a.fleet.Servers), nil }
-func anyNATS(a *activeFault) (*Node, error)   { return a.pick(a.fleet.NATS), nil }
-func primary(a *activeFault) (*Node, error)   { return a.fleet.Primary(a.ctx) }
+func anyRunner(a *activeFault) (*Node, error)   { return cmp.Or(a.target, a.pick(a.fleet.Runners)), nil }
+func anyServer(a *activeFault) (*Node, error)   { return a.pick(a.fleet.Servers), nil }
+func anyNATS(a *activeFault) (*Node, error)     { return a.pick(a.fleet.NATS), nil }
+func primary(a *activeFault) (*Node, error)     { return a.fleet.Primary(a.ctx) }
+func anySentinel(a *activeFault) (*Node, error) { return a.pick(a.fleet.Sentinels), nil }
+
+func anyReplica(a *activeFault) (*Node, error) {
+	primary, err := primary(a)
+	return a.pick(slices.DeleteFunc(slices.Clone(a.fleet.Redis), func(n *Node) bool { return n == primary })), err
+}
+
+// anyHost picks a host by its Redis node.
+func anyHost(a *activeFault) (*Node, error) {
+	return a.pick(slices.DeleteFunc(slices.Clone(a.fleet.Redis), func(redis *Node) bool {
+		return slices.ContainsFunc(a.fleet.HostOf(redis), a.spares)
+	})), nil
+}
+
+func killHost(a *activeFault, redis *Node) error {
+	host := a.fleet.HostOf(redis)
+	host.Kill()
+	a.hold()
+	return host.Start(a.ctx)
+}
+
+func freezeHost(a *activeFault, redis *Node) error {
+	host := a.fleet.HostOf(redis)
+	host.Freeze()
+	a.hold()
+	host.Thaw()
+	return nil
+}
+
+func cutHostOff(a *activeFault, redis *Node) error { return a.cut(a.fleet.HostOf(redis).Leaves) }
 
 func kill(a *activeFault, n *Node) error {
 	n.Kill()
@@ -122,9 +164,8 @@ func cutFromRedis(a *activeFault, n *Node) error {
 
 // cutFromPeers leaves a store's node reachable only by its clients, who cannot tell that it is stale.
 func cutFromPeers(a *activeFault, n *Node) error {
-	return a.cut(func(l *Link) bool {
-		return l.From == n || l.To == n && (l.From == nil || slices.Contains(a.fleet.NATS, l.From))
-	})
+	daemons := slices.Concat(a.fleet.Servers, a.fleet.Runners)
+	return a.cut(func(l *Link) bool { return l.From == n || l.To == n && !slices.Contains(daemons, l.From) })
 }
 
 // cut cuts links for the fault's time. What they held back then arrives late, or is lost.

@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,6 +32,8 @@ type Config struct {
 	Runner []string
 	// ServerFlags are further flags for each server.
 	ServerFlags []string
+	// AsInTheGuide gives Redis and Sentinel the timeouts of docs/fleet.md, and not ones that a short fault outlasts.
+	AsInTheGuide bool
 	// Simulated says that runners hold their VMs in their own process, and that
 	// SIGUSR1 crashes one of those and SIGUSR2 freezes one for a while.
 	Simulated bool
@@ -40,11 +43,12 @@ type Config struct {
 type Fleet struct {
 	NATS, Redis, Sentinels, Servers, Runners []*Node
 
-	cfg      Config
-	network  network
-	keys     keys
-	password string
-	links    []*Link
+	cfg       Config
+	network   network
+	keys      keys
+	password  string
+	links     []*Link
+	listeners []net.Listener
 
 	mu        sync.Mutex
 	incidents []string
@@ -93,6 +97,11 @@ func (f *Fleet) Up(ctx context.Context) error {
 	return startAll(ctx, slices.Concat(f.Servers, f.Runners))
 }
 
+// AwaitStores returns once every node of NATS and of Redis has caught up.
+func (f *Fleet) AwaitStores(ctx context.Context) error {
+	return errors.Join(f.awaitNATS(ctx), f.AwaitRedis(ctx))
+}
+
 // Runner returns the runner of that name, or nil.
 func (f *Fleet) Runner(name string) *Node {
 	if i := slices.IndexFunc(f.Runners, func(n *Node) bool { return n.Name == name }); i >= 0 {
@@ -130,8 +139,11 @@ func (f *Fleet) Close() (err error) {
 	for _, n := range slices.Concat(f.Sentinels, f.Redis, f.NATS) {
 		n.Kill()
 	}
+	for _, listener := range f.listeners {
+		err = errors.Join(err, listener.Close())
+	}
 	for _, l := range f.links {
-		err = errors.Join(err, l.close())
+		l.close()
 	}
 	return err
 }

@@ -11,13 +11,10 @@ import (
 
 // Link is a proxy that carries one caller's connections to one node.
 type Link struct {
-	// From is nil for the link that Redis's peers share.
 	From, To *Node
 
-	listener net.Listener
-	target   string
-	nat      *nat
-	serving  sync.WaitGroup
+	target string
+	nat    *nat
 
 	mu sync.Mutex
 	// connected is closed unless the link is cut.
@@ -36,14 +33,40 @@ type nat struct {
 
 // link lets from reach a port of to, through a view, and returns the address to dial.
 func (f *Fleet) link(from, to *Node, view, port int, translate *nat) (string, error) {
-	address := f.network.address(view, port)
-	l, err := newLink(address, f.network.home(port), translate)
-	if err != nil {
-		return "", err
-	}
+	address, l := f.network.address(view, port), f.addLink(from, to, port, translate)
+	return address, f.listen(address, func(net.Addr) *Link { return l })
+}
+
+func (f *Fleet) addLink(from, to *Node, port int, translate *nat) *Link {
+	l := newLink(f.network.home(port), translate)
 	l.From, l.To = from, to
 	f.links = append(f.links, l)
-	return address, nil
+	return l
+}
+
+// listen hands each connection to an address to the link that route picks for its caller.
+func (f *Fleet) listen(address string, route func(caller net.Addr) *Link) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	f.listeners = append(f.listeners, listener)
+	go accept(listener, route)
+	return nil
+}
+
+func accept(listener net.Listener, route func(caller net.Addr) *Link) {
+	for {
+		caller, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		l := route(caller.RemoteAddr())
+		l.mu.Lock()
+		epoch := l.epoch
+		l.mu.Unlock()
+		go l.carry(epoch, caller)
+	}
 }
 
 // Links returns the links that match.
@@ -51,16 +74,11 @@ func (f *Fleet) Links(match func(*Link) bool) []*Link {
 	return slices.DeleteFunc(slices.Clone(f.links), func(l *Link) bool { return !match(l) })
 }
 
-func newLink(address, target string, translate *nat) (*Link, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	l := &Link{listener: listener, target: target, nat: translate, connected: make(chan struct{})}
+func newLink(target string, translate *nat) *Link {
+	l := &Link{target: target, nat: translate, connected: make(chan struct{})}
 	l.epoch, l.reset = context.WithCancel(context.Background())
 	close(l.connected)
-	l.serving.Go(l.accept)
-	return l, nil
+	return l
 }
 
 // Cut stops all traffic without notice to either side. As on a real network,
@@ -90,26 +108,11 @@ func (l *Link) Reset() {
 	l.epoch, l.reset = context.WithCancel(context.Background())
 }
 
-func (l *Link) close() error {
-	err := l.listener.Close()
+// close drops the connections, and any that are still to come.
+func (l *Link) close() {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.reset()
-	l.mu.Unlock()
-	l.serving.Wait()
-	return err
-}
-
-func (l *Link) accept() {
-	for {
-		caller, err := l.listener.Accept()
-		if err != nil {
-			return
-		}
-		l.mu.Lock()
-		epoch := l.epoch
-		l.mu.Unlock()
-		l.serving.Go(func() { l.carry(epoch, caller) })
-	}
 }
 
 // carry joins a caller to the node. Any failure shows to both as a closed connection.
@@ -130,10 +133,10 @@ func (l *Link) carry(epoch context.Context, caller net.Conn) {
 		config.ServerName, _, _ = net.SplitHostPort(l.target) // it was just dialled
 		caller, node = tls.Server(caller, config), translated{tls.Client(node, config), l.nat}
 	}
-	l.serving.Go(func() {
+	go func() {
 		defer hangUp()
 		l.forward(ctx, node, caller)
-	})
+	}()
 	l.forward(ctx, caller, node)
 }
 

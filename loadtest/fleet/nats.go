@@ -103,11 +103,7 @@ func (f *Fleet) natsURL(addresses []string) string {
 // JetStream connects to the cluster directly, as a publisher would. The caller
 // closes the connection.
 func (f *Fleet) JetStream() (jetstream.JetStream, error) {
-	var addresses []string
-	for _, n := range f.NATS {
-		addresses = append(addresses, f.network.home(n.port))
-	}
-	conn, err := nats.Connect(f.natsURL(addresses), nats.Secure(f.keys.tls), nats.RetryOnFailedConnect(true),
+	conn, err := nats.Connect(f.natsURL(f.homes(f.NATS)), nats.Secure(f.keys.tls), nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond), nats.PingInterval(2*time.Second))
 	if err != nil {
 		return nil, fmt.Errorf("connect to the fleet's NATS: %w", err)

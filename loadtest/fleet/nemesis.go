@@ -15,6 +15,8 @@ const (
 	// The lengths of faults straddle a short lease, and the Sentinels' timeout.
 	shortestFault = 500 * time.Millisecond
 	longestFault  = 8 * time.Second
+	// hostFaultFactor stretches the loss of a host, so that the others often get to work without it.
+	hostFaultFactor = 2
 	// healTimeout is how long a part may take to recover from a fault.
 	healTimeout = 5 * time.Minute
 )
@@ -37,6 +39,9 @@ func Faults(seed uint64) iter.Seq[Fault] {
 		for {
 			for _, k := range shuffledKinds(random) {
 				duration := shortestFault + time.Duration(random.Int64N(int64(longestFault-shortestFault)))
+				if k.part == wholeHost {
+					duration *= hostFaultFactor
+				}
 				if !yield(Fault{Duration: duration.Round(time.Millisecond), kind: k, victimIndex: random.Int(), lossy: random.IntN(2) == 0}) {
 					return
 				}
@@ -64,7 +69,7 @@ type Injection struct {
 	Began, Healed time.Time
 }
 
-// Nemesis injects faults into a fleet: up to two at once, in different parts.
+// Nemesis injects faults into a fleet: up to two at once, in different parts, or the loss of a host alone.
 type Nemesis struct {
 	// Spared may be frozen and cut off, but are never killed or drained.
 	Spared []*Node
@@ -76,7 +81,7 @@ type Nemesis struct {
 
 	fleet  *Fleet
 	slots  chan struct{}
-	parts  [parts]sync.Mutex
+	parts  [wholeHost]sync.Mutex
 	active sync.WaitGroup
 
 	mu   sync.Mutex
@@ -90,10 +95,20 @@ func (f *Fleet) Nemesis() *Nemesis { return &Nemesis{fleet: f, slots: make(chan 
 // Inject waits for the fault's turn, and returns as it begins. An error says
 // that the fleet did not recover from an earlier one.
 func (n *Nemesis) Inject(ctx context.Context, fault Fault) error {
-	n.parts[fault.kind.part].Lock()
+	parts := n.parts[:]
+	if p := fault.kind.part; p != wholeHost {
+		parts = parts[p : p+1]
+	}
+	for i := range parts {
+		parts[i].Lock()
+	}
 	n.slots <- struct{}{}
 	n.active.Go(func() {
-		defer n.parts[fault.kind.part].Unlock()
+		defer func() {
+			for i := range parts {
+				parts[i].Unlock()
+			}
+		}()
 		defer func() { <-n.slots }()
 		injection, err := n.inject(ctx, fault)
 		n.mu.Lock()
@@ -125,7 +140,9 @@ func (n *Nemesis) inject(ctx context.Context, fault Fault) (injection Injection,
 	if err != nil {
 		return injection, err
 	}
-	injection.Victim = victim.Name
+	if injection.Victim = victim.Name; fault.kind.part == wholeHost {
+		injection.Victim = "the host of " + victim.Name
+	}
 	switch err := fault.kind.inject(a, victim); {
 	case err != nil:
 		return injection, err
@@ -133,6 +150,8 @@ func (n *Nemesis) inject(ctx context.Context, fault Fault) (injection Injection,
 		return injection, n.fleet.awaitNATS(ctx)
 	case fault.kind.part == redisGroup:
 		return injection, n.fleet.AwaitRedis(ctx)
+	case fault.kind.part == wholeHost:
+		return injection, n.fleet.AwaitStores(ctx)
 	}
 	return injection, nil
 }

@@ -21,8 +21,9 @@ const (
 	homeHost       = 100
 	redisPeersHost = 101 // the view that Redis nodes and Sentinels share
 	firstNATSHost  = 102
+	firstRedisHost = 131 // what Redis nodes and Sentinels call from
 	firstOwnHost   = 110 // the daemons' views
-	lastHost       = 140
+	lastHost       = 130
 )
 
 // The first port of each kind of node.

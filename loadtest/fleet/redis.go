@@ -1,9 +1,11 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -28,6 +30,7 @@ tls-key-file %[5]q
 tls-auth-clients no
 tls-replication yes
 requirepass %[6]s
+bind-source-addr %[7]s
 `
 
 const redisConfig = `masterauth %s
@@ -36,13 +39,13 @@ appendonly yes
 appendfsync always
 maxmemory-policy noeviction
 save ""
-repl-diskless-sync-delay 0
+repl-diskless-sync-delay %d
 `
 
 const sentinelConfig = `sentinel announce-ip %[1]s
 sentinel monitor ledger %[1]s %[2]d 2
 sentinel auth-pass ledger %[3]s
-sentinel down-after-milliseconds ledger 2000
+sentinel down-after-milliseconds ledger %[4]d
 sentinel failover-timeout ledger 5000
 sentinel parallel-syncs ledger 2
 `
@@ -53,23 +56,47 @@ func (f *Fleet) planRedis() error {
 		return err
 	}
 	peers := f.network.host(redisPeersHost)
+	copyAfter, downAfter := 0, 2000 // seconds and milliseconds
+	if f.cfg.AsInTheGuide {
+		copyAfter, downAfter = 5, 5000
+	}
 	for i := range 1 + redisReplicas {
-		n, config := f.newNode("redis", i, redisPort), fmt.Sprintf(redisConfig, f.password, peers)
+		n, config := f.newNode("redis", i, redisPort), fmt.Sprintf(redisConfig, f.password, peers, copyAfter)
 		if i > 0 {
 			config += fmt.Sprintf("replicaof %s %d\n", peers, redisPort)
 		}
 		f.Redis, err = append(f.Redis, n), errors.Join(err, f.planRedisNode(n, program, config))
 	}
 	for i := range sentinels {
-		n, config := f.newNode("sentinel", i, sentinelPort), fmt.Sprintf(sentinelConfig, peers, redisPort, f.password)
+		n, config := f.newNode("sentinel", i, sentinelPort), fmt.Sprintf(sentinelConfig, peers, redisPort, f.password, downAfter)
 		f.Sentinels, err = append(f.Sentinels, n), errors.Join(err, f.planRedisNode(n, program, config, "--sentinel"))
+	}
+	return errors.Join(err, f.linkRedisPeers())
+}
+
+// source is the address that a Redis node or a Sentinel calls from.
+func (f *Fleet) source(n *Node) string {
+	return f.network.host(firstRedisHost + n.port - redisPort)
+}
+
+// linkRedisPeers gives each pair a link. They share a view, since they tell each other addresses.
+func (f *Fleet) linkRedisPeers() (err error) {
+	peers := slices.Concat(f.Redis, f.Sentinels)
+	for _, to := range peers {
+		links := map[string]*Link{}
+		for _, from := range peers {
+			links[f.source(from)] = f.addLink(from, to, to.port, nil)
+		}
+		err = errors.Join(err, f.listen(f.network.address(redisPeersHost, to.port), func(caller net.Addr) *Link {
+			return cmp.Or(links[caller.(*net.TCPAddr).IP.String()], links[f.source(to)]) // a stranger is cut off with nobody
+		}))
 	}
 	return err
 }
 
 // planRedisNode writes the configuration once: a failover rewrites it, and a restart must see that.
 func (f *Fleet) planRedisNode(n *Node, program, config string, flags ...string) error {
-	common := fmt.Sprintf(commonRedisConfig, n.Dir, f.network.host(homeHost), n.port, f.keys.certFile, f.keys.keyFile, f.password)
+	common := fmt.Sprintf(commonRedisConfig, n.Dir, f.network.host(homeHost), n.port, f.keys.certFile, f.keys.keyFile, f.password, f.source(n))
 	path, err := n.configure("redis.conf", common+config)
 	if err != nil {
 		return err
@@ -78,8 +105,7 @@ func (f *Fleet) planRedisNode(n *Node, program, config string, flags ...string) 
 	n.ready = func(ctx context.Context, _ string) error {
 		return f.OnRedis(n, func(c *redis.Client) error { return c.Ping(ctx).Err() })
 	}
-	_, err = f.link(nil, n, redisPeersHost, n.port, nil)
-	return err
+	return nil
 }
 
 // OnRedis calls use with a direct connection to a Redis node or a Sentinel.

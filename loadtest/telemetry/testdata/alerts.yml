@@ -11,6 +11,7 @@ tests:
       - {series: 'rekindle_attempts_total{outcome="lost"}', values: 0+0x20 2+0x10}
       - {series: 'rekindle_step_failures_total{step="checkpoint"}', values: 0+0x20 1+0x10}
       - {series: 'rekindle_other_ledgers', values: 0+0x30}
+      - {series: 'rekindle_redis_replicas_missing', values: 0+0x27 1+0x2}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
 
@@ -30,6 +31,7 @@ tests:
       - {series: 'rekindle_attempts_total{outcome="lost"}', values: 0+1x30}
       - {series: 'rekindle_step_failures_total{step="checkpoint"}', values: 0+1x30}
       - {series: 'rekindle_other_ledgers', values: 1+0x30}
+      - {series: 'rekindle_redis_replicas_missing', values: 1+0x30}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -37,6 +39,7 @@ tests:
           - {labels: '{alertname="RekindleStoreDown"}', value: 1}
           - {labels: '{alertname="RekindleStoreFilling"}', value: 1}
           - {labels: '{alertname="RekindleStoresMismatched"}', value: 1}
+          - {labels: '{alertname="RekindleReplicaMissing"}', value: 1}
           - {labels: '{alertname="RekindleQueueUnserved"}', value: 1}
           - {labels: '{alertname="RekindleQueueSlow"}', value: 1}
           - {labels: '{alertname="RekindleAttemptsLost"}', value: 1}

@@ -28,12 +28,11 @@ func (d *Daemon) watchCredentials(ctx context.Context) (err error) {
 }
 
 func (d *Daemon) watchStoreTLS(context.Context) error {
-	d.storeTLS.Store(d.cfg.Stores.TLS)
 	if d.cfg.StoreCA+d.cfg.StoreCert+d.cfg.StoreKey == "" {
 		return nil
 	}
 	err := d.watch("--store-ca, --store-cert and --store-key", d.setStoreTLS, d.cfg.StoreCA, d.cfg.StoreCert, d.cfg.StoreKey)
-	d.cfg.Stores.TLS = d.storeTLS.Load()
+	d.cfg.Stores.TLS = d.storeTLS.Load
 	return err
 }
 

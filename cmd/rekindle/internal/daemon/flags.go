@@ -1,8 +1,6 @@
 package daemon
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -25,8 +23,7 @@ const (
 // settings receives a daemon's flags.
 type settings struct {
 	Config
-	logging                      logging
-	storeCA, storeCert, storeKey string
+	logging logging
 }
 
 func (s *settings) serverFlags(f *pflag.FlagSet, domain string) {
@@ -72,14 +69,15 @@ func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {
 	f.IntVar(&st.Streams.Replicas, "nats-replicas", 0, "copies of each stream (default: as they are; new ones get 3 on a cluster)")
 	f.Var((*schemas.Size)(&st.Streams.Storage), "storage", "total size of the streams (default: as they are; new ones get up to 32GiB)")
 	f.StringVar(&st.RedisURL, "redis-url", redisURL, "`URL` of Redis, or of its Sentinels with ?master_name=NAME&addr=HOST:PORT")
-	f.IntVar(&st.RedisReplicas, "redis-replicas", 0, "replicas that must confirm each write: all that can be promoted")
-	f.BoolVar(&st.RedisDurable, "redis-durable", false, "vouch for what Redis does not show: its hidden settings are safe, and no other replica is ever promoted")
+	f.Int("redis-replicas", 0, "")
+	_ = f.MarkDeprecated("redis-replicas", "Rekindle counts the replicas itself") // the flag exists
+	f.BoolVar(&st.RedisDurable, "redis-durable", false, "vouch for what Redis does not show: its hidden settings are safe, and no hidden replica is ever promoted")
 	f.StringVar(&st.ChunksURL, "chunks-url", "", "`URL` of an S3 bucket for checkpoints, snapshots and uploads (default: JetStream)")
 	f.StringVar(&s.KeyFile, "key-file", "", "`file` of the key that encrypts snapshots and secrets and signs webhooks, the same on every daemon (default: a runner makes its own in --dir)")
 	f.StringSliceVar(&s.OldKeyFiles, "old-key-file", nil, "`file` of an earlier key, which stored secrets may still be under, and which signs webhooks too; repeatable")
-	f.StringVar(&s.storeCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS, Redis and runners")
-	f.StringVar(&s.storeCert, "store-cert", "", "client certificate `file` for NATS and Redis")
-	f.StringVar(&s.storeKey, "store-key", "", "key `file` of --store-cert")
+	f.StringVar(&s.StoreCA, "store-ca", "", "`file` of the authorities that sign the certificates of NATS, Redis and runners")
+	f.StringVar(&s.StoreCert, "store-cert", "", "client certificate `file` for NATS and Redis")
+	f.StringVar(&s.StoreKey, "store-key", "", "key `file` of --store-cert")
 }
 
 func duration(d *time.Duration, initial time.Duration) pflag.Value {
@@ -100,35 +98,9 @@ func fromEnv(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-func (s *settings) config() (_ Config, err error) {
-	switch {
-	case s.Stores.RedisReplicas < 0:
-		return s.Config, fmt.Errorf("--redis-replicas: %d is negative", s.Stores.RedisReplicas)
-	case s.Stores.Streams.Replicas < 0:
+func (s *settings) config() (Config, error) {
+	if s.Stores.Streams.Replicas < 0 {
 		return s.Config, fmt.Errorf("--nats-replicas: %d is negative", s.Stores.Streams.Replicas)
-	case s.storeCA+s.storeCert+s.storeKey != "":
-		s.Stores.TLS, err = s.storeTLS()
 	}
-	return s.Config, err
-}
-
-func (s *settings) storeTLS() (*tls.Config, error) {
-	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
-	if s.storeCA != "" {
-		pem, err := os.ReadFile(s.storeCA)
-		if err != nil {
-			return nil, fmt.Errorf("--store-ca: %w", err)
-		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--store-ca: %s holds no PEM certificate", s.storeCA)
-		}
-	}
-	if s.storeCert+s.storeKey != "" {
-		cert, err := tls.LoadX509KeyPair(s.storeCert, s.storeKey)
-		if err != nil {
-			return nil, fmt.Errorf("--store-cert and --store-key: %w", err)
-		}
-		cfg.Certificates = []tls.Certificate{cert}
-	}
-	return cfg, nil
+	return s.Config, nil
 }

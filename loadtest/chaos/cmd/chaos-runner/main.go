@@ -35,7 +35,6 @@ func main() {
 	pflag.StringSliceVar(&cfg.LocalImages, "local-images", nil, "")
 	pflag.StringVar(&stores.NATSURL, "nats-url", "", "")
 	pflag.StringVar(&stores.RedisURL, "redis-url", "", "")
-	pflag.IntVar(&stores.RedisReplicas, "redis-replicas", 0, "")
 	authority := pflag.String("store-ca", "", "")
 	keyFile := pflag.String("key-file", "", "")
 	pflag.Parse()
@@ -47,8 +46,9 @@ func main() {
 	if cfg.Key, err = os.ReadFile(*keyFile); err != nil {
 		log.Fatal("--key-file: ", err)
 	}
-	stores.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-	stores.TLS.RootCAs.AppendCertsFromPEM(pem)
+	trust := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	trust.RootCAs.AppendCertsFromPEM(pem)
+	stores.TLS = func() *tls.Config { return trust }
 	if err := run(stores, cfg); err != nil {
 		log.Fatal(err)
 	}

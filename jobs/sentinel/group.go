@@ -1,0 +1,194 @@
+// Package sentinel follows the primary that a group of Redis Sentinels names.
+//
+// It stands in for go-redis's failover client, which listens to one Sentinel and gives
+// that up only when it answers with an error. One that is frozen or cut off never does,
+// so a failover goes unheard. A [Group] asks them all, and believes the newest answer.
+package sentinel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	pollEvery = 500 * time.Millisecond
+	// answerTimeout is how long a Sentinel may take before it counts as silent.
+	answerTimeout = 2 * time.Second
+)
+
+// Group is the Sentinels that watch one primary. It is safe for concurrent use.
+type Group struct {
+	opts     *redis.FailoverOptions
+	ctx      context.Context
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+
+	mu sync.Mutex
+	// members are by address, and views has the last answer of each that is not silent.
+	members  map[string]*redis.SentinelClient
+	views    map[string]view
+	primary  *primary
+	replicas int
+}
+
+// Follow finds the primary, and keeps track of it until Close. The options must have a Dialer of TCP or TLS.
+func Follow(ctx context.Context, opts *redis.FailoverOptions) (*Group, error) {
+	g := &Group{opts: opts, members: map[string]*redis.SentinelClient{}, views: map[string]view{}}
+	g.ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(opts.SentinelAddrs))) {
+		g.members[address] = g.connect(address)
+	}
+	views, err := g.survey(ctx, g.members)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for address, member := range g.members {
+		g.watching.Go(func() { g.watch(address, member) })
+	}
+	if len(views) == 0 {
+		g.stop()
+		return nil, fmt.Errorf("no Sentinel names a primary for %q: %w", opts.MasterName, err)
+	}
+	g.views = views
+	g.update()
+	return g, nil
+}
+
+// Close stops following, and ends the connections to the primary.
+func (g *Group) Close() {
+	g.stop()
+	g.watching.Wait()
+}
+
+// watch polls one Sentinel, for as long as it is a member.
+func (g *Group) watch(address string, member *redis.SentinelClient) {
+	defer func() { _ = member.Close() }() // nothing was written
+	for {
+		select {
+		case <-g.ctx.Done():
+			return
+		case <-time.After(pollEvery):
+		}
+		v, err := ask(g.ctx, member, g.opts.MasterName)
+		if !g.record(address, v, err == nil) {
+			return
+		}
+	}
+}
+
+// record notes a Sentinel's answer or its silence, and reports whether it is still a member.
+// One that is not in the URL is dropped once it is silent and the others have forgotten it.
+func (g *Group) record(address string, v view, answered bool) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.views[address] = v; !answered {
+		delete(g.views, address)
+	}
+	if len(g.views) == 0 {
+		return true
+	}
+	g.update()
+	if answered || slices.Contains(g.opts.SentinelAddrs, address) || slices.Contains(slices.Collect(maps.Values(g.peers())), address) {
+		return true
+	}
+	delete(g.members, address)
+	return false
+}
+
+// peers has the address of each Sentinel that another knows of, by its id.
+func (g *Group) peers() map[string]string {
+	peers := map[string]string{}
+	for _, v := range g.views {
+		maps.Copy(peers, v.peers)
+	}
+	return peers
+}
+
+// update draws conclusions from the views, of which there is at least one.
+func (g *Group) update() {
+	views, unheard := slices.Collect(maps.Values(g.views)), g.peers()
+	newest := slices.MaxFunc(views, func(a, b view) int { return int(a.epoch - b.epoch) })
+	current := func(v view) bool { return v.epoch == g.primary.epoch && v.primary == g.primary.address }
+	if g.primary == nil || g.primary.epoch != newest.epoch || !slices.ContainsFunc(views, current) {
+		g.moveTo(newest)
+	}
+	g.replicas = 0
+	for _, v := range views {
+		g.replicas = max(g.replicas, v.replicas)
+		delete(unheard, v.id)
+	}
+	for _, address := range unheard {
+		if g.members[address] == nil {
+			member := g.connect(address)
+			g.members[address] = member
+			g.watching.Go(func() { g.watch(address, member) })
+		}
+	}
+}
+
+// Configuration returns the epoch of the primary, which each failover raises, and how
+// many replicas could take its place. No connection to an earlier primary is open.
+func (g *Group) Configuration() (epoch int64, replicas int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.primary.epoch, g.replicas
+}
+
+// Confirm asks the Sentinels anew. It returns nil if a majority see the
+// primary of that epoch at work, and none has begun to replace it.
+func (g *Group) Confirm(ctx context.Context, epoch int64) error {
+	g.mu.Lock()
+	answering := maps.Clone(g.members)
+	maps.DeleteFunc(answering, func(address string, _ *redis.SentinelClient) bool { return g.views[address].id == "" })
+	g.mu.Unlock()
+
+	views, err := g.survey(ctx, answering)
+	agreed, size := map[string]bool{}, 1 // by id, since one Sentinel may have two addresses
+	for _, v := range views {
+		switch size = max(size, 1+len(v.peers)); {
+		case v.epoch > epoch, v.epoch == epoch && v.failingOver:
+			return errors.New("the Sentinels are replacing the primary")
+		case v.epoch == epoch && !v.down:
+			agreed[v.id] = true
+		}
+	}
+	if len(agreed) <= size/2 {
+		return errors.Join(fmt.Errorf("only %d Sentinels are known to see the primary, which is no majority", len(agreed)), err)
+	}
+	return nil
+}
+
+// survey asks several Sentinels at once. It returns the answers by address, and why any are missing.
+func (g *Group) survey(ctx context.Context, members map[string]*redis.SentinelClient) (_ map[string]view, missing error) {
+	var asking sync.WaitGroup
+	var mu sync.Mutex
+	views := map[string]view{}
+	for address, member := range members {
+		asking.Go(func() {
+			v, err := ask(ctx, member, g.opts.MasterName)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				missing = errors.Join(missing, fmt.Errorf("ask %s: %w", address, err))
+			} else {
+				views[address] = v
+			}
+		})
+	}
+	asking.Wait()
+	return views, missing
+}
+
+func (g *Group) connect(address string) *redis.SentinelClient {
+	return redis.NewSentinelClient(&redis.Options{
+		Addr: address, Username: g.opts.SentinelUsername, Password: g.opts.SentinelPassword, Dialer: g.opts.Dialer,
+		Protocol: 2, DisableIdentity: true, ContextTimeoutEnabled: true, DialTimeout: answerTimeout, DialerRetries: 1, MaxRetries: 1,
+	})
+}

@@ -1,0 +1,52 @@
+package sentinel
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// view is what one Sentinel believes.
+type view struct {
+	id string
+	// primary is an address. Of two views, the one with the higher epoch is right.
+	primary string
+	epoch   int64
+	// down says that the primary does not answer it.
+	down, failingOver bool
+	// replicas counts all that it has ever seen, up or down.
+	replicas int
+	// peers has the other Sentinels' addresses, by their ids.
+	peers map[string]string
+}
+
+func ask(ctx context.Context, sentinel *redis.SentinelClient, name string) (view, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	state, err := sentinel.Master(ctx, name).Result()
+	if err != nil {
+		return view{}, err
+	}
+	// Late in a failover, the state has the new epoch with the old address.
+	address, id := sentinel.GetMasterAddrByName(ctx, name), redis.NewStringCmd(ctx, "sentinel", "myid")
+	peers := sentinel.Sentinels(ctx, name)
+	epoch, badEpoch := strconv.ParseInt(state["config-epoch"], 10, 64)
+	replicas, badReplicas := strconv.Atoi(state["num-slaves"])
+	if err := errors.Join(address.Err(), peers.Err(), sentinel.Process(ctx, id), badEpoch, badReplicas); err != nil {
+		return view{}, err
+	}
+	flags := strings.Split(state["flags"], ",")
+	v := view{
+		id: id.Val(), primary: net.JoinHostPort(address.Val()[0], address.Val()[1]), epoch: epoch, replicas: replicas,
+		down: slices.Contains(flags, "s_down"), failingOver: slices.Contains(flags, "failover_in_progress"), peers: map[string]string{},
+	}
+	for _, peer := range peers.Val() {
+		v.peers[peer["runid"]] = net.JoinHostPort(peer["ip"], peer["port"])
+	}
+	return v, nil
+}
