@@ -15,6 +15,7 @@ func TestSettingsExist(t *testing.T) {
 		"kubernetes/server.yaml": "server",
 		"kubernetes/runner.yaml": "runner",
 		"../docs/operating.md":   "runner",
+		"../docs/fleet.md":       "runner",
 	} {
 		help, err := exec.Command("../build/bin/rekindle", command, "--help").Output()
 		if err != nil {
@@ -35,7 +36,7 @@ func TestSettingsExist(t *testing.T) {
 
 // Runners with keys of their own still work, so nothing else would notice that they lose each other's snapshots.
 func TestFleetsShareAKey(t *testing.T) {
-	for file, setting := range map[string]string{"kubernetes/runner.yaml": "- --key-file=", "../docs/operating.md": "\nREKINDLE_KEY_FILE="} {
+	for file, setting := range map[string]string{"kubernetes/runner.yaml": "- --key-file=", "../docs/fleet.md": "\nREKINDLE_KEY_FILE="} {
 		if text, err := os.ReadFile(file); !strings.Contains(string(text), setting) {
 			t.Errorf("%s lacks %q (error %v)", file, setting, err)
 		}

@@ -3,7 +3,7 @@
 FROM debian:trixie-slim
 
 RUN --mount=type=bind,target=/context apt-get update \
-    && apt-get install --yes --no-install-recommends /context/rekindle_*.deb tini \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends /context/rekindle_*.deb tini \
     && install -m 755 /context/firecracker /context/jailer /usr/local/bin \
     && rm -rf /var/lib/apt/lists/*
 
