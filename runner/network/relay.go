@@ -1,6 +1,7 @@
 package network
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -132,7 +133,7 @@ func (r *relayRoute) newTransport(proxy *url.URL, http2 bool) *http.Transport {
 		DialContext: r.dialByName, TLSClientConfig: &tls.Config{RootCAs: r.roots}, TLSHandshakeTimeout: dialTimeout,
 		// A server that speaks only HTTP/1 gets a connection for each of the guest's streams.
 		MaxIdleConns: 4, MaxIdleConnsPerHost: 4, IdleConnTimeout: 90 * time.Second,
-		DisableCompression: true, MaxResponseHeaderBytes: 256 << 10, ReadBufferSize: 32 << 10,
+		DisableCompression: true, MaxResponseHeaderBytes: 256 << 10,
 		ForceAttemptHTTP2: http2, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
 	}
 	if proxy != nil {
@@ -155,14 +156,19 @@ func (r *relayRoute) dialByName(ctx context.Context, _, address string) (conn ne
 		return nil, web.Refusal(why)
 	}
 	if conn := r.takeHost(slices.Contains(allowed, r.dst)); conn != nil {
-		return conn, nil
+		return buffered(conn), nil
 	}
 	for _, dst := range allowed[:min(len(allowed), 3)] {
 		if conn, err = r.egress.dial(ctx, "tcp", dst); err == nil {
-			break
+			return buffered(conn), nil
 		}
 	}
-	return conn, err
+	return nil, err
+}
+
+// buffered saves system calls, since TLS reads one record at a time.
+func buffered(conn net.Conn) net.Conn {
+	return readingConn{conn, bufio.NewReaderSize(conn, smallBuffer)}
 }
 
 func (r *relayRoute) takeHost(wanted bool) net.Conn {

@@ -131,14 +131,15 @@ const telltale = 3
 func (m mask) undecided(data []byte) (size int) {
 	// No form has a line break, so an event or a line of JSON never waits.
 	data = data[max(len(data)-m.longest(), 0):]
-	data = data[bytes.LastIndexAny(data, "\r\n")+1:]
+	data = data[max(bytes.LastIndexByte(data, '\r'), bytes.LastIndexByte(data, '\n'))+1:]
+	word := len(data) - bytes.LastIndexByte(data, ' ') - 1
 	for _, form := range m.forms {
 		tail, start := data[max(len(data)-len(form)+1, 0):], form[:min(telltale, len(form))]
-		if !bytes.ContainsRune(form, ' ') {
-			tail = tail[bytes.LastIndexByte(tail, ' ')+1:]
+		if len(tail) > word && !bytes.ContainsRune(form, ' ') {
+			tail = tail[len(tail)-word:]
 		}
 		for ; len(tail) > size; tail = tail[1:] {
-			if bytes.HasPrefix(tail, start) || bytes.HasPrefix(start, tail) {
+			if tail[0] == start[0] && (bytes.HasPrefix(tail, start) || bytes.HasPrefix(start, tail)) {
 				size = len(tail)
 			}
 		}
@@ -150,16 +151,20 @@ func (m mask) undecided(data []byte) (size int) {
 type maskedReader struct {
 	source io.Reader
 	mask   mask
-	// buf holds ready, which is masked, and then held, which is undecided.
-	buf, ready, held []byte
-	err              error
+	// ready is masked, and is followed by held, which is undecided.
+	ready, held []byte
+	err         error
 }
 
 func (m mask) reader(source io.Reader) *maskedReader { return &maskedReader{source: source, mask: m} }
 
 func (r *maskedReader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 && r.err == nil {
-		r.fill(len(p))
+		if len(p) <= len(r.held) {
+			r.ready = r.fill(make([]byte, len(r.held)+minRead))
+		} else if masked := r.fill(p); len(masked) > 0 {
+			return len(masked), r.err
+		}
 	}
 	n := copy(p, r.ready)
 	if r.ready = r.ready[n:]; len(r.ready) > 0 {
@@ -168,16 +173,20 @@ func (r *maskedReader) Read(p []byte) (int, error) {
 	return n, r.err
 }
 
-// fill drops what is held if the source fails, since it may have been cut off within a value.
-func (r *maskedReader) fill(wanted int) {
-	r.buf = slices.Grow(append(r.buf[:0], r.held...), max(wanted, 1))
+const minRead = 512
+
+// fill reads into buf after what is held, and returns the start of buf that is masked and decided.
+// It drops what is held if the source fails, since it may have been cut off within a value.
+func (r *maskedReader) fill(buf []byte) []byte {
 	var n int
-	n, r.err = r.source.Read(r.buf[len(r.buf):cap(r.buf)])
-	data := r.buf[:len(r.buf)+n]
+	held := copy(buf, r.held)
+	n, r.err = r.source.Read(buf[held:])
+	data := buf[:held+n]
 	r.mask.apply(data)
 	end := len(data)
 	if r.err != io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
 		end -= r.mask.undecided(data)
 	}
-	r.ready, r.held = data[:end], data[end:]
+	r.held = append(r.held[:0], data[end:]...)
+	return data[:end]
 }
