@@ -3,6 +3,7 @@ package runner_test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -33,6 +34,9 @@ func TestTasksThatOutlastTheAckWaitStartOnce(t *testing.T) {
 }
 
 func TestFreshTasksStartWhileOverAThousandBackOff(t *testing.T) {
+	if os.Getenv("REKINDLE_TEST_LARGE") == "" {
+		t.Skip("it takes a minute under the race detector: run `make test-sizes`")
+	}
 	f := newFleet(t, options{})
 	check(f.stores.Redis.Client.ConfigSet(f.ctx, "appendfsync", "no").Err())
 	// Each is failed by hand, and its next start put an hour off.

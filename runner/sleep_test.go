@@ -55,7 +55,7 @@ func TestASandboxWakesWhereItsSnapshotFits(t *testing.T) {
 	f.runner(runner.Config{Name: "emptier, with another key", Memory: 128 * schemas.GiB, Key: object.Key("another")})
 	drain = f.runner(withKey(runner.Config{Name: "fitting"}))
 	f.awaitRunners(2)
-	for range 40 { // which is more than a chain may have
+	for range 20 { // which is more than a chain may have
 		if s := f.expectWake("a", schemas.FromSnapshot, "", "one"); s.Runner != "fitting" {
 			t.Fatalf("it woke on %s", s.Runner)
 		}

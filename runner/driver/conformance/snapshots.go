@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -35,10 +36,14 @@ sync; echo 1 >/proc/sys/vm/drop_caches
 for i in $(seq 0 11); do check $i; done
 echo "up to $n"`
 
-// increments takes fifty snapshots of a guest that never rests, with restores between them.
+// increments takes snapshots of a guest that never rests, with restores between them.
 func (s *suite) increments(t *testing.T) {
+	snapshots := 21
+	if os.Getenv("REKINDLE_TEST_LARGE") != "" {
+		snapshots = 50
+	}
 	v := s.travel(t, vm.Config{VCPUs: 1, Memory: 512 * mib, Grant: 64 * mib, Disk: 64 * mib}, churn)
-	for i := 1; i <= 50; i++ {
+	for i := 1; i <= snapshots; i++ {
 		v.awaitOutput(t)
 		if i%16 == 0 {
 			v.move(t)
