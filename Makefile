@@ -91,8 +91,9 @@ TESTED = $(shell go list $(TEST_PACKAGES))
 # Without inlining, the second compilation is quicker. Compression would be much slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 
+# Clearing the detector's memory in place is a quarter cheaper than mapping it anew.
 test-race: build
-	@$(call run-tests,CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE),$(filter $(RACE_TESTS),$(TESTED)))
+	@$(call run-tests,CGO_ENABLED=1 GORACE='atexit_sleep_ms=0 clear_shadow_mmap_threshold=67108864' $(GO_TEST) $(RACE),$(filter $(RACE_TESTS),$(TESTED)))
 
 # They share what the lint compiles.
 test-others: build lint
