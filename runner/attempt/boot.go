@@ -130,7 +130,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 		return CauseOr(ctx, err)
 	}
 	cfg := vm.Config{
-		Hostname: a.Spec.ID, RootDisk: img.Disk, Image: img.Config,
+		Hostname: hostname(a.Spec.ID), RootDisk: img.Disk, Image: img.Config,
 		VCPUs: a.Spec.VCPUs, Memory: a.reservation.Ceiling(), Grant: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn, Proxy: a.Host.Proxy},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: a.env(secrets), Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
