@@ -62,6 +62,8 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
+require github.com/moby/sys/signal v0.7.1
+
 require (
 	github.com/PuerkitoBio/purell v1.1.1 // indirect
 	github.com/PuerkitoBio/urlesc v0.0.0-20170810143723-de5bf2ad4578 // indirect

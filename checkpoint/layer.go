@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
@@ -22,10 +23,13 @@ var ErrReservedName = errors.New("no name can begin with " + whiteoutPrefix + " 
 
 // WriteLayer writes all files as an uncompressed OCI layer. Over the image that they
 // were saved on, it gives the same files. It refuses more than limit bytes of them.
+//
+// It leaves out the contents of [tree.ContainerStores], whose own deletions a layer cannot hold.
 func (v *View) WriteLayer(ctx context.Context, w io.Writer, limit int64) error {
+	files := slices.DeleteFunc(slices.Clone(v.files), func(f *file) bool { return tree.InContainerStore(f.Path) })
 	var deletions []member
 	marker := &file{Entry: &tree.Entry{Kind: tree.File}}
-	for _, f := range v.files {
+	for _, f := range files {
 		switch dir, name := tree.Split(f.Path); {
 		case strings.HasPrefix(name, whiteoutPrefix):
 			return fmt.Errorf("%.200q: %w", f.Path, ErrReservedName)
@@ -38,6 +42,6 @@ func (v *View) WriteLayer(ctx context.Context, w io.Writer, limit int64) error {
 		}
 		limit -= f.Size
 	}
-	members, bodies := v.members(rootFolder, "")
+	members, bodies := v.membersAmong(files, rootFolder, "")
 	return v.writeMembers(ctx, w, append(members, deletions...), bodies)
 }

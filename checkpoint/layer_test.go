@@ -19,7 +19,8 @@ func TestALayerHoldsDeletionsAndRefusesWhatLooksLikeOne(t *testing.T) {
 	}
 	replaced := dir("/replaced")
 	replaced.Opaque = true
-	layer, err := write(3, link(tree.Whiteout, "/deleted", ""), replaced, regular("/replaced/new", []byte("new")))
+	layer, err := write(3, link(tree.Whiteout, "/deleted", ""), replaced, regular("/replaced/new", []byte("new")),
+		dir("/var"), dir("/var/lib"), dir(tree.DockerStore), link(tree.Whiteout, tree.DockerStore+"/gone", ""), regular(tree.DockerStore+"/layer", []byte("large")))
 	must(t, err)
 	var names []string
 	for r := tar.NewReader(layer); ; {
@@ -30,7 +31,7 @@ func TestALayerHoldsDeletionsAndRefusesWhatLooksLikeOne(t *testing.T) {
 		must(t, err)
 		names = append(names, header.Name)
 	}
-	if want := []string{"replaced/", "replaced/new", ".wh.deleted", "replaced/.wh..wh..opq"}; !slices.Equal(names, want) {
+	if want := []string{"replaced/", "replaced/new", "var/", "var/lib/", "var/lib/docker/", ".wh.deleted", "replaced/.wh..wh..opq"}; !slices.Equal(names, want) {
 		t.Errorf("it holds %q", names)
 	}
 

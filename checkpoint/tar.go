@@ -56,8 +56,13 @@ type member struct {
 // whose contents go with them. The first name of an inode in the archive gets
 // its contents, even if the checkpoint has those under a path outside it.
 func (v *View) members(top *file, base string) (members []member, bodies []*file) {
+	return v.membersAmong(v.below(top), top, base)
+}
+
+// membersAmong is members for only some of the files below top.
+func (v *View) membersAmong(files []*file, top *file, base string) (members []member, bodies []*file) {
 	first := map[*file]string{}
-	for _, f := range append([]*file{top}, v.below(top)...) {
+	for _, f := range append([]*file{top}, files...) {
 		m := member{name: strings.TrimLeft(base+f.Path[len(top.Path):], "/"), inode: v.inode(f)}
 		if m.name == "" || f.Kind == tree.Whiteout {
 			continue

@@ -13,11 +13,16 @@
 # source with KERNEL_SOURCE_DEB. KERNEL_JOBS is how many compilers run at once.
 set -eu
 umask 022
+PATH=$PATH:/usr/sbin:/sbin
 
 # Best first. Debian 12 has 6.12 under its own name; it is Debian 13's default.
 kernels="linux-image-6.12-cloud-amd64 linux-image-cloud-amd64"
 sources="linux-source-6.12"
-modules="virtio_mmio virtio_balloon virtio_blk virtio_console virtio_net virtio-rng vmw_vsock_virtio_transport ext4 overlay"
+
+# Every guest loads these as it boots. Programs look for the last two in /proc/misc before they use them.
+boot_modules="virtio_mmio virtio_balloon virtio_blk virtio_console virtio_net virtio-rng vmw_vsock_virtio_transport ext4 overlay tun loop"
+# These stay compressed in the guest's memory until something needs them.
+later_modules=$(sed 's/#.*//' "$(dirname "$0")/../guest/kernel/modules")
 
 die() {
 	echo "guest: $*" >&2
@@ -74,14 +79,14 @@ kbuild() {
 }
 
 # compile CONFIG builds in the source's folder, so the next time only what has
-# changed is built. The result has no modules.
+# changed is built.
 compile() {
 	kbuild KCONFIG_ALLCONFIG="$(realpath "$1")" allnoconfig
 	if grep '^CONFIG_' "$1" | grep -vxFf "$kernel/.config" >&2; then
 		die "the kernel's rules overturned those lines of $1"
 	fi
-	kbuild -j "${KERNEL_JOBS:-$(nproc)}" vmlinux
-	mkdir "$work/out"
+	kbuild -j "${KERNEL_JOBS:-$(nproc)}" vmlinux modules
+	kbuild INSTALL_MOD_PATH="$(realpath "$work")/out" INSTALL_MOD_STRIP=1 modules_install
 	strip -o "$work/out/vmlinux" "$kernel/vmlinux"
 	cp "$kernel/include/config/kernel.release" "$work/out/version"
 	rm -rf "$output"
@@ -110,32 +115,40 @@ vmlinux() {
 	esac <"$work/payload" >"$work/out"
 }
 
-# add_module NAME numbers a module after those it depends on, since the init
-# loads them in the order of their names.
-add_module() (
-	pattern=$(echo "$1" | sed 's/[-_]/[-_]/g').ko
-	[ -z "$(find "$work/root/modules" -name "??-$pattern")" ] || return 0
-	! grep -q "/$pattern\$" "$tree/modules.builtin" || return 0
+# module_files NAMES lists those modules and all that they need, each after what it needs.
+# It leaves out what is built in, and fails if the kernel lacks one.
+module_files() {
+	# shellcheck disable=SC2086 # It is a list.
+	modprobe --dirname "$kernel" --set-version "$version" --config /dev/null --show-depends --all $1 >"$work/needed" ||
+		die "the kernel in $kernel lacks modules that guests are promised"
+	sed -n 's|^insmod .*/lib/modules/[^/]*/\([^ ]*\).*|\1|p' "$work/needed" | awk '!seen[$0]++'
+}
 
-	file=$(find "$tree/" -name "$pattern" -o -name "$pattern.xz")
-	[ -n "$file" ] || die "the kernel in $kernel has no module $1"
-	xz -dcf "$file" >"$work/$1.ko"
-	for needed in $(tr '\0' '\n' <"$work/$1.ko" | sed -n 's/^depends=//p' | tr , ' '); do
-		add_module "$needed"
+# The init loads /modules/*.ko in the order of their names. /lib/modules is laid
+# out as on any host, and its index counts the former as built in.
+add_modules() {
+	version=$(cat "$kernel/version")
+	tree=$kernel/lib/modules/$version later=$work/root/lib/modules/$version
+	[ -e "$tree/modules.dep.bin" ] || depmod --basedir "$kernel" "$version"
+	module_files "$boot_modules" >"$work/boot"
+	module_files "$later_modules" >"$work/later"
+
+	mkdir -p "$work/root/modules" "$later"
+	nl -n rz -w 2 "$work/boot" | while read -r number file; do
+		xz -dcf "$tree/$file" >"$work/root/modules/$number-$(basename "$file" .xz)"
 	done
-	count=$(find "$work/root/modules" -type f | wc -l)
-	mv "$work/$1.ko" "$work/root/modules/$(printf %02d "$count")-$1.ko"
-)
+	grep -vxFf "$work/boot" "$work/later" | cpio --quiet -pd -D "$tree" "$(realpath "$later")"
+	sed 's/\.xz$//' "$tree/modules.builtin" "$work/boot" >"$later/modules.builtin"
+	touch "$later/modules.order" "$later/modules.builtin.modinfo"
+	depmod --basedir "$work/root" "$version"
+	rm "$later"/modules.symbols*
+}
 
 # The archive is not compressed: copying it is quicker than inflating it.
 initramfs() {
-	tree=$kernel/lib/modules/$(cat "$kernel/version")
-	mkdir -p "$work/root/modules"
+	add_modules
 	install -m 755 "$1" "$work/root/init"
 	install -m 755 "$2" "$work/root/helper"
-	for module in $modules; do
-		[ -e "$kernel/vmlinux" ] || add_module "$module"
-	done
 	find "$work/root" -exec touch -d @0 {} +
 	(cd "$work/root" && find . | LC_ALL=C sort | cpio --quiet --reproducible -o -H newc -R 0:0) >"$work/out"
 }

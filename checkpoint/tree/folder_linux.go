@@ -129,6 +129,13 @@ func (d folder) describe(name string, kind Kind, st *unix.Stat_t, buf []byte) (*
 	return e, d.wrap("read the extended attributes of", name, readXattrs(d.address(name), e, buf))
 }
 
+// isBookkeeping reports whether an attribute is an overlay's own, and holds only for its present mount.
+// The root's overlay sets neither metacopy nor redirect. One in a container store may, to say where a file's data is.
+func isBookkeeping(name string) bool {
+	meaningful := []string{opaqueXattr, overlayPrefix + "metacopy", overlayPrefix + "redirect"}
+	return strings.HasPrefix(name, overlayPrefix) && !strings.HasPrefix(name, nestedPrefix) && !slices.Contains(meaningful, name)
+}
+
 func readXattrs(address string, e *Entry, buf []byte) error {
 	// Asking for the size first spares the kernel a large buffer for the many files with none.
 	n, err := unix.Llistxattr(address, nil)
@@ -141,8 +148,8 @@ func readXattrs(address string, e *Entry, buf []byte) error {
 	names := strings.FieldsFunc(string(buf[:n]), func(r rune) bool { return r == 0 })
 	slices.Sort(names)
 	for _, name := range names {
-		if strings.HasPrefix(name, overlayPrefix) && !strings.HasPrefix(name, nestedPrefix) && name != opaqueXattr {
-			continue // the overlay's own bookkeeping, which hold only for this mount
+		if isBookkeeping(name) {
+			continue
 		}
 		if n, err = unix.Lgetxattr(address, name, buf); err != nil {
 			return err

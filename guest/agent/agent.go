@@ -31,6 +31,8 @@ type Platform interface {
 	Freeze(frozen bool) error
 	// Load leaves out the disk.
 	Load() (proto.Load, error)
+	// Idle reports whether nothing is left that could change a file. A process may have left its group.
+	Idle() bool
 	// NewGroup makes a home for one command's processes.
 	NewGroup(oomGroup bool) (Group, error)
 }
@@ -39,8 +41,9 @@ type Platform interface {
 type Files interface {
 	// Scan writes the changes since the last AckScan, with all commands frozen.
 	Scan(w io.Writer) error
-	// ScanLive is Scan while the commands run. It may hold their writes back for maxBlock.
-	ScanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error)
+	// ScanLive is Scan while the commands run. It may hold their writes back for maxBlock,
+	// and meanwhile lock starts, which keeps new commands from starting.
+	ScanLive(w io.Writer, maxBlock time.Duration, starts sync.Locker) (proto.Scanned, error)
 	// Changed reports, at next to no cost, whether a scan might find anything.
 	Changed() (bool, error)
 	AckScan()

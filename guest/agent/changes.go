@@ -16,7 +16,9 @@ func (a *agent) scan(w io.Writer) error {
 }
 
 func (a *agent) scanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error) {
-	return a.files.ScanLive(w, maxBlock)
+	a.writing.RLock() // A scan takes the lock on starts before the files', and this one after.
+	defer a.writing.RUnlock()
+	return a.files.ScanLive(w, maxBlock, &a.frozen)
 }
 
 func (a *agent) ackScan() { a.files.AckScan() }
@@ -36,7 +38,7 @@ func (a *agent) addWriter() (done func()) {
 func (a *agent) changed(hungUp <-chan struct{}) (bool, error) {
 	a.pruneLingering()
 	// In this order, since a command lingers before it stops being a writer, and writes before either.
-	idle := a.writers.Load() == 0 && a.lingering.first() == nil
+	idle := a.writers.Load() == 0 && a.lingering.first() == nil && a.platform.Idle()
 	changed, err := a.files.Changed()
 	if idle && !changed && err == nil {
 		select {

@@ -54,8 +54,9 @@ func (c *command) Signal(signal syscall.Signal) {
 		c.killed.Store(true)
 	}
 	// The end of the main process takes the rest with it, unless they may
-	// linger. Then they get the signal too, as a shell's job would.
-	warn("signal command", c.agent.reaper.signal(c.pid, signal, c.Linger))
+	// linger. Then they get the signal too, as a shell's job would. A stop signal
+	// asks the main process to end the rest in its own way.
+	warn("signal command", c.agent.reaper.signal(c.pid, signal, c.Linger && signal != c.StopSignal))
 }
 
 // Wait returns once the command's output is sent, and its processes are dead or left to linger.

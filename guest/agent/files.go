@@ -15,8 +15,10 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// change runs a call that changes files, with a writer for a user. Empty is the guest's own.
-func (a *agent) change(user string, apply func(unpack.Writer) error) error {
+// change runs a call that changes files at a path, with a writer for a user. Empty is the guest's own.
+func (a *agent) change(path []byte, user string, apply func(unpack.Writer) error) error {
+	// If that lies on a file system whose server has hung, the call waits here, where it holds up no scan.
+	_, _ = os.Lstat(string(path))
 	defer a.addWriter()()
 	a.writing.RLock()
 	defer a.writing.RUnlock()
@@ -31,7 +33,7 @@ func (a *agent) change(user string, apply func(unpack.Writer) error) error {
 }
 
 func (a *agent) put(target proto.Target, stream *proto.Stream) error {
-	return a.change(target.User, func(w unpack.Writer) error {
+	return a.change(target.Path, target.User, func(w unpack.Writer) error {
 		if err := stream.Send(proto.KindReady, nil); err != nil {
 			return err
 		}
@@ -51,7 +53,7 @@ func (a *agent) put(target proto.Target, stream *proto.Stream) error {
 }
 
 func (a *agent) makeFolder(target proto.Target, _ *proto.Stream) error {
-	return a.change(target.User, func(w unpack.Writer) error {
+	return a.change(target.Path, target.User, func(w unpack.Writer) error {
 		path := string(target.Path)
 		if _, err := os.Lstat(path); err == nil {
 			return &fs.PathError{Op: "mkdir", Path: path, Err: syscall.EEXIST}
@@ -61,7 +63,7 @@ func (a *agent) makeFolder(target proto.Target, _ *proto.Stream) error {
 }
 
 func (a *agent) move(move proto.Move, _ *proto.Stream) error {
-	return a.change(move.User, func(w unpack.Writer) error {
+	return a.change(move.From, move.User, func(w unpack.Writer) error {
 		from, to := string(move.From), string(move.To)
 		if _, err := os.Lstat(from); err != nil {
 			return err
@@ -132,7 +134,7 @@ func describe(path string, info fs.FileInfo) proto.Entry {
 }
 
 func (a *agent) remove(target proto.Target, _ *proto.Stream) error {
-	return a.change("", func(unpack.Writer) error {
+	return a.change(target.Path, "", func(unpack.Writer) error {
 		path := string(target.Path)
 		if _, err := os.Lstat(path); err != nil {
 			return err

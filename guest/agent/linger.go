@@ -31,7 +31,7 @@ func (a *agent) terminate(_ proto.Frame, stream *proto.Stream) error {
 			return err
 		}
 	}
-	for a.pruneLingering(); a.reporters.first() != nil || a.lingering.first() != nil; a.pruneLingering() {
+	for a.pruneLingering(); a.reporters.first() != nil || a.lingering.first() != nil || !a.platform.Idle(); a.pruneLingering() {
 		select {
 		case <-hungUp:
 			return nil

@@ -23,6 +23,9 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) (err error) {
 	if err := a.makeFolders(config.Workdir); err != nil {
 		return proto.Permanentf("make the working folder: %v", err)
 	}
+	for _, volume := range config.Volumes {
+		warn("make a volume's folder", a.writer().MkdirAll(volume))
+	}
 	a.requests.Configure(config)
 	return errors.Join(writeInputAndState(config), a.listen())
 }

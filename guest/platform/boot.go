@@ -7,10 +7,8 @@ package platform
 import (
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"syscall"
@@ -22,11 +20,8 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// What the initramfs holds beside the init.
-const (
-	modulesDir = "/modules"
-	helperFile = "/helper"
-)
+// helperFile is in the initramfs, beside the init.
+const helperFile = "/helper"
 
 // Run is the life of a VM's guest. It returns the reason for its end.
 func Run() error {
@@ -75,7 +70,7 @@ func boot() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(loadModules(), tune()); err != nil {
+	if err := errors.Join(loadBootModules(), tune()); err != nil {
 		return nil, err
 	}
 	if err := configureNetwork(); err != nil {
@@ -89,30 +84,11 @@ func boot() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	modules, err := offerModules()
+	if err != nil {
+		return nil, fmt.Errorf("offer the kernel's modules: %w", err)
+	}
 	proto.WarmCodecs()
 	runtime.GC() // or the first collection would fall into each clone's start
-	return &machine{taskGroup: tasks, random: random}, nil
-}
-
-func loadModules() error {
-	files, err := filepath.Glob(modulesDir + "/*.ko")
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		// One initramfs serves all monitors, so some modules find no device.
-		if err := loadModule(file); err != nil {
-			log.Printf("load %s: %v", file, err)
-		}
-	}
-	// The initramfs is memory.
-	return os.RemoveAll(modulesDir)
-}
-
-func loadModule(file string) error {
-	f, err := os.Open(file)
-	if err != nil {
-		return err
-	}
-	return errors.Join(unix.FinitModule(int(f.Fd()), "", 0), f.Close())
+	return &machine{taskGroup: tasks, random: random, modules: modules}, nil
 }

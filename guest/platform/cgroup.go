@@ -23,10 +23,19 @@ const cgroupDir = "/sys/fs/cgroup"
 
 // taskGroup is the cgroup of all commands. The init stays outside of it, and so
 // outlives whatever they use up.
+//
+//	guest
+//	├── init
+//	└── task             the grant, the limits and the freezer
+//	    └── visible      the task's /sys/fs/cgroup, which root may change
+//	        ├── command-1
+//	        └── docker   or whatever else the task makes
+//
+// Runtimes size their heaps by the limits that they see, and Node.js would never
+// grow past a grant. So visible and its commands show the ceiling alone.
 type taskGroup struct {
 	cgroup
-	// parent holds the init too.
-	parent cgroup
+	parent, visible cgroup
 	// ceiling is the most that commands may ever be granted, and hardLimit where they are killed.
 	ceiling   int64
 	hardLimit atomic.Int64
@@ -41,57 +50,58 @@ func newTaskGroup() (*taskGroup, error) {
 		return nil, err
 	}
 	root := cgroup(pinned)
-	g := &taskGroup{parent: root + "/guest", cgroup: root + "/guest/task", stirred: make(chan struct{}, 1)}
+	g := &taskGroup{parent: root + "/guest", cgroup: root + "/guest/task", visible: root + "/guest/task/visible", stirred: make(chan struct{}, 1)}
 	init := g.parent + "/init"
-	if err := errors.Join(os.MkdirAll(string(g.cgroup), 0o755), os.Mkdir(string(init), 0o755)); err != nil {
+	if err := errors.Join(os.MkdirAll(string(g.visible), 0o755), os.Mkdir(string(init), 0o755)); err != nil {
 		return nil, err
 	}
-	for _, c := range []cgroup{root, g.parent} {
-		// With the cpu controller, a thousand busy processes weigh as much as one
-		// against the init. A kernel without it is merely less fair.
-		_ = c.set("cgroup.subtree_control", "+cpu")
-		if err := c.set("cgroup.subtree_control", "+memory +pids"); err != nil {
+	if err := errors.Join(g.visible.becomeRoot(), init.set("cgroup.procs", "1")); err != nil {
+		return nil, err
+	}
+	controllers, err := root.read("cgroup.controllers")
+	if err != nil {
+		return nil, err
+	}
+	// Containers want them all. With cpu, a thousand busy processes also weigh as much as one against the init.
+	all := "+" + strings.Join(strings.Fields(string(controllers)), " +")
+	for _, c := range []cgroup{root, g.parent, g.cgroup} {
+		if err := c.set("cgroup.subtree_control", all); err != nil {
 			return nil, err
 		}
 	}
-	if err := init.set("cgroup.procs", "1"); err != nil {
-		return nil, err
+	for _, c := range []cgroup{g.cgroup, g.visible} {
+		if err := c.set("memory.swap.max", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
 	}
-	if err := g.set("memory.swap.max", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+	return g, g.visible.set("cgroup.subtree_control", "+memory")
+}
+
+// becomeRoot moves the init here, and into a cgroup namespace that begins here. Its children inherit that.
+func (c cgroup) becomeRoot() error {
+	if err := c.set("cgroup.procs", "1"); err != nil {
+		return err
 	}
-	return g, g.set("cgroup.subtree_control", "+memory")
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP, 0, 0); errno != 0 {
+		return fmt.Errorf("make a cgroup namespace: %w", errno)
+	}
+	return nil
 }
 
 // size sets the limits, before any command runs.
 func (g *taskGroup) size(ceiling, grant int64) error {
 	g.ceiling = ceiling
 	// Far below the kernel's own limits, which the init shares.
-	pids := min(max(ceiling/(256<<10), 64), 16384)
-	return errors.Join(g.Limit(grant, grant == ceiling), g.set("pids.max", strconv.FormatInt(pids, 10)))
+	pids := strconv.FormatInt(min(max(ceiling/(256<<10), 64), 16384), 10)
+	return errors.Join(g.Limit(grant, grant == ceiling), g.set("pids.max", pids), g.visible.set("pids.max", pids), g.showCeiling(g.visible))
 }
 
-// Freeze implements [agent.Platform].
-func (g *taskGroup) Freeze(frozen bool) error {
-	if !frozen {
-		return g.set("cgroup.freeze", "0")
-	}
-	if err := g.set("cgroup.freeze", "1"); err != nil {
-		return err
-	}
-	if err := g.await("frozen", 1); err != nil {
-		return fmt.Errorf("freeze the task: %w", err)
-	}
-	return nil
+func (g *taskGroup) showCeiling(c cgroup) error {
+	return c.set("memory.max", strconv.FormatInt(g.ceiling, 10))
 }
 
-// frozen runs f while no command runs.
-func (g *taskGroup) frozen(f func() error) (err error) {
-	if err = g.Freeze(true); err == nil {
-		err = f()
-	}
-	return errors.Join(err, g.Freeze(false))
-}
+// Idle implements [agent.Platform]. A loop device may yet write what a process has left in its cache.
+func (g *taskGroup) Idle() bool { return g.empty() && !mayServeFiles() }
 
 // Load implements [agent.Platform].
 func (g *taskGroup) Load() (proto.Load, error) {
@@ -115,8 +125,11 @@ func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
 	if now, err := g.pressure(); err != nil || g.hardLimit.Load()-now.pinned < 1<<20 {
 		return nil, cmp.Or(err, errors.New("no memory is left to start a command"))
 	}
-	l := leaf{cgroup: g.cgroup + cgroup("/command-"+strconv.FormatInt(g.leaves.Add(1), 10))}
+	l := leaf{cgroup: g.visible + cgroup("/command-"+strconv.FormatInt(g.leaves.Add(1), 10))}
 	err := os.Mkdir(string(l.cgroup), 0o755)
+	if err == nil {
+		err = g.showCeiling(l.cgroup)
+	}
 	if err == nil && oomGroup {
 		err = l.set("memory.oom.group", "1")
 	}
@@ -128,8 +141,6 @@ func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
 
 func (l leaf) Enter(attr *syscall.SysProcAttr) error {
 	attr.UseCgroupFD, attr.CgroupFD = true, int(l.dir.Fd())
-	// As in a container, runtimes then look for their limit in /sys/fs/cgroup itself.
-	attr.Unshareflags |= unix.CLONE_NEWCGROUP
 	return nil
 }
 
@@ -151,13 +162,13 @@ func (l leaf) Kill() error {
 	if err := l.set("cgroup.kill", "1"); err != nil {
 		return err
 	}
-	return l.await("populated", 0)
+	if !l.await("populated", 0, maxPolls) {
+		return errStuck
+	}
+	return nil
 }
 
-func (l leaf) Empty() bool {
-	events, _ := l.read("cgroup.events") // A group that is gone is empty.
-	return events.get("populated") == 0
-}
+func (l leaf) Empty() bool { return l.empty() }
 
 func (l leaf) Close() error { return errors.Join(l.dir.Close(), os.Remove(string(l.cgroup))) }
 
@@ -171,18 +182,13 @@ func (c cgroup) read(file string) (counters, error) {
 	return counters(data), err
 }
 
-// await waits for a value in cgroup.events. It polls, since the kernel holds
-// back notifications for longer than most of these waits take.
-func (c cgroup) await(key string, want int64) error {
-	for i := range maxPolls {
-		events, err := c.read("cgroup.events")
-		if err != nil || events.get(key) == want {
-			return err
-		}
-		time.Sleep(min(time.Duration(i+1)*100*time.Microsecond, pollInterval))
-	}
-	return errors.New("a process is stuck in the kernel")
+// event reads a value from cgroup.events. In a group that is gone, all are 0.
+func (c cgroup) event(key string) int64 {
+	events, _ := c.read("cgroup.events")
+	return events.get(key)
 }
+
+func (c cgroup) empty() bool { return c.event("populated") == 0 }
 
 // counters is a cgroup file: one number, or lines of a key and a number.
 type counters string

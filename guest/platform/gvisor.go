@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -71,6 +72,9 @@ func (*gVisor) Refresh(proto.Refresh) error { return nil }
 // Freeze is for snapshots, and gVisor has none.
 func (*gVisor) Freeze(bool) error { return errors.ErrUnsupported }
 
+// Idle leaves the answer to the groups, which no process can leave.
+func (*gVisor) Idle() bool { return true }
+
 // Load has no cache to report, since that is the host's.
 func (g *gVisor) Load() (load proto.Load, err error) {
 	var reaped unix.Rusage
@@ -94,7 +98,7 @@ type hostFiles struct{ rootfs.Scope }
 
 func (hostFiles) Scan(io.Writer) error { return errors.ErrUnsupported }
 
-func (hostFiles) ScanLive(io.Writer, time.Duration) (proto.Scanned, error) {
+func (hostFiles) ScanLive(io.Writer, time.Duration, sync.Locker) (proto.Scanned, error) {
 	return proto.Scanned{}, errors.ErrUnsupported
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,9 +22,12 @@ type machine struct {
 	*taskGroup
 	random   *os.File
 	hostname string
+	// modules is the path of the modules that are loaded on demand.
+	modules string
+	changes *rootfs.Changes
 }
 
-func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, error) {
+func (m *machine) Setup(config proto.Config, restore io.Reader) (_ agent.Files, err error) {
 	m.hostname = config.Hostname
 	if err := errors.Join(setTime(config.Time), m.reseed(config.Entropy), setHostname(config.Hostname)); err != nil {
 		return nil, err
@@ -31,26 +35,29 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (agent.Files, er
 	if err := m.size(config.Memory, config.Grant); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
-	changes, err := rootfs.Assemble("/dev/vda", "/dev/vdb", 0, config.Persist, restore)
-	if err != nil {
+	options := rootfs.Options{Persist: config.Persist, Restore: restore, Links: map[string]string{releaseModules(): m.modules}}
+	if m.changes, err = rootfs.Assemble("/dev/vda", "/dev/vdb", options); err != nil {
 		return nil, err
 	}
 	if err := m.switchRoot(config); err != nil {
 		return nil, err
 	}
 	go func() { log.Printf("watch for starvation: %v", m.endStarvation()) }()
-	return files{changes, m.taskGroup}, nil
+	return files{m.changes, m.taskGroup}, nil
 }
 
 // switchRoot fills the task's root, and makes it this process's.
 func (m *machine) switchRoot(config proto.Config) error {
-	cgroups := inRoot("/sys") + "/fs/cgroup"
+	dev := inRoot("/dev")
 	err := populate(config,
-		mount.Point{Source: string(m.cgroup), Target: cgroups, Flags: unix.MS_BIND},
-		mount.Point{Target: cgroups, Flags: unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY | mount.Inert},
-		mount.Point{Kind: "devpts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Options: "gid=5,mode=620,ptmxmode=666"},
+		mount.Point{Kind: "cgroup2", Source: "cgroup", Target: inRoot("/sys") + "/fs/cgroup", Flags: mount.Inert},
+		mount.Point{Kind: "devpts", Target: dev + "/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Options: "gid=5,mode=620,ptmxmode=666"},
+		mount.Point{Kind: "mqueue", Target: dev + "/mqueue", Flags: mount.Inert},
 	)
 	if err != nil {
+		return err
+	}
+	if err := addKernelDevices(dev); err != nil {
 		return err
 	}
 	// After a plain chroot the kernel would refuse user namespaces, which browsers' sandboxes need.
@@ -70,12 +77,36 @@ type files struct {
 }
 
 func (f files) Scan(w io.Writer) error {
-	return f.tasks.frozen(func() error { return rebootIfDamaged(f.Changes.Scan(w)) })
+	return f.tasks.frozen(func() (err error) {
+		if mayServeFiles() { // the kernel writes to a loop device's file, whoever is frozen
+			if err := f.FreezeDisk(true); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, f.FreezeDisk(false)) }()
+		}
+		return rebootIfDamaged(f.Changes.Scan(w))
+	})
 }
 
-func (f files) ScanLive(w io.Writer, maxBlock time.Duration) (proto.Scanned, error) {
-	scanned, err := f.Changes.ScanLive(w, maxBlock, f.FreezeDisk)
+func (f files) ScanLive(w io.Writer, maxBlock time.Duration, starts sync.Locker) (proto.Scanned, error) {
+	freeze := f.FreezeDisk
+	if mayServeFiles() {
+		freeze = func(frozen bool) error { return f.freezeUnderServer(frozen, starts) }
+	}
+	scanned, err := f.Changes.ScanLive(w, maxBlock, freeze)
 	return scanned, rebootIfDamaged(err)
+}
+
+// freezeUnderServer is FreezeDisk where a file server may be among the writers that it blocks.
+// Freezing waits for the writes under way, so none of them may be waiting for that server.
+// Nor may the start of a command, during which the init stands still.
+func (f files) freezeUnderServer(frozen bool, starts sync.Locker) error {
+	if !frozen {
+		defer starts.Unlock()
+		return f.FreezeDisk(false)
+	}
+	starts.Lock()
+	return f.tasks.frozen(func() error { return f.FreezeDisk(true) })
 }
 
 func (f files) Changed() (bool, error) {
@@ -92,5 +123,8 @@ func rebootIfDamaged(err error) error {
 }
 
 func (m *machine) NewGroup(oomGroup bool) (agent.Group, error) {
+	if err := m.changes.MountStores(); err != nil { // the command may well have no use for them
+		log.Printf("mount a container engine's store: %v", err)
+	}
 	return m.newLeaf(oomGroup)
 }

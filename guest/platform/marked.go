@@ -1,7 +1,6 @@
 package platform
 
 import (
-	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -47,7 +46,7 @@ func (g *markedGroup) Kill() error {
 		}
 		time.Sleep(pollInterval)
 	}
-	return errors.New("a process is stuck in the kernel")
+	return errStuck
 }
 
 func (g *markedGroup) Empty() bool { return g.signal(0) == 0 }

@@ -34,7 +34,7 @@ func populate(config proto.Config, own ...mount.Point) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(makeDevices(dev), os.Mkdir(inRoot(layout.Bin), 0o755)); err != nil {
+	if err := errors.Join(addDevices(dev), os.Mkdir(inRoot(layout.Bin), 0o755)); err != nil {
 		return err
 	}
 	errs := []error{bindFile(helperFile, inRoot(layout.Bin)+"/"+layout.Helper)}
@@ -46,12 +46,20 @@ func populate(config proto.Config, own ...mount.Point) error {
 	return errors.Join(errs...)
 }
 
+const standardHosts = `127.0.0.1	localhost
+::1	localhost ip6-localhost ip6-loopback
+fe00::	ip6-localnet
+ff00::	ip6-mcastprefix
+ff02::1	ip6-allnodes
+ff02::2	ip6-allrouters
+`
+
 func etcContent(name string, config proto.Config) string {
 	switch name {
 	case "/etc/hostname":
 		return config.Hostname + "\n"
 	case "/etc/hosts":
-		return "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" + hostsLine(config.Hostname)
+		return standardHosts + hostsLine(config.Hostname)
 	}
 	return fmt.Sprintf("nameserver %s\n", proto.Gateway)
 }
@@ -65,24 +73,6 @@ func bindFile(source, target string) error {
 		}
 	}
 	return mount.All(mount.Point{Source: source, Target: target, Flags: unix.MS_BIND})
-}
-
-// makeDevices gives a task Docker's devices, and so not the disks or the control port.
-func makeDevices(dev string) error {
-	var errs []error
-	for name, number := range map[string][2]uint32{
-		"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0},
-	} {
-		node := dev + "/" + name
-		errs = append(errs, unix.Mknod(node, unix.S_IFCHR, int(unix.Mkdev(number[0], number[1]))), os.Chmod(node, 0o666))
-	}
-	for name, target := range map[string]string{
-		"ptmx": "pts/ptmx", "fd": "/proc/self/fd",
-		"stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
-	} {
-		errs = append(errs, os.Symlink(target, dev+"/"+name))
-	}
-	return errors.Join(errs...)
 }
 
 func enterRoot(dir string) error {

@@ -15,10 +15,34 @@ func tune() error {
 		{"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"},
 		{"/proc/sys/net/ipv4/ping_group_range", "0 2147483647"},
 		{"/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1"},
-		// The defaults scale with RAM. In a small VM a task could use them up,
-		// and the init dies if it cannot start a thread.
+
+		// These defaults scale with RAM, so a small VM gets those of a large host. What they
+		// bound is charged to the task's cgroup, and the init dies if it cannot start a thread.
+		// The limits on sockets' buffers stay, since they alone bound the init's.
 		{"/proc/sys/kernel/threads-max", "65536"},
 		{"/proc/sys/fs/file-max", "4194304"},
+		{"/proc/sys/fs/epoll/max_user_watches", "4194304"},
+		{"/proc/sys/fs/inotify/max_user_watches", "1048576"},
+		{"/proc/sys/fs/fanotify/max_user_marks", "1048576"},
+		{"/proc/sys/net/ipv4/tcp_max_syn_backlog", "4096"},
+		{"/proc/sys/net/ipv4/tcp_max_orphans", "65536"},
+		{"/proc/sys/net/ipv4/tcp_max_tw_buckets", "65536"},
+		{"/proc/sys/user/max_cgroup_namespaces", "65536"},
+		{"/proc/sys/user/max_ipc_namespaces", "65536"},
+		{"/proc/sys/user/max_mnt_namespaces", "65536"},
+		{"/proc/sys/user/max_net_namespaces", "65536"},
+		{"/proc/sys/user/max_pid_namespaces", "65536"},
+		{"/proc/sys/user/max_time_namespaces", "65536"},
+		{"/proc/sys/user/max_user_namespaces", "65536"},
+		{"/proc/sys/user/max_uts_namespaces", "65536"},
+
+		// Distributions raise these, and databases and file watchers count on that.
+		{"/proc/sys/kernel/pid_max", "4194304"},
+		{"/proc/sys/vm/max_map_count", "1048576"},
+		{"/proc/sys/fs/aio-max-nr", "1048576"},
+		{"/proc/sys/fs/inotify/max_user_instances", "8192"},
+		{"/proc/sys/net/unix/max_dgram_qlen", "512"},
+
 		// Programs reserve address space as if on a big host. The cgroup is their limit.
 		{"/proc/sys/vm/overcommit_memory", "1"},
 		// Before Linux 6.13, the multi-generational LRU kills a cgroup that is

@@ -19,6 +19,8 @@ type Config struct {
 	// User owns Workdir, if it has to be made, and the files written later.
 	User    string
 	Workdir string
+	// Volumes are more folders to make for User, if they are missing.
+	Volumes []string
 	Input   []byte
 	// State is what the program passed to its last checkpoint, or nil if there was none.
 	State []byte
@@ -60,6 +62,8 @@ type Command struct {
 	Terminal *TerminalSize
 	// Linger lets the processes that the main one leaves behind live on.
 	Linger bool
+	// StopSignal, if set, reaches the main process alone even with Linger.
+	StopSignal syscall.Signal
 	// ReportPID asks for a Started frame, before any other.
 	ReportPID bool
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -46,6 +47,10 @@ type Changes struct {
 	Scope
 	tree *tree.Tree
 	disk *disk
+	// image and upper lead to those layers from any root.
+	image  *os.File
+	upper  string
+	stores stores
 
 	mu sync.Mutex
 	// What the disk's counter read at the start of the last scan, and of the last that was committed.
@@ -57,8 +62,12 @@ func newChanges(scope Scope) (*Changes, error) {
 	if err != nil {
 		return nil, err
 	}
+	image, err := os.Open(imageDir)
+	if err != nil {
+		return nil, errors.Join(err, disk.Close())
+	}
 	upper := fmt.Sprintf("/proc/self/fd/%d/upper", disk.root.Fd())
-	return &Changes{Scope: scope, tree: tree.New(upper, tree.Options(scope)), disk: disk}, nil
+	return &Changes{Scope: scope, tree: tree.New(upper, tree.Options(scope)), disk: disk, image: image, upper: upper}, nil
 }
 
 // Changed reports whether anything was written to the disk, in scope or not, since
@@ -134,5 +143,5 @@ func (c *Changes) AckScan() {
 	c.committed = c.scanned
 }
 
-// Close lets go of the disk.
-func (c *Changes) Close() error { return c.disk.Close() }
+// Close lets go of the disks.
+func (c *Changes) Close() error { return errors.Join(c.disk.Close(), c.image.Close()) }

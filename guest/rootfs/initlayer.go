@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path"
 
@@ -12,22 +13,29 @@ import (
 )
 
 // makeInitLayer builds the layer between the image and the task's changes.
-func makeInitLayer() error {
+func makeInitLayer(ownLinks map[string]string) error {
 	if err := os.Mkdir(initDir, 0o755); err != nil {
 		return err
 	}
-	for _, dir := range []string{"/proc", "/sys", "/dev", "/tmp", layout.Dir, "/etc", layout.SystemBin} {
+	links := map[string]string{layout.SystemBin + "/" + layout.Helper: layout.Bin + "/" + layout.Helper, "/etc/mtab": "/proc/mounts"}
+	maps.Copy(links, ownLinks)
+	dirs := []string{"/proc", "/sys", "/dev", "/tmp", layout.Dir, "/etc"}
+	for name := range links {
+		dirs = append(dirs, path.Dir(name))
+	}
+	for _, dir := range dirs {
 		if err := addInitFolder(mount.Resolve(imageDir, dir)); err != nil {
 			return err
 		}
 	}
-	errs := []error{
-		unix.Chmod(initDir+mount.Resolve(imageDir, "/tmp"), 0o1777),
-		os.Symlink(layout.Bin+"/"+layout.Helper, initDir+mount.Resolve(imageDir, layout.SystemBin)+"/"+layout.Helper),
-	}
-	for _, name := range EtcFiles {
-		// The empty file hides whatever the image has there, a dangling link too.
+	errs := []error{unix.Chmod(initDir+mount.Resolve(imageDir, "/tmp"), 0o1777)}
+	// An empty file hides whatever the image has there, a dangling link too.
+	// By the last, programs tell that they have no desktop and no systemd.
+	for _, name := range append(EtcFiles, "/.dockerenv") {
 		errs = append(errs, os.WriteFile(initDir+mount.ResolveParent(imageDir, name), nil, 0o644))
+	}
+	for name, target := range links {
+		errs = append(errs, os.Symlink(target, initDir+mount.ResolveParent(imageDir, name)))
 	}
 	return errors.Join(errs...)
 }

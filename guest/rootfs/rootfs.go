@@ -5,7 +5,7 @@
 // The root is an overlay of three layers. From the top:
 //
 //	upper     what the task has changed, which is what checkpoints hold
-//	init      what every image is given: mount points and the helper's link
+//	init      what every image is given: mount points, links and Docker's own files
 //	image     the image
 //
 // So nothing of ours is ever written to the upper layer.
@@ -45,12 +45,23 @@ const overlayOptions = "redirect_dir=off,metacopy=off,index=off,xino=off,volatil
 // them but not replace them, and its edits end with the VM.
 var EtcFiles = []string{"/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
 
-// Assemble mounts Root, with the given flags, from two block devices. It restores
-// a checkpoint's files first, unless restore is nil.
-func Assemble(image, disk string, flags uintptr, persist []string, restore io.Reader) (*Changes, error) {
+// Options are those of [Assemble].
+type Options struct {
+	// Flags are given to each mount.
+	Flags uintptr
+	// Persist lists the folders that scans cover. Empty means all.
+	Persist []string
+	// Restore, unless nil, has the files of a checkpoint.
+	Restore io.Reader
+	// Links are symbolic links to add to the init layer, with their targets.
+	Links map[string]string
+}
+
+// Assemble mounts Root from two block devices.
+func Assemble(image, disk string, opts Options) (*Changes, error) {
 	err := mount.All(
-		mount.Point{Kind: "ext4", Source: image, Target: imageDir, Flags: flags | unix.MS_RDONLY},
-		mount.Point{Kind: "ext4", Source: disk, Target: diskDir, Flags: flags | unix.MS_NOATIME, Options: "nobarrier,noinit_itable"},
+		mount.Point{Kind: "ext4", Source: image, Target: imageDir, Flags: opts.Flags | unix.MS_RDONLY},
+		mount.Point{Kind: "ext4", Source: disk, Target: diskDir, Flags: opts.Flags | unix.MS_NOATIME, Options: "nobarrier,noinit_itable"},
 		mount.Point{Kind: "tmpfs", Target: ownDir, Options: "mode=755"},
 	)
 	if err != nil {
@@ -59,19 +70,19 @@ func Assemble(image, disk string, flags uintptr, persist []string, restore io.Re
 	if err := errors.Join(os.Mkdir(upperDir, 0o755), os.Mkdir(workDir, 0o755)); err != nil {
 		return nil, err
 	}
-	if err := makeInitLayer(); err != nil {
+	if err := makeInitLayer(opts.Links); err != nil {
 		return nil, fmt.Errorf("prepare the image: %w", err)
 	}
-	changes, err := newChanges(NewScope(imageDir, persist))
+	changes, err := newChanges(NewScope(imageDir, opts.Persist))
 	if err != nil {
 		return nil, err
 	}
-	if restore != nil {
-		if err := changes.tree.Restore(restore); err != nil {
+	if opts.Restore != nil {
+		if err := changes.tree.Restore(opts.Restore); err != nil {
 			return nil, errors.Join(fmt.Errorf("restore the checkpoint's files: %w", err), changes.Close())
 		}
 	}
-	if err := mount.All(mount.Point{Kind: "overlay", Target: Root, Flags: flags, Options: overlayOptions}); err != nil {
+	if err := mount.All(mount.Point{Kind: "overlay", Target: Root, Flags: opts.Flags, Options: overlayOptions}); err != nil {
 		return nil, errors.Join(err, changes.Close())
 	}
 	return changes, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"syscall"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
@@ -60,6 +61,18 @@ func (s *Sandbox) startService(ctx context.Context, hooks vm.Hooks) (err error) 
 	}
 	s.service, err = s.VM.Spawn(ctx, serviceID, cmd)
 	return err
+}
+
+// stopService gives the service its turn to end before all processes get SIGTERM, if its image names another signal.
+func (s *Sandbox) stopService(ctx context.Context) {
+	if s.service == nil || s.VM.StopSignal() == syscall.SIGTERM {
+		return
+	}
+	grace, done := s.Within(ctx, processGrace, "its service did not end")
+	defer done()
+	if s.service.Signal(grace, s.VM.StopSignal()) == nil {
+		_, _ = s.service.Wait(grace) // however that ends, SIGTERM is next
+	}
 }
 
 // dial connects to a port. It gives a service that has just started time to listen,

@@ -51,6 +51,7 @@ func (s *Sandbox) sleep(ctx context.Context, calls *httpapi.Handler, why string,
 	}
 	why = fmt.Sprintf("%s; its processes were stopped for lack of a snapshot (%v)", why, err)
 
+	s.stopService(ctx)
 	grace, done := s.Within(ctx, processGrace, "its processes did not end")
 	_ = s.VM.Terminate(grace) // whatever still runs is frozen for the save
 	done()

@@ -263,7 +263,7 @@ func (c *command) terminate(running context.Context, process *vm.Process, why *a
 		<-ctx.Done()
 	}
 	if why.Outcome != schemas.OutcomeStalled {
-		send(syscall.SIGTERM, c.GracePeriod())
+		send(c.VM.StopSignal(), c.GracePeriod())
 	}
 	send(syscall.SIGKILL, attempt.AnswerTimeout)
 }

@@ -8,9 +8,11 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/moby/sys/signal"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
@@ -127,6 +129,22 @@ func (c Config) user() string { return cmp.Or(c.User, c.Image.User) }
 
 func (c Config) workdir() string {
 	return resolve(cmp.Or(c.Workdir, "."), DefaultWorkdir(c.Image))
+}
+
+func (c Config) volumes() (folders []string) {
+	for _, name := range slices.Sorted(maps.Keys(c.Image.Volumes)) {
+		folders = append(folders, path.Join("/", name))
+	}
+	return folders
+}
+
+// stopSignal is the image's, or 0 if that names none or SIGTERM. Docker too passes over one that is invalid.
+func (c Config) stopSignal() syscall.Signal {
+	number, err := signal.ParseSignal(c.Image.StopSignal)
+	if err != nil || number < 1 || number > maxSignal || number == syscall.SIGTERM {
+		return 0
+	}
+	return number
 }
 
 // DefaultWorkdir is the working folder of a VM that names none.

@@ -3,7 +3,6 @@ package vm_test
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -48,6 +47,7 @@ func TestImageWithItsOwnUser(t *testing.T) {
 		Image: v1.Config{
 			User: "app", WorkingDir: "/srv/job", Env: []string{"PATH=/bad:/bin", "A=image", "B=image"},
 			Entrypoint: []string{"echo", "entry"}, Cmd: []string{"cmd"},
+			Volumes: map[string]struct{}{"/data/db/": {}, "cache": {}, "/caps": {}, "/bad/plain": {}}, StopSignal: "SIGUSR1",
 		},
 		Env:   map[string]string{"B": "task \xff"},
 		Input: []byte(`{"n": 12345678901234567890}`),
@@ -61,6 +61,7 @@ func TestImageWithItsOwnUser(t *testing.T) {
 		{"user", `id -u; id -g; id -G; echo $HOME`, "1000\n1000\n1000 50\n/home/app"},
 		{"environment", `echo "$A,$B,$HOSTNAME"`, "image,task \xff,report_42"},
 		{"working folder", `pwd; touch x /workspace/x; stat -c %u /srv/job`, "/srv/job\n1000"},
+		{"volumes", `touch /data/db/x /cache/x; ls /caps`, "grep"},
 		{"files", `./hello.sh; cat deep/notes.txt lib/link`, "hello\nnotestool"},
 		{"file modes", `stat -c '%u %a' deep deep/notes.txt lib/sub lib/sub/tool`, "1000 755\n1000 644\n1000 750\n1000 700"},
 		{"input", `cat /run/rekindle/input.json; test ! -e /run/rekindle/state`, `{"n": 12345678901234567890}`},
@@ -76,7 +77,6 @@ func TestImageWithItsOwnUser(t *testing.T) {
 		{"ping sockets", `cat /proc/sys/net/ipv4/ping_group_range`, "0\t2147483647"},
 		{"capabilities", `grep CapEff /proc/self/status; /caps/grep CapEff /proc/self/status`, "CapEff:\t0000000000000000\nCapEff:\t0000000000002000"},
 		{"limits", `ulimit -n; ulimit -u; umask`, "1048576\nunlimited\n0022"},
-		{"visible memory limit", `cat /proc/self/cgroup /sys/fs/cgroup/memory.max`, "0::/\n" + strconv.Itoa(64*mib)},
 		{"no inherited files", `ls /proc/self/fd | xargs`, "0 1 2 3"},
 		{"no inherited signal state", `grep -E 'Sig(Blk|Ign)' /proc/$$/status | cut -f2 | cut -c1-15 | uniq`, "000000000000000"},
 		{"orphans", `pid=$(sh -c 'sleep 0.1 >&- & echo $!'); while test -e /proc/$pid; do sleep 0.1; done`, ""},
@@ -88,6 +88,7 @@ func TestImageWithItsOwnUser(t *testing.T) {
 	t.Run("the image's command", func(t *testing.T) { prints(t, box, vm.Command{}, "entry cmd") })
 	t.Run("commands that cannot start", func(t *testing.T) { testBadCommands(t, box) })
 	t.Run("signals", func(t *testing.T) { testSignals(t, box) })
+	t.Run("stop signal", func(t *testing.T) { testStopSignal(t, box) })
 	t.Run("output", func(t *testing.T) { testOutput(t, box) })
 	t.Run("helper", func(t *testing.T) { testHelper(t, box) })
 }
@@ -137,6 +138,17 @@ func testSignals(t *testing.T, box *vm.VM) {
 			t.Errorf("%q with %v: %+v, %v; want code %d", c.trap, c.signal, exit, err, c.code)
 		}
 		must(t, process.Signal(testContext(t), c.signal))
+	}
+}
+
+// testStopSignal stops a service whose child would die of that signal.
+func testStopSignal(t *testing.T, box *vm.VM) {
+	cmd := script(`sleep 1000 & trap 'kill $!; wait $!; exit $?' USR1; echo ready; wait`)
+	cmd.Linger = true
+	process := started(t, box, cmd)
+	must(t, process.Signal(testContext(t), box.StopSignal()))
+	if exit, err := process.Wait(testContext(t)); err != nil || exit.Code != 128+int(syscall.SIGTERM) {
+		t.Errorf("got %+v, %v; want the child to have been ended by its parent", exit, err)
 	}
 }
 

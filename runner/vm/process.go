@@ -12,6 +12,8 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
+const maxSignal = 64
+
 // Exit is how a command ended.
 type Exit struct {
 	// Code is the exit status, or 128 plus the number of the fatal signal.
@@ -65,6 +67,9 @@ func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
 
 // HasCommand reports whether the image has a command of its own.
 func (v *VM) HasCommand() bool { return len(commandLine(v.config.Image, Command{})) > 0 }
+
+// StopSignal is what asks the image's program to end.
+func (v *VM) StopSignal() syscall.Signal { return cmp.Or(v.config.stopSignal(), syscall.SIGTERM) }
 
 func (v *VM) newProcess(s ProcessState) *Process {
 	p := &Process{Args: s.Args, StartedAt: s.StartedAt, vm: v, id: s.ID, channel: proto.RestoreChannel(s.Channel), done: make(chan struct{}), hasPID: make(chan struct{})}
@@ -123,6 +128,7 @@ func (p *Process) request(cmd Command) proto.Command {
 		Stdin:       cmd.OpenStdin || len(cmd.Stdin) > 0,
 		Terminal:    cmd.Terminal,
 		Linger:      cmd.Linger,
+		StopSignal:  config.stopSignal(),
 		ReportPID:   cmd.reportPID,
 	}
 }
@@ -217,7 +223,7 @@ func (p *Process) Kill() {
 // processes. With Linger it goes to the main one's process group. It does nothing
 // to a command that has ended or is lost.
 func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
-	if signal < 1 || signal > 64 {
+	if signal < 1 || signal > maxSignal {
 		return fmt.Errorf("signal command: %d is not a signal", signal)
 	}
 	return p.send(ctx, func() error { return p.channel.Send(proto.KindSignal, []byte{byte(signal)}) })

@@ -211,6 +211,7 @@ func (v *VM) configure() error {
 		Restore: c.Restore != nil,
 		User:    c.user(),
 		Workdir: c.workdir(),
+		Volumes: c.volumes(),
 		Input:   c.Input,
 		State:   c.State,
 

@@ -85,6 +85,7 @@ func checkDisk(t *testing.T, g guest, size int64) {
 func checkDevices(t *testing.T, g guest) {
 	g.expect(t, "cat /sys/class/misc/hw_random/rng_current", "virtio_rng.0")
 	g.expect(t, "cat /sys/block/vda/ro /sys/block/vdb/ro | xargs", "1 0")
+	g.expect(t, "brctl addbr br0; ls /sys/class/net | xargs", "br0 eth0 lo") // its module is loaded on demand
 	g.output(t, "cp /bin/busybox /copy; sync; echo 3 >/proc/sys/vm/drop_caches; cmp /bin/busybox /copy")
 }
 

@@ -30,7 +30,7 @@ func (b *bundle) mountRoot(persist []string, restore io.Reader) (changes *rootfs
 	defer func() { err = errors.Join(err, disk.Close()) }()
 
 	err = b.thread.Do(func() (err error) {
-		changes, err = rootfs.Assemble(image.Name(), disk.Name(), unix.MS_NOSUID|unix.MS_NODEV, persist, restore)
+		changes, err = rootfs.Assemble(image.Name(), disk.Name(), rootfs.Options{Flags: unix.MS_NOSUID | unix.MS_NODEV, Persist: persist, Restore: restore})
 		return err
 	})
 	return changes, err

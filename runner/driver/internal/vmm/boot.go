@@ -33,6 +33,9 @@ func KernelArgs(reportingOrder int) []string {
 		// have cgroups of their own. Yet these would add to each mount, open and exec.
 		"lsm=landlock,yama", "psi=0", "noautogroup",
 
+		// Loop devices are made as they are needed. The table of NAT's connections would scale with RAM.
+		"loop.max_loop=0", "nf_conntrack.hashsize=32768",
+
 		// Huge pages would make the kernel keep tens of MiB free, and round up
 		// what a task is charged.
 		"transparent_hugepage=never",
