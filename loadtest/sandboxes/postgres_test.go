@@ -32,17 +32,17 @@ func postgresImage(t *testing.T, prefix string) string {
 	}, imagetest.Debian(t, imagetest.Standard...), layer)) // the Debian that other tests have cached
 }
 
-// awaitPostgres follows the service's log until it is ready.
-func awaitPostgres(t *testing.T, db box) {
+// awaitLog follows the service's log until a line says that it is ready.
+func awaitLog(t *testing.T, b box, ready string) {
 	log, w := io.Pipe()
 	ctx, detach := context.WithCancel(t.Context())
 	defer detach()
 	go func() {
-		exit, err := db.Attach(ctx, "service", client.Streams{Stdout: w, Stderr: w})
+		exit, err := b.Attach(ctx, "service", client.Streams{Stdout: w, Stderr: w})
 		w.CloseWithError(cmp.Or(err, fmt.Errorf("the service has ended: %+v", exit)))
 	}()
 	lines := bufio.NewScanner(log)
-	for lines.Scan() && !strings.Contains(lines.Text(), "ready to accept connections") {
+	for lines.Scan() && !strings.Contains(lines.Text(), ready) {
 		t.Log(lines.Text())
 	}
 	check(t, errors.Join(lines.Err(), log.Close()))
@@ -56,7 +56,7 @@ func TestPsqlOnTheHostTalksToPgvectorInASandbox(t *testing.T) {
 	dev := rig.Dev(t, t.TempDir())
 	dev.CLI(t, "sandbox", "create", "--id", "db", "--start", "--idle-timeout", "15s", "--network", "none", postgresImage(t, prefix)).OK(t)
 	db := open(t, dev, "db")
-	awaitPostgres(t, db)
+	awaitLog(t, db, "ready to accept connections")
 	host, port, err := net.SplitHostPort(forward(t, dev, "db", "5432"))
 	check(t, err)
 	psql := func(sql string) rig.Result {
