@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -269,13 +268,18 @@ func (c *copier) keepUp(ctx context.Context) error {
 }
 
 func (c *copier) writeManifest(ctx context.Context) error {
-	// Had the backup lapsed, an object that was gone might have been needed.
-	if err := throughOutage(ctx, func() error { return c.moment.Renew(ctx) }); err != nil {
+	m := manifest{Time: c.moment.Time, Format: ledger.Format}
+	err := throughOutage(ctx, func() (err error) {
+		if m.Positions, err = c.Queue.Positions(ctx); err != nil {
+			return err
+		}
+		return c.moment.Renew(ctx) // had it lapsed, an object that was gone might have been needed
+	})
+	if err != nil {
 		return err
 	}
-	positions, err1 := c.Queue.Positions(ctx)
-	data, err2 := json.Marshal(manifest{Time: c.moment.Time, Format: ledger.Format, Positions: positions})
-	if err := cmp.Or(err1, err2); err != nil {
+	data, err := json.Marshal(m)
+	if err != nil {
 		return err
 	}
 	return c.archive.Write(manifestEntry, data)

@@ -223,6 +223,25 @@ func TestAFullStoreWaitsForABackupAndKeepsItsSnapshots(t *testing.T) {
 	}
 }
 
+func TestABackupRidesOutARestartOfTheStores(t *testing.T) {
+	t.Parallel()
+	source, empty := install(t, jobstest.Start(t)), jobstest.Start(t)
+	for range 10 {
+		must(0, source.upload("ann", 20<<10))
+	}
+	want := source.contents()
+	file := backUp(t, source.stores.Config(t), func() {
+		source.stores.NATS.Stop()
+		source.stores.Redis.Stop()
+		source.stores.NATS.Start()
+		source.stores.Redis.Start()
+	})
+	must(checked(t, file).Restore(t.Context(), empty.Config(t)))
+	if got := install(t, empty).contents(); !slices.Equal(got, want) {
+		t.Errorf("the stores hold %q, want %q", got, want)
+	}
+}
+
 // failingFile fails from its second reading on.
 type failingFile struct {
 	io.ReaderAt

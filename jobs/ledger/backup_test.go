@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -93,6 +94,38 @@ func TestABackupShowsOneMomentWhateverIsWrittenMeanwhile(t *testing.T) {
 		if diff := cmp.Diff(want, target.dump()); diff != "" {
 			t.Fatalf("the copy differs from the ledger as it was: %s", diff)
 		}
+	}
+}
+
+func TestRetentionDoesNotCountTheAgeOfABackup(t *testing.T) {
+	f := open(t)
+	ended := must(f.Cancel(f.ctx, &f.admit(spec("a")).Record)).EndedAt
+	var writes []ledger.Write
+	check(must(f.BeginBackup(f.ctx, time.Hour)).Copy(f.ctx, func(w ledger.Write) error {
+		writes = append(writes, w)
+		return nil
+	}))
+	check(f.Restore(f.ctx, writes, time.Hour))
+	for after, want := range map[time.Duration]int{59 * time.Minute: 0, 61 * time.Minute: 1} {
+		if got := must(f.Ended(f.ctx, ended.Add(after), 10)); len(got) != want {
+			t.Errorf("%s after its end, %q count as ended", after, got)
+		}
+	}
+}
+
+func TestARestartOfRedisDuringItsScanFailsTheBackup(t *testing.T) {
+	f := open(t)
+	f.admit(spec("a"))
+	restart := sync.OnceFunc(func() {
+		f.redis.Stop()
+		f.redis.Start()
+	})
+	err := must(f.BeginBackup(f.ctx, time.Hour)).Copy(f.ctx, func(ledger.Write) error {
+		restart()
+		return nil
+	})
+	if err == nil || !strings.Contains(err.Error(), "restarted or changed") {
+		t.Errorf("got error %v", err)
 	}
 }
 

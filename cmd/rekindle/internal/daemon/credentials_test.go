@@ -21,6 +21,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 )
 
@@ -145,4 +148,43 @@ func TestTheServingCertificateFollowsItsFiles(t *testing.T) {
 	files.swap(t, map[string][]byte{"cert": append([]byte("\ufeff"), bytes.ReplaceAll(newCert, []byte("\n"), []byte("\r\n"))...), "key": newKey})
 	awaitLog("reloaded --tls-cert", 1)
 	serves(newCert)
+}
+
+// Each store demands a client certificate, and is restarted with a new one of its own, under a new authority.
+func TestTheStoresCertificatesFollowTheirFiles(t *testing.T) {
+	t.Parallel()
+	files := mount(t.TempDir())
+	cert, key := files.path("cert"), files.path("key")
+	renew := func() {
+		cert, key := selfSigned(t)
+		files.swap(t, map[string][]byte{"cert": cert, "key": key})
+	}
+	opts := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, JetStreamMaxStore: 1 << 40, StoreDir: t.TempDir(), NoSigs: true, TLSTimeout: 30}
+	startNATS := func() *server.Server {
+		var err error
+		opts.TLSConfig, err = server.GenTLSConfig(&server.TLSConfigOpts{CertFile: cert, KeyFile: key, CaFile: cert, Verify: true})
+		must(t, err)
+		nats, err := (&Daemon{cfg: Config{Log: slog.New(slog.DiscardHandler)}}).runNATS(t.Context(), opts)
+		must(t, err)
+		opts.Port = nats.Addr().(*net.TCPAddr).Port
+		return nats
+	}
+	renew()
+	nats := startNATS()
+	t.Cleanup(func() { stopNATS(nats) })
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, listener.Close())
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	redis := jobstest.StartRedis(t, "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
+	stores := jobs.Config{NATSURL: "tls://" + nats.Addr().String(), RedisURL: "rediss://" + listener.Addr().String()}
+	d, awaitLog := startLogged(t, Config{Stores: stores, StoreCA: cert, StoreCert: cert, StoreKey: key})
+
+	renew()
+	awaitLog("reloaded --store-ca", 1)
+	stopNATS(nats)
+	redis.Stop()
+	nats = startNATS()
+	redis.Start()
+	jobstest.Eventually(t, "the server has reconnected", func() bool { return jobs.NewService(d.backend).Ready(t.Context()) == nil })
 }
