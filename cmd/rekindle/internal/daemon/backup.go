@@ -172,9 +172,12 @@ func restore(ctx context.Context, cmd *cobra.Command, cfg Config, a *jobs.Archiv
 	if err := errors.Join(err, d.Close()); err != nil {
 		return err
 	}
-	cmd.PrintErrf("Restored the stores as of %s, with %d unfinished tasks.\n", a.Time().Format(time.RFC3339), restored.Unfinished)
+	cmd.PrintErrf("Restored the stores as of %s. Unfinished tasks: %d.\n", a.Time().Format(time.RFC3339), restored.Unfinished)
+	if restored.Locked > 0 {
+		cmd.PrintErrf("Stored secrets that no given key opens: %d.\n", restored.Locked)
+	}
 	if restored.Locked > 0 || d.cfg.Runner.Key == nil {
-		cmd.PrintErrf("Start the daemons with the --key-file that they had. Without it, processes start again from their checkpoints, and %d stored secrets stay locked.\n", restored.Locked)
+		cmd.PrintErrln("Start the daemons with the --key-file that they had, or they can open no snapshot and no stored secret.")
 	}
 	return nil
 }
