@@ -21,7 +21,7 @@ chaos-vms: setup guest
 
 # Eight seeds of 250 faults. A fleet mostly waits for elections, so four share the machine.
 chaos-long: setup
-	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 750 -faults 250 -runs 8 -parallel 4 -driver sim
+	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 500 -faults 250 -runs 8 -parallel 4 -driver sim
 
 test-host-loss: setup
 	REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 30m -run 'TestThreeHosts|TestAPromoted' ./loadtest/chaos

@@ -32,7 +32,7 @@ type Group struct {
 
 	mu sync.Mutex
 	// members are by address, and views has the last answer of each that is not silent.
-	members  map[string]*redis.SentinelClient
+	members  map[string]*redis.Client
 	views    map[string]view
 	primary  *primary
 	replicas int
@@ -40,7 +40,7 @@ type Group struct {
 
 // Follow finds the primary, and keeps track of it until Close. The options must have a Dialer of TCP or TLS.
 func Follow(ctx context.Context, opts *redis.FailoverOptions) (*Group, error) {
-	g := &Group{opts: opts, members: map[string]*redis.SentinelClient{}, views: map[string]view{}}
+	g := &Group{opts: opts, members: map[string]*redis.Client{}, views: map[string]view{}}
 	g.ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(opts.SentinelAddrs))) {
 		g.members[address] = g.connect(address)
@@ -68,7 +68,7 @@ func (g *Group) Close() {
 }
 
 // watch polls one Sentinel, for as long as it is a member.
-func (g *Group) watch(address string, member *redis.SentinelClient) {
+func (g *Group) watch(address string, member *redis.Client) {
 	defer func() { _ = member.Close() }() // nothing was written
 	for {
 		select {
@@ -146,7 +146,7 @@ func (g *Group) Configuration() (epoch int64, replicas int) {
 func (g *Group) Confirm(ctx context.Context, epoch int64) error {
 	g.mu.Lock()
 	answering := maps.Clone(g.members)
-	maps.DeleteFunc(answering, func(address string, _ *redis.SentinelClient) bool { return g.views[address].id == "" })
+	maps.DeleteFunc(answering, func(address string, _ *redis.Client) bool { return g.views[address].id == "" })
 	g.mu.Unlock()
 
 	views, err := g.survey(ctx, answering)
@@ -166,7 +166,7 @@ func (g *Group) Confirm(ctx context.Context, epoch int64) error {
 }
 
 // survey asks several Sentinels at once. It returns the answers by address, and why any are missing.
-func (g *Group) survey(ctx context.Context, members map[string]*redis.SentinelClient) (_ map[string]view, missing error) {
+func (g *Group) survey(ctx context.Context, members map[string]*redis.Client) (_ map[string]view, missing error) {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	views := map[string]view{}
@@ -186,8 +186,8 @@ func (g *Group) survey(ctx context.Context, members map[string]*redis.SentinelCl
 	return views, missing
 }
 
-func (g *Group) connect(address string) *redis.SentinelClient {
-	return redis.NewSentinelClient(&redis.Options{
+func (g *Group) connect(address string) *redis.Client {
+	return redis.NewClient(&redis.Options{
 		Addr: address, Username: g.opts.SentinelUsername, Password: g.opts.SentinelPassword, Dialer: g.opts.Dialer,
 		Protocol: 2, DisableIdentity: true, ContextTimeoutEnabled: true, DialTimeout: answerTimeout, DialerRetries: 1, MaxRetries: 1,
 	})

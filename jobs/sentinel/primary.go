@@ -5,8 +5,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"syscall"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -32,7 +33,7 @@ func (g *Group) moveTo(v view) {
 	if old := g.primary; old != nil {
 		old.end()
 		for c := range old.conns {
-			_ = c.socket.Close() // its user gets an error
+			c.end()
 		}
 	}
 	g.primary = &primary{address: v.primary, epoch: v.epoch, conns: map[*conn]bool{}}
@@ -106,23 +107,35 @@ func (g *Group) dial(ctx context.Context, p *primary) (net.Conn, error) {
 	return c, nil
 }
 
-// conn is a connection that its group can end.
+// conn is a connection that its group can end. It hides its socket from go-redis,
+// which would take a TLS session ticket for a reply, and wait for the rest without a deadline.
 type conn struct {
 	net.Conn
 	socket *net.TCPConn
 	group  *Group
 	to     *primary
+	ended  atomic.Bool
 }
 
-// SyscallConn lets go-redis see that an idle connection has ended, under TLS too, before it fails a call on it.
-func (c *conn) SyscallConn() (syscall.RawConn, error) { return c.socket.SyscallConn() }
+// end shuts the socket down and leaves it open, so that its user meets an end of file, which go-redis retries.
+func (c *conn) end() {
+	c.ended.Store(true)
+	_, _ = c.socket.CloseWrite(), c.socket.CloseRead() // they fail only if it is down already
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	if c.ended.Load() {
+		return 0, io.EOF
+	}
+	return c.Conn.Write(p)
+}
 
 func (c *conn) Close() error {
 	c.group.mu.Lock()
 	delete(c.to.conns, c)
 	c.group.mu.Unlock()
-	if err := c.Conn.Close(); c.to.turn.Err() == nil {
-		return err
+	if c.ended.Load() {
+		return c.socket.Close() // TLS would say goodbye first
 	}
-	return nil
+	return c.Conn.Close()
 }

@@ -25,19 +25,19 @@ type view struct {
 	peers map[string]string
 }
 
-func ask(ctx context.Context, sentinel *redis.SentinelClient, name string) (view, error) {
+func ask(ctx context.Context, sentinel *redis.Client, name string) (view, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	state, err := sentinel.Master(ctx, name).Result()
-	if err != nil {
+	master, peers := redis.NewMapStringStringCmd(ctx, "sentinel", "master", name), redis.NewMapStringStringSliceCmd(ctx, "sentinel", "sentinels", name)
+	// Late in a failover, the first of those has the new epoch with the old address.
+	address, id := redis.NewStringSliceCmd(ctx, "sentinel", "get-master-addr-by-name", name), redis.NewStringCmd(ctx, "sentinel", "myid")
+	if _, err := sentinel.Pipelined(ctx, func(p redis.Pipeliner) error { return p.BatchProcess(ctx, master, peers, address, id) }); err != nil {
 		return view{}, err
 	}
-	// Late in a failover, the state has the new epoch with the old address.
-	address, id := sentinel.GetMasterAddrByName(ctx, name), redis.NewStringCmd(ctx, "sentinel", "myid")
-	peers := sentinel.Sentinels(ctx, name)
+	state := master.Val()
 	epoch, badEpoch := strconv.ParseInt(state["config-epoch"], 10, 64)
 	replicas, badReplicas := strconv.Atoi(state["num-slaves"])
-	if err := errors.Join(address.Err(), peers.Err(), sentinel.Process(ctx, id), badEpoch, badReplicas); err != nil {
+	if err := errors.Join(badEpoch, badReplicas); err != nil {
 		return view{}, err
 	}
 	flags := strings.Split(state["flags"], ",")
