@@ -41,24 +41,19 @@ func TestARedisThatCanLoseWritesIsRefused(t *testing.T) {
 
 func TestWithoutSentinelsAWriteNeedsEveryReplica(t *testing.T) {
 	t.Parallel()
-	primary, port := startPrimary(t)
-	replica := jobstest.StartRedis(t, "--replicaof", "127.0.0.1", port)
-	awaitReplicas(t, primary, 1)
+	nodes := startReplicated(t, 1)
+	primary, replica := nodes[0].Redis, nodes[1]
 	cfg := (&jobstest.Stores{NATS: jobstest.StartNATS(t), Redis: primary}).Config(t)
-	b := jobstest.Connect(t, cfg)
-	write := func() error {
-		_, err := b.Ledger.MarkReachable(t.Context(), 0)
-		return err
-	}
-	jobstest.Eventually(t, "a write is confirmed", func() bool { return write() == nil })
+	l := jobstest.Connect(t, cfg).Ledger
+	awaitWrite(t, l, 0)
 
 	replica.Stop()
-	if err := write(); err == nil {
+	if err := write(t.Context(), l); err == nil {
 		t.Error("a write returned that the replica lacks")
 	}
 	wantRefusal(t, cfg, "only 0 of 1 replicas", "HDEL rekindle:meta replicas") // a daemon that never saw it
 	must(0, primary.Client.HDel(t.Context(), "rekindle:meta", "replicas").Err())
-	jobstest.Eventually(t, "writes go on alone", func() bool { return write() == nil })
+	awaitWrite(t, l, 0)
 }
 
 func TestASingleRedisIsNeverWaitedFor(t *testing.T) {

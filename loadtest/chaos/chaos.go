@@ -29,6 +29,8 @@ type Config struct {
 	// Seed chooses the tasks and the faults, but not how they interleave.
 	Seed          uint64
 	Tasks, Faults int
+	// Within, if set, ends the faults and the submissions early once the run has lasted that long.
+	Within time.Duration
 	// Brief keeps the tasks' own waits short, so that the run ends soon after its last fault.
 	Brief bool
 	// AsInTheGuide has three servers, and the lease and the timeouts of docs/fleet.md.
@@ -152,7 +154,7 @@ func (r *run) runWorkload(ctx context.Context) error {
 		for due := r.Tasks * (injected + 1) / (r.Faults + 1); len(r.history.Tasks) < due; {
 			r.users.launch(r.randomTask(random))
 		}
-		if injected++; injected > r.Faults {
+		if injected++; injected > r.Faults || r.Within > 0 && time.Since(r.history.Began) > r.Within {
 			break
 		}
 		fleet.Sleep(ctx, between(random, 300*time.Millisecond, 1500*time.Millisecond))

@@ -27,6 +27,7 @@ func main() {
 	flag.IntVar(&cfg.Tasks, "tasks", 2000, "how many tasks to run")
 	flag.IntVar(&cfg.Faults, "faults", 200, "how many faults to inject")
 	flag.StringVar(&cfg.Driver, "driver", chaos.Simulated, "sim, or a driver of `rekindle runner`")
+	flag.DurationVar(&cfg.Within, "within", 0, "end a run's faults after this long, even if some are left")
 	runs := flag.Int("runs", 1, "how many such runs to make, each with the next seed")
 	parallel := flag.Int("parallel", 1, "how many of the runs go side by side")
 	flag.Parse()
@@ -69,7 +70,6 @@ func runAll(cfg chaos.Config, runs, parallel int) error {
 	if err := errors.Join(group.Wait(), errors.Join(failures...)); err != nil {
 		return err
 	}
-	fmt.Printf("no violation in %d faults\n", runs*cfg.Faults)
 	return os.RemoveAll(dir)
 }
 
