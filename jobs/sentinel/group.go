@@ -40,23 +40,22 @@ type Group struct {
 
 // Follow finds the primary, and keeps track of it until Close. The options must have a Dialer of TCP or TLS.
 func Follow(ctx context.Context, opts *redis.FailoverOptions) (*Group, error) {
-	g := &Group{opts: opts, members: map[string]*redis.Client{}, views: map[string]view{}}
+	g := &Group{opts: opts, members: map[string]*redis.Client{}}
 	g.ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(opts.SentinelAddrs))) {
 		g.members[address] = g.connect(address)
 	}
-	views, err := g.survey(ctx, g.members)
+	var err error
+	g.views, err = g.survey(ctx, g.members)
+	others, _ := g.survey(ctx, g.discover()) // the URL may name only one, and a majority is enough
+	maps.Copy(g.views, others)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for address, member := range g.members {
-		g.watching.Go(func() { g.watch(address, member) })
-	}
-	if len(views) == 0 {
+	if g.watchAll(g.members); len(g.views) == 0 {
 		g.stop()
 		return nil, fmt.Errorf("no Sentinel names a primary for %q: %w", opts.MasterName, err)
 	}
-	g.views = views
 	g.update()
 	return g, nil
 }
@@ -65,6 +64,12 @@ func Follow(ctx context.Context, opts *redis.FailoverOptions) (*Group, error) {
 func (g *Group) Close() {
 	g.stop()
 	g.watching.Wait()
+}
+
+func (g *Group) watchAll(members map[string]*redis.Client) {
+	for address, member := range members {
+		g.watching.Go(func() { g.watch(address, member) })
+	}
 }
 
 // watch polls one Sentinel, for as long as it is a member.
@@ -95,6 +100,7 @@ func (g *Group) record(address string, v view, answered bool) bool {
 		return true
 	}
 	g.update()
+	g.watchAll(g.discover())
 	if answered || slices.Contains(g.opts.SentinelAddrs, address) || slices.Contains(slices.Collect(maps.Values(g.peers())), address) {
 		return true
 	}
@@ -113,7 +119,7 @@ func (g *Group) peers() map[string]string {
 
 // update draws conclusions from the views, of which there is at least one.
 func (g *Group) update() {
-	views, unheard := slices.Collect(maps.Values(g.views)), g.peers()
+	views := slices.Collect(maps.Values(g.views))
 	newest := slices.MaxFunc(views, func(a, b view) int { return int(a.epoch - b.epoch) })
 	current := func(v view) bool { return v.epoch == g.primary.epoch && v.primary == g.primary.address }
 	if g.primary == nil || g.primary.epoch != newest.epoch || !slices.ContainsFunc(views, current) {
@@ -122,15 +128,22 @@ func (g *Group) update() {
 	g.replicas = 0
 	for _, v := range views {
 		g.replicas = max(g.replicas, v.replicas)
+	}
+}
+
+// discover makes members of the Sentinels that only others know of, and returns them.
+func (g *Group) discover() map[string]*redis.Client {
+	unheard, found := g.peers(), map[string]*redis.Client{}
+	for _, v := range g.views {
 		delete(unheard, v.id)
 	}
 	for _, address := range unheard {
 		if g.members[address] == nil {
-			member := g.connect(address)
-			g.members[address] = member
-			g.watching.Go(func() { g.watch(address, member) })
+			g.members[address] = g.connect(address)
+			found[address] = g.members[address]
 		}
 	}
+	return found
 }
 
 // Configuration returns the epoch of the primary, which each failover raises, and how
