@@ -1,6 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
 # The emulated host's initramfs: it loads the modules and moves to the disk.
+# LAB_INIT comes from the kernel's arguments.
 set -eu
 
 busybox mkdir -p /dev /disk
@@ -9,4 +10,4 @@ while read -r module; do
 	busybox insmod "$module"
 done </modules
 busybox mount -t ext4 /dev/vda /disk
-exec busybox switch_root /disk /lab/init.sh
+exec busybox switch_root /disk "$LAB_INIT"

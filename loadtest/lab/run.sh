@@ -21,13 +21,11 @@ data=$build/share/rekindle
 kvm_works=$here/../../deploy/kvm-works.sh
 PATH=$PATH:/usr/sbin:/sbin
 
-die() {
-	echo "lab: $*" >&2
-	exit 1
-}
+# shellcheck source=loadtest/lab/emulator.sh
+. "$here/emulator.sh"
 
 # The jailer needs root, which anyone can be in the emulated host.
-if "$kvm_works" "$data/vmlinux" && { [ "$(id -u)" -eq 0 ] || ! command -v firecracker >/dev/null; }; then
+if "$kvm_works" "$data/vmlinux" >/dev/null && { [ "$(id -u)" -eq 0 ] || ! command -v firecracker >/dev/null; }; then
 	echo "lab: KVM works here, so the tests run directly"
 	exec "$here/suite.sh" "$build"
 fi
@@ -44,29 +42,6 @@ add_program() {
 	ldd "$program" 2>/dev/null | grep -o '/[^ ]*' | while read -r library; do
 		install -D "$library" "$root$library"
 	done
-}
-
-# add_module NAME adds a module to the list that boot.sh loads, after those it needs.
-add_module() (
-	[ ! -e "$work/boot/$1.ko" ] || return 0
-	pattern=$(echo "$1" | sed 's/[-_]/[-_]/g').ko
-	file=$(find "$build/kernel/lib/modules/" -name "$pattern" -o -name "$pattern.xz")
-	[ -n "$file" ] || return 0 # it is built in
-	xz -dcf "$file" >"$work/boot/$1.ko"
-	for needed in $(tr '\0' '\n' <"$work/boot/$1.ko" | sed -n 's/^depends=//p' | tr , ' '); do
-		add_module "$needed"
-	done
-	echo "/$1.ko" >>"$work/boot/modules"
-)
-
-# The jailer cannot pivot away from an initramfs, so that only leads to a disk.
-make_initramfs() {
-	install -D "$(command -v busybox)" "$work/boot/bin/busybox"
-	install "$here/boot.sh" "$work/boot/init"
-	for module in virtio_pci virtio_blk ext4 tun kvm-amd; do
-		add_module "$module"
-	done
-	(cd "$work/boot" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
 }
 
 make_disk() {
@@ -90,22 +65,12 @@ make_disk() {
 }
 
 echo "lab: KVM is not usable here, so the tests run in an emulated AMD host"
-# The guests may have the tuned kernel, which cannot be a host's.
-"$here/../../deploy/guest.sh" vmlinux "$build/kernel" "$work/vmlinux"
-make_initramfs
+make_boot_files
 make_disk
 
-# Firecracker looks for features that the model EPYC has. QEMU 7.2 corrupts the
-# flags in cmpxchg16b, which makes kernels panic at random, nested ones too, so
-# cx16 is off. The second serial port carries the suite's exit status.
-# The emulator can also lose a timer's interrupt, and the host then sleeps until
-# another comes, so its console is sent a byte every second.
-while sleep 1 && printf ' '; do :; done | timeout --foreground 2h qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
-	-machine q35 -accel tcg -cpu EPYC,+svm,+npt,-cx16,check=off -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-4G}" \
-	-kernel "$work/vmlinux" -initrd "$work/initramfs" \
-	-append "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog no_timer_check LAB_DRIVERS=\"${LAB_DRIVERS-}\" LAB_ONLY=${LAB_ONLY-}" \
-	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -device virtio-rng-pci \
-	-serial stdio -serial "file:$work/status" 3<>"$work/disk"
+# The second serial port carries the suite's exit status.
+emulate "LAB_INIT=/lab/init.sh LAB_DRIVERS=\"${LAB_DRIVERS-}\" LAB_ONLY=${LAB_ONLY-}" -no-reboot \
+	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -serial "file:$work/status" 3<>"$work/disk"
 
 status=$(tr -dc 0-9 <"$work/status")
 [ -n "$status" ] || die "the emulated host stopped before its tests ended"

@@ -32,7 +32,7 @@ check() {
 
 # check_test TITLE PACKAGE TEST
 check_test() {
-	check "$1" "^--- PASS: $3 " env REKINDLE_TEST_DRIVER="$driver" \
+	check "$1" "^--- PASS: $3 " env REKINDLE_TEST_LARGE=1 REKINDLE_TEST_DRIVER="$driver" \
 		"$build/lab/$2.test" -test.v -test.timeout 45m -test.run "^$3\$${LAB_ONLY:+/($LAB_ONLY)}"
 }
 
