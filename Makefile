@@ -117,7 +117,7 @@ $(PARTS)/kernel: FORCE
 $(SHARE)/vmlinux: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh
 	deploy/guest.sh vmlinux $(KERNEL) $@
 
-$(SHARE)/initramfs: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
+$(SHARE)/initramfs: $(KERNEL)/version $(PARTS)/kernel deploy/guest.sh guest/kernel/modules $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
 	deploy/guest.sh initramfs $(KERNEL) $@ $(PARTS)/rekindle-init $(PARTS)/rekindle-helper
 
 # Firecracker is of use only where KVM boots a guest, which takes the kernel to find out.
