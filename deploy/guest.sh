@@ -129,6 +129,7 @@ module_files() {
 add_modules() {
 	version=$(cat "$kernel/version")
 	tree=$kernel/lib/modules/$version later=$work/root/lib/modules/$version
+	[ -d "$tree" ] || die "the kernel in $kernel has no modules: run make kernel again, or delete that folder"
 	[ -e "$tree/modules.dep.bin" ] || depmod --basedir "$kernel" "$version"
 	module_files "$boot_modules" >"$work/boot"
 	module_files "$later_modules" >"$work/later"
