@@ -6,4 +6,6 @@
 //	make build && go test ./loadtest/compat -write VERSION
 //
 // Write it with the oldest Redis that is supported, since none reads a newer one's files.
+//
+// `make test-upgrade` also upgrades a running fleet of the last release, one host at a time.
 package compat
