@@ -12,10 +12,11 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
-// asking kills one receiver, makes another beside a sleep, and then reads an answer of several pieces.
+// asking kills one receiver, makes another beside a sleep and a timer, and then reads an answer of several pieces.
 const asking = `
 rekindle receive killed & until [ -e kill ]; do sleep 0.1; done; kill $!; wait $! 2>&- || true
 sleep 3600 & echo $! >sleeper
+mkfifo /tmp/silent; read -t 3600 line <>/tmp/silent & echo $! >timer
 rekindle receive go | cat
 rekindle wait child | wc -c`
 
@@ -83,7 +84,7 @@ func (v *traveller) awaitRequest(ctx context.Context, t *testing.T, name string)
 	}
 }
 
-// checkActivity checks that a sleep counts as work even after a snapshot was called off, and that a pipeline which waits does not.
+// checkActivity checks that a sleep and a timer count as work even after a snapshot was called off, and that a pipeline which waits does not.
 func (v *traveller) checkActivity(ctx context.Context, t *testing.T) {
 	busy := func() bool {
 		activity, err := v.Activity(ctx)
@@ -94,11 +95,13 @@ func (v *traveller) checkActivity(ctx context.Context, t *testing.T) {
 	if _, err := v.Capture(ctx, vm.CaptureOptions{Last: true, Freeze: true, Confirm: func(context.Context) error { return calledOff }}); !errors.Is(err, calledOff) {
 		t.Fatalf("the capture gave %v", err)
 	}
-	for range 10 {
-		if !busy() {
-			t.Fatal("a sleep does not count as work")
+	for _, last := range []string{"sleeper", "timer"} {
+		for range 10 {
+			if !busy() {
+				t.Fatalf("the %s does not count as work", last)
+			}
 		}
+		v.output(t, "kill $(cat "+last+")")
 	}
-	v.output(t, "kill $(cat sleeper)")
 	eventually(t, "the guest is idle", func() bool { return !busy() })
 }
