@@ -28,7 +28,8 @@ type host struct {
 func (h *host) start(t *testing.T, program string, flags ...string) {
 	daemon := func(args ...string) *rig.Daemon {
 		cmd := exec.Command(program, slices.Concat(args, h.stores, flags)...)
-		cmd.Env = append(os.Environ(), "REKINDLE_DATA_DIR="+filepath.Join(program, "..", "..", "share", "rekindle"))
+		// Only the last release reads the count of replicas.
+		cmd.Env = append(os.Environ(), "REKINDLE_REDIS_REPLICAS=2", "REKINDLE_DATA_DIR="+filepath.Join(program, "..", "..", "share", "rekindle"))
 		return rig.Start(t, cmd)
 	}
 	h.server = daemon("server", "--listen", "127.0.0.1:0")
@@ -62,7 +63,7 @@ func TestAFleetIsUpgradedOneHostAtATime(t *testing.T) {
 	// Two hosts share the queue default. The third has one slot, so the order in which its tasks start shows.
 	var hosts []*host
 	for i, flags := range [][]string{{"--max-vms", "4"}, {"--max-vms", "1", "--queue", "single"}, {"--max-vms", "4"}} {
-		h := &host{stores: append(stores.StoreFlags(), "--redis-replicas", "2"), runnerFlags: append(flags,
+		h := &host{stores: stores.StoreFlags(), runnerFlags: append(flags,
 			"--name", fmt.Sprint("host-", i), "--dir", t.TempDir(), "--driver", "qemu-tcg", "--local-images", layout, counters.AllowNet)}
 		h.start(t, released)
 		hosts = append(hosts, h)

@@ -69,8 +69,6 @@ func (s *settings) storeFlags(f *pflag.FlagSet, natsURL, redisURL string) {
 	f.IntVar(&st.Streams.Replicas, "nats-replicas", 0, "copies of each stream (default: as they are; new ones get 3 on a cluster)")
 	f.Var((*schemas.Size)(&st.Streams.Storage), "storage", "total size of the streams (default: as they are; new ones get up to 32GiB)")
 	f.StringVar(&st.RedisURL, "redis-url", redisURL, "`URL` of Redis, or of its Sentinels with ?master_name=NAME&addr=HOST:PORT")
-	f.Int("redis-replicas", 0, "")
-	_ = f.MarkDeprecated("redis-replicas", "Rekindle counts the replicas itself") // the flag exists
 	f.BoolVar(&st.RedisDurable, "redis-durable", false, "vouch for what Redis does not show: its hidden settings are safe, and no hidden replica is ever promoted")
 	f.StringVar(&st.ChunksURL, "chunks-url", "", "`URL` of an S3 bucket for checkpoints, snapshots and uploads (default: JetStream)")
 	f.StringVar(&s.KeyFile, "key-file", "", "`file` of the key that encrypts snapshots and secrets and signs webhooks, the same on every daemon (default: a runner makes its own in --dir)")
