@@ -29,7 +29,9 @@ func (d *Driver) bootArgs() []string {
 		// its attempt to time that counter fails, and it hangs.
 		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKHz()))
 	}
-	return []string{"-kernel", d.config.Guest.Kernel, "-initrd", d.config.Guest.Initramfs, "-append", strings.Join(args, " ")}
+	// QEMU loads the initramfs at the very top of RAM. The default firmware, SeaBIOS, keeps the ACPI
+	// tables there since 1.16.3, and the guest then finds no devices if the two happen to overlap.
+	return []string{"-bios", "qboot.rom", "-kernel", d.config.Guest.Kernel, "-initrd", d.config.Guest.Initramfs, "-append", strings.Join(args, " ")}
 }
 
 func (d *Driver) processor() []string {
