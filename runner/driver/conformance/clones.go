@@ -36,7 +36,7 @@ func (s *suite) clonesDiffer(t *testing.T) {
 	config := vm.Config{Hostname: "first", VCPUs: 1, Memory: 16 * mib, Disk: 64 * mib, State: []byte(secret)}
 	first := s.boot(t, config)
 	theirs := strings.Split(first.output(t, identity), "\n")
-	first.output(t, "cd /run/rekindle; mknod /dev/kmsg c 1 11; tee /file /tmp/file /dev/shm/file /dev/kmsg <state; sync")
+	first.output(t, "cd /run/rekindle; tee /file /tmp/file /dev/shm/file /dev/kmsg <state; sync")
 	if !memoryHolds(t, monitor(t), secret) {
 		t.Fatal("the search of a monitor's memory misses what is there")
 	}
