@@ -55,7 +55,7 @@ func newBare(d *dev, base []byte, options ...string) *bare {
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,usb=off,pcie=off",
 		"-m", fmt.Sprintf("%dM", driver.Spec{VCPUs: 1, Memory: int64(memory)}.RAM()>>20),
-		"-kernel", vmtest.Guest(d.b).Kernel, "-initrd", initramfs(d.b, base), "-append", cmdline,
+		"-bios", "qboot.rom", "-kernel", vmtest.Guest(d.b).Kernel, "-initrd", initramfs(d.b, base), "-append", cmdline,
 	}, options)}
 }
 
