@@ -15,7 +15,7 @@ import (
 // is the console, which the runner logs when a VM is lost.
 const carelessScript = `
 if [ "$REKINDLE_ATTEMPT" = 1 ]; then
-	mknod /dev/kmsg c 1 11; echo "<0>on the console: $OWN" > /dev/kmsg; reboot -f
+	echo "<0>on the console: $OWN" > /dev/kmsg; reboot -f
 fi
 echo "lengths: ${#SHARED} ${#OWN}"
 echo "on stdout: $SHARED"; echo "on stderr: $OWN" >&2
