@@ -3,10 +3,18 @@ package network
 import (
 	"io"
 	"sync"
+	"time"
 )
 
-// batchWriter joins what is written while an earlier write is under way, and never waits for more.
-// TLS writes 16 KiB at a time, and each packet costs a guest about the same whatever its size.
+const (
+	// A batch of at least minBulk bytes is taken for part of a download, and waits up to
+	// maxBatchWait to be filled. A smaller one, as of a streamed reply, never waits.
+	minBulk      = 8 << 10
+	maxBatchWait = time.Millisecond
+)
+
+// batchWriter joins writes into batches of about largeCopy bytes. TLS writes 16 KiB
+// at a time, and each packet costs a guest about the same whatever its size.
 type batchWriter struct {
 	dst io.Writer
 
@@ -15,10 +23,12 @@ type batchWriter struct {
 	pending, spare []byte
 	draining       bool
 	err            error
+	// filled is signalled when pending comes to be full.
+	filled chan struct{}
 }
 
 func newBatchWriter(dst io.Writer) *batchWriter {
-	w := &batchWriter{dst: dst}
+	w := &batchWriter{dst: dst, filled: make(chan struct{}, 1)}
 	w.changed = sync.NewCond(&w.mu)
 	return w
 }
@@ -33,7 +43,13 @@ func (w *batchWriter) Write(p []byte) (int, error) {
 	if w.err != nil {
 		return 0, w.err
 	}
-	if w.pending = append(w.pending, p...); !w.draining {
+	if w.pending = append(w.pending, p...); len(w.pending) >= largeCopy {
+		select {
+		case w.filled <- struct{}{}:
+		default:
+		}
+	}
+	if !w.draining {
 		w.draining = true
 		go w.drain()
 	}
@@ -44,6 +60,14 @@ func (w *batchWriter) drain() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for len(w.pending) > 0 && w.err == nil {
+		if len(w.pending) >= minBulk {
+			w.mu.Unlock()
+			select {
+			case <-w.filled:
+			case <-time.After(maxBatchWait):
+			}
+			w.mu.Lock()
+		}
 		batch := w.pending
 		w.pending = w.spare[:0]
 		w.changed.Broadcast()
