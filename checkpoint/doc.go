@@ -60,10 +60,9 @@
 // # Garbage collection
 //
 // Objects that a commit drops are deleted right after it, or once a backup that is under way has
-// copied them. Those of a failed checkpoint
-// are deleted at once, or with the next checkpoint if the store is down. A checkpoint
-// that leaves a pack under 60% live moves the remaining blocks, and packs under 192 KiB
-// are merged once there are more than 16.
+// copied them. Those of a failed checkpoint are deleted at once, or with the next checkpoint
+// if the store is down. A checkpoint that leaves a pack under 60% live moves the remaining
+// blocks, and packs under 192 KiB are merged once there are more than 16.
 //
 // A server's sweep deletes what a dead claim never committed, and everything of a
 // removed task. It lists the objects first, and only then asks the ledger what is live.
