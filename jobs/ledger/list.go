@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -35,6 +36,8 @@ type Filter struct {
 	Tags  map[string]string
 	// Parent selects the tasks that one has spawned.
 	Parent string
+	// Search selects by part of an id or of a tag's KEY=VALUE, in any case. A named record's id is OWNER:NAME.
+	Search string
 	// Where is a further condition, which no index helps with.
 	Where func(*Entry) bool
 	// OldestFirst reverses the order.
@@ -81,19 +84,47 @@ func (f Filter) matches(r *Entry) bool {
 		(f.Parent == "" || f.Parent == r.Lineage.Parent) && (f.Where == nil || f.Where(r))
 }
 
+// mentions reports whether the record's id or one of its tags contains a text, which is in lower case.
+func (r *Record) mentions(text string) bool {
+	for key, value := range r.Tags {
+		if strings.Contains(strings.ToLower(key+"="+value), text) {
+			return true
+		}
+	}
+	id := r.ID
+	if _, ownerAndName, named := strings.Cut(id, ":"); named {
+		id = ownerAndName
+	}
+	return strings.Contains(strings.ToLower(id), text)
+}
+
+// No index helps a search, so it reads records without their large parts, searchStep at a time.
+// A page ends after maxSearched of them, whatever it has found, so that no call takes long.
+const (
+	searchStep  = 200
+	maxSearched = 10 * searchStep
+)
+
 // maxPageBytes bounds the records of one page, and those that are read at once for it.
 const maxPageBytes = 16 << 20
 
-// List returns up to f.Limit entries, newest first, and the cursor of the next page. A page of large entries has fewer.
+// List returns up to f.Limit entries, newest first, and the cursor of the next page. A page of large entries has fewer,
+// and that of a search may have none.
 func (l *Ledger) List(ctx context.Context, f Filter) (entries []*Entry, next string, err error) {
 	index, err := l.smallest(ctx, f.indexes())
 	if err != nil {
 		return nil, "", err
 	}
 	var held int64
-	for cursor := f.Cursor; ; {
+	for cursor, searched := f.Cursor, 0; ; {
 		var ids []string
-		if ids, cursor, err = l.pageInOrder(ctx, index, cursor, f.Limit+1, f.OldestFirst); err != nil {
+		if f.Search == "" {
+			ids, cursor, err = l.pageInOrder(ctx, index, cursor, f.Limit+1, f.OldestFirst)
+		} else {
+			ids, cursor, err = l.search(ctx, index, cursor, f)
+			searched += searchStep
+		}
+		if err != nil {
 			return nil, "", err
 		}
 		sizes, err := l.sizes(ctx, ids)
@@ -115,10 +146,20 @@ func (l *Ledger) List(ctx context.Context, f Filter) (entries []*Entry, next str
 				entries, held = append(entries, e.Entry), held+sizes[e.ID]
 			}
 		}
-		if cursor == "" {
-			return entries, "", nil
+		if cursor == "" || searched >= maxSearched {
+			return entries, cursor, nil
 		}
 	}
+}
+
+// search returns those of the next searchStep ids whose records mention f.Search.
+func (l *Ledger) search(ctx context.Context, index, cursor string, f Filter) (ids []string, next string, err error) {
+	if ids, next, err = l.pageInOrder(ctx, index, cursor, searchStep, f.OldestFirst); err != nil {
+		return nil, "", err
+	}
+	records, err := l.Records(ctx, ids...)
+	text := strings.ToLower(f.Search)
+	return slices.DeleteFunc(ids, func(id string) bool { return records[id] == nil || !records[id].mentions(text) }), next, err
 }
 
 // bySize cuts ids into batches of about maxPageBytes.
