@@ -51,3 +51,19 @@ func TestASoundConsumerIsNotRewound(t *testing.T) {
 		time.Sleep(time.Second)
 	}
 }
+
+// Such a consumer ignores acknowledgements, and a message that stayed would keep out the task's next one.
+func TestATaskIsTakenBackThoughItsDeliveryIsForgotten(t *testing.T) {
+	ctx, p := t.Context(), unservedPublisher(t)
+	intake := must(p.backend.Queue.Intake(ctx, []string{"default"}, time.Hour))
+	task, _, err := p.backend.Ledger.Admit(ctx, ledger.Submission{Spec: schemas.Task{ID: "a", Image: "app"}.WithDefaults()})
+	must(0, err)
+	must(0, p.backend.Queue.OfferAll(ctx, []*ledger.Entry{task}))
+	delivery := must(intake.Next(ctx, 1))[0]
+	must(p.js.ResetConsumerToSequence(ctx, "REKINDLE_WORK", "queue-default", 1))
+
+	must(0, p.backend.TakeBack(ctx, delivery))
+	if must(p.backend.Queue.Offered(ctx, &task.Record)) {
+		t.Error("the task's work message is still there")
+	}
+}

@@ -222,7 +222,7 @@ func (b *Backend) TakeBack(ctx context.Context, d *queue.Delivery) error {
 	if err := b.Queue.Hold(ctx, d.Work, queue.Turn{}); err != nil {
 		return err
 	}
-	if err := d.Ack(ctx); err != nil {
+	if err := d.Remove(ctx); err != nil {
 		return err
 	}
 	// Last, since an offer that is made while the message is still there adds none.

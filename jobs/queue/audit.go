@@ -14,8 +14,11 @@ import (
 //
 // After crashes, the replicas of a consumer can disagree on what is unacknowledged.
 // If the one that is elected has forgotten a message, the stream keeps it and no one
-// gets it again. A rewind delivers all that the stream holds once more, in order,
-// which is safe: the ledger starts no task twice.
+// gets it again. A rewind that meets a delivery can itself leave a consumer that records
+// nothing, and so deletes nothing.
+//
+// A rewind delivers all that the stream holds once more, in order, which is safe: the
+// ledger starts no task twice.
 type Auditor struct {
 	queue *Queue
 	seen  map[string]consumerState
@@ -26,16 +29,36 @@ type consumerState struct {
 	elected time.Time
 	// acked is the sequence up to which it considered everything acknowledged.
 	acked uint64
+	// oldest is its first message in the stream, or 0.
+	oldest uint64
+	// unrecorded is the first one after its last recorded delivery, though it had none left to deliver.
+	unrecorded uint64
 }
 
-func (s consumerState) updated(info *jetstream.ConsumerInfo) consumerState {
+func (s consumerState) updated(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo) (_ consumerState, err error) {
 	if s.acked = info.AckFloor.Stream; info.NumAckPending == 0 {
 		s.acked = info.Delivered.Stream
 	}
 	if info.Cluster != nil && info.Cluster.LeaderSince != nil {
 		s.elected = *info.Cluster.LeaderSince
 	}
-	return s
+	filter := cmp.Or(info.Config.FilterSubject, ">")
+	s.oldest, err = firstAfter(ctx, stream, filter, 0)
+	if s.unrecorded = 0; s.oldest > 0 && info.NumPending == 0 {
+		s.unrecorded, err = firstAfter(ctx, stream, filter, info.Delivered.Stream)
+	}
+	return s, err
+}
+
+func firstAfter(ctx context.Context, stream jetstream.Stream, filter string, seq uint64) (uint64, error) {
+	switch msg, err := stream.GetMsg(ctx, seq+1, jetstream.WithGetMsgSubject(filter)); {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return 0, nil
+	case err != nil:
+		return 0, err
+	default:
+		return msg.Sequence, nil
+	}
 }
 
 // Auditor returns one that has seen nothing yet. It is not safe for concurrent use.
@@ -71,17 +94,16 @@ func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name strin
 	if err != nil {
 		return err
 	}
-	info, before := consumer.CachedInfo(), a.seen[name]
-	now := before.updated(info)
-	why, err := whyRewind(ctx, stream, info.Config.FilterSubject, before, now)
+	before := a.seen[name]
+	now, err := before.updated(ctx, stream, consumer.CachedInfo())
 	if err != nil {
 		return err
 	}
-	if why != "" {
+	if why := whyRewind(before, now); why != "" {
 		if _, err := stream.ResetConsumerToSequence(ctx, name, 1); err != nil {
 			return fmt.Errorf("rewind, since %s: %w", why, err)
 		}
-		now.acked = 0
+		now = consumerState{elected: now.elected}
 		report(name, why)
 	}
 	a.seen[name] = now
@@ -89,19 +111,15 @@ func (a *Auditor) audit(ctx context.Context, stream jetstream.Stream, name strin
 }
 
 // whyRewind says why a consumer may have forgotten a message, or nothing if there is no reason.
-func whyRewind(ctx context.Context, stream jetstream.Stream, filter string, before, now consumerState) (why string, _ error) {
-	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
-	if !before.elected.IsZero() && !before.elected.Equal(now.elected) {
-		return "it has a new leader", nil
-	}
-	oldest, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(cmp.Or(filter, ">")))
+func whyRewind(before, now consumerState) string {
 	switch {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return "", nil
-	case err != nil:
-		return "", err
-	case oldest.Sequence > min(before.acked, now.acked):
-		return "", nil
+	// Behind an older task that still runs, a forgotten message leaves no trace. So an election is reason enough.
+	case !before.elected.IsZero() && !before.elected.Equal(now.elected):
+		return "it has a new leader"
+	case now.oldest > 0 && now.oldest <= min(before.acked, now.acked):
+		return fmt.Sprintf("it has forgotten message %d", now.oldest)
+	case now.unrecorded > 0 && now.unrecorded == before.unrecorded:
+		return fmt.Sprintf("it has delivered message %d without a record", now.unrecorded)
 	}
-	return fmt.Sprintf("it has forgotten message %d", oldest.Sequence), nil
+	return ""
 }

@@ -123,8 +123,13 @@ func (q *Queue) remove(ctx context.Context, queue string, t ledger.Ticket) error
 	if msg.seq == 0 {
 		return err
 	}
-	if err = q.call(ctx, func(ctx context.Context) error { return q.work.DeleteMsg(ctx, msg.seq) }); err != nil {
-		if now, lookErr := q.last(ctx, workStream, workSubject(queue, t)); lookErr == nil && now.seq != msg.seq { // another has deleted it
+	return q.removeAt(ctx, workSubject(queue, t), msg.seq)
+}
+
+func (q *Queue) removeAt(ctx context.Context, subject string, seq uint64) error {
+	err := q.call(ctx, func(ctx context.Context) error { return q.work.DeleteMsg(ctx, seq) })
+	if err != nil {
+		if now, lookErr := q.last(ctx, workStream, subject); lookErr == nil && now.seq != seq { // another has deleted it
 			return nil
 		}
 	}
@@ -231,6 +236,7 @@ func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
 		// If it stood for a task, the reconciler will publish a valid one.
 		return nil, errors.Join(fmt.Errorf("drop unreadable message on %s: %w", msg.Subject(), err), msg.Term())
 	}
+	d.seq = meta.Sequence.Stream
 	if in.backlog = meta.NumPending > 0; meta.NumDelivered > 1 {
 		d.InitialRecord = nil // the task may have run since
 	}
@@ -241,6 +247,7 @@ func (in *Intake) read(rank int, msg jetstream.Msg) (*Delivery, error) {
 type Delivery struct {
 	Work
 	msg    jetstream.Msg
+	seq    uint64
 	intake *Intake
 	rank   int
 }
@@ -275,7 +282,12 @@ func keepExtending(msg jetstream.Msg, interval time.Duration, wanted func() bool
 	}
 }
 
-// Ack deletes the message.
+// Remove returns once the message is gone, so that the task can have another.
+func (d *Delivery) Remove(ctx context.Context) error {
+	return d.intake.queue.removeAt(ctx, d.msg.Subject(), d.seq)
+}
+
+// Ack is cheaper than Remove, but a cluster deletes the message later, and after a fault perhaps only at an audit.
 func (d *Delivery) Ack(ctx context.Context) error {
 	return d.intake.queue.call(ctx, d.msg.DoubleAck)
 }

@@ -33,6 +33,8 @@ type Config struct {
 	Within time.Duration
 	// Brief keeps the tasks' own waits short, so that the run ends soon after its last fault.
 	Brief bool
+	// Crowded says that other fleets share the machine, which can then hold up a schedule for seconds.
+	Crowded bool
 	// AsInTheGuide has three servers, and the lease and the timeouts of docs/fleet.md.
 	AsInTheGuide bool
 	// Driver is Simulated, or a driver of `rekindle runner`.

@@ -39,9 +39,9 @@ func (s *ScheduleHistory) check(faults []fleet.Injection) []Violation {
 		// A skip is recorded after it is decided, and stands for the times until then.
 		c.require(!due.After(last) || s.Overlap == schemas.OverlapSkip && explained(last, due), oneTaskADueTime, "no task stands for %s; the next is %s", last, task.ID)
 		c.require(notBefore(made, due) && inTime(due, made), oneTaskADueTime, "it made %s at %s, which no fault explains", task.ID, made)
-		// A task is stamped before its commit, which a fault can delay until the one before has ended. Its start comes after that.
+		// A task is stamped before its commit, and the one before may end in between. Its start comes after that.
 		overlaps := slices.ContainsFunc(task.Status.Attempts, func(a schemas.Attempt) bool { return !notBefore(a.StartedAt, free) })
-		c.require(notBefore(made, free) || explained(made, made) && !overlaps, oneTaskADueTime, "it made %s before the one before had ended", task.ID)
+		c.require(notBefore(made, free) || inTime(made, free) && !overlaps, oneTaskADueTime, "it made %s before the one before had ended", task.ID)
 		first = s.dueAfter(slices.MaxFunc([]time.Time{due, made}, time.Time.Compare))
 		if last = first; s.Overlap == schemas.OverlapSkip {
 			free = task.Status.EndedAt

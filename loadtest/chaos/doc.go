@@ -52,8 +52,9 @@
 // before the call or after. A quarter are cancelled, and half of their children would never
 // end otherwise. A parent without snapshots holds its VM, so only six run at once, or one in real VMs.
 //
-// Two schedules are due every 3 seconds, or 15 in real VMs. One allows overlap, and one skips.
-// Their tasks and the children come on top of a run's number, and are checked like the rest.
+// Two schedules are due every 3 seconds, or 15 in real VMs or beside other fleets. One allows
+// overlap, and one skips. Their tasks and the children come on top of a run's number, and are
+// checked like the rest.
 //
 // # The checker
 //

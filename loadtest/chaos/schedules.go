@@ -25,7 +25,7 @@ type ScheduleHistory struct {
 // startSchedules sets one that always makes a task, and one whose tasks are slow enough to skip times.
 func (r *run) startSchedules(ctx context.Context) error {
 	every := 3 * time.Second
-	if r.Driver != Simulated {
+	if r.Driver != Simulated || r.Crowded {
 		every *= 5
 	}
 	for i, overlap := range []schemas.Overlap{schemas.OverlapAllow, schemas.OverlapSkip} {

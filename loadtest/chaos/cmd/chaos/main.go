@@ -46,7 +46,7 @@ func runAll(cfg chaos.Config, runs, parallel int) error {
 	if err != nil {
 		return err
 	}
-	cfg.Programs = filepath.Join(dir, "bin")
+	cfg.Programs, cfg.Crowded = filepath.Join(dir, "bin"), parallel > 1
 	if err := chaos.Build(ctx, cfg.Programs); err != nil {
 		return err
 	}
