@@ -1,10 +1,10 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
@@ -40,7 +40,7 @@ func (s *Service) List(ctx context.Context, f Filter) (schemas.TaskPage, error) 
 }
 
 // Cancel stops a task, and its descendants even if it has ended. A running one first gets its grace period, so the status
-// may still say running. A task that has ended stays as it is.
+// may say that it is being cancelled. A task that has ended stays as it is.
 func (s *Service) Cancel(ctx context.Context, id string) (schemas.Status, error) {
 	t, err := s.task(ctx, id)
 	if err == nil {
@@ -76,12 +76,13 @@ func (b *Backend) cancel(ctx context.Context, seen *ledger.Record) (*ledger.Entr
 }
 
 // Retry continues a failed or cancelled task from its last checkpoint, with fresh budgets.
+// It also corrects a task that has yet to start or restart.
 func (s *Service) Retry(ctx context.Context, id string, overrides schemas.Overrides) (schemas.Status, error) {
 	t, err := s.task(ctx, id)
 	if err != nil {
 		return schemas.Status{}, err
 	}
-	spec := t.TaskSpec.With(overrides)
+	spec := t.Overridden(overrides)
 	if err := spec.ValidateSubmitted(); err != nil {
 		return schemas.Status{}, kindError{ErrInvalid, err}
 	}
@@ -89,11 +90,17 @@ func (s *Service) Retry(ctx context.Context, id string, overrides schemas.Overri
 	if err := s.backend.canQueue(ctx, spec); err != nil && (!pinned || !errors.Is(err, errNoImage)) {
 		return schemas.Status{}, classify(err)
 	}
-	if t, err = s.backend.Ledger.Retry(ctx, &t.Record, spec); err != nil {
+	before := &t.Record
+	if t, err = s.backend.Ledger.Retry(ctx, before, overrides); err != nil {
 		return schemas.Status{}, classify(err)
 	}
 	if err := s.backend.enqueue(ctx, t, queue.Turn{}); err != nil {
 		s.backend.Log.Warn("leave a retried task to the reconciler", "task", id, "error", err)
+	} else if !before.State.Final() {
+		// No runner may ever come by to find the message of the old round stale.
+		if err := s.backend.Queue.Withdraw(ctx, before); err != nil {
+			s.backend.Log.Warn("leave a corrected task's old message to the runners", "task", id, "error", err)
+		}
 	}
 	return s.statuses(ctx, t)[0], nil
 }
@@ -162,7 +169,7 @@ func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Entry) []schema
 	statuses := make([]schemas.Status, len(tasks))
 	for i, t := range tasks {
 		statuses[i] = t.Status()
-		if t.State != schemas.StateQueued && t.State != schemas.StateRetrying {
+		if !t.AwaitsRunner() {
 			continue
 		}
 		if fleet == nil {
@@ -171,34 +178,12 @@ func (s *Service) statuses(ctx context.Context, tasks ...*ledger.Entry) []schema
 				continue // the status is still true without it
 			}
 		}
-		if why := whyWaiting(t, fleet); why != "" && t.Message != "" {
+		why, advice := t.WhyWaiting(fleet)
+		if statuses[i].Advice = cmp.Or(advice, statuses[i].Advice); why != "" && t.Message != "" {
 			statuses[i].Message += "; " + why
 		} else if why != "" {
 			statuses[i].Message = why
 		}
 	}
 	return statuses
-}
-
-func whyWaiting(t *ledger.Entry, fleet ledger.Fleet) string {
-	serving, ownerCap := fleet.For(&t.Record), fleet.Room(t.Queue).OwnerCap
-	switch c := t.Concurrency; {
-	case t.Stage == ledger.AtTasks:
-		return fmt.Sprintf("waiting %s to succeed", schemas.Wait{Tasks: t.Pending})
-	case t.Stage == ledger.AtKey:
-		return fmt.Sprintf("waiting for one of the tasks with concurrency key %q to end (limit: %d)", c.Key, c.Limit)
-	case t.Stage == ledger.AtTime && t.State == schemas.StateQueued:
-		return fmt.Sprintf("waiting %s, its start_at", schemas.Wait{Until: t.NotBefore})
-	case len(serving) == 0:
-		return fmt.Sprintf("no runner serves queue %s", t.Queue)
-	case serving.Largest() < t.Memory:
-		return fmt.Sprintf("needs %s; the largest runner on queue %s has %s", schemas.Size(t.Memory), t.Queue, schemas.Size(serving.Largest()))
-	case t.NotBefore.After(t.Now):
-		return fmt.Sprintf("next attempt in %s", t.NotBefore.Sub(t.Now).Round(time.Second))
-	case !serving.CanFit(t.Memory):
-		return fmt.Sprintf("waiting for room on queue %s", t.Queue)
-	case ownerCap > 0 && t.Stage == ledger.InLine:
-		return fmt.Sprintf("waiting for its turn; owner %s may have %d VMs at once", t.Owner, ownerCap)
-	}
-	return ""
 }

@@ -115,15 +115,21 @@ func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ erro
 	case box.State == ledger.Lost && w.why != revive:
 		return false, lostError(box)
 	case tried && box.Attempts[0].Permanent:
-		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, box.Message)
+		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, explain(box))
 	case box.Round >= w.round+maxStarts, tried && box.Attempts[0].RetryAfter > 0:
-		return false, errorf(ErrUnavailable, "sandbox %q did not start: %s", id, box.Message)
+		return false, errorf(ErrUnavailable, "sandbox %q did not start: %s", id, explain(box))
 	}
 	return false, w.place(ctx, box)
 }
 
 func lostError(box *ledger.Entry) error {
-	return errorf(ErrLost, "sandbox %q was lost: %s. Wake it, or create it again, to go on from its last saved files", box.VM.ID, box.Message)
+	return errorf(ErrLost, "sandbox %q was lost: %s", box.VM.ID, explain(box))
+}
+
+// explain says why a sandbox does not run, and what to do.
+func explain(box *ledger.Entry) string {
+	status := box.SandboxStatus()
+	return fmt.Sprintf("%s. %s", status.Message, status.Advice)
 }
 
 // call asks a sandbox's runner, and returns no answer if that is silent.
@@ -166,7 +172,8 @@ func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
 	if largest := serving.Largest(); largest < box.Memory && largest >= int64(box.VM.Memory) {
 		return b.Ledger.ShrinkSandbox(ctx, box)
 	} else if largest < box.Memory {
-		return errorf(ErrNoRoom, "no room for sandbox %q: %s", box.VM.ID, whyWaiting(box, fleet))
+		why, advice := box.WhyWaiting(fleet)
+		return errorf(ErrNoRoom, "no room for sandbox %q: %s. %s", box.VM.ID, why, advice)
 	}
 
 	asking, cancel := context.WithTimeout(ctx, answerTimeout)
@@ -179,7 +186,7 @@ func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
 		case r.answer == queue.Yes:
 			return nil
 		case r.answer == queue.Capped:
-			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may", box.VM.ID, box.Owner)
+			return errorf(ErrNoRoom, "no room for sandbox %q: owner %s has as many VMs as one owner may. End one of them, or put it to sleep.", box.VM.ID, box.Owner)
 		}
 	}
 	if now, err := b.Reread(ctx, box); err != nil || now.Round != box.Round {
@@ -194,7 +201,8 @@ func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
 		return errorf(ErrUnavailable, "cannot start sandbox %q: no answer from %s, and no other runner on queue %s has room",
 			box.VM.ID, nameRunners(silent), box.Queue)
 	}
-	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free", box.VM.ID, box.Queue, schemas.Size(box.Memory))
+	return errorf(ErrNoRoom, "no room for sandbox %q: no runner on queue %s has %s and a VM free. End other tasks or sandboxes, or add a runner.",
+		box.VM.ID, box.Queue, schemas.Size(box.Memory))
 }
 
 // candidates puts the emptiest runners first. It keeps some full ones, since

@@ -127,7 +127,7 @@ func TestARunnerTakesOnlyWhatFitsAndShowsItsCapacity(t *testing.T) {
 		r := must(f.Runners(f.ctx))[0]
 		return r.VMs == 2 && r.FreeMemoryBytes == 0
 	})
-	if s := must(f.Status(f.ctx, "t3")); s.Message != "waiting for room on queue default" {
+	if s := must(f.Status(f.ctx, "t3")); !strings.HasPrefix(s.Message, "waiting for room on queue default: ") {
 		t.Errorf("status is %+v", s)
 	}
 	must(f.Cancel(f.ctx, "t3"))

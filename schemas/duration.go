@@ -138,3 +138,6 @@ func ParseTime(text string) (time.Time, error) {
 	}
 	return t.UTC(), nil
 }
+
+// MaxPeriod is the longest that any timeout may be.
+const MaxPeriod = Duration(365 * day)

@@ -19,6 +19,7 @@ const (
 	EventRetrying   EventType = "retrying"
 	EventWaiting    EventType = "waiting"
 	EventWarning    EventType = "warning"
+	EventCancelling EventType = "cancelling"
 	EventSucceeded  EventType = "succeeded"
 	EventFailed     EventType = "failed"
 	EventCancelled  EventType = "cancelled"
@@ -35,7 +36,7 @@ type Event struct {
 	Seq         int64     `json:"seq" doc:"Rises within a task; a repeat is the same event. 0 on rejected."`
 	Time        time.Time `json:"time"`
 	Attempt     int       `json:"attempt"`
-	Type        EventType `json:"type" enum:"queued,started,progress,checkpoint,snapshot,grew,retrying,waiting,warning,succeeded,failed,cancelled,rejected"`
+	Type        EventType `json:"type" enum:"queued,started,progress,checkpoint,snapshot,grew,retrying,waiting,warning,cancelling,succeeded,failed,cancelled,rejected"`
 
 	Message     string          `json:"message,omitempty"`
 	Submission  uint64          `json:"submission,omitempty" doc:"On queued and rejected: the sequence that JetStream acknowledged."`

@@ -27,7 +27,7 @@ func (e Exec) Validate() error {
 	}
 	return cmp.Or(
 		checkProcess(e.Command, e.Env, e.Workdir, e.User),
-		checkRange("timeout", e.Timeout, minPeriod, maxPeriod),
+		checkRange("timeout", e.Timeout, minPeriod, MaxPeriod),
 	)
 }
 

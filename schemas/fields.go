@@ -155,7 +155,9 @@ func (d *decoder) overrides(source *node) (o Overrides) {
 	// A task's other keys are refused by name, which says more than "unknown key".
 	fixed := d.taskFields(nil, nil)
 	for name := range fixed {
-		fixed[name] = func(f field) { d.fail(f, "a retry can change only memory, max_memory, timeout, env and image") }
+		fixed[name] = func(f field) {
+			d.fail(f, "a retry can change only image, command, env, queue, memory, max_memory, disk, timeout and stall_timeout")
+		}
 	}
 	d.record(field{node: source}, fixed.with(setters{
 		"memory":     func(f field) { o.Memory = nonZero(d, f, d.size) },
@@ -163,6 +165,11 @@ func (d *decoder) overrides(source *node) (o Overrides) {
 		"timeout":    func(f field) { o.Timeout = nonZero(d, f, d.duration) },
 		"env":        func(f field) { o.Env = d.env(f) },
 		"image":      func(f field) { o.Image = d.image(f) },
+
+		"command":       func(f field) { o.Command = d.command(f) },
+		"queue":         func(f field) { o.Queue = d.text(f) },
+		"disk":          func(f field) { o.Disk = nonZero(d, f, d.size) },
+		"stall_timeout": func(f field) { o.StallTimeout = nonZero(d, f, d.duration) },
 	}))
 	d.report(o.check())
 	return o

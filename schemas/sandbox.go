@@ -47,7 +47,7 @@ const (
 )
 
 // MaxIdleTimeout is the longest that a sandbox stays awake unused.
-const MaxIdleTimeout = maxPeriod
+const MaxIdleTimeout = MaxPeriod
 
 // E2BPort has no URL of its own: there, E2B's SDKs reach a sandbox's processes and files.
 const E2BPort = 49983
@@ -166,6 +166,7 @@ type Sandbox struct {
 	ID      string       `json:"id"`
 	State   SandboxState `json:"state" enum:"running,sleeping,lost"`
 	Message string       `json:"message" doc:"Why it sleeps or was lost, or what it is busy with, in plain words."`
+	Advice  *Advice      `json:"advice,omitempty" doc:"What its owner can do, unless it runs."`
 	// Tags start as the spec's, and can be changed.
 	Tags           map[string]string `json:"tags"`
 	Runner         string            `json:"runner,omitempty" doc:"Where it runs, or last ran."`

@@ -46,6 +46,8 @@ type Status struct {
 	ID          string          `json:"id"`
 	State       State           `json:"state" enum:"queued,running,retrying,waiting,succeeded,failed,cancelled"`
 	Message     string          `json:"message" doc:"Why the task waits or failed, in plain words."`
+	Advice      *Advice         `json:"advice,omitempty" doc:"What its owner can do, if it waits, restarts or has not succeeded."`
+	Cancelling  bool            `json:"cancelling,omitempty" doc:"It was asked to stop, and runs out its grace period."`
 	WaitsFor    []Wait          `json:"waits_for,omitempty" doc:"The tasks, signals and times that it waits for."`
 	Parent      string          `json:"parent,omitempty" doc:"The task that spawned it."`
 	ExitCode    *int            `json:"exit_code,omitempty" doc:"The last attempt's, once the task has ended."`
@@ -59,6 +61,9 @@ type Status struct {
 	ImageDigest string          `json:"image_digest,omitempty"`
 	CreatedAt   time.Time       `json:"created_at"`
 	EndedAt     time.Time       `json:"ended_at,omitzero"`
+
+	NextMemoryBytes   int64 `json:"next_memory_bytes,omitempty" doc:"What its next attempt, or a retry with no changes, begins with. Absent while it runs, and once it has succeeded."`
+	WantedMemoryBytes int64 `json:"wanted_memory_bytes,omitempty" doc:"After it has run out of memory: what a retry begins with, as far as max_memory allows, unless that sets memory."`
 }
 
 // Progress is how far a task says that it is.
@@ -138,4 +143,11 @@ type Runner struct {
 	NoSnapshots     string    `json:"no_snapshots,omitempty" doc:"Why it takes no snapshots, if it does not."`
 	Draining        bool      `json:"draining"`
 	SeenAt          time.Time `json:"seen_at"`
+}
+
+// Identity is whom a server takes a caller for.
+type Identity struct {
+	Owner string `json:"owner" doc:"Whose token it is. Empty for an administrator."`
+	Admin bool   `json:"admin" doc:"The caller sees every owner's work."`
+	Token bool   `json:"token" doc:"The server needs a token. If not, every caller is an administrator."`
 }

@@ -105,11 +105,11 @@ func (t Task) Validate() error {
 		checkArguments("entrypoint", t.Entrypoint),
 		checkMaxMemory(filled.MaxMemory, filled.Memory),
 		filled.OnOOM.check(),
-		checkRange("timeout", t.Timeout, minPeriod, maxPeriod),
-		checkRange("stall_timeout", t.StallTimeout, minPeriod, maxPeriod),
+		checkRange("timeout", t.Timeout, minPeriod, MaxPeriod),
+		checkRange("stall_timeout", t.StallTimeout, minPeriod, MaxPeriod),
 		checkRange("retries", *filled.Retries, 0, maxRetries),
 		t.RetryOnExit.check(),
-		checkRange("checkpoint_every", t.CheckpointEvery, minCheckpointEvery, maxPeriod),
+		checkRange("checkpoint_every", t.CheckpointEvery, minCheckpointEvery, MaxPeriod),
 		checkInterval("snapshot_every", t.SnapshotEvery),
 		t.checkOrder(),
 		checkWebhook(t.Webhook),
@@ -171,6 +171,11 @@ type Overrides struct {
 	Timeout   Duration          `json:"timeout,omitempty"`
 	Env       map[string]string `json:"env,omitempty" doc:"Merged into the task's variables."`
 	Image     string            `json:"image,omitempty"`
+
+	Command      []string `json:"command,omitzero" doc:"A list of words, or a string for /bin/sh -c."`
+	Queue        string   `json:"queue,omitempty"`
+	Disk         Size     `json:"disk,omitempty"`
+	StallTimeout Duration `json:"stall_timeout,omitempty"`
 }
 
 func (o Overrides) check() error {
@@ -179,7 +184,7 @@ func (o Overrides) check() error {
 		checkEnv(o.Env),
 		checkRange("memory", o.Memory, minMemory, maxMemory),
 		checkMaxMemory(o.MaxMemory, o.Memory),
-		checkRange("timeout", o.Timeout, minPeriod, maxPeriod),
+		checkRange("timeout", o.Timeout, minPeriod, MaxPeriod),
 		checkSize(o),
 	)
 }
@@ -188,7 +193,13 @@ func (o Overrides) check() error {
 func (t Task) With(o Overrides) Task {
 	t.Image = cmp.Or(o.Image, t.Image)
 	t.Timeout = cmp.Or(o.Timeout, t.Timeout)
+	t.StallTimeout = cmp.Or(o.StallTimeout, t.StallTimeout)
+	t.Queue = cmp.Or(o.Queue, t.Queue)
+	t.Disk = cmp.Or(o.Disk, t.Disk)
 	t.Memory = cmp.Or(o.Memory, t.Memory)
+	if o.Command != nil {
+		t.Command = o.Command
+	}
 	if t.MaxMemory = cmp.Or(o.MaxMemory, t.MaxMemory); t.MaxMemory != 0 {
 		t.MaxMemory = max(t.MaxMemory, t.WithDefaults().Memory)
 	}

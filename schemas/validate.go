@@ -26,7 +26,7 @@ const (
 const (
 	minMemory, maxMemory = 16 * MiB, 16 * TiB
 	minDisk, maxDisk     = 16 * MiB, TiB
-	minPeriod, maxPeriod = Duration(time.Millisecond), Duration(365 * day)
+	minPeriod            = Duration(time.Millisecond)
 	minCheckpointEvery   = Duration(100 * time.Millisecond)
 	maxVCPUs             = 32
 	maxRetries           = 10000
@@ -46,7 +46,7 @@ func checkInterval(name string, i Interval) error {
 	if i == Off {
 		return nil
 	}
-	return checkRange(name, Duration(i), minCheckpointEvery, maxPeriod)
+	return checkRange(name, Duration(i), minCheckpointEvery, MaxPeriod)
 }
 
 func checkSize(spec any) error {

@@ -17,8 +17,8 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// keepAliveInterval is well under the idle timeout of common proxies.
-const keepAliveInterval = 15 * time.Second
+// keepAliveInterval lets a follower tell a quiet task from a silent server within seconds.
+const keepAliveInterval = 5 * time.Second
 
 type eventsInput struct {
 	ID    string `path:"id"`
@@ -26,20 +26,21 @@ type eventsInput struct {
 }
 
 type logsInput struct {
-	ID      string `path:"id"`
-	Follow  bool   `query:"follow" doc:"Go on until the task ends."`
-	Attempt int    `query:"attempt" minimum:"1" doc:"Only this attempt's output."`
-	After   uint64 `query:"after" doc:"Resume after the piece with this cursor."`
-	Offset  int64  `query:"offset" minimum:"0" doc:"That piece's offset, so that what is lost after it can be counted exactly."`
-	Partial bool   `query:"partial" doc:"As text, end in good order even if some output is no longer kept."`
-	Format  string `query:"format" enum:"text,jsonl" default:"text" doc:"jsonl gives each piece's attempt, stream and cursor."`
+	ID        string `path:"id"`
+	Follow    bool   `query:"follow" doc:"Go on until the task ends."`
+	Attempt   int    `query:"attempt" minimum:"1" doc:"Only this attempt's output."`
+	After     uint64 `query:"after" doc:"Resume after the piece with this cursor."`
+	Offset    int64  `query:"offset" minimum:"0" doc:"That piece's offset, so that what is lost after it can be counted exactly."`
+	Partial   bool   `query:"partial" doc:"As text, end in good order even if some output is no longer kept."`
+	Format    string `query:"format" enum:"text,jsonl" default:"text" doc:"jsonl gives each piece's attempt, stream and cursor."`
+	KeepAlive bool   `header:"Rekindle-Keep-Alive" doc:"With follow and jsonl, send an empty line every 5 seconds."`
 }
 
 func (s *server) addStreamRoutes() {
 	route(s, huma.Operation{
 		OperationID: "followEvents", Method: http.MethodGet, Path: "/v1/tasks/{id}/events", Summary: "Replay and follow a task's events",
 		Description: "The stream ends after the final event, and can be resumed on any server. A task that was retried has a final event for each time it " +
-			"ended. A comment line every 15 seconds keeps proxies from closing a quiet stream.",
+			"ended. A comment line every 5 seconds shows that the server is alive, and keeps proxies from closing a quiet stream.",
 		Responses: responses{
 			"200": {Description: "Server-sent events, until the task ends. Each id is a seq, each data an Event.", Content: media{eventsType: {Schema: schemaOf[schemas.Event](s)}}},
 			"204": {Description: "The task has ended, and no event follows Last-Event-ID."},
@@ -122,6 +123,9 @@ func (s *server) getLogs(ctx context.Context, c caller, in *logsInput) (*huma.St
 				if err := out.goLive(); err != nil {
 					return err
 				}
+			}
+			if follow && in.KeepAlive && in.Format == "jsonl" {
+				defer out.keepAlive(keepAliveInterval, "\n")() // each piece is one write
 			}
 			lost, err := writeLogs(out, pieces, write)
 			if err == nil && lost > 0 && in.Format != "jsonl" && !in.Partial {

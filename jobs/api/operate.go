@@ -32,6 +32,9 @@ func (s *server) addOperatorRoutes() {
 		OperationID: "listRunners", Method: http.MethodGet, Path: "/v1/runners", Summary: "List the live runners and their room",
 	}, listRunners)
 	route(s, huma.Operation{
+		OperationID: "whoami", Method: http.MethodGet, Path: "/v1/whoami", Summary: "Say whose token the caller has",
+	}, s.whoami)
+	route(s, huma.Operation{
 		OperationID: "getHealth", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up", Security: noToken,
 	}, getHealth)
 	route(s, huma.Operation{
@@ -51,6 +54,10 @@ func getMetrics(_ context.Context, c caller, _ *struct{}) (*huma.StreamResponse,
 func listRunners(ctx context.Context, c caller, _ *struct{}) (*reply[runnerList], error) {
 	runners, err := c.service.Runners(ctx)
 	return answer(runnerList{Runners: orEmpty(runners)}, err)
+}
+
+func (s *server) whoami(_ context.Context, c caller, _ *struct{}) (*reply[schemas.Identity], error) {
+	return answer(schemas.Identity{Owner: c.owner, Admin: c.owner == "", Token: s.Tokens != nil}, nil)
 }
 
 func getHealth(context.Context, caller, *struct{}) (*reply[health], error) {

@@ -21,6 +21,7 @@ type listInput struct {
 	Tags   []string `query:"tag,explode" doc:"KEY=VALUE. A task must have all that are given."`
 	Owner  string   `query:"owner"`
 	Parent string   `query:"parent" doc:"The id of the task that spawned them."`
+	Search string   `query:"search" maxLength:"256" doc:"Part of an id or of a tag's KEY=VALUE, in any case. A page may then be short or empty, and still have a next."`
 	Cursor string   `query:"cursor" doc:"The previous page's next."`
 	Limit  int      `query:"limit" minimum:"1" maximum:"1000" doc:"The most tasks on a page."`
 }
@@ -57,12 +58,13 @@ func (s *server) addTaskRoutes() {
 	}, getMemory)
 	route(s, huma.Operation{
 		OperationID: "cancelTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/cancel", Summary: "Cancel a task, and its children",
-		Description: "The status says `running` during the grace period. A task that has ended stays as it is, but its descendants are cancelled.",
+		Description: "During the grace period the state is `running`, with `cancelling` set. A task that has ended stays as it is, but its descendants are cancelled.",
 	}, cancelTask)
 	route(s, huma.Operation{
 		OperationID: "retryTask", Method: http.MethodPost, Path: "/v1/tasks/{id}/retry",
-		Summary:     "Run a failed or cancelled task again, from its last checkpoint if it has one",
-		Description: "The body is optional. A task in any other state gives 409.",
+		Summary: "Run a failed or cancelled task again, or correct one that is queued",
+		Description: "A task goes on from its last checkpoint, if it has one, and the body is optional. One that is queued or retrying keeps its place, " +
+			"and gives 409 if nothing would change or it would lose a snapshot. So does a task in any other state.",
 		RequestBody: &huma.RequestBody{Content: media{jsonType: {Schema: schemaOf[schemas.Overrides](s)}}},
 	}, retryTask)
 	route(s, huma.Operation{
@@ -82,7 +84,7 @@ func listTasks(ctx context.Context, c caller, in *listInput) (*reply[schemas.Tas
 		return nil, err
 	}
 	page, err := c.service.List(ctx, jobs.Filter{
-		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Parent: in.Parent, Cursor: in.Cursor, Limit: in.Limit,
+		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Parent: in.Parent, Search: in.Search, Cursor: in.Cursor, Limit: in.Limit,
 	})
 	page.Tasks = orEmpty(page.Tasks)
 	return answer(page, err)

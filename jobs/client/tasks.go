@@ -131,8 +131,8 @@ func (c *Client) Cancel(ctx context.Context, id string) (schemas.Status, error) 
 	return c.callTask(ctx, id, request{method: http.MethodPost, path: "/cancel"})
 }
 
-// Retry runs a failed or cancelled task again with fresh budgets, from its last checkpoint if any.
-// A local image in overrides is treated as by [Client.Submit].
+// Retry runs a failed or cancelled task again with fresh budgets, from its last checkpoint if any,
+// or corrects one that is queued or retrying. A local image in overrides is treated as by [Client.Submit].
 func (c *Client) Retry(ctx context.Context, id string, overrides schemas.Overrides) (schemas.Status, error) {
 	if isLocalImage(overrides.Image) {
 		status, err := c.Status(ctx, id)
@@ -153,6 +153,13 @@ func (c *Client) Remove(ctx context.Context, id string) error {
 		return err
 	}
 	return c.call(ctx, request{method: http.MethodDelete, path: path, once: true}, nil)
+}
+
+// Whoami says whose token the client has.
+func (c *Client) Whoami(ctx context.Context) (schemas.Identity, error) {
+	var identity schemas.Identity
+	err := c.call(ctx, request{path: "/v1/whoami"}, &identity)
+	return identity, err
 }
 
 // Runners lists the live runners.

@@ -145,6 +145,8 @@ type Ending struct {
 	Ran time.Duration
 	// Permanent marks a set-up failure that another try cannot fix.
 	Permanent bool
+	// Field names the part of the spec that a set-up failure is about, if that is known.
+	Field string
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration
 	// HostOOM marks a kill for memory by the host's kernel, and not by the guest's.
@@ -209,7 +211,7 @@ func (tx *txn) decide(ending Ending) retry.Decision {
 	tx.closeAttempt(ending)
 	return retry.Decide(retry.History{
 		Spec: tx.TaskSpec, Attempts: tx.Attempts[tx.RoundStart:], Checkpoint: tx.CheckpointSeq(),
-		Snapshot: tx.snapshotToRestore(), Wants: ending.Wants, Cancelled: tx.CancelRequested, LargestRunner: ending.LargestRunner,
+		Snapshot: tx.snapshotToRestore(), Wants: ending.Wants, Cancelled: tx.CancelRequested,
 	})
 }
 
@@ -218,6 +220,7 @@ func (tx *txn) closeAttempt(ending Ending) {
 	a.Outcome, a.Message, a.ExitCode, a.EndedAt = ending.Outcome, ending.Message, ending.ExitCode, tx.Now
 	a.PeakMemoryBytes, a.Ran, a.Permanent, a.RetryAfter = ending.PeakMemory, ending.Ran, ending.Permanent, ending.RetryAfter
 	a.OutputEnd, a.HostOOM, a.Disturbed = ending.OutputEnd, ending.HostOOM, ending.Disturbed
+	a.Field, a.LargestRunner = ending.Field, ending.LargestRunner
 }
 
 func (tx *txn) finish(ending Ending) {

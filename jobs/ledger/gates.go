@@ -182,9 +182,9 @@ func (l *Ledger) passTasks(ctx context.Context, tx *txn, all bool) error {
 	var failure string
 	pending, err := l.unfinished(ctx, tx.Pending, all, func(id string, need *Record) {
 		if need == nil || need.Owner != tx.Owner {
-			failure = fmt.Sprintf("it comes after task %s, which is gone", id)
+			tx.FailedNeed, failure = id, fmt.Sprintf("it comes after task %s, which is gone", id)
 		} else if need.State != schemas.StateSucceeded {
-			failure = fmt.Sprintf("it comes after task %s, which ended as %s; retry that, and then this", id, need.State)
+			tx.FailedNeed, failure = id, fmt.Sprintf("it comes after task %s, which ended as %s", id, need.State)
 		}
 	})
 	switch {

@@ -26,11 +26,13 @@ func ownersLineKey(queue, owner string) string { return "rekindle:line:" + queue
 func (r *Record) place() string { return positionOf(cmp.Or(r.Arrival, r.CreatedAt), r.ID) }
 
 func (tx *txn) updateLine() {
-	switch was, is := tx.before.Stage == InLine, tx.Stage == InLine; {
-	case is && !was:
+	was, is := tx.before.Stage == InLine, tx.Stage == InLine
+	corrected := tx.Round != tx.before.Round // its queue or its size may be another
+	if was && (!is || corrected) {
+		tx.do("LEAVE", tx.before.Queue, tx.before.place())
+	}
+	if is && (!was || corrected) {
 		tx.do("JOIN", tx.Queue, tx.place(), -tx.Priority, tx.Memory, tx.room)
-	case was && !is:
-		tx.do("LEAVE", tx.Queue, tx.before.place())
 	}
 }
 

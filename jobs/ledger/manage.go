@@ -117,6 +117,7 @@ func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Entry, error) {
 			return errUnchanged
 		case tx.State == schemas.StateRunning:
 			tx.CancelRequested = true
+			tx.emit(schemas.Event{Type: schemas.EventCancelling, Message: tx.cancelling()})
 			tx.poke(tx.ID) // for its children
 		default:
 			tx.end(schemas.StateCancelled, "cancelled")
@@ -125,21 +126,37 @@ func (l *Ledger) Cancel(ctx context.Context, seen *Record) (*Entry, error) {
 	})
 }
 
-// Retry queues a failed or cancelled task again, with fresh budgets. The spec
-// is the task's own, with any overrides.
-func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*Entry, error) {
+// Overridden is a task's spec as a retry would leave it. If the task has never
+// run, a ceiling that is the default for its memory stays so when that is lowered.
+func (e *Entry) Overridden(o schemas.Overrides) schemas.Task {
+	spec, unset := e.TaskSpec, e.TaskSpec
+	unset.MaxMemory = 0
+	if len(e.Attempts) == 0 && o.Memory < spec.Memory && spec.MaxMemory == unset.WithDefaults().MaxMemory {
+		spec = unset
+	}
+	return spec.With(o).WithDefaults()
+}
+
+// Retry begins a new round, with fresh budgets. It queues a failed or cancelled
+// task again, or corrects one that awaits a runner, which keeps its place.
+func (l *Ledger) Retry(ctx context.Context, seen *Record, o schemas.Overrides) (*Entry, error) {
 	return l.updateIncarnation(ctx, seen, func(tx *txn) error {
-		switch {
-		case tx.Round > seen.Round:
+		if tx.Round > seen.Round {
 			return errUnchanged
-		case tx.State != schemas.StateFailed && tx.State != schemas.StateCancelled:
-			return conflict(fmt.Sprintf("task %q is %s: only a failed or cancelled task can be retried", tx.ID, tx.State))
 		}
-		if err := tx.keepPayload(); err != nil {
+		spec := tx.Overridden(o)
+		memory := cmp.Or(int64(o.Memory), tx.retryMemory(spec))
+		if err := tx.checkRetry(spec, memory); err != nil {
 			return err
 		}
-		if spec.Memory != tx.TaskSpec.Memory {
-			tx.Memory = int64(spec.Memory)
+		event := schemas.Event{Type: schemas.EventQueued, Message: "corrected"}
+		if tx.State.Final() {
+			if err := tx.keepPayload(); err != nil {
+				return err
+			}
+			event.Message, tx.Arrival, tx.FinalFiles, tx.FailedNeed = "retried", tx.Now, "", ""
+			// The files that it takes may be gone by now.
+			tx.Pending = slices.Compact(slices.Sorted(slices.Values(slices.Concat(tx.Pending, tx.Sources))))
 		}
 		if spec.Image != tx.TaskSpec.Image {
 			tx.ImageDigest, tx.Source = "", ImageSource{}
@@ -149,19 +166,33 @@ func (l *Ledger) Retry(ctx context.Context, seen *Record, spec schemas.Task) (*E
 			tx.setTaskSpec(spec)
 		}
 		tx.grows = true
-		tx.Round, tx.RoundStart = tx.Round+1, len(tx.Attempts)
-		tx.Memory = min(tx.Memory, int64(spec.MaxMemory))
+		tx.Round, tx.RoundStart, tx.Memory, tx.Queue = tx.Round+1, len(tx.Attempts), memory, spec.Queue
 		tx.State, tx.Message, tx.EndedAt, tx.NotBefore = schemas.StateQueued, "", time.Time{}, tx.Now
-		if tx.FinalFiles, tx.Arrival = "", tx.Now; spec.StartAt.After(tx.Now) {
+		if spec.StartAt.After(tx.Now) {
 			tx.NotBefore = spec.StartAt
 		}
-		// The files that it takes may be gone by now.
-		tx.Pending = slices.Compact(slices.Sorted(slices.Values(slices.Concat(tx.Pending, tx.Sources))))
 		tx.room = l.roomFor(&tx.Record)
 		tx.proceed()
-		tx.emit(schemas.Event{Type: schemas.EventQueued, Message: "retried"})
+		tx.emit(event)
 		return nil
 	})
+}
+
+func (tx *txn) checkRetry(spec schemas.Task, memory int64) error {
+	is := fmt.Sprintf("task %q is %s", tx.ID, tx.State)
+	switch {
+	case tx.State == schemas.StateFailed, tx.State == schemas.StateCancelled:
+		return nil
+	case tx.State == schemas.StateSucceeded:
+		return conflict(is + ": only a failed or cancelled task can be retried")
+	case !tx.AwaitsRunner():
+		return conflict(is + ": only a failed or cancelled task can be retried, so cancel it first")
+	case spec.Equal(tx.TaskSpec) && memory == tx.Memory:
+		return conflict(is + " already, and this retry would change nothing")
+	case !tx.correctable():
+		return conflict(fmt.Sprintf("%s, and a change would lose its snapshot: to run it %s, cancel it first", is, tx.restart()))
+	}
+	return nil
 }
 
 // Remove deletes a record that has been inactive since it was seen, and frees its id.

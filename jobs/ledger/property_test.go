@@ -105,9 +105,11 @@ func (m *model) settle(task *ledger.Entry) {
 	}
 }
 
+// retry also corrects a task that awaits a runner.
 func (m *model) retry(task *ledger.Entry) {
-	_, err := m.Retry(m.ctx, &task.Record, task.TaskSpec)
-	if may := m.final == schemas.StateFailed || m.final == schemas.StateCancelled; may != (err == nil) {
+	_, err := m.Retry(m.ctx, &task.Record, schemas.Overrides{Timeout: task.TaskSpec.Timeout + 1})
+	correctable := task.AwaitsRunner() && task.Stored == nil
+	if may := m.final == schemas.StateFailed || m.final == schemas.StateCancelled || correctable; may != (err == nil) {
 		m.t.Fatalf("%s: retry of a %s task gave %v", m.id, task.State, err)
 	} else if may {
 		m.final = ""

@@ -48,6 +48,8 @@ type Record struct {
 	// Pending are the tasks that have yet to succeed before it starts. Sources are those that it takes files from.
 	Pending []string `json:"pending,omitempty"`
 	Sources []string `json:"sources,omitempty"`
+	// FailedNeed is the one of those for which it has failed.
+	FailedNeed string `json:"failed_need,omitempty"`
 	// Seated says that it counts towards the limit of its Concurrency.
 	Concurrency schemas.Concurrency `json:"concurrency,omitzero"`
 	Seated      bool                `json:"seated,omitempty"`
@@ -186,7 +188,29 @@ func (e *Entry) Status() schemas.Status {
 	if last := e.last(); last != nil && e.State.Final() {
 		s.ExitCode = last.ExitCode
 	}
+	if s.Advice, s.Cancelling = e.taskAdvice(), e.CancelRequested; s.Cancelling {
+		s.Message = e.cancelling()
+	}
+	if e.State != schemas.StateRunning && e.State != schemas.StateSucceeded {
+		s.NextMemoryBytes, s.WantedMemoryBytes = e.Memory, e.wanted()
+	}
+	if s.NextMemoryBytes > 0 && e.State.Final() {
+		s.NextMemoryBytes = e.retryMemory(e.TaskSpec)
+	}
 	return s
+}
+
+// wanted is the memory that a task should get, ceiling aside, if it has run out at the size that it has. Otherwise it is 0.
+func (r *Record) wanted() int64 {
+	if n := len(r.Attempts); n > 0 && r.Attempts[n-1].Outcome == schemas.OutcomeOOM && r.Attempts[n-1].MemoryBytes == r.Memory {
+		return r.Attempts[n-1].Wanted()
+	}
+	return 0
+}
+
+// retryMemory is the first grant of a retry that has this spec, and does not set memory.
+func (r *Record) retryMemory(spec schemas.Task) int64 {
+	return min(cmp.Or(r.wanted(), r.Memory), int64(spec.MaxMemory))
 }
 
 // QueuedEvent is the task's first event.

@@ -97,7 +97,7 @@ const wokeWithFiles = "woke with its saved files, and without its processes"
 // SandboxStatus is the sandbox as users see it.
 func (e *Entry) SandboxStatus() schemas.Sandbox {
 	s := schemas.Sandbox{
-		ID: e.VM.ID, State: schemas.SandboxState(e.State), Message: e.Message, Tags: map[string]string{},
+		ID: e.VM.ID, State: schemas.SandboxState(e.State), Message: e.Message, Advice: e.sandboxAdvice(), Tags: map[string]string{},
 		Checkpoint: e.Checkpoint, Spec: e.Sandbox.SandboxSpec, ImageDigest: e.ImageDigest, CreatedAt: e.CreatedAt,
 		ForkedFrom: e.Sandbox.ForkedFrom, TimeoutAt: e.Sandbox.Timer.End, AllPortsPublic: e.Sandbox.AllPortsPublic,
 	}

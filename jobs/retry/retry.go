@@ -2,6 +2,7 @@
 package retry
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -38,12 +39,22 @@ type Attempt struct {
 	HostOOM bool `json:"host_oom,omitempty"`
 	// Permanent marks a set-up failure that another try cannot fix.
 	Permanent bool `json:"permanent,omitempty"`
+	// Field names the part of the spec that a set-up failure is about, if that is known.
+	Field string `json:"field,omitempty"`
+	// LargestRunner caps the memory that follows a kill for memory. Zero means unknown.
+	LargestRunner int64 `json:"largest_runner,omitempty"`
 	// RetryAfter marks a set-up failure that is a rate limit, and says how long it lasts.
 	RetryAfter time.Duration `json:"retry_after,omitempty"`
 	// OutputEnd is how many bytes the task had written when the attempt ended, or 0 if that is unknown.
 	OutputEnd int64 `json:"output_end,omitempty"`
 	// Repeats is how many of the earlier attempts' bytes came after the snapshot that it began with.
 	Repeats int64 `json:"repeats,omitempty"`
+}
+
+// Wanted is the memory that should follow an attempt which ran out of it, were there no ceiling.
+func (a Attempt) Wanted() int64 {
+	doubled := 2 * a.MemoryBytes
+	return max(min(doubled, cmp.Or(a.LargestRunner, doubled)), a.MemoryBytes)
 }
 
 // interrupted reports whether the attempt was ended from outside, and so may be continued.
@@ -76,8 +87,6 @@ type History struct {
 	Wants int64
 	// Cancelled is set when a user has asked for the task to stop.
 	Cancelled bool
-	// LargestRunner caps the growth of memory. Zero means unknown.
-	LargestRunner int64
 }
 
 // Decision is what follows the last attempt.
@@ -188,11 +197,7 @@ func (h History) nextMemory(last Attempt) int64 {
 	if last.Outcome != schemas.OutcomeOOM {
 		return max(last.MemoryBytes, h.Wants)
 	}
-	grown := min(2*last.MemoryBytes, int64(h.Spec.MaxMemory))
-	if h.LargestRunner > 0 {
-		grown = min(grown, h.LargestRunner)
-	}
-	return max(grown, last.MemoryBytes)
+	return max(min(last.Wanted(), int64(h.Spec.MaxMemory)), last.MemoryBytes)
 }
 
 // budgets is what a task's attempts have used up.

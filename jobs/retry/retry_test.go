@@ -65,8 +65,6 @@ func TestDecide(t *testing.T) {
 		{"and so with none", History{}, "drained", "retrying", 128, 0, "drained; starting over, since"},
 		{"an OOM at the limit is not", noRetries, "oom oom oom", "failed", 512, 0, "retries: 0"},
 		{"growth stops at max_memory", spec(schemas.Task{MaxMemory: 200 * schemas.MiB}), "oom oom", "retrying", 200, 0, ""},
-		{"and at the largest runner", History{LargestRunner: 300 * mib}, "oom oom", "retrying", 300, 0, ""},
-		{"memory never shrinks", History{LargestRunner: 64 * mib}, "oom", "retrying", 128, 0, ""},
 		{"a leak that advances goes on", History{}, times("oom+ ", 50), "retrying", 512, 0, ""},
 		{"one that does not stops", History{}, times("oom ", 2+4), "failed", 512, 0, "no retries"},
 		{"stalls use retries", History{}, times("stalled ", 4), "failed", 128, 0, "no retries"},
@@ -112,6 +110,15 @@ func TestARateLimitSpendsNoBudget(t *testing.T) {
 		}
 		if delays[0] != retryAfter || !slices.IsSorted(delays) || slices.Max(delays) != max(retryAfter, maxRateLimitDelay) {
 			t.Errorf("told to wait %s, it waited %v", retryAfter, delays)
+		}
+	}
+}
+
+func TestGrowthStopsAtTheLargestRunner(t *testing.T) {
+	for largest, want := range map[int64]int64{200 * mib: 200 * mib, 64 * mib: 128 * mib, 0: 256 * mib} {
+		last := Attempt{Attempt: schemas.Attempt{Outcome: schemas.OutcomeOOM, MemoryBytes: 128 * mib}, LargestRunner: largest}
+		if d := Decide(History{Spec: schemas.Task{}.WithDefaults(), Attempts: []Attempt{last}}); d.Memory != want {
+			t.Errorf("with a largest runner of %d, it got %d, want %d", largest, d.Memory, want)
 		}
 	}
 }

@@ -107,6 +107,7 @@ func (p product) testReplies(t *testing.T) {
 	a.call("GET /healthz", "", 200)
 	a.call("GET /readyz", "", 200)
 	a.call("GET /v1/runners", "", 200)
+	a.call("GET /v1/whoami", "", 200)
 	a.call("POST /v1/blobs", "content", 201)
 	a.tasks(p.image)
 	a.sandboxes()

@@ -30,7 +30,7 @@ func (a *Attempt) boot(ctx context.Context, secrets map[string]string) (destroy 
 	defer stop()
 	img, err := a.pull(ctx)
 	if err != nil {
-		return nil, CauseOr(ctx, err)
+		return nil, CauseOr(ctx, fieldError{"image", err})
 	}
 	if err := a.start(ctx, img, secrets); err != nil {
 		img.Release()

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,13 +78,22 @@ func CauseOr(ctx context.Context, err error) error {
 	return err
 }
 
+// fieldError is a failure to start that is about one field of the spec.
+type fieldError struct {
+	field string
+	error
+}
+
+func (e fieldError) Unwrap() error { return e.error }
+
 // Failure classifies an error that kept the command from starting or from ending.
 func (a *Attempt) Failure(ctx context.Context, err error) ledger.Ending {
 	if s, ok := errors.AsType[*Stop](err); ok {
 		return ledger.Ending{Outcome: s.Outcome, Message: s.Message}
 	}
+	about, _ := errors.AsType[fieldError](err)
 	if setup, ok := errors.AsType[*vm.SetupError](err); ok {
-		e := ledger.Ending{Outcome: schemas.OutcomeSetup, Message: setup.Message, Permanent: true}
+		e := ledger.Ending{Outcome: schemas.OutcomeSetup, Message: setup.Message, Permanent: true, Field: cmp.Or(about.field, setup.Field)}
 		if setup.ExitCode != 0 {
 			e.ExitCode = &setup.ExitCode
 		}
@@ -92,7 +102,10 @@ func (a *Attempt) Failure(ctx context.Context, err error) ledger.Ending {
 	lost, ok := errors.AsType[*vm.LostError](err)
 	switch {
 	case !ok:
-		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Permanent: image.IsPermanent(err), RetryAfter: image.RetryAfter(err)}
+		return ledger.Ending{
+			Outcome: schemas.OutcomeSetup, Message: err.Error(), Field: about.field,
+			Permanent: image.IsPermanent(err), RetryAfter: image.RetryAfter(err),
+		}
 	case lost.Cause == driver.HostOOM:
 		return ledger.Ending{
 			Outcome: schemas.OutcomeOOM, Message: "the host killed its VM for memory", HostOOM: true,

@@ -27,7 +27,7 @@ func (h *Host) LoadSecrets(ctx context.Context, owner string, names []string) (e
 	}
 	exposed, err = h.Secrets.Load(owner, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return bound[name].Value != "" }))
 	if err != nil {
-		return nil, nil, &vm.SetupError{Message: err.Error()}
+		return nil, nil, &vm.SetupError{Message: err.Error(), Field: "secrets"}
 	}
 	for name, spec := range bound {
 		if spec.Expose {

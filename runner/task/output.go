@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rekindle-vm/rekindle/jobs"
+	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -173,11 +174,11 @@ func (o *output) publish(ctx context.Context, n int, piece schemas.Output, stopp
 func outputWaitMessage(err error) string {
 	switch {
 	case errors.Is(err, jobs.ErrReaderBehind):
-		return "its output waits for a slow reader"
+		return ledger.OutputWaits + "for a slow reader"
 	case errors.Is(err, queue.ErrFull):
-		return "its output waits for a server to make room in " + schemas.LogsStream
+		return ledger.OutputWaits + "for a server to make room in " + schemas.LogsStream
 	}
-	return "its output waits to be stored: " + err.Error()
+	return ledger.OutputWaits + "to be stored: " + err.Error()
 }
 
 // streamWriter puts one stream into the backlog, and counts each write as a sign of life.

@@ -319,7 +319,7 @@ func (c *command) saveFinalFiles(ctx context.Context) (_ checkpoint.Ref, err err
 		if !isFull(err) {
 			return files, err
 		}
-		c.Reports.SetMessage("waiting for room to save its files: " + err.Error())
+		c.Reports.SetMessage(ledger.WaitsForStorage + "save its files: " + err.Error())
 		select {
 		case <-time.After(2 * time.Second):
 		case <-c.Cancelled():

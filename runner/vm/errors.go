@@ -24,6 +24,8 @@ var (
 // SetupError says that a VM or a command cannot start as it is described, however often that is tried.
 type SetupError struct {
 	Message string
+	// Field names the part of the spec that is at fault, if that is known.
+	Field string
 	// ExitCode is 127 for a missing command, 126 for one that cannot be
 	// executed, and otherwise 0.
 	ExitCode int

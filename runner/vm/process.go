@@ -56,7 +56,7 @@ func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
 		Ready: true, Stdin: cmd.Stdin, EndStdin: len(cmd.Stdin) > 0 && !cmd.OpenStdin && cmd.Terminal == nil,
 	}
 	if len(state.Args) == 0 {
-		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`"}
+		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`", Field: "command"}
 	}
 	p := v.newProcess(state)
 	if err := p.begin(ctx, proto.KindRun, p.request(cmd), cmd, state); err != nil {

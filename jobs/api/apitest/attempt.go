@@ -135,6 +135,11 @@ func (a *Attempt) End(outcome schemas.Outcome, code int, message string) {
 	a.finish(ending)
 }
 
+// FailToStart ends the attempt for good, over a field of its spec.
+func (a *Attempt) FailToStart(field, message string) {
+	a.finish(ledger.Ending{Outcome: schemas.OutcomeSetup, Message: message, Field: field, Permanent: true})
+}
+
 func (a *Attempt) finish(ending ledger.Ending) {
 	ending.OutputEnd = a.offset
 	_, err := a.claim.Finish(a.ctx, ending)

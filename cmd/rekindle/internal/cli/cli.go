@@ -23,7 +23,7 @@ import (
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(), submitCommand(), lsCommand(), statusCommand(), logsCommand(), watchCommand(),
-		waitCommand(), signalCommand(), cancelCommand(), retryCommand(), rmCommand(), cpCommand(), taskTrafficCommand(), runnersCommand(),
+		waitCommand(), signalCommand(), cancelCommand(), retryCommand(), rmCommand(), cpCommand(), taskTrafficCommand(), runnersCommand(), whoamiCommand(),
 	}
 }
 

@@ -23,7 +23,7 @@ func describe(e schemas.Event) string {
 		return fmt.Sprintf("checkpoint %d", e.Checkpoint)
 	case schemas.EventSnapshot:
 		return fmt.Sprintf("snapshot %d", e.Snapshot)
-	case schemas.EventWaiting:
+	case schemas.EventWaiting, schemas.EventCancelling:
 		return e.Message
 	case schemas.EventGrew:
 		return "memory grew to " + size(e.MemoryBytes)

@@ -46,7 +46,7 @@ func summary(status schemas.Status) []string {
 		message = cmp.Or(message, status.Progress.Message)
 	}
 	return []string{
-		status.ID, string(status.State), cmp.Or(fraction(status.Progress), "-"), strconv.Itoa(len(status.Attempts)),
+		status.ID, stateOf(status), cmp.Or(fraction(status.Progress), "-"), strconv.Itoa(len(status.Attempts)),
 		ago(status.CreatedAt), shortImage(status.Spec.Image), shorten(sanitize(message), 60),
 	}
 }

@@ -29,6 +29,9 @@ its stop_grace_period; wait tells when it has ended. It can be retried later.`,
 			if err != nil {
 				return err
 			}
+			if status.Cancelling && !asJSON {
+				s.notify("task %s is %s", id, status.Message)
+			}
 			return s.printTask(status, asJSON)
 		})
 	})
@@ -65,12 +68,18 @@ func retryCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "retry ID...",
-		Short: "Run failed or cancelled tasks again, from their last checkpoint if any",
-		Long:  "Run failed or cancelled tasks again, with fresh budgets, and print their ids.\nA task resumes from its last checkpoint, or starts over if it has none.",
+		Short: "Run failed or cancelled tasks again, or correct queued ones",
+		Long: `Run failed or cancelled tasks again, with fresh budgets, and print their ids.
+A task resumes from its last checkpoint, or starts over if it has none.
+One that is queued or retrying takes the changes, and keeps its place.
+
+Without --memory, a task begins with what it last had. If it ran out of that,
+it gets twice as much, as far as --max-memory allows.`,
 		Example: `  rekindle retry market-report-42
-  rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42`,
+  rekindle retry -m 2GiB -e PAGE_LIMIT=100 market-report-42
+  rekindle retry --queue default market-report-42`,
 		Args:              argCount(1, unlimited, "one or more task ids; `rekindle ls` lists them"),
-		ValidArgsFunction: taskIDs(unlimited, schemas.StateFailed, schemas.StateCancelled),
+		ValidArgsFunction: taskIDs(unlimited, schemas.StateFailed, schemas.StateCancelled, schemas.StateQueued, schemas.StateRetrying),
 	}
 	flags := cmd.Flags()
 	flags.VarP(sizeValue(&overrides.Memory), "memory", "m", "change the `SIZE` of memory that it starts with")
@@ -78,12 +87,23 @@ func retryCommand() *cobra.Command {
 	flags.Var(durationValue(&overrides.Timeout), "timeout", "change the longest running `TIME`")
 	flags.FuncP("env", "e", "add or change a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&overrides.Env))
 	flags.StringVar(&overrides.Image, "image", "", "change the `IMAGE`")
+	flags.Func("command", "change the command to this `TEXT`, which runs under /bin/sh -c", func(text string) error {
+		overrides.Command = []string{"/bin/sh", "-c", text}
+		return nil
+	})
+	flags.StringVar(&overrides.Queue, "queue", "", "move it to the queue `NAME`")
+	flags.Var(sizeValue(&overrides.Disk), "disk", "change the `SIZE` of its disk")
+	flags.Var(durationValue(&overrides.StallTimeout), "stall-timeout", "change the longest `TIME` with no output, progress or checkpoint")
 	addJSONFlag(cmd, &asJSON, "each task's status")
 	return connected(cmd, func(ctx context.Context, s session, ids []string) error {
 		return s.forEach(ids, func(id string) error {
 			status, err := s.Retry(ctx, id, overrides)
 			if err != nil {
 				return err
+			}
+			if status.Advice != nil && status.Advice.Action == schemas.ActionRetry && !asJSON { // it is still stuck
+				s.notify("task %s is %s: %s", id, status.State, status.Message)
+				s.advise(status)
 			}
 			return s.printTask(status, asJSON)
 		})

@@ -25,9 +25,6 @@ const cancelTimeout = 3 * time.Second
 
 var errDetached = errors.New("detached")
 
-// retryFlags are the flags of retry that help a task which ran out of something.
-var retryFlags = map[schemas.Outcome]string{schemas.OutcomeOOM: "--memory SIZE", schemas.OutcomeTimeout: "--timeout TIME"}
-
 type runOptions struct {
 	taskFlags
 	detach, remove bool
@@ -117,8 +114,8 @@ func (o *runOptions) followTask(ctx context.Context, s session, id string, inter
 	if status.State != schemas.StateSucceeded && lastAttempt(status).Outcome != schemas.OutcomeExit {
 		s.notify("%s", describeEnd(status))
 	}
-	if flag := retryFlags[lastAttempt(status).Outcome]; flag != "" && status.State == schemas.StateFailed && !o.remove {
-		s.notify("to give it more and go on from its last checkpoint: rekindle retry %s %s", flag, id)
+	if status.State == schemas.StateFailed && lastAttempt(status).Outcome != schemas.OutcomeExit && !o.remove {
+		s.advise(status)
 	}
 	if o.remove {
 		if err := s.Remove(ctx, id); err != nil {
@@ -203,7 +200,7 @@ func (s session) reportEvents(ctx context.Context, id string, retried *atomic.Va
 // isRemarkable reports whether an event is worth a line amid a task's output.
 func isRemarkable(e schemas.Event) bool {
 	switch e.Type {
-	case schemas.EventRetrying, schemas.EventWaiting, schemas.EventWarning, schemas.EventGrew:
+	case schemas.EventRetrying, schemas.EventWaiting, schemas.EventWarning, schemas.EventGrew, schemas.EventCancelling:
 		return true
 	default:
 		return e.Type == schemas.EventStarted && e.Attempt > 1
@@ -213,6 +210,7 @@ func isRemarkable(e schemas.Event) bool {
 // reportWaits polls, because the reason for a wait changes with the fleet and has no event.
 func (s session) reportWaits(ctx context.Context, id string, retried *atomic.Value) {
 	var reasons reasonFilter
+	var advised string
 	for interval := waitPollInterval / 4; ; {
 		select {
 		case <-ctx.Done():
@@ -221,13 +219,18 @@ func (s session) reportWaits(ctx context.Context, id string, retried *atomic.Val
 		}
 		status, err := s.Status(ctx, id) // the followers report failures
 		reason := strings.TrimLeft(strings.TrimPrefix(status.Message, retried.Load().(string)), "; ")
-		if interval = min(2*interval, waitPollInterval); err != nil || status.State.Final() {
+		if interval = min(2*interval, waitPollInterval); err != nil || status.State.Final() || status.Cancelling {
 			reason = ""
 		}
-		if s.setStatus(reason) && reason != "" {
+		shown := s.setStatus(reason) && reason != ""
+		if shown {
 			interval = waitPollInterval / 4
-		} else if interval == waitPollInterval && reasons.allow(reason) {
+		} else if shown = interval == waitPollInterval && reasons.allow(reason); shown {
 			s.notify("task %s is %s: %s", id, status.State, reason)
+		}
+		if a := status.Advice; shown && a != nil && a.Action != "" && a.Text != advised {
+			advised = a.Text
+			s.advise(status)
 		}
 	}
 }

@@ -53,8 +53,10 @@ func details(status schemas.Status) table {
 		}
 	}
 	add("ID", status.ID)
-	add("State", string(status.State))
+	add("State", stateOf(status))
 	add("Message", status.Message)
+	add("Advice", status.Advice.String())
+	add("Next step", nextStep(status))
 	add("Exit code", exitCode(status.ExitCode))
 	add("Result", string(status.Result))
 	if p := status.Progress; p != nil {
@@ -67,6 +69,9 @@ func details(status schemas.Status) table {
 		add("Snapshot", fmt.Sprintf("%d, at %s, stored %s", s.Seq, timestamp(s.Time), schemas.Size(s.Bytes)))
 	}
 	add("Memory", memoryRange(status.Spec.Memory, status.Spec.MaxMemory))
+	if next := status.NextMemoryBytes; next > 0 && next != int64(status.Spec.Memory) {
+		add("Next memory", size(next))
+	}
 	add("Image", status.Spec.Image)
 	add("Digest", status.ImageDigest)
 	add("Command", commandLine(slices.Concat(status.Spec.Entrypoint, status.Spec.Command)))

@@ -63,6 +63,9 @@ func (o *waitOptions) run(ctx context.Context, s session, ids []string) error {
 		if err != nil {
 			return err
 		}
+		if status.State == schemas.StateFailed && !o.asJSON {
+			s.advise(status)
+		}
 		exit = cmp.Or(exit, exitOf(status))
 	}
 	return exit

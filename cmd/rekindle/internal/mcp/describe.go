@@ -26,6 +26,9 @@ func describeStatus(s schemas.Status, err error) (string, error) {
 	if s.Message != "" {
 		lines = append(lines, "message: "+s.Message)
 	}
+	if s.Advice != nil {
+		lines = append(lines, "advice: "+s.Advice.Text)
+	}
 	if s.Parent != "" {
 		lines = append(lines, "parent: "+s.Parent)
 	}
@@ -124,6 +127,7 @@ func describeSandbox(box schemas.Sandbox, err error) (string, error) {
 		{"sandbox", box.ID},
 		{"state", string(box.State)},
 		{"message", box.Message},
+		{"advice", box.Advice.String()},
 		{"forked from", box.ForkedFrom},
 		{"last woke with", wokeWith[box.BeganWith]},
 		{"saved at", describeTime(box.SavedAt)},

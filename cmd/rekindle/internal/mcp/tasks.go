@@ -42,6 +42,8 @@ If its machine dies, it continues from the last snapshot of its whole VM. If it 
 		Description: "Read a text file that a task wrote, or list a folder: as the task left it, or while it runs as at its last checkpoint."}, t.readFile)
 	add(server, &sdk.Tool{Name: "cancel_task", Annotations: destructive,
 		Description: "Stop a task and its children. A running one gets SIGTERM and 30 seconds to exit; wait_task shows when it has. Its output and files stay readable."}, t.cancel)
+	addDocument[retryArgs](server, &sdk.Tool{Name: "retry_task", Annotations: destructive,
+		Description: "Run a failed or cancelled task again from its last checkpoint, or correct one that is queued, as its status advises. What is not given stays as it is."}, t.retry)
 }
 
 // specArgs is the part of a task that a model may set, also in a schedule.
@@ -145,6 +147,37 @@ func (t taskTools) status(ctx context.Context, args taskArgs) (string, error) {
 
 func (t taskTools) cancel(ctx context.Context, args taskArgs) (string, error) {
 	return describeStatus(t.client.Cancel(ctx, args.Task))
+}
+
+type retryArgs struct {
+	taskArgs
+	Image        string            `json:"image,omitempty" jsonschema:"A container image, or named:NAME."`
+	Command      string            `json:"command,omitempty" jsonschema:"Runs under /bin/sh -c."`
+	Env          map[string]string `json:"env,omitempty" jsonschema:"Environment variables to add or change."`
+	Queue        string            `json:"queue,omitempty" jsonschema:"Which runners may take it."`
+	Memory       string            `json:"memory,omitempty" jsonschema:"What it may use at first, with a unit. Default: what it last had, or more if it ran out of that."`
+	MaxMemory    string            `json:"max_memory,omitempty" jsonschema:"The ceiling to which memory grows, with a unit."`
+	Disk         string            `json:"disk,omitempty" jsonschema:"Room for its files, with a unit."`
+	Timeout      string            `json:"timeout,omitempty" jsonschema:"Longest running time, with a unit."`
+	StallTimeout string            `json:"stall_timeout,omitempty" jsonschema:"Longest time with no output, progress or checkpoint, with a unit."`
+}
+
+func (t taskTools) retry(ctx context.Context, document []byte) (string, error) {
+	var args retryArgs
+	var fields map[string]json.RawMessage
+	if err := cmp.Or(json.Unmarshal(document, &args), json.Unmarshal(document, &fields)); err != nil {
+		return "", err
+	}
+	delete(fields, "task")
+	changes, err := json.Marshal(fields)
+	if err != nil {
+		return "", err
+	}
+	overrides, err := schemas.ParseOverrides(changes)
+	if err != nil {
+		return "", err
+	}
+	return describeStatus(t.client.Retry(ctx, args.Task, overrides))
 }
 
 type signalArgs struct {
