@@ -49,7 +49,7 @@ async def tools():
 async def test_every_tool_and_argument_is_described(tools):
     listed = (await tools.session.list_tools()).tools
     assert {tool.name for tool in listed if not tool.annotations.read_only_hint} == {
-        *("submit_task", "cancel_task", "signal_task", "set_schedule", "control_schedule"),
+        *("submit_task", "cancel_task", "retry_task", "signal_task", "set_schedule", "control_schedule"),
         *("create_sandbox", "delete_sandbox", "run_command", "write_file", "edit_file"),
         *("sleep_sandbox", "fork_sandbox", "change_sandbox", "port_url", "set_image", "delete_image"),
     }
