@@ -40,6 +40,20 @@ func (s *Service) Locate(ctx context.Context, id string) (string, error) {
 	return box.Sandbox.Address, nil
 }
 
+// LocateAwake is Locate for a caller that must neither wake the sandbox nor keep it awake.
+func (s *Service) LocateAwake(ctx context.Context, id string) (string, error) {
+	switch box, err := s.sandboxWithTimeout(ctx, id); {
+	case err != nil:
+		return "", classify(err)
+	case box.State != schemas.StateRunning:
+		return "", errorf(ErrConflict, "sandbox %q is %s", id, box.State)
+	case box.Sandbox.Address == "":
+		return "", errorf(ErrConflict, "sandbox %q is waking", id)
+	default:
+		return box.Sandbox.Address, nil
+	}
+}
+
 func (s *Service) sandboxWithTimeout(ctx context.Context, id string) (box *ledger.Entry, _ error) {
 	err := withStoreTimeout(ctx, "Redis", func(ctx context.Context) (err error) {
 		box, err = s.sandbox(ctx, id)

@@ -59,6 +59,8 @@ type Process struct {
 	Terminal  bool      `json:"terminal"`
 	StartedAt time.Time `json:"started_at"`
 	Exit      *Exit     `json:"exit,omitempty" doc:"Absent while it runs."`
+	PID       int64     `json:"pid,omitempty" doc:"Its id in the sandbox, once that is known."`
+	Detached  bool      `json:"detached,omitempty" doc:"A command left it behind. It has no output to attach to, and is listed only while it runs."`
 }
 
 // Control is a text message on the WebSocket of an attached process. Input and

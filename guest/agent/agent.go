@@ -137,6 +137,8 @@ func Handlers(platform Platform) proto.Handlers {
 		proto.KindReadRequest:  proto.Decode(a.requests.ServeRead),
 		proto.KindAnswer:       proto.Decode(a.requests.ServeAnswer),
 		proto.KindActivity:     a.activity,
+		proto.KindListDaemons:  a.listDaemons,
+		proto.KindSignalDaemon: proto.Decode(a.signalDaemon),
 	}.AfterConfigure(a.setUp)
 }
 

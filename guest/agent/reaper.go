@@ -57,6 +57,13 @@ func (r *reaper) start(file string, args []string, attr *syscall.ProcAttr) (int,
 	return pid, exited, nil
 }
 
+// started reports whether a process is one that start has started, and not an orphan.
+func (r *reaper) started(pid int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.waiting[pid] != nil
+}
+
 // signal signals a started process, alone or with its process group, unless it
 // was reaped and its id is free for reuse.
 func (r *reaper) signal(pid int, sig syscall.Signal, group bool) error {

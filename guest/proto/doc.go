@@ -36,6 +36,8 @@
 //	ReadRequest  RequestID                  Request, Done
 //	Answer       Answer, Data... End        Done
 //	Activity     nothing more               Sample, Done
+//	ListDaemons  nothing more               Daemon..., Done
+//	SignalDaemon DaemonSignal               Done
 //
 // The protocol grows by new calls. The greeting lists those that the guest serves, so a
 // runner can work with an init that is older than itself, as a snapshot's may be. Until it is configured, the

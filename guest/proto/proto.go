@@ -48,6 +48,8 @@ const (
 	KindReadRequest                  // a RequestID: send the Request
 	KindAnswer                       // an Answer: pass its piece on to the caller
 	KindActivity                     // empty: send a Sample
+	KindListDaemons                  // empty: send a Daemon for each
+	KindSignalDaemon                 // a DaemonSignal
 )
 
 // The frames within a call.
@@ -76,6 +78,7 @@ const (
 	KindRequests                    // a Requests
 	KindRequest                     // a Request
 	KindSample                      // an Activity
+	KindDaemon                      // a Daemon
 )
 
 // Limits on what a guest sends, in bytes.
@@ -97,10 +100,10 @@ func (k Kind) limit() int {
 		return 3 * MaxDocument / 2 // a document in base64, and a name
 	case KindCheckpoint, KindResult:
 		return MaxDocument
-	case KindData, KindStdout, KindStderr, KindEntry:
+	case KindData, KindStdout, KindStderr, KindEntry, KindDaemon:
 		return MaxData
 	case KindDone, KindProgress, KindExit, KindResize, KindDial, KindWatch, KindLiveScan, KindScanned, KindGrant, KindRefresh,
-		KindHome, KindTakeEvents, KindUnwatch, KindEvent, KindLoad, KindAnswer, KindRequests, KindSample:
+		KindHome, KindTakeEvents, KindUnwatch, KindEvent, KindLoad, KindAnswer, KindRequests, KindSample, KindSignalDaemon:
 		return 16 << 10
 	case KindMemory, KindAttach, KindStarted, KindListRequests, KindReadRequest:
 		return 32
@@ -108,7 +111,7 @@ func (k Kind) limit() int {
 		return 8
 	case KindSignal:
 		return 1
-	case KindScan, KindAckScan, KindTerminate, KindReady, KindEnd, KindChildOOM, KindFreeze, KindMeasure, KindActivity:
+	case KindScan, KindAckScan, KindTerminate, KindReady, KindEnd, KindChildOOM, KindFreeze, KindMeasure, KindActivity, KindListDaemons:
 		return 0
 	}
 	return -1

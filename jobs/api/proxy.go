@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -11,9 +12,12 @@ import (
 	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/internal/silence"
 )
 
 const (
@@ -24,11 +28,11 @@ const (
 )
 
 // RunnerTransport dials runners directly, whatever proxy the environment names.
-// It limits no answer's time, since a command may run for hours. It asks config
-// before each connection, and trusts the system's roots if there is none.
+// It limits no answer's time, since a command may run for hours, unless the runner falls
+// silent. It asks config before each connection, and trusts the system's roots if there is none.
 func RunnerTransport(config func() *tls.Config) http.RoundTripper {
 	dialer := &net.Dialer{Timeout: dialTimeout}
-	return &http.Transport{
+	return &silence.Transport{Health: healthPath, Next: &http.Transport{
 		DialContext: dialer.DialContext,
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			secure := &tls.Dialer{NetDialer: dialer}
@@ -41,12 +45,15 @@ func RunnerTransport(config func() *tls.Config) http.RoundTripper {
 		DisableCompression:    true,
 		MaxIdleConnsPerHost:   64,
 		IdleConnTimeout:       time.Minute,
-	}
+	}}
 }
 
 // proxy passes a request on, with its token, and holds back nothing in either direction.
 func (s *server) proxy(w http.ResponseWriter, r *http.Request, c caller, id string) {
 	d := &delivery{server: s, ctx: r.Context(), id: id, locate: func() (string, error) { return c.service.Locate(r.Context(), id) }}
+	if IsPeek(r) {
+		d.locate = peekOnce(r.Context(), c, id)
+	}
 	proxy := httputil.ReverseProxy{
 		Transport:     d,
 		FlushInterval: -1,
@@ -64,6 +71,25 @@ func (s *server) proxy(w http.ResponseWriter, r *http.Request, c caller, id stri
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { s.explain(d.ctx, err).Write(w) },
 	}
 	proxy.ServeHTTP(w, r)
+}
+
+// IsPeek reports whether a request is only a look, which is no use of the sandbox.
+func IsPeek(r *http.Request) bool {
+	peek, _ := strconv.ParseBool(r.URL.Query().Get("peek")) // its route refuses anything else, and other routes any value
+	_, isVisit := VisitOf(r)
+	return peek && !isVisit
+}
+
+// peekOnce locates a sandbox that runs. If its runner turns the request away, it has stopped since.
+func peekOnce(ctx context.Context, c caller, id string) func() (string, error) {
+	asked := false
+	return func() (string, error) {
+		if asked {
+			return "", Problemf(http.StatusConflict, "sandbox %q is going to sleep", id)
+		}
+		asked = true
+		return c.service.LocateAwake(ctx, id)
+	}
 }
 
 // delivery takes one call to wherever its sandbox runs.
@@ -137,7 +163,9 @@ func (d *delivery) send(r *http.Request, runner *url.URL, body io.ReadCloser) (*
 		return nil, Problemf(http.StatusBadGateway, "the server stopped before sandbox %q answered; the request may have taken effect", d.id)
 	}
 	d.Log.WarnContext(d.ctx, "runner did not answer", "sandbox", d.id, "error", err)
-	if !connected.Load() {
+	if errors.Is(err, silence.Err) {
+		return nil, Problemf(http.StatusBadGateway, "the runner of sandbox %q has been silent for %s; the request may have taken effect", d.id, silence.Limit)
+	} else if !connected.Load() {
 		return nil, Problemf(http.StatusServiceUnavailable,
 			"the server cannot reach the runner of sandbox %q; if that lasts, check the runner's --listen and --advertise", d.id)
 	}

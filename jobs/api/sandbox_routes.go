@@ -18,7 +18,7 @@ import (
 type SandboxHandler interface {
 	Exec(http.ResponseWriter, *http.Request, *SandboxInput) error
 	StartProcess(http.ResponseWriter, *http.Request, *SandboxInput) error
-	ListProcesses(http.ResponseWriter, *http.Request, *SandboxInput) error
+	ListProcesses(http.ResponseWriter, *http.Request, *ProcessesInput) error
 	GetProcess(http.ResponseWriter, *http.Request, *ProcessInput) error
 	SignalProcess(http.ResponseWriter, *http.Request, *ProcessInput) error
 	RemoveProcess(http.ResponseWriter, *http.Request, *ProcessInput) error
@@ -64,6 +64,11 @@ func runnerRoute[In any](s *server, serve func(SandboxHandler, http.ResponseWrit
 
 // The parameters and bodies of those routes.
 type (
+	// ProcessesInput asks for a sandbox's processes.
+	ProcessesInput struct {
+		ID   string `path:"id"`
+		Peek bool   `query:"peek" doc:"Neither wake the sandbox nor keep it awake. It is 409 unless the sandbox is running."`
+	}
 	// ProcessInput names a background process.
 	ProcessInput struct {
 		ID      string `path:"id"`
@@ -123,7 +128,8 @@ func (s *server) addProcessRoutes() {
 	})
 	runnerRoute(s, SandboxHandler.ListProcesses, huma.Operation{
 		OperationID: "listProcesses", Method: http.MethodGet, Path: processesPath, Summary: "List the background processes",
-		Responses: answers[ProcessList](s, "200"),
+		Description: "After them come up to 256 daemons that commands have left behind, with `detached` set. Those can be signalled and removed too.",
+		Responses:   answers[ProcessList](s, "200"),
 	})
 	runnerRoute(s, SandboxHandler.GetProcess, huma.Operation{
 		OperationID: "getProcess", Method: http.MethodGet, Path: processPath, Summary: "Get a background process",

@@ -4,7 +4,8 @@
 // are repeated, and followers of events and output resume where they were,
 // with nothing lost or seen twice. A server that it has never reached is
 // reported at once, as an [*UnreachableError]. What the server refuses is a
-// [*Problem].
+// [*Problem]. A server that is silent for 20 seconds, even to a check of its
+// health, counts as down. One that answers that may take as long as it needs.
 package client
 
 import (
@@ -20,6 +21,8 @@ import (
 	"sync/atomic"
 	"time"
 	"unicode"
+
+	"github.com/rekindle-vm/rekindle/jobs/internal/silence"
 )
 
 // DefaultURL is where `rekindle dev` listens.
@@ -54,7 +57,8 @@ func WithCAFile(path string) Option {
 	return func(c *Client) { c.caFile = path }
 }
 
-// WithHTTPClient sends requests through hc. Leave its Timeout zero, or it cuts long transfers.
+// WithHTTPClient sends requests through hc. Leave its Timeout zero, or it cuts long transfers,
+// and do not limit its connections, since the check of the server's health needs one.
 func WithHTTPClient(hc *http.Client) Option {
 	return func(c *Client) { c.http = *hc }
 }
@@ -109,6 +113,10 @@ func New(serverURL string, opts ...Option) (*Client, error) {
 			return nil, fmt.Errorf("read certificate authorities: %w", err)
 		}
 	}
+	if c.http.Transport == nil {
+		c.http.Transport = http.DefaultTransport
+	}
+	c.http.Transport = &silence.Transport{Next: c.http.Transport, Health: base.Path + "/healthz"}
 	// A followed redirect would turn a submission into a listing, and look like success.
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return c, nil

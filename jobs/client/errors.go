@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/internal/silence"
 )
 
 // Use [errors.Is] with these to tell kinds of [Problem] apart.
@@ -27,6 +29,9 @@ var (
 	// as it may, or that the caller has as many followers on a server.
 	ErrBusy = errors.New("busy")
 )
+
+// ErrSilent is the cause of an [UnreachableError], if the server takes connections and answers nothing.
+var ErrSilent = silence.Err
 
 // ErrOutputLost means that some output of a task or a process is no longer kept. An [OutputLostError] says how much.
 var ErrOutputLost = errors.New("output is no longer kept")

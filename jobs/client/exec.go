@@ -59,7 +59,8 @@ func (s *Sandbox) Stream(ctx context.Context, command schemas.Exec, streams Stre
 	return exit, err
 }
 
-// Processes lists the background processes, those that have exited too.
+// Processes lists the background processes, those that have exited too,
+// and then the daemons that commands have left behind.
 func (s *Sandbox) Processes(ctx context.Context) ([]schemas.Process, error) {
 	var list struct {
 		Processes []schemas.Process `json:"processes"`

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/jobs/internal/silence"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -31,7 +32,7 @@ func (c *Client) Events(ctx context.Context, id string) iter.Seq2[schemas.Event,
 	return func(yield func(schemas.Event, error) bool) {
 		var last schemas.Event
 		next := func() request {
-			return request{path: "/events", header: http.Header{"Last-Event-Id": {strconv.FormatInt(last.Seq, 10)}}}
+			return request{path: "/events", header: http.Header{"Last-Event-Id": {strconv.FormatInt(last.Seq, 10)}, silence.KeepAliveHeader: {"true"}}}
 		}
 		err := c.follow(ctx, id, next, func(line []byte) error {
 			data, ok := bytes.CutPrefix(line, []byte("data:"))
@@ -74,7 +75,9 @@ func (c *Client) Logs(ctx context.Context, id string, opts LogOptions) iter.Seq2
 	return func(yield func(schemas.Output, error) bool) {
 		opts := opts
 		var lost int64
-		next := func() request { return request{path: "/logs", query: opts.query()} }
+		next := func() request {
+			return request{path: "/logs", query: opts.query(), header: http.Header{silence.KeepAliveHeader: {"true"}}}
+		}
 		err := c.follow(ctx, id, next, func(line []byte) error {
 			var piece schemas.Output
 			if err := json.Unmarshal(line, &piece); err != nil {
@@ -154,6 +157,9 @@ func (c *Client) follow(ctx context.Context, id string, next func() request, han
 			}
 			if err != nil {
 				return err
+			}
+			if len(line) == 1 { // a keep-alive, or the end of an event
+				continue
 			}
 			if err := handle(line); err != nil {
 				return err

@@ -17,6 +17,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/rekindle-vm/rekindle/jobs/internal/silence"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -179,7 +180,9 @@ func (c *Client) retry(ctx context.Context, patience time.Duration, once bool, t
 			return err
 		}
 		if began.IsZero() {
-			began = time.Now()
+			if began = time.Now(); errors.Is(err, silence.Err) {
+				began = began.Add(-silence.Limit)
+			}
 			delays.Reset()
 			c.onOutage(err)
 		} else if time.Since(began) > patience {

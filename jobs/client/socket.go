@@ -10,6 +10,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/rekindle-vm/rekindle/jobs/internal/silence"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -72,6 +73,8 @@ func (s *socket) receive(ctx context.Context) ([]byte, *schemas.Control, error) 
 func (s *socket) broken(err error) error {
 	closed, ok := errors.AsType[websocket.CloseError](err)
 	switch {
+	case errors.Is(err, silence.Err):
+		return s.client.unreachable(silence.Err)
 	case !ok:
 		return s.client.unreachable(io.ErrUnexpectedEOF)
 	case closed.Code == websocket.StatusGoingAway:

@@ -2,6 +2,7 @@ package sandboxes
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,9 +87,48 @@ func testLimits(t *testing.T, _ *world, b box) {
 	}
 	processes, err := b.Processes(ctx)
 	check(t, err)
+	processes = slices.DeleteFunc(processes, func(p schemas.Process) bool { return p.Detached })
 	equal(t, len(processes), remembered)
 	equal(t, processes[0].ID, ids[1])
 	for _, p := range processes {
 		check(t, b.RemoveProcess(ctx, p.ID))
 	}
+}
+
+func testDaemons(t *testing.T, w *world, b box) {
+	ctx := rig.Context(t)
+	listed := func(word string) (found schemas.Process) {
+		processes, err := b.Processes(ctx)
+		check(t, err)
+		for _, p := range processes {
+			if slices.Contains(p.Command, word) {
+				found = p
+			}
+		}
+		return found
+	}
+	b.sh(`setsid sh -c 'sleep 7001; :' parent "$KEY" >/dev/null 2>&1 &`)
+	b.awaitSleeper("7001", true)
+	daemon := listed("parent")
+	if want := []string{"sh", "-c", "sleep 7001; :", "parent", "***"}; !daemon.Detached || !slices.Equal(daemon.Command, want) || listed("7001").ID != "" {
+		t.Fatalf("it is listed as %+v, want %q without its child", daemon, want)
+	}
+	if age := time.Since(daemon.StartedAt); age < -time.Minute || age > rig.Timeout {
+		t.Errorf("it started at %s", daemon.StartedAt)
+	}
+	rig.Contains(t, w.CLI(t, "sandbox", "ps", "chat").OK(t), daemon.ID)
+	_, err := b.Attach(ctx, daemon.ID, client.Streams{})
+	refused(t, err, client.ErrConflict, "no output")
+	refused(t, b.Signal(ctx, "pid-1", "KILL"), client.ErrNotFound)
+	refused(t, b.Signal(ctx, "pid--1", "KILL"), client.ErrNotFound)
+
+	check(t, b.RemoveProcess(ctx, daemon.ID))
+	equal(t, listed("parent").ID, "")
+	b.awaitSleeper("7001", false)
+
+	started := b.start(schemas.Exec{Command: []string{"sleep", "7002"}})
+	equal(t, listed("7002").ID, started)
+	check(t, b.Signal(ctx, started, "KILL"))
+	rig.Eventually(t, "it is listed as killed", func() bool { return listed("7002").Exit != nil })
+	check(t, b.RemoveProcess(ctx, started))
 }

@@ -26,7 +26,7 @@ func TestOneSandbox(t *testing.T) {
 		name string
 		run  func(*testing.T, *world, box)
 	}{
-		{"Exec", testExec}, {"OutOfMemory", testOutOfMemory}, {"LeavingKills", testLeavingKills}, {"Limits", testLimits},
+		{"Exec", testExec}, {"OutOfMemory", testOutOfMemory}, {"LeavingKills", testLeavingKills}, {"Limits", testLimits}, {"Daemons", testDaemons},
 		{"Streaming", testStreaming}, {"Reconnecting", testReconnecting}, {"LateReader", testLateReader},
 		{"Terminal", testTerminal}, {"Interrupt", testInterrupt},
 		{"Files", testFiles}, {"LargeFile", testLargeFile}, {"Forward", testForward},

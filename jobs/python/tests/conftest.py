@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -106,6 +107,9 @@ class SecondServer:
     def _announced(self):
         assert self._process.poll() is None, self._log.read_text()
         return re.search(r"^HTTP  (\S+)\n", self._log.read_text(), re.MULTILINE)
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
 
     def kill(self):
         self._process.kill()

@@ -191,9 +191,10 @@ def test_rekindle_task_needs_no_other_package_and_says_where_it_works():
 def test_records_have_every_field_that_the_server_sends():
     described = json.loads((Path(__file__).parents[3] / "schemas/openapi.json").read_text())
     records = {"Status": rekindle.TaskStatus, "Sandbox": rekindle.SandboxStatus}
+    records["Process"] = rekindle.ProcessStatus
     for name in ("Attempt", "Snapshot", "Event", "Output", "Image", "PortURL", "Secret", "HostTraffic"):
         records[name] = getattr(rekindle, name)
-    for name in ("Wait", "Delivery", "DeliveryTry", "Schedule"):
+    for name in ("Wait", "Delivery", "DeliveryTry", "Schedule", "Advice", "Identity"):
         records[name] = getattr(rekindle, name)
     for name, record in records.items():
         sent = set(described["components"]["schemas"][name]["properties"]) - {"submission"}  # only for NATS

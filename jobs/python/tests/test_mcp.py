@@ -81,6 +81,9 @@ async def test_a_task_is_submitted_and_followed(tools, busybox):
 async def test_waiting_is_bounded_and_cancelling_ends_a_task(tools, client):
     task = client.submit("unused", queue="unserved").id
     assert "state: queued" in await tools.call("wait_task", task=task, timeout_seconds=1)
+    assert "advice: Move it to a queue" in await tools.call("task_status", task=task)
+    corrected = await tools.call("retry_task", task=task, queue="default", memory="900GiB")
+    assert "advice: Lower its memory" in corrected
     await tools.call("cancel_task", task=task)
     assert "state: cancelled" in await tools.call("task_status", task=task)
 

@@ -146,6 +146,15 @@ def test_cancel_retry_and_remove(client, busybox):
         task.status()
 
 
+def test_a_queued_task_is_corrected_as_advised(client, busybox):
+    task = client.submit(busybox, "false", queue="nobody", memory="64MiB")
+    advice = task.status().advice
+    assert (advice.action, advice.fields, advice.suggested) == ("retry", ["queue"], {"queue": "default"})
+    task.retry(**advice.suggested, command="true")
+    assert task.wait().state == "succeeded"
+    assert client.whoami() == rekindle.Identity(owner="", admin=True, token=False)
+
+
 def test_listing_turns_pages(client):
     ids = [client.submit("unused", queue="unserved", tags={"batch": "a b&c"}).id for _ in range(101)]
     assert sorted(task.id for task in client.tasks(tags={"batch": "a b&c"}, state="queued")) == sorted(ids)

@@ -21,7 +21,11 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-const defaultExecTimeout = 10 * time.Minute
+const (
+	defaultExecTimeout = 10 * time.Minute
+	// killWait bounds the wait for a killed process, whose end may stand behind output that a slow reader holds up.
+	killWait = 2 * time.Second
+)
 
 // readCommand is as with `docker exec`: the image's entrypoint plays no part.
 func (h *Handler) readCommand(w http.ResponseWriter, r *http.Request) (vm.Command, error) {
@@ -70,16 +74,28 @@ func (h *Handler) StartProcess(w http.ResponseWriter, r *http.Request, _ *api.Sa
 }
 
 // ListProcesses implements [api.SandboxHandler].
-func (h *Handler) ListProcesses(w http.ResponseWriter, _ *http.Request, _ *api.SandboxInput) error {
+func (h *Handler) ListProcesses(w http.ResponseWriter, r *http.Request, _ *api.ProcessesInput) error {
+	daemons, err := h.daemons(r.Context())
+	if err != nil {
+		return err
+	}
 	list := api.ProcessList{Processes: []schemas.Process{}}
 	for _, p := range h.VM.Background() {
 		list.Processes = append(list.Processes, describe(p))
 	}
+	list.Processes = append(list.Processes, daemons...)
 	return writeJSON(w, http.StatusOK, list)
 }
 
 // GetProcess implements [api.SandboxHandler].
-func (h *Handler) GetProcess(w http.ResponseWriter, _ *http.Request, in *api.ProcessInput) error {
+func (h *Handler) GetProcess(w http.ResponseWriter, r *http.Request, in *api.ProcessInput) error {
+	if isDaemon(in.Process) {
+		daemon, err := h.daemon(r.Context(), in.Process)
+		if err != nil {
+			return err
+		}
+		return writeJSON(w, http.StatusOK, daemon)
+	}
 	p, err := h.process(in.Process)
 	if err != nil {
 		return err
@@ -89,6 +105,9 @@ func (h *Handler) GetProcess(w http.ResponseWriter, _ *http.Request, in *api.Pro
 
 // RemoveProcess implements [api.SandboxHandler].
 func (h *Handler) RemoveProcess(w http.ResponseWriter, r *http.Request, in *api.ProcessInput) error {
+	if isDaemon(in.Process) {
+		return noContent(w, h.signalDaemon(r.Context(), in.Process, syscall.SIGKILL))
+	}
 	p, err := h.process(in.Process)
 	if err != nil {
 		return err
@@ -103,18 +122,34 @@ func (h *Handler) RemoveProcess(w http.ResponseWriter, r *http.Request, in *api.
 
 // SignalProcess implements [api.SandboxHandler].
 func (h *Handler) SignalProcess(w http.ResponseWriter, r *http.Request, in *api.ProcessInput) error {
-	p, err := h.process(in.Process)
-	if err != nil {
-		return err
-	}
 	name, err := api.ParseBody(w, r, schemas.MaxTaskBytes, parseSignal)
 	if err != nil {
 		return err
 	}
-	return noContent(w, sendSignal(r.Context(), p, name))
+	signal, err := signalNamed(name)
+	if err != nil {
+		return err
+	}
+	if isDaemon(in.Process) {
+		return noContent(w, h.signalDaemon(r.Context(), in.Process, signal))
+	}
+	p, err := h.process(in.Process)
+	if err != nil {
+		return err
+	}
+	if err = p.Signal(r.Context(), signal); err == nil && signal == syscall.SIGKILL {
+		select { // so that a listing which follows shows its end
+		case <-p.Done():
+		case <-time.After(killWait):
+		}
+	}
+	return noContent(w, err)
 }
 
 func (h *Handler) process(id string) (*vm.Background, error) {
+	if isDaemon(id) {
+		return nil, api.Problemf(http.StatusConflict, "process %q has no output to attach to; that needs one which was started in the background", id)
+	}
 	for _, p := range h.VM.Background() {
 		if p.ID == id {
 			return p, nil
@@ -124,7 +159,7 @@ func (h *Handler) process(id string) (*vm.Background, error) {
 }
 
 func describe(p *vm.Background) schemas.Process {
-	info := schemas.Process{ID: p.ID, Command: p.Args, Terminal: p.Terminal, StartedAt: p.StartedAt}
+	info := schemas.Process{ID: p.ID, PID: p.PID(), Command: p.Args, Terminal: p.Terminal, StartedAt: p.StartedAt}
 	if exit, exited := p.Exited(); exited {
 		info.Exit = new(exitOf(exit))
 	}
@@ -143,14 +178,22 @@ func parseSignal(body []byte) (string, error) {
 	return fmt.Sprint(request.Signal), nil
 }
 
-// sendSignal takes a number, or a name with or without its SIG.
 func sendSignal(ctx context.Context, p *vm.Background, name string) error {
+	signal, err := signalNamed(name)
+	if err != nil {
+		return err
+	}
+	return p.Signal(ctx, signal)
+}
+
+// signalNamed takes a number, or a name with or without its SIG.
+func signalNamed(name string) (syscall.Signal, error) {
 	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG"))
 	if number, err := strconv.Atoi(name); err == nil {
 		signal = syscall.Signal(number)
 	}
 	if signal < 1 || signal > 64 {
-		return invalidf("signal: %q is neither a name such as TERM nor a number from 1 to 64", name)
+		return 0, invalidf("signal: %q is neither a name such as TERM nor a number from 1 to 64", name)
 	}
-	return p.Signal(ctx, signal)
+	return signal, nil
 }

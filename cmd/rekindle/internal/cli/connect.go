@@ -53,5 +53,8 @@ func advice(err error) string {
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return "\nIf a private authority signed its certificate, set REKINDLE_CA_FILE or --ca-file to that authority's PEM file."
 	}
+	if errors.Is(err, client.ErrSilent) {
+		return "\nIts process may be stopped or its host overloaded, or the network to it is down."
+	}
 	return "\nStart one with `rekindle dev`, or set REKINDLE_URL to the address of yours."
 }

@@ -210,7 +210,7 @@ func sandboxPsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "ps ID",
-		Short: "List a sandbox's background processes",
+		Short: "List a sandbox's background processes, and the daemons that commands have left behind",
 		Args:  argCount(1, 1, "a sandbox's id; `rekindle sandbox ls` lists those"),
 	}
 	addJSONFlag(cmd, &asJSON, "each process")
@@ -229,7 +229,11 @@ func sandboxPsCommand() *cobra.Command {
 		}
 		rows := table{{"PROCESS", "STATE", "STARTED", "COMMAND"}}
 		for _, p := range processes {
-			rows.add(p.ID, processState(p.Exit), ago(p.StartedAt), shorten(sanitize(commandLine(p.Command)), 80))
+			state := processState(p.Exit)
+			if p.Detached {
+				state += ", detached"
+			}
+			rows.add(p.ID, state, ago(p.StartedAt), shorten(sanitize(commandLine(p.Command)), 80))
 		}
 		return s.printTable(rows)
 	})

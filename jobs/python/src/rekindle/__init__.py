@@ -22,6 +22,7 @@ from ._errors import (
 )
 from ._process import AsyncProcess
 from ._records import (
+    Advice,
     Attempt,
     Checkpoint,
     Delivery,
@@ -31,6 +32,7 @@ from ._records import (
     ExecResult,
     Exit,
     HostTraffic,
+    Identity,
     Image,
     Output,
     PortURL,
@@ -48,6 +50,7 @@ from ._task import AsyncTask
 
 __all__ = [
     "APIError",
+    "Advice",
     "AsyncAttachment",
     "AsyncClient",
     "AsyncProcess",
@@ -67,6 +70,7 @@ __all__ = [
     "Exit",
     "FullError",
     "HostTraffic",
+    "Identity",
     "Image",
     "InvalidError",
     "LostError",

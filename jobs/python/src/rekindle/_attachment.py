@@ -13,6 +13,7 @@ from ._errors import Error, OutputLostError, kind_of, refusal
 from ._http import Server
 from ._patience import Outage
 from ._records import Exit, Output, decode
+from ._silence import Silence
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -96,7 +97,11 @@ class AsyncAttachment:
 
     async def _send(self, message: str | bytes) -> None:
         try:
-            await self._socket.send(message)
+            with self._server.watchdog.watching():
+                await self._socket.send(message)
+        except Silence as error:
+            self._socket.transport.abort()
+            raise self._server.unreachable(error) from error
         except ConnectionClosed as error:
             raise BrokenPipeError(
                 f"write to the process: it has ended, or the connection has: {error}"
@@ -109,12 +114,16 @@ class AsyncAttachment:
             try:
                 if not connected:
                     await self._connect()
-                return await self._socket.recv()
+                with self._server.watchdog.watching():
+                    return await self._socket.recv()
+            except Silence as error:
+                self._socket.transport.abort()
+                failure: Error = self._server.unreachable(error)
             except ConnectionClosed as error:
                 if error.rcvd and error.rcvd.code > _CLOSE_BASE:
                     status = error.rcvd.code - _CLOSE_BASE
                     raise kind_of(status)(error.rcvd.reason, status) from None
-                failure: Error = self._server.unreachable(error)
+                failure = self._server.unreachable(error)
             except Error as error:
                 failure = error
             connected = False
@@ -125,7 +134,7 @@ class AsyncAttachment:
     async def _connect(self) -> None:
         server = self._server
         try:
-            self._socket = await connect(
+            opening = connect(
                 f"ws{server.name.removeprefix('http')}{self._route}?offset={self._cursor}",
                 additional_headers=server.headers,
                 ssl=server.tls if server.url.scheme == "https" else None,
@@ -136,10 +145,12 @@ class AsyncAttachment:
                 close_timeout=1,  # and so does the answer to a close
                 max_size=None,
             )
+            with server.watchdog.watching():
+                self._socket = await opening
         except InvalidStatus as error:
             answer = error.response
             raise refusal(server.name, answer.status_code, answer.headers, bytes(answer.body)) from None
-        except (OSError, EOFError, WebSocketException) as error:
+        except (OSError, EOFError, WebSocketException, Silence) as error:
             raise server.unreachable(error, sent=not isinstance(error, OSError)) from error
         server.reached = True
         await self._resume_input()

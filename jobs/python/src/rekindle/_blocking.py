@@ -151,6 +151,7 @@ class Client(Blocking[AsyncClient]):
     resume_schedule = calling(AsyncClient.resume_schedule)
     run_schedule = wrapping(AsyncClient.run_schedule, Task)
     remove_schedule = calling(AsyncClient.remove_schedule)
+    whoami = calling(AsyncClient.whoami)
     webhook_secret = calling(AsyncClient.webhook_secret)
     close = calling(AsyncClient.close)
 

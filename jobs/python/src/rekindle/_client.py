@@ -12,6 +12,7 @@ from ._errors import InvalidError
 from ._http import Server
 from ._patience import Repeat
 from ._records import (
+    Identity,
     Image,
     Overlap,
     SandboxState,
@@ -231,6 +232,10 @@ class AsyncClient:
         """Return the secret that signs an owner's webhooks, as a Standard Webhooks library takes it."""
         found = await self._server.call("GET", "/v1/webhook-secret", **document({"owner": owner}))
         return str(found["secret"])
+
+    async def whoami(self) -> Identity:
+        """Say whose token the client has."""
+        return decode(Identity, await self._server.call("GET", "/v1/whoami"))
 
     async def _call_schedule(
         self, method: str, name: str, owner: str | None, action: str = "", repeat: Repeat = Repeat.ALWAYS

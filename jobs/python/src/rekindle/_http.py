@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import json
+import socket
 import threading
 import time
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,18 +19,37 @@ import httpx
 from ._address import is_loopback, parse_url, trusting
 from ._errors import Error, UnreachableError, refusal
 from ._patience import Outage, Repeat
+from ._silence import LIMIT, Silence, Watchdog
 from ._specs import encode
 
 T = TypeVar("T")
 
-# An exec, an upload or the waking of a sandbox takes as long as it takes.
+# An exec, an upload or the waking of a sandbox takes as long as it takes, unless the server is silent.
 _TIMEOUT = httpx.Timeout(None, connect=10)
 # A follower loses nothing by asking again, which is how it leaves a dead connection.
-_FOLLOW_TIMEOUT = httpx.Timeout(60, connect=10)
+# It gets a keep-alive every five seconds.
+_FOLLOW_TIMEOUT = httpx.Timeout(LIMIT, connect=10)
 # A server that hangs up on each follower sooner than this has not recovered.
 _STEADY = 5
 # Further uploads wait their turn.
 _MAX_UPLOADS = 64
+
+
+class _WatchedStream(httpx.AsyncByteStream):
+    def __init__(self, stream: httpx.AsyncByteStream, watchdog: Watchdog) -> None:
+        self._stream, self._watchdog = stream, watchdog
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._stream)
+        while True:
+            with self._watchdog.watching():
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class Server:
@@ -55,9 +76,12 @@ class Server:
         }
         self._http, self._upload_http = httpx.AsyncClient(**settings), httpx.Client(**settings)
         self._upload_threads = ThreadPoolExecutor(_MAX_UPLOADS, "rekindle-upload")
+        self._upload_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self.watchdog = Watchdog(self._http)
 
     async def close(self) -> None:
         self._upload_threads.shutdown(wait=False, cancel_futures=True)
+        self._end_uploads()
         self._upload_http.close()
         await self._http.aclose()
 
@@ -65,11 +89,19 @@ class Server:
     async def open(self, method: str, path: str, **options: Any) -> AsyncIterator[httpx.Response]:
         """Make one request, with httpx's options, and yield a successful answer before its body is read."""
         with self._transport_errors():
-            async with self._http.stream(method, path, **options) as response:
+            with self.watchdog.watching():
+                response = await self._http.send(
+                    self._http.build_request(method, path, **options), stream=True
+                )
+            try:
+                assert isinstance(response.stream, httpx.AsyncByteStream)  # as the client is
+                response.stream = _WatchedStream(response.stream, self.watchdog)
                 if not response.is_success:
                     await response.aread()
                 self._check(response)
                 yield response
+            finally:
+                await response.aclose()
 
     async def exchange(self, method: str, path: str, **options: Any) -> Any:
         """Make one request, and return its answer's JSON, if it has any."""
@@ -83,22 +115,39 @@ class Server:
         It takes a thread and a blocking socket. A server that refuses an upload hangs
         up, and asyncio meets the failed write by dropping the refusal unread.
         """
-        abandoned = threading.Event()
+        abandoned, sent = threading.Event(), 0
 
         def body() -> Iterator[bytes]:
+            nonlocal sent
             for chunk in chunks:
+                sent += len(chunk)
                 if abandoned.is_set():
                     raise asyncio.CancelledError  # to return would pass a part off as the whole
                 yield chunk
 
-        send = partial(self._upload_http.request, method, path, content=body(), **options)
+        options.update(content=body(), extensions={"trace": self._note_socket})
+        send = partial(self._upload_http.request, method, path, **options)
         try:
-            with self._transport_errors():
+            with self._transport_errors(), self.watchdog.watching(lambda: sent):
                 response = await asyncio.wrap_future(self._upload_threads.submit(send))
+        except UnreachableError as error:
+            if isinstance(error.__cause__, Silence):
+                self._end_uploads()
+            raise
         finally:
             abandoned.set()
         self._check(response)
         return self.parse(response.content) if response.content else None
+
+    def _note_socket(self, step: str, details: dict[str, Any]) -> None:
+        if step.endswith((".connect_tcp.complete", ".start_tls.complete")):
+            self._upload_sockets.add(details["return_value"].get_extra_info("socket"))
+
+    def _end_uploads(self) -> None:
+        """Free the threads that wait for the server. Python would not exit without them."""
+        for connection in self._upload_sockets.copy():
+            with suppress(OSError):  # it is closed already
+                connection.shutdown(socket.SHUT_RDWR)
 
     async def call(
         self, method: str, path: str, body: Any = None, *, repeat: Repeat = Repeat.ALWAYS, **query: Any
@@ -135,7 +184,8 @@ class Server:
                         *lines, rest = (rest + chunk).split(b"\n")
                         for line in lines:
                             outage.end()
-                            yield line
+                            if line:  # or it is a keep-alive, or ends an event
+                                yield line
                 if not rest:
                     return
                 raise self.unreachable(EOFError("the answer was cut off"))
@@ -170,6 +220,8 @@ class Server:
             raise Error(f"{self.name} does not answer as a Rekindle server does: {error}") from error
 
     def unreachable(self, cause: Exception, sent: bool = True) -> UnreachableError:
+        if isinstance(cause, httpx.ReadTimeout):
+            cause = Silence()
         message = f"cannot reach the server at {self.name}: {str(cause) or type(cause).__name__}"
         if not (sent or self.reached):
             message += "; start one with `rekindle dev`, or set REKINDLE_URL to the address of yours"

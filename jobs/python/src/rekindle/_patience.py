@@ -10,6 +10,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from ._errors import Error, UnavailableError, UnreachableError
+from ._silence import LIMIT, Silence
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class Outage:
     async def sit_out(self, error: Error) -> None:
         """Return when it is time to try again, or raise error."""
         if self._began is None:
-            self._began = time.monotonic()
+            self._began = time.monotonic() - (LIMIT if isinstance(error.__cause__, Silence) else 0)
         if not self._repeat.covers(error) or time.monotonic() - self._began >= self._patience:
             raise error
         await asyncio.sleep(self._delay * random.uniform(0.5, 1.5))

@@ -93,12 +93,27 @@ class Delivery:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Advice:
+    """What to do about a task or a sandbox that waits, restarts or has failed."""
+
+    text: str
+    action: str = ""  # retry, open, signal, secret, runners or wake; empty if there is only waiting to do
+    fields: list[str] = field(default_factory=list)  # with retry: those most likely to need a change
+    suggested: dict[str, Any] = field(default_factory=dict)  # with retry: overrides that may be enough
+    task: str = ""
+    signal: str = ""
+    secret: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskStatus:
     """All that is known of a task. Its message says why it waits or failed."""
 
     id: str
     state: TaskState
     message: str
+    advice: Advice | None = None
+    cancelling: bool = False  # it was asked to stop, and runs out its grace period
     waits_for: list[Wait] = field(default_factory=list)
     parent: str = ""  # the id of the task that spawned it
     exit_code: int | None = None
@@ -112,6 +127,8 @@ class TaskStatus:
     image_digest: str = ""
     created_at: datetime
     ended_at: datetime | None = None
+    next_memory_bytes: int = 0  # what its next attempt, or a retry with no overrides, begins with
+    wanted_memory_bytes: int = 0  # after it ran out: what a retry gets, as far as max_memory allows
 
     @property
     def ended(self) -> bool:
@@ -173,6 +190,7 @@ class SandboxStatus:
     id: str
     state: SandboxState
     message: str
+    advice: Advice | None = None
     tags: dict[str, str] = field(default_factory=dict)
     runner: str = ""
     driver: str = ""
@@ -280,6 +298,17 @@ class ProcessStatus:
     terminal: bool
     started_at: datetime
     exit: Exit | None = None
+    pid: int = 0
+    detached: bool = False  # a command left it behind, so it has no output, and is listed only while it runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Whom the server takes the caller for."""
+
+    owner: str  # empty for an administrator
+    admin: bool
+    token: bool  # the server needs one
 
 
 def decode(record: type[T], document: dict[str, Any]) -> T:

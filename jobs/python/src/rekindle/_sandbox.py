@@ -123,7 +123,7 @@ class AsyncSandbox(FileReader):
         return AsyncProcess(self._server, self._route, id)
 
     async def processes(self) -> list[ProcessStatus]:
-        """List the background processes, ended ones too."""
+        """List the background processes, ended ones too, and the daemons that commands have left behind."""
         listing = await self._server.call("GET", f"{self._route}/processes")
         return [decode(ProcessStatus, process) for process in listing["processes"] or ()]
 

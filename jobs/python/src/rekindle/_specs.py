@@ -83,6 +83,10 @@ class Overrides(TypedDict, total=False):
     timeout: Duration
     env: Mapping[str, str]
     image: str
+    command: Command
+    queue: str
+    disk: str
+    stall_timeout: Duration
 
 
 class SandboxSpec(_MachineSpec, total=False):

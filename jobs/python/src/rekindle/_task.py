@@ -81,7 +81,8 @@ class AsyncTask(FileReader):
 
         def resume() -> dict[str, Any]:
             optional = {name: value for name, value in [("attempt", attempt), ("offset", offset)] if value}
-            return {"params": {"format": "jsonl", "follow": follow, "after": after} | optional}
+            query = {"format": "jsonl", "follow": follow, "after": after} | optional
+            return {"params": query, "headers": {"Rekindle-Keep-Alive": "true"}}
 
         async with aclosing(self._server.follow(f"{self._route}/logs", resume)) as lines:
             async for line in lines:
@@ -121,10 +122,13 @@ class AsyncTask(FileReader):
         return decode(TaskStatus, await self._server.call("POST", f"{self._route}/cancel"))
 
     async def retry(self, **overrides: Unpack[Overrides]) -> TaskStatus:
-        """Run a failed or cancelled task again with fresh budgets, from its last checkpoint if any."""
+        """Run a failed or cancelled task again with fresh budgets, from its last checkpoint if any.
+
+        A task that is queued or retrying takes the overrides, and keeps its place.
+        """
         changes = document(overrides)
         if "image" in changes:
-            changes = await Uploader(self._server, (await self.status()).spec).resolve(changes)
+            changes = await Uploader(self._server, (await self.status()).spec | changes).resolve(changes)
         return decode(
             TaskStatus, await self._server.call("POST", f"{self._route}/retry", changes, repeat=Repeat.UNSENT)
         )
