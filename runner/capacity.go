@@ -2,32 +2,34 @@ package runner
 
 import (
 	"cmp"
-	"os"
-	"strconv"
-	"strings"
+	"sort"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
+const mib = int64(schemas.MiB)
+
 // capacity accounts for a runner's memory and VMs, for tasks and sandboxes alike.
 type capacity struct {
-	// perVM is the most memory that one VM may have, and total what all may have together.
-	// They differ if the runner overcommits.
+	// perVM is the largest grant that one VM may have, and total the most that all may cost together.
 	perVM, total int64
-	maxVMs       int
+	// ofHost says that total is the host's memory. A VM then costs its overhead too, and may rest.
+	// Otherwise it bounds only grants.
+	ofHost bool
+	maxVMs int
 	// available returns the host's free memory. It is nil unless the runner overcommits.
 	available func() int64
 	// freed wakes the claim loop, and resized the heartbeat.
 	freed, resized chan struct{}
 
-	mu   sync.Mutex
-	used int64
-	vms  int
+	mu sync.Mutex
+	// used is what all VMs count for, and byTasks the part of it that cannot be put to sleep.
+	used, byTasks int64
+	vms           int
+	// resting are the VMs that count for less than they cost.
+	resting map[*reservation]bool
 	// wanted is what running VMs are waiting for. New work gets only what that leaves.
 	wanted int64
 	// leaving is the VM that makes room for them, if one does.
@@ -44,42 +46,85 @@ type capacity struct {
 
 func newCapacity(cfg Config) *capacity {
 	c := &capacity{
-		perVM: int64(cfg.Memory), total: int64(cfg.Memory), maxVMs: cfg.MaxVMs,
-		freed: make(chan struct{}, 1), resized: make(chan struct{}, 1), changed: make(chan struct{}),
+		perVM: int64(cfg.Memory), total: int64(cmp.Or(cfg.Memory, cfg.HostMemory)), ofHost: cfg.Memory == 0, maxVMs: cfg.MaxVMs,
+		freed: make(chan struct{}, 1), resized: make(chan struct{}, 1), changed: make(chan struct{}), resting: map[*reservation]bool{},
+	}
+	if c.ofHost {
+		c.perVM = max(largest(c.total, func(grant int64) bool { return grant+driver.Overhead(grant, grant) <= c.total }), minTaskMemory)
 	}
 	if cfg.Overcommit > 1 {
-		c.total, c.available = int64(float64(cfg.Memory)*cfg.Overcommit), availableMemory
+		c.total, c.available = int64(float64(c.total)*cfg.Overcommit), availableMemory
 	}
 	return c
+}
+
+// largest returns the largest grant up to a limit that fits, or 0. Below the limit, it is whole MiB.
+func largest(limit int64, fits func(grant int64) bool) int64 {
+	if fits(limit) {
+		return limit
+	}
+	return mib * int64(sort.Search(int(limit/mib), func(i int) bool { return !fits(int64(i+1) * mib) }))
+}
+
+// cost is what a VM counts for unless it rests. One always fits an empty runner.
+func (c *capacity) cost(grant, ceiling int64) int64 {
+	if c.ofHost {
+		return min(grant+driver.Overhead(grant, ceiling), c.total)
+	}
+	// A guest's kernel needs up to 1/32 of the ceiling, of which the limit on VMs allows for a typical task's.
+	return min(grant+max(ceiling-4*typicalTask, 0)/32, c.perVM)
 }
 
 func (c *capacity) fits(memory int64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.fitsLocked(memory)
+	return c.fitsLocked(memory, memory)
 }
 
 // likelyToFit is how many more VMs of the latest size would fit, and at least one.
 func (c *capacity) likelyToFit() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return max(min(c.maxVMs-c.vms, int(c.freeLocked()/cmp.Or(c.last, c.perVM))), 1)
+	return max(c.slotsLocked(cmp.Or(c.last, c.perVM)), 1)
 }
 
-func (c *capacity) fitsLocked(memory int64) bool {
-	return !c.diskFull && c.vms < c.maxVMs && memory <= c.freeLocked()
+// slotsLocked is how many more VMs with some grant would fit.
+func (c *capacity) slotsLocked(grant int64) int {
+	return min(c.maxVMs-c.vms, int(c.freeLocked()/c.cost(grant, grant)))
 }
 
-// freeLocked is the memory that one more VM could have.
-func (c *capacity) freeLocked() int64 { return max(min(c.perVM, c.roomLocked()-c.wanted), 0) }
+func (c *capacity) fitsLocked(grant, ceiling int64) bool {
+	needed := grant
+	if c.ofHost {
+		needed = c.cost(grant, ceiling)
+	}
+	return c.acceptsLocked(grant) && needed <= c.freeLocked()
+}
 
-// roomLocked is the memory that no VM has been granted.
+func (c *capacity) acceptsLocked(grant int64) bool {
+	return !c.diskFull && c.vms < c.maxVMs && grant <= c.perVM
+}
+
+// freeLocked is the room for new work.
+func (c *capacity) freeLocked() int64 { return max(c.roomLocked()-c.headroomLocked()-c.wanted, 0) }
+
+// roomLocked is the memory that no VM counts for.
 func (c *capacity) roomLocked() int64 {
 	room := c.total - c.used
 	if c.available != nil && c.vms > 0 {
 		room = min(room, c.available())
 	}
 	return max(room, 0)
+}
+
+// headroomLocked is the room that is kept for the VMs that rest. It lets any one of them
+// go on, so none waits for a long task to end, and as a rule several at once.
+func (c *capacity) headroomLocked() int64 {
+	var all, most int64
+	for r := range c.resting {
+		all, most = all+r.spare(), max(most, r.spare())
+	}
+	return max(min(all, c.total/8), most)
 }
 
 // announceLocked wakes all who wait for room.
@@ -96,22 +141,36 @@ func (c *capacity) reserve(grant, ceiling int64) *reservation {
 	return c.reserveLocked(grant, ceiling)
 }
 
-// reserveUnlessBlocked is reserve for callers other than the claim loop.
-func (c *capacity) reserveUnlessBlocked(grant, ceiling int64) *reservation {
+// reserveSandbox is reserve for callers other than the claim loop. If it may displace
+// other sandboxes, and they hold enough, it gets a reservation of nothing, which waits for room.
+func (c *capacity) reserveSandbox(grant, ceiling int64, displace bool) *reservation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.blocked {
 		return nil
 	}
-	return c.reserveLocked(grant, ceiling)
+	r := c.reserveLocked(grant, ceiling)
+	if r == nil && displace && c.acceptsLocked(grant) && c.cost(grant, max(ceiling, grant)) <= c.total-c.byTasks {
+		r = c.addLocked(grant, ceiling)
+		r.countLocked(0)
+	}
+	if r != nil {
+		r.isSandbox, c.byTasks = true, c.byTasks-r.counted
+	}
+	return r
 }
 
 func (c *capacity) reserveLocked(grant, ceiling int64) *reservation {
-	if !c.fitsLocked(grant) {
+	if !c.fitsLocked(grant, max(ceiling, grant)) {
 		return nil
 	}
+	return c.addLocked(grant, ceiling)
+}
+
+func (c *capacity) addLocked(grant, ceiling int64) *reservation {
 	r := &reservation{capacity: c, grant: grant, ceiling: max(ceiling, grant)}
-	c.used, c.vms, c.last = c.used+r.cost(grant), c.vms+1, grant
+	r.countLocked(r.cost(grant))
+	c.vms, c.last = c.vms+1, grant
 	return r
 }
 
@@ -131,14 +190,20 @@ func (c *capacity) setDiskFull(full bool) (changed bool) {
 	return changed
 }
 
-// usage is the memory that another task could have, and the VMs in use.
-func (c *capacity) usage() (free int64, vms int) {
+// usage is the grant that another task could have, the VMs in use, and the most that there could be just now.
+func (c *capacity) usage() (free int64, vms, maxVMs int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.blocked || c.diskFull {
-		return 0, c.vms
+	room := c.freeLocked()
+	free, maxVMs = min(c.perVM, room), c.maxVMs
+	if c.ofHost {
+		free = largest(c.perVM, func(grant int64) bool { return c.cost(grant, min(4*grant, c.perVM)) <= room })
+		maxVMs = c.vms + c.slotsLocked(minTaskMemory)
 	}
-	return c.freeLocked(), c.vms
+	if c.blocked || c.diskFull {
+		free = 0
+	}
+	return free, c.vms, maxVMs
 }
 
 // notify wakes whoever waits on a channel with a buffer of one.
@@ -147,51 +212,4 @@ func notify(c chan<- struct{}) {
 	case c <- struct{}{}:
 	default:
 	}
-}
-
-const (
-	minTaskMemory = int64(16 * schemas.MiB)
-	// typicalTask decides how a host's memory is split between tasks and overhead.
-	typicalTask   = int64(512 * schemas.MiB)
-	minDefaultVMs = 3
-)
-
-var typicalOverhead = driver.Overhead(typicalTask, 4*typicalTask)
-
-// defaultLimits fills in whichever of a runner's limits is zero, so that the most tasks
-// and the most VMs together stay within nine tenths of the host.
-func defaultLimits(host int64, memory schemas.Size, maxVMs int) (schemas.Size, int) {
-	usable := host / 10 * 9
-	overhead := typicalOverhead
-	if maxVMs == 0 && memory == 0 {
-		maxVMs = max(int(usable/(typicalTask+overhead)), minDefaultVMs)
-	} else if maxVMs == 0 {
-		maxVMs = max(int(min((usable-int64(memory))/overhead, int64(memory)/minTaskMemory)), minDefaultVMs)
-	}
-	if memory == 0 {
-		memory = schemas.Size(max(usable-int64(maxVMs)*overhead, usable/2)) / schemas.MiB * schemas.MiB
-	}
-	return memory, maxVMs
-}
-
-// hostMemory is the machine's memory, or the limit of a container or a unit if that is lower.
-func hostMemory() (int64, error) {
-	var info unix.Sysinfo_t
-	if err := unix.Sysinfo(&info); err != nil {
-		return 0, err
-	}
-	total := int64(info.Totalram) * int64(info.Unit)
-	if own, err := cgroup.Of(os.Getpid()); err == nil {
-		total = min(total, own.Limit())
-	}
-	return total, nil
-}
-
-// availableMemory is what the host could give out now, without swapping.
-func availableMemory() int64 {
-	text, _ := os.ReadFile("/proc/meminfo") // a host that does not say has nothing to spare
-	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
-	number, _, _ := strings.Cut(rest, "kB")
-	kib, _ := strconv.ParseInt(strings.TrimSpace(number), 10, 64)
-	return kib << 10
 }

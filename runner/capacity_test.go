@@ -11,19 +11,32 @@ import (
 )
 
 func TestDefaultsFitTheHost(t *testing.T) {
-	for _, host := range []schemas.Size{2 * schemas.GiB, 24 * schemas.GiB, schemas.TiB} {
-		for _, given := range []schemas.Size{0, host / 4} {
-			memory, vms := defaultLimits(int64(host), given, 0)
-			if worst := int64(memory) + int64(vms)*driver.Overhead(int64(memory)/int64(vms), 4*int64(memory)/int64(vms)); worst > int64(host) || memory < host/4 {
-				t.Errorf("a host of %s gets %s and %d VMs, which may take %s", host, memory, vms, schemas.Size(worst))
+	for _, host := range []int64{2 << 30, 24 << 30, 1 << 38} {
+		given := schemas.Size(host / 4)
+		vms := int64(defaultMaxVMs(usableMemory(host), given))
+		if worst := int64(given) + vms*driver.Overhead(int64(given)/vms, 4*int64(given)/vms); worst > host {
+			t.Errorf("a host of %s gets %d VMs for %s, which may take %s", schemas.Size(host), vms, given, schemas.Size(worst))
+		}
+
+		for _, grant := range []int64{16 * mib, 100 * mib, 512 * mib, host / 3} {
+			c, worst := newCapacity(Config{HostMemory: schemas.Size(usableMemory(host)), MaxVMs: 1 << 20}), int64(0)
+			for free, _, _ := c.usage(); free >= grant; free, _, _ = c.usage() {
+				r := c.reserve(grant, min(4*grant, c.perVM))
+				if r == nil {
+					t.Fatalf("%d bytes are reported free, and %d do not fit", free, grant)
+				}
+				worst += driver.Spec{VCPUs: 1, Memory: r.ceiling, Grant: grant}.HostLimit()
+			}
+			if worst > host/10*9 || worst < host/3 {
+				t.Errorf("on a host of %s, VMs of %s may take %s", schemas.Size(host), schemas.Size(grant), schemas.Size(worst))
 			}
 		}
 	}
 }
 
 func TestAGivenLimitOfVMsIsKept(t *testing.T) {
-	if _, vms := defaultLimits(int64(24*schemas.GiB), 0, 1); vms != 1 {
-		t.Errorf("--max-vms 1 gives %d", vms)
+	if cfg, err := (Config{MaxVMs: 1}).withLimits(); cfg.MaxVMs != 1 || err != nil {
+		t.Errorf("--max-vms 1 gives %d, %v", cfg.MaxVMs, err)
 	}
 }
 
@@ -32,7 +45,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"--queue": {Queues: []string{"a.b"}}, "--lease": {Lease: time.Millisecond}, "--memory": {Memory: schemas.KiB},
 		"--max-vms": {MaxVMs: -1}, "--overcommit": {Overcommit: math.NaN()}, "--allow-net": {AllowNet: []string{"everything"}},
 		"--local-images": {LocalImages: []string{"no-such-folder"}}, "--secrets-dir": {SecretsDir: "config.go"},
-		"--shared-registry": {SharedRegistries: []string{"https://registry.example.com"}},
+		"--host-memory": {HostMemory: schemas.GiB, Memory: schemas.GiB}, "--shared-registry": {SharedRegistries: []string{"https://registry.example.com"}},
 	} {
 		if err := cfg.Validate(); err == nil || !strings.HasPrefix(err.Error(), flag+":") {
 			t.Errorf("%s: got %v", flag, err)
@@ -59,7 +72,7 @@ func TestOvercommitPromisesMoreWhileTheHostHasItToSpare(t *testing.T) {
 		{"the factor is reached", 9 * gib, gib, true},
 	} {
 		r.available = func() int64 { return step.spare }
-		free, _ := r.usage()
+		free, _, _ := r.usage()
 		if took := r.reserve(step.request, 0) != nil; took != step.fits || (free >= step.request) != step.fits {
 			t.Errorf("step %d, %s: took it: %t, having reported %d bytes free", i, step.why, took, free)
 		}
@@ -70,11 +83,11 @@ func TestALargeCeilingsMarginIsCounted(t *testing.T) {
 	const gib = int64(schemas.GiB)
 	c := newCapacity(Config{Memory: 4 * schemas.GiB, MaxVMs: 8})
 	large := c.reserve(gib, 66*gib)
-	if free, _ := c.usage(); free != gib {
+	if free, _, _ := c.usage(); free != gib {
 		t.Errorf("beside a grant of 1 GiB whose guest needs 2 more for itself, %s are free", schemas.Size(free))
 	}
 	large.Release()
-	if free, _ := c.usage(); free != 4*gib {
+	if free, _, _ := c.usage(); free != 4*gib {
 		t.Errorf("%s are free at the end", schemas.Size(free))
 	}
 }

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,6 +24,7 @@ const (
 const (
 	minLease      = time.Second
 	maxOvercommit = 100
+	minHostMemory = 384 * mib
 )
 
 // Config is a runner's settings, named as its flags are. Zero fields take defaults.
@@ -34,12 +36,14 @@ type Config struct {
 	Advertise string
 	// Queues are in priority order.
 	Queues []string
-	// Memory is how much the running tasks may ask for in total. Each VM's own
-	// overhead comes on top, and is bounded through MaxVMs.
+	// HostMemory is how much of the host's memory the VMs may hold in total.
+	HostMemory schemas.Size
+	// Memory takes the place of that, and is how much they may be granted. Each VM's own
+	// overhead then comes on top, and is bounded through MaxVMs.
 	Memory schemas.Size
 	MaxVMs int
-	// Overcommit multiplies what the tasks may ask for in total, and the default
-	// of MaxVMs, for tasks that seldom use all they ask for. Zero means 1.
+	// Overcommit multiplies either total, and the default of MaxVMs, for tasks
+	// that seldom use all they ask for. Zero means 1.
 	Overcommit float64
 	// MaxVMsPerOwner caps one owner's running tasks in the whole fleet.
 	MaxVMsPerOwner int
@@ -70,6 +74,10 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--lease: %s is too short to renew: use %s or more", c.Lease, minLease)
 	case c.Memory != 0 && int64(c.Memory) < minTaskMemory:
 		return fmt.Errorf("--memory: %s holds no task: use %s or more", c.Memory, schemas.Size(minTaskMemory))
+	case c.HostMemory != 0 && c.Memory != 0:
+		return errors.New("--host-memory: it bounds what VMs hold, and --memory what they are granted: give only one")
+	case c.HostMemory != 0 && int64(c.HostMemory) < minHostMemory:
+		return fmt.Errorf("--host-memory: %s holds no VM: use %s or more", c.HostMemory, schemas.Size(minHostMemory))
 	case c.MaxVMs < 0:
 		return fmt.Errorf("--max-vms: %d is negative", c.MaxVMs)
 	case c.Overcommit != 0 && !(c.Overcommit >= 1 && c.Overcommit <= maxOvercommit):
@@ -122,14 +130,23 @@ func (c Config) complete() (_ Config, err error) {
 			return c, fmt.Errorf("--local-images: %w", err)
 		}
 	}
-	if c.Memory == 0 || c.MaxVMs == 0 {
+	return c.withLimits()
+}
+
+func (c Config) withLimits() (Config, error) {
+	usable := int64(c.HostMemory)
+	if usable == 0 && (c.Memory == 0 || c.MaxVMs == 0) {
 		host, err := hostMemory()
 		if err != nil {
-			return c, fmt.Errorf("measure the host (or set --memory and --max-vms): %w", err)
+			return c, fmt.Errorf("measure the host (or set --host-memory): %w", err)
 		}
-		memory, maxVMs := defaultLimits(host, c.Memory, c.MaxVMs)
-		c.Memory, c.MaxVMs = memory, cmp.Or(c.MaxVMs, int(float64(maxVMs)*max(c.Overcommit, 1)))
+		usable = usableMemory(host)
 	}
+	maxVMs := defaultMaxVMs(usable, c.Memory)
+	if c.Memory == 0 {
+		c.HostMemory, maxVMs = schemas.Size(usable), int(usable/minTaskMemory)
+	}
+	c.MaxVMs = cmp.Or(c.MaxVMs, int(float64(maxVMs)*max(c.Overcommit, 1)))
 	return c, nil
 }
 

@@ -73,7 +73,10 @@ func (f *fleet) runner(cfg runner.Config) (drain func()) { return f.runnerOn(f.c
 
 func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 	cfg.Dir, cfg.LocalImages, cfg.Name = f.t.TempDir(), []string{"/"}, cmp.Or(cfg.Name, schemas.NewID())
-	cfg.Memory, cfg.MaxVMs, cfg.Lease = cmp.Or(cfg.Memory, 64*schemas.GiB), cmp.Or(cfg.MaxVMs, 64), cmp.Or(cfg.Lease, 10*time.Second)
+	cfg.MaxVMs, cfg.Lease = cmp.Or(cfg.MaxVMs, 64), cmp.Or(cfg.Lease, 10*time.Second)
+	if cfg.HostMemory == 0 {
+		cfg.Memory = cmp.Or(cfg.Memory, 64*schemas.GiB)
+	}
 	driver := sim.New(func(g *sim.Guest) int {
 		id := g.Env["REKINDLE_TASK_ID"]
 		if cfg.Key != nil && g.Heap == nil {

@@ -98,12 +98,12 @@ func (r *Runner) safeUntil(asked time.Time) time.Time { return asked.Add(r.cfg.L
 func (r *Runner) report(ctx context.Context, ttl time.Duration) error {
 	report := schemas.Runner{
 		Name: r.cfg.Name, Driver: r.host.Driver.Name(), Queues: r.cfg.Queues, LocalImages: r.cfg.LocalImages,
-		MemoryBytes: r.capacity.perVM, MaxVMs: r.capacity.maxVMs, MaxVMsPerOwner: r.cfg.MaxVMsPerOwner, SeenAt: time.Now().UTC(), SnapshotKind: r.host.SnapshotKind,
+		MemoryBytes: r.capacity.perVM, MaxVMsPerOwner: r.cfg.MaxVMsPerOwner, SeenAt: time.Now().UTC(), SnapshotKind: r.host.SnapshotKind,
 	}
 	if r.host.NoSnapshots != nil {
 		report.NoSnapshots = r.host.NoSnapshots.Error()
 	}
-	report.FreeMemoryBytes, report.VMs = r.capacity.usage()
+	report.FreeMemoryBytes, report.VMs, report.MaxVMs = r.capacity.usage()
 	select {
 	case <-r.draining:
 		report.Draining = true

@@ -2,10 +2,7 @@ package runner
 
 import (
 	"context"
-	"sync"
 	"time"
-
-	"github.com/rekindle-vm/rekindle/schemas"
 )
 
 // patience is how long a VM that is in no hurry waits for all that it wants. It then takes
@@ -16,18 +13,88 @@ const patience = 30 * time.Second
 type reservation struct {
 	capacity *capacity
 	ceiling  int64
-	release  sync.Once
-	// grant is guarded by the capacity's lock.
+
+	// The capacity's lock guards the rest.
 	grant int64
+	// counted is its part of what is used. That is its cost, unless it rests.
+	counted int64
+	// active is when the VM was last called or seen to grow.
+	active time.Time
+	// waiters counts the calls of AwaitRoom, and wants is what they wait for.
+	waiters             int
+	wants               int64
+	isSandbox, released bool
 }
 
 func (r *reservation) Ceiling() int64 { return r.ceiling }
 
-// cost is what a grant counts for. A guest's kernel needs up to 1/32 of the
-// ceiling, of which the limit on VMs allows for a typical task's.
-func (r *reservation) cost(grant int64) int64 {
-	beyondTypical := (r.ceiling - 4*typicalTask) / 32
-	return min(grant+max(beyondTypical, 0), r.capacity.perVM)
+func (r *reservation) cost(grant int64) int64 { return r.capacity.cost(grant, r.ceiling) }
+
+// spare is what the VM has given up to rest.
+func (r *reservation) spare() int64 { return r.cost(r.grant) - r.counted }
+
+func (r *reservation) countLocked(bytes int64) {
+	if r.released {
+		return
+	}
+	c := r.capacity
+	change := min(bytes, r.cost(r.grant)) - r.counted
+	if r.counted, c.used = r.counted+change, c.used+change; !r.isSandbox {
+		c.byTasks += change
+	}
+	if delete(c.resting, r); r.spare() > 0 {
+		c.resting[r] = true
+	}
+}
+
+func (r *reservation) AwaitRoom(ctx context.Context) error {
+	c := r.capacity
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.wakeLocked() {
+		return nil
+	}
+	if r.waiters++; r.waiters == 1 {
+		r.wants = r.spare()
+		c.wanted += r.wants
+	}
+	defer func() {
+		if r.waiters--; r.waiters == 0 {
+			c.wanted -= r.wants
+			c.announceLocked()
+		}
+	}()
+	for !r.wakeLocked() {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		c.awaitChangeLocked(ctx, nil)
+	}
+	return nil
+}
+
+// wakeLocked ends a rest if there is room, and reports whether the VM may now use all its grant.
+func (r *reservation) wakeLocked() bool {
+	c := r.capacity
+	if r.active = time.Now(); c.resting[r] && r.spare() <= c.roomLocked() {
+		r.countLocked(r.cost(r.grant))
+	}
+	return !c.resting[r]
+}
+
+// awaitChangeLocked lets go of the lock while it waits. It reports whether urgent was closed.
+func (c *capacity) awaitChangeLocked(ctx context.Context, urgent <-chan struct{}) bool {
+	changed := c.changed
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	select {
+	case <-ctx.Done():
+	case <-changed:
+	case <-urgent:
+		return true
+	case <-time.After(time.Second): // a runner that overcommits gains room unannounced
+	}
+	return false
 }
 
 func (r *reservation) Grow(ctx context.Context, want int64, urgent <-chan struct{}) int64 {
@@ -43,8 +110,8 @@ func (r *reservation) Grow(ctx context.Context, want int64, urgent <-chan struct
 	}()
 
 	for settle, began := false, time.Now(); ctx.Err() == nil; {
-		room := c.roomLocked()
-		partial := min(want, r.grant+room/int64(schemas.MiB)*int64(schemas.MiB))
+		room := max(c.roomLocked()-c.headroomLocked(), 0)
+		partial := largest(want, func(grant int64) bool { return r.cost(grant)-r.cost(r.grant) <= room })
 		switch {
 		case want > r.grant && needed <= room:
 			return r.resizeLocked(want)
@@ -55,23 +122,17 @@ func (r *reservation) Grow(ctx context.Context, want int64, urgent <-chan struct
 			c.leaving = r
 			return r.grant
 		}
-		changed := c.changed
-		c.mu.Unlock()
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-urgent:
+		if c.awaitChangeLocked(ctx, urgent) {
 			settle, urgent = true, nil
-		case <-time.After(time.Second): // guests give memory back unannounced
 		}
-		c.mu.Lock()
 	}
 	return r.grant
 }
 
 func (r *reservation) resizeLocked(grant int64) int64 {
-	r.capacity.used += r.cost(grant) - r.cost(r.grant)
+	spare := r.spare()
 	r.grant = grant
+	r.countLocked(r.cost(grant) - spare)
 	notify(r.capacity.resized)
 	return grant
 }
@@ -91,11 +152,13 @@ func (r *reservation) stayLocked() {
 }
 
 func (r *reservation) Release() {
-	r.release.Do(func() {
-		c := r.capacity
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.used, c.vms = c.used-r.cost(r.grant), c.vms-1
+	c := r.capacity
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !r.released {
+		r.countLocked(0)
+		c.vms, r.released = c.vms-1, true
+		delete(c.resting, r)
 		r.stayLocked()
-	})
+	}
 }

@@ -2,6 +2,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -30,6 +31,8 @@ type Runner struct {
 	host     *attempt.Host
 	intake   *queue.Intake
 	capacity *capacity
+	// residents is nil unless sandboxes may rest.
+	residents *residents
 
 	// lifetime ends when the runner exits. That is after the drain, through which leases must be renewed.
 	lifetime      context.Context
@@ -63,6 +66,9 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	if r.host.SnapshotKind, r.host.NoSnapshots = snapshotKind(drv, cfg.Key); r.host.NoSnapshots != nil {
 		r.log.Warn("this runner takes no snapshots, so a drain or a crash restarts its tasks from their checkpoints", "reason", r.host.NoSnapshots)
 	}
+	if r.capacity.ofHost && r.host.NoSnapshots == nil { // without them, to sleep would end a sandbox's processes
+		r.residents = newResidents(r.capacity)
+	}
 	registries, err := cfg.registries()
 	if err != nil {
 		return nil, err
@@ -78,7 +84,7 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	if err := r.join(ctx); err != nil {
 		return nil, err
 	}
-	r.log.Info("runner ready", "name", cfg.Name, "url", cfg.Advertise, "queues", cfg.Queues, "memory", cfg.Memory.String(), "max_vms", cfg.MaxVMs)
+	r.log.Info("runner ready", "name", cfg.Name, "url", cfg.Advertise, "queues", cfg.Queues, "memory", cmp.Or(cfg.Memory, cfg.HostMemory).String(), "max_vms", cfg.MaxVMs)
 	return r, nil
 }
 
@@ -121,13 +127,16 @@ func (r *Runner) Run(ctx context.Context) error {
 	var chores sync.WaitGroup
 	chores.Go(func() { r.exit(r.heartbeat(r.lifetime)) })
 	chores.Go(func() { r.backend.Schedule(r.lifetime) })
+	if r.residents != nil {
+		chores.Go(func() { r.residents.watch(r.lifetime) })
+	}
 
 	claiming, stopClaiming := context.WithCancel(ctx)
 	defer context.AfterFunc(r.lifetime, stopClaiming)()
 	r.dispatch(claiming)
 	err = errors.Join(r.stopAccepting(), unsubscribe())
 
-	if _, vms := r.capacity.usage(); vms > 0 {
+	if _, vms, _ := r.capacity.usage(); vms > 0 {
 		r.log.Info("draining", "vms", vms)
 	}
 	close(r.draining)

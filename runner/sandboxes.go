@@ -51,7 +51,8 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 	// Nor because of another's, while that may yet be claimed elsewhere.
 	undecided := r.placements.Add(1) > 1
 	defer r.placements.Add(-1)
-	room := r.capacity.reserveUnlessBlocked(p.Memory, min(p.MaxMemory, r.capacity.perVM))
+	hasSlept := p.Ticket.Round > 0 // perhaps to make room for another, so it is owed the same
+	room := r.capacity.reserveSandbox(p.Memory, min(p.MaxMemory, r.capacity.perVM), hasSlept && r.residents != nil)
 	if room == nil && (undecided || r.placements.Load() > 1) {
 		return queue.Later
 	} else if room == nil {
@@ -79,6 +80,9 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 	defer untrack()
 	box := sandbox.New(a)
 	defer r.register(box)()
+	if r.residents != nil {
+		defer r.residents.add(box, room)()
+	}
 	gone := make(chan struct{})
 	unsubscribe, err := r.backend.Queue.OnSandboxCall(claim.Entry.Token, func(verb queue.Verb) queue.Answer {
 		switch {

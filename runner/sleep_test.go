@@ -153,3 +153,31 @@ func TestASnapshotThatCannotBringItsProcessesBackCostsOnlyThem(t *testing.T) {
 	f.runner(withKey(runner.Config{}))
 	f.expectWake("a", schemas.FromCheckpoint, "did not bring its processes back", "one")
 }
+
+func TestIdleSandboxesGiveWayToThoseThatFillTheirMemory(t *testing.T) {
+	f := newSleepyFleet(t, options{})
+	// Each costs 389 MiB in use, 48 at rest, and 175 at rest once it is full.
+	f.runner(withKey(runner.Config{HostMemory: 1000 * schemas.MiB}))
+	ids := []string{"a", "b", "c", "d", "e"}
+	for _, id := range ids {
+		jobstest.Eventually(t, "there is room for "+id, func() bool {
+			_, err := f.create(schemas.SandboxSpec{ID: id, Memory: 128 * schemas.MiB})
+			return err == nil
+		})
+	}
+	for _, id := range ids {
+		url := must(f.Locate(f.ctx, id))
+		resp := must(http.Post(url+"/v1/sandboxes/"+id+"/processes", "application/json", strings.NewReader(`{"command": ["take", "127MiB"]}`)))
+		check(resp.Body.Close())
+	}
+	slept := 0
+	for _, id := range ids {
+		jobstest.Eventually(t, id+" has its memory", func() bool { return must(f.exec(id, "ls")) == "taken" })
+		if must(f.WakeSandbox(f.ctx, id)).BeganWith == schemas.FromSnapshot {
+			slept++
+		}
+	}
+	if slept == 0 {
+		t.Error("none has slept")
+	}
+}

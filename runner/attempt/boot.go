@@ -32,7 +32,10 @@ func (a *Attempt) boot(ctx context.Context, secrets map[string]string) (destroy 
 	if err != nil {
 		return nil, CauseOr(ctx, fieldError{"image", err})
 	}
-	if err := a.start(ctx, img, secrets); err != nil {
+	if err = a.AwaitRoom(ctx); err == nil {
+		err = a.start(ctx, img, secrets)
+	}
+	if err != nil {
 		img.Release()
 		return nil, CauseOr(ctx, err)
 	}

@@ -18,6 +18,8 @@ func cramped(grant int64) int64 { return grant - min(grant/16, 16<<20) }
 type Reservation interface {
 	// Ceiling is the most that the attempt's VM should be able to grow to.
 	Ceiling() int64
+	// AwaitRoom returns once the VM may use all of its grant. Only a sandbox ever has to wait.
+	AwaitRoom(ctx context.Context) error
 	// Grow waits for room, ahead of any new work, and returns the new grant. Once urgent is
 	// closed it settles for less. If that is no more than before, the attempt is the one that
 	// has to make room: the runner's others wait until it calls Stay or Release.
@@ -85,3 +87,6 @@ func (a *Attempt) EndGrowth(running context.Context) {
 	a.Stay()
 	_ = a.VM.EndGrowth(running) // it fails only if the VM is gone, or is about to be
 }
+
+// AwaitRoom is that of the attempt's [Reservation].
+func (a *Attempt) AwaitRoom(ctx context.Context) error { return a.reservation.AwaitRoom(ctx) }

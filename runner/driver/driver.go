@@ -51,6 +51,8 @@ type Machine interface {
 	Resume() error
 	// Grant raises how much of its Memory the guest may use. Past that, it ends as HostOOM.
 	Grant(memory int64) error
+	// Footprint is how much of the host's memory the monitor holds that cannot be reclaimed, or 0 once it has ended.
+	Footprint() int64
 	// Capture stops the machine, and returns it as it is then. It stays stopped until Continue,
 	// unless Capture fails, and its control connection may be broken. The context bounds what
 	// comes before the stop. One goroutine at a time may call these two.

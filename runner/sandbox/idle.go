@@ -30,6 +30,12 @@ func (t *idleTracker) open(handler http.Handler) {
 
 func (t *idleTracker) close() { t.open(nil) }
 
+func (t *idleTracker) isOpen() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.handler != nil
+}
+
 // announce expects a call, and reports whether the sandbox is open.
 func (t *idleTracker) announce() bool {
 	t.mu.Lock()

@@ -34,6 +34,9 @@ type Sandbox struct {
 	// sleepAsked is received from while the sandbox is open. stayedAwake is when it last failed to do as asked.
 	sleepAsked  chan struct{}
 	stayedAwake atomic.Pointer[time.Time]
+	// evicted has a value once Evict has closed the sandbox. booted says that it has a VM.
+	evicted chan struct{}
+	booted  atomic.Bool
 	// reloads is received from while the sandbox is open, and each is then sent its outcome.
 	reloads chan chan<- error
 	forks   forkQueue
@@ -43,7 +46,7 @@ type Sandbox struct {
 func New(a *attempt.Attempt) *Sandbox {
 	return &Sandbox{
 		Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held},
-		sleepAsked: make(chan struct{}), reloads: make(chan chan<- error), forks: newForkQueue(),
+		sleepAsked: make(chan struct{}), evicted: make(chan struct{}, 1), reloads: make(chan chan<- error), forks: newForkQueue(),
 	}
 }
 
@@ -77,7 +80,7 @@ func (s *Sandbox) Serve(w http.ResponseWriter, r *http.Request) bool {
 	}
 	defer end()
 	// As with a task, nothing may happen in its name unless the lease is known to hold.
-	if s.Lease.Await(r.Context()) == nil {
+	if s.AwaitRoom(r.Context()) == nil && s.Lease.Await(r.Context()) == nil {
 		handler.ServeHTTP(w, r)
 	}
 	return true
@@ -98,6 +101,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	defer calls.Close()
 	defer s.idle.close()
 	s.idle.open(calls)
+	s.booted.Store(true)
 	if err := attempt.Retry(ctx, func() error { return s.Claim.SetAddress(ctx, s.Host.Address) }); err != nil {
 		return s.Failure(ctx, err)
 	}
@@ -121,7 +125,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 			s.idle.close()
 			stop()
 			return s.sleep(ctx, calls, attempt.ErrDrained.Message, true)
-		case errors.Is(stopped, errSleepAsked):
+		case errors.Is(stopped, errSleepAsked), errors.Is(stopped, errEvicted):
 			s.idle.close()
 			why = stopped.Error()
 		case stopped != nil:
@@ -170,6 +174,8 @@ func (s *Sandbox) awaitIdle(ctx context.Context) error {
 			err = s.VM.Err()
 		case <-s.sleepAsked:
 			err = errSleepAsked
+		case <-s.evicted:
+			err = errEvicted
 		case <-s.forks.asked:
 			err = errForkAsked
 		case outcome := <-s.reloads:

@@ -26,7 +26,7 @@ var errSleepAsked = errors.New("it was put to sleep")
 // Sleep asks the sandbox to sleep, and is to be repeated until it has. It reports
 // false if the sandbox has just stayed awake, since its files could not be saved.
 func (s *Sandbox) Sleep() bool {
-	if at := s.stayedAwake.Load(); at != nil && time.Since(*at) < refusalLasts {
+	if s.refusesToSleep() {
 		return false
 	}
 	select {
@@ -34,6 +34,11 @@ func (s *Sandbox) Sleep() bool {
 	default: // it is booting, or on its way to sleep
 	}
 	return true
+}
+
+func (s *Sandbox) refusesToSleep() bool {
+	at := s.stayedAwake.Load()
+	return at != nil && time.Since(*at) < refusalLasts
 }
 
 // sleep saves the files, and keeps the processes in a snapshot if it can. Unless the

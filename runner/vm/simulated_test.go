@@ -36,6 +36,7 @@ func (m *simulated) Control() proto.Conn                                        
 func (m *simulated) Link() driver.Link                                          { return m }
 func (m *simulated) ReadFrame([]byte) (int, error)                              { <-m.ended; return 0, io.EOF }
 func (m *simulated) WriteFrame([]byte) error                                    { return nil }
+func (m *simulated) Footprint() int64                                           { return 0 }
 func (m *simulated) Pause() error                                               { return nil }
 func (m *simulated) Resume() error                                              { return nil }
 func (m *simulated) Wait() driver.Exit                                          { <-m.ended; return m.exit }

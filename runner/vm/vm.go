@@ -51,6 +51,8 @@ type VM struct {
 	background  backgroundTable
 	// editing has a value during an edit. Of two at once, only the last would hold.
 	editing chan struct{}
+	pausing sync.Mutex
+	pauses  int
 
 	// life ends as soon as the VM is unusable, with the reason as its cause.
 	life context.Context
@@ -166,14 +168,27 @@ func (v *VM) Load(ctx context.Context) (proto.Load, error) {
 	return askOne[proto.Load](ctx, v, proto.KindMeasure, nil, proto.KindLoad)
 }
 
-// Pause stops the VM and its network until Resume.
+// Footprint is the host's memory that the VM holds, and that cannot be reclaimed.
+func (v *VM) Footprint() int64 { return v.machine.Footprint() }
+
+// Pause stops the VM and its network, until each Pause has had its Resume.
 func (v *VM) Pause() error {
+	v.pausing.Lock()
+	defer v.pausing.Unlock()
+	if v.pauses++; v.pauses > 1 {
+		return nil
+	}
 	v.network.Pause()
 	return v.machine.Pause()
 }
 
-// Resume continues a paused VM.
+// Resume undoes one Pause.
 func (v *VM) Resume() error {
+	v.pausing.Lock()
+	defer v.pausing.Unlock()
+	if v.pauses--; v.pauses > 0 {
+		return nil
+	}
 	v.network.Resume()
 	return v.machine.Resume()
 }

@@ -116,6 +116,15 @@ func (m *Machine) setStopped(why reason, stopped bool) {
 // Grant implements [driver.Machine].
 func (*Machine) Grant(int64) error { return nil }
 
+// Footprint implements [driver.Machine]. It is what the programs have allocated, and a monitor's own.
+func (m *Machine) Footprint() int64 {
+	const monitor = 32 << 20
+	memory := &m.agent.memory
+	memory.mu.Lock()
+	defer memory.mu.Unlock()
+	return monitor + memory.used
+}
+
 // Wait implements [driver.Machine].
 func (m *Machine) Wait() driver.Exit {
 	<-m.life.Done()

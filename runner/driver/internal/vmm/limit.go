@@ -32,14 +32,14 @@ func (p *Process) enforceLimit() {
 			return
 		case <-ticker.C:
 		}
-		if p.anonymousMemory() > p.limit.Load() {
+		if p.Footprint() > p.limit.Load() {
 			p.Kill(driver.HostOOM, "the runner killed the monitor for using more memory than it was granted")
 		}
 	}
 }
 
-// anonymousMemory is what the monitor holds that the host cannot reclaim, or 0 once it has ended.
-func (p *Process) anonymousMemory() int64 {
+// Footprint implements driver.Machine.Footprint.
+func (p *Process) Footprint() int64 {
 	var size, resident, shared int64
 	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.Pid()))
 	_, _ = fmt.Sscan(string(statm), &size, &resident, &shared)

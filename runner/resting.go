@@ -1,0 +1,164 @@
+package runner
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A sandbox whose memory stands still rests: it runs on, but counts only for what its VM holds.
+// Before a call, or once it grows, it must get its whole cost back, and it waits or is paused
+// until it has. The sandboxes that have been idle for longest are put to sleep to make that room.
+
+const (
+	// measureEvery bounds how long a resting VM can grow unseen. What it takes meanwhile comes
+	// out of the headroom, and then out of the part of the host that no VM may have.
+	measureEvery = 100 * time.Millisecond
+	restAfter    = time.Second
+	// slack is how far a resting VM may grow, and sleepSlack how far while it is saved.
+	slack, sleepSlack = 16 * mib, 64 * mib
+	// maxEvicting bounds the sleepSlack that is given out with no room for it.
+	maxEvicting = 4
+)
+
+// A resident is a sandbox that can rest.
+type resident interface {
+	// Footprint is the host's memory that its VM holds, or 0 if it has none.
+	Footprint() int64
+	Pause() (resume func())
+	// Evict begins to put it to sleep, and reports whether it did. It does not if it is in use.
+	Evict() bool
+	// Open is false from then on, unless it fails to sleep.
+	Open() bool
+}
+
+// residents lets the sandboxes of one runner rest.
+type residents struct {
+	capacity *capacity
+
+	mu  sync.Mutex
+	all map[*watched]bool
+}
+
+type watched struct {
+	resident
+	*reservation
+
+	// The capacity's lock guards the rest. Above mark, the footprint has grown.
+	mark            int64
+	paused, evicted bool
+}
+
+func newResidents(c *capacity) *residents { return &residents{capacity: c, all: map[*watched]bool{}} }
+
+func (rs *residents) add(box resident, r *reservation) (remove func()) {
+	w := &watched{resident: box, reservation: r}
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	rs.all[w] = true
+	return func() {
+		rs.mu.Lock()
+		defer rs.mu.Unlock()
+		delete(rs.all, w)
+	}
+}
+
+func (rs *residents) list() []*watched {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return slices.Collect(maps.Keys(rs.all))
+}
+
+// watch returns once ctx is done, and no VM is paused.
+func (rs *residents) watch(ctx context.Context) {
+	var pauses sync.WaitGroup
+	defer pauses.Wait()
+	for ; ctx.Err() == nil; sleep(ctx, measureEvery) {
+		if rs.capacity.wakeAllIfRoomy() {
+			continue
+		}
+		all := rs.list()
+		for _, w := range all {
+			if w.outgrown(w.Footprint()) {
+				resume := w.Pause()
+				pauses.Go(func() { w.resumeWithRoom(ctx, resume) })
+			}
+		}
+		rs.capacity.evict(all)
+	}
+}
+
+// wakeAllIfRoomy spares a runner that is half empty from measuring anything.
+func (c *capacity) wakeAllIfRoomy() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cost := c.used
+	for r := range c.resting {
+		cost += r.spare()
+	}
+	if cost > c.total/2 {
+		return false
+	}
+	for r := range c.resting {
+		r.countLocked(r.cost(r.grant))
+	}
+	return true
+}
+
+// outgrown takes in a measurement, and reports whether the VM has to be paused until there is room.
+func (w *watched) outgrown(footprint int64) bool {
+	c := w.capacity
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch resting := c.resting[w.reservation]; {
+	case footprint == 0 || w.paused:
+	case resting && footprint > w.counted:
+		w.countLocked(footprint)
+		w.paused = !w.wakeLocked()
+		return w.paused
+	case !resting && footprint > w.mark:
+		w.mark, w.active = footprint+slack/2, time.Now()
+	case time.Since(w.active) >= restAfter && footprint+2*slack <= w.counted && w.Open():
+		w.mark = footprint + slack/2
+		w.countLocked(footprint + slack)
+		c.announceLocked()
+	}
+	return false
+}
+
+func (w *watched) resumeWithRoom(ctx context.Context, resume func()) {
+	_ = w.AwaitRoom(ctx) // it fails only when the runner exits
+	resume()
+	w.capacity.mu.Lock()
+	defer w.capacity.mu.Unlock()
+	w.paused = false
+}
+
+// evict puts sandboxes to sleep while VMs wait for more room than is on its way.
+func (c *capacity) evict(all []*watched) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.wanted == 0 {
+		return
+	}
+	var idle []*watched
+	short, evicting := c.wanted+c.headroomLocked()-c.roomLocked(), 0
+	for _, w := range all {
+		switch w.evicted = w.evicted && !w.Open(); {
+		case w.released || w.waiters > 0 || w.paused:
+		case w.evicted:
+			short, evicting = short-w.counted, evicting+1
+		case c.resting[w.reservation]:
+			idle = append(idle, w)
+		}
+	}
+	slices.SortFunc(idle, func(a, b *watched) int { return a.active.Compare(b.active) })
+	for _, w := range idle {
+		if short > 0 && evicting < maxEvicting && w.Evict() {
+			short, evicting, w.evicted = short-w.counted, evicting+1, true
+			w.countLocked(w.counted + sleepSlack)
+		}
+	}
+}
