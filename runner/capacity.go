@@ -124,7 +124,7 @@ func (c *capacity) headroomLocked() int64 {
 	for r := range c.resting {
 		all, most = all+r.spare(), max(most, r.spare())
 	}
-	return max(min(all, c.total/8), most)
+	return max(min(all, c.total/16), most)
 }
 
 // announceLocked wakes all who wait for room.

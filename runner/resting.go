@@ -18,7 +18,7 @@ const (
 	measureEvery = 100 * time.Millisecond
 	restAfter    = time.Second
 	// slack is how far a resting VM may grow, and sleepSlack how far while it is saved.
-	slack, sleepSlack = 16 * mib, 64 * mib
+	slack, sleepSlack = 8 * mib, 64 * mib
 	// maxEvicting bounds the sleepSlack that is given out with no room for it.
 	maxEvicting = 4
 )

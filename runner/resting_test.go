@@ -14,7 +14,7 @@ import (
 const (
 	boxGrant = 128 * mib
 	// A guest under QEMU holds about this much when it is idle, and that when it is full.
-	idleFootprint, fullFootprint = 50 * mib, 200 * mib
+	idleFootprint, fullFootprint = 60 * mib, 200 * mib
 )
 
 // crowd is a runner's accounts, with sandboxes that together take 2 GiB a second.

@@ -156,7 +156,7 @@ func TestASnapshotThatCannotBringItsProcessesBackCostsOnlyThem(t *testing.T) {
 
 func TestIdleSandboxesGiveWayToThoseThatFillTheirMemory(t *testing.T) {
 	f := newSleepyFleet(t, options{})
-	// Each costs 389 MiB in use, 48 at rest, and 175 at rest once it is full.
+	// Each costs 389 MiB in use, 40 at rest, and 167 at rest once it is full.
 	f.runner(withKey(runner.Config{HostMemory: 1000 * schemas.MiB}))
 	ids := []string{"a", "b", "c", "d", "e"}
 	for _, id := range ids {

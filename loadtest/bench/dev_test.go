@@ -129,14 +129,15 @@ func (d *dev) firstCommand() float64 {
 
 // idleMemory creates sandboxes, and returns what each adds to the PSS of the daemon and all below it.
 func (d *dev) idleMemory(sandboxes int) float64 {
-	total := func() float64 { return pss(append(slices.Collect(maps.Keys(d.Descendants())), d.PID())...) }
-	before := total()
+	before := pss(d.processes()...)
 	for range sandboxes {
 		d.exec(d.create(schemas.Network{}), "true")
 	}
 	time.Sleep(settling)
-	return (total() - before) / float64(sandboxes)
+	return (pss(d.processes()...) - before) / float64(sandboxes)
 }
+
+func (d *dev) processes() []int { return append(slices.Collect(maps.Keys(d.Descendants())), d.PID()) }
 
 // settling is how long guests get to hand back the memory that they have freed.
 const settling = 10 * time.Second

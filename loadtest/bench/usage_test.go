@@ -37,3 +37,10 @@ func cpuTime(pids ...int) (total time.Duration) {
 	}
 	return total
 }
+
+// idleCores is how many cores some processes keep busy over the next while.
+func idleCores(pids ...int) float64 {
+	before := cpuTime(pids...)
+	time.Sleep(settling)
+	return float64(cpuTime(pids...)-before) / float64(settling)
+}

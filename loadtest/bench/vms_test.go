@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -30,18 +31,18 @@ echo resumed`
 func BenchmarkStart(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
-	bare := newBare(d, nil)
+	clone := newBare(d, nil).template()
 
 	samples := interleave(scaled(30), func() float64 {
 		var m *bareVM
 		defer func() { m.stop() }()
-		return timed(func() { m = bare.boot() })
+		return timed(func() { m = clone() })
 	}, d.firstCommand, func() float64 {
 		return d.gaps(schemas.Task{Command: []string{"echo", "up"}}, 1)[0]
 	}, func() float64 {
 		return d.gaps(schemas.Task{MaxMemory: memory, Command: []string{"sh", "-c", nearOOM}}, 2)[1]
 	})
-	compare("create a sandbox and run a first command, ms", samples[1], samples[0], atMost(0.35))
+	compare("create a sandbox and run a first command, ms", samples[1], samples[0], atMost(1.5))
 	compare("publish a task, to its first output, ms", samples[2], samples[1], atMost(1.25))
 	compare("OOM kill to the next attempt's first output, ms", samples[3], samples[2], atMost(1.5))
 }
@@ -63,23 +64,54 @@ func (d *dev) gaps(task schemas.Task, lines int) (waits []float64) {
 	return waits
 }
 
-func BenchmarkDensity(b *testing.B) {
+func BenchmarkBurst(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
-	bare := newBare(d, nil)
+	clone, n := newBare(d, nil).template(), scaled(50)
+	atOnce := func(start func() (stop func())) func() float64 {
+		return func() float64 {
+			stops := make([]func(), n)
+			defer func() {
+				for _, stop := range stops {
+					stop()
+				}
+				d.awaitNoVM()
+			}()
+			return timed(func() {
+				var starts sync.WaitGroup
+				for i := range stops {
+					starts.Go(func() { stops[i] = start() })
+				}
+				starts.Wait()
+			})
+		}
+	}
+	samples := interleave(3, atOnce(func() func() {
+		box := d.create(schemas.Network{})
+		d.exec(box, "echo", "up")
+		return func() { check(b, box.Remove(b.Context())) }
+	}), atOnce(func() func() { return clone().stop }))
+	compare(fmt.Sprintf("%d creates at once, each with a command, ms", n), samples[0], samples[1], atMost(1.5))
+}
+
+// BenchmarkDensity leaves the runner's limits at their defaults.
+func BenchmarkDensity(b *testing.B) {
+	d := newDev(b, rig.Dev(b, b.TempDir()))
+	d.warmUp()
+	clone, n := newBare(d, nil).template(), scaled(270)
 	var machines []*bareVM
-	for range scaled(30) {
-		machines = append(machines, bare.boot())
+	var pids []int
+	for i := range n {
+		machines = append(machines, clone())
+		pids = append(pids, machines[i].pid)
 	}
 	time.Sleep(settling)
-	var each float64
-	for _, m := range machines {
-		each += pss(m.pid) / float64(len(machines))
-	}
+	floor, floorCPU := pss(pids...)/float64(n), idleCores(pids...)/float64(n)
 	for _, m := range machines {
 		m.stop()
 	}
-	compare(fmt.Sprintf("host memory per idle sandbox of %d, MiB", scaled(300)), sample{d.idleMemory(scaled(300))}, sample{each}, atMost(0.5))
+	compare(fmt.Sprintf("host memory per idle sandbox of %d, MiB", n), sample{d.idleMemory(n)}, sample{floor}, atMost(1.2))
+	note("thousandths of a core for each idle VM\t%s\tfor a bare clone\t%s", round(1000*idleCores(d.processes()...)/float64(n)), round(1000*floorCPU))
 }
 
 func BenchmarkCheckpoint(b *testing.B) {

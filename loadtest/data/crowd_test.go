@@ -1,0 +1,108 @@
+package data
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rekindle-vm/rekindle/jobs/client"
+	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
+	"github.com/rekindle-vm/rekindle/schemas"
+)
+
+// The runner has default settings, and takes its cgroup's limit for the size of its host.
+func TestACrowdOfSandboxesFillsItsMemoryUnderACap(t *testing.T) {
+	if !large {
+		t.Skip("it takes minutes; run make test-sizes")
+	}
+	const limit, guest = 2 << 30, 128 * schemas.MiB
+	ctx := t.Context()
+	var d *rig.Daemon
+	group := underCap(t, limit, func() { d = rig.Dev(t, t.TempDir()) })
+	api, image := d.Client(t), busybox(t)
+
+	var boxes []*client.Sandbox
+	for refused := 0; refused < 2; {
+		status, err := api.CreateSandbox(ctx, schemas.SandboxSpec{Image: image, Memory: guest, IdleTimeout: schemas.Duration(time.Hour)})
+		if errors.Is(err, client.ErrNoRoom) {
+			refused++
+			time.Sleep(5 * time.Second) // for the last ones to rest
+			continue
+		}
+		must(t, err)
+		boxes, refused = append(boxes, api.Sandbox(status.ID)), 0
+	}
+	if len(boxes)*int(guest+128*schemas.MiB) < limit {
+		t.Fatalf("the runner took only %d sandboxes, which would all fit when full", len(boxes))
+	}
+
+	// Half of them fill their memory in a call, and the rest by themselves.
+	const fill = "dd if=/dev/urandom of=/dev/shm/seed bs=64k count=1 2>/dev/null; for i in $(seq 1600); do echo /dev/shm/seed; done | xargs cat >/dev/shm/full; touch /dev/shm/done"
+	var all errgroup.Group
+	for i, box := range boxes {
+		script := []string{fill, "(sleep 10; " + fill + ") >/dev/null 2>&1 &"}[i%2]
+		all.Go(func() error { return run(ctx, box, script) })
+	}
+	must(t, all.Wait())
+	time.Sleep(20 * time.Second)
+	for _, box := range boxes {
+		all.Go(func() error {
+			return run(ctx, box, "until [ -e /dev/shm/done ]; do sleep 1; done; [ $(stat -c %s /dev/shm/full) = 104857600 ]")
+		})
+	}
+	must(t, all.Wait())
+
+	log := d.Log()
+	slept := strings.Count(log, "its runner needed the memory")
+	t.Logf("%d sandboxes in %s; %d sleeps and %d pauses", len(boxes), schemas.Size(limit), slept, strings.Count(log, "until its runner has room"))
+	if slept == 0 || strings.Contains(log, "outcome=oom") || strings.Contains(log, "outcome=lost") {
+		t.Error("none has slept, or one was lost")
+	}
+	failures, err := os.ReadFile(filepath.Join(group, "memory.oom_control"))
+	must(t, err)
+	rig.Contains(t, string(failures), "oom_kill 0\n")
+}
+
+func run(ctx context.Context, box *client.Sandbox, script string) error {
+	result, err := box.Exec(ctx, schemas.Exec{Command: shell(script), Timeout: schemas.Duration(time.Hour)})
+	if err == nil && result.ExitCode != 0 {
+		err = fmt.Errorf("sandbox %s: %+v", box.ID(), result)
+	}
+	return err
+}
+
+// underCap calls start in a new cgroup, where its children stay.
+func underCap(t *testing.T, limit int, start func()) (group string) {
+	table, err := os.ReadFile("/proc/self/cgroup")
+	must(t, err)
+	own := regexp.MustCompile(`(?m)^\d+:memory:(.*)$`).FindSubmatch(table)
+	if own == nil || os.Geteuid() != 0 {
+		t.Skip("the cap needs root and cgroup v1")
+	}
+	parent := filepath.Join("/sys/fs/cgroup/memory", string(own[1]))
+	group, err = os.MkdirTemp(parent, "cap")
+	must(t, err)
+	t.Cleanup(func() {
+		vms, _ := filepath.Glob(filepath.Join(group, "rekindle-*")) // the pattern is valid
+		for _, dir := range append(vms, group) {
+			rig.Eventually(t, dir+" is removed", func() bool { return os.Remove(dir) == nil })
+		}
+	})
+	write := func(dir, file string, value int) {
+		must(t, os.WriteFile(filepath.Join(dir, file), fmt.Append(nil, value), 0o644))
+	}
+	write(group, "memory.swappiness", 0)
+	write(group, "memory.limit_in_bytes", limit)
+	write(group, "cgroup.procs", os.Getpid())
+	defer write(parent, "cgroup.procs", os.Getpid())
+	start()
+	return group
+}
