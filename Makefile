@@ -37,7 +37,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-race test-others clean FORCE
+.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-race test-bulk test-others clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -73,7 +73,7 @@ lint: $(LINT)
 # Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 compile test-tools
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-others
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-others test-bulk
 
 compile:
 	@CGO_ENABLED=0 $(ROOMY) go list -export ./... >/dev/null
@@ -85,6 +85,9 @@ run-tests = $(if $(strip $2),$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
 GO_TEST := $(GOTESTSUM) --format pkgname --
 # The race detector watches the packages whose goroutines share state, and through them all that they call.
 RACE_TESTS := $(addprefix $(MODULE)/,guest/% jobs/budget runner runner/%)
+# These move much data, which the detector makes many times dearer, through code that others have it watch.
+BULK_PACKAGES := $(addprefix $(MODULE)/,runner runner/driver/conformance)
+BULK_TESTS := ^TestConformance$$/^(Increments|FreedMemory)$$|SlowReader|StalledReader|OutputPastTheCap|OwnOldestOutput|LongestSleeper|FilesDoNotFit|MakesWayForACheckpoint
 # These start first, so that none of them is left running alone at the end.
 SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2bsuite e2e isolation sandboxes))
 TESTED = $(shell go list $(TEST_PACKAGES))
@@ -93,7 +96,10 @@ RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/comp
 
 # Clearing the detector's memory in place is a quarter cheaper than mapping it anew.
 test-race: build
-	@$(call run-tests,CGO_ENABLED=1 GORACE='atexit_sleep_ms=0 clear_shadow_mmap_threshold=67108864' $(GO_TEST) $(RACE),$(filter $(RACE_TESTS),$(TESTED)))
+	@$(call run-tests,CGO_ENABLED=1 GORACE='atexit_sleep_ms=0 clear_shadow_mmap_threshold=67108864' $(GO_TEST) $(RACE) -skip '$(BULK_TESTS)',$(filter $(RACE_TESTS),$(TESTED)))
+
+test-bulk: build
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -run '$(BULK_TESTS)',$(filter $(BULK_PACKAGES),$(TESTED)))
 
 # They share what the lint compiles.
 test-others: build lint

@@ -79,18 +79,18 @@ func (s *sweeper) chunks(ctx context.Context) error {
 
 // SweepChunks deletes the objects that a record has let go of, by a change that the caller has just made.
 // It leaves a large family to the sweeper, or removing them all would take time as the square of their number.
-func (b *Backend) SweepChunks(ctx context.Context, r *ledger.Record) error {
+func (b *Backend) SweepChunks(ctx context.Context, r *ledger.Record) (errs error) {
 	const largeFamily = 32
 	for _, scope := range slices.Concat([]checkpoint.Scope{r.Scope()}, r.Lenders) {
 		size, err := b.Ledger.FamilySize(ctx, scope)
-		if err == nil && size <= largeFamily {
-			err = b.sweepScope(ctx, scope, confirmed)
+		if err != nil { // Redis would keep each of the rest waiting too
+			return errors.Join(errs, err)
 		}
-		if err != nil {
-			return err
+		if size <= largeFamily {
+			errs = errors.Join(errs, b.sweepScope(ctx, scope, confirmed))
 		}
 	}
-	return nil
+	return errs
 }
 
 func confirmed(context.Context) error { return nil }

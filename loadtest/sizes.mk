@@ -1,6 +1,7 @@
 # `make test-large` runs at full size what `make test` runs small: outages of a
 # minute, the planner example with a kill at each stage, a 2 GiB workspace, 20,000 files,
-# 1,000 checkpoints, 50 snapshots, 1,100 tasks that back off, and 10,000 followers. See docs/performance.md.
+# 1,000 checkpoints, 50 snapshots, 1,100 tasks that back off, 10,000 followers,
+# and sandboxes that fill a host. See docs/performance.md.
 
 LARGE_TEST := REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 2h
 

@@ -68,6 +68,10 @@ func (w *batchWriter) drain() {
 			}
 			w.mu.Lock()
 		}
+		select {
+		case <-w.filled: // that was about this batch, and must not hurry the next
+		default:
+		}
 		batch := w.pending
 		w.pending = w.spare[:0]
 		w.changed.Broadcast()
