@@ -19,7 +19,7 @@ lint-python: $(VENV)/tools-installed
 	cd jobs/python && "$(CURDIR)/$(VENV)/bin/python" -m mypy --cache-dir "$(CURDIR)/$(VENV)/mypy-cache"
 
 test-python: build $(VENV)/package-installed
-	CGO_ENABLED=0 go test -count=1 -v ./loadtest/clients
+	CGO_ENABLED=0 go test -count=1 -v -run TestClients/Python ./loadtest/clients
 
 $(VENV)/tools-installed: jobs/python/requirements-dev.txt | setup-test
 	$(PYTHON) -m venv --clear $(VENV)

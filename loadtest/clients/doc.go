@@ -1,3 +1,3 @@
-// Package clients runs the tests in jobs/python/tests, of the Python package,
-// its example agent and `rekindle mcp`, against one `rekindle dev`.
+// Package clients runs the tests of the Python and TypeScript packages against
+// one `rekindle dev`. Python's also cover its example agent and `rekindle mcp`.
 package clients
