@@ -30,10 +30,11 @@ func (t *idleTracker) open(handler http.Handler) {
 
 func (t *idleTracker) close() { t.open(nil) }
 
-func (t *idleTracker) isOpen() bool {
+// current is nil while the sandbox is closed.
+func (t *idleTracker) current() http.Handler {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.handler != nil
+	return t.handler
 }
 
 // announce expects a call, and reports whether the sandbox is open.

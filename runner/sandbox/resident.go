@@ -40,4 +40,4 @@ func (s *Sandbox) Evict() bool {
 }
 
 // Open reports whether the sandbox takes calls.
-func (s *Sandbox) Open() bool { return s.idle.isOpen() }
+func (s *Sandbox) Open() bool { return s.idle.current() != nil }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/checkpoint"
+	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/runner/internal/e2bapi"
@@ -71,19 +72,26 @@ func (s *Sandbox) Run(ctx context.Context) error {
 // if the sandbox is not open.
 func (s *Sandbox) Touch() bool { return s.idle.announce() }
 
-// Serve serves a call, during which the sandbox is in use. It reports false,
-// and leaves the request unread, if the sandbox is not open.
+// Serve serves a call, during which the sandbox is in use unless that is only a peek. It
+// reports false, and leaves the request unread, if the sandbox is not open.
 func (s *Sandbox) Serve(w http.ResponseWriter, r *http.Request) bool {
+	if api.IsPeek(r) {
+		return s.serve(s.idle.current(), w, r)
+	}
 	handler, end := s.idle.begin()
 	if handler == nil {
 		return false
 	}
 	defer end()
+	return s.AwaitRoom(r.Context()) != nil || s.serve(handler, w, r)
+}
+
+func (s *Sandbox) serve(handler http.Handler, w http.ResponseWriter, r *http.Request) (open bool) {
 	// As with a task, nothing may happen in its name unless the lease is known to hold.
-	if s.AwaitRoom(r.Context()) == nil && s.Lease.Await(r.Context()) == nil {
+	if handler != nil && s.Lease.Await(r.Context()) == nil {
 		handler.ServeHTTP(w, r)
 	}
-	return true
+	return handler != nil
 }
 
 func (s *Sandbox) host(ctx context.Context) ledger.Ending {
