@@ -182,3 +182,18 @@ func TestStoppingServerCutsItsStreams(t *testing.T) {
 		}
 	}
 }
+
+func TestAQuietLogHasKeepAlivesOnlyOnRequest(t *testing.T) {
+	server, p := start(t)
+	p.do(t, "POST /v1/tasks", "{id: a, image: alpine}").want(201)
+	const route = "GET /v1/tasks/a/logs?follow=true&format=jsonl"
+	_, plain := p.open(t, route, "")
+	_, kept := p.with("Rekindle-Keep-Alive", "true").open(t, route, "")
+	if line, err := bufio.NewReader(kept).ReadString('\n'); line != "\n" {
+		t.Errorf("got %q, %v", line, err)
+	}
+	server.Claim(t, "a").Write(schemas.Stdout, "hi")
+	if line, err := bufio.NewReader(plain).ReadString('\n'); !strings.Contains(line, "aGk=") {
+		t.Errorf("without the header, the first line is %q, %v", line, err)
+	}
+}

@@ -1,4 +1,4 @@
-// Builds dist, so that `npm pack` works in a fresh clone. Its own output is the file's name alone.
+// Builds dist, so that `npm pack` works in a fresh clone.
 
 import { execSync } from "node:child_process";
 import { existsSync, rmSync } from "node:fs";

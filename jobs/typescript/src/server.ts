@@ -225,7 +225,8 @@ export class Server {
 
   /** An address that has never answered is reported at once. */
   #sitOut(outage: Outage, error: unknown, signal: AbortSignal | undefined): Promise<void> {
-    if (!this.reached && error instanceof UnreachableError && !error.sent) throw error;
+    const absent = error instanceof UnreachableError && (!error.sent || error.cause instanceof Silence);
+    if (absent && !this.reached) throw error;
     return outage.sitOut(error, signal);
   }
 

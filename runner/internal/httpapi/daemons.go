@@ -30,6 +30,9 @@ func (h *Handler) daemons(ctx context.Context) ([]schemas.Process, error) {
 	daemons, err := h.VM.Daemons(ctx)
 	list := make([]schemas.Process, len(daemons))
 	for i, d := range daemons {
+		if now := time.Now(); d.StartedAt.After(now) || d.StartedAt.Unix() < 0 { // the guest sets its own clock
+			d.StartedAt = now
+		}
 		list[i] = schemas.Process{
 			ID: daemonPrefix + strconv.Itoa(d.PID), PID: int64(d.PID), Detached: true,
 			Command: make([]string, len(d.Args)), StartedAt: d.StartedAt.UTC().Truncate(time.Second),

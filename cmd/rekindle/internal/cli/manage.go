@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -88,6 +89,9 @@ it gets twice as much, as far as --max-memory allows.`,
 	flags.FuncP("env", "e", "add or change a variable: `NAME=VALUE`, or NAME to pass on yours (repeatable)", setEnv(&overrides.Env))
 	flags.StringVar(&overrides.Image, "image", "", "change the `IMAGE`")
 	flags.Func("command", "change the command to this `TEXT`, which runs under /bin/sh -c", func(text string) error {
+		if strings.TrimSpace(text) == "" {
+			return errors.New("it is empty")
+		}
 		overrides.Command = []string{"/bin/sh", "-c", text}
 		return nil
 	})

@@ -99,7 +99,9 @@ func addDocument[In any](server *sdk.Server, tool *sdk.Tool, handle func(context
 }
 
 func answer(text string, err error) (*sdk.CallToolResult, any, error) {
-	if _, ok := errors.AsType[*client.UnreachableError](err); ok {
+	if errors.Is(err, client.ErrSilent) {
+		err = fmt.Errorf("%w. Its process may be stopped or its host overloaded: try again later, or tell the user", err)
+	} else if _, ok := errors.AsType[*client.UnreachableError](err); ok {
 		err = fmt.Errorf("%w. Ask the user to start it with `rekindle dev`, or to set REKINDLE_URL for this MCP server", err)
 	}
 	if err != nil {

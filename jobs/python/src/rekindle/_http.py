@@ -196,7 +196,8 @@ class Server:
 
     async def _sit_out(self, outage: Outage, error: Error) -> None:
         """Return when it is time to try again. An address that has never answered is reported at once."""
-        if not self.reached and isinstance(error, UnreachableError) and not error.sent:
+        unsent = isinstance(error, UnreachableError) and not error.sent
+        if not self.reached and (unsent or isinstance(error.__cause__, Silence)):
             raise error
         await outage.sit_out(error)
 
