@@ -134,9 +134,9 @@ type Runner struct {
 	Driver          string    `json:"driver"`
 	Queues          []string  `json:"queues" doc:"In priority order."`
 	LocalImages     []string  `json:"local_images,omitempty" doc:"The folders from which it reads oci: and docker-archive: images."`
-	MemoryBytes     int64     `json:"memory_bytes" doc:"How much its tasks may ask for in total."`
+	MemoryBytes     int64     `json:"memory_bytes" doc:"The largest grant that it could give."`
 	FreeMemoryBytes int64     `json:"free_memory_bytes"`
-	MaxVMs          int       `json:"max_vms"`
+	MaxVMs          int       `json:"max_vms" doc:"Its limit, or if none is set, how many it could run just now."`
 	VMs             int       `json:"vms"`
 	MaxVMsPerOwner  int       `json:"max_vms_per_owner,omitempty" doc:"It starts nothing for an owner who has so many in the whole fleet."`
 	SnapshotKind    string    `json:"snapshot_kind,omitempty" doc:"Runners of one kind restore each other's snapshots. It names the monitor, the processor and the key."`

@@ -85,7 +85,7 @@ func (f Fleet) Shortage(memory int64) string {
 		}
 	}
 	if !open {
-		return fmt.Sprintf("its runners have as many VMs as they may, %d in all", vms)
+		return fmt.Sprintf("its runners have as many VMs as they can take, %d in all", vms)
 	}
 	return fmt.Sprintf("it needs %s, and the most that a runner has free is %s", schemas.Size(memory), schemas.Size(free))
 }

@@ -41,7 +41,9 @@ func testTypeScript(t *testing.T, env []string, images string) {
 
 	files, _ := filepath.Glob(filepath.Join(project, "test", "*.test.js")) // the pattern is valid
 	if names := strings.Fields(os.Getenv("TYPESCRIPT_TESTS")); len(names) > 0 {
-		files = slices.DeleteFunc(files, func(file string) bool { return !slices.Contains(names, strings.TrimSuffix(filepath.Base(file), ".test.js")) })
+		files = slices.DeleteFunc(files, func(file string) bool {
+			return !slices.Contains(names, strings.TrimSuffix(filepath.Base(file), ".test.js"))
+		})
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*rig.Timeout)
 	defer cancel()

@@ -44,7 +44,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	case "/upgrade":
 		conn, _, _ := http.NewResponseController(w).Hijack()
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		_, _ = io.WriteString(conn, "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: test\r\n\r\n")
 		_ = conn.SetReadDeadline(time.Now().Add(time.Hour))
 		_, _ = io.Copy(io.Discard, conn)
@@ -88,7 +88,7 @@ func TestTransport(t *testing.T) {
 				serving := &http.Server{Handler: s}
 				go func() { _ = serving.Serve(s) }()
 				defer time.Sleep(time.Minute) // for the last probe to end
-				defer serving.Close()
+				defer func() { _ = serving.Close() }()
 				transport := &silence.Transport{Health: "/healthz", Next: &http.Transport{
 					DialContext: func(context.Context, string, string) (net.Conn, error) {
 						near, far := net.Pipe()
@@ -134,7 +134,7 @@ func fetch(ctx context.Context, transport http.RoundTripper, path string, neverQ
 	if err != nil {
 		return err
 	}
-	defer resp.Body.Close()
+	defer func() { _ = resp.Body.Close() }()
 	_, err = io.Copy(io.Discard, resp.Body)
 	return err
 }

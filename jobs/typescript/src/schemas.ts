@@ -543,13 +543,16 @@ export interface Runner {
    * The folders from which it reads oci: and docker-archive: images.
    */
   local_images?: string[];
+  /**
+   * Its limit, or if none is set, how many it could run just now.
+   */
   max_vms: number;
   /**
    * It starts nothing for an owner who has so many in the whole fleet.
    */
   max_vms_per_owner?: number;
   /**
-   * How much its tasks may ask for in total.
+   * The largest grant that it could give.
    */
   memory_bytes: number;
   name: string;
