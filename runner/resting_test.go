@@ -62,10 +62,12 @@ func (c *crowd) locked(f func()) {
 
 // fill creates sandboxes until one is refused, though the others have had time to rest.
 func (c *crowd) fill() {
-	for c.create(false) != nil {
-		for c.create(false) != nil {
+	for refused := 0; refused < 2; refused++ {
+		if c.create(false) != nil {
+			refused = -1
+		} else {
+			time.Sleep(restAfter + 2*measureEvery)
 		}
-		time.Sleep(restAfter + 2*measureEvery)
 	}
 }
 

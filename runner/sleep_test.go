@@ -167,7 +167,8 @@ func TestIdleSandboxesGiveWayToThoseThatFillTheirMemory(t *testing.T) {
 	}
 	for _, id := range ids {
 		url := must(f.Locate(f.ctx, id))
-		resp := must(http.Post(url+"/v1/sandboxes/"+id+"/processes", "application/json", strings.NewReader(`{"command": ["take", "127MiB"]}`)))
+		resp, err := http.Post(url+"/v1/sandboxes/"+id+"/processes", "application/json", strings.NewReader(`{"command": ["take", "127MiB"]}`))
+		check(err)
 		check(resp.Body.Close())
 	}
 	slept := 0
