@@ -74,6 +74,7 @@ func New(svc *jobs.Service, cfg Config) *Server {
 	s.addSubmitRoutes()
 	s.addTaskRoutes()
 	s.addStreamRoutes()
+	s.addHistoryRoutes()
 	s.addFileRoutes()
 	s.addSandboxRoutes()
 	s.addProcessRoutes()

@@ -24,8 +24,13 @@ type setImageInput struct {
 
 type namesInput struct {
 	Owner  string `query:"owner"`
+	Search string `query:"search" maxLength:"256" doc:"Part of OWNER:NAME, in any case. A page may then be short or empty, and still have a next."`
 	Cursor string `query:"cursor" doc:"The previous page's next."`
 	Limit  int    `query:"limit" minimum:"1" maximum:"1000" doc:"The most on a page."`
+}
+
+func (in *namesInput) filter() jobs.Filter {
+	return jobs.Filter{Owner: in.Owner, Search: in.Search, Cursor: in.Cursor, Limit: in.Limit}
 }
 
 func (s *server) addImageRoutes() {
@@ -54,7 +59,7 @@ func setImage(ctx context.Context, c caller, in *setImageInput) (*reply[schemas.
 }
 
 func listImages(ctx context.Context, c caller, in *namesInput) (*reply[schemas.ImagePage], error) {
-	return answer(c.service.Images(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
+	return answer(c.service.Images(ctx, in.filter()))
 }
 
 func getImage(ctx context.Context, c caller, in *nameInput) (*reply[schemas.Image], error) {

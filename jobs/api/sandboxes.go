@@ -34,6 +34,7 @@ type sandboxesInput struct {
 	State  string   `query:"state" enum:"running,sleeping,lost"`
 	Tags   []string `query:"tag,explode" doc:"KEY=VALUE. A sandbox must have all that are given."`
 	Owner  string   `query:"owner"`
+	Search string   `query:"search" maxLength:"256" doc:"Part of an id or of a tag's KEY=VALUE, in any case. A page may then be short or empty, and still have a next."`
 	Cursor string   `query:"cursor" doc:"The previous page's next."`
 	Limit  int      `query:"limit" minimum:"1" maximum:"1000" doc:"The most sandboxes on a page."`
 }
@@ -121,7 +122,7 @@ func listSandboxes(ctx context.Context, c caller, in *sandboxesInput) (*reply[sc
 		return nil, err
 	}
 	return answer(c.service.Sandboxes(ctx, jobs.Filter{
-		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Cursor: in.Cursor, Limit: in.Limit,
+		State: schemas.State(in.State), Owner: in.Owner, Tags: tags, Search: in.Search, Cursor: in.Cursor, Limit: in.Limit,
 	}))
 }
 

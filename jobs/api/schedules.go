@@ -7,7 +7,6 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -58,7 +57,7 @@ func setSchedule(ctx context.Context, c caller, in *setScheduleInput) (*reply[sc
 }
 
 func listSchedules(ctx context.Context, c caller, in *namesInput) (*reply[schemas.SchedulePage], error) {
-	return answer(c.service.Schedules(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
+	return answer(c.service.Schedules(ctx, in.filter()))
 }
 
 func getSchedule(ctx context.Context, c caller, in *scheduleInput) (*reply[schemas.Schedule], error) {

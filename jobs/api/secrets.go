@@ -6,7 +6,6 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -47,7 +46,7 @@ func setSecret(ctx context.Context, c caller, in *setSecretInput) (*reply[schema
 }
 
 func listSecrets(ctx context.Context, c caller, in *namesInput) (*reply[schemas.SecretPage], error) {
-	return answer(c.service.Secrets(ctx, jobs.Filter{Owner: in.Owner, Cursor: in.Cursor, Limit: in.Limit}))
+	return answer(c.service.Secrets(ctx, in.filter()))
 }
 
 func getSecret(ctx context.Context, c caller, in *nameInput) (*reply[schemas.Secret], error) {

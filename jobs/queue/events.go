@@ -54,3 +54,12 @@ func (q *Queue) Events(ctx context.Context, id string, end <-chan struct{}) iter
 		}
 	}
 }
+
+// StoredEvents visits what is on a task's progress subject after a cursor, repeats and other
+// incarnations included, until visit returns false. It waits for nothing new.
+func (q *Queue) StoredEvents(ctx context.Context, id string, after uint64, visit func(cursor uint64, e schemas.Event) bool) error {
+	return q.EventLog.walk(ctx, id, after, func(msg message) bool {
+		var e schemas.Event
+		return json.Unmarshal(msg.data, &e) != nil || visit(msg.seq, e) // skip what is not an event
+	})
+}

@@ -18,6 +18,7 @@ export interface Schemas {
   Exit?: Exit;
   ForkSpec?: ForkSpec;
   Health?: Health;
+  History?: History;
   HostTraffic?: HostTraffic;
   Identity?: Identity;
   Image?: Image;
@@ -353,6 +354,20 @@ export interface ForkSpec {
 }
 export interface Health {
   status: "ok";
+}
+export interface History {
+  /**
+   * Give it back to get what follows, now or later.
+   */
+  cursor: number;
+  /**
+   * Oldest first. One whose seq has come before is a repeat.
+   */
+  events: Event[];
+  /**
+   * The page is full, so ask again at once.
+   */
+  more: boolean;
 }
 export interface HostTraffic {
   /**
