@@ -169,7 +169,15 @@ func DescribeFile(info fs.FileInfo, target, route string) Entry {
 
 func octal(info fs.FileInfo) string { return fmt.Sprintf("%04o", info.Mode().Perm()) }
 
-// Attach has a browser save an answer and never show it.
+// Attach has a browser save an answer and never show it. Browsers decode what looks like
+// an escape in filename, so the exact name is in filename*. curl reads only the former.
 func Attach(w http.ResponseWriter, filename string) {
-	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": filename}))
+	plain := strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
+			return '_'
+		}
+		return r
+	}, filename)
+	exact := strings.ReplaceAll(url.QueryEscape(strings.ToValidUTF8(filename, "_")), "+", "%20")
+	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": plain})+"; filename*=utf-8''"+exact)
 }

@@ -54,6 +54,10 @@ func TestFiles(t *testing.T) {
 			t.Errorf("fetched %q, want %q", got, want)
 		}
 	})
+	t.Run("a download keeps its name", func(t *testing.T) {
+		p.do(t, base+"/odd/a%20b%3Fc%23d%252F+e", "").wantHeader("Content-Disposition", `filename="a b?c#d%2F+e"; filename*=utf-8''a%20b%3Fc%23d%252F%2Be`)
+		p.do(t, base+"/odd/naïve", "").wantHeader("Content-Disposition", `filename=na_ve; filename*=utf-8''na%C3%AFve`)
+	})
 	t.Run("tar", func(t *testing.T) {
 		var names []string
 		archive := tar.NewReader(strings.NewReader(p.do(t, base+"/w?format=tar", "").want(200).wantHeader("Content-Disposition", "w.tar").body))
