@@ -6,6 +6,8 @@
 #   setup.sh kernel what compiling the tuned kernel needs (packages-kernel.txt)
 #   setup.sh e2b    what building E2B's images needs (packages-e2b.txt)
 #   setup.sh hosts  what the emulated fleet needs (packages-hosts.txt)
+#   setup.sh dashboard, setup.sh firefox
+#                   what the dashboard's slow tests need (packages-dashboard.txt, packages-firefox.txt)
 set -eu
 
 here=$(dirname "$(realpath "$0")")
@@ -105,6 +107,7 @@ install_packages() {
 		mmdebstrap) apt_get install -y --no-install-recommends mmdebstrap ;; # at once, for debian.sh
 		redis-server) install_redis ;;
 		docker-registry) install_program docker-registry usr/bin/docker-registry docker-registry ;;
+		nginx) install_program nginx usr/sbin/nginx nginx ;;
 		prometheus) install_program prometheus usr/bin/promtool promtool ;;
 		debian/busybox) install_program busybox-static bin/busybox busybox ;;
 		debian/runsc) install_program runsc usr/bin/runsc runsc ;;
@@ -116,8 +119,8 @@ install_packages() {
 
 case ${1-} in
 "") list=packages.txt ;;
-test | kernel | e2b | hosts) list=packages-$1.txt ;;
-*) die "unknown argument $1; usage: setup.sh [test|kernel|e2b|hosts]" ;;
+test | kernel | e2b | hosts | dashboard | firefox) list=packages-$1.txt ;;
+*) die "unknown argument $1; usage: setup.sh [test|kernel|e2b|hosts|dashboard|firefox]" ;;
 esac
 
 [ "$(uname -sm)" = "Linux x86_64" ] ||

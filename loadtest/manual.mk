@@ -1,13 +1,9 @@
-# Targets that check or illustrate the manual, beyond what `make test` does.
+# Targets that check the manual, beyond what `make test` does.
 
 NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(CURDIR)/$(TOOLS)/natscli-$(NATS_CLI_VERSION)
 
-.PHONY: screenshots nats-examples
-
-screenshots: setup-test build
-	mkdir -p build/screenshots
-	REKINDLE_TEST_LARGE=1 REKINDLE_TEST_SCREENSHOTS="$(CURDIR)/build/screenshots" CGO_ENABLED=0 go test -count=1 ./loadtest/dashboard
+.PHONY: nats-examples
 
 # The nats command takes minutes to compile, so `make test` runs its examples only if it is on PATH.
 nats-examples: setup-test build

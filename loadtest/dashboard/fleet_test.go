@@ -3,7 +3,6 @@ package dashboard
 import (
 	"cmp"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,15 +23,16 @@ import (
 
 // fleet is a server that asks for tokens, and a runner whose VMs are simulated.
 type fleet struct {
-	*client.Client // an administrator's
-	server         *httptest.Server
+	*client.Client        // an administrator's
+	url, openURL   string // the second server asks for none
+	guarded        handler
 	service        *jobs.Service
 	backend        *jobs.Backend
 	image          string
 
 	programs    sync.Map // by the id of a task or a sandbox
-	down        atomic.Bool
-	sandboxUses atomic.Int32 // the calls that reached the runner
+	fault       atomic.Pointer[fault]
+	sandboxUses atomic.Int32 // the calls that reached the runner, less those that only peek
 }
 
 func startFleet(t *testing.T) *fleet {
@@ -43,7 +43,9 @@ func startFleet(t *testing.T) *fleet {
 
 	var host *runner.Runner
 	advertise := apitest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		f.sandboxUses.Add(1)
+		if !r.URL.Query().Has("peek") {
+			f.sandboxUses.Add(1)
+		}
 		host.Handler(tokens).ServeHTTP(w, r)
 	}))
 	host = must(runner.New(t.Context(), backend, sim.New(f.runProgram), runner.Config{
@@ -51,16 +53,51 @@ func startFleet(t *testing.T) *fleet {
 	}))
 	jobstest.Background(t, host.Run)
 
-	handler := api.New(service, api.Config{Tokens: tokens, Log: backend.Log})
-	f.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if f.down.Load() && strings.HasPrefix(r.URL.Path, "/v1/") {
-			panic(http.ErrAbortHandler)
-		}
-		handler.ServeHTTP(w, r)
-	}))
-	t.Cleanup(f.server.Close)
-	f.Client = must(client.New(f.server.URL, client.WithToken(apitest.AdminToken)))
+	f.guarded = api.New(service, api.Config{Tokens: tokens, Log: backend.Log}).ServeHTTP
+	f.url, f.openURL = f.serve(t, f.guarded), f.serve(t, api.New(service, api.Config{Log: backend.Log}).ServeHTTP)
+	f.Client = must(client.New(apitest.Serve(t, f.guarded), client.WithToken(apitest.AdminToken)))
 	return f
+}
+
+type handler = http.HandlerFunc
+
+// fault answers the browser's requests for some URLs in the server's place.
+type fault struct {
+	prefix string
+	handler
+}
+
+func (f *fleet) serve(t *testing.T, server handler) string {
+	return apitest.Serve(t, handler(func(w http.ResponseWriter, r *http.Request) {
+		if fault := f.fault.Load(); fault != nil && strings.HasPrefix(r.RequestURI, fault.prefix) {
+			fault.ServeHTTP(w, r)
+		} else {
+			server(w, r)
+		}
+	}))
+}
+
+// intercept sets up a fault, until mend is called or the test ends.
+func (f *fleet) intercept(b browser, prefix string, with func(mended <-chan struct{}) handler) (mend func()) {
+	mended := make(chan struct{})
+	f.fault.Store(&fault{prefix, with(mended)})
+	mend = sync.OnceFunc(func() {
+		f.fault.Store(nil)
+		close(mended)
+	})
+	b.Cleanup(mend)
+	return mend
+}
+
+func hangUp(<-chan struct{}) handler {
+	return func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+}
+
+func hang(mended <-chan struct{}) handler {
+	return func(http.ResponseWriter, *http.Request) {
+		<-mended
+		panic(http.ErrAbortHandler)
+	}
 }
 
 func (f *fleet) runProgram(g *sim.Guest) int {

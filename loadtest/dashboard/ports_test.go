@@ -14,8 +14,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/chromedp/chromedp"
-	"github.com/chromedp/chromedp/kb"
 	"github.com/coder/websocket"
 
 	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
@@ -60,7 +58,7 @@ func testPorts(b browser) {
 		"--token-file", tokens, "--nats-url", dev.NATSURL, "--redis-url", "unix://"+filepath.Join(dir, "redis", "redis.sock")))
 	for domain, server := range map[string]*rig.Daemon{"localhost": dev, "ports.localhost": oneSite} {
 		b.run(domain, func(b browser) {
-			b.do(chromedp.Navigate(server.URL))
+			b.navigate(server.URL)
 			signIn(b, apitest.AliceToken)
 			testHostilePage(b, api, site, domain)
 		})
@@ -94,7 +92,7 @@ func testHostilePage(b browser, api *client.Client, site *site, domain string) {
 	b.open("#/sandboxes/neighbour")
 	b.see("h1", "^neighbour$")
 	b.click("main", "Make a port public")
-	b.press("8000" + kb.Enter)
+	b.press("8000" + enter)
 	b.see("[aria-label=Ports]", `8000\s+public`)
 	hostile.resolves(allWorks, useNeighbour, origin)
 	b.click("[aria-label=Ports]", "Make private")
@@ -115,7 +113,7 @@ func openPort(b browser, id, domain string) browser {
 	b.open("#/sandboxes/" + id)
 	b.see("h1", "^"+id+"$")
 	b.click("main", "Open a port")
-	b.press("8000" + kb.Enter)
+	b.press("8000" + enter)
 	host := fmt.Sprintf("8000-%s.%s:%s", id, domain, b.eval("location.port"))
 	tab := b.findTab("http://" + host + "/")
 	tab.see("h1", "^"+host+"$")

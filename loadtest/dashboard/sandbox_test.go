@@ -4,12 +4,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chromedp/chromedp/kb"
-
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
+
+const processes = "[aria-label=Processes]"
 
 func (f *fleet) testSandboxes(b browser) {
 	f.programs.Store("box", sim.Program(func(g *sim.Guest) int {
@@ -23,19 +23,20 @@ func (f *fleet) testSandboxes(b browser) {
 	b.photograph("sandboxes")
 	b.click("main", "box")
 	b.see(".tiles", "host-a.*1 vCPU.*sleep.*after 15m")
+	b.see(processes, "service.*running.*serve 'a b'")
 	if f.sandboxUses.Load() != uses {
 		b.Error("looking at a sandbox's page has counted as using it")
 	}
-	b.click("main", "Look inside")
-	b.see("[aria-label=Processes]", "service.*running.*serve 'a b'")
-	b.click("main", "Sleep")
-	b.click("dialog", "Put it to sleep")
+	b.choose("main", "Sleep")
+	b.choose("dialog", "Put it to sleep")
 	b.see("main", "sleeping.*it was put to sleep")
+	b.see(processes, `^Processes\s+Nothing runs while it sleeps`)
+	b.photograph("asleep")
 	b.click("main", "Wake")
 	b.see("main", `running.*Last woke with\sits files.*Files saved\s(just now|\S+ ago)`)
 
 	b.click("main", "Fork")
-	b.press("<b>copy</b>" + kb.Enter)
+	b.press("<b>copy</b>" + enter)
 	b.see("dialog [role=alert]", "<b>copy</b>")
 	b.photograph("fork")
 	b.click("dialog", "Back")
@@ -53,6 +54,29 @@ func (f *fleet) testSandboxes(b browser) {
 	b.see("main", "No sandboxes yet")
 }
 
+func (f *fleet) testLostSandbox(b browser) {
+	crash := make(gate)
+	f.programs.Store("fragile", sim.Program(func(g *sim.Guest) int {
+		f.programs.Delete("fragile")
+		crash.wait(g)
+		g.Crash()
+		return 0
+	}))
+	must(f.CreateSandbox(b.Context(), schemas.SandboxSpec{ID: "fragile", Image: f.image, Command: []string{"serve"}}))
+	b.open("#/sandboxes/fragile")
+	b.see(processes, "service.*running")
+	close(crash)
+	b.see("[role=status], "+processes, `^lost\|.*lost with its VM`)
+	b.photograph("lost")
+	b.choose(".advice", "Restore")
+	b.see("[role=status], "+processes, `^running\|.*service`)
+
+	// Watching its processes does not keep it awake.
+	must(f.Sandbox("fragile").Change(b.Context(), schemas.SandboxChange{IdleTimeout: schemas.Duration(3 * time.Second)}))
+	b.see("[role=status]", "^sleeping$")
+	check(f.Sandbox("fragile").Remove(b.Context()))
+}
+
 func (f *fleet) testSettings(b browser) {
 	const ports = "[aria-label=Ports]"
 	extras := ledger.Extras{AllPortsPublic: true, Timer: ledger.Timer{Term: 90 * time.Minute, Action: ledger.Delete}}
@@ -66,18 +90,19 @@ func (f *fleet) testSettings(b browser) {
 	b.see(ports, "All ports are private")
 
 	b.click("main", "Idle timeout")
-	b.press("2" + kb.Enter)
+	b.press("2" + enter)
 	b.see("dialog [role=alert]", "^idle_timeout.*unit")
-	b.press("h" + kb.Enter)
+	b.press("h" + enter)
 	b.see(".tiles", "after 2h")
 
 	b.click(ports, "Make a port public")
 	must(box.Change(b.Context(), schemas.SandboxChange{PublicPorts: []int{80}})) // after the dialog has opened
-	b.press("3000" + kb.Enter)
+	b.press("3000" + enter)
 	b.see(ports, `80\s+public.*3000\s+public`)
 	b.photograph("sandbox-ports")
 	b.click("[data-key='3000']", "Open")
-	b.see("main > [role=alert]", "the server has no --domain")
+	b.see("#activity", "the server has no --domain")
+	b.press(escape)
 	b.click("[data-key='80']", "Make private")
 	b.see(ports+" td:first-child", "^3000$")
 	if got := must(box.Status(b.Context())).Spec.PublicPorts; !slices.Equal(got, []int{3000}) {
@@ -87,26 +112,25 @@ func (f *fleet) testSettings(b browser) {
 }
 
 func (f *fleet) testImages(b browser) {
-	b.shortcut("i")
+	b.press("i")
 	b.see("main", "No images yet")
 	b.click("main", "Name an image")
-	b.press("base\t<b>x</b> y" + kb.Enter)
+	b.press("base\t<b>x</b> y" + enter)
 	b.see("dialog [role=alert]", "<b>x</b> y")
 	b.click("dialog", "Back")
 	b.click("main", "Name an image")
-	b.press("base\talpine:3" + kb.Enter)
+	b.press("base\talpine:3" + enter)
 	b.see("[data-key='default/base']", "named:base.*default.*alpine:3")
 
 	must(f.CreateSandbox(b.Context(), schemas.SandboxSpec{ID: "source", Image: f.image, Owner: "bob"}))
 	b.open("#/sandboxes/source")
 	b.click("main", "Commit")
-	b.press("base" + kb.Enter)
+	b.press("base" + enter)
 	b.see("tbody tr", `^named:base\sbob.*source.*B.*\|named:base\sdefault`)
 	b.photograph("images")
 	check(f.Sandbox("source").Remove(b.Context()))
 
-	b.shortcut("/")
-	b.press("bob" + kb.Enter)
+	b.filter("owner:bob")
 	b.see("td[data-column=Owner]", "^bob$")
 	b.click("main", "Remove")
 	b.click("dialog", "Remove the image")

@@ -1,11 +1,8 @@
 package dashboard
 
 import (
-	"os"
 	"testing"
 	"time"
-
-	"github.com/chromedp/chromedp"
 
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
@@ -26,9 +23,7 @@ rekindle result '{"pages": 30, "report": "report.txt"}'`
 // TestRealVMs follows a task through growth, a drain and an OOM kill, and opens its files
 // in a sandbox. The top of its picture "story-light" is docs/dashboard.png.
 func TestRealVMs(t *testing.T) {
-	if os.Getenv("REKINDLE_TEST_LARGE") == "" {
-		t.Skip("it takes a minute in real VMs: run `make screenshots`")
-	}
+	skipUnlessLarge(t)
 	const id = "market-report-42"
 	dir := t.TempDir()
 	first := rig.Dev(t, dir, "--name", "host-a")
@@ -48,8 +43,7 @@ func TestRealVMs(t *testing.T) {
 	api = second.Client(t)
 	must(api.Wait(t.Context(), id))
 
-	b := startBrowser(t, second.URL)
-	b.do(chromedp.Navigate(b.url + "/#/tasks/" + id))
+	b := startBrowser(t, second.URL+"/#/tasks/"+id)
 	b.see("[aria-label=Attempts] tbody tr", `^1\sdrained.*\|2\sout of memory\ssnapshot.*\|3\ssucceeded\scheckpoint`)
 	b.await("^true,true,true$", "[...document.querySelectorAll('.chart .held')].map(line => line.getAttribute('d').split('V').length > 5)")
 	b.see(".files", "report.txt")

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chromedp/chromedp/kb"
-
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -23,31 +21,31 @@ func (f *fleet) testSecrets(b browser) {
 		b.await("^false$", shown, value)
 	}
 
-	b.shortcut("e")
+	b.press("e")
 	b.see("main", "No secrets yet")
 	b.click("main", "Set a secret")
-	b.await("^password,one-time-code$", "["+valueField+".type, "+valueField+".autocomplete]")
-	b.press("API_KEY\t" + value + kb.Enter)
+	b.await("^password,one-time-code$", "["+valueField+".type, "+valueField+".getAttribute('autocomplete')]")
+	b.press("API_KEY\t" + value + enter)
 	b.see(refusal, "Name the hosts.*or choose to expose it")
-	b.press("\ta.example, *.b.example:8443\t<b>" + kb.Enter)
+	b.press("\ta.example, *.b.example:8443\t<b>" + enter)
 	b.see(refusal, `^headers\[0\]: is not the name of a header`)
 	b.await("^false$", shown, value)
 	b.photograph("secret-set")
-	b.press(strings.Repeat(kb.Backspace, 3) + "X-Key" + kb.Enter)
+	b.press(strings.Repeat(backspace, 3) + "X-Key" + enter)
 	wantStored("default", "API_KEY", value)
 
 	b.click("main", "Rotate")
 	b.await("^$", "(window.field = "+valueField+").value")
 	b.await("^false,This field holds one line", `[(data => (data.setData("text", "two\nlines"),
 		field.dispatchEvent(new ClipboardEvent("paste", { clipboardData: data, cancelable: true }))))(new DataTransfer()), field.validationMessage]`)
-	b.press("sk-2" + kb.Enter)
+	b.press("sk-2" + enter)
 	b.see(refusal, "^value: must have from 8 bytes")
-	b.press(value + kb.Enter)
+	b.press(value + enter)
 	wantStored("default", "API_KEY", "sk-2"+value)
 	b.await("^$", "field.value")
 
 	b.click("main", "Set a secret")
-	b.press("PASSWORD\t " + value + " \t\t\t \tbob" + kb.Enter)
+	b.press("PASSWORD\t " + value + " \t\t\t \tbob" + enter)
 	wantStored("bob", "PASSWORD", " "+value+" ")
 	b.see("tbody tr", `^PASSWORD\sbob\sexposed to the guest.*\|API_KEY\sdefault\sa.example, \*.b.example:8443\sin X-Key`)
 	b.photograph("secrets")

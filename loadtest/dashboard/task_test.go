@@ -9,9 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chromedp/chromedp"
-	"github.com/chromedp/chromedp/kb"
-
 	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
@@ -43,7 +40,7 @@ func (f *fleet) testResume(b browser) {
 	b.see(".log", "read page 3$")
 	b.await("true", "!!document.querySelector('.chart .held')")
 	b.see(".tiles", "Memory limit.128 MiB.32 MiB to 128 MiB")
-	b.do(chromedp.MouseEvent("mouseMoved", 1200, 400))
+	b.point(1200, 400)
 	b.see(".readout", "60 MiB of 128 MiB · checkpoint 3")
 
 	close(hold)
@@ -65,14 +62,12 @@ func (f *fleet) testResume(b browser) {
 	b.click(".files", "10.txt")
 	b.see(".files pre", "^text of page 10$")
 	b.click(".files", "Download")
-	if got := b.downloaded("10.txt"); got != "text of page 10" {
-		b.Errorf("downloaded %q", got)
-	}
+	b.downloaded("10.txt", "text of page 10")
 
-	b.do(chromedp.EmulateViewport(390, 800))
-	b.await("^true$", "innerWidth === 390 && document.documentElement.scrollWidth <= innerWidth")
+	b.resize(390, 800)
+	b.await("^390$", "innerWidth + "+overflowing)
 	b.photograph("phone")
-	b.do(chromedp.EmulateViewport(1280, 900))
+	b.resize(1280, 900)
 }
 
 // testSnapshots plays the runner, on a queue that the real one does not serve.
@@ -115,17 +110,17 @@ func (f *fleet) testCancelAndRetry(b browser) {
 	})
 	b.open("#/tasks/restless")
 	b.see("[aria-label='Checkpoint state'] pre", "half")
-	b.press(kb.Tab + kb.Tab + kb.Enter)
+	b.press("\t\t" + enter)
 	b.see("dialog", "Cancel restless")
-	b.press(kb.Tab + kb.Enter)
+	b.press("\t" + enter)
 	b.see("[role=status]", "cancelled")
 
 	b.click("main", "Retry")
 	b.see("dialog", "continues from checkpoint 1")
-	b.press("1" + kb.Enter)
+	b.press("1" + enter)
 	b.see("dialog [role=alert]", "^memory: .*has no unit")
 	b.photograph("retry")
-	b.press("GiB" + kb.Enter)
+	b.press("GiB" + enter)
 	b.see("[role=status]", "succeeded")
 	b.see(".log", "^attempt 1\nI have 512 MiB\nattempt 2\nI have 1 GiB$")
 
@@ -193,24 +188,4 @@ func (f *fleet) testMuchOutput(b browser) {
 	b.open("#/tasks")
 	b.open("#/tasks/chatty")
 	b.see("[aria-label=Output] .notice", "^538,894 bytes of output are no longer kept")
-}
-
-func (f *fleet) testOutage(b browser) {
-	hold := make(gate)
-	f.submit(b, schemas.Task{ID: "patient"}, func(g *sim.Guest) int {
-		say(g, "before\n")
-		hold.wait(g)
-		say(g, "after\n")
-		return 0
-	})
-	b.open("#/tasks/patient")
-	b.see(".log", "before")
-	f.down.Store(true)
-	f.server.CloseClientConnections()
-	b.see("body", "Not live: the server does not answer.*before")
-	close(hold)
-	f.down.Store(false)
-	b.see(".log", "^attempt 1\nbefore\nafter$")
-	b.see("[role=status]", "succeeded")
-	b.see("#outage", "^$")
 }

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chromedp/chromedp/kb"
-
 	"github.com/rekindle-vm/rekindle/jobs/api/apitest"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -58,7 +56,7 @@ func (f *fleet) testWorkflow(b browser) {
 	b.press("yes")
 	b.click("dialog", "Send the signal")
 	b.await("^This is not JSON", "document.activeElement.validationMessage")
-	b.press(strings.Repeat(kb.Backspace, 3) + `{"n": 1180591620717411303425}`)
+	b.press(strings.Repeat(backspace, 3) + `{"n": 1180591620717411303425}`)
 	b.eval(loseAnswer)
 	b.click("dialog", "Send the signal")
 	b.see("dialog [role=alert]", "does not answer")
@@ -103,14 +101,14 @@ func (f *fleet) testSchedules(b browser) {
 		b.click(row, verb)
 		b.click("dialog", verb+" the schedule")
 	}
-	b.shortcut("c")
+	b.press("c")
 	b.see("main", "No schedules yet")
 	b.click("main", "New schedule")
 	b.eval("document.querySelector('textarea').value = %s", task)
-	b.press("digest\tbob\t@yearly\tEurope/Berli" + kb.Enter)
+	b.press("digest\tbob\t@yearly\tEurope/Berli" + enter)
 	b.see("dialog [role=alert]", "^timezone: ")
 	b.photograph("schedule-new")
-	b.press("n" + kb.Enter)
+	b.press("n" + enter)
 	b.see(row, `digest.*bob.*@yearly\sEurope/Berlin\s+in \d`)
 
 	act("Pause")
@@ -128,14 +126,14 @@ func (f *fleet) testSchedules(b browser) {
 
 	act("Run")
 	b.see("h1", "^digest-")
-	b.shortcut("c")
+	b.press("c")
 	act("Run")
 	b.see("dialog [role=alert]", "not ended")
 	b.click("dialog", "Back")
 	b.photograph("schedules")
 	b.click(row, "digest")
 	b.see("a.row", "^digest-[^|]*$")
-	b.shortcut("c")
+	b.press("c")
 	act("Delete")
 	b.see("main", "No schedules yet")
 }

@@ -9,17 +9,21 @@ export const token = {
   clear: () => sessionStorage.removeItem(tokenKey),
 };
 
-/** A refusal by the server, in its words. The status is 0 if no answer came. */
+/** A refusal by the server, in its words, with the field at fault if it names one. The status is 0 if no answer came. */
 export class Problem extends Error {
-  constructor(status, detail) {
+  constructor(status, detail, field) {
     super(detail);
-    this.status = status;
+    Object.assign(this, { status, field });
   }
 
   get passing() {
-    return this.status === 0 || this.status >= 500;
+    return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
+
+export const unanswered = new Problem(0, "the server does not answer");
+
+const cutOff = () => Promise.reject(new Problem(0, "the answer was cut off"));
 
 let skew = 0;
 
@@ -31,22 +35,40 @@ function setClock(response) {
   if (!(Math.abs(ahead - skew) < 2000)) skew = ahead || 0; // the header counts whole seconds
 }
 
+/** Takes the options of fetch. The readers below also call options.heard, whenever a part of the answer arrives. */
 export async function request(path, { headers, ...options } = {}) {
   const authorization = token.get() && { Authorization: `Bearer ${token.get()}` };
-  const response = await fetch(path, { ...options, headers: { ...headers, ...authorization } }).catch((error) => {
-    throw options.signal?.aborted ? error : new Problem(0, "the server does not answer");
-  });
+  const response = await fetch(path, { ...options, cache: "no-store", headers: { ...headers, ...authorization } })
+    .catch(() => Promise.reject(unanswered));
   setClock(response);
   if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  if (response.status === 401 && !options.signal?.aborted) dispatchEvent(new Event("unauthorized"));
   const problem = await response.json().catch(() => ({}));
-  throw new Problem(response.status, problem.detail ?? `the server answered ${response.status}`);
+  throw new Problem(response.status, problem.detail ?? `the server answered ${response.status}`, problem.field);
+}
+
+/** Yields the body of a response, or of the response to a path. The readers below take either. */
+async function* chunks(source, options) {
+  const reader = (source instanceof Response ? source : await request(source, options)).body?.getReader();
+  try {
+    while (reader) {
+      options?.heard?.();
+      const { done, value } = await reader.read().catch(cutOff);
+      if (done) return;
+      yield value;
+    }
+  } finally {
+    reader?.cancel().catch(() => {}); // read has thrown the same error
+  }
 }
 
 export const parse = (text) => JSON.parse(text, exactly);
 
-export async function json(path, options) {
-  return parse(await (await request(path, options)).text());
+export async function json(source, options) {
+  const decoder = new TextDecoder();
+  let text = "";
+  for await (const chunk of chunks(source, options)) text += decoder.decode(chunk, { stream: true });
+  return parse(text || "null");
 }
 
 /** Sends a body, if there is one, as JSON, and returns the answer's. */
@@ -60,51 +82,32 @@ function exactly(_key, value, context) {
 /** Reads a number that exactly may have kept. */
 export const number = (value) => Number(value?.rawJSON ?? value);
 
-async function* chunks(body) {
-  const reader = body.getReader();
-  try {
-    for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
-  } finally {
-    reader.cancel().catch(() => {}); // read has thrown the same error
-  }
-}
-
 /** Yields an answer's whole lines as they arrive. */
-export async function* lines(path, options) {
-  const { body } = await request(path, options);
+export async function* lines(source, options) {
+  const decoder = new TextDecoder();
   let partial = "";
-  for await (const text of body ? chunks(body.pipeThrough(new TextDecoderStream())) : []) {
-    const whole = (partial + text).split("\n");
+  for await (const chunk of chunks(source, options)) {
+    const whole = (partial + decoder.decode(chunk, { stream: true })).split("\n");
     partial = whole.pop();
     yield* whole;
   }
 }
 
-/** Reads the start of an answer. Its text is null if it is not UTF-8 text. */
-export async function peek(path, limit, options) {
+const peekLimit = 64 * 1024;
+
+/** Reads the start of an answer as text, which is null if it holds a NUL. If there is more, cut is how much was read. */
+export async function peek(source, options) {
   const parts = [];
   let size = 0;
-  for await (const chunk of chunks((await request(path, options)).body)) {
+  for await (const chunk of chunks(source, options)) {
     parts.push(chunk);
-    if ((size += chunk.length) > limit) break;
+    if ((size += chunk.length) > peekLimit) break;
   }
-  const cut = size > limit;
-  const bytes = await new Blob(parts).slice(0, limit).arrayBuffer();
-  try {
-    const text = new TextDecoder("utf-8", { fatal: true }).decode(bytes, { stream: cut });
-    return { text: text.includes("\0") ? null : text, cut };
-  } catch {
-    return { text: null, cut };
-  }
+  const bytes = new Uint8Array(await new Blob(parts).slice(0, peekLimit).arrayBuffer());
+  const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2)] ?? "utf-8"; // by the byte order mark
+  const text = new TextDecoder(encoding).decode(bytes, { stream: size > peekLimit });
+  return { text: text.includes("\0") ? null : text, cut: size > peekLimit && peekLimit };
 }
 
-/** Saves an answer as a file. A link cannot carry a token, so with one the file passes through the page. */
-export async function download(path, name) {
-  const link = Object.assign(document.createElement("a"), { href: path, download: name });
-  if (token.get()) {
-    const content = await (await request(path)).blob();
-    link.href = URL.createObjectURL(content.slice(0, content.size, "application/octet-stream"));
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-  }
-  link.click();
-}
+/** Reads all of an answer. The browser may keep a large one on disk. */
+export const blob = async (path) => (await request(path)).blob().catch(cutOff);

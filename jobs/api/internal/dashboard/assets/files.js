@@ -1,73 +1,99 @@
 // Browses the files of a task or a sandbox. Their content is shown as text or saved, never rendered.
+// The address says which is open, so that Back and a shared link work.
 
-import { download, json, peek } from "./api.js";
+import { address, here, unescaped } from "./address.js";
+import { json, now, peek, request } from "./api.js";
 import { h, render } from "./dom.js";
+import { downloadButton } from "./download.js";
 import * as format from "./format.js";
 import { button, code, empty, notice, table, when } from "./widgets.js";
 
-export const previewLimit = 64 * 1024;
-const mostEntries = 500;
+const entriesAtOnce = 500;
 
-export const preview = ({ text, cut }, label) => [
-  text === null ? empty("This is not text.") : code(text, label),
-  cut && text !== null && empty(`This is only the first ${format.size(previewLimit)}.`),
-];
+export const preview = ({ text, cut }, label) => (text === null ? empty("This is not text.") : [
+  text ? code(text, label) : empty("This is empty."),
+  text.includes("\ufffd") && empty("Bytes that are not UTF-8 are shown as \ufffd."),
+  cut && empty(`This is only the first ${format.size(cut)}.`),
+]);
 
-/** A place is a list of steps from the root, each with a name and that name as a URL has it. */
-const placeOf = (folder) => folder.split("/").filter(Boolean).map((name) => ({ name, escaped: encodeURIComponent(name), type: "folder" }));
-
-export function fileBrowser(path, signal) {
-  const node = h("section", { class: "card files", "aria-label": "Files", tabindex: -1 });
-  const routeTo = (place) => `${path}/files/${place.map((step) => step.escaped).join("/")}`;
-  const isFolder = (place) => (place.at(-1)?.type ?? "folder") === "folder";
-  let chosen; // until the reader goes somewhere, the working folder is shown
-  let turn = 0;
-
-  async function contentOf(place) {
-    if (!isFolder(place)) return preview(await peek(routeTo(place), previewLimit, { signal }), "File");
-    const { entries } = await json(`${routeTo(place)}?format=list`, { signal });
-    return folder(entries, (entry) => go([...place, { ...entry, escaped: entry.href.split("/").pop() }]));
-  }
-
-  async function show(place, fallback) {
-    const mine = ++turn;
-    const content = await contentOf(place).catch((error) => error);
-    if (mine !== turn || signal.aborted) return;
-    if (content.status === 404 && fallback) return show(fallback);
-    if (content.status === 404 && place.length === 0) return render(node, h("h2", {}, "Files"), empty("No files have been saved."));
-    render(node, header(place), content instanceof Error ? notice(content.message) : content);
-  }
-
-  async function go(place) {
-    node.focus({ preventScroll: true }); // the button that was pressed is about to go
-    await show((chosen = place));
-  }
-
-  function header(place) {
-    const name = place.at(-1)?.name ?? "files";
-    const save = () => download(...(isFolder(place) ? [`${routeTo(place)}?format=tar`, `${name}.tar`] : [routeTo(place), name]))
-      .catch((error) => render(node, header(place), notice(error.message)));
-    const crumb = (label, depth) => h("button", { type: "button", class: "link", onclick: () => go(place.slice(0, depth)) }, h("bdi", {}, label));
-    return h("header", {}, h("h2", {}, "Files"),
-      h("nav", { class: "crumbs", "aria-label": "Path" }, crumb("/", 0), place.map((step, i) => [i > 0 && "/", crumb(step.name, i + 1)])),
-      button("Download", save, "quiet"));
-  }
-
-  return { node, refresh: (workdir = "/workspace") => (chosen ? show(chosen) : show(placeOf(workdir), [])) };
+/** A place is the names that lead to it from the root, escaped as in a URL. This is the one in the address, if any. */
+export function placeInAddress() {
+  const [first, ...names] = here().rest;
+  if (first !== "files") return null;
+  // Anyone can write an address, and these would lead to another route.
+  return names.filter((name) => !["", ".", ".."].includes(unescaped(name))).map((name) => name.replace(/[\\#]/g, encodeURIComponent));
 }
 
-function folder(entries, open) {
+/** Only a folder's listing is not an attachment. A link may lead to either. */
+async function read(route, signal) {
+  const response = await request(route, { signal });
+  return response.headers.has("Content-Disposition") ? { file: await peek(response) } : json(response);
+}
+
+/** It shows nothing until refresh is called, with the folder to begin in. */
+export function fileBrowser(section, id, signal) {
+  const node = h("section", { class: "card files", "aria-label": "Files", tabindex: -1 });
+  const below = (start, place) => `${start}/files/${place.join("/")}`;
+  const routeTo = (place) => below(`v1/${section}/${encodeURIComponent(id)}`, place);
+  const linkTo = (place, kind, label) => h("a", { class: kind, href: below(address([section, id]), place) }, h("bdi", {}, label));
+  let home, reading;
+
+  async function show(place, fallback) {
+    reading?.abort();
+    reading = new AbortController();
+    const mine = AbortSignal.any([signal, reading.signal]);
+    const found = await read(routeTo(place), mine).catch((error) => ({ error }));
+    if (mine.aborted) return;
+    node.style.minHeight = "";
+    if (found.error?.status === 404 && fallback) return show(fallback);
+    if (found.error?.status === 404 && place.length === 0) return render(node, h("h2", {}, "Files"), empty("No files have been saved."));
+    draw(place, { ...found, time: new Date(now()).toISOString() });
+  }
+
+  function draw(place, found, most = entriesAtOnce) {
+    const { error, file, entries, time } = found;
+    const name = unescaped(place.at(-1) ?? "files");
+    render(node,
+      h("header", {}, h("h2", {}, "Files"),
+        h("nav", { class: "crumbs", "aria-label": "Path" }, linkTo([], "link", "/"),
+          place.map((step, i) => [i > 0 && "/", linkTo(place.slice(0, i + 1), "link", unescaped(step))])),
+        h("div", { class: "actions" },
+          time && [!error && h("span", { class: "faint" }, "read ", when(time)), button("Refresh", () => refresh(), "quiet")],
+          file && downloadButton(routeTo(place), name),
+          entries && downloadButton(`${routeTo(place)}?format=tar`, `${name}.tar`))),
+      !time && empty("Loading…"),
+      error && notice(error.message),
+      file && preview(file, "File"),
+      entries && folder(entries, most, (entry, label) => linkTo([...place, entry.href.split("/").pop()], "link row", label)),
+      entries?.length > most &&
+        empty(button(`Show more of the ${entries.length.toLocaleString("en")}`, () => draw(place, found, 2 * most), "quiet")));
+  }
+
+  function refresh(workdir) {
+    home ??= (workdir ?? "/workspace").split("/").filter(Boolean).map(encodeURIComponent);
+    const chosen = placeInAddress();
+    return chosen ? show(chosen) : show(home, []);
+  }
+
+  addEventListener("hashchange", () => {
+    if (!home) return;
+    node.focus({ preventScroll: true }); // the link that was followed is about to go
+    node.style.minHeight = `${node.offsetHeight}px`; // so that the page does not jump while it loads
+    draw(placeInAddress() ?? home, {});
+    refresh();
+  }, { signal });
+  return { node, refresh };
+}
+
+function folder(entries, most, link) {
   if (entries.length === 0) return empty("This folder is empty.");
-  const label = (entry) => h("bdi", {}, entry.name, entry.type === "folder" && "/");
   const foldersFirst = entries.toSorted((a, b) => (b.type === "folder") - (a.type === "folder"));
-  return [
-    table(foldersFirst.slice(0, mostEntries), (entry) => entry.href, {
-      Name: (entry) => (["file", "folder"].includes(entry.type)
-        ? h("button", { type: "button", class: "link row", onclick: () => open(entry) }, label(entry))
-        : [label(entry), entry.target && h("span", { class: "faint" }, " → ", h("bdi", {}, entry.target))]),
-      Size: (entry) => entry.type === "file" && format.size(entry.size),
-      Modified: (entry) => when(entry.modified_at),
-    }),
-    entries.length > mostEntries && empty(`And ${(entries.length - mostEntries).toLocaleString("en")} more. Download the folder for all.`),
-  ];
+  return table(foldersFirst.slice(0, most), (entry) => entry.href, {
+    Name: (entry) => [
+      entry.type === "other" ? h("bdi", {}, entry.name) : link(entry, entry.type === "folder" ? `${entry.name}/` : entry.name),
+      entry.target && h("span", { class: "faint" }, " → ", h("bdi", {}, entry.target)),
+    ],
+    Size: (entry) => entry.type === "file" && format.size(entry.size),
+    Modified: (entry) => when(entry.modified_at),
+  });
 }

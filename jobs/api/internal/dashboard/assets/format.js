@@ -9,6 +9,12 @@ export function size(bytes) {
   return `${Number((bytes / 1024 ** power).toFixed(1))} ${sizeUnits[power]}`;
 }
 
+/** Reads a size as the server does, or gives NaN. */
+export function bytes(text) {
+  const [, number, prefix] = text.trim().toLowerCase().match(/^([\d.]+)\s*(?:([kmgt])i?b?|b|bytes?)$/) ?? [];
+  return number * 1024 ** ("kmgt".indexOf(prefix) + 1);
+}
+
 /** Writes a spec's size, such as 128MiB, as size does. */
 export const spaced = (text) => text.replace(/\d+/, "$& ");
 
@@ -33,6 +39,8 @@ export function until(time) {
   const ms = Date.parse(time) - now();
   return ms > 0 ? `in ${duration(ms)}` : ago(time);
 }
+
+export const moment = (time) => `${new Date(time).toLocaleString()} (${until(time)})`;
 
 /** When something ended, or now if it has not. */
 export const endOf = (record) => (record.ended_at ? Date.parse(record.ended_at) : now());

@@ -1,29 +1,26 @@
 // The list of named images.
 
+import { address } from "./address.js";
 import { request, send } from "./api.js";
-import { ask, field } from "./dialog.js";
+import { ask, field, nameField, ownerField } from "./dialog.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { listing } from "./listing.js";
-import { address, aside, button, when } from "./widgets.js";
+import { aside, button, ownerChip, when } from "./widgets.js";
 
 const pathOf = (name, owner = "") => `v1/images/${encodeURIComponent(name)}?${new URLSearchParams({ owner })}`;
 
 /** Has a name stand for an image or a sandbox's files. With no owner, the server chooses. */
 export const setImage = (name, spec, owner) => send("PUT", pathOf(name, owner), spec);
 
-/** The name goes into a path, where a blank or ".." would reach another route, so the field checks it. */
-export const nameField = () =>
-  field("Name", { name: "name", required: true, pattern: "[\\w\\-]{1,64}", title: "1 to 64 letters, digits, - and _" });
-
 export function imagesPage(page) {
   const set = () => ask({
     title: "Name an image", confirm: "Set the name",
     text: "Its owner's tasks and sandboxes then use it as named:NAME. It replaces any image of that name.",
     fields: [
-      nameField(),
+      nameField("Name", "name"),
       field("Image", { name: "image", required: true, placeholder: "python:3.13-slim" }),
-      field("Owner", { name: "owner", value: page.query.get("owner"), placeholder: "the token's, or default" }),
+      ownerField(page.query),
     ],
     act: ({ name, image, owner }) => setImage(name, { image }, owner).then(refresh),
   });
@@ -39,7 +36,7 @@ export function imagesPage(page) {
     keyOf: (image) => `${image.owner}/${image.name}`,
     columns: {
       Image: (image) => h("strong", {}, `named:${image.name}`),
-      Owner: (image) => h("a", { class: "chip", href: address(["images"], { owner: image.owner }) }, image.owner),
+      Owner: (image) => ownerChip("images", image.owner),
       "Stands for": (image) => [h("code", { title: image.image }, format.image(image.image)), aside(image.digest && format.image(image.digest))],
       "Files from": (image) => image.sandbox &&
         [h("a", { class: "link", href: address(["sandboxes", image.sandbox]) }, image.sandbox), aside(format.size(image.bytes))],

@@ -1,7 +1,23 @@
-// Keeps a page current, for as long as its signal lasts and its tab is in view.
+// Keeps a page current, or says that it is not.
+//
+// A page polls, and holds no stream open: over HTTP/1.1 a browser has six connections to a server for all its tabs.
 
-import { Problem } from "./api.js";
+import { Problem, unanswered } from "./api.js";
 import { h, render } from "./dom.js";
+
+/** After this much silence, in milliseconds, the reader is told. The request goes on, since a slow server may yet answer. */
+export const silenceLimit = 4000;
+/** After this much, its connection is taken for dead. */
+const requestTimeout = 30_000;
+
+/** The polls that are failing, each with its error and the time of its last success. */
+const outages = new Map();
+
+function showOutage() {
+  const [outage] = outages.values();
+  const since = outage?.since ? ` This page is from ${outage.since.toLocaleTimeString()}.` : "";
+  render(document.getElementById("outage"), outage && h("p", { class: "notice bad" }, `Not live: ${outage.error.message}.${since} Trying again.`));
+}
 
 /** A bell ends the current or the next wait. */
 function bell(signal) {
@@ -18,54 +34,58 @@ function bell(signal) {
   return { ring, wait };
 }
 
-function showOutage(error) {
-  const notice = error && h("p", { class: "notice bad" }, `Not live: ${error.message}. Trying again.`);
-  render(document.getElementById("outage"), notice);
+/** Calls load with the options for its requests, and calls silent whenever they have brought nothing for a while. */
+async function watch(signal, load, silent) {
+  const stop = new AbortController();
+  let timers = [];
+  function heard() {
+    timers.forEach(clearTimeout);
+    if (!stop.signal.aborted) timers = [setTimeout(silent, silenceLimit), setTimeout(() => stop.abort(), requestTimeout)];
+  }
+  heard();
+  try {
+    return await load({ signal: AbortSignal.any([signal, stop.signal]), heard });
+  } finally {
+    stop.abort();
+    heard();
+  }
 }
 
 /**
- * Calls load every second, or less often if it is slow, and returns a function that
- * calls it at once. An outage leaves the page as it was; any other refusal goes to refused.
+ * Calls load, for as long as the signal lasts and the tab is in view, and returns a function that calls it at once.
+ * The pause between calls is what load returns, or else a second, and more if load is slow.
+ * An outage leaves the page as it was, under a banner. Any other refusal goes to refused.
  */
-export function poll(signal, load, refused) {
+export function poll(signal, load, refused = () => {}) {
   const { ring, wait } = bell(signal);
+  let since;
+  function report(error) {
+    if (error && !signal.aborted) outages.set(ring, { error, since });
+    else outages.delete(ring);
+    showOutage();
+  }
   async function once() {
     try {
-      await load();
-      showOutage(null);
+      const pause = await watch(signal, load, () => report(unanswered));
+      since = new Date();
+      report(null);
+      return pause;
     } catch (error) {
-      if (signal.aborted) return;
       const lasting = error instanceof Problem && !error.passing;
-      showOutage(lasting ? null : error);
-      if (lasting) refused(error);
+      report(lasting ? null : error);
+      if (lasting && !signal.aborted) refused(error);
     }
   }
+  signal.addEventListener("abort", () => report(null));
   (async () => {
     while (!signal.aborted) {
       const began = performance.now();
-      await once();
-      await wait(document.hidden ? 0 : Math.min(Math.max(1000, 4 * (performance.now() - began)), 10_000));
+      const pause = (await once()) ?? Math.min(Math.max(1000, 4 * (performance.now() - began)), silenceLimit);
+      await wait(document.hidden ? 0 : pause);
     }
   })();
   return ring;
 }
 
-/**
- * Calls read, which follows a stream from where it left off, again whenever it breaks.
- * After a proper end, the returned function starts it once more. A hidden tab lets go of
- * its streams, since a browser has only six connections to a server for all its tabs.
- */
-export function follow(signal, read) {
-  const { ring, wait } = bell(signal);
-  let reading = new AbortController();
-  signal.addEventListener("abort", () => reading.abort());
-  document.addEventListener("visibilitychange", () => reading.abort(), { signal });
-  (async () => {
-    while (!signal.aborted) {
-      reading = new AbortController();
-      const broken = !document.hidden && (await read(reading.signal).then(() => false, () => true)); // poll reports outages
-      await wait(broken ? 2000 : 0);
-    }
-  })();
-  return ring;
-}
+/** The pause for what seldom changes. */
+export const seldom = 10_000;

@@ -1,10 +1,11 @@
 // A task's output, as it is written.
 
-import { download, lines } from "./api.js";
+import { lines } from "./api.js";
 import { h, render } from "./dom.js";
+import { downloadButton } from "./download.js";
 import { count } from "./format.js";
-import { follow } from "./live.js";
-import { button, notice } from "./widgets.js";
+import { poll } from "./live.js";
+import { notice } from "./widgets.js";
 
 const mostLines = 2000;
 const longestLine = 2000;
@@ -48,10 +49,11 @@ class Transcript {
   }
 }
 
-export function logViewer(path, signal) {
+/** Pause says how long to wait between reads, if not for the usual time. */
+export function logViewer(path, signal, pause) {
   const transcript = new Transcript();
   const screen = h("div", { class: "log", tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Output" });
-  const [remark, loss, refusal] = [h("span", { class: "faint" }), h("div", { role: "alert" }), h("div", { role: "alert" })];
+  const [remark, loss] = [h("span", { class: "faint" }), h("div", { role: "alert" })];
   let [cursor, offset] = [0, 0];
   let painting;
 
@@ -65,13 +67,14 @@ export function logViewer(path, signal) {
     if (atEnd) screen.scrollTop = screen.scrollHeight;
   }
 
-  const resume = follow(signal, async (signal) => {
-    for await (const line of lines(`${path}/logs?format=jsonl&follow=true&after=${cursor}&offset=${offset}`, { signal })) {
+  const refresh = poll(signal, async (options) => {
+    for await (const line of lines(`${path}/logs?format=jsonl&after=${cursor}&offset=${offset}`, options)) {
       const piece = JSON.parse(line);
       ({ cursor, offset = 0 } = piece);
       transcript.add(piece);
       painting ??= setTimeout(paint, 150);
     }
+    return pause();
   });
   // Output may have come while the page was still hidden, and could not scroll.
   new ResizeObserver((_, observer) => {
@@ -79,7 +82,6 @@ export function logViewer(path, signal) {
     if (screen.clientHeight > 0) observer.disconnect();
   }).observe(screen);
 
-  const save = () => download(`${path}/logs?partial=true`, `${path.split("/").pop()}.log`).catch((error) => render(refusal, notice(error.message)));
-  const header = h("header", {}, h("h2", {}, "Output"), remark, button("Download", save, "quiet"));
-  return { node: h("section", { class: "card", "aria-label": "Output" }, header, loss, refusal, screen), resume };
+  const header = h("header", {}, h("h2", {}, "Output"), remark, downloadButton(`${path}/logs?partial=true`, `${path.split("/").pop()}.log`));
+  return { node: h("section", { class: "card", "aria-label": "Output" }, header, loss, screen), refresh };
 }

@@ -1,8 +1,13 @@
 // Opens the page that the address names, and runs what is around every page.
 
+import { dismiss } from "./activity.js";
+import { address, here } from "./address.js";
 import { token } from "./api.js";
 import { h } from "./dom.js";
+import { leavePlace, returnToPlace } from "./history.js";
+import { showCaller, watchCaller } from "./identity.js";
 import { imagesPage } from "./images.js";
+import { onKey } from "./keys.js";
 import { runnersPage } from "./runners.js";
 import { sandboxPage } from "./sandbox.js";
 import { sandboxesPage } from "./sandboxes.js";
@@ -11,7 +16,7 @@ import { secretsPage } from "./secrets.js";
 import { signInPage } from "./signin.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
-import { empty, heading } from "./widgets.js";
+import { empty, heading, updateTimes } from "./widgets.js";
 
 /** Each section's page, and that of one of its records. */
 const sections = new Map([
@@ -26,48 +31,45 @@ const sections = new Map([
 const root = document.querySelector("main");
 const signOut = document.getElementById("sign-out");
 let visit = new AbortController();
+let record; // the address of the one that is open
 
 const missingPage = () => root.append(heading("No such page"), empty(h("a", { href: "#/tasks" }, "See the tasks")));
 
 function open(page) {
-  const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  const [first, id] = path.split("/").map((part) => new URLSearchParams(`_=${part}`).get("_")); // decodes, and never throws
-  const section = first || "tasks";
+  const { section, id, query } = here();
   const focused = document.activeElement?.id;
 
   visit.abort();
   visit = new AbortController();
+  const { signal } = visit;
+  // An action can outlast its page, and must not then pull the reader away from another.
+  const go = (...parts) => signal.aborted || (location.hash = address(parts));
+  document.querySelector("dialog")?.close();
   root.replaceChildren();
+  record = !page && id && address([section, id]);
+  if (!page) watchCaller(signal);
   page ??= sections.get(section)?.[id ? 1 : 0] ?? missingPage;
-  page({ root, id, query: new URLSearchParams(search), signal: visit.signal, reopen: () => open() });
+  page({ root, id, query, signal, go, reopen: () => open() });
 
   const title = root.querySelector("h1");
   document.title = `${title.textContent} · Rekindle`;
   signOut.hidden = !token.get();
   for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   (root.querySelector("[data-focus]") || (focused && document.getElementById(focused)) || title).focus();
+  returnToPlace(root, signal);
 }
 
-function moveRow(by) {
-  const rows = [...root.querySelectorAll(".row")];
-  const current = rows.findIndex((row) => row.closest("tr").contains(document.activeElement));
-  rows[Math.max(current + by, 0)]?.focus();
+/** A move among a record's files leaves its page open. */
+function onAddress() {
+  const { section, id } = here();
+  leavePlace(root);
+  if (record !== address([section, id])) open();
 }
 
-const shortcuts = new Map([
-  ["/", () => document.getElementById("filter")?.focus()],
-  ["j", () => moveRow(1)],
-  ["k", () => moveRow(-1)],
-  ...Object.entries({ t: "tasks", c: "schedules", s: "sandboxes", i: "images", e: "secrets", r: "runners" })
-    .map(([key, section]) => [key, () => (location.hash = `#/${section}`)]),
-]);
-
-function onKey(event) {
-  const typing = event.target.closest("input, dialog");
-  if (event.key === "Escape" && event.target.id === "filter") root.querySelector("h1").focus();
-  if (typing || event.ctrlKey || event.metaKey || event.altKey || !shortcuts.has(event.key)) return;
-  event.preventDefault();
-  shortcuts.get(event.key)();
+function askForToken() {
+  showCaller(null);
+  dismiss();
+  open(signInPage);
 }
 
 function startThemes(button) {
@@ -83,10 +85,11 @@ function startThemes(button) {
 
 signOut.onclick = () => {
   token.clear();
-  open(signInPage);
+  askForToken();
 };
-addEventListener("unauthorized", () => open(signInPage));
-addEventListener("hashchange", () => open());
+addEventListener("unauthorized", askForToken);
+addEventListener("hashchange", onAddress);
 addEventListener("keydown", onKey);
+setInterval(updateTimes, 1000);
 startThemes(document.getElementById("theme"));
-open();
+onAddress();

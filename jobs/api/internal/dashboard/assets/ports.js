@@ -1,5 +1,6 @@
 // Opens a sandbox's ports, and says which of them need no token.
 
+import { track } from "./activity.js";
 import { json, send } from "./api.js";
 import { ask, field } from "./dialog.js";
 import { h } from "./dom.js";
@@ -7,8 +8,8 @@ import { badge, button, empty, table } from "./widgets.js";
 
 const portField = () => field("Port", { name: "port", type: "number", min: 1, max: 65535, required: true });
 
-/** The card of the sandbox at path. It calls refresh after a change, and attempt for an action that has no dialog. */
-export function portsCard(box, { path, refresh, attempt }) {
+/** The card of the sandbox at path. It calls refresh after a change. */
+export function portsCard(box, path, refresh) {
   // Nobody vouches for a port's pages. Without noopener, their tab could navigate this one to a false sign-in page.
   async function visit(port) {
     const answer = await send("POST", `${path}/ports/${port}/link`);
@@ -32,7 +33,7 @@ export function portsCard(box, { path, refresh, attempt }) {
     text: "Anyone who can reach this server can then use the port, and wake the sandbox, with no token.",
     act: ({ port }) => changePublic((ports) => [...new Set([...ports, Number(port)])]),
   });
-  const makePrivate = (edit) => () => attempt(() => changePublic(edit));
+  const makePrivate = (edit) => () => track("Make private", changePublic(edit));
 
   function content() {
     if (box.all_ports_public) return empty("All ports are public, as an E2B SDK asked.");
@@ -41,7 +42,7 @@ export function portsCard(box, { path, refresh, attempt }) {
       Port: String,
       Access: () => badge("public"),
       "": (port) => h("div", { class: "actions" },
-        button("Open", () => attempt(() => visit(port)), "quiet"),
+        button("Open", () => track(`Open port ${port}`, visit(port)), "quiet row"),
         button("Make private", makePrivate((ports) => ports.filter((other) => other !== port)), "quiet")),
     });
   }

@@ -14,8 +14,8 @@ const meter = (label, used, total, write = String) =>
 export function runnersPage({ root, signal }) {
   const body = h("div", { class: "stack" });
   root.append(heading("Runners"), body);
-  async function load() {
-    const { runners } = await json("v1/runners", { signal });
+  async function load(options) {
+    const { runners } = await json("v1/runners", options);
     const none = empty("No runner is live, so tasks will wait. Start one with ", h("code", {}, "rekindle runner"));
     render(body, runners.length > 0 && totals(runners),
       h("section", { class: "card", "aria-label": "Runners" }, runners.length > 0 ? fleet(runners) : none));

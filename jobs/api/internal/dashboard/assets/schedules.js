@@ -1,18 +1,17 @@
 // The list of schedules.
 
+import { address } from "./address.js";
 import { parse, request, send } from "./api.js";
-import { ask, choice, field, jsonField, nameField } from "./dialog.js";
+import { ask, choice, field, jsonField, nameField, ownerField, pair } from "./dialog.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { listing } from "./listing.js";
-import { address, aside, badge, button, taskLink, when } from "./widgets.js";
+import { aside, badge, button, ownerChip, taskLink, when } from "./widgets.js";
 
 const pathOf = ({ id, owner = "" }, action = "") => `v1/schedules/${encodeURIComponent(id)}${action}?${new URLSearchParams({ owner })}`;
 
 const overlaps = { skip: "Skip this time", queue: "Queue one task behind it", allow: "Start another" };
 const example = { task: { image: "alpine", command: "date" } };
-
-const pair = (...fields) => h("div", { class: "pair" }, fields);
 
 const specFields = ({ cron, timezone, overlap, task }) => [
   pair(
@@ -28,9 +27,7 @@ export function schedulesPage(page) {
     title: "New schedule", confirm: "Set the schedule", act: set,
     text: "Each due time submits the task. This replaces any schedule of that id.",
     fields: [
-      pair(
-        nameField("Id", "id"),
-        field("Owner", { name: "owner", value: page.query.get("owner"), placeholder: "the token's, or default" })),
+      pair(nameField("Id", "id"), ownerField(page.query)),
       specFields(example),
     ],
   });
@@ -41,7 +38,7 @@ export function schedulesPage(page) {
       button(verb, () => ask({ title: `${verb} ${owner}'s schedule ${id}`, confirm: `${verb} the schedule`, ...dialog }), "quiet");
     const post = (verb) => send("POST", pathOf(schedule, `/${verb}`));
     return h("div", { class: "actions" },
-      action("Run", { text: "This submits its task once, now.", act: () => post("run").then((task) => (location.hash = address(["tasks", task.id]))) }),
+      action("Run", { text: "This submits its task once, now.", act: () => post("run").then((task) => page.go("tasks", task.id)) }),
       paused
         ? action("Resume", { text: "The times that passed during the pause make no task.", act: () => post("resume").then(refresh) })
         : action("Pause", { text: "It makes no task until you resume it.", act: () => post("pause").then(refresh) }),
@@ -64,9 +61,9 @@ export function schedulesPage(page) {
         h("a", { class: "row", title: "See its tasks", href: address(["tasks"], { tag: `schedule=${id}`, owner }) }, id),
         aside(format.image(task.image)),
       ],
-      Owner: ({ owner }) => h("a", { class: "chip", href: address(["schedules"], { owner }) }, owner),
+      Owner: ({ owner }) => ownerChip("schedules", owner),
       When: ({ cron, timezone }) => [h("code", {}, cron), aside(timezone)],
-      Next: ({ paused, next_at: next }) => (paused ? badge("paused") : when(next, format.until)),
+      Next: ({ paused, next_at: next }) => (paused ? badge("paused") : when(next, "until")),
       "Last task": ({ last_task: last, message }) => [last && taskLink(last), aside(message)],
       "": actions,
     },

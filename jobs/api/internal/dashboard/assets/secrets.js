@@ -1,10 +1,10 @@
 // The list of secrets. A value goes from its field to the server, and never comes back.
 
 import { request, send } from "./api.js";
-import { ask, checkbox, field } from "./dialog.js";
+import { ask, checkbox, field, ownerField } from "./dialog.js";
 import { h } from "./dom.js";
 import { listing } from "./listing.js";
-import { address, aside, badge, button, when } from "./widgets.js";
+import { aside, badge, button, ownerChip, when } from "./widgets.js";
 
 const pathOf = (name, owner = "") => `v1/secrets/${encodeURIComponent(name)}?${new URLSearchParams({ owner })}`;
 
@@ -35,12 +35,15 @@ export function secretsPage(page) {
     title: "Set a secret", confirm: "Set the secret",
     text: "The guest gets a placeholder, and its HTTPS requests to these hosts get the value. It replaces any secret of that name.",
     fields: [
-      field("Name", { name: "name", required: true, pattern: "[A-Za-z_]\\w{0,127}", title: "Up to 128 letters, digits and _, with no digit first" }),
+      field("Name", {
+        name: "name", value: page.query.get("name"), required: true,
+        pattern: "[A-Za-z_]\\w{0,127}", title: "Up to 128 letters, digits and _, with no digit first",
+      }),
       valueField("Value"),
       field("Hosts", { name: "hosts", placeholder: "api.example.com, *.example.org:8443" }),
       field("Headers", { name: "headers", placeholder: "the usual ones for credentials" }),
       checkbox("Expose it instead: code in the VM can read it", "expose"),
-      field("Owner", { name: "owner", value: page.query.get("owner"), placeholder: "the token's, or default" }),
+      ownerField(page.query),
     ],
     act: (given) => setSecret(given).then(refresh),
   });
@@ -62,7 +65,7 @@ export function secretsPage(page) {
     keyOf: (secret) => `${secret.owner}/${secret.name}`,
     columns: {
       Name: (secret) => h("strong", {}, secret.name),
-      Owner: (secret) => h("a", { class: "chip", href: address(["secrets"], { owner: secret.owner }) }, secret.owner),
+      Owner: (secret) => ownerChip("secrets", secret.owner),
       "Goes to": (secret) => (secret.expose
         ? badge("exposed", "exposed to the guest")
         : [h("code", {}, secret.hosts.join(", ")), aside(`in ${secret.headers.join(", ")}`)]),

@@ -1,15 +1,17 @@
 // One task: what it is doing, what happened to it, and what it made.
 
-import { json, lines, peek, Problem, request } from "./api.js";
-import { ask, field } from "./dialog.js";
+import { explanation } from "./advice.js";
+import { json, peek, Problem, send } from "./api.js";
+import { ask } from "./dialog.js";
 import { h, render } from "./dom.js";
-import { fileBrowser, preview, previewLimit } from "./files.js";
+import { fileBrowser, preview } from "./files.js";
 import * as format from "./format.js";
-import { follow, poll } from "./live.js";
+import { poll, seldom } from "./live.js";
 import { logViewer } from "./logs.js";
+import { retryButton } from "./retry.js";
 import { timeline } from "./timeline.js";
 import { trafficCard } from "./traffic.js";
-import { aside, badge, button, card, code, facts, heading, notice, progress, specCard, table, tone, when } from "./widgets.js";
+import { aside, badge, button, card, code, facts, heading, notice, progress, specCard, stateBadge, table, when } from "./widgets.js";
 import { childrenCard, childrenPath, deliveriesCard, orderFacts, parentLink, signalButton, waitsCard } from "./workflow.js";
 
 const mostWarnings = 20;
@@ -17,32 +19,33 @@ const mostWarnings = 20;
 export function taskPage({ root, id, signal, reopen }) {
   const path = `v1/tasks/${encodeURIComponent(id)}`;
   const [top, middle, side] = [h("div", { class: "stack" }, heading(id)), h("div", { class: "stack" }), h("div", { class: "stack" })];
-  const events = eventHistory(path, signal, () => refresh());
-  const [chart, logs, files] = [timeline(signal), logViewer(path, signal), fileBrowser(path, signal)];
+  let last, samples, contacted, state, children;
+  const pause = () => (last?.ended_at ? seldom : null);
+  const events = eventHistory(path, signal, pause, () => refresh());
+  const [chart, logs, files] = [timeline(signal), logViewer(path, signal, pause), fileBrowser("tasks", id, signal)];
   const traffic = h("div", { class: "stack" });
   const body = h("div", { class: "stack", hidden: true }, chart.node, middle,
     h("div", { class: "columns" }, h("div", { class: "stack" }, logs.node, files.node, traffic), side));
   root.append(top, body);
 
-  let last, samples, contacted, state, children;
-  async function load() {
-    const task = await json(path, { signal });
+  async function load(options) {
+    const task = await json(path, options);
     if (last && last.created_at !== task.created_at) return reopen(); // its id was reused
     const changed = (part) => !last || part(last) !== part(task);
     const moved = changed((t) => `${t.state} ${t.attempts.length} ${t.ended_at}`);
     const saved = changed((t) => `${t.checkpoint?.seq} ${t.ended_at}`);
     if (moved || task.state === "running") {
-      [{ samples }, contacted] = await Promise.all([json(`${path}/memory`, { signal }), json(`${path}/traffic`, { signal })]);
+      [{ samples }, contacted] = await Promise.all([json(`${path}/memory`, options), json(`${path}/traffic`, options)]);
     }
     if (moved || task.state === "running" || children.tasks.length > 0) {
-      children = await json(childrenPath(id), { signal });
+      children = await json(childrenPath(id), options);
     }
-    if (saved && task.checkpoint) state = await peek(`${path}/state`, previewLimit, { signal }).catch(ifMissing);
-    if (moved) for (const stream of [events, logs]) stream.resume();
+    if (saved && task.checkpoint) state = await peek(`${path}/state`, options).catch(ifMissing);
+    if (moved && last) for (const part of [events, logs]) part.refresh();
     last = task;
 
     body.hidden = false;
-    render(top, summary(task, actions(task, path, refresh)),
+    render(top, summary(task, path, refresh),
       task.waits_for && waitsCard(task, path, refresh),
       children.tasks.length > 0 && childrenCard(id, children));
     chart.node.hidden = task.attempts.length === 0;
@@ -56,7 +59,7 @@ export function taskPage({ root, id, signal, reopen }) {
       "result" in task && card("Result", code(JSON.stringify(task.result, null, 2), "Result")),
       state && card("Checkpoint state", preview(state, "Checkpoint state")),
       specCard("tasks", task, task.spec.tags, orderFacts(task.spec)));
-    if (saved) await files.refresh(task.spec.workdir);
+    if (saved) files.refresh(task.spec.workdir);
   }
   const refresh = poll(signal, load, (problem) => {
     body.hidden = true;
@@ -69,31 +72,37 @@ function ifMissing(error) {
 }
 
 /** Gathers what only the events tell: the time of each checkpoint, snapshot and grant of memory, the past waits, and the warnings. */
-function eventHistory(path, signal, changed) {
+function eventHistory(path, signal, pause, changed) {
   const [checkpoints, snapshots, grants, waits, warnings] = [[], [], [], [], []];
-  let seq = 0;
-  const resume = follow(signal, async (signal) => {
-    for await (const line of lines(`${path}/events`, { signal, headers: { "Last-Event-ID": seq } })) {
-      if (!line.startsWith("data: ")) continue;
-      const event = JSON.parse(line.slice("data: ".length));
-      seq = event.seq;
-      if (event.type === "started" || event.type === "grew") grants.push(event);
-      if (event.type === "waiting") waits.push(event);
-      if (event.type === "checkpoint") checkpoints.push(event);
-      else if (event.type === "snapshot") snapshots.push(event);
-      else if (event.type === "warning") warnings.splice(0, warnings.push(event) - mostWarnings);
-      else if (event.type !== "progress") changed();
+  const lists = { checkpoint: checkpoints, snapshot: snapshots, started: grants, grew: grants, waiting: waits, warning: warnings };
+  let [cursor, seq] = [0, 0];
+  const refresh = poll(signal, async (options) => {
+    for (let more = true; more;) {
+      const page = await json(`${path}/history?cursor=${cursor}`, options);
+      ({ cursor, more } = page);
+      for (const event of page.events) {
+        if (event.seq <= seq) continue;
+        seq = event.seq;
+        if (lists[event.type]?.push(event)) changed();
+      }
+      warnings.splice(0, warnings.length - mostWarnings);
     }
+    return pause();
   });
-  return { checkpoints, snapshots, grants, waits, warnings, resume };
+  return { checkpoints, snapshots, grants, waits, warnings, refresh };
 }
 
-function summary(task, buttons) {
+function summary(task, path, refresh) {
   const attempt = task.attempts.at(-1);
   const start = Date.parse(task.created_at);
+  const retry = retryButton(task, path, refresh);
+  const buttons = [
+    task.advice?.action !== "retry" && retry, // or else it is beside the advice
+    !task.ended_at && !task.cancelling && [signalButton("Send a signal", task, path, refresh), cancelButton(task, path, refresh)],
+  ];
   return [
-    heading(task.id, h("span", { role: "status" }, badge(task.state)), parentLink(task), h("div", { class: "actions" }, buttons)),
-    task.message ? notice(task.message, tone(task.state)) : null,
+    heading(task.id, h("span", { role: "status" }, stateBadge(task)), parentLink(task), h("div", { class: "actions" }, buttons)),
+    explanation(task, { retry, signal: signalButton("Send the signal", task, path, refresh, task.advice?.signal) }),
     facts("tiles", {
       Progress: task.progress && [progress(task), aside(task.progress.message)],
       Elapsed: [format.duration(format.endOf(task) - start), h("div", { class: "aside" }, "created ", when(task.created_at))],
@@ -111,21 +120,10 @@ function snapshots({ snapshot, spec }) {
   return [String(snapshot.seq), h("div", { class: "aside" }, when(snapshot.time), `, ${format.size(snapshot.bytes)}`)];
 }
 
-function actions(task, path, refresh) {
-  const post = (verb) => (changes) => request(`${path}/${verb}`, { method: "POST", body: JSON.stringify(changes) }).then(refresh);
-  const cancel = () => ask({
-    title: `Cancel ${task.id}?`, confirm: "Cancel the task", danger: true, act: post("cancel"),
-    text: `If it is running, it gets SIGTERM and ${task.spec.stop_grace_period} to stop. Any children are cancelled too. You can retry it later.`,
-  });
-  const retry = () => ask({
-    title: `Retry ${task.id}`, confirm: "Retry", act: post("retry"),
-    text: `It ${task.checkpoint ? `continues from checkpoint ${task.checkpoint.seq}` : "starts again"}. An empty field stays as it is.`,
-    fields: Object.entries({ memory: "Memory", max_memory: "Most memory", timeout: "Timeout" }).map(([name, label]) =>
-      field(label, { name, placeholder: task.spec[name] })),
-  });
-  if (!task.ended_at) return [signalButton("Send a signal", task, path, refresh), button("Cancel", cancel)];
-  return task.state !== "succeeded" && button("Retry", retry, "primary");
-}
+const cancelButton = (task, path, done) => button("Cancel", () => ask({
+  title: `Cancel ${task.id}?`, confirm: "Cancel the task", danger: true, act: () => send("POST", `${path}/cancel`).then(done),
+  text: `If it is running, it gets SIGTERM and ${task.spec.stop_grace_period} to stop. Any children are cancelled too. You can retry it later.`,
+}));
 
 /** An attempt's own peak is known only once its command has ended. */
 function peak(attempt, samples) {

@@ -1,13 +1,14 @@
 // The small parts that pages share.
 
+import { address, narrowed } from "./address.js";
 import { number } from "./api.js";
-import { h } from "./dom.js";
+import { h, render } from "./dom.js";
 import * as format from "./format.js";
 
 const tones = {
   running: "busy", succeeded: "good", ready: "good", delivered: "good",
   waiting: "calm", suspended: "calm", pending: "warn",
-  retrying: "warn", stalled: "warn", draining: "warn", public: "warn", exposed: "warn",
+  retrying: "warn", cancelling: "warn", stalled: "warn", draining: "warn", public: "warn", exposed: "warn",
   failed: "bad", oom: "bad", exit: "bad", setup: "bad", timeout: "bad", lost: "bad",
 };
 
@@ -16,15 +17,16 @@ export const tone = (state = "running") => tones[state] ?? "idle";
 
 export const badge = (state, label = state) => h("span", { class: `badge ${tone(state)}` }, label);
 
-/** The address of a page, from its path's parts and its query. */
-export function address(parts, query = {}) {
-  const search = String(new URLSearchParams(query));
-  return `#/${parts.map(encodeURIComponent).join("/")}${search && "?"}${search}`;
-}
+export const stateBadge = (record) => badge(record.cancelling ? "cancelling" : record.state);
 
-/** A time, unless it is the zero that stands for none. */
-export const when = (time, write = format.ago) =>
-  Date.parse(time) > 0 && h("time", { datetime: time, title: new Date(time).toLocaleString() }, write(time));
+/** A time, unless it is the zero that stands for none. Its style names a function of format. */
+export const when = (time, style = "ago") =>
+  Date.parse(time) > 0 && h("time", { datetime: time, title: new Date(time).toLocaleString(), "data-style": style }, format[style](time));
+
+/** Keeps "just now" from lasting, in what is not drawn again. */
+export function updateTimes() {
+  for (const time of document.querySelectorAll("time")) render(time, format[time.dataset.style](time.dateTime));
+}
 
 export const heading = (text, ...beside) => h("div", { class: "heading" }, h("h1", { tabindex: -1 }, text), beside);
 
@@ -49,10 +51,16 @@ export function progress(task) {
   return h("div", { class: "meter" }, total > 0 && bar(done, total, tone(task.state), "Progress"), h("span", {}, figures));
 }
 
-/** Tags, each a link to all that share it. */
-export const tags = (page, labels) =>
-  Object.entries(labels ?? {}).map(([key, value]) =>
-    h("a", { class: "chip", href: address([page], { tag: `${key}=${value}` }) }, h("bdi", {}, `${key}=${value}`)));
+const filterChip = (list, name, value) => h("a", { class: "chip", href: narrowed(list, name, value), title: value }, h("bdi", {}, value));
+
+/** The first few tags, each a link to all that share it. */
+export function tags(list, labels, most = 3) {
+  const all = Object.entries(labels ?? {});
+  const chips = all.slice(0, most).map((tag) => filterChip(list, "tag", tag.join("=")));
+  return all.length > most ? [chips, h("span", { class: "faint" }, `+${all.length - most}`)] : chips;
+}
+
+export const ownerChip = (list, owner) => filterChip(list, "owner", owner);
 
 export const taskLink = (id) => h("a", { class: "chip", href: address(["tasks", id]), title: id }, id);
 
@@ -83,6 +91,6 @@ export const specCard = (page, record, labels, more) => card("Spec",
     Owner: record.spec.owner,
     Queue: record.spec.queue,
     ...more,
-    Tags: tags(page, labels),
+    Tags: tags(page, labels, Infinity),
   }),
   h("details", {}, h("summary", {}, "All fields"), code(JSON.stringify(record.spec, null, 2), "All fields")));

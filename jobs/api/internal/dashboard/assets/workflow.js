@@ -1,17 +1,15 @@
 // What ties a task to others: its parent and children, its waits and signals, and its webhook.
 
+import { address } from "./address.js";
 import { request } from "./api.js";
 import { ask, jsonField, nameField } from "./dialog.js";
 import { h } from "./dom.js";
-import * as format from "./format.js";
 import { taskColumns } from "./tasks.js";
-import { address, aside, badge, button, card, table, taskLink, when } from "./widgets.js";
+import { aside, badge, button, card, table, taskLink, when } from "./widgets.js";
 
 const mostTasks = 20;
 
 const taskLinks = (ids) => [ids.slice(0, mostTasks).map(taskLink), ids.length > mostTasks && `and ${ids.length - mostTasks} more`];
-
-const moment = (time) => when(time, () => `${new Date(time).toLocaleString()} (${format.until(time)})`);
 
 export const parentLink = (task) => task.parent && h("span", { class: "faint", "data-key": "parent" }, "child of ", taskLink(task.parent));
 
@@ -20,7 +18,7 @@ export function orderFacts({ priority, start_at: start, after = [], files = {}, 
   const needs = [...new Set([...after, ...Object.values(files).flatMap((file) => file.task ?? [])])];
   return {
     Priority: priority,
-    "Start at": moment(start),
+    "Start at": when(start, "moment"),
     After: needs.length > 0 && taskLinks(needs),
     Concurrency: concurrency && [`${concurrency.limit ?? 1} at once with the key `, h("code", {}, h("bdi", {}, concurrency.key))],
     Webhook: webhook && h("code", {}, webhook),
@@ -39,7 +37,7 @@ export const waitsCard = (task, path, sent) => card("Waits for", task.waits_for.
   h("div", { class: "waits" },
     tasks && [tasks.length > 1 ? "The tasks " : "The task ", taskLinks(tasks)],
     signal && ["The signal ", h("code", {}, signal)],
-    until && [tasks || signal ? " or the time " : "The time ", moment(until)],
+    until && [tasks || signal ? " or the time " : "The time ", when(until, "moment")],
     signal && signalButton("Send it", task, path, sent, signal))));
 
 export function signalButton(label, task, path, sent, awaited = task.waits_for?.find((wait) => wait.signal)?.signal) {
@@ -68,5 +66,5 @@ export const deliveriesCard = (deliveries) => card("Webhook deliveries", table(d
   State: (delivery) => badge(delivery.state),
   Tries: ({ tries = [] }) => tries.length,
   "Last try": ({ tries = [] }) => tries.slice(-1).map((last) => [h("bdi", {}, last.error ?? `answered ${last.status}`), ", ", when(last.time)]),
-  "Next try": (delivery) => when(delivery.next_try_at, format.until),
+  "Next try": (delivery) => when(delivery.next_try_at, "until"),
 }));
