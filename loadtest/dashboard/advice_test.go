@@ -26,7 +26,7 @@ func (f *fleet) testCorrect(b browser) {
 		cause, verb, typed string
 	}{
 		{schemas.Task{ID: "greedy", Memory: 900 * schemas.GiB}, "needs 900 GiB", "Correct", "1GiB"},
-		{schemas.Task{ID: "astray", Queue: "defualt"}, "no runner serves queue defualt", "Correct", "default"},
+		{schemas.Task{ID: "astray", Queue: "gpu"}, "no runner serves queue gpu", "Correct", "default"},
 		{schemas.Task{ID: "misspelt", Image: f.image + "x"}, "image", "Retry", f.image},
 	} {
 		f.submit(b, c.spec, func(*sim.Guest) int { return 0 })

@@ -132,6 +132,7 @@ func (a *auditor) tasks(image string) {
 		a.call("GET /v1/tasks/eventful"+rest, "", 200)
 	}
 	rig.Contains(a.t, a.call("GET /v1/tasks/eventful/memory", "", 200), `{"attempt":1,"time":`)
+	rig.Contains(a.t, a.call("GET /v1/tasks/eventful/history", "", 200), `"type":"started"`)
 	validate(a.t, "a status", load[*jsonschema.Schema]("status.schema.json"), []byte(a.call("GET /status/eventful", "", 200)))
 
 	a.call("POST /v1/tasks", `{"id": "idle", "image": "oci:/no/such/image", "queue": "unserved"}`, 201)
