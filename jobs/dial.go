@@ -118,7 +118,7 @@ func followSentinels(ctx context.Context, cfg Config) (redisClient, error) {
 	if opts.Dialer = redisDialer(cfg, opts.TLSConfig); opts.Password == "" {
 		opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
 	}
-	sentinels, err := sentinel.Follow(ctx, opts)
+	sentinels, err := sentinel.Follow(ctx, opts, cfg.withLog().Log)
 	if err != nil {
 		return redisClient{}, unreachableRedis(cfg, err)
 	}

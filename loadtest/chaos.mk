@@ -24,7 +24,7 @@ chaos-long: setup
 	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 500 -faults 250 -runs 8 -parallel 4 -driver sim
 
 test-host-loss: setup
-	REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 30m -run 'TestThreeHosts|TestAPromoted' ./loadtest/chaos
+	REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 30m -run 'TestThreeHosts|TestAPromoted|TestAStray' ./loadtest/chaos
 
 soak: setup guest $(SHARE)/research/index.json
 	$(UNDER_FAULTS) ./loadtest/soak $(SEEDED) -duration $(DURATION) -rest $(REST) -driver $(DRIVER)

@@ -3,12 +3,14 @@
 // It stands in for go-redis's failover client, which listens to one Sentinel and gives
 // that up only when it answers with an error. One that is frozen or cut off never does,
 // so a failover goes unheard. A [Group] asks them all, and believes the newest answer.
+// Failovers in quick succession can leave two answers equally new, and the majority then decides.
 package sentinel
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -26,6 +28,7 @@ const (
 // Group is the Sentinels that watch one primary. It is safe for concurrent use.
 type Group struct {
 	opts     *redis.FailoverOptions
+	log      *slog.Logger
 	ctx      context.Context
 	stop     context.CancelFunc
 	watching sync.WaitGroup
@@ -36,11 +39,13 @@ type Group struct {
 	views    map[string]view
 	primary  *primary
 	replicas int
+	// disputed is the last epoch for which they were found to disagree.
+	disputed int64
 }
 
 // Follow finds the primary, and keeps track of it until Close. The options must have a Dialer of TCP or TLS.
-func Follow(ctx context.Context, opts *redis.FailoverOptions) (*Group, error) {
-	g := &Group{opts: opts, members: map[string]*redis.Client{}}
+func Follow(ctx context.Context, opts *redis.FailoverOptions, log *slog.Logger) (*Group, error) {
+	g := &Group{opts: opts, log: log, members: map[string]*redis.Client{}}
 	g.ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(opts.SentinelAddrs))) {
 		g.members[address] = g.connect(address)
@@ -120,10 +125,14 @@ func (g *Group) peers() map[string]string {
 // update draws conclusions from the views, of which there is at least one.
 func (g *Group) update() {
 	views := slices.Collect(maps.Values(g.views))
-	newest := slices.MaxFunc(views, func(a, b view) int { return int(a.epoch - b.epoch) })
-	current := func(v view) bool { return v.epoch == g.primary.epoch && v.primary == g.primary.address }
-	if g.primary == nil || g.primary.epoch != newest.epoch || !slices.ContainsFunc(views, current) {
-		g.moveTo(newest)
+	best, disputed := judge(views)
+	if g.primary == nil || g.primary.epoch != best.epoch || g.primary.address != best.primary {
+		g.moveTo(best)
+	}
+	if disputed && g.disputed != best.epoch {
+		g.disputed = best.epoch
+		g.log.Error("the Sentinels name different primaries, and could not survive the loss of a host: run SENTINEL FAILOVER on one that names the right one",
+			"primary", best.primary, "epoch", best.epoch)
 	}
 	g.replicas = 0
 	for _, v := range views {
@@ -158,7 +167,7 @@ func (g *Group) Configuration() (epoch int64, replicas int) {
 // primary of that epoch at work, and none has begun to replace it.
 func (g *Group) Confirm(ctx context.Context, epoch int64) error {
 	g.mu.Lock()
-	answering := maps.Clone(g.members)
+	answering, address := maps.Clone(g.members), g.primary.address
 	maps.DeleteFunc(answering, func(address string, _ *redis.Client) bool { return g.views[address].id == "" })
 	g.mu.Unlock()
 
@@ -168,7 +177,7 @@ func (g *Group) Confirm(ctx context.Context, epoch int64) error {
 		switch size = max(size, 1+len(v.peers)); {
 		case v.epoch > epoch, v.epoch == epoch && v.failingOver:
 			return errors.New("the Sentinels are replacing the primary")
-		case v.epoch == epoch && !v.down:
+		case v.epoch == epoch && v.primary == address && !v.down:
 			agreed[v.id] = true
 		}
 	}

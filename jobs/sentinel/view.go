@@ -1,6 +1,7 @@
 package sentinel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -23,6 +24,25 @@ type view struct {
 	replicas int
 	// peers has the other Sentinels' addresses, by their ids.
 	peers map[string]string
+}
+
+// judge returns the view to believe, and whether a Sentinel that is as new has given up on another primary.
+func judge(views []view) (best view, disputed bool) {
+	// One that sees its primary at work counts for more, since a node that has become a replica is soon seen as down.
+	support := func(v view) (n int) {
+		for _, other := range views {
+			if other.epoch == v.epoch && other.primary == v.primary {
+				if n += 2; other.down {
+					n--
+				}
+			}
+		}
+		return n
+	}
+	best = slices.MaxFunc(views, func(a, b view) int {
+		return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(support(a), support(b)), cmp.Compare(a.primary, b.primary))
+	})
+	return best, slices.ContainsFunc(views, func(v view) bool { return v.epoch == best.epoch && v.primary != best.primary && v.down })
 }
 
 func ask(ctx context.Context, sentinel *redis.Client, name string) (view, error) {

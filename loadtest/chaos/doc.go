@@ -26,6 +26,7 @@
 //
 // A host is one node of each kind. All of them are killed, frozen or cut off from the other
 // hosts together, for 1 to 16 seconds, with no other fault under way.
+// If the Sentinels are left in dispute, the harness settles that as docs/fleet.md says.
 //
 // A fault of a runner waits briefly for a snapshot, a restore, a grant, a move or a suspension,
 // the one struck least if it can, and strikes the runner that is doing it. The summary counts all

@@ -161,3 +161,48 @@ func TestAPromotedReplicaThatIsBehindIsReplaced(t *testing.T) {
 	}
 	wantKept(ctx, t, r, accepted)
 }
+
+// A Sentinel is left so if it hears of a second failover while it is still leading the first.
+func TestAStraySentinelMisleadsNoDaemon(t *testing.T) {
+	ctx, r := startedAsInTheGuide(t)
+	primary, err := r.fleet.Primary(ctx)
+	must(t, err)
+	accepted := submitUnserved(ctx, t, r, "kept")
+	const epoch = "100"
+	hellos := map[*fleet.Node]string{}
+	for i, n := range r.fleet.Sentinels {
+		peers, named := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "sentinels", "ledger"), redis.NewMapStringStringCmd(ctx, "sentinel", "master", "ledger")
+		replicas := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "replicas", "ledger")
+		must(t, r.fleet.OnRedis(n, func(c *redis.Client) error {
+			return errors.Join(c.Process(ctx, peers), c.Process(ctx, named), c.Process(ctx, replicas))
+		}))
+		from, node := peers.Val()[0], named.Val()
+		if i == 0 {
+			node = replicas.Val()[0]
+		}
+		hellos[n] = strings.Join([]string{from["ip"], from["port"], from["runid"], epoch, "ledger", node["ip"], node["port"], epoch}, ",")
+	}
+	for n, hello := range hellos {
+		must(t, r.fleet.OnRedis(n, func(c *redis.Client) error { return c.Publish(ctx, "__sentinel__:hello", hello).Err() }))
+	}
+
+	for _, server := range r.fleet.Servers {
+		server.Kill()
+		must(t, server.Start(ctx))
+	}
+	wantKept(ctx, t, r, accepted)
+	awaitNewWork(ctx, t, r, nil)
+	eventually(ctx, t, func() error {
+		log, err := os.ReadFile(r.fleet.Servers[0].Dir + ".log")
+		if !strings.Contains(string(log), "the Sentinels name different primaries") {
+			err = errors.Join(err, errors.New("the server has not reported it"))
+		}
+		return err
+	})
+
+	must(t, r.fleet.AwaitRedis(ctx))
+	if now, err := r.fleet.Primary(ctx); err != nil || now == primary {
+		t.Errorf("there was no failover: %v", err)
+	}
+	wantKept(ctx, t, r, accepted)
+}

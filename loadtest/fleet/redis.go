@@ -134,20 +134,41 @@ func (f *Fleet) AwaitRedis(ctx context.Context) error {
 	return poll(ctx, "Redis", func(ctx context.Context) error {
 		primary, err := f.agreedPrimary(ctx)
 		if err != nil {
-			return err
+			return errors.Join(err, f.settleDispute(ctx))
 		}
 		return f.replicated(ctx, primary)
 	})
 }
 
+func (f *Fleet) viewOf(ctx context.Context, sentinel *Node) (map[string]string, error) {
+	view := redis.NewMapStringStringCmd(ctx, "sentinel", "master", primaryName)
+	err := f.OnRedis(sentinel, func(c *redis.Client) error { return c.Process(ctx, view) })
+	return view.Val(), err
+}
+
+// settleDispute does what docs/fleet.md asks of an operator, if a Sentinel has given up on a primary that only it names.
+func (f *Fleet) settleDispute(ctx context.Context) error {
+	views := map[*Node]map[string]string{}
+	for _, n := range f.Sentinels {
+		views[n], _ = f.viewOf(ctx, n) // one that is silent takes no side
+	}
+	for sound, a := range views {
+		for _, b := range views {
+			if a["flags"] == "master" && b["flags"] == "s_down,master" && a["config-epoch"] == b["config-epoch"] && a["port"] != b["port"] {
+				return f.OnRedis(sound, func(c *redis.Client) error { return c.Do(ctx, "sentinel", "failover", primaryName).Err() })
+			}
+		}
+	}
+	return nil
+}
+
 func (f *Fleet) agreedPrimary(ctx context.Context) (*Node, error) {
 	var ports []string
 	for _, n := range f.Sentinels {
-		view := redis.NewMapStringStringCmd(ctx, "sentinel", "master", primaryName)
-		if err := f.OnRedis(n, func(c *redis.Client) error { return c.Process(ctx, view) }); err != nil {
+		v, err := f.viewOf(ctx, n)
+		if err != nil {
 			return nil, err
 		}
-		v := view.Val()
 		if v["flags"] != "master" || v["num-slaves"] != strconv.Itoa(redisReplicas) || v["num-other-sentinels"] != strconv.Itoa(sentinels-1) {
 			return nil, fmt.Errorf("%s sees a primary that is %s, %s replicas and %s peers", n.Name, v["flags"], v["num-slaves"], v["num-other-sentinels"])
 		}
