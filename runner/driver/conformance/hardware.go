@@ -114,6 +114,7 @@ func checkPause(t *testing.T, g guest) {
 	}()
 	must(t, g.Pause())
 	must(t, g.Pause())
+	must(t, g.Resume()) // which leaves one
 	before := cpuTime(monitor(t))
 	select {
 	case out := <-done:
