@@ -186,7 +186,7 @@ func (v *VM) Pause() error {
 func (v *VM) Resume() error {
 	v.pausing.Lock()
 	defer v.pausing.Unlock()
-	if v.pauses--; v.pauses > 0 {
+	if v.pauses = max(v.pauses-1, 0); v.pauses > 0 {
 		return nil
 	}
 	v.network.Resume()
