@@ -40,8 +40,7 @@ func startBrowser(t *testing.T, url string) browser {
 	b.call("script.addPreloadScript", object{
 		"functionDeclaration": `() => addEventListener("securitypolicyviolation", e => console.error("breach of", e.violatedDirective, e.blockedURI))`,
 	}, nil)
-	b.tab = b.tabs()[0].Context
-	b.Cleanup(b.checkConsole)
+	b = b.newWindow() // in its first, Firefox keeps the focus in the address bar
 	b.resize(1280, 900)
 	b.navigate(url)
 	return b
@@ -52,34 +51,27 @@ func (b browser) newWindow() browser {
 	var created struct{ Context string }
 	b.call("browsingContext.create", object{"type": "window"}, &created)
 	b.tab = created.Context
-	b.Cleanup(b.close)
-	b.Cleanup(b.checkConsole)
+	b.Cleanup(func() {
+		b.close()
+		for _, text := range b.session.errors[b.tab] {
+			b.Errorf("the browser's console says: %s", text)
+		}
+	})
 	return b
 }
 
 func (b browser) close() { b.call("browsingContext.close", object{"context": b.tab}, nil) }
-
-func (b browser) checkConsole() {
-	b.eval("0") // events are read on the way to a result
-	for _, text := range b.session.errors[b.tab] {
-		b.Errorf("the browser's console says: %s", text)
-	}
-}
-
-func (b browser) tabs() []struct{ Context, URL string } {
-	var tree struct {
-		Contexts []struct{ Context, URL string }
-	}
-	b.call("browsingContext.getTree", object{"maxDepth": 0}, &tree)
-	return tree.Contexts
-}
 
 // findTab waits for a tab at this URL, which closes with the test. The tab b stays in front, since a hidden dashboard does not poll.
 func (b browser) findTab(url string) browser {
 	b.Helper()
 	found := browser{T: b.T, session: b.session, timeout: b.timeout}
 	jobstest.Eventually(b.T, "a tab shows "+url, func() bool {
-		for _, tab := range b.tabs() {
+		var tree struct {
+			Contexts []struct{ Context, URL string }
+		}
+		b.call("browsingContext.getTree", object{"maxDepth": 0}, &tree)
+		for _, tab := range tree.Contexts {
 			if tab.URL == url {
 				found.tab = tab.Context
 			}

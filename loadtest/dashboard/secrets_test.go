@@ -36,8 +36,8 @@ func (f *fleet) testSecrets(b browser) {
 
 	b.click("main", "Rotate")
 	b.await("^$", "(window.field = "+valueField+").value")
-	b.await("^false,This field holds one line", `[(data => (data.setData("text", "two\nlines"),
-		field.dispatchEvent(new ClipboardEvent("paste", { clipboardData: data, cancelable: true }))))(new DataTransfer()), field.validationMessage]`)
+	b.await("^false,This field holds one line", `[field.dispatchEvent(Object.assign(new Event("paste", { cancelable: true }),
+		{ clipboardData: { getData: () => "two\nlines" } })), field.validationMessage]`)
 	b.press("sk-2" + enter)
 	b.see(refusal, "^value: must have from 8 bytes")
 	b.press(value + enter)
