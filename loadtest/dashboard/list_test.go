@@ -111,6 +111,7 @@ const overflowing = `[...document.querySelectorAll("html, .card, .scroll, dialog
 
 // testLongNames gives every list the longest values that the server takes.
 func (f *fleet) testLongNames(b browser) {
+	skipUnlessLarge(b.T)
 	ctx, long, word := b.Context(), strings.Repeat("W", 64), strings.Repeat("m", 128)
 	image, tags := "registry.invalid/"+word+":"+word, map[string]string{}
 	for i := range 64 {
