@@ -20,6 +20,7 @@ const (
 	tab       = "\ue004"
 	shift     = "\ue008"
 	enter     = "\ue006"
+	arrowLeft = "\ue012"
 	escape    = "\ue00c"
 	down      = "\ue015"
 )

@@ -91,11 +91,11 @@ func testHostilePage(b browser, api *client.Client, site *site, domain string) {
 	// The same attempts succeed on a public port, so it is privacy that stopped them.
 	b.open("#/sandboxes/neighbour")
 	b.see("h1", "^neighbour$")
-	b.click("main", "Make a port public")
+	b.choose("main", "Make a port public")
 	b.press("8000" + enter)
 	b.see("[aria-label=Ports]", `8000\s+public`)
 	hostile.resolves(allWorks, useNeighbour, origin)
-	b.click("[aria-label=Ports]", "Make private")
+	b.choose("[aria-label=Ports]", "Make private")
 	b.see("[aria-label=Ports]", "All ports are private")
 	hostile.resolves(allRefused, useNeighbour, origin)
 
@@ -112,7 +112,7 @@ func testHostilePage(b browser, api *client.Client, site *site, domain string) {
 func openPort(b browser, id, domain string) browser {
 	b.open("#/sandboxes/" + id)
 	b.see("h1", "^"+id+"$")
-	b.click("main", "Open a port")
+	b.choose("main", "Open a port")
 	b.press("8000" + enter)
 	host := fmt.Sprintf("8000-%s.%s:%s", id, domain, b.eval("location.port"))
 	tab := b.findTab("http://" + host + "/")

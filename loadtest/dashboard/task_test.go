@@ -40,6 +40,11 @@ func (f *fleet) testResume(b browser) {
 	b.see(".log", "read page 3$")
 	b.await("true", "!!document.querySelector('.chart .held')")
 	b.see(".tiles", "Memory limit.128 MiB.32 MiB to 128 MiB")
+	b.eval("document.querySelector('.chart[tabindex=\"0\"]').focus()")
+	b.press(arrowLeft)
+	b.see(".readout", "60 MiB of 128 MiB · checkpoint 3")
+	b.press("\t")
+	b.await("false", "!!document.querySelector('.readout')")
 	b.point(1200, 400)
 	b.see(".readout", "60 MiB of 128 MiB · checkpoint 3")
 

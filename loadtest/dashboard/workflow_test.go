@@ -98,12 +98,12 @@ func (f *fleet) testOrder(b browser) {
 func (f *fleet) testSchedules(b browser) {
 	const row, task = "[data-key='bob/digest']", `{"image": "alpine", "queue": "unserved", "input": 1180591620717411303425}`
 	act := func(verb string) {
-		b.click(row, verb)
-		b.click("dialog", verb+" the schedule")
+		b.choose(row, verb)
+		b.choose("dialog", verb+" the schedule")
 	}
 	b.press("c")
 	b.see("main", "No schedules yet")
-	b.click("main", "New schedule")
+	b.choose("main", "New schedule")
 	b.eval("document.querySelector('textarea').value = %s", task)
 	b.press("digest\tbob\t@yearly\tEurope/Berli" + enter)
 	b.see("dialog [role=alert]", "^timezone: ")
@@ -114,9 +114,9 @@ func (f *fleet) testSchedules(b browser) {
 	act("Pause")
 	b.see(row, "paused")
 	before := must(f.Schedule(b.Context(), "bob", "digest"))
-	b.click(row, "Edit")
+	b.choose(row, "Edit")
 	b.eval("document.querySelector('[name=cron]').value = '0 0 29 2 *'")
-	b.click("dialog", "Save")
+	b.choose("dialog", "Save")
 	b.see(row, "0 0 29 2.*paused")
 	if after := must(f.Schedule(b.Context(), "bob", "digest")); !reflect.DeepEqual(after.Task, before.Task) || string(after.Task.Input) != "1180591620717411303425" {
 		b.Errorf("the task was %+v, and is %+v", before.Task, after.Task)
@@ -129,9 +129,9 @@ func (f *fleet) testSchedules(b browser) {
 	b.press("c")
 	act("Run")
 	b.see("dialog [role=alert]", "not ended")
-	b.click("dialog", "Back")
+	b.choose("dialog", "Back")
 	b.photograph("schedules")
-	b.click(row, "digest")
+	b.choose(row, "digest")
 	b.see("a.row", "^digest-[^|]*$")
 	b.press("c")
 	act("Delete")

@@ -12,23 +12,34 @@ const height = 276;
 const letterWidth = 6.6;
 
 export function timeline(signal) {
-  const canvas = h("div", { class: "chart" });
+  const canvas = h("div", { class: "chart", tabindex: 0, role: "group", "aria-label": "Read the chart with the arrow keys", onkeydown: step, onblur: () => point(null) });
   const key = (kind, label) => h("span", { class: `key ${kind}` }, label);
   const legend = h("div", { class: "legend" },
     key("held", "memory"), key("limit", "limit"), key("checkpoint", "checkpoint"), key("snapshot", "snapshot"), key("kill", "OOM kill"));
   let shown, pointer;
 
+  const chartWidth = () => Math.max(canvas.clientWidth, 320);
+
+  function point(position) {
+    pointer = position;
+    draw();
+  }
+
+  function step(event) {
+    const [left, right, stride] = [plot.left, chartWidth() - plot.right, 8];
+    const to = { Home: left, End: right, ArrowLeft: (pointer ?? right) - stride, ArrowRight: (pointer ?? left) + stride }[event.key];
+    if (to === undefined || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    point(Math.min(Math.max(to, left), right));
+  }
+
   function draw() {
     if (!shown || canvas.clientWidth === 0) return;
     const { task, samples, events } = shown;
-    const width = Math.max(canvas.clientWidth, 320);
+    const width = chartWidth();
     const time = timeScale(task, plot.left, width - plot.right);
     const sizes = sizeScale(Math.max(...[...task.attempts, ...events.grants].map((record) => record.memory_bytes)), plot.top, plot.bottom);
     const held = Map.groupBy(samples, (sample) => sample.attempt);
-    const point = (position) => {
-      pointer = position;
-      draw();
-    };
     render(canvas, svg("svg", {
       viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": describe(task),
       onpointermove: (event) => point(event.clientX - canvas.getBoundingClientRect().left), onpointerleave: () => point(null),
