@@ -16,8 +16,8 @@ var layers = []string{"schemas", "checkpoint", "guest", "jobs", "runner", "cmd",
 // runnerLayers are the folders in runner. Each may import those before it.
 // Test support, which brings in whatever it drives, stands where it can.
 var runnerLayers = []string{
-	"internal/cgroup", "internal/lease", "internal/lock", "internal/scratch", "internal/secrets",
-	"driver/internal", "network", "driver/template", "driver/firecracker", "driver/qemu", "driver/gvisor", "driver/sim", "driver/choose", "driver/vmtest",
+	"internal/cgroup", "internal/lease", "internal/lock", "internal/scratch", "internal/secrets", "internal/span",
+	"driver/template", "driver/internal", "network", "driver/firecracker", "driver/qemu", "driver/gvisor", "driver/sim", "driver/choose", "driver/vmtest",
 	"image", "vm", "driver/conformance", "internal/e2bapi", "internal/httpapi", "attempt", "task", "sandbox",
 }
 

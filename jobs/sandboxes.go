@@ -28,6 +28,8 @@ func (s *Service) CreateSandboxWith(ctx context.Context, spec schemas.SandboxSpe
 	if err != nil {
 		return nil, false, classify(err)
 	}
+	ctx, end := s.backend.Telemetry.Sandbox(ctx, "create", sandbox.Spec.ID)
+	defer end()
 	for sandbox.Extras = extras; ; {
 		var box *ledger.Entry
 		err := withStoreTimeout(ctx, "Redis", func(ctx context.Context) (err error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -79,6 +80,10 @@ func (b *Backend) wake(ctx context.Context, box *ledger.Entry, why reason) (_ *l
 	w := waker{Backend: b, why: why, began: time.Now(), round: box.Round}
 	if box.State == schemas.StateRunning {
 		w.round-- // this start is one that the caller waits for
+	} else {
+		var end func()
+		ctx, end = b.Telemetry.Sandbox(ctx, "wake", box.SandboxID())
+		defer end()
 	}
 	for {
 		if ready, err := w.step(ctx, box); ready || err != nil {
@@ -178,6 +183,8 @@ const maxAsked = 8
 
 // place has a runner claim a sandbox. After nil, the caller should read the ledger again.
 func (b *Backend) place(ctx context.Context, box *ledger.Entry) error {
+	_, end := b.Telemetry.Sandbox(ctx, "place", box.SandboxID())
+	defer end()
 	fleet, err := b.Ledger.Fleet(ctx)
 	if err != nil {
 		return err
@@ -238,7 +245,9 @@ func candidates(runners ledger.Fleet, memory int64) ledger.Fleet {
 func (b *Backend) offerSandbox(box *ledger.Entry) func(context.Context, schemas.Runner) (queue.Answer, error) {
 	return func(ctx context.Context, runner schemas.Runner) (queue.Answer, error) {
 		for {
-			answer, err := b.Queue.Place(ctx, runner.Name, queue.Placement{Ticket: box.Ticket(), Memory: box.Memory, MaxMemory: int64(box.Sandbox.MaxMemory)})
+			answer, err := b.Queue.Place(ctx, runner.Name, queue.Placement{
+				Ticket: box.Ticket(), Memory: box.Memory, MaxMemory: int64(box.Sandbox.MaxMemory), Traceparent: telemetry.Traceparent(ctx),
+			})
 			if answer != queue.Later {
 				return answer, err
 			}

@@ -72,7 +72,7 @@ func newFleet(t *testing.T, opts options) *fleet {
 func (f *fleet) runner(cfg runner.Config) (drain func()) { return f.runnerOn(f.config, cfg) }
 
 func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
-	cfg.Dir, cfg.LocalImages, cfg.Name = f.t.TempDir(), []string{"/"}, cmp.Or(cfg.Name, schemas.NewID())
+	cfg.Dir, cfg.LocalImages, cfg.Name = cmp.Or(cfg.Dir, f.t.TempDir()), []string{"/"}, cmp.Or(cfg.Name, schemas.NewID())
 	cfg.MaxVMs, cfg.Lease = cmp.Or(cfg.MaxVMs, 64), cmp.Or(cfg.Lease, 10*time.Second)
 	if cfg.HostMemory == 0 {
 		cfg.Memory = cmp.Or(cfg.Memory, 64*schemas.GiB)

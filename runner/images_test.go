@@ -1,14 +1,18 @@
 package runner_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +21,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/object"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/runner"
@@ -104,4 +109,39 @@ func TestARateLimitIsWaitedOut(t *testing.T) {
 	must(f.Cancel(f.ctx, "long-0"))
 	f.expect("long-0", "cancelled", "setup")
 	drain()
+}
+
+func TestASecondRunnerCopiesAnImageThatTheFirstHasConverted(t *testing.T) {
+	f := newFleet(t, options{})
+	img := imagetest.Build(t, v1.Config{Cmd: []string{"program"}}, imagetest.Tar(t, imagetest.File("large", strings.Repeat("x", 16<<20))))
+	layer := must(img.Manifest()).Layers[0].Digest.String()
+	var downloads atomic.Int32
+	healthy := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, layer) {
+			downloads.Add(1)
+		}
+		healthy.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	host := server.Listener.Addr().String()
+	check(remote.Write(must(name.NewTag(host+"/large")), img))
+
+	var disks [][]byte
+	for _, c := range []struct {
+		runner, key string
+		downloads   int32
+	}{{"first", "key", 1}, {"second", "key", 1}, {"stranger", "another key", 2}} {
+		dir := t.TempDir()
+		f.runner(runner.Config{Name: c.runner, Queues: []string{c.runner}, Dir: dir, Key: object.Key(c.key), AllowNet: []string{host}})
+		_, _, err := f.Submit(f.ctx, schemas.Task{ID: c.runner, Queue: c.runner, Image: host + "/large"}, "")
+		check(err)
+		if f.expect(c.runner, "succeeded", "succeeded"); downloads.Load() != c.downloads {
+			t.Errorf("after the %s runner, the layer was downloaded %d times, want %d", c.runner, downloads.Load(), c.downloads)
+		}
+		disks = append(disks, must(os.ReadFile(must(filepath.Glob(filepath.Join(dir, "images", "v1", "*", "disk.ext4")))[0])))
+	}
+	if !bytes.Equal(disks[0], disks[1]) {
+		t.Error("the copy differs")
+	}
 }

@@ -33,6 +33,8 @@ type Runner struct {
 	capacity *capacity
 	// residents is nil unless sandboxes may rest.
 	residents *residents
+	// peers is nil without a key.
+	peers *diskPeers
 
 	// lifetime ends when the runner exits. That is after the drain, through which leases must be renewed.
 	lifetime      context.Context
@@ -74,8 +76,7 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 		return nil, err
 	}
 	r.host.AllowNet, r.host.Proxy = registries.AllowNet, network.ProxyFromEnvironment(cfg.TrustProxy)
-	r.host.Images, err = image.NewCache(image.Config{Dir: cfg.imageDir(), MaxBytes: int64(cfg.ImageCache), LocalDirs: cfg.LocalImages, Registries: registries})
-	if err != nil {
+	if err := r.openImages(registries); err != nil {
 		return nil, err
 	}
 	if r.host.Bases, err = attempt.NewBases(filepath.Join(cfg.Dir, "forks")); err != nil {
@@ -86,6 +87,19 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	}
 	r.log.Info("runner ready", "name", cfg.Name, "url", cfg.Advertise, "queues", cfg.Queues, "memory", cmp.Or(cfg.Memory, cfg.HostMemory).String(), "max_vms", cfg.MaxVMs)
 	return r, nil
+}
+
+func (r *Runner) openImages(registries image.Registries) (err error) {
+	config := image.Config{Dir: r.cfg.imageDir(), MaxBytes: int64(r.cfg.ImageCache), LocalDirs: r.cfg.LocalImages, Registries: registries}
+	if r.cfg.Key != nil {
+		r.peers = &diskPeers{backend: r.backend, name: r.cfg.Name}
+		if r.peers.aead, err = r.cfg.Key.Cipher("disks"); err != nil {
+			return err
+		}
+		config.Peers = r.peers
+	}
+	r.host.Images, err = image.NewCache(config)
+	return err
 }
 
 func snapshotKind(drv driver.Driver, key object.Key) (string, error) {
@@ -123,6 +137,13 @@ func (r *Runner) Run(ctx context.Context) error {
 	unsubscribe, err := r.backend.Queue.OnCancelHint(r.onCancelHint)
 	if err != nil {
 		return errors.Join(err, r.stopAccepting())
+	}
+	if r.peers != nil {
+		stop, err := r.backend.Queue.OnDiskQuestion(r.cfg.Name, func(question []byte) []byte { return r.peers.answer(r.host.Images, question) })
+		if err != nil {
+			return errors.Join(err, r.stopAccepting(), unsubscribe())
+		}
+		defer stop() //nolint:errcheck // It fails only once NATS has forgotten the subscription.
 	}
 	var chores sync.WaitGroup
 	chores.Go(func() { r.exit(r.heartbeat(r.lifetime)) })

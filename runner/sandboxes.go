@@ -11,6 +11,7 @@ import (
 	"github.com/rekindle-vm/rekindle/jobs/api"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/jobs/queue"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 	"github.com/rekindle-vm/rekindle/runner/sandbox"
 )
 
@@ -68,16 +69,17 @@ func (r *Runner) place(ctx context.Context, p queue.Placement) queue.Answer {
 		return queue.Later
 	}
 	r.launch(room, func() {
-		if err := r.hostSandbox(ctx, claim, asked, room); err != nil && !errors.Is(err, ledger.ErrFenced) {
+		if err := r.hostSandbox(ctx, claim, asked, room, p.Traceparent); err != nil && !errors.Is(err, ledger.ErrFenced) {
 			r.log.Warn("the sandbox will count as lost", "sandbox", claim.Entry.VM.ID, "error", err)
 		}
 	})
 	return queue.Yes
 }
 
-func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked time.Time, room *reservation) error {
+func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked time.Time, room *reservation, traceparent string) error {
 	a, untrack := r.begin(claim, asked, room)
 	defer untrack()
+	a.Steps.StartedBy(traceparent)
 	box := sandbox.New(a)
 	defer r.register(box)()
 	if r.residents != nil {
@@ -137,11 +139,17 @@ func (r *Runner) Handler(tokens *api.Tokens) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", r.backend.Telemetry.Metrics())
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	mux.HandleFunc("/v1/sandboxes/{id}/", func(w http.ResponseWriter, req *http.Request) {
+	call := func(w http.ResponseWriter, req *http.Request) {
 		owner, restricted := api.OwnerOf(req.Context())
 		r.serve(w, req, req.PathValue("id"), func(box *sandbox.Sandbox) bool { return !restricted || owner == box.Spec.Owner })
+	}
+	mux.HandleFunc("/v1/sandboxes/{id}/", call)
+	mux.HandleFunc("POST /v1/sandboxes/{id}/exec", func(w http.ResponseWriter, req *http.Request) {
+		ctx, end := r.backend.Telemetry.Sandbox(req.Context(), "exec", req.PathValue("id"))
+		defer end()
+		call(w, req.WithContext(ctx))
 	})
-	guarded := api.Guard(tokens, mux)
+	guarded := api.Guard(tokens, telemetry.Continued(mux))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if visit, isVisit := api.VisitOf(req); isVisit { // which has no token, and is vouched for by the server that has let it in
 			r.serve(w, req, visit.Sandbox, func(box *sandbox.Sandbox) bool { return visit.SignedBy(box.Claim.Entry.Sandbox.Key) })

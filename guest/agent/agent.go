@@ -47,6 +47,8 @@ type Files interface {
 	// Changed reports, at next to no cost, whether a scan might find anything.
 	Changed() (bool, error)
 	AckScan()
+	// Settle has Changed pass over all that was written so far. Scans still find it.
+	Settle() error
 	// Persisted reports whether scans cover a path.
 	Persisted(path string) bool
 }
@@ -82,7 +84,7 @@ type agent struct {
 	requests *request.Table
 	callers  list[*caller]
 
-	// files and user are set when the guest is configured.
+	// files and user are set when the guest is prepared, or else configured.
 	files Files
 	user  account.Account
 
@@ -109,6 +111,7 @@ func Handlers(platform Platform) proto.Handlers {
 	a := &agent{platform: platform, reaper: newReaper(), requests: request.NewTable(), woken: make(chan struct{}, 1)}
 	processes, watches := process.NewTable(a.start), new(watch.Table)
 	return proto.Handlers{
+		proto.KindPrepare:     proto.Decode(a.prepare),
 		proto.KindWriteFile:   proto.Decode(a.writeFile),
 		proto.KindRun:         proto.Decode(processes.Run),
 		proto.KindAttach:      proto.Decode(processes.Attach),

@@ -14,6 +14,20 @@ import (
 )
 
 func (a *agent) setUp(config proto.Config, restore io.Reader) (err error) {
+	if a.files == nil {
+		err = a.makeRoot(config, restore)
+	} else {
+		err = a.platform.Refresh(config.Refresh)
+	}
+	if err != nil {
+		return err
+	}
+	a.requests.Configure(config)
+	return writeInputAndState(config)
+}
+
+// makeRoot does what depends on the image.
+func (a *agent) makeRoot(config proto.Config, restore io.Reader) (err error) {
 	if a.files, err = a.platform.Setup(config, restore); err != nil {
 		return err
 	}
@@ -26,8 +40,7 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) (err error) {
 	for _, volume := range config.Volumes {
 		warn("make a volume's folder", a.writer().MkdirAll(volume))
 	}
-	a.requests.Configure(config)
-	return errors.Join(writeInputAndState(config), a.listen())
+	return a.listen()
 }
 
 func lookupUser(spec string) (account.Account, error) {

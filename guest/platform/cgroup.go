@@ -93,7 +93,12 @@ func (g *taskGroup) size(ceiling, grant int64) error {
 	g.ceiling = ceiling
 	// Far below the kernel's own limits, which the init shares.
 	pids := strconv.FormatInt(min(max(ceiling/(256<<10), 64), 16384), 10)
-	return errors.Join(g.Limit(grant, grant == ceiling), g.set("pids.max", pids), g.visible.set("pids.max", pids), g.showCeiling(g.visible))
+	return errors.Join(g.Limit(grant, grant == ceiling), g.set("pids.max", pids), g.visible.set("pids.max", pids), g.showCeiling(g.visible),
+		os.Mkdir(string(g.leafPath(1)), 0o755)) // so that a template has it
+}
+
+func (g *taskGroup) leafPath(n int64) cgroup {
+	return g.visible + cgroup("/command-"+strconv.FormatInt(n, 10))
 }
 
 func (g *taskGroup) showCeiling(c cgroup) error {
@@ -125,8 +130,8 @@ func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
 	if now, err := g.pressure(); err != nil || g.hardLimit.Load()-now.pinned < 1<<20 {
 		return nil, cmp.Or(err, errors.New("no memory is left to start a command"))
 	}
-	l := leaf{cgroup: g.visible + cgroup("/command-"+strconv.FormatInt(g.leaves.Add(1), 10))}
-	err := os.Mkdir(string(l.cgroup), 0o755)
+	l := leaf{cgroup: g.leafPath(g.leaves.Add(1))}
+	err := os.MkdirAll(string(l.cgroup), 0o755)
 	if err == nil {
 		err = g.showCeiling(l.cgroup)
 	}

@@ -105,3 +105,5 @@ func (hostFiles) ScanLive(io.Writer, time.Duration, sync.Locker) (proto.Scanned,
 func (hostFiles) Changed() (bool, error) { return false, errors.ErrUnsupported }
 
 func (hostFiles) AckScan() {}
+
+func (hostFiles) Settle() error { return errors.ErrUnsupported }

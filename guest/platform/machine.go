@@ -35,7 +35,10 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (_ agent.Files, 
 	if err := m.size(config.Memory, config.Grant); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
-	options := rootfs.Options{Persist: config.Persist, Restore: restore, Links: map[string]string{releaseModules(): m.modules}}
+	options := rootfs.Options{
+		Persist: config.Persist, Restore: restore, Links: map[string]string{releaseModules(): m.modules},
+		DiskOptions: ",no_prefetch_block_bitmaps", // or each VM would hold those of a disk that it may never write
+	}
 	if m.changes, err = rootfs.Assemble("/dev/vda", "/dev/vdb", options); err != nil {
 		return nil, err
 	}

@@ -25,20 +25,32 @@ func (m *machine) Refresh(fresh proto.Refresh) error {
 	return errors.Join(m.reseed(fresh.Entropy), m.rename(fresh.Hostname))
 }
 
-// rename gives a fork its own name. Other lines that were added to the hosts file stay.
+// rename gives a clone or a fork its own name. Other lines that were added to the hosts file stay.
 func (m *machine) rename(name string) error {
 	if name == m.hostname {
 		return nil
 	}
-	hosts, err := os.ReadFile("/etc/hosts")
-	if err == nil {
-		hosts = append(bytes.Replace(hosts, []byte(hostsLine(m.hostname)), nil, 1), hostsLine(name)...)
-		err = errors.Join(os.WriteFile("/etc/hosts", hosts, 0o644), os.WriteFile("/etc/hostname", []byte(name+"\n"), 0o644))
+	var err error
+	if m.hostname == "" { // A template's files name no host yet.
+		err = errors.Join(appendTo("/etc/hosts", hostsLine(name)), appendTo("/etc/hostname", name+"\n"))
+	} else {
+		err = replaceName(m.hostname, name)
 	}
 	if m.hostname = name; err != nil { // what a program has done to those files must not fail the fork
 		log.Printf("write the host name: %v", err)
 	}
 	return setHostname(name)
+}
+
+func appendTo(file, text string) error { return write(file, unix.O_APPEND, text) }
+
+func replaceName(old, name string) error {
+	hosts, err := os.ReadFile("/etc/hosts")
+	if err != nil {
+		return err
+	}
+	hosts = append(bytes.Replace(hosts, []byte(hostsLine(old)), nil, 1), hostsLine(name)...)
+	return errors.Join(os.WriteFile("/etc/hosts", hosts, 0o644), os.WriteFile("/etc/hostname", []byte(name+"\n"), 0o644))
 }
 
 func setTime(now time.Time) error {

@@ -55,16 +55,22 @@ ff02::2	ip6-allrouters
 `
 
 func etcContent(name string, config proto.Config) string {
-	switch name {
-	case "/etc/hostname":
-		return config.Hostname + "\n"
-	case "/etc/hosts":
+	switch {
+	case name == "/etc/resolv.conf":
+		return fmt.Sprintf("nameserver %s\n", proto.Gateway)
+	case name == "/etc/hosts" && config.Hostname != "":
 		return standardHosts + hostsLine(config.Hostname)
+	case name == "/etc/hosts":
+		return standardHosts
+	case config.Hostname != "":
+		return config.Hostname + "\n"
 	}
-	return fmt.Sprintf("nameserver %s\n", proto.Gateway)
+	return ""
 }
 
-func hostsLine(name string) string { return fmt.Sprintf("%s\t%s\n", proto.GuestPrefix.Addr(), name) }
+var ownAddress = proto.GuestPrefix.Addr().String()
+
+func hostsLine(name string) string { return ownAddress + "\t" + name + "\n" }
 
 func bindFile(source, target string) error {
 	if _, err := os.Lstat(target); err != nil {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -68,11 +67,17 @@ func tune() error {
 }
 
 // set writes to one of the kernel's own files.
-func set(file, value string) error {
-	f, err := os.OpenFile(file, os.O_WRONLY, 0)
-	if err != nil {
-		return err
+func set(file, value string) error { return write(file, 0, value) }
+
+// write does without an [os.File], whose poller and finalizer would cost more than the write.
+func write(file string, flags int, text string) error {
+	fd, err := unix.Open(file, flags|unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(text))
+		err = errors.Join(err, unix.Close(fd))
 	}
-	_, err = f.WriteString(value)
-	return errors.Join(err, f.Close())
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: file, Err: err}
+	}
+	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 // AfterConfigure returns the handlers of a whole guest: these, and one for the Configure
 // call, which setUp carries out once. Its restore is nil if no checkpoint's files follow.
-// The other calls are refused until it has succeeded.
+// The other calls, except Prepare, are refused until it has succeeded.
 func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) error) Handlers {
 	var begun, configured atomic.Bool
 	all := Handlers{KindConfigure: Decode(func(config Config, stream *Stream) error {
@@ -30,7 +30,7 @@ func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) er
 	})}
 	for kind, handle := range h {
 		all[kind] = func(request Frame, stream *Stream) error {
-			if !configured.Load() {
+			if !configured.Load() && kind != KindPrepare {
 				return errors.New("the guest is not configured")
 			}
 			return handle(request, stream)

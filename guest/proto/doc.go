@@ -8,6 +8,7 @@
 // number of a frame, and brackets a part that may be left out.
 //
 //	call         host sends                 guest sends
+//	Prepare      Preparation                Done
 //	Configure    Config, [Data... End]      Done
 //	WriteFile    File, [Data... End]        [Ready], Done
 //	Scan         nothing more               Data..., Done
@@ -41,7 +42,7 @@
 //
 // The protocol grows by new calls. The greeting lists those that the guest serves, so a
 // runner can work with an init that is older than itself, as a snapshot's may be. Until it is configured, the
-// init mounts no disk and holds nothing of a task. A simulated guest is one set of
+// init holds nothing of a task, and until then or a Prepare it mounts no disk. A simulated guest is one set of
 // [Handlers].
 //
 // # Processes

@@ -7,26 +7,37 @@ import (
 	"time"
 )
 
-// Config turns a blank guest into one task's machine.
+// Config turns a blank guest, or one that was prepared with its Setup, into one task's machine.
 type Config struct {
+	Setup
 	Refresh
-	// Memory is the most bytes that all commands together may ever use, and Grant how many they may at first.
-	Memory, Grant int64
-	// Persist lists the folders that scans cover. Empty means all.
-	Persist []string
-	// Restore says that the files of a checkpoint follow the request.
+	// Restore says that the files of a checkpoint follow the request. The guest must be blank.
 	Restore bool
-	// User owns Workdir, if it has to be made, and the files written later.
-	User    string
-	Workdir string
-	// Volumes are more folders to make for User, if they are missing.
-	Volumes []string
 	Input   []byte
 	// State is what the program passed to its last checkpoint, or nil if there was none.
 	State []byte
 	// ServesRequests says that the host will answer [Requests]. Taken is theirs, as of that checkpoint.
 	ServesRequests bool
 	Taken          map[string]int
+}
+
+// Setup is the part of a Config that many tasks have in common.
+type Setup struct {
+	// Memory is the most bytes that all commands together may ever use, and Grant how many they may at first.
+	Memory, Grant int64
+	// Persist lists the folders that scans cover. Empty means all.
+	Persist []string
+	// User owns Workdir, if it has to be made, and the files written later.
+	User    string
+	Workdir string
+	// Volumes are more folders to make for User, if they are missing.
+	Volumes []string
+}
+
+// Preparation has a guest mount its disks and do all else that needs no task, so that it can be a template.
+type Preparation struct {
+	Setup
+	Time time.Time
 }
 
 // Refresh holds what a guest cannot know once it has been saved, and what sets its copies apart.
@@ -159,7 +170,7 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 // WarmCodecs builds the JSON codecs that a guest's start needs. Done before a
 // template is saved, that spares every clone the work.
 func WarmCodecs() {
-	for _, message := range []any{new(Config), new(Command), new(Grant), new(Exit)} {
+	for _, message := range []any{new(Config), new(Command), new(Grant), new(Exit), new(Watch)} {
 		if data, err := json.Marshal(message); err == nil {
 			_ = json.Unmarshal(data, message) // only its side effect counts
 		}

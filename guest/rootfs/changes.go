@@ -79,6 +79,14 @@ func (c *Changes) Changed() (bool, error) {
 	return written != c.committed, err
 }
 
+// Settle has Changed pass over all that was written so far. Scans still find it.
+func (c *Changes) Settle() (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.committed, err = c.disk.sync()
+	return err
+}
+
 // Scan writes the changes since the last AckScan. The task must be frozen.
 func (c *Changes) Scan(w io.Writer) (err error) {
 	c.mu.Lock()

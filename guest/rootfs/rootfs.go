@@ -49,6 +49,8 @@ var EtcFiles = []string{"/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
 type Options struct {
 	// Flags are given to each mount.
 	Flags uintptr
+	// DiskOptions are added to the writable disk's, and begin with a comma.
+	DiskOptions string
 	// Persist lists the folders that scans cover. Empty means all.
 	Persist []string
 	// Restore, unless nil, has the files of a checkpoint.
@@ -61,7 +63,7 @@ type Options struct {
 func Assemble(image, disk string, opts Options) (*Changes, error) {
 	err := mount.All(
 		mount.Point{Kind: "ext4", Source: image, Target: imageDir, Flags: opts.Flags | unix.MS_RDONLY},
-		mount.Point{Kind: "ext4", Source: disk, Target: diskDir, Flags: opts.Flags | unix.MS_NOATIME, Options: "nobarrier,noinit_itable"},
+		mount.Point{Kind: "ext4", Source: disk, Target: diskDir, Flags: opts.Flags | unix.MS_NOATIME, Options: "nobarrier,noinit_itable" + opts.DiskOptions},
 		mount.Point{Kind: "tmpfs", Target: ownDir, Options: "mode=755"},
 	)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/api/internal/dashboard"
+	"github.com/rekindle-vm/rekindle/jobs/telemetry"
 )
 
 // Config adjusts the handler. The zero value suits a loopback listener.
@@ -90,7 +91,7 @@ func New(svc *jobs.Service, cfg Config) *Server {
 	for path, file := range dashboard.Files() {
 		routes.Handle("GET "+exactly(path), file)
 	}
-	return &Server{s, Guard(cfg.Tokens, routes)}
+	return &Server{s, Guard(cfg.Tokens, telemetry.Continued(routes))}
 }
 
 // route registers an operation whose handler acts for the caller and returns

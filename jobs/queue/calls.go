@@ -33,9 +33,10 @@ const (
 
 // Placement asks a runner to host a sandbox.
 type Placement struct {
-	Ticket    ledger.Ticket `json:"ticket"`
-	Memory    int64         `json:"memory"`
-	MaxMemory int64         `json:"max_memory,omitempty"`
+	Ticket      ledger.Ticket `json:"ticket"`
+	Memory      int64         `json:"memory"`
+	MaxMemory   int64         `json:"max_memory,omitempty"`
+	Traceparent string        `json:"traceparent,omitempty"`
 }
 
 // Verb is a call to a hosted sandbox.

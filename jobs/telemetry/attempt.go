@@ -29,8 +29,10 @@ type Attempt struct {
 	recorder *Recorder
 	entry    *ledger.Entry
 	parent   context.Context
-	ready    time.Time // when the task could have started, on this host's clock
-	mask     func(string) string
+	// wake is the parent of the steps that start a sandbox. Its later ones are in no trace.
+	wake  context.Context
+	ready time.Time // when the task could have started, on this host's clock
+	mask  func(string) string
 }
 
 // Attempt begins on a task or a sandbox that was just claimed. Every error's text passes through mask.
@@ -42,6 +44,9 @@ func (r *Recorder) Attempt(e *ledger.Entry, mask func(string) string) *Attempt {
 	return a
 }
 
+// StartedBy places the start of a sandbox in the trace of the call that asked for it.
+func (a *Attempt) StartedBy(traceparent string) { a.wake = extract(traceparent) }
+
 // Traceparent places the task's own spans under this attempt. It is empty if there is no trace.
 func (a *Attempt) Traceparent() string { return inject(a.parent) }
 
@@ -51,12 +56,21 @@ func (a *Attempt) Traceparent() string { return inject(a.parent) }
 //
 // An error once ctx has ended is an interruption, and not a failure.
 func (a *Attempt) Step(ctx context.Context, step Step) (end func(*error)) {
-	r, began := a.recorder, time.Now()
+	_, end = a.Enter(ctx, step)
+	return end
+}
+
+// Enter is Step, and also returns a context in which spans are parts of the step.
+func (a *Attempt) Enter(ctx context.Context, step Step) (_ context.Context, end func(*error)) {
+	r, began, parent := a.recorder, time.Now(), a.parent
+	if a.wake != nil && (step == Image || step == Boot || step == Restore) {
+		parent = a.wake
+	}
 	if step == Run {
 		r.starts.WithLabelValues(a.entry.Queue).Observe(began.Sub(a.ready).Seconds())
 	}
-	span := r.start(a.parent, string(step), a.entry, began)
-	return func(err *error) {
+	span := r.start(parent, string(step), a.entry, began)
+	return trace.ContextWithSpan(ctx, span), func(err *error) {
 		switch {
 		case err == nil || *err == nil:
 			r.steps.WithLabelValues(string(step)).Observe(time.Since(began).Seconds())

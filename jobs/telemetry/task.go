@@ -112,6 +112,13 @@ func (r *Recorder) start(parent context.Context, name string, t *ledger.Entry, a
 	if !trace.SpanContextFromContext(parent).IsValid() {
 		return trace.SpanFromContext(parent)
 	}
-	_, span := r.tracer.Start(parent, name, trace.WithTimestamp(at), trace.WithAttributes(append(attrs, taskID.String(t.ID))...))
+	_, span := r.tracer.Start(parent, name, trace.WithTimestamp(at), trace.WithAttributes(append(attrs, idOf(t))...))
 	return span
+}
+
+func idOf(t *ledger.Entry) attribute.KeyValue {
+	if t.Sandbox != nil {
+		return sandboxID.String(t.SandboxID())
+	}
+	return taskID.String(t.ID)
 }

@@ -76,11 +76,14 @@ func (c *collector) text() string {
 	return c.raw.String()
 }
 
-// of returns a task's spans, in the order in which they began.
-func (c *collector) of(task string) []span {
+// of returns the first trace about a task or a sandbox, its spans in the order in which they began.
+func (c *collector) of(id string) []span {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	spans := slices.DeleteFunc(slices.Clone(c.spans), func(s span) bool { return value(s.Attributes, "rekindle.task.id") != task })
+	i := slices.IndexFunc(c.spans, func(s span) bool {
+		return value(s.Attributes, "rekindle.task.id") == id || value(s.Attributes, "rekindle.sandbox.id") == id
+	})
+	spans := slices.DeleteFunc(slices.Clone(c.spans), func(s span) bool { return i < 0 || !slices.Equal(s.TraceId, c.spans[i].TraceId) })
 	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.StartTimeUnixNano, b.StartTimeUnixNano) })
 	return spans
 }

@@ -25,6 +25,9 @@ const (
 	secret      = "sk-live-4f9a1c7e"
 	token       = "a-token-for-prometheus"
 
+	// boot matches the parts of a VM's start, under any driver.
+	boot = `boot\(launch disk (load )?greeting configure files\)`
+
 	// The first attempt waits to be killed.
 	script = `echo "$TRACEPARENT $KEY"; rekindle checkpoint 1; [ "$REKINDLE_ATTEMPT" = 2 ] || sleep 600`
 )
@@ -59,9 +62,16 @@ func TestFleet(t *testing.T) {
 
 	t.Run("metrics", f.metrics)
 	output := f.server.CLI(t, "logs", "moved").OK(t)
+	box, err := f.server.Client(t).CreateSandbox(t.Context(), schemas.SandboxSpec{Image: "oci:" + f.image, Memory: 64 * schemas.MiB})
+	f.check(err)
 	f.b.Stop(t)
 	f.server.Stop(t)
 	t.Run("trace", func(t *testing.T) { f.trace(t, output) })
+	t.Run("sandbox", func(t *testing.T) {
+		if got := outline(f.collector.of(box.ID), ""); !regexp.MustCompile(`^create\(wake\(place image ` + boot + `\)\)$`).MatchString(got) {
+			t.Errorf("the trace is %s", got)
+		}
+	})
 	t.Run("logs", f.logs)
 	t.Run("secrets", func(t *testing.T) {
 		rig.Contains(t, f.collector.text(), "***")
@@ -74,7 +84,8 @@ func TestFleet(t *testing.T) {
 func (f *fleet) trace(t *testing.T, output string) {
 	spans := f.collector.of("moved")
 	// The first attempt's run died with its runner.
-	want := regexp.MustCompile(`^submit\(queue attempt:lost\(image boot checkpoint\) queue attempt:succeeded\(image boot run checkpoint save\)\)$`)
+	want := regexp.MustCompile(`^submit\(queue attempt:lost\(image ` + boot + ` checkpoint\) ` +
+		`queue attempt:succeeded\(image ` + boot + ` run\(spawn first output\) checkpoint save\)\)$`)
 	if got := outline(spans, publisherID); !want.MatchString(got) {
 		t.Errorf("the trace is %s", got)
 	}

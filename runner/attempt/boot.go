@@ -120,7 +120,8 @@ func (a *Attempt) getImage(ctx context.Context, req image.Request, maxWait time.
 }
 
 func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[string]string) (err error) {
-	defer a.Steps.Step(ctx, telemetry.Boot)(&err)
+	ctx, end := a.Steps.Enter(ctx, telemetry.Boot)
+	defer end(&err)
 	ctx, stop := a.Within(ctx, a.TransferTimeout(), "the VM did not become ready")
 	defer stop()
 	entry := a.Claim.Entry

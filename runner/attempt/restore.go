@@ -81,7 +81,8 @@ func (s *Snapshots) rotated(given map[string][]byte) []string {
 }
 
 func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (_ head, err error) {
-	defer s.Steps.Step(ctx, telemetry.Restore)(&err)
+	ctx, end := s.Steps.Enter(ctx, telemetry.Restore)
+	defer end(&err)
 	stream := s.store.Head(ctx, s.stored)
 	defer stream.Close() //nolint:errcheck // It never fails.
 	stored := bufio.NewReader(stream)

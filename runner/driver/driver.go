@@ -34,6 +34,8 @@ type Spec struct {
 	Memory int64
 	// Grant is how much of that the host lets them use at first. Zero is all.
 	Grant int64
+	// Setup, if set, is what the guest is going to be configured with. Start may then return one that is prepared.
+	Setup *proto.Setup
 }
 
 // Machine is a running guest. Its methods are safe for concurrent use.

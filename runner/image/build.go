@@ -66,6 +66,9 @@ func (c *Cache) diskOf(ctx context.Context, img *source.Image, progress *source.
 		return e, nil
 	}
 	return c.store.Add(img.Key, img.Digest, img.Config, func(disk *os.File) (err error) {
+		if copied, err := c.copyFromPeer(ctx, img, disk, progress); copied || err != nil {
+			return err
+		}
 		scratch, err := c.store.Scratch()
 		if err != nil {
 			return err

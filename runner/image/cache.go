@@ -30,6 +30,8 @@ type Config struct {
 	LocalDirs []string
 	// Registries, if zero, allows pulls from public addresses, with no credentials.
 	Registries Registries
+	// Peers, if set, may have converted an image already.
+	Peers Peers
 }
 
 type (
@@ -106,6 +108,7 @@ func RetryAfter(err error) time.Duration {
 type Cache struct {
 	store  *store.Store
 	host   *source.Host
+	peers  Peers
 	pulls  pulls
 	builds keyedLock
 }
@@ -124,7 +127,7 @@ func NewCache(cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open image cache: %w", err)
 	}
-	return &Cache{store: disks, host: &source.Host{Dirs: dirs, Registries: cfg.Registries, MaxBytes: maxBytes, Scratch: disks.Scratch}}, nil
+	return &Cache{store: disks, peers: cfg.Peers, host: &source.Host{Dirs: dirs, Registries: cfg.Registries, MaxBytes: maxBytes, Scratch: disks.Scratch}}, nil
 }
 
 // Get returns the image's disk, fetching it if need be. Callers that want the

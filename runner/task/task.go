@@ -77,8 +77,9 @@ func (c *command) run(ctx context.Context) ledger.Ending {
 // supervise runs the command to its end. If the guest has outlived the
 // command, alive is true and its files can still be saved.
 func (c *command) supervise(ctx context.Context) (_ ledger.Ending, alive bool) {
-	defer c.Steps.Step(ctx, telemetry.Run)(nil) // the attempt's outcome says how it went
-	process, err := c.start(ctx)
+	running, end := c.Steps.Enter(ctx, telemetry.Run)
+	defer end(nil) // the attempt's outcome says how it went
+	process, err := c.start(running)
 	if err != nil {
 		return c.Failure(ctx, err), false
 	}

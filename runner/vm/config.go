@@ -123,6 +123,10 @@ func (c Config) hardware() driver.Spec {
 	return driver.Spec{RootDisk: c.RootDisk, Disk: c.Disk, VCPUs: c.VCPUs, Memory: c.Memory, Grant: c.Grant}
 }
 
+func (c Config) setup() proto.Setup {
+	return proto.Setup{Memory: c.Memory, Grant: c.grant(), Persist: c.Persist, User: c.user(), Workdir: c.workdir(), Volumes: c.volumes()}
+}
+
 func (c Config) hostname() string { return cmp.Or(c.Hostname, "rekindle") }
 
 func (c Config) user() string { return cmp.Or(c.User, c.Image.User) }

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 const maxSignal = 64
@@ -58,6 +60,7 @@ func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
 	if len(state.Args) == 0 {
 		return nil, &SetupError{Message: "no command to run: the image has none, so set `command`", Field: "command"}
 	}
+	defer span.Start(ctx, "spawn")()
 	p := v.newProcess(state)
 	if err := p.begin(ctx, proto.KindRun, p.request(cmd), cmd, state); err != nil {
 		return nil, err
@@ -165,14 +168,18 @@ func (d *dispatcher) follow(ctx context.Context, c *call, release func()) {
 		defer time.AfterFunc(time.Until(p.deadline), p.timeOut).Stop()
 	}
 
-	ended := false
+	ended, spoke := false, sync.OnceFunc(span.Start(ctx, "first output"))
 	end := func(exit Exit, err error) {
+		spoke()
 		d.flush()
 		release()
 		p.exit, p.err, ended = exit, err, true
 		close(p.done)
 	}
 	deliver := func(frame proto.Frame) error {
+		if frame.Kind == proto.KindStdout || frame.Kind == proto.KindStderr {
+			spoke()
+		}
 		switch {
 		case ended:
 			return errReleased

@@ -28,6 +28,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 	"github.com/rekindle-vm/rekindle/runner/network"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -69,11 +70,15 @@ var errClosed = errors.New("VM closed")
 // Start boots a VM and makes it ready to run commands. The context bounds the
 // start alone. A failed start leaves nothing behind.
 func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
-	machine, err := drv.Start(ctx, config.hardware())
+	spec := config.hardware()
+	if config.Restore == nil { // A checkpoint's files go in before the root is mounted.
+		spec.Setup = new(config.setup())
+	}
+	machine, err := drv.Start(ctx, spec)
 	if err != nil {
 		return nil, fmt.Errorf("start VM: %w", err)
 	}
-	return bringUp(ctx, machine, config, (*VM).setUp)
+	return bringUp(ctx, machine, config, func(v *VM) error { return v.setUp(ctx) })
 }
 
 // bringUp makes a VM of a machine, and has setUp ready it.
@@ -204,29 +209,25 @@ func (v *VM) Close() error {
 
 // setUp configures the guest and gives it its files. Only the end of the
 // VM interrupts it, so the caller's functions never outlive it.
-func (v *VM) setUp() error {
-	if err := v.configure(); err != nil {
+func (v *VM) setUp(ctx context.Context) error {
+	if err := span.Time(ctx, "configure", v.configure); err != nil {
 		return err
 	}
+	defer span.Start(ctx, "files")()
 	for _, file := range v.config.Files {
 		if err := v.writeFile(file); err != nil {
 			return err
 		}
 	}
-	return v.trustAuthority(context.Background())
+	return v.trustAuthority(context.WithoutCancel(ctx))
 }
 
 func (v *VM) configure() error {
 	c := v.config
 	request := proto.Config{
+		Setup:   c.setup(),
 		Refresh: v.freshValues(),
-		Memory:  c.Memory,
-		Grant:   c.grant(),
-		Persist: c.Persist,
 		Restore: c.Restore != nil,
-		User:    c.user(),
-		Workdir: c.workdir(),
-		Volumes: c.volumes(),
 		Input:   c.Input,
 		State:   c.State,
 

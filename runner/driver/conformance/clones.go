@@ -16,15 +16,27 @@ import (
 )
 
 // cloner starts nothing but clones, and leaves no build running beside them.
-type cloner struct{ *template.Driver }
+type cloner struct {
+	*template.Driver
+	// prepared says which kind of template they are of, where there is a choice.
+	prepared bool
+}
 
 func (c cloner) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	clones := c.Clones
+	if !c.prepared {
+		spec.Setup = nil
+	} else if spec.Setup != nil {
+		clones = c.PreparedClones
+	}
+	c.Build(spec)
+	c.Wait()
 	c.Prepare(spec)
 	c.Wait()
-	before := c.Clones()
+	before := clones()
 	m, err := c.Driver.Start(ctx, spec)
-	if _, can := c.Driver.Driver.(template.Cloner); can && err == nil && c.Clones() == before {
-		return nil, errors.Join(errors.New("the machine booted, and is no clone"), m.Destroy())
+	if _, can := c.Driver.Driver.(template.Cloner); can && err == nil && clones() == before {
+		return nil, errors.Join(errors.New("the machine is no clone of its template"), m.Destroy())
 	}
 	return m, err
 }

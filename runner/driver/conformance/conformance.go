@@ -34,19 +34,21 @@ func Run(t *testing.T, open Open) {
 	s := &suite{open: open, dir: awkwardDir(t), rootDisk: vmtest.RootDisk(t), test: t.Name()}
 	drv, err := open(s.dir)
 	must(t, err)
-	s.driver, s.cold = cloner{drv}, drv.Driver
+	s.driver, s.cold = cloner{Driver: drv}, drv.Driver
+	prepared := *s
+	prepared.driver = cloner{Driver: drv, prepared: true}
 	type check struct {
 		name string
 		run  func(*testing.T)
 	}
 	checks := []check{
 		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
-		{"Changes", s.changes},
+		{"Changes", prepared.changes},
 		{"Reconnect", s.reconnect},
 		{"Requests", s.requests},
 		{"FreedMemory", s.freedMemory},
 		{"MemoryLimit", s.memoryLimit},
-		{"Growth", s.growth},
+		{"Growth", prepared.growth},
 		{"GrantIsEnforced", s.grantIsEnforced},
 		{"KilledMonitor", s.killedMonitor},
 		{"HostOOM", s.hostOOM},
@@ -56,10 +58,10 @@ func Run(t *testing.T, open Open) {
 		{"KilledOwner", s.killedOwner},
 	}
 	if _, clones := s.cold.(template.Cloner); clones {
-		checks = append(checks, check{"Cloned", s.hardware}, check{"ClonesDiffer", s.clonesDiffer}, check{"DiskBound", s.diskBound})
+		checks = append(checks, check{"Cloned", prepared.hardware}, check{"ClonesDiffer", prepared.clonesDiffer}, check{"DiskBound", s.diskBound})
 	}
 	if _, err := drv.SnapshotKind(); err == nil {
-		checks = append(checks, check{"Increments", s.increments}, check{"AfterRestore", s.afterRestore}, check{"Forks", s.forks})
+		checks = append(checks, check{"Increments", s.increments}, check{"AfterRestore", prepared.afterRestore}, check{"Forks", prepared.forks})
 	} else {
 		checks = append(checks, check{"NoSnapshots", s.noSnapshots})
 	}

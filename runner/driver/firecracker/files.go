@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/driver/template"
 )
 
 // These put files in a jail, and must run on its thread.
@@ -19,14 +19,14 @@ func (j *jail) addGuest(guest driver.Guest) error {
 	return errors.Join(j.share("the kernel", guest.Kernel, kernelFile), j.share("the initramfs", guest.Initramfs, initramfsFile))
 }
 
-func (j *jail) addDisks(ctx context.Context, spec driver.Spec) (err error) {
+func (j *jail) addDisks(ctx context.Context, spec driver.Spec, from template.Files) (err error) {
 	if err := j.share("the root disk", spec.RootDisk, rootFile); err != nil {
 		return err
 	}
 	if j.tracker.Disk, err = j.addScratch(diskFile); err != nil {
 		return err
 	}
-	return vmm.FormatDisk(ctx, j.tracker.Disk, spec.Disk)
+	return j.tracker.FillDisk(ctx, spec, from)
 }
 
 // addCaptureFile makes the file for the devices' state. The runner holds it open, and so

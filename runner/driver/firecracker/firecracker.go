@@ -24,6 +24,8 @@ import (
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/driver/template"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 // The names of the executables, which are looked for on PATH.
@@ -90,7 +92,9 @@ func (*Driver) Name() string { return "firecracker" }
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
 	m, err := d.start(ctx, spec,
-		func(j *jail) error { return errors.Join(j.addGuest(d.config.Guest), j.addDisks(ctx, spec)) },
+		func(j *jail) error {
+			return errors.Join(j.addGuest(d.config.Guest), j.addDisks(ctx, spec, template.Files{}))
+		},
 		func(_ *machine, a *api) error { return a.startGuest(hardware(spec)) })
 	if err != nil {
 		return nil, err
@@ -106,7 +110,7 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jai
 	if spec.VCPUs > maxVCPUs {
 		return nil, fmt.Errorf("a Firecracker machine has at most %d vCPUs, not %d", maxVCPUs, spec.VCPUs)
 	}
-	m, err := d.launch(spec, populate)
+	m, err := d.launch(ctx, spec, populate)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +121,8 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jai
 }
 
 // launch builds a jail and starts the jailer in it.
-func (d *Driver) launch(spec driver.Spec, populate func(*jail) error) (*machine, error) {
+func (d *Driver) launch(ctx context.Context, spec driver.Spec, populate func(*jail) error) (*machine, error) {
+	defer span.Start(ctx, "launch")()
 	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 type machine struct {
@@ -102,7 +103,8 @@ func (m *machine) bringUp(ctx context.Context, run func(*api) error) error {
 func (m *machine) connect(ctx context.Context, run func(*api) error) (conn net.Conn, err error) {
 	ctx, cancel := m.whileRunning(ctx)
 	defer cancel()
-	if err = m.ask(ctx, run); err == nil {
+	if err = span.Time(ctx, "load", func() error { return m.ask(ctx, run) }); err == nil {
+		defer span.Start(ctx, "greeting")()
 		conn, err = dialGuest(ctx, m.jail.path(vsockSocket))
 	}
 	if err != nil && !errors.As(err, new(refusal)) {

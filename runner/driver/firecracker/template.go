@@ -53,9 +53,8 @@ func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files temp
 
 // Clone implements template.Cloner.
 func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Files) (driver.Machine, error) {
-	return d.load(ctx, spec, func(j *jail) (err error) {
-		j.tracker.Memory, err = os.Open(files.Memory)
-		j.tracker.TemplateID = template.Stamp(files.Memory)
-		return errors.Join(err, j.share("the template", files.Memory, memoryFile), j.share("the template", files.Devices, stateFile), j.addDisks(ctx, spec))
+	return d.load(ctx, spec, func(j *jail) error {
+		return errors.Join(j.tracker.MapTemplate(files), j.addDisks(ctx, spec, files),
+			j.share("the template", files.Memory, memoryFile), j.share("the template", files.Devices, stateFile))
 	}, func(_ *machine, a *api) error { return a.loadSnapshot() })
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
 	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 // Program is gVisor's executable.
@@ -66,6 +67,7 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err != nil {
 		return nil, err
 	}
+	launched := span.Start(ctx, "launch")
 	b, err := newBundle(ctx, runDir, d.config.Guest, spec)
 	if err != nil {
 		return nil, errors.Join(err, runDir.Remove())
@@ -74,7 +76,8 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err != nil {
 		return nil, errors.Join(err, b.close())
 	}
-	if err := m.boot(ctx); err != nil {
+	launched()
+	if err := span.Time(ctx, "greeting", func() error { return m.boot(ctx) }); err != nil {
 		return nil, errors.Join(err, m.Destroy())
 	}
 	return m, nil

@@ -48,11 +48,11 @@ func (d *Driver) kernelArgs() []string {
 	args := append(vmm.KernelArgs(vmm.ReportingOrder), "rekindle.control=line", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
 	if !d.config.KVM {
 		// These harden a guest against its own tasks, and are slow to emulate.
-		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off")
+		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off", "hardened_usercopy=off", "randomize_kstack_offset=off")
 		// QEMU 7.2 can leave garbage in the flags after cmpxchg16b, on which the
 		// kernel's allocator relies. An interrupt just then is a double fault.
-		// Programs still see the instruction.
-		args = append(args, "clearcpuid=cx16")
+		// Programs still see the instruction. SMAP is one more hardening.
+		args = append(args, "clearcpuid=cx16,smap")
 	}
 	return args
 }
@@ -92,9 +92,7 @@ const (
 	booting role = iota
 	// saving runs a guest whose RAM is a template's file.
 	saving
-	// cloning maps that file privately, so that only written pages are copied.
-	cloning
-	// restoring is cloning, from a snapshot.
+	// restoring maps that file, or a snapshot's, privately, so that only written pages are copied.
 	restoring
 )
 
@@ -105,13 +103,10 @@ func (r role) args(spec driver.Spec) []string {
 	}
 	ram := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=/proc/self/fd/%d,merge=off,dump=off,share=", spec.RAM(), fd(memoryFile))
 	args = append(args, "-machine", "memory-backend=ram")
-	switch r {
-	case saving:
+	if r == saving {
 		// In a list of processes, it is not to be taken for a task's machine.
 		return append(args, "-object", ram+"on", "-name", "process=template")
-	case restoring:
-		// A state that was saved without RAM lacks this section too.
-		args = append(args, "-global", "migration.send-configuration=off")
 	}
-	return append(args, "-object", ram+"off", "-incoming", "defer")
+	// A state that was saved without RAM has no section of configuration either. No switch needs to hear of the move.
+	return append(args, "-object", ram+"off", "-global", "migration.send-configuration=off", "-global", "migration.announce-rounds=0", "-incoming", "defer")
 }

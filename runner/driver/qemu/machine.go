@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 type machine struct {
@@ -35,7 +37,8 @@ func (m *machine) Reconnect() (proto.Conn, error) {
 }
 
 // awaitGuest makes the first control connection.
-func (m *machine) awaitGuest() (err error) {
+func (m *machine) awaitGuest(ctx context.Context) (err error) {
+	defer span.Start(ctx, "greeting")()
 	m.control, err = m.Reconnect()
 	return err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 // Program is the name of QEMU's executable.
@@ -52,7 +53,13 @@ func (*Driver) Name() string { return "qemu" }
 
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
-	return d.start(ctx, spec, booting, nil, (*machine).awaitGuest)
+	return d.start(ctx, spec, booting, nil, func(m *machine) error {
+		// This overlaps QEMU's own start. The guest mounts nothing until it is told to.
+		if err := vmm.FormatDisk(ctx, m.tracker.Disk, spec.Disk); err != nil {
+			return err
+		}
+		return m.awaitGuest(ctx)
+	})
 }
 
 // start launches QEMU and has it brought up. If that fails, it is destroyed.
@@ -64,7 +71,7 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, role role, fill fi
 	var files inherited
 	err := m.connect(&files)
 	if err == nil {
-		err = d.launch(ctx, m, spec, role, fill, &files)
+		err = span.Time(ctx, "launch", func() error { return d.launch(m, spec, role, fill, &files) })
 	}
 	// Only once QEMU alone holds its ends do ours break when it dies.
 	files.close()
@@ -77,7 +84,7 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, role role, fill fi
 	return m, nil
 }
 
-func (d *Driver) launch(ctx context.Context, m *machine, spec driver.Spec, role role, fill filler, files *inherited) error {
+func (d *Driver) launch(m *machine, spec driver.Spec, role role, fill filler, files *inherited) error {
 	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
 		return err
@@ -86,19 +93,13 @@ func (d *Driver) launch(ctx context.Context, m *machine, spec driver.Spec, role 
 	if err := files.addStorage(runDir, m.tracker, spec, role, fill); err != nil {
 		return errors.Join(err, runDir.Remove())
 	}
-	if role == cloning || role == restoring {
+	if role == restoring {
 		runDir.Fork = startWithoutHoles
 	}
 	cmd := exec.Command(d.program, slices.Concat(d.hardware(spec), d.bootArgs(), role.args(spec))...)
 	cmd.ExtraFiles = files[:]
-	if m.Process, err = runDir.Start(cmd, spec, fatalMessages...); err != nil || role == saving || role == restoring {
-		return err
-	}
-	// This overlaps QEMU's own start. The guest mounts nothing until it is told to.
-	if err := vmm.FormatDisk(ctx, files[diskFile], spec.Disk); err != nil {
-		return errors.Join(err, m.Process.Destroy())
-	}
-	return nil
+	m.Process, err = runDir.Start(cmd, spec, fatalMessages...)
+	return err
 }
 
 // fatalMessages announce failures that QEMU's exit status does not: after the

@@ -68,25 +68,9 @@ func (q *qmp) read() (answered bool, err error) {
 	return message.Return != nil, nil
 }
 
-// saveTemplate writes all of a machine's state but its RAM to a file. The guest stops for good.
-func (q *qmp) saveTemplate(state io.Writer) error {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	copied := make(chan error, 1)
-	go func() {
-		_, err := io.Copy(state, r)
-		copied <- errors.Join(err, r.Close())
-	}()
-	if err := errors.Join(q.migrate("migrate", w, true), w.Close()); err != nil {
-		return err
-	}
-	return <-copied
-}
-
-// load gives a machine the state of a template or a snapshot.
-func (q *qmp) load(state io.ReaderAt, isTemplate bool) error {
+// load gives a machine the state of a template or a snapshot. That goes through a pipe, since
+// QEMU 11 takes no regular file by descriptor, and releases before 8.2 take none by name.
+func (q *qmp) load(state io.ReaderAt) error {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return err
@@ -96,22 +80,18 @@ func (q *qmp) load(state io.ReaderAt, isTemplate bool) error {
 		_, _ = io.Copy(w, io.NewSectionReader(state, 0, math.MaxInt64))
 		_ = w.Close()
 	}()
-	return errors.Join(q.migrate("migrate-incoming", r, isTemplate), r.Close())
+	return errors.Join(q.migrateFrom(r), r.Close())
 }
 
-// migrate runs migrate or migrate-incoming over a pipe, since QEMU 11 takes no regular file
-// by descriptor, and releases before 8.2 take none by name. A template's state has a section
-// that says to leave RAM alone, and a snapshot's has none.
-func (q *qmp) migrate(command string, pipe *os.File, isTemplate bool) error {
-	capabilities := []object{{"capability": "events", "state": true}, {"capability": "x-ignore-shared", "state": isTemplate}}
+func (q *qmp) migrateFrom(pipe *os.File) error {
 	for _, step := range []struct {
 		command   string
 		arguments object
 		file      *os.File
 	}{
-		{"migrate-set-capabilities", object{"capabilities": capabilities}, nil},
+		{"migrate-set-capabilities", object{"capabilities": []object{{"capability": "events", "state": true}}}, nil},
 		{"getfd", object{"fdname": "state"}, pipe},
-		{command, object{"uri": "fd:state"}, nil},
+		{"migrate-incoming", object{"uri": "fd:state"}, nil},
 	} {
 		if err := q.call(step.command, step.arguments, step.file); err != nil {
 			return err
@@ -119,10 +99,10 @@ func (q *qmp) migrate(command string, pipe *os.File, isTemplate bool) error {
 	}
 	for q.migration != "completed" {
 		if q.migration == "failed" {
-			return errors.New("QEMU failed to " + command)
+			return errors.New("QEMU failed to load the state")
 		}
 		if _, err := q.read(); err != nil {
-			return fmt.Errorf("wait for QEMU to %s: %w", command, err)
+			return fmt.Errorf("wait for QEMU to load the state: %w", err)
 		}
 	}
 	return nil

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 // SnapshotKind implements driver.Driver. Any change to the hardware's options makes another kind.
@@ -45,14 +47,19 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Save
 				return err
 			}
 		}
-		if err := m.qmp.load(m.tracker.Devices, false); err != nil {
-			return err
-		}
-		if err := errors.Join(m.tracker.Devices.Truncate(0), m.Continue()); err != nil {
-			return err
-		}
-		return m.awaitGuest()
+		return errors.Join(m.resumeFrom(ctx, m.tracker.Devices), m.tracker.Devices.Truncate(0))
 	})
+}
+
+// resumeFrom runs a guest whose memory and disk are in place.
+func (m *machine) resumeFrom(ctx context.Context, devices io.ReaderAt) error {
+	if err := span.Time(ctx, "load", func() error { return m.qmp.load(devices) }); err != nil {
+		return err
+	}
+	if err := m.Continue(); err != nil {
+		return err
+	}
+	return m.awaitGuest(ctx)
 }
 
 // Capture implements driver.Machine.

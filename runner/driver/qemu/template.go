@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
@@ -18,20 +20,20 @@ func (d *Driver) Fingerprint(spec driver.Spec) string {
 
 // BuildTemplate implements template.Cloner.
 func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files template.Files) error {
-	state, err := os.OpenFile(files.Devices, os.O_WRONLY, 0)
+	m, err := d.start(ctx, spec, saving, mapping(files), func(m *machine) error {
+		if err := m.awaitGuest(ctx); err != nil {
+			return err
+		}
+		if err := m.Stop(); err != nil {
+			return err
+		}
+		state, err := io.ReadAll(io.NewSectionReader(m.tracker.Devices, 0, math.MaxInt64))
+		return errors.Join(err, os.WriteFile(files.Devices, state, 0))
+	})
 	if err != nil {
 		return err
 	}
-	m, err := d.start(ctx, spec, saving, mapping(files), func(m *machine) error {
-		if err := m.awaitGuest(); err != nil {
-			return err
-		}
-		return m.qmp.saveTemplate(state)
-	})
-	if err == nil {
-		err = m.Destroy()
-	}
-	return errors.Join(err, state.Close())
+	return m.Destroy()
 }
 
 // Clone implements template.Cloner.
@@ -41,19 +43,15 @@ func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Fil
 		return nil, err
 	}
 	defer state.Close() //nolint:errcheck // It is only read.
-	return d.start(ctx, spec, cloning, mapping(files), func(m *machine) error {
-		if err := m.qmp.load(state, true); err != nil {
+	return d.start(ctx, spec, restoring, mapping(files), func(m *machine) error {
+		if err := m.tracker.FillDisk(ctx, spec, files); err != nil { // while QEMU starts
 			return err
 		}
-		return m.awaitGuest()
+		return m.resumeFrom(ctx, state)
 	})
 }
 
 // mapping gives a machine a template's memory.
 func mapping(files template.Files) filler {
-	return func(_ *vmm.RunDir, t *vmm.Tracker) (err error) {
-		t.Memory, err = os.Open(files.Memory)
-		t.TemplateID = template.Stamp(files.Memory)
-		return err
-	}
+	return func(_ *vmm.RunDir, t *vmm.Tracker) error { return t.MapTemplate(files) }
 }

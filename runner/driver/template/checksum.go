@@ -28,7 +28,10 @@ func Stamp(paths ...string) string {
 // checksum guards against damage, not against malice.
 func checksum(files Files) (string, error) {
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	err := errors.Join(hashSparse(sum, files.Memory), hashSparse(sum, files.Devices))
+	var err error
+	for _, path := range files.own() {
+		err = errors.Join(err, hashSparse(sum, path))
+	}
 	return fmt.Sprintf("%x\n", sum.Sum(nil)), err
 }
 

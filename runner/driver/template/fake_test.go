@@ -55,16 +55,18 @@ func (f *fake) Start(ctx context.Context, _ driver.Spec) (driver.Machine, error)
 	return machine{}, hook(ctx, f.onBoot)
 }
 
+func stateOf(spec driver.Spec) []byte { return fmt.Append(nil, spec.VCPUs, spec.RAM()) }
+
 func (f *fake) BuildTemplate(ctx context.Context, spec driver.Spec, files Files) error {
 	f.saves.Add(1)
 	return errors.Join(
 		os.WriteFile(files.Memory, []byte(strings.Repeat("m", fakeData)), 0), os.Truncate(files.Memory, spec.RAM()),
-		os.WriteFile(files.Devices, fmt.Append(nil, spec.VCPUs, spec.RAM()), 0), hook(ctx, f.onBuild))
+		os.WriteFile(files.Devices, stateOf(spec), 0), hook(ctx, f.onBuild))
 }
 
 func (f *fake) Clone(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error) {
 	err := hook(ctx, f.onClone)
-	if state, _ := os.ReadFile(files.Devices); string(state) != fmt.Sprint(spec.VCPUs, spec.RAM()) {
+	if state, _ := os.ReadFile(files.Devices); string(state) != string(stateOf(spec)) {
 		err = fmt.Errorf("the state is %q", state)
 	}
 	return machine{}, err
@@ -90,18 +92,19 @@ func sized(memory int64) driver.Spec {
 	return driver.Spec{Disk: driver.MinDisk, VCPUs: 1, Memory: memory * mib}
 }
 
-type how bool
+// how a machine starts is the number of the driver's counts that it adds to.
+type how int64
 
-const booted, cloned how = false, true
+const booted, cloned, prepared how = 0, 1, 2
 
 // expect starts a machine, and waits for the builds that this leads to.
 func expect(t *testing.T, d *Driver, spec driver.Spec, want how) {
 	t.Helper()
-	before := d.Clones()
+	before := d.Clones() + d.PreparedClones()
 	_, err := d.Start(t.Context(), spec)
 	must(t, err)
-	if got := how(d.Clones() > before); got != want {
-		t.Errorf("%d vCPUs, %d MiB: cloned is %t", spec.VCPUs, spec.Memory/mib, got)
+	if got := how(d.Clones() + d.PreparedClones() - before); got != want {
+		t.Errorf("%d vCPUs, %d MiB: started as %d, want %d", spec.VCPUs, spec.Memory/mib, got, want)
 	}
 	d.Wait()
 }

@@ -61,7 +61,7 @@ func (q *queue) run(name string, build func(context.Context) error) {
 	delete(q.queued, name)
 	if err != nil && q.ctx.Err() == nil {
 		q.failed[name] = time.Now()
-		q.log.Warn("cannot build a template; VMs of its size will boot instead", "template", name, "error", err)
+		q.log.Warn("cannot build a template; VMs will start without it", "template", name, "error", err)
 	}
 }
 

@@ -56,7 +56,8 @@ func (s *store) path(name string) string { return filepath.Join(s.dir, name) }
 func (s *store) checksumPath(name string) string { return filepath.Join(s.dir, name, checksumFile) }
 
 func (s *store) files(name string) Files {
-	return Files{Memory: filepath.Join(s.dir, name, "memory"), Devices: filepath.Join(s.dir, name, "state")}
+	in := func(file string) string { return filepath.Join(s.dir, name, file) }
+	return Files{Memory: in("memory"), Devices: in("state"), Changed: in("changed"), Disk: in("disk")}
 }
 
 // touch marks a template as used, and reports whether it exists.
@@ -90,7 +91,7 @@ func (s *store) verify(name string) error {
 		return err
 	}
 	files := s.files(name)
-	stamp := Stamp(files.Memory, files.Devices) + string(want)
+	stamp := Stamp(files.own()...) + string(want)
 	if s.verified[name] == stamp {
 		return nil
 	}
@@ -134,8 +135,10 @@ func (s *store) add(ctx context.Context, name string, write func(Files) error) (
 // writeDraft syncs nothing, since no template outlives the host's boot.
 func (s *store) writeDraft(write func(Files) error) error {
 	files := s.files(draft)
-	err := errors.Join(os.RemoveAll(s.path(draft)), os.Mkdir(s.path(draft), 0o700),
-		os.WriteFile(files.Memory, nil, 0o600), os.WriteFile(files.Devices, nil, 0o600))
+	err := errors.Join(os.RemoveAll(s.path(draft)), os.Mkdir(s.path(draft), 0o700))
+	for _, path := range files.own() {
+		err = errors.Join(err, os.WriteFile(path, nil, 0o600))
+	}
 	if err != nil {
 		return err
 	}
@@ -165,7 +168,8 @@ func (s *store) remove(ctx context.Context, name string) error {
 const diskLimit = 4 << 30
 
 // trim makes room for the draft. It removes the templates that are invalidated or
-// older than the host's boot, and of the rest those unused for longest.
+// older than the host's boot, and of the rest those unused for longest. Prepared ones go first,
+// since they are quick to make again.
 func (s *store) trim() error {
 	names, err := fs.Glob(os.DirFS(s.dir), "*"+suffix)
 	var host unix.Sysinfo_t
@@ -182,6 +186,8 @@ func (s *store) trim() error {
 		}
 	}
 	slices.SortFunc(names, func(a, b string) int { return used[b].Compare(used[a]) })
+	blank := slices.DeleteFunc(slices.Clone(names), isPrepared)
+	names = append(blank, slices.DeleteFunc(names, func(name string) bool { return !isPrepared(name) })...)
 
 	total := s.size(draft)
 	for _, name := range names {
@@ -206,8 +212,7 @@ func (s *store) evict(name string) error {
 
 // size is what a template takes on disk, which its holes do not add to.
 func (s *store) size(name string) (bytes int64) {
-	files := s.files(name)
-	for _, path := range []string{files.Memory, files.Devices} {
+	for _, path := range s.files(name).own() {
 		var stat unix.Stat_t
 		if unix.Stat(path, &stat) == nil {
 			bytes += stat.Blocks * 512

@@ -1,10 +1,12 @@
 // Package template starts machines as clones of a template, which is many times
 // quicker than a boot, and lets them share the memory that they leave unchanged.
 //
-// A template is a guest that has booted and has been told nothing: it has
-// mounted no disk and holds no task's data. So one template serves every image,
-// and there is one for each number of vCPUs and size of RAM. Templates are a
-// cache. Whatever goes wrong with one costs a boot, and no more.
+// A blank template is a guest that has booted and has been told nothing: it has
+// mounted no disk and holds no task's data. So it serves every image, and there is
+// one for each number of vCPUs and size of RAM. A prepared template is a clone of one that
+// has mounted an image and its disk, and still knows of no task. One is made for each image
+// and [proto.Setup] that is started a second time. Templates are a cache. Whatever goes
+// wrong with one costs a slower start, and no more.
 //
 // A change of kernel, initramfs, monitor or devices, or a reboot of the host, makes old
 // templates stop matching. One that fails its checksum, or whose clone fails or is
@@ -27,6 +29,7 @@ import (
 	"time"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 // Cloner is a driver that can build templates, and clone machines from them.
@@ -34,16 +37,24 @@ type Cloner interface {
 	driver.Driver
 	// Fingerprint changes with anything that a template for the spec depends on.
 	Fingerprint(spec driver.Spec) string
-	// BuildTemplate boots a guest with the spec's vCPUs and RAM, and writes it to files
-	// that exist and are empty. Both of its disks are blank, and of DiskSize.
+	// BuildTemplate boots a guest with the spec's vCPUs and RAM, and writes its Memory and Devices,
+	// which exist and are empty. Both of its disks are blank, and of DiskSize.
 	BuildTemplate(ctx context.Context, spec driver.Spec, files Files) error
 	// Clone is Start from those files, which it leaves as they are. Once it has
 	// returned, they may be deleted.
 	Clone(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error)
 }
 
-// Files are the paths of a template: the guest's RAM, and the state of its processors and devices.
-type Files struct{ Memory, Devices string }
+// Files are the paths of a template.
+type Files struct {
+	// Memory is the guest's RAM, and Devices the state of its processors and devices.
+	Memory, Devices string
+	// Blank is empty unless the template is prepared. Then it is the Memory of the template that this one was made
+	// from, Changed has holes except at the pages that differ from that, and Disk is the writable disk.
+	Blank, Changed, Disk string
+}
+
+func (f Files) own() []string { return []string{f.Memory, f.Devices, f.Changed, f.Disk} }
 
 const (
 	// DiskSize is the size of a template's disks. A clone believes that its own
@@ -56,15 +67,17 @@ const (
 	cloneTimeout = time.Minute
 )
 
-// Driver is a driver.Driver that clones a machine if it has the template. If not it
-// boots the machine, and then builds the template in the background.
+// Driver is a driver.Driver that clones a machine from the best template that it has, or else
+// boots it. It builds the missing ones in the background.
 type Driver struct {
 	driver.Driver
 	cloner Cloner // nil where there are no templates
 	store  *store
 	builds *queue
 	log    *slog.Logger
-	clones atomic.Int64
+	wanted demand
+
+	clones, preparedClones atomic.Int64
 }
 
 // New keeps a driver's templates in a folder, which processes may share. With
@@ -85,24 +98,34 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if !d.canClone(spec) {
 		return d.Driver.Start(ctx, spec)
 	}
-	name := d.name(spec)
-	m, cloneErr := d.clone(ctx, name, spec)
-	switch {
-	case cloneErr == nil:
-		d.clones.Add(1)
-	case ctx.Err() != nil:
-		return nil, fmt.Errorf("start the machine: %w", context.Cause(ctx))
-	default:
+	var m driver.Machine
+	unusable := map[string]error{}
+	for _, name := range d.names(spec) {
+		var err error
+		if m, err = d.clone(ctx, name, spec); err == nil {
+			if d.clones.Add(1); isPrepared(name) {
+				d.preparedClones.Add(1)
+			}
+			span.Set(ctx, "rekindle.template", name)
+			break
+		} else if m = nil; ctx.Err() != nil {
+			return nil, fmt.Errorf("start the machine: %w", context.Cause(ctx))
+		} else if !errors.Is(err, errAbsent) {
+			unusable[name] = err
+		}
+	}
+	if m == nil {
 		var err error
 		if m, err = d.Driver.Start(ctx, spec); err != nil {
 			return nil, err
 		}
-		// The same spec has just booted, so the template is to blame, and not the spec or the host.
-		if !errors.Is(cloneErr, errAbsent) {
-			d.log.Warn("a template is unusable, and will be rebuilt", "template", name, "error", errors.Join(cloneErr, d.store.invalidate(name)))
-		}
 	}
-	d.Prepare(spec)
+	// The same spec has just started, so those templates are to blame, and not the spec or the host.
+	for name, err := range unusable {
+		d.log.Warn("a template is unusable, and will be rebuilt", "template", name, "error", errors.Join(err, d.store.invalidate(name)))
+	}
+	d.Build(spec)
+	d.prepareIfWanted(spec)
 	return m, nil
 }
 
@@ -110,6 +133,15 @@ func (d *Driver) canClone(spec driver.Spec) bool {
 	return d.cloner != nil && spec.Validate() == nil && spec.Memory <= maxMemory && spec.Disk <= DiskSize
 }
 
+// names lists the templates that would serve, the best first.
+func (d *Driver) names(spec driver.Spec) []string {
+	if spec.Setup == nil {
+		return []string{d.name(spec)}
+	}
+	return []string{d.preparedName(spec), d.name(spec)}
+}
+
+// name is that of the blank template.
 func (d *Driver) name(spec driver.Spec) string {
 	// The boot ID stands for the host's processor, microcode and kernel: changing any takes a reboot.
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -123,13 +155,21 @@ func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driv
 		return nil, err
 	}
 	defer release()
+	if isPrepared(name) {
+		blank, release, err := d.store.use(d.name(spec))
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		files.Blank = blank.Memory
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, cloneTimeout, errors.New("the clone does not answer"))
 	defer cancel()
 	return d.cloner.Clone(ctx, spec, files)
 }
 
-// Prepare builds the template for a spec in the background, if that is missing.
-func (d *Driver) Prepare(spec driver.Spec) {
+// Build builds the blank template for a spec in the background, if that is missing.
+func (d *Driver) Build(spec driver.Spec) {
 	if !d.canClone(spec) {
 		return
 	}
@@ -158,6 +198,9 @@ func (d *Driver) build(ctx context.Context, name string, spec driver.Spec) error
 
 // Clones counts the machines that were started from a template.
 func (d *Driver) Clones() int64 { return d.clones.Load() }
+
+// PreparedClones counts those whose template was prepared.
+func (d *Driver) PreparedClones() int64 { return d.preparedClones.Load() }
 
 // Wait returns once the builds that have been asked for so far are over.
 func (d *Driver) Wait() { d.builds.wait() }

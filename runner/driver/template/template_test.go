@@ -116,7 +116,7 @@ func TestCloseAbandonsABuild(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, monitor, began := folder(t), &fake{onBuild: hang}, time.Now()
 		d := open(t, monitor, dir)
-		d.Prepare(sized(128))
+		d.Build(sized(128))
 		synctest.Wait()
 		must(t, d.Close())
 		if saves, left := monitor.saves.Load(), entries(t, dir); saves != 1 || len(left) > 0 || time.Since(began) > 0 {

@@ -41,7 +41,7 @@ func openHost(ctx context.Context, dir, driverName string) (*host, error) {
 		h.driverName = choose.Emulated
 	}
 	// A template mounts nothing, so any file is a root disk.
-	chosen.Prepare(driver.Spec{RootDisk: guest.Initramfs, Disk: driver.MinDisk, VCPUs: 1, Memory: int64(trial.MaxMemory)})
+	chosen.Build(driver.Spec{RootDisk: guest.Initramfs, Disk: driver.MinDisk, VCPUs: 1, Memory: int64(trial.MaxMemory)})
 	return h, nil
 }
 

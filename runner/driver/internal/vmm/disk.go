@@ -11,10 +11,12 @@ import (
 	"syscall"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 // FormatDisk turns an empty file into a sparse ext4 disk of the given size.
 func FormatDisk(ctx context.Context, disk *os.File, size int64) error {
+	defer span.Start(ctx, "disk")()
 	mke2fs, err := driver.FindProgram("mke2fs")
 	if err != nil {
 		return fmt.Errorf("format the writable disk: %w; install e2fsprogs", err)

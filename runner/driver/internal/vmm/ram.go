@@ -43,8 +43,8 @@ type guestRAM struct {
 	pid     int
 	regions []Region
 	pagemap *os.File
-	// restored, if set, is the file under the memory, whose pages count as written too.
-	restored *os.File
+	// inherited, if set, has data for the pages that were written before the machine began, which count too.
+	inherited *os.File
 }
 
 // openRAM opens the pagemap, which the caller closes.
@@ -97,10 +97,10 @@ func (r *guestRAM) markWritten(first int64, written []bool) error {
 		entry := binary.NativeEndian.Uint64(entries[i*entrySize:])
 		written[i] = entry&(present|swapped) != 0 && entry&ofFile == 0
 	}
-	if r.restored == nil {
+	if r.inherited == nil {
 		return nil
 	}
-	return markData(r.restored, first, written[:pages])
+	return markData(r.inherited, first, written[:pages])
 }
 
 func (r *guestRAM) ReadAt(p []byte, offset int64) (int, error) {

@@ -44,8 +44,11 @@ type Tracker struct {
 	Disk, Devices *os.File
 	// Memory is the file that the guest's RAM maps, or nil for a machine that booted.
 	Memory *os.File
-	// TemplateID identifies Memory if that is a template. If not, it was restored.
-	TemplateID string
+
+	// blank is nil unless the machine is a clone. It is the memory that snapshots build on, and prepared,
+	// if set, has data where Memory differs from that.
+	blank, prepared *os.File
+	blankID         string
 
 	dir        *RunDir
 	logs       sync.Mutex // guards the next two against Close
@@ -88,8 +91,8 @@ func (t *Tracker) Capture(ctx context.Context, p *Process, monitor Monitor, opts
 		return nil, err
 	}
 	capture := &driver.Capture{Changes: t.changes, Standalone: t.standalone, Stored: t.markStored}
-	if t.standalone && t.TemplateID != "" {
-		capture.Template = &driver.Template{ID: t.TemplateID, Pages: memoryPages(t.Memory)}
+	if t.standalone && t.blank != nil {
+		capture.Template = &driver.Template{ID: t.blankID, Pages: memoryPages(t.blank)}
 	}
 	if err = monitor.Stop(); err == nil {
 		capture.Devices, err = t.readStopped(p, regions)
@@ -167,8 +170,8 @@ func (t *Tracker) readStopped(p *Process, regions []Region) (devices []byte, _ e
 		return nil, err
 	}
 	defer ram.pagemap.Close() //nolint:errcheck // It was only read.
-	if t.forgot && t.TemplateID == "" {
-		ram.restored = t.Memory
+	if ram.inherited = t.prepared; t.forgot && t.blank == nil {
+		ram.inherited = t.Memory
 	}
 	if err := t.scan(ctx, t.ram, ram); err != nil {
 		return nil, err
@@ -200,7 +203,7 @@ func (t *Tracker) markStored() error {
 func (t *Tracker) Close() {
 	t.logs.Lock()
 	defer t.logs.Unlock()
-	files := []*os.File{t.Disk, t.Devices, t.Memory}
+	files := []*os.File{t.Disk, t.Devices, t.Memory, t.blank, t.prepared}
 	for _, log := range []*pageLog{t.ram, t.disk} {
 		if log != nil {
 			files = append(files, log.states, log.copies)

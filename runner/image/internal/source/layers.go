@@ -25,11 +25,20 @@ type layer struct {
 // Progress counts the bytes of an image's layers, as they are stored.
 type Progress struct{ Done, Total atomic.Int64 }
 
-func (p *Progress) count(r io.Reader) io.Reader {
+// Count adds what is read from r to Done.
+func (p *Progress) Count(r io.Reader) io.Reader {
 	return countingReader{r, func(n int64) error {
 		p.Done.Add(n)
 		return nil
 	}}
+}
+
+// Size is what the layers are said to hold, as they are stored.
+func (img *Image) Size() (total int64) {
+	for _, l := range img.layers {
+		total += l.size
+	}
+	return total
 }
 
 // Unpack gives each layer's tar to apply, the lowest first. A digest can only
@@ -134,7 +143,7 @@ func (l layer) unpackLocal(ctx context.Context, progress *Progress, budget *int6
 // stored counts and verifies the layer's stored bytes. One byte more than its
 // size is enough to change the digest of a layer that is too long.
 func (l layer) stored(r io.Reader, progress *Progress) (io.Reader, error) {
-	r = progress.count(io.LimitReader(r, l.size+1))
+	r = progress.Count(io.LimitReader(r, l.size+1))
 	if !isSet(l.digest) {
 		return r, nil
 	}

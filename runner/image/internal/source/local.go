@@ -87,6 +87,14 @@ func (s *localSource) Alias() string {
 func (s *localSource) Unchanged(context.Context, string) bool { return true }
 
 func (s *localSource) Open(ctx context.Context) (*Image, error) {
+	img, err := s.openImage(ctx)
+	if err == nil {
+		img.Local = true
+	}
+	return img, err
+}
+
+func (s *localSource) openImage(ctx context.Context) (*Image, error) {
 	f, info, err := s.open()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.Permanentf("not found: the runner has no file or folder %s", s.path)

@@ -51,6 +51,8 @@ type Image struct {
 	Config v1.Config
 	// PinnedAlias, if set, is the Alias that its source has once Digest is pinned.
 	PinnedAlias string
+	// Local says that it lies at a path on this host.
+	Local bool
 
 	host    *Host
 	layers  []layer

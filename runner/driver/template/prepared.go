@@ -1,0 +1,155 @@
+package template
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+)
+
+const preparedSuffix = ".prepared" + suffix
+
+func isPrepared(name string) bool { return strings.HasSuffix(name, preparedSuffix) }
+
+func (d *Driver) preparedName(spec driver.Spec) string {
+	blank := d.store.files(d.name(spec))
+	digest := sha256.Sum256(fmt.Appendf(nil, "%s %d %#v", Stamp(blank.Memory, spec.RootDisk), spec.Disk, *spec.Setup))
+	return fmt.Sprintf("%s-%x%s", d.Name(), digest[:16], preparedSuffix)
+}
+
+// maxWanted bounds how many single starts are remembered.
+const maxWanted = 1024
+
+// demand tells what is started often from what is started once, and would never repay a template.
+type demand struct {
+	mu   sync.Mutex
+	once map[string]bool
+}
+
+// again reports true at every second call for a name.
+func (d *demand) again(name string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.once[name] {
+		delete(d.once, name)
+		return true
+	}
+	if d.once == nil || len(d.once) == maxWanted {
+		d.once = map[string]bool{}
+	}
+	d.once[name] = true
+	return false
+}
+
+func (d *Driver) prepareIfWanted(spec driver.Spec) {
+	if spec.Setup == nil {
+		return
+	}
+	if name := d.preparedName(spec); !d.store.touch(name) && d.wanted.again(name) {
+		d.Prepare(spec)
+	}
+}
+
+// Prepare builds the prepared template for a spec in the background, if that is missing and the blank one is not.
+func (d *Driver) Prepare(spec driver.Spec) {
+	if !d.canClone(spec) || spec.Setup == nil || !d.store.touch(d.name(spec)) {
+		return
+	}
+	name := d.preparedName(spec)
+	if d.store.touch(name) {
+		return
+	}
+	d.builds.add(name, func(ctx context.Context) error {
+		err := d.store.add(ctx, name, func(files Files) error { return d.prepare(ctx, name, spec, files) })
+		if err == nil {
+			err = d.try(ctx, name, spec)
+		}
+		// An image that has been evicted needs no template, and a task that cannot start is told why itself.
+		if refusal, refused := errors.AsType[*proto.Error](err); refused && refusal.Permanent || d.preparedName(spec) != name {
+			return nil
+		}
+		return err
+	})
+}
+
+// try withdraws a template that does not clone.
+func (d *Driver) try(ctx context.Context, name string, spec driver.Spec) error {
+	m, err := d.clone(ctx, name, spec)
+	if err != nil {
+		return errors.Join(fmt.Errorf("try a clone: %w", err), d.store.invalidate(name))
+	}
+	return m.Destroy()
+}
+
+func (d *Driver) prepare(ctx context.Context, name string, spec driver.Spec, files Files) (err error) {
+	m, err := d.clone(ctx, d.name(spec), spec)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, m.Destroy()) }()
+	defer context.AfterFunc(ctx, func() { _ = m.Destroy() })() // It is called again, for its error.
+
+	guest, err := proto.NewClient(m.Control())
+	if err != nil {
+		return err
+	}
+	defer guest.Close() //nolint:errcheck // The machine is about to end.
+	if err := prepareGuest(ctx, guest, *spec.Setup); err != nil {
+		return fmt.Errorf("prepare the guest: %w", err)
+	}
+	capture, err := m.Capture(ctx, driver.CaptureOptions{Standalone: true, Last: true, Ready: func() error { return nil }})
+	if err != nil {
+		return err
+	}
+	if d.preparedName(spec) != name {
+		return errors.New("the image or the blank template was replaced meanwhile")
+	}
+	return save(capture, spec, files)
+}
+
+func prepareGuest(ctx context.Context, guest *proto.Client, setup proto.Setup) error {
+	call, err := guest.Open(ctx, proto.KindPrepare)
+	if err != nil {
+		return err
+	}
+	defer call.Close() //nolint:errcheck // The call is over either way.
+	if err := call.SendJSON(proto.KindPrepare, proto.Preparation{Setup: setup, Time: time.Now()}); err != nil {
+		return err
+	}
+	return call.ReceiveDone()
+}
+
+// save writes the first capture of a blank template's clone.
+func save(capture *driver.Capture, spec driver.Spec, files Files) (err error) {
+	memory, memoryErr := os.OpenFile(files.Memory, os.O_WRONLY, 0)
+	changed, changedErr := os.OpenFile(files.Changed, os.O_WRONLY, 0)
+	disk, diskErr := os.OpenFile(files.Disk, os.O_WRONLY, 0)
+	defer func() { err = errors.Join(err, memory.Close(), changed.Close(), disk.Close()) }()
+	if err := errors.Join(memoryErr, changedErr, diskErr, memory.Truncate(spec.RAM())); err != nil {
+		return err
+	}
+	for _, pages := range []snapshot.Pages{capture.Template.Pages, capture.Changes} {
+		err := snapshot.Unpack(pages, snapshot.Target{WriterAt: memory, Size: spec.RAM(), Used: true}, snapshot.Target{WriterAt: disk, Size: spec.Disk})
+		if err != nil {
+			return err
+		}
+	}
+	for page, err := range capture.Changes {
+		if err == nil && page.Part == snapshot.Memory {
+			_, err = changed.WriteAt([]byte{1}, page.Number*snapshot.PageSize)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// Firecracker's monitors are other users. Only their mounts lead into the template's folder.
+	return errors.Join(os.WriteFile(files.Devices, capture.Devices, 0), os.Chmod(files.Devices, 0o644), memory.Chmod(0o644))
+}
