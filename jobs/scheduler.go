@@ -235,7 +235,7 @@ func (b *Backend) TakeBack(ctx context.Context, d *queue.Delivery) error {
 
 // Retire deletes the messages of a round that is over.
 func (b *Backend) Retire(ctx context.Context, d *queue.Delivery) error {
-	if d.InitialRecord == nil {
+	if d.Held || d.InitialRecord == nil {
 		if err := b.Queue.Release(ctx, d.Ticket); err != nil {
 			return err
 		}

@@ -139,7 +139,7 @@ func (q *Queue) AwaitEarlier(ctx context.Context, s Submission) error {
 
 // serve postpones the message's redelivery for as long as finish takes, and then settles it.
 func (s Submission) serve(ctx context.Context, finish func(context.Context) error) error {
-	stop := keepExtending(s.msg, submissionAckWait/3, func() bool { return true })
+	stop := keepExtending(s.msg, time.Now(), submissionAckWait/3, func() bool { return true })
 	err := finish(ctx)
 	if stop(); err != nil {
 		return errors.Join(fmt.Errorf("admit submission %d: %w", s.Sequence, err), s.msg.NakWithDelay(submissionRetry))

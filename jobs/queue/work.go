@@ -26,17 +26,18 @@ type Work struct {
 	Traceparent string         `json:"traceparent,omitempty"`
 	Arrival     time.Time      `json:"arrival,omitzero"`
 	Lineage     ledger.Lineage `json:"lineage,omitzero"`
-	// InitialRecord spares the first claim a read of the ledger. A task that was ever held has none.
+	// InitialRecord spares the first claim its reads of the ledger.
 	InitialRecord *ledger.InitialRecord `json:"newborn,omitempty"`
+	// Held says that the task may have a held message too, as may any that has no InitialRecord.
+	Held bool `json:"held,omitempty"`
 }
 
 // WorkOf is a task's message.
 func WorkOf(t *ledger.Entry) Work {
-	w := Work{Ticket: t.Ticket(), Spec: t.TaskSpec, Traceparent: t.Traceparent, Arrival: cmp.Or(t.Arrival, t.CreatedAt), Lineage: t.Lineage}
-	if t.OfferNow || t.Stage == ledger.Delivered {
-		w.InitialRecord = t.InitialRecord()
+	return Work{
+		Ticket: t.Ticket(), Spec: t.TaskSpec, Traceparent: t.Traceparent, Arrival: cmp.Or(t.Arrival, t.CreatedAt), Lineage: t.Lineage,
+		InitialRecord: t.InitialRecord(), Held: !t.OfferNow && t.Stage != ledger.Delivered,
 	}
-	return w
 }
 
 // workSubject is unique to one round of one task. So the stream itself can tell
@@ -166,6 +167,7 @@ const (
 type Intake struct {
 	queue     *Queue
 	lease     time.Duration
+	joined    time.Time
 	consumers []jetstream.Consumer
 	// backlog says that more was waiting behind the last message.
 	backlog bool
@@ -174,7 +176,7 @@ type Intake struct {
 // Intake joins the named queues, given in priority order. A message that is not
 // extended or acknowledged within a lease is delivered again.
 func (q *Queue) Intake(ctx context.Context, names []string, lease time.Duration) (*Intake, error) {
-	in := &Intake{queue: q, lease: lease}
+	in := &Intake{queue: q, lease: lease, joined: time.Now()}
 	for _, name := range names {
 		consumer, err := q.work.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 			Durable: "queue-" + name, FilterSubject: "rekindle.work." + name + ".>", AckWait: lease,
@@ -256,12 +258,13 @@ type Delivery struct {
 // whose delay it would replace.
 func (d *Delivery) Extend() error { return d.msg.InProgress() }
 
-// KeepExtending calls Extend at an interval, whenever wanted says so, until stop has returned.
+// KeepExtending calls Extend at an interval, whenever wanted says so, until stop has returned. All of
+// an Intake's deliveries do so at the same moments, so that NATS reads and stores them together.
 func (d *Delivery) KeepExtending(interval time.Duration, wanted func() bool) (stop func()) {
-	return keepExtending(d.msg, interval, wanted)
+	return keepExtending(d.msg, d.intake.joined, interval, wanted)
 }
 
-func keepExtending(msg jetstream.Msg, interval time.Duration, wanted func() bool) (stop func()) {
+func keepExtending(msg jetstream.Msg, from time.Time, interval time.Duration, wanted func() bool) (stop func()) {
 	done := make(chan struct{})
 	var extending sync.WaitGroup
 	extending.Go(func() {
@@ -269,7 +272,7 @@ func keepExtending(msg jetstream.Msg, interval time.Duration, wanted func() bool
 			select {
 			case <-done:
 				return
-			case <-time.After(interval):
+			case <-time.After(interval - time.Since(from)%interval):
 				if wanted() {
 					_ = msg.InProgress() // at worst it is delivered again, which the ledger makes harmless
 				}
