@@ -67,8 +67,9 @@ demo: build
 	$(BIN)/rekindle demo
 
 # The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
+RUN_LINT := GOLANGCI_LINT_CACHE="$(CURDIR)/build/lint-cache" CGO_ENABLED=0 $(ROOMY) nice "$(CURDIR)/$(LINT)" run --allow-serial-runners ./...
 lint: $(LINT)
-	GOLANGCI_LINT_CACHE="$(CURDIR)/build/lint-cache" CGO_ENABLED=0 $(ROOMY) nice $(LINT) run --allow-serial-runners ./...
+	$(RUN_LINT)
 
 # Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
 test:
@@ -87,7 +88,7 @@ GO_TEST := $(GOTESTSUM) --format pkgname --
 RACE_TESTS := $(addprefix $(MODULE)/,guest/% jobs/budget runner runner/%)
 # These move much data, which the detector makes many times dearer, through code that others have it watch.
 BULK_PACKAGES := $(addprefix $(MODULE)/,runner runner/driver/conformance)
-BULK_TESTS := ^TestConformance$$/^(Increments|FreedMemory)$$|SlowReader|StalledReader|OutputPastTheCap|OwnOldestOutput|LongestSleeper|FilesDoNotFit|MakesWayForACheckpoint
+BULK_TESTS := ^TestConformance$$/^(Increments|FreedMemory)$$|SlowReader|StalledReader|OutputPastTheCap|OwnOldestOutput|LongestSleeper|FilesDoNotFit|MakesWayForACheckpoint|CopiesAnImage
 # These start first, so that none of them is left running alone at the end.
 SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2bsuite e2e isolation sandboxes))
 TESTED = $(shell go list $(TEST_PACKAGES))

@@ -15,7 +15,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/rekindle-vm/rekindle/jobs/client"
-	"github.com/rekindle-vm/rekindle/loadtest/fleet"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
@@ -40,8 +39,7 @@ func startDev(b *testing.B, flags ...string) *dev {
 }
 
 func newDev(b *testing.B, daemon *rig.Daemon) *dev {
-	d := &dev{Daemon: daemon, b: b, probe: filepath.Join(b.TempDir(), "probe")}
-	check(b, fleet.Build(b.Context(), filepath.Dir(d.probe), "./probe"))
+	d := &dev{Daemon: daemon, b: b, probe: filepath.Join(filepath.Dir(rig.Program(b)), "..", "lab", "probe")}
 	program, err := os.ReadFile(d.probe)
 	check(b, err)
 	layer := imagetest.Tar(b, imagetest.Executable("probe", string(program)))
@@ -56,15 +54,17 @@ func newDev(b *testing.B, daemon *rig.Daemon) *dev {
 // warmUp returns once the image is cached, and the templates of a sandbox and of a task are built.
 func (d *dev) warmUp() {
 	idle := len(d.Descendants())
-	d.remove(d.create(schemas.Network{}))
-	d.gaps(schemas.Task{Command: []string{"echo"}}, 1)
-	calm := 0
-	rig.Eventually(d.b, "no VM has run for a second", func() bool {
-		if calm++; len(d.Descendants()) > idle {
-			calm = 0
-		}
-		return calm > 20
-	})
+	for range 3 { // The first round leads to blank templates, and the next two to prepared ones.
+		d.remove(d.create(schemas.Network{}))
+		d.gaps(schemas.Task{Command: []string{"echo"}}, 1)
+		calm := 0
+		rig.Eventually(d.b, "no VM has run for a second", func() bool {
+			if calm++; len(d.Descendants()) > idle {
+				calm = 0
+			}
+			return calm > 20
+		})
+	}
 }
 
 func (d *dev) create(network schemas.Network) *client.Sandbox {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"os"
+	"strconv"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -48,6 +49,18 @@ func startPlane(b *testing.B, flags ...string) *plane {
 	p.task, err = json.Marshal(schemas.Task{Image: p.image, Memory: memory})
 	check(b, err)
 	return p
+}
+
+// A part is one of a plane's processes.
+type part struct {
+	name string
+	pid  int
+}
+
+func (p *plane) parts() []part {
+	redis, err := strconv.Atoi(p.redis.Client.InfoMap(p.b.Context(), "server").Item("Server", "process_id"))
+	check(p.b, err)
+	return []part{{"NATS and the server", p.PID()}, {"Redis", redis}, {"the simulated runners", os.Getpid()}}
 }
 
 func (p *plane) connect() *jobs.Backend {

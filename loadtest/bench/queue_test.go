@@ -1,7 +1,11 @@
 package bench
 
 import (
+	"bufio"
 	"context"
+	"errors"
+	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -73,8 +77,11 @@ func (q *queue) latency() float64 {
 	})
 }
 
+// burst is how many tasks are published at once.
+const burst = 2000
+
 func (q *queue) throughput() float64 {
-	tasks := scaled(2000)
+	tasks := scaled(burst)
 	defer q.await(q.started, tasks)
 	return float64(tasks) * 1000 / timed(func() {
 		inParallel(q.b, tasks, func(int) error { return q.publish() })
@@ -82,11 +89,75 @@ func (q *queue) throughput() float64 {
 	})
 }
 
+// peer runs another engine through the program in ./peers. It is nil if that engine's server is not installed.
+func peer(b *testing.B, engine, server string) *queue {
+	if _, err := exec.LookPath(server); err != nil {
+		note("%s is NOT MEASURED: %v", engine, err)
+		return nil
+	}
+	dir, err := os.MkdirTemp("", engine) // which PostgreSQL's user can reach
+	check(b, err)
+	cmd := exec.Command("go", "run", ".", engine, dir)
+	cmd.Dir, cmd.Stderr = "peers", os.Stderr
+	input, inputErr := cmd.StdinPipe()
+	output, outputErr := cmd.StdoutPipe()
+	check(b, errors.Join(inputErr, outputErr, cmd.Start()))
+	b.Cleanup(func() {
+		check(b, errors.Join(input.Close(), cmd.Wait()))
+		rig.Eventually(b, "its server has ended", func() bool { return os.RemoveAll(dir) == nil })
+	})
+	q, signals := newQueue(b), bufio.NewReader(output)
+	_, err = signals.ReadByte()
+	check(b, err)
+	go func() {
+		for signal, err := signals.ReadByte(); err == nil; signal, err = signals.ReadByte() {
+			map[byte]chan struct{}{'s': q.started, 'f': q.finished}[signal] <- struct{}{}
+		}
+	}()
+	q.publish = func() error {
+		_, err := input.Write([]byte{0})
+		return err
+	}
+	return q
+}
+
+// BenchmarkQueue takes turns with one other engine at a time, since even an idle one costs the others.
 func BenchmarkQueue(b *testing.B) {
+	for _, other := range []struct {
+		name          string
+		start         func(*plane) *queue
+		latency, rate float64
+	}{
+		{"asynq", (*plane).asynq, 1.5, 0.5},
+		{"River", func(p *plane) *queue { return peer(p.b, "river", "postgres") }, 1, 1},
+		{"Temporal", func(p *plane) *queue { return peer(p.b, "temporal", "temporal") }, 0.5, 2},
+	} {
+		b.Run(other.name, func(b *testing.B) {
+			p := startPlane(b)
+			ours, theirs := p.rekindle(), other.start(p)
+			if theirs == nil {
+				b.Skip("its server is not installed")
+			}
+			latency := interleave(scaled(500), ours.latency, theirs.latency)
+			compare("publish to start, simulated, against "+other.name+", ms", latency[0], latency[1], atMost(other.latency))
+			rate := interleave(scaled(5), ours.throughput, theirs.throughput)
+			compare("tasks finished a second, simulated, against "+other.name, rate[0], rate[1], atLeast(other.rate))
+		})
+	}
+}
+
+// BenchmarkTaskCost says where the time of a burst of empty tasks goes.
+func BenchmarkTaskCost(b *testing.B) {
 	p := startPlane(b)
-	ours, theirs := p.rekindle(), p.asynq()
-	latency := interleave(scaled(500), ours.latency, theirs.latency)
-	compare("publish to start, simulated, ms", latency[0], latency[1], atMost(1.5))
-	rate := interleave(scaled(5), ours.throughput, theirs.throughput)
-	compare("tasks finished a second, simulated", rate[0], rate[1], atLeast(0.5))
+	q, parts := p.rekindle(), p.parts()
+	q.throughput()
+	before := make([]time.Duration, len(parts))
+	for i, part := range parts {
+		before[i] = cpuTime(part.pid)
+	}
+	note("for each task of a burst\tms")
+	note("elapsed\t%s", round(1000/q.throughput()))
+	for i, part := range parts {
+		note("processor time of %s\t%s", part.name, round(millis(cpuTime(part.pid)-before[i])/float64(scaled(burst))))
+	}
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"log"
 	"math"
@@ -93,6 +94,10 @@ func compare(what string, ours, baseline sample, t target) {
 func note(format string, args ...any) { figures = append(figures, fmt.Sprintf(format, args...)) }
 
 func TestMain(m *testing.M) {
+	// Tests emulate unless they are told otherwise, and these take the best driver that the host has.
+	if err := os.Setenv("REKINDLE_TEST_DRIVER", cmp.Or(os.Getenv("REKINDLE_TEST_DRIVER"), "auto")); err != nil {
+		log.Fatal(err)
+	}
 	m.Run()
 	if len(comparisons) > 0 {
 		printTable(append([]string{"what\tsamples\tmedian (p99)\tbaseline (p99)\tratio\ttarget\t"}, comparisons...))

@@ -146,7 +146,7 @@ func ourSnapshots(d *dev) (change func(), capture func() (pause time.Duration, s
 func bareSnapshots(d *dev) func() float64 {
 	b, dir := d.b, d.b.TempDir()
 	socket := filepath.Join(dir, "qmp")
-	m := newBare(d, nil, "-m", "512M", "-qmp", "unix:"+socket+",server=on,wait=off").boot()
+	m := newBareQEMU(d, nil, "-m", "512M", "-qmp", "unix:"+socket+",server=on,wait=off").boot()
 	m.run("/busybox mount -o remount,size=300m /; for _ in $(/busybox seq $((200 * 1048576 / $(/busybox stat -c %s /busybox)))); do echo /busybox; done | /busybox xargs /busybox cat >/ballast")
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	check(b, err)

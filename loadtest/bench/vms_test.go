@@ -31,7 +31,7 @@ echo resumed`
 func BenchmarkStart(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
-	clone := newBare(d, nil).template()
+	clone := floor(d)
 
 	samples := interleave(scaled(30), func() float64 {
 		var m *bareVM
@@ -67,7 +67,7 @@ func (d *dev) gaps(task schemas.Task, lines int) (waits []float64) {
 func BenchmarkBurst(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
-	clone, n := newBare(d, nil).template(), scaled(50)
+	clone, n := floor(d), scaled(50)
 	atOnce := func(start func() (stop func())) func() float64 {
 		return func() float64 {
 			stops := make([]func(), n)
@@ -98,7 +98,7 @@ func BenchmarkBurst(b *testing.B) {
 func BenchmarkDensity(b *testing.B) {
 	d := newDev(b, rig.Dev(b, b.TempDir()))
 	d.warmUp()
-	clone, n := newBare(d, nil).template(), scaled(270)
+	clone, n := floor(d), scaled(270)
 	var machines []*bareVM
 	var pids []int
 	for i := range n {
@@ -139,7 +139,7 @@ func BenchmarkDownload(b *testing.B) {
 
 	withModules, err := os.ReadFile(vmtest.Guest(b).Initramfs)
 	check(b, err)
-	m := newBare(d, withModules, "-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net").boot()
+	m := newBareQEMU(d, withModules, "-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net").boot()
 	m.run("for m in /modules/*.ko; do /busybox insmod $m; done; /busybox ifconfig eth0 10.0.2.15")
 	box := d.create(schemas.Network{Allow: []string{allowed}})
 

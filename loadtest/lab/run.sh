@@ -5,13 +5,13 @@
 #   run.sh BUILD_DIR
 #
 # LAB_CPUS and LAB_MEMORY size the emulated host. LAB_DRIVERS and LAB_ONLY
-# narrow the run.
+# narrow the run. LAB_BENCH names benchmarks to run, at a tenth of their size, in place of the tests.
 #
 # For QEMU with KVM and for Firecracker, the suite runs the driver conformance tests and
 # the demo. For Firecracker it also checks that `--driver auto` picks it, that its jail
 # is complete, and that nothing is left after kill -9. Firecracker is skipped unless it
-# and its jailer are on PATH. The emulated host needs no root, and says nothing about
-# speed.
+# and its jailer are on PATH. The emulated host needs no root. Its times are not
+# those of hardware.
 set -eu
 umask 022
 
@@ -59,6 +59,7 @@ make_disk() {
 	done
 	install -D -t "$root/lab" "$here/suite.sh" "$here/init.sh" "$kvm_works"
 	install -D -t "$root/build/lab" "$build"/lab/*.test
+	[ -z "${LAB_BENCH-}" ] || install -t "$root/build/lab" "$build/lab/probe"
 	install -D -t "$root/build/bin" "$build/bin/rekindle"
 	cp -R "$build/share" "$root/build"
 	mke2fs -q -t ext4 -O ^has_journal -d "$root" "$work/disk" 16G >/dev/null
@@ -69,7 +70,7 @@ make_boot_files
 make_disk
 
 # The second serial port carries the suite's exit status.
-emulate "LAB_INIT=/lab/init.sh LAB_DRIVERS=\"${LAB_DRIVERS-}\" LAB_ONLY=${LAB_ONLY-}" -no-reboot \
+emulate "LAB_INIT=/lab/init.sh LAB_DRIVERS=\"${LAB_DRIVERS-}\" LAB_ONLY=${LAB_ONLY-} LAB_BENCH=${LAB_BENCH-}" -no-reboot \
 	-drive "file=/dev/fd/3,if=virtio,format=raw,cache=unsafe" -serial "file:$work/status" 3<>"$work/disk"
 
 status=$(tr -dc 0-9 <"$work/status")

@@ -61,7 +61,9 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo "cgroup v2"; else echo "c
 qemu-system-x86_64 --version | head -n 1
 
 for driver in ${LAB_DRIVERS:-qemu-kvm firecracker}; do
-	if [ "$driver" != firecracker ] || [ -n "${LAB_ONLY-}" ]; then
+	if [ -n "${LAB_BENCH-}" ]; then
+		check benchmarks "^PASS" env REKINDLE_TEST_DRIVER="$driver" "$build/lab/bench.test" -test.run '^$' -test.bench "$LAB_BENCH" -test.benchtime 1x -test.short
+	elif [ "$driver" != firecracker ] || [ -n "${LAB_ONLY-}" ]; then
 		check_driver
 	elif command -v firecracker >/dev/null && command -v jailer >/dev/null; then
 		check_firecracker
