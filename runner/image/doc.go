@@ -24,6 +24,9 @@
 // has served it. Anyone else must first fetch the manifest, and then shares the disk. A
 // cached upload is opened, to prove that it is the owner's.
 //
+// Before it converts an image with 16 MiB of layers or more, a cache asks its [Peers] for the
+// disk under that KEY. If none has it, or the copy breaks off, it converts the image itself.
+//
 // # What a pull may reach
 //
 // Each connection, including those to token servers and after redirects, is checked at

@@ -11,8 +11,8 @@
 // A change of kernel, initramfs, monitor or devices, or a reboot of the host, makes old
 // templates stop matching. One that fails its checksum, or whose clone fails or is
 // silent for a minute, is rebuilt, and a failed build is tried again after ten minutes.
-// Runners of one user may share the folder. A template takes about 90 MiB of disk plus
-// 1/64 of its RAM.
+// Runners of one user may share the folder. A template of either kind takes about 90 MiB of
+// disk plus 1/64 of its RAM.
 //
 // A clone gets its own entropy, host name and time before anything runs in it. Its
 // /sys/block shows disks of 2 TiB, while the monitor enforces their real sizes.
