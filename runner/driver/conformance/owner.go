@@ -23,7 +23,7 @@ const (
 func actAsOwner(t *testing.T, open Open, dir string) {
 	driver, err := open(dir)
 	must(t, err)
-	s := &suite{driver: cloner{driver}, rootDisk: os.Getenv(ownerDiskVariable)}
+	s := &suite{driver: cloner{Driver: driver}, rootDisk: os.Getenv(ownerDiskVariable)}
 	must(t, s.start(t).Pause())
 	s.start(t)
 	fmt.Println(ownerReady)
