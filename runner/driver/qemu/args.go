@@ -78,7 +78,8 @@ func devices() []string {
 		"-device", "virtserialport,chardev=reset,name=" + proto.ResetPort,
 
 		"-netdev", fmt.Sprintf("socket,id=net,fd=%d", fd(networkFile)),
-		"-device", "virtio-net-device,netdev=net,mac=" + driver.GuestMAC,
+		// No switch needs to hear from a guest that has been restored.
+		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + driver.GuestMAC,
 
 		"-device", "virtio-rng-device",
 		"-device", "virtio-balloon-device,free-page-reporting=on",
@@ -107,6 +108,6 @@ func (r role) args(spec driver.Spec) []string {
 		// In a list of processes, it is not to be taken for a task's machine.
 		return append(args, "-object", ram+"on", "-name", "process=template")
 	}
-	// A state that was saved without RAM has no section of configuration either. No switch needs to hear of the move.
-	return append(args, "-object", ram+"off", "-global", "migration.send-configuration=off", "-global", "migration.announce-rounds=0", "-incoming", "defer")
+	// A state that was saved without RAM has no configuration before it, and no description after.
+	return append(args, "-object", ram+"off", "-global", "migration.send-configuration=off", "-machine", "suppress-vmdesc=on", "-incoming", "defer")
 }

@@ -18,12 +18,13 @@ import (
 // Control leads to a guest that knows every user but "stranger".
 func (machine) Control() proto.Conn {
 	host, guest := net.Pipe()
-	go proto.Handlers{proto.KindPrepare: proto.Decode(func(p proto.Preparation, _ *proto.Stream) error { //nolint:errcheck // It ends with the host's side.
+	handlers := proto.Handlers{proto.KindPrepare: proto.Decode(func(p proto.Preparation, _ *proto.Stream) error {
 		if p.User == "stranger" {
 			return proto.Permanentf("unknown user")
 		}
 		return nil
-	})}.Serve(guest)
+	})}
+	go handlers.Serve(guest)            //nolint:errcheck // It ends with the host's side.
 	conn, _ := proto.ReadGreeting(host) // A failure fails the first call.
 	return conn
 }
