@@ -104,7 +104,7 @@ test-bulk: build
 
 # They share what the lint compiles.
 test-others: build lint
-	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 3)),$(filter $(SLOW_TESTS),$(TESTED)) $(filter-out $(RACE_TESTS) $(SLOW_TESTS),$(TESTED)))
+	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 2)),$(filter $(SLOW_TESTS),$(TESTED)) $(filter-out $(RACE_TESTS) $(SLOW_TESTS),$(TESTED)))
 
 clean:
 	rm -rf build

@@ -9,7 +9,7 @@ REST ?= 0s
 UNDER_FAULTS := REKINDLE_DATA_DIR="$(CURDIR)/$(SHARE)" CGO_ENABLED=0 go run
 SEEDED := $(if $(SEED),-seed $(SEED))
 
-.PHONY: chaos chaos-sim chaos-vms chaos-long test-host-loss soak
+.PHONY: chaos chaos-sim chaos-vms chaos-long test-checker test-host-loss soak
 
 chaos: chaos-sim chaos-vms
 
@@ -22,6 +22,10 @@ chaos-vms: setup guest
 # Eight seeds of 250 faults. A fleet mostly waits for elections, so four share the machine.
 chaos-long: setup
 	$(UNDER_FAULTS) ./loadtest/chaos/cmd/chaos $(SEEDED) -tasks 500 -faults 250 -runs 8 -parallel 4 -driver sim
+
+# Runners that are broken on purpose must fail the checks.
+test-checker: setup
+	REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -run TestTheChecker ./loadtest/chaos
 
 test-host-loss: setup
 	REKINDLE_TEST_LARGE=1 CGO_ENABLED=0 go test -count=1 -v -timeout 30m -run 'TestThreeHosts|TestAPromoted|TestAStray' ./loadtest/chaos

@@ -1,5 +1,5 @@
 # `make test-large` runs at full size what `make test` runs small: outages of a
-# minute, the planner example with a kill at each stage, a 2 GiB workspace, 20,000 files,
+# minute, the planner example with a kill at each stage, the demo on gVisor, a 2 GiB workspace, 20,000 files,
 # 1,000 checkpoints, 50 snapshots, 1,100 tasks that back off, 10,000 followers,
 # and sandboxes that fill a host. See docs/performance.md.
 
@@ -11,7 +11,7 @@ test-large: test-outages test-sizes
 
 test-outages: setup-test build
 	$(LARGE_TEST) -run TestAnOutageCostsNoAttempt ./runner
-	$(LARGE_TEST) -run TestThePlannerExample ./loadtest/e2e
+	$(LARGE_TEST) -run 'TestThePlannerExample|TestDemoOnGVisor' ./loadtest/e2e
 
 test-sizes: export PATH := $(PATH):$(SEAWEEDFS)/bin
 test-sizes: setup-test build seaweedfs

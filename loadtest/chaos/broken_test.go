@@ -53,6 +53,9 @@ func buildBroken(ctx context.Context, t *testing.T) string {
 
 // Both faults share one build and one fleet, and each has a task of its own.
 func TestTheCheckerFailsABrokenRunner(t *testing.T) {
+	if os.Getenv("REKINDLE_TEST_LARGE") == "" {
+		t.Skip("it compiles the runner again: run `make test-checker`")
+	}
 	ctx, cfg := config(t)
 	r, err := start(ctx, cfg, buildBroken(ctx, t))
 	must(t, err)

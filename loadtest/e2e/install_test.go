@@ -25,7 +25,8 @@ func TestInstalled(t *testing.T) {
 	rig.Capture(t, exec.Command("sh", "-c", `chmod 755 "$1" && mkdir -m 777 "$2"`, "sh", prefix, home)).OK(t)
 
 	installed := func(args ...string) *exec.Cmd {
-		cmd := exec.CommandContext(rig.Context(t), filepath.Join(prefix, "bin", "rekindle"), args...)
+		// Beside the other tests, the emulated demo can take longer than any one wait may.
+		cmd := exec.CommandContext(t.Context(), filepath.Join(prefix, "bin", "rekindle"), args...)
 		cmd.Dir, cmd.Env = "/", []string{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=" + home, "TMPDIR=" + home}
 		if os.Geteuid() == 0 {
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}

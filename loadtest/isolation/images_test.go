@@ -20,7 +20,8 @@ import (
 
 const pythonScript = `set -e
 if [ ! -e /run/rekindle/state ]; then
-	%s
+	pip install --break-system-packages --disable-pip-version-check \
+		--no-cache-dir --index-url "http://$SITE/simple" --trusted-host "$SITE" greeting
 	rekindle checkpoint installed
 	python3 -c 'ballast = b"x" * (128 << 20)'
 fi
@@ -28,15 +29,7 @@ python3 -c 'import greeting; print(greeting.TEXT)'`
 
 const wheelName = "greeting-1.0-py3-none-any.whl"
 
-// debianPackages are those of the image, in which installWheel is run. pip takes half a minute to emulate.
-var debianPackages, installWheel = func() ([]string, string) {
-	if large {
-		return slices.Concat(imagetest.Standard, []string{"python3-pip"}), `pip install --break-system-packages --disable-pip-version-check \
-			--no-cache-dir --index-url "http://$SITE/simple" --trusted-host "$SITE" greeting`
-	}
-	return imagetest.Standard, `python3 -c 'import site, sys, urllib.request, zipfile
-zipfile.ZipFile(urllib.request.urlretrieve(sys.argv[1])[0]).extractall(site.getsitepackages()[0])' "http://$SITE/` + wheelName + `"`
-}()
+var debianPackages = slices.Concat(imagetest.Standard, []string{"python3-pip"})
 
 // postgresScript starts the cluster that the package made. Its TLS key is readable
 // only through a supplementary group.
@@ -49,13 +42,16 @@ pg_ctl stop --timeout 600 -D /etc/postgresql/*/main`
 // testDebian has Python and PostgreSQL in one image, which is quicker to build than two.
 // PostgreSQL is asked for by tag once the registry is down.
 func (s *service) testDebian(t *testing.T) {
+	if !large {
+		t.Skip("pip and PostgreSQL take minutes to emulate: run `make test-isolation`")
+	}
 	layer := imagetest.Debian(t, debianPackages...)
 	sockets := imagetest.Dir("run/postgresql") // on a Debian host, systemd makes it at boot
 	sockets.Mode = 0o1777
 	registry := s.startSlowRegistry(t, imagetest.Build(t, v1.Config{}, layer, imagetest.Tar(t, sockets)))
 	downloads := s.serveIndex(t)
 
-	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB, MaxMemory: 128 * schemas.MiB}, fmt.Sprintf(pythonScript, installWheel))
+	python := s.start(t, schemas.Task{ID: "python", Image: registry.image, Memory: 128 * schemas.MiB, MaxMemory: 128 * schemas.MiB}, pythonScript)
 	all := []task{python}
 	for len(all) < 20 {
 		all = append(all, s.start(t, schemas.Task{ID: fmt.Sprint("puller-", len(all)), Image: registry.image}, "true"))

@@ -36,21 +36,19 @@ func TestMain(m *testing.M) {
 }
 
 func enclose(m *testing.M) (code int, _ error) {
-	_, err := imagetest.Bootstrap(debianPackages...) // while Debian's mirrors are in reach
-	for _, name := range []string{"chromium", "nodejs"} {
-		if err == nil && large {
-			_, err = imagetest.Bootstrap(name)
+	if large { // while Debian's mirrors are in reach
+		for _, packages := range [][]string{debianPackages, {"chromium"}, {"nodejs"}} {
+			if _, err := imagetest.Bootstrap(packages...); err != nil {
+				return 1, err
+			}
 		}
-	}
-	if err != nil {
-		return 1, err
 	}
 	if inNamespaces("mount", "--make-rprivate", "/").Run() != nil {
 		return m.Run(), nil // the tests that need namespaces are skipped by name
 	}
 	cmd := inNamespaces("/proc/self/exe", os.Args[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), enclosedVariable+"=1"), os.Stdout, os.Stderr
-	err = cmd.Run()
+	err := cmd.Run()
 	return cmd.ProcessState.ExitCode(), err
 }
 

@@ -76,14 +76,16 @@ func (c *collector) text() string {
 	return c.raw.String()
 }
 
-// of returns the first trace about a task or a sandbox, its spans in the order in which they began.
+// of returns the spans of a task or a sandbox, in the order in which they began.
 func (c *collector) of(id string) []span {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i := slices.IndexFunc(c.spans, func(s span) bool {
-		return value(s.Attributes, "rekindle.task.id") == id || value(s.Attributes, "rekindle.sandbox.id") == id
-	})
-	spans := slices.DeleteFunc(slices.Clone(c.spans), func(s span) bool { return i < 0 || !slices.Equal(s.TraceId, c.spans[i].TraceId) })
+	named := map[string]bool{}
+	for _, s := range c.spans {
+		named[string(s.SpanId)] = value(s.Attributes, "rekindle.task.id") == id || value(s.Attributes, "rekindle.sandbox.id") == id
+	}
+	// The parts of a step have no attributes.
+	spans := slices.DeleteFunc(slices.Clone(c.spans), func(s span) bool { return !named[string(s.SpanId)] && !named[string(s.ParentSpanId)] })
 	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.StartTimeUnixNano, b.StartTimeUnixNano) })
 	return spans
 }
