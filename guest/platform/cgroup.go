@@ -39,7 +39,7 @@ type taskGroup struct {
 	// ceiling is the most that commands may ever be granted, and hardLimit where they are killed.
 	ceiling   int64
 	hardLimit atomic.Int64
-	// stirred gets a value when they have run into a limit.
+	// stirred gets a value when they have run into a limit, or one is about to start.
 	stirred chan struct{}
 	leaves  atomic.Int64
 }
@@ -105,6 +105,13 @@ func (g *taskGroup) showCeiling(c cgroup) error {
 	return c.set("memory.max", strconv.FormatInt(g.ceiling, 10))
 }
 
+func (g *taskGroup) stir() {
+	select {
+	case g.stirred <- struct{}{}:
+	default:
+	}
+}
+
 // Idle implements [agent.Platform]. A loop device may yet write what a process has left in its cache.
 func (g *taskGroup) Idle() bool { return g.empty() && !mayServeFiles() }
 
@@ -130,6 +137,7 @@ func (g *taskGroup) newLeaf(oomGroup bool) (agent.Group, error) {
 	if now, err := g.pressure(); err != nil || g.hardLimit.Load()-now.pinned < 1<<20 {
 		return nil, cmp.Or(err, errors.New("no memory is left to start a command"))
 	}
+	g.stir()
 	l := leaf{cgroup: g.leafPath(g.leaves.Add(1))}
 	err := os.MkdirAll(string(l.cgroup), 0o755)
 	if err == nil {

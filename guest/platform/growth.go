@@ -17,7 +17,8 @@ const (
 )
 
 // awaitUse measures until the result is at least bytes, or the host has hung up.
-func awaitUse(bytes int64, measure func() (int64, error), stirred, hungUp <-chan struct{}) error {
+// Once use rests and no process is left, it sets no timer until it is stirred, so that an idle VM never wakes for it.
+func awaitUse(bytes int64, measure func() (int64, error), empty func() bool, stirred, hungUp <-chan struct{}) error {
 	for last, interval := int64(0), busyMeasuring; ; {
 		used, err := measure()
 		if err != nil || used >= bytes {
@@ -26,12 +27,16 @@ func awaitUse(bytes int64, measure func() (int64, error), stirred, hungUp <-chan
 		if interval = min(2*interval, idleMeasuring); used-last > (bytes-used)/64 {
 			interval = busyMeasuring
 		}
-		last = used
+		var due <-chan time.Time
+		if last = used; interval < idleMeasuring || !empty() {
+			due = time.After(interval)
+		}
 		select {
 		case <-hungUp:
 			return nil
 		case <-stirred:
-		case <-time.After(interval):
+			interval = busyMeasuring
+		case <-due:
 		}
 	}
 }
@@ -61,7 +66,7 @@ func (g *taskGroup) AwaitUse(bytes int64, hungUp <-chan struct{}) error {
 	return awaitUse(bytes, func() (int64, error) {
 		now, err := g.pressure()
 		return needs.observe(now), err
-	}, g.stirred, hungUp)
+	}, g.empty, g.stirred, hungUp)
 }
 
 // needs says how much memory the commands need. The page cache does not count, but

@@ -1,6 +1,11 @@
 package platform
 
-import "testing"
+import (
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
 
 func TestCodeCountsOnlyWhileItIsReadBack(t *testing.T) {
 	const mib = 1 << 20
@@ -21,4 +26,29 @@ func TestCodeCountsOnlyWhileItIsReadBack(t *testing.T) {
 			t.Errorf("%s: it needs %d MiB, want %d", c.name, most/mib, c.most/mib)
 		}
 	}
+}
+
+func TestAnEmptyGuestIsNotMeasuredUntilItIsStirred(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var used, measurements atomic.Int64
+		var running atomic.Bool
+		stirred, answered := make(chan struct{}), make(chan error, 1)
+		go func() {
+			answered <- awaitUse(100, func() (int64, error) {
+				measurements.Add(1)
+				return used.Load(), nil
+			}, func() bool { return !running.Load() }, stirred, nil)
+		}()
+		if time.Sleep(time.Hour); measurements.Load() > 10 {
+			t.Errorf("it was measured %d times in an hour", measurements.Load())
+		}
+		stirred <- struct{}{}
+		time.Sleep(busyMeasuring) // A command is in its group only a moment later.
+		running.Store(true)
+		time.Sleep(time.Hour)
+		used.Store(100)
+		if time.Sleep(2 * idleMeasuring); len(answered) == 0 {
+			t.Fatal("a running command's growth went unseen")
+		}
+	})
 }

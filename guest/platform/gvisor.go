@@ -63,7 +63,7 @@ func (g *gVisor) Limit(grant int64, final bool) error {
 }
 
 func (g *gVisor) AwaitUse(bytes int64, hungUp <-chan struct{}) error {
-	return awaitUse(bytes, g.oomKiller.held, g.oomKiller.stirred, hungUp)
+	return awaitUse(bytes, g.oomKiller.held, func() bool { return false }, g.oomKiller.stirred, hungUp)
 }
 
 // Refresh has nothing to do, since the clock and the entropy are the host's.

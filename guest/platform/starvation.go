@@ -83,10 +83,7 @@ func (g *taskGroup) endStarvation() error {
 		if err := awaitChange(events); err != nil {
 			return err
 		}
-		select {
-		case g.stirred <- struct{}{}:
-		default:
-		}
+		g.stir()
 		now, err := g.pressure()
 		if err != nil {
 			return err

@@ -44,6 +44,8 @@ func tune() error {
 
 		// Programs reserve address space as if on a big host. The cgroup is their limit.
 		{"/proc/sys/vm/overcommit_memory", "1"},
+		// It would wake an idle guest twice a second, to make room for huge pages that are turned off.
+		{"/proc/sys/vm/compaction_proactiveness", "0"},
 		// Before Linux 6.13, the multi-generational LRU kills a cgroup that is
 		// full of dirty pages instead of writing them out.
 		{"/sys/kernel/mm/lru_gen/enabled", "n"},

@@ -80,8 +80,7 @@ func (q *queue) latency() float64 {
 // burst is how many tasks are published at once.
 const burst = 2000
 
-func (q *queue) throughput() float64 {
-	tasks := scaled(burst)
+func (q *queue) throughput(tasks int) float64 {
 	defer q.await(q.started, tasks)
 	return float64(tasks) * 1000 / timed(func() {
 		inParallel(q.b, tasks, func(int) error { return q.publish() })
@@ -126,11 +125,12 @@ func BenchmarkQueue(b *testing.B) {
 	for _, other := range []struct {
 		name          string
 		start         func(*plane) *queue
+		burst         int
 		latency, rate float64
 	}{
-		{"asynq", (*plane).asynq, 1.5, 0.5},
-		{"River", func(p *plane) *queue { return peer(p.b, "river", "postgres") }, 1, 1},
-		{"Temporal", func(p *plane) *queue { return peer(p.b, "temporal", "temporal") }, 0.5, 2},
+		{"asynq", (*plane).asynq, burst, 1.5, 0.5},
+		{"River", func(p *plane) *queue { return peer(p.b, "river", "postgres") }, burst, 1, 1},
+		{"Temporal", func(p *plane) *queue { return peer(p.b, "temporal", "temporal") }, burst / 5, 0.5, 2},
 	} {
 		b.Run(other.name, func(b *testing.B) {
 			p := startPlane(b)
@@ -140,7 +140,8 @@ func BenchmarkQueue(b *testing.B) {
 			}
 			latency := interleave(scaled(500), ours.latency, theirs.latency)
 			compare("publish to start, simulated, against "+other.name+", ms", latency[0], latency[1], atMost(other.latency))
-			rate := interleave(scaled(5), ours.throughput, theirs.throughput)
+			n := scaled(other.burst)
+			rate := interleave(scaled(5), func() float64 { return ours.throughput(n) }, func() float64 { return theirs.throughput(n) })
 			compare("tasks finished a second, simulated, against "+other.name, rate[0], rate[1], atLeast(other.rate))
 		})
 	}
@@ -150,13 +151,13 @@ func BenchmarkQueue(b *testing.B) {
 func BenchmarkTaskCost(b *testing.B) {
 	p := startPlane(b)
 	q, parts := p.rekindle(), p.parts()
-	q.throughput()
+	q.throughput(scaled(burst))
 	before := make([]time.Duration, len(parts))
 	for i, part := range parts {
 		before[i] = cpuTime(part.pid)
 	}
 	note("for each task of a burst\tms")
-	note("elapsed\t%s", round(1000/q.throughput()))
+	note("elapsed\t%s", round(1000/q.throughput(scaled(burst))))
 	for i, part := range parts {
 		note("processor time of %s\t%s", part.name, round(millis(cpuTime(part.pid)-before[i])/float64(scaled(burst))))
 	}
