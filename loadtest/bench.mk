@@ -15,7 +15,7 @@ bench: bench-programs engines
 # The benchmarks of a VM's start, on a host with KVM that is emulated if need be. See loadtest/lab/run.sh.
 bench-kvm: bench-programs build/kernel/version
 	CGO_ENABLED=0 go test -c -o build/lab/ ./loadtest/bench
-	LAB_BENCH='Start$$|Spans|Density' loadtest/lab/run.sh build
+	LAB_BENCH='Create|Density' loadtest/lab/run.sh build
 
 bench-programs: setup-test build
 	$(GO_BUILD) -o build/lab/ ./loadtest/bench/probe

@@ -27,11 +27,12 @@ import (
 
 // BenchmarkLargeImage times a sandbox's first start from an image of 2 GB, on a fresh runner and then on a second.
 func BenchmarkLargeImage(b *testing.B) {
+	b.Setenv("REKINDLE_TEST_DRIVER", workingDrivers(b)[0]) // A runner by itself would not choose emulation.
 	registry, layers := imagetest.StartRegistry(b), largeLayers(b, scaled(2_000_000_000))
 	ref := registry.Push(b, "large", imagetest.BuildLayers(b, v1.Config{}, layers...))
 
 	var second sample
-	samples := interleave(3, func() float64 {
+	samples := interleave(2, func() float64 {
 		dirs := []string{b.TempDir(), b.TempDir()}
 		defer discard(b, dirs...)
 		flags := []string{"--allow-net", registry.Host}

@@ -88,6 +88,7 @@ var comparisons, figures []string
 func compare(what string, ours, baseline sample, t target) {
 	ratio := ours.median() / baseline.median()
 	comparisons = append(comparisons, fmt.Sprintf("%s\t%d\t%s\t%s\t%.3gx\t%s", what, len(ours), ours, baseline, ratio, t.verdict(ratio)))
+	log.Print(comparisons[len(comparisons)-1]) // A run that is cut short prints no table.
 }
 
 // note adds a row, with tabs between its cells, to the figures that have no target.

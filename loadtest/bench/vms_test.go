@@ -28,23 +28,28 @@ const nearOOM = `if [ "$REKINDLE_ATTEMPT" = 1 ]; then
 fi
 echo resumed`
 
-func BenchmarkStart(b *testing.B) {
+func BenchmarkCreate(b *testing.B) {
 	d := startDev(b)
 	d.warmUp()
 	clone := floor(d)
-
-	samples := interleave(scaled(30), func() float64 {
+	samples := interleave(scaled(30), d.firstCommand, func() float64 {
 		var m *bareVM
 		defer func() { m.stop() }()
 		return timed(func() { m = clone() })
-	}, d.firstCommand, func() float64 {
+	})
+	compare("create a sandbox and run a first command, ms", samples[0], samples[1], atMost(1.5))
+}
+
+func BenchmarkTaskStart(b *testing.B) {
+	d := startDev(b)
+	d.warmUp()
+	samples := interleave(scaled(30), d.firstCommand, func() float64 {
 		return d.gaps(schemas.Task{Command: []string{"echo", "up"}}, 1)[0]
 	}, func() float64 {
 		return d.gaps(schemas.Task{MaxMemory: memory, Command: []string{"sh", "-c", nearOOM}}, 2)[1]
 	})
-	compare("create a sandbox and run a first command, ms", samples[1], samples[0], atMost(1.5))
-	compare("publish a task, to its first output, ms", samples[2], samples[1], atMost(1.25))
-	compare("OOM kill to the next attempt's first output, ms", samples[3], samples[2], atMost(1.5))
+	compare("publish a task, to its first output, ms", samples[1], samples[0], atMost(1.25))
+	compare("OOM kill to the next attempt's first output, ms", samples[2], samples[1], atMost(1.5))
 }
 
 // gaps publishes a task, and times the wait for each of its lines.
