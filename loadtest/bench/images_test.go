@@ -32,10 +32,10 @@ func BenchmarkLargeImage(b *testing.B) {
 	ref := registry.Push(b, "large", imagetest.BuildLayers(b, v1.Config{}, layers...))
 
 	var second sample
-	samples := interleave(2, func() float64 {
+	samples := interleave(1, func() float64 {
 		dirs := []string{b.TempDir(), b.TempDir()}
 		defer discard(b, dirs...)
-		flags := []string{"--allow-net", registry.Host}
+		flags := []string{"--shared-registry", registry.Host} // or only the second would keep it for its owner alone
 		first := rig.Dev(b, dirs[0], flags...)
 		defer first.Stop(b)
 		other := rig.Start(b, exec.Command(rig.Program(b), slices.Concat([]string{
