@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -33,24 +35,31 @@ func BenchmarkLargeImage(b *testing.B) {
 
 	var second sample
 	samples := interleave(1, func() float64 {
-		dirs := []string{b.TempDir(), b.TempDir()}
-		defer discard(b, dirs...)
-		flags := []string{"--shared-registry", registry.Host} // or only the second would keep it for its owner alone
-		first := rig.Dev(b, dirs[0], flags...)
-		defer first.Stop(b)
-		other := rig.Start(b, exec.Command(rig.Program(b), slices.Concat([]string{
-			"runner", "--name", "second", "--queue", "other", "--listen", "127.0.0.1:0", "--key-file", filepath.Join(dirs[0], "key"),
-			"--nats-url", first.NATSURL, "--redis-url", "unix://" + filepath.Join(dirs[0], "redis", "redis.sock"),
-		}, rig.RunnerFlags(b, dirs[1]), flags)...))
-		defer other.Stop(b)
-		start := func(queue string) float64 {
-			return timed(func() {
-				_, err := first.Client(b).CreateSandbox(b.Context(), schemas.SandboxSpec{Image: ref, Memory: memory, Queue: queue, OnIdle: schemas.IdleDelete})
+		dirs := map[string]string{"server": b.TempDir(), "first": b.TempDir(), "second": b.TempDir()}
+		defer discard(b, slices.Collect(maps.Values(dirs))...)
+		server := rig.Dev(b, dirs["server"])
+		defer server.Stop(b)
+		// Each has a queue of its own name.
+		start := func(name string) (_ float64, kill func(testing.TB)) {
+			runner := rig.Start(b, exec.Command(rig.Program(b), append([]string{
+				"runner", "--name", name, "--queue", name, "--listen", "127.0.0.1:0", "--allow-net", registry.Host, "--key-file", filepath.Join(dirs["server"], "key"),
+				"--nats-url", server.NATSURL, "--redis-url", "unix://" + filepath.Join(dirs["server"], "redis", "redis.sock"),
+			}, rig.RunnerFlags(b, dirs[name])...)...))
+			seconds := timed(func() {
+				_, err := server.Client(b).CreateSandbox(b.Context(), schemas.SandboxSpec{Image: ref, Memory: memory, Queue: name})
 				check(b, err)
 			}) / 1000
+			if copied := strings.Contains(runner.Log(), "copying an image"); copied != (name == "second") {
+				b.Errorf("for the %s runner, copied is %t", name, copied)
+			}
+			return seconds, runner.Kill
 		}
-		defer func() { second = append(second, start("other")) }()
-		return start("")
+		converting, killFirst := start("first")
+		defer killFirst(b)
+		copying, killSecond := start("second")
+		defer killSecond(b)
+		second = append(second, copying)
+		return converting
 	}, func() float64 {
 		dir := b.TempDir()
 		defer discard(b, dir)
