@@ -98,24 +98,11 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if !d.canClone(spec) {
 		return d.Driver.Start(ctx, spec)
 	}
-	var m driver.Machine
-	unusable := map[string]error{}
-	for _, name := range d.names(spec) {
-		var err error
-		if m, err = d.clone(ctx, name, spec); err == nil {
-			if d.clones.Add(1); isPrepared(name) {
-				d.preparedClones.Add(1)
-			}
-			span.Set(ctx, "rekindle.template", name)
-			break
-		} else if m = nil; ctx.Err() != nil {
-			return nil, fmt.Errorf("start the machine: %w", context.Cause(ctx))
-		} else if !errors.Is(err, errAbsent) {
-			unusable[name] = err
-		}
+	m, unusable, err := d.cloneBest(ctx, spec)
+	if err != nil {
+		return nil, fmt.Errorf("start the machine: %w", err)
 	}
 	if m == nil {
-		var err error
 		if m, err = d.Driver.Start(ctx, spec); err != nil {
 			return nil, err
 		}
@@ -127,6 +114,27 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	d.Build(spec)
 	d.prepareIfWanted(spec)
 	return m, nil
+}
+
+// cloneBest returns no machine if no template serves, and an error only once ctx has ended.
+// unusable says why each template failed that is there.
+func (d *Driver) cloneBest(ctx context.Context, spec driver.Spec) (_ driver.Machine, unusable map[string]error, _ error) {
+	unusable = map[string]error{}
+	for _, name := range d.names(spec) {
+		switch m, err := d.clone(ctx, name, spec); {
+		case err == nil:
+			if d.clones.Add(1); isPrepared(name) {
+				d.preparedClones.Add(1)
+			}
+			span.Set(ctx, "rekindle.template", name)
+			return m, unusable, nil
+		case ctx.Err() != nil:
+			return nil, nil, context.Cause(ctx)
+		case !errors.Is(err, errAbsent):
+			unusable[name] = err
+		}
+	}
+	return nil, unusable, nil
 }
 
 func (d *Driver) canClone(spec driver.Spec) bool {
