@@ -74,12 +74,9 @@ func (d *dev) restore() float64 {
 		status, err := d.api.Status(ctx, task.ID)
 		return err == nil && status.Snapshot != nil && status.Snapshot.Time.After(filled)
 	})
+	monitor := d.OnlyMonitor(d.b)
 	took := timed(func() {
-		for pid, name := range d.Descendants() {
-			if strings.HasPrefix(name, "qemu") || name == "firecracker" {
-				check(d.b, syscall.Kill(pid, syscall.SIGKILL))
-			}
-		}
+		check(d.b, syscall.Kill(monitor, syscall.SIGKILL))
 		for d.next(output).Header.Get(schemas.AttemptHeader) == "1" {
 			continue
 		}

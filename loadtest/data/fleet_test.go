@@ -56,16 +56,6 @@ func (f *fleet) start(t *testing.T, args ...string) *rig.Daemon {
 	return rig.Start(t, cmd)
 }
 
-// monitors lists the processes of a runner's VMs.
-func monitors(runner *rig.Daemon) (pids []int) {
-	for pid, name := range runner.Descendants() {
-		if strings.HasPrefix(name, "qemu") || name == "firecracker" {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
-}
-
 func (f *fleet) submit(t *testing.T, task schemas.Task) {
 	t.Helper()
 	_, err := f.client.Submit(rig.Context(t), task)

@@ -36,7 +36,7 @@ func hostOOM(t *testing.T, f *fleet, runner *rig.Daemon) {
 		open()
 		f.CLI(t, "wait", "greedy")
 	}()
-	squeeze(t, onlyMonitor(t, runner), 320*mib)
+	squeeze(t, runner.OnlyMonitor(t), 320*mib)
 	open()
 
 	s := f.finish(t, "greedy", schemas.OutcomeOOM, schemas.OutcomeSucceeded)
@@ -108,7 +108,7 @@ func freezeAndThaw(t *testing.T, f *fleet, frozen *rig.Daemon) {
 	before := f.observe(t, "busy")
 
 	must(t, syscall.Kill(frozen.PID(), syscall.SIGCONT))
-	rig.Eventually(t, "the thawed runner has destroyed its VM", func() bool { return len(monitors(frozen)) == 0 })
+	frozen.AwaitNoVM(t)
 	frozen.Stop(t) // whatever it would write, it has written now
 	if diff := cmp.Diff(before, f.observe(t, "busy")); diff != "" {
 		t.Errorf("the thawed runner changed the task:\n%s", diff)
@@ -134,13 +134,4 @@ func (f *fleet) observe(t *testing.T, id string) map[string]string {
 		"files":  f.CLI(t, "cp", id+":/workspace", "-").OK(t),
 		"state":  string(state),
 	}
-}
-
-func onlyMonitor(t *testing.T, runner *rig.Daemon) int {
-	t.Helper()
-	pids := monitors(runner)
-	if len(pids) != 1 {
-		t.Fatalf("want one VM among %v", runner.Descendants())
-	}
-	return pids[0]
 }

@@ -91,7 +91,7 @@ func (f *fleet) runUnmodified(t *testing.T, id string, args ...string) {
 
 func killVM(t *testing.T, runner *rig.Daemon) {
 	t.Helper()
-	must(t, syscall.Kill(onlyMonitor(t, runner), syscall.SIGKILL))
+	must(t, syscall.Kill(runner.OnlyMonitor(t), syscall.SIGKILL))
 }
 
 // journal is what a server was asked for.

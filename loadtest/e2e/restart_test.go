@@ -1,10 +1,8 @@
 package e2e
 
 import (
-	"maps"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,9 +39,8 @@ func TestDevResumesAfterKillAndAfterDrain(t *testing.T) {
 	reach(2)
 	second := rig.Capture(t, exec.Command(rig.Program(t), "dev", "--dir", dir))
 	rig.Contains(t, second.Stderr, "another rekindle is using")
-	names := slices.Collect(maps.Values(dev.Descendants()))
-	if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "qemu") || name == "firecracker" }) {
-		t.Fatalf("no VM among %v", names)
+	if len(dev.Monitors()) == 0 {
+		t.Fatalf("no VM among %v", dev.Descendants())
 	}
 	dev.Kill(t) // which also checks that they all die
 

@@ -47,7 +47,7 @@ func TestASandboxAcrossAFleet(t *testing.T) {
 	// What it installs and deletes outside its working folder counts too.
 	b.sh(`mkdir -p /usr/local/bin; echo 'echo "$1" >> /workspace/rounds' > /usr/local/bin/note; chmod +x /usr/local/bin/note; rm /bin/vi; note 1`)
 	rig.Contains(t, b.await(schemas.SandboxSleeping).Message, "idle for 3s")
-	rig.Eventually(t, "its VM is freed", func() bool { return !hasVM(first) })
+	first.AwaitNoVM(t)
 
 	// A connection wakes it, and finds its service.
 	page := call(t, &rig.Daemon{URL: "http://" + forward(t, servers[0], "nomad", "80")}, "", "GET /rounds", "")
@@ -110,13 +110,4 @@ func hold(t *testing.T, b box, script string) <-chan error {
 	}()
 	b.awaitSleeper("600", true)
 	return ended
-}
-
-func hasVM(runner *rig.Daemon) bool {
-	for _, name := range runner.Descendants() {
-		if strings.HasPrefix(name, "qemu") || name == "firecracker" {
-			return true
-		}
-	}
-	return false
 }

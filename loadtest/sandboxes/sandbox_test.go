@@ -108,8 +108,9 @@ func testFromTask(t *testing.T, w *world) {
 	id := strings.TrimSpace(w.CLI(t, "sandbox", "create", "--from-task", "failed", "--idle-timeout", "3s", "--on-idle", "delete").OK(t))
 	equal(t, open(t, w.Daemon, id).sh("cat log; echo $STEP; id -u; echo changed > log"), "evidence\n7\n1000\n")
 	rig.Eventually(t, "it is deleted", func() bool {
-		return call(t, w.Daemon, aliceToken, "GET /v1/sandboxes/"+id, "").status == 404 && !hasVM(w.Daemon)
+		return call(t, w.Daemon, aliceToken, "GET /v1/sandboxes/"+id, "").status == 404
 	})
+	w.AwaitNoVM(t)
 	equal(t, w.CLI(t, "cp", "failed:log", "-").OK(t), "evidence\n")
 }
 

@@ -33,7 +33,7 @@ func TestProcessesLastThroughARestartOfEverything(t *testing.T) {
 
 	dev.CLI(t, "sandbox", "sleep", "a").OK(t)
 	equal(t, b.await(schemas.SandboxSleeping).Message, "it was put to sleep")
-	equal(t, hasVM(dev), false)
+	dev.AwaitNoVM(t)
 	dev.Stop(t)
 	setSecret("the-second-value")
 	dev = rig.Dev(t, dir, "--secrets-dir", secrets)

@@ -111,24 +111,21 @@ func search(t *testing.T, place, content string, landmarks ...string) {
 	}
 }
 
-// guestMemory reads the large mappings of a runner's monitors.
+// guestMemory reads the large mappings of a runner's monitor.
 func guestMemory(t *testing.T, runner *rig.Daemon) string {
+	pid := runner.OnlyMonitor(t)
+	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	check(t, err)
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
+	check(t, err)
 	var all strings.Builder
-	for pid, name := range runner.Descendants() {
-		maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-		if err != nil || !strings.HasPrefix(name, "qemu") && name != "firecracker" {
-			continue // the one that builds a template may have ended
+	for line := range strings.Lines(string(maps)) {
+		var start, end int64
+		if _, err := fmt.Sscanf(line, "%x-%x rw-", &start, &end); err == nil && end-start >= 64<<20 {
+			_, _ = io.Copy(&all, io.NewSectionReader(memory, start, end-start)) // a short read counts as a blind search
 		}
-		memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
-		check(t, err)
-		for line := range strings.Lines(string(maps)) {
-			var start, end int64
-			if _, err := fmt.Sscanf(line, "%x-%x rw-", &start, &end); err == nil && end-start >= 64<<20 {
-				_, _ = io.Copy(&all, io.NewSectionReader(memory, start, end-start)) // a short read counts as a blind search
-			}
-		}
-		check(t, memory.Close())
 	}
+	check(t, memory.Close())
 	return all.String()
 }
 

@@ -155,6 +155,33 @@ func (d *Daemon) Descendants() map[int]string {
 	return found
 }
 
+// Monitors lists the processes of the daemon's VMs. For a while after a start, one of them may be making a template.
+func (d *Daemon) Monitors() (pids []int) {
+	for pid, name := range d.Descendants() {
+		if strings.HasPrefix(name, "qemu") || name == "firecracker" {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// OnlyMonitor is the process of the one VM that the daemon runs, once no template is being made beside it.
+func (d *Daemon) OnlyMonitor(t testing.TB) int {
+	t.Helper()
+	var pids []int
+	Eventually(t, "the daemon has one VM", func() bool {
+		pids = d.Monitors()
+		return len(pids) == 1
+	})
+	return pids[0]
+}
+
+// AwaitNoVM returns once the daemon runs no VM.
+func (d *Daemon) AwaitNoVM(t testing.TB) {
+	t.Helper()
+	Eventually(t, "the daemon has no VM", func() bool { return len(d.Monitors()) == 0 })
+}
+
 // Kill is kill -9. It fails the test if a process that the daemon started lives on.
 func (d *Daemon) Kill(t testing.TB) {
 	t.Helper()
