@@ -21,11 +21,13 @@ import (
 
 // Platform is the machine under the agent.
 type Platform interface {
+	// SetTime sets the clock, even back.
+	SetTime(time.Time) error
 	// Setup makes the task's file system this process's root, having restored
-	// the checkpoint's files if restore is not nil. It is called first, and once.
-	Setup(config proto.Config, restore io.Reader) (Files, error)
+	// the checkpoint's files if restore is not nil. It is called once, before all that follows.
+	Setup(setup proto.Setup, restore io.Reader) (Files, error)
 	proto.Memory
-	// Refresh sets the clock and the host name, and adds entropy.
+	// Refresh moves the clock on, sets the host name and adds entropy.
 	Refresh(proto.Refresh) error
 	// Freeze stops all commands, or lets them go on.
 	Freeze(frozen bool) error

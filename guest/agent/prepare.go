@@ -11,7 +11,10 @@ import (
 
 // prepare serves a Prepare call. It runs nothing of the image's.
 func (a *agent) prepare(p proto.Preparation, _ *proto.Stream) error {
-	if err := a.makeRoot(proto.Config{Setup: p.Setup, Refresh: proto.Refresh{Time: p.Time}}, nil); err != nil {
+	if err := a.platform.SetTime(p.Time); err != nil {
+		return err
+	}
+	if err := a.makeRoot(p.Setup, nil); err != nil {
 		return err
 	}
 	preload()

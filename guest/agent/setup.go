@@ -13,13 +13,16 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-func (a *agent) setUp(config proto.Config, restore io.Reader) (err error) {
-	if a.files == nil {
-		err = a.makeRoot(config, restore)
-	} else {
-		err = a.platform.Refresh(config.Refresh)
+func (a *agent) setUp(config proto.Config, restore io.Reader) error {
+	if err := a.platform.SetTime(config.Time); err != nil {
+		return err
 	}
-	if err != nil {
+	if a.files == nil { // a prepared guest has its root
+		if err := a.makeRoot(config.Setup, restore); err != nil {
+			return err
+		}
+	}
+	if err := a.platform.Refresh(config.Refresh); err != nil {
 		return err
 	}
 	a.requests.Configure(config)
@@ -27,17 +30,17 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) (err error) {
 }
 
 // makeRoot does what depends on the image.
-func (a *agent) makeRoot(config proto.Config, restore io.Reader) (err error) {
-	if a.files, err = a.platform.Setup(config, restore); err != nil {
+func (a *agent) makeRoot(setup proto.Setup, restore io.Reader) (err error) {
+	if a.files, err = a.platform.Setup(setup, restore); err != nil {
 		return err
 	}
-	if a.user, err = lookupUser(config.User); err != nil {
+	if a.user, err = lookupUser(setup.User); err != nil {
 		return err
 	}
-	if err := a.makeFolders(config.Workdir); err != nil {
+	if err := a.makeFolders(setup.Workdir); err != nil {
 		return proto.Permanentf("make the working folder: %v", err)
 	}
-	for _, volume := range config.Volumes {
+	for _, volume := range setup.Volumes {
 		warn("make a volume's folder", a.writer().MkdirAll(volume))
 	}
 	return a.listen()

@@ -29,21 +29,19 @@ func RunUnderGVisor() error {
 // gVisor is the [agent.Platform] under gVisor.
 type gVisor struct {
 	oomKiller *oomKiller
+	hostname  hostname
 }
 
-func (g *gVisor) Setup(config proto.Config, _ io.Reader) (_ agent.Files, err error) {
-	if err := setHostname(config.Hostname); err != nil {
-		return nil, err
-	}
-	scope := rootfs.NewScope(rootfs.Root, config.Persist)
+func (g *gVisor) Setup(setup proto.Setup, _ io.Reader) (_ agent.Files, err error) {
+	scope := rootfs.NewScope(rootfs.Root, setup.Persist)
 	// gVisor mounts its only devpts itself.
-	if err := populate(config, mount.Point{Source: "/dev/pts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_BIND}); err != nil {
+	if err := populate(setup, mount.Point{Source: "/dev/pts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_BIND}); err != nil {
 		return nil, err
 	}
 	if err := enterRoot(rootfs.Root); err != nil {
 		return nil, err
 	}
-	if g.oomKiller, err = newOOMKiller(config.Memory); err != nil {
+	if g.oomKiller, err = newOOMKiller(setup.Memory); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
 	go func() { log.Fatalf("limit memory: %v", g.oomKiller.watch()) }()
@@ -66,8 +64,11 @@ func (g *gVisor) AwaitUse(bytes int64, hungUp <-chan struct{}) error {
 	return awaitUse(bytes, g.oomKiller.held, func() bool { return false }, g.oomKiller.stirred, hungUp)
 }
 
-// Refresh has nothing to do, since the clock and the entropy are the host's.
-func (*gVisor) Refresh(proto.Refresh) error { return nil }
+// SetTime has nothing to do, since the clock is the host's.
+func (*gVisor) SetTime(time.Time) error { return nil }
+
+// Refresh has only the name to set, since the entropy is the host's too.
+func (g *gVisor) Refresh(fresh proto.Refresh) error { return g.hostname.set(fresh.Hostname) }
 
 // Freeze is for snapshots, and gVisor has none.
 func (*gVisor) Freeze(bool) error { return errors.ErrUnsupported }

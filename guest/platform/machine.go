@@ -21,28 +21,24 @@ import (
 type machine struct {
 	*taskGroup
 	random   *os.File
-	hostname string
+	hostname hostname
 	// modules is the path of the modules that are loaded on demand.
 	modules string
 	changes *rootfs.Changes
 }
 
-func (m *machine) Setup(config proto.Config, restore io.Reader) (_ agent.Files, err error) {
-	m.hostname = config.Hostname
-	if err := errors.Join(setTime(config.Time), m.reseed(config.Entropy), setHostname(config.Hostname)); err != nil {
-		return nil, err
-	}
-	if err := m.size(config.Memory, config.Grant); err != nil {
+func (m *machine) Setup(setup proto.Setup, restore io.Reader) (_ agent.Files, err error) {
+	if err := m.size(setup.Memory, setup.Grant); err != nil {
 		return nil, fmt.Errorf("limit memory: %w", err)
 	}
 	options := rootfs.Options{
-		Persist: config.Persist, Restore: restore, Links: map[string]string{releaseModules(): m.modules},
+		Persist: setup.Persist, Restore: restore, Links: map[string]string{releaseModules(): m.modules},
 		DiskOptions: ",no_prefetch_block_bitmaps", // or each VM would hold those of a disk that it may never write
 	}
 	if m.changes, err = rootfs.Assemble("/dev/vda", "/dev/vdb", options); err != nil {
 		return nil, err
 	}
-	if err := m.switchRoot(config); err != nil {
+	if err := m.switchRoot(setup); err != nil {
 		return nil, err
 	}
 	go func() { log.Printf("watch for starvation: %v", m.endStarvation()) }()
@@ -50,9 +46,9 @@ func (m *machine) Setup(config proto.Config, restore io.Reader) (_ agent.Files, 
 }
 
 // switchRoot fills the task's root, and makes it this process's.
-func (m *machine) switchRoot(config proto.Config) error {
+func (m *machine) switchRoot(setup proto.Setup) error {
 	dev := inRoot("/dev")
-	err := populate(config,
+	err := populate(setup,
 		mount.Point{Kind: "cgroup2", Source: "cgroup", Target: inRoot("/sys") + "/fs/cgroup", Flags: mount.Inert},
 		mount.Point{Kind: "devpts", Target: dev + "/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Options: "gid=5,mode=620,ptmxmode=666"},
 		mount.Point{Kind: "mqueue", Target: dev + "/mqueue", Flags: mount.Inert},

@@ -1,11 +1,9 @@
 package platform
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"time"
 	"unsafe"
@@ -15,54 +13,19 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
-// Refresh never turns the clock back: the host's time was read a moment ago, and programs are running.
+// Refresh never turns the clock back: the host's time was read a moment ago, and programs may be running.
 func (m *machine) Refresh(fresh proto.Refresh) error {
 	if fresh.Time.After(time.Now()) {
-		if err := setTime(fresh.Time); err != nil {
+		if err := m.SetTime(fresh.Time); err != nil {
 			return err
 		}
 	}
-	return errors.Join(m.reseed(fresh.Entropy), m.rename(fresh.Hostname))
+	return errors.Join(m.reseed(fresh.Entropy), m.hostname.set(fresh.Hostname))
 }
 
-// rename gives a clone or a fork its own name. Other lines that were added to the hosts file stay.
-func (m *machine) rename(name string) error {
-	if name == m.hostname {
-		return nil
-	}
-	var err error
-	if m.hostname == "" { // A template's files name no host yet.
-		err = errors.Join(appendTo("/etc/hosts", hostsLine(name)), appendTo("/etc/hostname", name+"\n"))
-	} else {
-		err = replaceName(m.hostname, name)
-	}
-	if m.hostname = name; err != nil { // what a program has done to those files must not fail the fork
-		log.Printf("write the host name: %v", err)
-	}
-	return setHostname(name)
-}
-
-func appendTo(file, text string) error { return write(file, unix.O_APPEND, text) }
-
-func replaceName(old, name string) error {
-	hosts, err := os.ReadFile("/etc/hosts")
-	if err != nil {
-		return err
-	}
-	hosts = append(bytes.Replace(hosts, []byte(hostsLine(old)), nil, 1), hostsLine(name)...)
-	return errors.Join(os.WriteFile("/etc/hosts", hosts, 0o644), os.WriteFile("/etc/hostname", []byte(name+"\n"), 0o644))
-}
-
-func setTime(now time.Time) error {
+func (*machine) SetTime(now time.Time) error {
 	if err := unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(now.UnixNano()))); err != nil {
 		return fmt.Errorf("set the time: %w", err)
-	}
-	return nil
-}
-
-func setHostname(name string) error {
-	if err := unix.Sethostname([]byte(name)); err != nil {
-		return fmt.Errorf("set host name %q: %w", name, err)
 	}
 	return nil
 }

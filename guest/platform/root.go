@@ -21,13 +21,13 @@ const etcDir = "/etc"
 func inRoot(name string) string { return rootfs.Root + mount.Resolve(rootfs.Root, name) }
 
 // populate mounts what a container has on top of its image, and then the platform's own.
-func populate(config proto.Config, own ...mount.Point) error {
+func populate(setup proto.Setup, own ...mount.Point) error {
 	dev := inRoot("/dev")
 	err := mount.All(append([]mount.Point{
 		{Kind: "proc", Target: inRoot("/proc"), Flags: mount.Inert},
 		{Kind: "sysfs", Target: inRoot("/sys"), Flags: mount.Inert},
 		{Kind: "tmpfs", Target: dev, Flags: unix.MS_NOSUID, Options: "mode=755"},
-		{Kind: "tmpfs", Target: dev + "/shm", Flags: unix.MS_NOSUID | unix.MS_NODEV, Options: "size=" + strconv.FormatInt(config.Memory, 10)},
+		{Kind: "tmpfs", Target: dev + "/shm", Flags: unix.MS_NOSUID | unix.MS_NODEV, Options: "size=" + strconv.FormatInt(setup.Memory, 10)},
 		{Kind: "tmpfs", Target: inRoot(layout.Dir), Flags: unix.MS_NOSUID | unix.MS_NODEV, Options: "mode=755"},
 		{Kind: "tmpfs", Target: etcDir},
 	}, own...)...)
@@ -40,7 +40,7 @@ func populate(config proto.Config, own ...mount.Point) error {
 	errs := []error{bindFile(helperFile, inRoot(layout.Bin)+"/"+layout.Helper)}
 	for _, name := range rootfs.EtcFiles {
 		errs = append(errs,
-			os.WriteFile(name, []byte(etcContent(name, config)), 0o644),
+			os.WriteFile(name, []byte(etcContent[name]), 0o644),
 			bindFile(name, rootfs.Root+mount.ResolveParent(rootfs.Root, name)))
 	}
 	return errors.Join(errs...)
@@ -54,23 +54,11 @@ ff02::1	ip6-allnodes
 ff02::2	ip6-allrouters
 `
 
-func etcContent(name string, config proto.Config) string {
-	switch {
-	case name == "/etc/resolv.conf":
-		return fmt.Sprintf("nameserver %s\n", proto.Gateway)
-	case name == "/etc/hosts" && config.Hostname != "":
-		return standardHosts + hostsLine(config.Hostname)
-	case name == "/etc/hosts":
-		return standardHosts
-	case config.Hostname != "":
-		return config.Hostname + "\n"
-	}
-	return ""
+// etcContent is what the rootfs.EtcFiles begin with. They name no host until the guest has its [hostname].
+var etcContent = map[string]string{
+	"/etc/hosts":       standardHosts,
+	"/etc/resolv.conf": fmt.Sprintf("nameserver %s\n", proto.Gateway),
 }
-
-var ownAddress = proto.GuestPrefix.Addr().String()
-
-func hostsLine(name string) string { return ownAddress + "\t" + name + "\n" }
 
 func bindFile(source, target string) error {
 	if _, err := os.Lstat(target); err != nil {

@@ -1,11 +1,29 @@
 package proto
 
 import (
+	"context"
 	"errors"
 	"io"
 	"sync/atomic"
 	"syscall"
 )
+
+// Prepare makes a Prepare call, the only one on its connection, and closes that.
+func Prepare(ctx context.Context, conn Conn, p Preparation) error {
+	guest, err := NewClient(conn)
+	if err != nil {
+		return err
+	}
+	defer guest.Close() //nolint:errcheck // The call is over either way.
+	call, err := guest.Open(ctx, KindPrepare)
+	if err != nil {
+		return err
+	}
+	if err := call.SendJSON(KindPrepare, p); err != nil {
+		return err
+	}
+	return call.ReceiveDone()
+}
 
 // AfterConfigure returns the handlers of a whole guest: these, and one for the Configure
 // call, which setUp carries out once. Its restore is nil if no checkpoint's files follow.

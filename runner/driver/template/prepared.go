@@ -2,11 +2,9 @@ package template
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,16 +12,6 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
-
-const preparedSuffix = ".prepared" + suffix
-
-func isPrepared(name string) bool { return strings.HasSuffix(name, preparedSuffix) }
-
-func (d *Driver) preparedName(spec driver.Spec) string {
-	blank := d.store.files(d.name(spec))
-	digest := sha256.Sum256(fmt.Appendf(nil, "%s %d %#v", Stamp(blank.Memory, spec.RootDisk), spec.Disk, *spec.Setup))
-	return fmt.Sprintf("%s-%x%s", d.Name(), digest[:16], preparedSuffix)
-}
 
 // maxWanted bounds how many single starts are remembered.
 const maxWanted = 1024
@@ -49,82 +37,56 @@ func (d *demand) again(name string) bool {
 	return false
 }
 
-func (d *Driver) prepareIfWanted(spec driver.Spec) {
-	if spec.Setup == nil {
-		return
-	}
-	if name := d.preparedName(spec); !d.store.touch(name) && d.wanted.again(name) {
-		d.Prepare(spec)
-	}
-}
-
 // Prepare builds the prepared template for a spec in the background, if that is missing and the blank one is not.
 func (d *Driver) Prepare(spec driver.Spec) {
-	if !d.canClone(spec) || spec.Setup == nil || !d.store.touch(d.name(spec)) {
+	if !d.canClone(spec) || spec.Setup == nil {
 		return
 	}
-	name := d.preparedName(spec)
-	if d.store.touch(name) {
+	n := d.names(spec)
+	if !d.store.touch(n.blank) || d.store.touch(n.prepared) {
 		return
 	}
-	d.builds.add(name, func(ctx context.Context) error {
-		err := d.store.add(ctx, name, func(files Files) error { return d.prepare(ctx, name, spec, files) })
+	d.builds.add(n.prepared, func(ctx context.Context) error {
+		err := d.store.add(ctx, n.prepared, func(files Files) error { return d.prepare(ctx, spec, n, files) })
 		if err == nil {
-			err = d.try(ctx, name, spec)
+			err = d.try(ctx, spec, n)
 		}
 		// An image that has been evicted needs no template, and a task that cannot start is told why itself.
-		if refusal, refused := errors.AsType[*proto.Error](err); refused && refusal.Permanent || d.preparedName(spec) != name {
+		if refusal, refused := errors.AsType[*proto.Error](err); refused && refusal.Permanent || d.names(spec) != n {
 			return nil
 		}
 		return err
 	})
 }
 
-// try withdraws a template that does not clone.
-func (d *Driver) try(ctx context.Context, name string, spec driver.Spec) error {
-	m, err := d.clone(ctx, name, spec)
+// try withdraws a prepared template that does not clone.
+func (d *Driver) try(ctx context.Context, spec driver.Spec, n names) error {
+	m, err := d.clone(ctx, spec, n, n.prepared)
 	if err != nil {
-		return errors.Join(fmt.Errorf("try a clone: %w", err), d.store.invalidate(name))
+		return errors.Join(fmt.Errorf("try a clone: %w", err), d.store.invalidate(n.prepared))
 	}
 	return m.Destroy()
 }
 
-func (d *Driver) prepare(ctx context.Context, name string, spec driver.Spec, files Files) (err error) {
-	m, err := d.clone(ctx, d.name(spec), spec)
+func (d *Driver) prepare(ctx context.Context, spec driver.Spec, n names, files Files) (err error) {
+	m, err := d.clone(ctx, spec, n, n.blank)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.Destroy()) }()
 	defer context.AfterFunc(ctx, func() { _ = m.Destroy() })() // It is called again, for its error.
 
-	guest, err := proto.NewClient(m.Control())
-	if err != nil {
-		return err
-	}
-	defer guest.Close() //nolint:errcheck // The machine is about to end.
-	if err := prepareGuest(ctx, guest, *spec.Setup); err != nil {
+	if err := proto.Prepare(ctx, m.Control(), proto.Preparation{Setup: *spec.Setup, Time: time.Now()}); err != nil {
 		return fmt.Errorf("prepare the guest: %w", err)
 	}
 	capture, err := m.Capture(ctx, driver.CaptureOptions{Standalone: true, Last: true, Ready: func() error { return nil }})
 	if err != nil {
 		return err
 	}
-	if d.preparedName(spec) != name {
+	if d.names(spec) != n {
 		return errors.New("the image or the blank template was replaced meanwhile")
 	}
 	return save(capture, spec, files)
-}
-
-func prepareGuest(ctx context.Context, guest *proto.Client, setup proto.Setup) error {
-	call, err := guest.Open(ctx, proto.KindPrepare)
-	if err != nil {
-		return err
-	}
-	defer call.Close() //nolint:errcheck // The call is over either way.
-	if err := call.SendJSON(proto.KindPrepare, proto.Preparation{Setup: setup, Time: time.Now()}); err != nil {
-		return err
-	}
-	return call.ReceiveDone()
 }
 
 // save writes the first capture of a blank template's clone.

@@ -72,7 +72,7 @@ func TestWhatStartsTwiceIsPrepared(t *testing.T) {
 	for _, want := range []how{cloned, cloned, prepared, prepared} {
 		expect(t, d, spec, want)
 	}
-	files := d.store.files(d.preparedName(spec))
+	files := d.store.files(d.names(spec).prepared)
 	for path, want := range map[string][]byte{files.Memory: filled('m', 'x', 0), files.Disk: filled(0, 'd')} {
 		if got, err := os.ReadFile(path); err != nil || !bytes.HasPrefix(got, want) {
 			t.Errorf("%s lacks the capture's pages: %v", path, err)
@@ -91,9 +91,9 @@ func TestAPreparedTemplateServesOnlyWhatItWasMadeOf(t *testing.T) {
 		"disk":       func(_ *Driver, s *driver.Spec) error { s.Disk *= 2; return nil },
 		"checkpoint": func(_ *Driver, s *driver.Spec) error { s.Setup = nil; return nil },
 		"image":      func(_ *Driver, s *driver.Spec) error { return os.WriteFile(s.RootDisk, []byte("newer"), 0) },
-		"damage":     func(d *Driver, s *driver.Spec) error { return os.Truncate(d.store.files(d.preparedName(*s)).Disk, 1) },
+		"damage":     func(d *Driver, s *driver.Spec) error { return os.Truncate(d.store.files(d.names(*s).prepared).Disk, 1) },
 		"blank template": func(d *Driver, s *driver.Spec) error {
-			return os.Chtimes(d.store.files(d.name(*s)).Memory, time.Time{}, time.Unix(1, 0))
+			return os.Chtimes(d.store.files(d.names(*s).blank).Memory, time.Time{}, time.Unix(1, 0))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -123,8 +123,8 @@ func TestPreparedTemplatesAreEvictedFirst(t *testing.T) {
 	d, spec := withImage(t, &fake{})
 	d.Prepare(spec)
 	d.Wait()
-	d.store.limit = 2 * d.store.size(d.name(spec))
-	d.store.touch(d.preparedName(spec))
+	d.store.limit = 2 * d.store.size(d.names(spec).blank)
+	d.store.touch(d.names(spec).prepared)
 	expect(t, d, sized(256), booted)
 	expect(t, d, spec, cloned)
 }

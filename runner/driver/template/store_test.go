@@ -37,7 +37,7 @@ func TestTheFolderIsBounded(t *testing.T) {
 		spec := sized(16)
 		spec.VCPUs = vcpus
 		expect(t, d, spec, booted)
-		return d.name(spec)
+		return d.names(spec).blank
 	}
 	popular, forgotten, cloning := build(1), build(2), build(3)
 	d.store.limit = d.store.size(popular) * 7 / 2
@@ -65,7 +65,7 @@ func TestABuildClearsLeftoversAndNothingElse(t *testing.T) {
 		must(t, os.Chtimes(d.store.checksumPath(name), time.Time{}, time.Unix(1, 0)))
 	}
 	expect(t, d, sized(16), booted)
-	if got := entries(t, dir); len(got) != 2 || got[0] != d.store.path(d.name(sized(16))) || got[1] != d.store.path("holiday-photos") {
+	if got := entries(t, dir); len(got) != 2 || got[0] != d.store.path(d.names(sized(16)).blank) || got[1] != d.store.path("holiday-photos") {
 		t.Errorf("the folder holds %v", got)
 	}
 }

@@ -20,11 +20,9 @@ package template
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -98,7 +96,8 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if !d.canClone(spec) {
 		return d.Driver.Start(ctx, spec)
 	}
-	m, unusable, err := d.cloneBest(ctx, spec)
+	n := d.names(spec)
+	m, unusable, err := d.cloneBest(ctx, spec, n)
 	if err != nil {
 		return nil, fmt.Errorf("start the machine: %w", err)
 	}
@@ -111,19 +110,21 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	for name, err := range unusable {
 		d.log.Warn("a template is unusable, and will be rebuilt", "template", name, "error", errors.Join(err, d.store.invalidate(name)))
 	}
-	d.Build(spec)
-	d.prepareIfWanted(spec)
+	d.queueBlank(spec, n.blank)
+	if n.prepared != "" && !d.store.touch(n.prepared) && d.wanted.again(n.prepared) {
+		d.Prepare(spec)
+	}
 	return m, nil
 }
 
 // cloneBest returns no machine if no template serves, and an error only once ctx has ended.
 // unusable says why each template failed that is there.
-func (d *Driver) cloneBest(ctx context.Context, spec driver.Spec) (_ driver.Machine, unusable map[string]error, _ error) {
+func (d *Driver) cloneBest(ctx context.Context, spec driver.Spec, n names) (_ driver.Machine, unusable map[string]error, _ error) {
 	unusable = map[string]error{}
-	for _, name := range d.names(spec) {
-		switch m, err := d.clone(ctx, name, spec); {
+	for _, name := range n.bestFirst() {
+		switch m, err := d.clone(ctx, spec, n, name); {
 		case err == nil:
-			if d.clones.Add(1); isPrepared(name) {
+			if d.clones.Add(1); name == n.prepared {
 				d.preparedClones.Add(1)
 			}
 			span.Set(ctx, "rekindle.template", name)
@@ -141,30 +142,15 @@ func (d *Driver) canClone(spec driver.Spec) bool {
 	return d.cloner != nil && spec.Validate() == nil && spec.Memory <= maxMemory && spec.Disk <= DiskSize
 }
 
-// names lists the templates that would serve, the best first.
-func (d *Driver) names(spec driver.Spec) []string {
-	if spec.Setup == nil {
-		return []string{d.name(spec)}
-	}
-	return []string{d.preparedName(spec), d.name(spec)}
-}
-
-// name is that of the blank template.
-func (d *Driver) name(spec driver.Spec) string {
-	// The boot ID stands for the host's processor, microcode and kernel: changing any takes a reboot.
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	digest := sha256.Sum256(fmt.Append(boot, DiskSize, d.cloner.Fingerprint(spec)))
-	return fmt.Sprintf("%s-%dcpu-%dMiB-%x%s", d.Name(), spec.VCPUs, spec.RAM()>>20, digest[:8], suffix)
-}
-
-func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driver.Machine, error) {
+// clone starts a machine from one of its templates.
+func (d *Driver) clone(ctx context.Context, spec driver.Spec, n names, name string) (driver.Machine, error) {
 	files, release, err := d.store.use(name)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	if isPrepared(name) {
-		blank, release, err := d.store.use(d.name(spec))
+	if name == n.prepared {
+		blank, release, err := d.store.use(n.blank)
 		if err != nil {
 			return nil, err
 		}
@@ -178,11 +164,14 @@ func (d *Driver) clone(ctx context.Context, name string, spec driver.Spec) (driv
 
 // Build builds the blank template for a spec in the background, if that is missing.
 func (d *Driver) Build(spec driver.Spec) {
-	if !d.canClone(spec) {
-		return
+	if d.canClone(spec) {
+		d.queueBlank(spec, d.names(spec).blank)
 	}
+}
+
+func (d *Driver) queueBlank(spec driver.Spec, name string) {
 	spec.Grant = 0
-	if name := d.name(spec); !d.store.touch(name) {
+	if !d.store.touch(name) {
 		d.builds.add(name, func(ctx context.Context) error { return d.build(ctx, name, spec) })
 	}
 }
@@ -197,7 +186,7 @@ func (d *Driver) build(ctx context.Context, name string, spec driver.Spec) error
 		if err != nil {
 			return fmt.Errorf("try a clone: %w", err)
 		}
-		if d.name(spec) != name {
+		if d.names(spec).blank != name {
 			err = errors.New("the monitor or the guest was replaced meanwhile")
 		}
 		return errors.Join(err, m.Destroy())

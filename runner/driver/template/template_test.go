@@ -52,7 +52,7 @@ func TestADamagedTemplateIsRebuilt(t *testing.T) {
 			expect(t, d, sized(16), booted)
 			expect(t, d, sized(16), cloned)
 			time.Sleep(20 * time.Millisecond) // Files' times move in ticks.
-			must(t, do(d.store, d.name(sized(16))))
+			must(t, do(d.store, d.names(sized(16)).blank))
 			expect(t, d, sized(16), booted)
 			expect(t, d, sized(16), cloned)
 		})

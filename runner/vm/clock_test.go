@@ -1,0 +1,48 @@
+package vm_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/vmtest"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+)
+
+// preparedTomorrow starts machines that were prepared before the host's clock was set back by a day.
+type preparedTomorrow struct{ driver.Driver }
+
+type reconnected struct {
+	driver.Machine
+	control proto.Conn
+}
+
+func (m reconnected) Control() proto.Conn { return m.control }
+
+func (d preparedTomorrow) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	preparation := proto.Preparation{Setup: *spec.Setup, Time: time.Now().Add(24 * time.Hour)}
+	spec.Setup = nil
+	m, err := d.Driver.Start(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	prepareErr := proto.Prepare(ctx, m.Control(), preparation)
+	control, err := m.Reconnect()
+	if err := errors.Join(prepareErr, err); err != nil {
+		return nil, errors.Join(err, m.Destroy())
+	}
+	return reconnected{m, control}, nil
+}
+
+func TestAPreparedGuestsClockIsSetBack(t *testing.T) {
+	t.Parallel()
+	config := vm.Config{RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 64 * mib, Disk: 256 * mib}
+	box, err := vm.Start(testContext(t), preparedTomorrow{vmtest.Driver(t)}, config)
+	must(t, err)
+	defer func() { must(t, box.Close()) }()
+	prints(t, box, script(fmt.Sprintf("echo $(($(date +%%s) < %d))", time.Now().Add(time.Hour).Unix())), "1")
+}
