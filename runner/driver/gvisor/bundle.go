@@ -1,7 +1,6 @@
 package gvisor
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -29,9 +28,9 @@ type bundle struct {
 	image, disk *os.File
 }
 
-func newBundle(ctx context.Context, runDir *vmm.RunDir, guest driver.Guest, spec driver.Spec) (*bundle, error) {
+func newBundle(runDir *vmm.RunDir, guest driver.Guest, spec driver.Spec) (*bundle, error) {
 	b := &bundle{dir: filepath.Join(runDir.Path, "bundle"), thread: vmm.NewThread()}
-	err := b.openDisks(ctx, runDir, spec)
+	err := b.openDisks(runDir, spec)
 	if err == nil {
 		err = b.thread.Do(func() (err error) {
 			if err := b.enter(); err != nil {
@@ -50,14 +49,12 @@ func newBundle(ctx context.Context, runDir *vmm.RunDir, guest driver.Guest, spec
 	return b, nil
 }
 
-func (b *bundle) openDisks(ctx context.Context, runDir *vmm.RunDir, spec driver.Spec) (err error) {
+func (b *bundle) openDisks(runDir *vmm.RunDir, spec driver.Spec) (err error) {
 	if b.image, err = os.Open(spec.RootDisk); err != nil {
 		return fmt.Errorf("open the root disk: %w", err)
 	}
-	if b.disk, err = runDir.NewFile(); err != nil {
-		return err
-	}
-	return vmm.FormatDisk(ctx, b.disk, spec.Disk)
+	b.disk, err = runDir.NewFile()
+	return err
 }
 
 // enter moves the calling thread into new namespaces, and into guestDir.

@@ -63,22 +63,29 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err := errors.Join(spec.Validate(), ctx.Err()); err != nil {
 		return nil, err
 	}
+	m, err := d.launch(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.Step(ctx, func() error { return m.boot(ctx, spec) }); err != nil {
+		return nil, errors.Join(err, m.Destroy())
+	}
+	return m, nil
+}
+
+func (d *Driver) launch(ctx context.Context, spec driver.Spec) (*machine, error) {
+	defer span.Start(ctx, "launch")()
 	runDir, err := vmm.NewRunDir(d.config.Dir)
 	if err != nil {
 		return nil, err
 	}
-	launched := span.Start(ctx, "launch")
-	b, err := newBundle(ctx, runDir, d.config.Guest, spec)
+	b, err := newBundle(runDir, d.config.Guest, spec)
 	if err != nil {
 		return nil, errors.Join(err, runDir.Remove())
 	}
-	m, err := launch(runDir, b, d.program, spec)
+	m, err := newMachine(runDir, b, d.program, spec)
 	if err != nil {
 		return nil, errors.Join(err, b.close())
-	}
-	launched()
-	if err := span.Time(ctx, "greeting", func() error { return m.boot(ctx) }); err != nil {
-		return nil, errors.Join(err, m.Destroy())
 	}
 	return m, nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
+	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
 type machine struct {
@@ -28,8 +29,8 @@ type machine struct {
 	destroy func() error
 }
 
-// launch starts runsc. The machine takes over the bundle, unless that fails.
-func launch(runDir *vmm.RunDir, b *bundle, program string, spec driver.Spec) (_ *machine, err error) {
+// newMachine starts runsc. The machine takes over the bundle, unless that fails.
+func newMachine(runDir *vmm.RunDir, b *bundle, program string, spec driver.Spec) (_ *machine, err error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, errors.Join(err, runDir.Remove())
@@ -71,20 +72,22 @@ func socketPair() (ours net.Conn, theirs *os.File, err error) {
 }
 
 // boot lets the prelude go on, and puts the proxy in front of the init.
-func (m *machine) boot(ctx context.Context) error {
-	return m.Step(ctx, func() error {
-		if _, err := io.WriteString(m.guest, "\n"); err != nil {
-			return err
-		}
-		guest, err := proto.ReadGreeting(m.guest)
-		if err != nil {
-			return err
-		}
-		if m.proxy, err = startProxy(m, guest); err == nil {
-			m.control, err = m.proxy.connect()
-		}
+func (m *machine) boot(ctx context.Context, spec driver.Spec) error {
+	if _, err := io.WriteString(m.guest, "\n"); err != nil {
 		return err
-	})
+	}
+	if err := vmm.FormatDisk(ctx, m.bundle.disk, spec.Disk); err != nil { // while runsc starts
+		return err
+	}
+	defer span.Start(ctx, "greeting")()
+	guest, err := proto.ReadGreeting(m.guest)
+	if err != nil {
+		return err
+	}
+	if m.proxy, err = startProxy(m, guest); err == nil {
+		m.control, err = m.proxy.connect()
+	}
+	return err
 }
 
 func (m *machine) Control() proto.Conn { return m.control }
