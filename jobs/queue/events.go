@@ -45,10 +45,7 @@ func (q *Queue) publishEvent(ctx context.Context, subject string, e schemas.Even
 // incarnations included. It follows until end is closed, and then catches up.
 func (q *Queue) Events(ctx context.Context, id string, end <-chan struct{}) iter.Seq2[schemas.Event, error] {
 	return func(yield func(schemas.Event, error) bool) {
-		err := q.EventLog.read(ctx, id, 0, end, func(msg message) bool {
-			var e schemas.Event
-			return json.Unmarshal(msg.data, &e) != nil || yield(e, nil) // skip what is not an event
-		})
+		err := q.EventLog.read(ctx, id, 0, end, asEvents(func(_ uint64, e schemas.Event) bool { return yield(e, nil) }))
 		if err != nil {
 			yield(schemas.Event{}, err)
 		}
@@ -58,8 +55,13 @@ func (q *Queue) Events(ctx context.Context, id string, end <-chan struct{}) iter
 // StoredEvents visits what is on a task's progress subject after a cursor, repeats and other
 // incarnations included, until visit returns false. It waits for nothing new.
 func (q *Queue) StoredEvents(ctx context.Context, id string, after uint64, visit func(cursor uint64, e schemas.Event) bool) error {
-	return q.EventLog.walk(ctx, id, after, func(msg message) bool {
+	return q.EventLog.walk(ctx, id, after, asEvents(visit))
+}
+
+// asEvents skips what is not an event.
+func asEvents(visit func(cursor uint64, e schemas.Event) bool) func(message) bool {
+	return func(msg message) bool {
 		var e schemas.Event
-		return json.Unmarshal(msg.data, &e) != nil || visit(msg.seq, e) // skip what is not an event
-	})
+		return json.Unmarshal(msg.data, &e) != nil || visit(msg.seq, e)
+	}
 }

@@ -2,42 +2,21 @@ package bench
 
 import (
 	"cmp"
-	"io"
 	"maps"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
-	"google.golang.org/protobuf/proto"
+
+	"github.com/rekindle-vm/rekindle/loadtest/internal/collector"
 )
 
 // BenchmarkSpans says where the time goes when a sandbox is created and runs a command, by the daemon's own traces.
 func BenchmarkSpans(b *testing.B) {
-	var mu sync.Mutex
-	spans := map[string]*otlp.Span{}
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var export collector.ExportTraceServiceRequest
-		if body, err := io.ReadAll(r.Body); err != nil || proto.Unmarshal(body, &export) != nil {
-			b.Errorf("an export is unreadable: %v", err)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, resource := range export.ResourceSpans {
-			for _, scope := range resource.ScopeSpans {
-				for _, span := range scope.Spans {
-					spans[string(span.SpanId)] = span
-				}
-			}
-		}
-	}))
-	defer server.Close()
-	b.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", server.URL)
+	traces := collector.Start(b)
+	b.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", traces.URL)
 	d := startDev(b)
 	d.warmUp()
 	began := uint64(time.Now().UnixNano())
@@ -45,9 +24,12 @@ func BenchmarkSpans(b *testing.B) {
 	note("the client's two calls\t\t%s", interleave(scaled(30), d.firstCommand)[0])
 	d.Stop(b) // which exports the rest
 
-	mu.Lock()
-	defer mu.Unlock()
-	maps.DeleteFunc(spans, func(_ string, s *otlp.Span) bool { return s.StartTimeUnixNano < began })
+	spans := map[string]*otlp.Span{}
+	for _, s := range traces.Spans() {
+		if s.StartTimeUnixNano >= began {
+			spans[string(s.SpanId)] = s.Span
+		}
+	}
 	noteChildren(spans, "", 0)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/loadtest/internal/collector"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/image/imagetest"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -35,7 +36,7 @@ const (
 type fleet struct {
 	*testing.T
 	stores    *jobstest.Stores
-	collector *collector
+	collector *collector.Collector
 	image     string
 	dir       string // holds the secret KEY, and the token file
 
@@ -44,14 +45,14 @@ type fleet struct {
 
 // TestFleet follows a task from its publisher, through a runner that is killed, to its end on another.
 func TestFleet(t *testing.T) {
-	f := &fleet{T: t, stores: jobstest.Start(t), collector: startCollector(t), image: imagetest.Layout(t, rig.Busybox(t)), dir: t.TempDir()}
+	f := &fleet{T: t, stores: jobstest.Start(t), collector: collector.Start(t), image: imagetest.Layout(t, rig.Busybox(t)), dir: t.TempDir()}
 	f.check(os.WriteFile(filepath.Join(f.dir, "KEY"), []byte(secret), 0o600))
 	f.check(os.WriteFile(filepath.Join(f.dir, "tokens"), []byte("admin "+token), 0o600))
 	f.server = f.start("server", "http/protobuf", "server", "--storage", "1GiB")
 	f.a = f.runner("a", "http/protobuf")
 	f.publish(map[string]any{"id": "moved", "command": script})
 	rig.Eventually(t, "the first checkpoint is exported", func() bool {
-		return slices.ContainsFunc(f.collector.of("moved"), func(s span) bool { return s.Name == "checkpoint" })
+		return slices.ContainsFunc(f.spansOf("moved"), func(s collector.Span) bool { return s.Name == "checkpoint" })
 	})
 	f.a.Kill(t)
 	f.b = f.runner("b", "grpc")
@@ -68,21 +69,21 @@ func TestFleet(t *testing.T) {
 	f.server.Stop(t)
 	t.Run("trace", func(t *testing.T) { f.trace(t, output) })
 	t.Run("sandbox", func(t *testing.T) {
-		if got := outline(f.collector.of(box.ID), ""); !regexp.MustCompile(`^create\(wake\(place image ` + boot + `\)\)$`).MatchString(got) {
+		if got := outline(f.spansOf(box.ID), ""); !regexp.MustCompile(`^create\(wake\(place image ` + boot + `\)\)$`).MatchString(got) {
 			t.Errorf("the trace is %s", got)
 		}
 	})
 	t.Run("logs", f.logs)
 	t.Run("secrets", func(t *testing.T) {
-		rig.Contains(t, f.collector.text(), "***")
-		if all := f.collector.text() + f.server.Log() + f.a.Log() + f.b.Log(); strings.Contains(all, secret) {
+		rig.Contains(t, f.collector.Text(), "***")
+		if all := f.collector.Text() + f.server.Log() + f.a.Log() + f.b.Log(); strings.Contains(all, secret) {
 			t.Errorf("the secret is in:\n%s", all)
 		}
 	})
 }
 
 func (f *fleet) trace(t *testing.T, output string) {
-	spans := f.collector.of("moved")
+	spans := f.spansOf("moved")
 	// The first attempt's run died with its runner.
 	want := regexp.MustCompile(`^submit\(queue attempt:lost\(image ` + boot + ` checkpoint\) ` +
 		`queue attempt:succeeded\(image ` + boot + ` run\(spawn first output\) checkpoint save\)\)$`)
@@ -94,7 +95,7 @@ func (f *fleet) trace(t *testing.T, output string) {
 		if id := fmt.Sprintf("%x", s.TraceId); id != traceID {
 			t.Errorf("%s is in trace %s", s.Name, id)
 		}
-		if senders = append(senders, s.sender); value(s.Attributes, "rekindle.outcome") == "succeeded" {
+		if senders = append(senders, s.Sender); collector.Attribute(s.Attributes, "rekindle.outcome") == "succeeded" {
 			rig.Contains(t, output, fmt.Sprintf("00-%s-%x-01 ***\n", traceID, s.SpanId))
 		}
 	}
@@ -124,7 +125,7 @@ func (f *fleet) check(err error) {
 func (f *fleet) start(instance, protocol string, args ...string) *rig.Daemon {
 	cmd := exec.Command(rig.Program(f), append(args, "--listen", "127.0.0.1:0", "--token-file", filepath.Join(f.dir, "tokens"),
 		"--nats-url", f.stores.NATS.URL, "--redis-url", f.stores.Redis.URL, "--log-format", "json")...)
-	cmd.Env = append(withoutOTEL(), "OTEL_EXPORTER_OTLP_ENDPOINT="+f.collector.url, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol,
+	cmd.Env = append(withoutOTEL(), "OTEL_EXPORTER_OTLP_ENDPOINT="+f.collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol,
 		"OTEL_RESOURCE_ATTRIBUTES=service.instance.id="+instance, "OTEL_BSP_SCHEDULE_DELAY=50")
 	d := rig.Start(f, cmd)
 	d.Token = token
