@@ -46,12 +46,12 @@ func (t *idleTracker) announce() bool {
 	return t.handler != nil
 }
 
-// begin counts a call until end. It returns a nil handler if the sandbox is closed.
+// begin counts a call until end. If the sandbox is closed, the handler is nil and end does nothing.
 func (t *idleTracker) begin() (_ http.Handler, end func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.handler == nil {
-		return nil, nil
+		return nil, func() {}
 	}
 	t.active, t.expected = t.active+1, 0
 	return t.handler, func() {
