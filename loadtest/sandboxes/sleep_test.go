@@ -65,7 +65,7 @@ func TestACloneCanSleepOnceItsTemplateIsGone(t *testing.T) {
 	create("booted")
 	var built []string
 	rig.Eventually(t, "the template is built", func() bool {
-		built, _ = filepath.Glob(filepath.Join(templates, "*.template")) // the pattern is valid
+		built, _ = filepath.Glob(filepath.Join(templates, "*MiB-*.template")) // the pattern is valid
 		return len(built) > 0
 	})
 	create("clone")

@@ -46,14 +46,16 @@ func (d *Driver) Prepare(spec driver.Spec) {
 	if !d.store.touch(n.blank) || d.store.touch(n.prepared) {
 		return
 	}
-	d.builds.add(n.prepared, func(ctx context.Context) error {
+	d.builds.add(n.prepared, maxPreparing, func(ctx context.Context) error {
 		err := d.store.add(ctx, n.prepared, func(files Files) error { return d.prepare(ctx, spec, n, files) })
 		if err == nil {
 			err = d.try(ctx, spec, n)
 		}
-		// An image that has been evicted needs no template, and a task that cannot start is told why itself.
-		if refusal, refused := errors.AsType[*proto.Error](err); refused && refusal.Permanent || d.names(spec) != n {
-			return nil
+		if refusal, ok := errors.AsType[*proto.Error](err); ok && refusal.Permanent {
+			return nil // a task that cannot start is told why itself
+		}
+		if d.names(spec) != n {
+			return nil // an image that has been evicted needs no template
 		}
 		return err
 	})
@@ -62,13 +64,19 @@ func (d *Driver) Prepare(spec driver.Spec) {
 // try withdraws a prepared template that does not clone.
 func (d *Driver) try(ctx context.Context, spec driver.Spec, n names) error {
 	m, err := d.clone(ctx, spec, n, n.prepared)
-	if err != nil {
-		return errors.Join(fmt.Errorf("try a clone: %w", err), d.store.invalidate(n.prepared))
+	switch {
+	case err == nil:
+		return m.Destroy()
+	case ctx.Err() != nil:
+		return err
 	}
-	return m.Destroy()
+	return errors.Join(fmt.Errorf("try a clone: %w", err), d.store.invalidate(n.prepared))
 }
 
 func (d *Driver) prepare(ctx context.Context, spec driver.Spec, n names, files Files) (err error) {
+	// An image can make its guest hang, and other builds wait for this one.
+	ctx, cancel := context.WithTimeout(ctx, cloneTimeout)
+	defer cancel()
 	m, err := d.clone(ctx, spec, n, n.blank)
 	if err != nil {
 		return err

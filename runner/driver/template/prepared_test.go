@@ -128,3 +128,17 @@ func TestPreparedTemplatesAreEvictedFirst(t *testing.T) {
 	expect(t, d, sized(256), booted)
 	expect(t, d, spec, cloned)
 }
+
+func TestAPreparedTemplateOutlastsABlankOneThatIsLongUnused(t *testing.T) {
+	d, spec := withImage(t, &fake{})
+	expect(t, d, sized(256), booted)
+	d.Prepare(spec)
+	d.Wait()
+	n, later := d.names(spec), time.Now().Add(2*blankBonus)
+	for _, name := range []string{n.blank, n.prepared} {
+		must(t, os.Chtimes(d.store.checksumPath(name), time.Time{}, later))
+	}
+	d.store.limit = 2*d.store.size(n.blank) + d.store.size(n.prepared)
+	expect(t, d, sized(512), booted)
+	expect(t, d, spec, prepared)
+}

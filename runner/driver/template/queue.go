@@ -3,6 +3,7 @@ package template
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 )
@@ -10,6 +11,8 @@ import (
 const (
 	// maxQueued bounds the work that a burst of odd sizes can leave behind.
 	maxQueued = 16
+	// maxPreparing is less, so that no owner's images keep a blank template out.
+	maxPreparing = 4
 	// buildTimeout allows for an emulator inside an emulator.
 	buildTimeout = 10 * time.Minute
 	// retryAfter keeps a host on which builds fail from spending its time on them.
@@ -35,11 +38,12 @@ func newQueue(log *slog.Logger) *queue {
 	return q
 }
 
-// add does nothing for a name that is queued already, or has failed recently.
-func (q *queue) add(name string, build func(context.Context) error) {
+// add does nothing if limit builds are queued, or for a name that is queued already or has failed recently.
+func (q *queue) add(name string, limit int, build func(context.Context) error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.queued[name] || len(q.queued) == maxQueued || time.Since(q.failed[name]) < retryAfter || q.ctx.Err() != nil {
+	maps.DeleteFunc(q.failed, func(_ string, at time.Time) bool { return time.Since(at) >= retryAfter })
+	if _, failed := q.failed[name]; failed || q.queued[name] || len(q.queued) >= limit || q.ctx.Err() != nil {
 		return
 	}
 	previous, done := q.last, make(chan struct{})

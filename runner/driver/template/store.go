@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,6 +66,15 @@ func (s *store) touch(name string) bool {
 	return os.Chtimes(s.checksumPath(name), time.Time{}, time.Now()) == nil
 }
 
+// lastUse is zero for a template that is absent.
+func (s *store) lastUse(name string) time.Time {
+	info, err := os.Stat(s.checksumPath(name))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
 // use returns a template that is intact, and keeps it in place until release.
 func (s *store) use(name string) (_ Files, release func(), err error) {
 	release, err = lock(s.path(name), shared)
@@ -102,6 +112,7 @@ func (s *store) verify(name string) error {
 	if got != string(want) {
 		return errors.New("its files do not match their checksum")
 	}
+	maps.DeleteFunc(s.verified, func(other, _ string) bool { return s.lastUse(other).IsZero() })
 	s.verified[name] = stamp
 	return nil
 }
@@ -164,12 +175,15 @@ func (s *store) remove(ctx context.Context, name string) error {
 	return os.RemoveAll(s.path(name))
 }
 
-// diskLimit is how many bytes the templates of one folder may take.
-const diskLimit = 4 << 30
+const (
+	// diskLimit is how many bytes the templates of one folder may take.
+	diskLimit = 4 << 30
+	// blankBonus makes a blank template count as used that much later, since it is slower to make again.
+	blankBonus = time.Hour
+)
 
 // trim makes room for the draft. It removes the templates that are invalidated or
-// older than the host's boot, and of the rest those unused for longest. Prepared ones go first,
-// since they are quick to make again.
+// older than the host's boot, and of the rest those unused for longest.
 func (s *store) trim() error {
 	names, err := fs.Glob(os.DirFS(s.dir), "*"+suffix)
 	var host unix.Sysinfo_t
@@ -178,20 +192,19 @@ func (s *store) trim() error {
 	}
 	booted := time.Now().Add(-time.Duration(host.Uptime) * time.Second)
 
-	used := map[string]time.Time{}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == draft })
+	rank := map[string]time.Time{}
 	for _, name := range names {
-		if info, err := os.Stat(s.checksumPath(name)); err == nil {
-			used[name] = info.ModTime()
+		rank[name] = s.lastUse(name)
+		if !isPrepared(name) {
+			rank[name] = rank[name].Add(blankBonus)
 		}
 	}
-	slices.SortFunc(names, func(a, b string) int { return used[b].Compare(used[a]) })
-	blank := slices.DeleteFunc(slices.Clone(names), isPrepared)
-	names = append(blank, slices.DeleteFunc(names, func(name string) bool { return !isPrepared(name) })...)
+	slices.SortFunc(names, func(a, b string) int { return rank[b].Compare(rank[a]) })
 
 	total := s.size(draft)
 	for _, name := range names {
-		if total += s.size(name); total > s.limit || used[name].Before(booted) {
+		if total += s.size(name); total > s.limit || s.lastUse(name).Before(booted) {
 			err = errors.Join(err, s.evict(name))
 		}
 	}
