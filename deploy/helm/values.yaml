@@ -13,9 +13,8 @@ server:
 
 runner:
   driver: firecracker
-  # What each runner grants to VMs. With each VM's overhead, it must fit in the request below.
-  memory: 12GiB
-  maxVMs: 24
+  # What each runner's VMs may hold in total. Leave a tenth of the request below for the rest.
+  hostMemory: 18GiB
   # More flags of `rekindle runner`.
   args: []
   resources:
@@ -23,7 +22,7 @@ runner:
   nodeSelector:
     rekindle-runner: "true"
   tolerations: []
-  # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of memory above.
+  # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of hostMemory.
   # If that fails, it takes the task's stop_grace_period and one minute more.
   terminationGracePeriodSeconds: 900
 

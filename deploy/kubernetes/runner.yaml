@@ -15,7 +15,7 @@ spec:
         rekindle-runner: "true"
       automountServiceAccountToken: false
       enableServiceLinks: false # they would be REKINDLE_ variables
-      # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of --memory below.
+      # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of --host-memory.
       # If that fails, it takes the task's stop_grace_period and one minute more.
       terminationGracePeriodSeconds: 900
       containers:
@@ -31,9 +31,8 @@ spec:
             - --key-file=/etc/rekindle-key/key
             - --secrets-dir=/etc/rekindle-secrets
             - --log-format=json
-            # The runner cannot see the request below, so keep these within it.
-            - --memory=12GiB
-            - --max-vms=24
+            # The runner cannot see the request below, so keep this within it.
+            - --host-memory=18GiB
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

@@ -18,7 +18,7 @@ spec:
       tolerations: {{ toJson . }}
       {{- end }}
       {{- include "rekindle.pod" . | nindent 6 }}
-      # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of --memory below.
+      # A drain takes a last snapshot of each task, for up to 30 s plus 16 s for each GiB of --host-memory.
       # If that fails, it takes the task's stop_grace_period and one minute more.
       terminationGracePeriodSeconds: {{ .Values.runner.terminationGracePeriodSeconds }}
       containers:
@@ -34,9 +34,8 @@ spec:
             - --key-file=/etc/rekindle-key/key
             - --secrets-dir=/etc/rekindle-secrets
             - --log-format=json
-            # The runner cannot see the request below, so keep these within it.
-            - --memory={{ .Values.runner.memory }}
-            - --max-vms={{ .Values.runner.maxVMs }}
+            # The runner cannot see the request below, so keep this within it.
+            - --host-memory={{ .Values.runner.hostMemory }}
             {{- range .Values.runner.args }}
             - {{ quote . }}
             {{- end }}
