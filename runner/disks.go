@@ -14,7 +14,7 @@ import (
 )
 
 // holderWait is how long a runner waits to hear that another has a disk. Those that lack it stay silent.
-const holderWait = 250 * time.Millisecond
+const holderWait = 500 * time.Millisecond
 
 // diskPeers copies converted images between runners, and stores none of them on the way.
 //

@@ -69,7 +69,7 @@ test("processes are listed and signalled, daemons too", async () => {
   const process = await box.start(["sleep", "600"]);
   await process.signal();
   assert.equal((await process.wait()).exit_code, 143);
-  await box.exec("sleep 601 >/dev/null 2>&1 &");
+  await box.exec("sleep 601 >/dev/null 2>&1 & until grep -q ^sleep /proc/$!/cmdline; do :; done");
   const daemons = async () => (await box.processes()).filter(({ detached }) => detached);
   const [daemon] = await daemons();
   assert.ok(daemon && Math.abs(Date.now() - Date.parse(daemon.started_at)) < 600_000);
