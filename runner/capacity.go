@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"sort"
 	"sync"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -32,6 +33,8 @@ type capacity struct {
 	resting map[*reservation]bool
 	// wanted is what running VMs are waiting for. New work gets only what that leaves.
 	wanted int64
+	// stuckSince is when they began to wait with no sandbox on its way to sleep, or else zero.
+	stuckSince time.Time
 	// leaving is the VM that makes room for them, if one does.
 	leaving *reservation
 	// changed is closed and replaced when they should look again.
@@ -127,6 +130,8 @@ func (c *capacity) headroomLocked() int64 {
 	return max(min(all, c.total/16), most)
 }
 
+func (c *capacity) stuckLocked() bool { return !c.stuckSince.IsZero() }
+
 // announceLocked wakes all who wait for room.
 func (c *capacity) announceLocked() {
 	close(c.changed)
@@ -138,7 +143,7 @@ func (c *capacity) announceLocked() {
 func (c *capacity) reserve(grant, ceiling int64) *reservation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.reserveLocked(grant, ceiling)
+	return c.reserveLocked(&reservation{capacity: c, grant: grant, ceiling: max(ceiling, grant)})
 }
 
 // reserveSandbox is reserve for callers other than the claim loop. If it may displace
@@ -149,28 +154,26 @@ func (c *capacity) reserveSandbox(grant, ceiling int64, displace bool) *reservat
 	if c.blocked {
 		return nil
 	}
-	r := c.reserveLocked(grant, ceiling)
-	if r == nil && displace && c.acceptsLocked(grant) && c.cost(grant, max(ceiling, grant)) <= c.total-c.byTasks {
-		r = c.addLocked(grant, ceiling)
-		r.countLocked(0)
+	r := &reservation{capacity: c, grant: grant, ceiling: max(ceiling, grant), isSandbox: true}
+	if c.reserveLocked(r) != nil {
+		return r
 	}
-	if r != nil {
-		r.isSandbox, c.byTasks = true, c.byTasks-r.counted
+	if displace && c.acceptsLocked(grant) && r.cost(grant) <= c.total-c.byTasks {
+		return c.addLocked(r, 0)
 	}
-	return r
+	return nil
 }
 
-func (c *capacity) reserveLocked(grant, ceiling int64) *reservation {
-	if !c.fitsLocked(grant, max(ceiling, grant)) {
+func (c *capacity) reserveLocked(r *reservation) *reservation {
+	if !c.fitsLocked(r.grant, r.ceiling) {
 		return nil
 	}
-	return c.addLocked(grant, ceiling)
+	return c.addLocked(r, r.cost(r.grant))
 }
 
-func (c *capacity) addLocked(grant, ceiling int64) *reservation {
-	r := &reservation{capacity: c, grant: grant, ceiling: max(ceiling, grant)}
-	r.countLocked(r.cost(grant))
-	c.vms, c.last = c.vms+1, grant
+func (c *capacity) addLocked(r *reservation, counted int64) *reservation {
+	r.countLocked(counted)
+	c.vms, c.last = c.vms+1, r.grant
 	return r
 }
 

@@ -3,11 +3,17 @@ package runner
 import (
 	"context"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/runner/attempt"
 )
 
-// patience is how long a VM that is in no hurry waits for all that it wants. It then takes
-// what there is, which new work may not have and which would otherwise lie idle.
-const patience = 30 * time.Second
+const (
+	// growthWait is how long a VM that is in no hurry waits for all that it wants. It then takes
+	// what there is, which new work may not have and which would otherwise lie idle.
+	growthWait = 30 * time.Second
+	// wakeWait is how long a sandbox waits to be woken while no other can be put to sleep.
+	wakeWait = 30 * time.Second
+)
 
 // reservation is one VM's part of a capacity, and an [attempt.Reservation].
 type reservation struct {
@@ -39,11 +45,15 @@ func (r *reservation) countLocked(bytes int64) {
 	}
 	c := r.capacity
 	change := min(bytes, r.cost(r.grant)) - r.counted
-	if r.counted, c.used = r.counted+change, c.used+change; !r.isSandbox {
+	r.counted += change
+	c.used += change
+	if !r.isSandbox {
 		c.byTasks += change
 	}
-	if delete(c.resting, r); r.spare() > 0 {
+	if r.spare() > 0 {
 		c.resting[r] = true
+	} else {
+		delete(c.resting, r)
 	}
 }
 
@@ -64,9 +74,12 @@ func (r *reservation) AwaitRoom(ctx context.Context) error {
 			c.announceLocked()
 		}
 	}()
-	for !r.wakeLocked() {
+	for began := time.Now(); !r.wakeLocked(); {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
+		}
+		if hasVM := r.counted > 0; !hasVM && c.stuckLocked() && min(time.Since(began), time.Since(c.stuckSince)) > wakeWait {
+			return attempt.ErrNoRoom
 		}
 		c.awaitChangeLocked(ctx, nil)
 	}
@@ -76,7 +89,8 @@ func (r *reservation) AwaitRoom(ctx context.Context) error {
 // wakeLocked ends a rest if there is room, and reports whether the VM may now use all its grant.
 func (r *reservation) wakeLocked() bool {
 	c := r.capacity
-	if r.active = time.Now(); c.resting[r] && r.spare() <= c.roomLocked() {
+	r.active = time.Now()
+	if c.resting[r] && r.spare() <= c.roomLocked() {
 		r.countLocked(r.cost(r.grant))
 	}
 	return !c.resting[r]
@@ -109,21 +123,22 @@ func (r *reservation) Grow(ctx context.Context, want int64, urgent <-chan struct
 		c.announceLocked()
 	}()
 
-	for settle, began := false, time.Now(); ctx.Err() == nil; {
+	for hurried, began := false, time.Now(); ctx.Err() == nil; {
 		room := max(c.roomLocked()-c.headroomLocked(), 0)
 		partial := largest(want, func(grant int64) bool { return r.cost(grant)-r.cost(r.grant) <= room })
+		noneCanSleep := len(c.resting) == 0 || c.stuckLocked()
 		switch {
 		case want > r.grant && needed <= room:
 			return r.resizeLocked(want)
-		case (settle || time.Since(began) > patience) && partial >= r.grant+r.grant/8:
+		case (hurried || time.Since(began) > growthWait) && partial >= r.grant+r.grant/8:
 			return r.resizeLocked(partial)
-		case settle && (c.leaving == nil || want <= r.grant):
+		case hurried && (want <= r.grant || noneCanSleep && c.leaving == nil):
 			// One at a time, since the room that one leaves may be enough for the rest.
 			c.leaving = r
 			return r.grant
 		}
 		if c.awaitChangeLocked(ctx, urgent) {
-			settle, urgent = true, nil
+			hurried, urgent = true, nil
 		}
 	}
 	return r.grant

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -86,7 +87,7 @@ func (rs *residents) watch(ctx context.Context) {
 				pauses.Go(func() { w.resumeWithRoom(ctx, resume) })
 			}
 		}
-		rs.capacity.evict(all)
+		rs.capacity.makeRoom(all)
 	}
 }
 
@@ -136,17 +137,29 @@ func (w *watched) resumeWithRoom(ctx context.Context, resume func()) {
 	w.paused = false
 }
 
-// evict puts sandboxes to sleep while VMs wait for more room than is on its way.
-func (c *capacity) evict(all []*watched) {
+// makeRoom puts sandboxes to sleep while VMs wait for more room than is on its way.
+func (c *capacity) makeRoom(all []*watched) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.wanted == 0 {
+	short := c.wanted + c.headroomLocked() - c.roomLocked()
+	if c.wanted == 0 || short <= 0 || c.evictLocked(all, short) {
+		c.stuckSince = time.Time{}
 		return
 	}
+	if !c.stuckLocked() {
+		c.stuckSince = time.Now()
+		c.announceLocked()
+	}
+	c.endDeadlockLocked(all)
+}
+
+// evictLocked begins with those that have been idle for longest. It reports whether any is on its way to sleep.
+func (c *capacity) evictLocked(all []*watched, short int64) bool {
 	var idle []*watched
-	short, evicting := c.wanted+c.headroomLocked()-c.roomLocked(), 0
+	evicting := 0
 	for _, w := range all {
-		switch w.evicted = w.evicted && !w.Open(); {
+		w.evicted = w.evicted && !w.Open()
+		switch {
 		case w.released || w.waiters > 0 || w.paused:
 		case w.evicted:
 			short, evicting = short-w.counted, evicting+1
@@ -160,5 +173,26 @@ func (c *capacity) evict(all []*watched) {
 			short, evicting, w.evicted = short-w.counted, evicting+1, true
 			w.countLocked(w.counted + sleepSlack)
 		}
+	}
+	return evicting > 0
+}
+
+// endDeadlockLocked lets one paused sandbox go on if all of them wait, since none that waits can be put
+// to sleep. The headroom would have held it, but for what they took before they were paused.
+func (c *capacity) endDeadlockLocked(all []*watched) {
+	var paused []*watched
+	for _, w := range all {
+		switch {
+		case w.released:
+		case !c.resting[w.reservation], !w.paused && w.waiters == 0:
+			return
+		case w.paused:
+			paused = append(paused, w)
+		}
+	}
+	if len(paused) > 0 {
+		w := slices.MinFunc(paused, func(a, b *watched) int { return cmp.Compare(a.spare(), b.spare()) })
+		w.countLocked(w.cost(w.grant))
+		c.announceLocked()
 	}
 }

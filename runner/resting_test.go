@@ -2,12 +2,14 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/rekindle-vm/rekindle/runner/attempt"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
@@ -88,12 +90,18 @@ func (c *crowd) create(hasSlept bool) *box {
 	return b
 }
 
-func (c *crowd) count(which func(*box) bool) (n int) {
+func (c *crowd) each(visit func(*box)) {
 	c.locked(func() {
 		for _, b := range c.boxes {
-			if which(b) {
-				n++
-			}
+			visit(b)
+		}
+	})
+}
+
+func (c *crowd) count(which func(*box) bool) (n int) {
+	c.each(func(b *box) {
+		if which(b) {
+			n++
 		}
 	})
 	return n
@@ -198,6 +206,7 @@ func TestTasksLeaveRoomForARestingSandbox(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd(t, 4<<30)
 		b := c.create(false)
+		c.locked(func() { b.inUse = true })
 		over, cancel := context.WithCancel(t.Context())
 		cancel()
 		for range 20 {
@@ -212,6 +221,59 @@ func TestTasksLeaveRoomForARestingSandbox(t *testing.T) {
 		}
 		if err := b.room.AwaitRoom(over); err != nil {
 			t.Errorf("a call has to wait for the tasks: %v", err)
+		}
+	})
+}
+
+func TestSandboxesThatOutgrowTheHeadroomAtOnceAllGoOn(t *testing.T) {
+	const host = 4 << 30
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t, host)
+		c.fill()
+		c.each(func(b *box) {
+			b.hold(b.footprint + 3*slack)
+			b.goal, b.inUse = fullFootprint, true
+		})
+		time.Sleep(time.Minute) // in which none can be put to sleep
+		c.each(func(b *box) { b.inUse = false })
+		time.Sleep(2 * time.Minute)
+		if n := c.count(func(b *box) bool { return !b.closed && b.footprint < fullFootprint }); n > 0 {
+			t.Errorf("%d sandboxes still wait", n)
+		}
+		c.locked(func() {
+			if c.peak > host {
+				t.Errorf("the VMs held %s", schemas.Size(c.peak))
+			}
+		})
+	})
+}
+
+func TestUrgentGrowthWaitsForIdleSandboxesToSleep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t, 4<<30)
+		task := c.capacity.reserve(2<<30, 4<<30)
+		c.fill()
+		urgent := make(chan struct{})
+		close(urgent)
+		for grant := int64(2 << 30); grant < 11<<28; {
+			next := task.Grow(t.Context(), 3<<30, urgent)
+			if next == grant {
+				t.Fatalf("the grant stays at %s", schemas.Size(grant))
+			}
+			grant = next
+		}
+	})
+}
+
+func TestAWakeIsRefusedWhileEverySandboxIsInUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t, 4<<30)
+		c.fill()
+		c.each(func(b *box) { b.inUse = true })
+		began := time.Now()
+		err := c.capacity.reserveSandbox(1<<30, 1<<30, true).AwaitRoom(t.Context())
+		if waited := time.Since(began); !errors.Is(err, attempt.ErrNoRoom) || waited < wakeWait || waited > 2*wakeWait {
+			t.Errorf("after %s: %v", waited, err)
 		}
 	})
 }

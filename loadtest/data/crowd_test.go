@@ -72,7 +72,11 @@ func TestACrowdOfSandboxesFillsItsMemoryUnderACap(t *testing.T) {
 }
 
 func run(ctx context.Context, box *client.Sandbox, script string) error {
-	result, err := box.Exec(ctx, schemas.Exec{Command: shell(script), Timeout: schemas.Duration(time.Hour)})
+	command := schemas.Exec{Command: shell(script), Timeout: schemas.Duration(time.Hour)}
+	result, err := box.Exec(ctx, command)
+	for tries := 0; tries < 20 && errors.Is(err, client.ErrUnavailable); tries++ { // each wake has waited for room
+		result, err = box.Exec(ctx, command)
+	}
 	if err == nil && result.ExitCode != 0 {
 		err = fmt.Errorf("sandbox %s: %+v", box.ID(), result)
 	}

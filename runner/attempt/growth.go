@@ -14,15 +14,19 @@ const askPercent = 85
 // cramped is how much it may hold before it cannot wait any longer.
 func cramped(grant int64) int64 { return grant - min(grant/16, 16<<20) }
 
+// ErrNoRoom ends the wait of a sandbox that was to take the place of idle ones.
+var ErrNoRoom = errors.New("its runner has no room, and no sandbox there is idle")
+
 // Reservation is an attempt's part of its runner's memory.
 type Reservation interface {
 	// Ceiling is the most that the attempt's VM should be able to grow to.
 	Ceiling() int64
-	// AwaitRoom returns once the VM may use all of its grant. Only a sandbox ever has to wait.
+	// AwaitRoom returns once the VM may use all of its grant. Only a sandbox ever has to wait,
+	// and only one that has no VM yet can get ErrNoRoom.
 	AwaitRoom(ctx context.Context) error
 	// Grow waits for room, ahead of any new work, and returns the new grant. Once urgent is
-	// closed it settles for less. If that is no more than before, the attempt is the one that
-	// has to make room: the runner's others wait until it calls Stay or Release.
+	// closed it settles for less. If that is no more than before, and no sandbox can sleep, the attempt
+	// is the one that has to make room: the runner's others wait until it calls Stay or Release.
 	Grow(ctx context.Context, want int64, urgent <-chan struct{}) int64
 	Stay()
 	// Release can be repeated.
