@@ -114,7 +114,7 @@ func Handlers(platform Platform) proto.Handlers {
 	processes, watches := process.NewTable(a.start), new(watch.Table)
 	return proto.Handlers{
 		proto.KindPrepare:     proto.Decode(a.prepare),
-		proto.KindWriteFile:   proto.Decode(a.writeFile),
+		proto.KindWriteFiles:  proto.HandleWriteFiles(a.persisted, a.writeFile),
 		proto.KindRun:         proto.Decode(processes.Run),
 		proto.KindAttach:      proto.Decode(processes.Attach),
 		proto.KindTerminate:   a.terminate,

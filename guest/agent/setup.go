@@ -94,19 +94,13 @@ func writeState(state []byte) error {
 	return os.Rename(draft, layout.State)
 }
 
-func (a *agent) writeFile(file proto.File, stream *proto.Stream) error {
+func (a *agent) persisted(path string) bool { return a.files.Persisted(path) }
+
+func (a *agent) writeFile(file proto.File, content io.Reader) error {
 	w := a.writer()
 	if file.SkipPersisted {
-		if a.files.Persisted(file.Path) {
-			return nil
-		}
-		w.Skip = a.files.Persisted
+		w.Skip = a.persisted
 	}
-	if err := stream.Send(proto.KindReady, nil); err != nil {
-		return err
-	}
-	content := stream.Reader()
-	defer proto.Drain(content)
 	write := w.File
 	if file.Blob {
 		write = w.Blob

@@ -27,9 +27,10 @@ func Prepare(ctx context.Context, conn Conn, p Preparation) error {
 
 // AfterConfigure returns the handlers of a whole guest: these, and one for the Configure
 // call, which setUp carries out once. Its restore is nil if no checkpoint's files follow.
-// The other calls, except Prepare, are refused until it has succeeded.
+// WriteFiles waits for it, and the other calls, except Prepare, are refused until it has succeeded.
 func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) error) Handlers {
 	var begun, configured atomic.Bool
+	over := make(chan struct{})
 	all := Handlers{KindConfigure: Decode(func(config Config, stream *Stream) error {
 		var restore io.Reader
 		if config.Restore {
@@ -39,6 +40,7 @@ func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) er
 		if begun.Swap(true) {
 			return errors.New("the guest is already configured")
 		}
+		defer close(over)
 		err := setUp(config, restore)
 		if errors.Is(err, syscall.ENOSPC) {
 			return ErrNoRoom
@@ -48,6 +50,12 @@ func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) er
 	})}
 	for kind, handle := range h {
 		all[kind] = func(request Frame, stream *Stream) error {
+			if kind == KindWriteFiles {
+				select {
+				case <-over:
+				case <-stream.Connected.Done():
+				}
+			}
 			if !configured.Load() && kind != KindPrepare {
 				return errors.New("the guest is not configured")
 			}
@@ -55,4 +63,30 @@ func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) er
 		}
 	}
 	return all
+}
+
+// HandleWriteFiles serves that call. After a failure, it writes no more and drains the rest.
+func HandleWriteFiles(persisted func(path string) bool, write func(File, io.Reader) error) Handler {
+	return Decode(func(files []File, stream *Stream) (failure error) {
+		for _, file := range files {
+			if file.SkipPersisted {
+				answer := KindReady
+				if failure != nil || persisted(file.Path) {
+					answer = KindEnd
+				}
+				if err := stream.Send(answer, nil); err != nil {
+					return err
+				}
+				if answer == KindEnd {
+					continue
+				}
+			}
+			content := stream.Reader()
+			if failure == nil {
+				failure = write(file, content)
+			}
+			Drain(content)
+		}
+		return failure
+	})
 }

@@ -52,8 +52,8 @@ type File struct {
 	Path string
 	// Blob says that the content may be an archived folder.
 	Blob bool
-	// SkipPersisted leaves alone whatever a checkpoint covers. If that is all
-	// of Path, the guest answers Done without asking for the content.
+	// SkipPersisted leaves alone whatever a checkpoint covers. The host then waits for Ready
+	// before it sends the content, or for End if a checkpoint covers all of Path.
 	SkipPersisted bool
 }
 

@@ -21,7 +21,7 @@ type Kind byte
 // The requests.
 const (
 	KindConfigure    Kind = iota + 1 // a Config; once, before any other call but Prepare
-	KindWriteFile                    // a File
+	KindWriteFiles                   // a list of File; it may be sent before Configure is answered
 	KindRun                          // a Command: start it unless its id is known, and attach to it
 	KindScan                         // empty: send the files changed since the last AckScan
 	KindAckScan                      // empty: the last scan is stored
@@ -95,7 +95,7 @@ const (
 // limit is the size of the largest frame of this kind, or -1 for an unknown kind.
 func (k Kind) limit() int {
 	switch k {
-	case KindConfigure, KindPrepare, KindWriteFile, KindRun, KindGet, KindPut, KindRemove, KindDescribe, KindMakeFolder, KindMove, KindWatchFolder:
+	case KindConfigure, KindPrepare, KindWriteFiles, KindRun, KindGet, KindPut, KindRemove, KindDescribe, KindMakeFolder, KindMove, KindWatchFolder:
 		return 4 << 20
 	case KindRequest:
 		return 3 * MaxDocument / 2 // a document in base64, and a name

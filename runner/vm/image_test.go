@@ -2,6 +2,8 @@ package vm_test
 
 import (
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -178,12 +180,14 @@ func TestImageOfOneFile(t *testing.T) {
 
 func TestUnknownUser(t *testing.T) {
 	t.Parallel()
-	_, err := tryBoot(t, vm.Config{User: "postgres"})
+	// The refusal must not wait for the files.
+	endless := vm.InitialFile{Path: "endless", Open: func() (io.ReadCloser, error) { return os.Open("/dev/zero") }}
+	_, err := tryBoot(t, vm.Config{User: "postgres", Files: []vm.InitialFile{endless}})
 	wantSetupError(t, err, 0, `unknown user "postgres"`)
 }
 
 func TestFilesThatDoNotFit(t *testing.T) {
 	t.Parallel()
-	_, err := tryBoot(t, vm.Config{Disk: 16 * mib, Files: []vm.InitialFile{given("big", strings.Repeat("x", 17*mib))}})
-	wantSetupError(t, err, 0, "do not fit the disk")
+	_, err := tryBoot(t, vm.Config{Disk: 16 * mib, Files: []vm.InitialFile{given("big", strings.Repeat("x", 17*mib)), given("next", "")}})
+	wantSetupError(t, err, 0, `"/workspace/big": the task's files do not fit the disk`)
 }

@@ -21,14 +21,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
-	"github.com/rekindle-vm/rekindle/runner/internal/span"
 	"github.com/rekindle-vm/rekindle/runner/network"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -205,62 +203,4 @@ func (v *VM) Close() error {
 	<-v.gone
 	v.background.close()
 	return v.closeErr
-}
-
-// setUp configures the guest and gives it its files. Only the end of the
-// VM interrupts it, so the caller's functions never outlive it.
-func (v *VM) setUp(ctx context.Context) error {
-	if err := span.Time(ctx, "configure", v.configure); err != nil {
-		return err
-	}
-	defer span.Start(ctx, "files")()
-	for _, file := range v.config.Files {
-		if err := v.writeFile(file); err != nil {
-			return err
-		}
-	}
-	return v.trustAuthority(context.WithoutCancel(ctx))
-}
-
-func (v *VM) configure() error {
-	c := v.config
-	request := proto.Config{
-		Setup:   c.setup(),
-		Refresh: v.freshValues(),
-		Restore: c.Restore != nil,
-		Input:   c.Input,
-		State:   c.State,
-
-		ServesRequests: c.ServesRequests,
-		Taken:          c.Taken,
-	}
-	return v.do(context.Background(), proto.KindConfigure, request, func(call *call) error {
-		if c.Restore != nil {
-			if err := call.upload(c.Restore); err != nil {
-				return fmt.Errorf("restore files: %w", err)
-			}
-		}
-		return call.ReceiveDone()
-	})
-}
-
-func (v *VM) writeFile(file InitialFile) error {
-	request := proto.File{Path: resolve(file.Path, v.config.workdir()), Blob: file.Blob, SkipPersisted: v.config.SkipPersisted}
-	return v.do(context.Background(), proto.KindWriteFile, request, func(call *call) error {
-		return call.uploadIfAsked(func(w io.Writer) error {
-			if err := file.copyTo(w); err != nil {
-				return fmt.Errorf("send file %q: %w", file.Path, err)
-			}
-			return nil
-		})
-	})
-}
-
-func (f InitialFile) copyTo(w io.Writer) error {
-	content, err := f.Open()
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(w, content)
-	return errors.Join(err, content.Close())
 }

@@ -27,10 +27,10 @@ type agent struct {
 
 func (a *agent) handlers(processes *process.Table) proto.Handlers {
 	return proto.Handlers{
-		proto.KindWriteFile: proto.Decode(a.writeFile),
-		proto.KindRun:       proto.Decode(processes.Run),
-		proto.KindAttach:    proto.Decode(processes.Attach),
-		proto.KindScan:      proto.HandleScan(func(w io.Writer) error { return a.files.scan(w) }),
+		proto.KindWriteFiles: proto.HandleWriteFiles(a.persisted, a.writeFile),
+		proto.KindRun:        proto.Decode(processes.Run),
+		proto.KindAttach:     proto.Decode(processes.Attach),
+		proto.KindScan:       proto.HandleScan(func(w io.Writer) error { return a.files.scan(w) }),
 		proto.KindLiveScan: proto.HandleLiveScan(func(w io.Writer, _ time.Duration) (proto.Scanned, error) {
 			return proto.Scanned{Consistent: true}, a.files.scan(w)
 		}),
@@ -60,14 +60,10 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) error {
 	return a.files.restore(restore)
 }
 
-func (a *agent) writeFile(file proto.File, stream *proto.Stream) error {
-	if file.SkipPersisted && a.files.persisted(file.Path) {
-		return nil
-	}
-	if err := stream.Send(proto.KindReady, nil); err != nil {
-		return err
-	}
-	data, err := io.ReadAll(stream.Reader())
+func (a *agent) persisted(path string) bool { return a.files.persisted(path) }
+
+func (a *agent) writeFile(file proto.File, content io.Reader) error {
+	data, err := io.ReadAll(content)
 	if err != nil {
 		return err
 	}
