@@ -8,7 +8,7 @@ LINT_VERSION := 2.12.2
 GOTESTSUM_VERSION := v1.13.0
 
 TEST_PACKAGES ?= ./...
-# The lint has run vet already.
+# The lint runs vet.
 TEST_FLAGS ?= -vet=off -timeout 15m
 
 MODULE := github.com/rekindle-vm/rekindle
@@ -37,7 +37,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-race test-bulk test-others clean FORCE
+.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-go test-race test-bulk test-others clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -74,7 +74,11 @@ lint: $(LINT)
 # Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 compile test-tools
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-race test-others test-bulk
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-go lint
+
+# These take turns, and the lint has the processor time that they leave.
+test-go:
+	@MAKEFLAGS= $(MAKE) --no-print-directory --keep-going test-race test-bulk test-others
 
 compile:
 	@CGO_ENABLED=0 $(ROOMY) go list -export ./... >/dev/null
@@ -102,8 +106,7 @@ test-race: build
 test-bulk: build
 	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -run '$(BULK_TESTS)',$(filter $(BULK_PACKAGES),$(TESTED)))
 
-# They share what the lint compiles.
-test-others: build lint
+test-others: build
 	@$(call run-tests,CGO_ENABLED=0 $(GO_TEST) -p $$(($$(nproc) + 2)),$(filter $(SLOW_TESTS),$(TESTED)) $(filter-out $(RACE_TESTS) $(SLOW_TESTS),$(TESTED)))
 
 clean:

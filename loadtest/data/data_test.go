@@ -22,12 +22,13 @@ func TestSizes(t *testing.T) {
 	f := startFleet(t)
 	runner := f.startRunner(t) // with no --local-images, it reads nothing of the submitter's
 	w := workspaces{fleet: f, runner: runner, idle: memoryOf(t, runner, "VmRSS"), chunks: openChunks(t, f), image: workspaceImage(t)}
-	if large {
+	t.Run("workspaces", func(t *testing.T) {
+		if !large {
+			t.Skip("it takes minutes; run make test-sizes")
+		}
 		t.Run("2 GiB", func(t *testing.T) { w.roundTrip(t, "big", 2048*mib, 0) })
 		t.Run("20,000 files", func(t *testing.T) { w.roundTrip(t, "many", 4*mib, 20_000) })
-	} else {
-		t.Run("a small workspace", func(t *testing.T) { w.roundTrip(t, "small", 10*mib, 110) })
-	}
+	})
 	t.Run("many checkpoints", w.manyCheckpoints)
 	t.Run("uploads", func(t *testing.T) { uploads(t, f) })
 }

@@ -152,6 +152,9 @@ func (w *ward) testFloods(t *testing.T) {
 }
 
 func (w *ward) testConnections(t *testing.T) {
+	if !large {
+		t.Skip("512 connections are slow to emulate: run `make test-isolation`")
+	}
 	download := make([]byte, 512<<10) // more than the buffers on the way hold
 	w.pages.HandleFunc("/download", func(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(download) // it is never read

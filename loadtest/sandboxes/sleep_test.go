@@ -58,6 +58,9 @@ func TestProcessesLastThroughARestartOfEverything(t *testing.T) {
 }
 
 func TestACloneCanSleepOnceItsTemplateIsGone(t *testing.T) {
+	if !large {
+		t.Skip("it boots two emulated VMs: run `make test-sandboxes-large`")
+	}
 	t.Parallel()
 	templates, image := filepath.Join(t.TempDir(), "templates"), "oci:"+imagetest.Layout(t, rig.Busybox(t))
 	dev := rig.Dev(t, t.TempDir(), "--templates", templates)
