@@ -78,7 +78,11 @@ test:
 
 # These take turns, and the lint has the processor time that they leave.
 test-go:
-	@MAKEFLAGS= $(MAKE) --no-print-directory --keep-going test-race test-bulk test-others
+	@$(MAKE) --no-print-directory --keep-going IN_TURN=1 test-race test-bulk test-others
+
+ifdef IN_TURN
+.NOTPARALLEL:
+endif
 
 compile:
 	@CGO_ENABLED=0 $(ROOMY) go list -export ./... >/dev/null
@@ -95,7 +99,7 @@ BULK_PACKAGES := $(addprefix $(MODULE)/,runner runner/driver/conformance)
 BULK_TESTS := ^TestConformance$$/^(Increments|FreedMemory)$$|SlowReader|StalledReader|OutputPastTheCap|OwnOldestOutput|LongestSleeper|FilesDoNotFit|MakesWayForACheckpoint|CopiesAnImage
 # These start first, so that none of them is left running alone at the end.
 SLOW_TESTS := $(addprefix $(MODULE)/,checkpoint/s3store jobs $(addprefix loadtest/,chaos clients dashboard data e2bsuite e2e isolation sandboxes))
-TESTED = $(shell go list $(TEST_PACKAGES))
+TESTED = $(or $(shell go list $(TEST_PACKAGES)),$(error TEST_PACKAGES matches no package))
 # Without inlining, the second compilation is quicker. Compression would be much slower if it were watched.
 RACE := -race -gcflags='all=-dwarf=false -l' -gcflags='github.com/klauspost/compress/...=-dwarf=false -race=false'
 

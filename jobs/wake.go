@@ -135,6 +135,8 @@ func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ erro
 		return false, lostError(box)
 	case tried && box.Attempts[0].Permanent:
 		return false, errorf(ErrInvalid, "sandbox %q cannot start: %s", id, explain(box))
+	case tried && box.Attempts[0].Field == "memory":
+		return false, errorf(ErrNoRoom, "no room for sandbox %q: %s", id, explain(box))
 	case box.Round >= w.round+maxStarts, tried && box.Attempts[0].RetryAfter > 0:
 		return false, errorf(ErrUnavailable, "sandbox %q did not start: %s", id, explain(box))
 	}

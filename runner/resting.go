@@ -22,6 +22,9 @@ const (
 	slack, sleepSlack = 8 * mib, 64 * mib
 	// maxEvicting bounds the sleepSlack that is given out with no room for it.
 	maxEvicting = 4
+	// evictionWait is how long the room of a sandbox that is being put to sleep is counted on.
+	// Its guest may not answer, or its files may never fit the store.
+	evictionWait = 30 * time.Second
 )
 
 // A resident is a sandbox that can rest.
@@ -50,7 +53,10 @@ type watched struct {
 	// The capacity's lock guards the rest. Above mark, the footprint has grown.
 	mark            int64
 	paused, evicted bool
+	firstEvicted    time.Time
 }
+
+func (w *watched) overdue() bool { return time.Since(w.firstEvicted) > evictionWait }
 
 func newResidents(c *capacity) *residents { return &residents{capacity: c, all: map[*watched]bool{}} }
 
@@ -160,7 +166,7 @@ func (c *capacity) evictLocked(all []*watched, short int64) bool {
 	for _, w := range all {
 		w.evicted = w.evicted && !w.Open()
 		switch {
-		case w.released || w.waiters > 0 || w.paused:
+		case w.released || w.waiters > 0 || w.paused || w.evicted && w.overdue():
 		case w.evicted:
 			short, evicting = short-w.counted, evicting+1
 		case c.resting[w.reservation]:
@@ -169,29 +175,34 @@ func (c *capacity) evictLocked(all []*watched, short int64) bool {
 	}
 	slices.SortFunc(idle, func(a, b *watched) int { return a.active.Compare(b.active) })
 	for _, w := range idle {
-		if short > 0 && evicting < maxEvicting && w.Evict() {
-			short, evicting, w.evicted = short-w.counted, evicting+1, true
-			w.countLocked(w.counted + sleepSlack)
+		if short <= 0 || evicting >= maxEvicting || !w.Evict() {
+			continue
 		}
+		w.evicted, w.firstEvicted = true, cmp.Or(w.firstEvicted, time.Now())
+		if !w.overdue() {
+			short, evicting = short-w.counted, evicting+1
+		}
+		w.countLocked(w.counted + sleepSlack)
 	}
 	return evicting > 0
 }
 
-// endDeadlockLocked lets one paused sandbox go on if all of them wait, since none that waits can be put
-// to sleep. The headroom would have held it, but for what they took before they were paused.
+// endDeadlockLocked lets one sandbox go on if all of them wait, since none that waits can be put to sleep.
+// The headroom would have held it, but for what they took before they were paused. It is the one that needs
+// least, and so is the same one if it comes to wait again.
 func (c *capacity) endDeadlockLocked(all []*watched) {
-	var paused []*watched
+	var waiting []*watched
 	for _, w := range all {
 		switch {
-		case w.released:
-		case !c.resting[w.reservation], !w.paused && w.waiters == 0:
+		case w.released || w.counted == 0: // it has no VM
+		case c.resting[w.reservation] && (w.paused || w.waiters > 0):
+			waiting = append(waiting, w)
+		default:
 			return
-		case w.paused:
-			paused = append(paused, w)
 		}
 	}
-	if len(paused) > 0 {
-		w := slices.MinFunc(paused, func(a, b *watched) int { return cmp.Compare(a.spare(), b.spare()) })
+	if len(waiting) > 0 {
+		w := slices.MinFunc(waiting, func(a, b *watched) int { return cmp.Compare(a.spare(), b.spare()) })
 		w.countLocked(w.cost(w.grant))
 		c.announceLocked()
 	}

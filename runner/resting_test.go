@@ -35,6 +35,8 @@ type box struct {
 	// The crowd's lock guards these.
 	footprint, goal       int64
 	paused, closed, inUse bool
+	// sleepless has it open again after each eviction.
+	sleepless bool
 }
 
 func newCrowd(t *testing.T, host int64) *crowd {
@@ -135,6 +137,10 @@ func (b *box) Evict() (evicted bool) {
 	})
 	if evicted {
 		time.AfterFunc(time.Second/4, func() {
+			if b.sleepless {
+				b.crowd.locked(func() { b.closed = false })
+				return
+			}
 			b.crowd.locked(func() {
 				b.goal = 0
 				b.hold(0)
@@ -234,7 +240,12 @@ func TestSandboxesThatOutgrowTheHeadroomAtOnceAllGoOn(t *testing.T) {
 			b.hold(b.footprint + 3*slack)
 			b.goal, b.inUse = fullFootprint, true
 		})
-		time.Sleep(time.Minute) // in which none can be put to sleep
+		for range 60 { // in which calls keep coming, and none can be put to sleep
+			calls, giveUp := context.WithTimeout(t.Context(), 3*time.Second)
+			c.each(func(b *box) { go b.room.AwaitRoom(calls) }) //nolint:errcheck // Most are given up.
+			time.Sleep(5 * time.Second)
+			giveUp()
+		}
 		c.each(func(b *box) { b.inUse = false })
 		time.Sleep(2 * time.Minute)
 		if n := c.count(func(b *box) bool { return !b.closed && b.footprint < fullFootprint }); n > 0 {
@@ -265,15 +276,25 @@ func TestUrgentGrowthWaitsForIdleSandboxesToSleep(t *testing.T) {
 	})
 }
 
-func TestAWakeIsRefusedWhileEverySandboxIsInUse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := newCrowd(t, 4<<30)
-		c.fill()
-		c.each(func(b *box) { b.inUse = true })
-		began := time.Now()
-		err := c.capacity.reserveSandbox(1<<30, 1<<30, true).AwaitRoom(t.Context())
-		if waited := time.Since(began); !errors.Is(err, attempt.ErrNoRoom) || waited < wakeWait || waited > 2*wakeWait {
-			t.Errorf("after %s: %v", waited, err)
-		}
-	})
+func TestAWakeIsRefusedWhileNoSandboxCanSleep(t *testing.T) {
+	for name, keepAwake := range map[string]func(*box){
+		"in use":  func(b *box) { b.inUse = true },
+		"unsaved": func(b *box) { b.sleepless = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := newCrowd(t, 4<<30)
+				c.fill()
+				c.each(func(b *box) { b.inUse = b != c.boxes[0] })
+				c.each(keepAwake)
+				ctx, cancel := context.WithTimeout(t.Context(), evictionWait+2*wakeWait)
+				defer cancel()
+				began := time.Now()
+				err := c.capacity.reserveSandbox(1<<30, 1<<30, true).AwaitRoom(ctx)
+				if waited := time.Since(began); !errors.Is(err, attempt.ErrNoRoom) || waited < wakeWait {
+					t.Errorf("after %s: %v", waited, err)
+				}
+			})
+		})
+	}
 }

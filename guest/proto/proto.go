@@ -21,7 +21,7 @@ type Kind byte
 // The requests.
 const (
 	KindConfigure    Kind = iota + 1 // a Config; once, before any other call but Prepare
-	KindWriteFiles                   // a list of File; it may be sent before Configure is answered
+	_                                // unused. Snapshots hold guests, so numbers never change
 	KindRun                          // a Command: start it unless its id is known, and attach to it
 	KindScan                         // empty: send the files changed since the last AckScan
 	KindAckScan                      // empty: the last scan is stored
@@ -51,6 +51,7 @@ const (
 	KindListDaemons                  // empty: send a Daemon for each
 	KindSignalDaemon                 // a DaemonSignal
 	KindPrepare                      // a Preparation; at most once, before Configure
+	KindWriteFiles                   // a list of File; it may be sent before Configure is answered
 )
 
 // The frames within a call.

@@ -251,6 +251,8 @@ func (e *Entry) sandboxAdvice() *schemas.Advice {
 		return adviseNothing("Create it again once that is mended.")
 	case last.Field == "secrets":
 		return e.adviseSecret("Set that secret, and then wake it.")
+	case last.Field == "memory":
+		return advise(schemas.ActionWake, "End other tasks or sandboxes, or add a runner, and then wake it.")
 	case last.Outcome == schemas.OutcomeSetup:
 		return advise(schemas.ActionWake, "Wake it once that is mended.")
 	}

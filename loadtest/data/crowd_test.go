@@ -74,7 +74,7 @@ func TestACrowdOfSandboxesFillsItsMemoryUnderACap(t *testing.T) {
 func run(ctx context.Context, box *client.Sandbox, script string) error {
 	command := schemas.Exec{Command: shell(script), Timeout: schemas.Duration(time.Hour)}
 	result, err := box.Exec(ctx, command)
-	for tries := 0; tries < 20 && errors.Is(err, client.ErrUnavailable); tries++ { // each wake has waited for room
+	for tries := 0; tries < 20 && errors.Is(err, client.ErrNoRoom); tries++ { // each wake has waited for room
 		result, err = box.Exec(ctx, command)
 	}
 	if err == nil && result.ExitCode != 0 {

@@ -91,8 +91,8 @@ func (a *Attempt) Failure(ctx context.Context, err error) ledger.Ending {
 	if s, ok := errors.AsType[*Stop](err); ok {
 		return ledger.Ending{Outcome: s.Outcome, Message: s.Message}
 	}
-	if errors.Is(err, ErrNoRoom) { // With a delay, the server that is waking it gives up.
-		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), RetryAfter: time.Second}
+	if errors.Is(err, ErrNoRoom) {
+		return ledger.Ending{Outcome: schemas.OutcomeSetup, Message: err.Error(), Field: "memory"}
 	}
 	about, _ := errors.AsType[fieldError](err)
 	if setup, ok := errors.AsType[*vm.SetupError](err); ok {

@@ -20,11 +20,15 @@ func (s *Sandbox) Footprint() int64 {
 	return s.VM.Footprint()
 }
 
-// Pause stops a VM that has booted.
+// Pause stops a VM that has booted, and the timeouts of whatever waits for it.
 func (s *Sandbox) Pause() (resume func()) {
 	s.Log.Info("pausing the VM until its runner has room")
 	_ = s.VM.Pause() // these fail only for one that is gone
-	return func() { _ = s.VM.Resume() }
+	restartClock := s.Lease.StopClock()
+	return func() {
+		restartClock()
+		_ = s.VM.Resume()
+	}
 }
 
 // Evict begins to put the sandbox to sleep, unless it is in use or has just failed to. It reports whether it did.

@@ -18,7 +18,8 @@ type Guard struct {
 	lapsedAt time.Time     // zero while the lease holds
 	renewed  chan struct{} // closed when a lapse ends
 	began    time.Time
-	lost     time.Duration // spent in lapses that are over
+	lost     time.Duration  // spent in lapses and stops that are over
+	stopped  *time.Duration // what Held says during a stop
 }
 
 // New returns a guard that is lapsed until its first Extend.
@@ -88,10 +89,17 @@ func (g *Guard) Await(ctx context.Context) error {
 }
 
 // Held is the time for which the lease has held. It stands still during a
-// lapse, which makes it the clock for a task's timeouts.
+// lapse or a stop, which makes it the clock for a task's timeouts.
 func (g *Guard) Held() time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.stopped != nil {
+		return *g.stopped
+	}
+	return g.held()
+}
+
+func (g *Guard) held() time.Duration {
 	g.check()
 	if g.lapsedAt.IsZero() {
 		return time.Since(g.began) - g.lost
@@ -99,16 +107,32 @@ func (g *Guard) Held() time.Duration {
 	return g.lapsedAt.Sub(g.began) - g.lost
 }
 
+// StopClock has Held stand still until restart, for a VM that is paused while its lease holds. Stops must not overlap.
+func (g *Guard) StopClock() (restart func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.stopped = new(g.held())
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.lost += g.held() - *g.stopped
+		g.stopped = nil
+	}
+}
+
+// minRecheck keeps a timer that was all but due from spinning during a stop.
+const minRecheck = 10 * time.Millisecond
+
 // After closes the channel that it returns once the lease has held for d more,
 // unless ctx is done first.
 func (g *Guard) After(ctx context.Context, d time.Duration) <-chan struct{} {
 	due, goal := make(chan struct{}), g.Held()+d
 	go func() {
-		for left := d; left > 0; left = goal - g.Held() {
+		for wait := d; g.Held() < goal; wait = max(goal-g.Held(), minRecheck) {
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(left):
+			case <-time.After(wait):
 			}
 			if g.Await(ctx) != nil {
 				return

@@ -41,3 +41,17 @@ func TestAVMThatBootsInALapseIsPausedAtOnce(t *testing.T) {
 		t.Error("not paused")
 	}
 }
+
+func TestAStopOfTheClockPostponesTimers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := New(), time.Now()
+		g.Extend(began.Add(time.Hour))
+		due := g.After(t.Context(), 10*time.Second)
+		time.Sleep(4 * time.Second)
+		time.AfterFunc(time.Minute, g.StopClock())
+		<-due
+		if took := time.Since(began); took != 70*time.Second || g.Held() != 10*time.Second {
+			t.Errorf("it was due after %s, and the clock says %s", took, g.Held())
+		}
+	})
+}
