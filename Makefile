@@ -66,8 +66,8 @@ install: $(if $(shell command -v go),build)
 demo: build
 	$(BIN)/rekindle demo
 
-# The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
-RUN_LINT := GOLANGCI_LINT_CACHE="$(CURDIR)/build/lint-cache" CGO_ENABLED=0 $(ROOMY) nice "$(CURDIR)/$(LINT)" run --allow-serial-runners ./...
+# The linter's cache holds the paths of the checkout that filled it, so each path has its own. Like Go's, it outlasts the checkout.
+RUN_LINT := GOLANGCI_LINT_CACHE="$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rekindle-lint$(CURDIR)" CGO_ENABLED=0 $(ROOMY) nice "$(CURDIR)/$(LINT)" run --allow-serial-runners ./...
 lint: $(LINT)
 	$(RUN_LINT)
 
