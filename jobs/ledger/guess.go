@@ -19,23 +19,31 @@ const estimateLife = time.Second
 type estimate struct {
 	mu     sync.Mutex
 	ledger string
-	// now is Redis's time in a reply, and at is this host's when that arrived.
+	// now is Redis's time as of the last reply, and at is this host's.
 	now, at time.Time
+	failed  bool
 }
 
-func (s *estimate) observe(ledger string, now time.Time) {
+// observe takes in Redis's time at some moment since it was asked. A reply can wait seconds
+// for a replica, so the estimate changes only as far as it must to agree with that.
+func (s *estimate) observe(ledger string, earliest, asked time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A reply that was slow to arrive must not turn the clock back.
-	if age := time.Since(s.at); ledger != s.ledger || age > estimateLife || now.After(s.now.Add(age)) {
-		s.ledger, s.now, s.at = ledger, now, time.Now()
+	arrived := time.Now()
+	latest := earliest.Add(arrived.Sub(asked))
+	now := s.now.Add(arrived.Sub(s.at))
+	if now.Before(earliest) {
+		now = earliest
+	} else if now.After(latest) {
+		now = latest
 	}
+	s.ledger, s.now, s.at, s.failed = ledger, now, arrived, false
 }
 
 func (s *estimate) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.at = time.Time{}
+	s.failed = true
 }
 
 // Reachable reports whether Redis has just answered, and has not failed since.
@@ -47,7 +55,7 @@ func (s *estimate) guess(e *Entry) *Entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	age := time.Since(s.at)
-	if e == nil || age > estimateLife {
+	if e == nil || s.failed || age > estimateLife {
 		return nil
 	}
 	guess := e.clone()

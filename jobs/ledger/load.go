@@ -92,7 +92,7 @@ func (l *Ledger) load(ctx context.Context, id string, fields ...string) (loaded,
 }
 
 func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([]loaded, error) {
-	cmds := make([]*redis.Cmd, len(ids))
+	cmds, asked := make([]*redis.Cmd, len(ids)), time.Now()
 	err := l.exec(ctx, func(p pipeline) {
 		for i, id := range ids {
 			cmds[i] = loadScript.EvalSha(ctx, p, []string{taskKey(id), outboxKey(id)}, append([]string{id}, fields...))
@@ -106,7 +106,7 @@ func (l *Ledger) loadAll(ctx context.Context, ids []string, fields ...string) ([
 		if entries[i], err = decode(cmd.Val().([]any), fields); err != nil {
 			return nil, fmt.Errorf("read task %q: %w", ids[i], err)
 		}
-		l.estimate.observe(entries[i].LedgerID, entries[i].Now)
+		l.estimate.observe(entries[i].LedgerID, entries[i].Now, asked)
 	}
 	return entries, nil
 }

@@ -96,6 +96,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	if tx.grows {
 		script = growScript
 	}
+	asked := time.Now()
 	cmd, err := l.run(ctx, script, []string{taskKey(tx.ID), tx.cap.index, taskKey(tx.source.id), ownersLineKey(tx.Queue, tx.Owner)}, args...)
 	if err != nil {
 		return err
@@ -104,7 +105,7 @@ func (l *Ledger) commit(ctx context.Context, tx *txn) error {
 	if err := map[any]error{"stale": errStale, "capped": tx.cap.refusal, "in line": ErrNotOffered}[reply[0]]; err != nil {
 		return err
 	}
-	l.estimate.observe(tx.LedgerID, time.UnixMicro(reply[1].(int64)).UTC())
+	l.estimate.observe(tx.LedgerID, time.UnixMicro(reply[1].(int64)).UTC(), asked)
 	tx.OfferNow = reply[2].(int64) == 1
 	if (reply[3].(int64) == 1 || !tx.alarm().IsZero()) && l.OnSchedule != nil {
 		l.OnSchedule(tx.Queue)
