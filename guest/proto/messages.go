@@ -53,7 +53,8 @@ type File struct {
 	// Blob says that the content may be an archived folder.
 	Blob bool
 	// SkipPersisted leaves alone whatever a checkpoint covers. The host then waits for Ready
-	// before it sends the content, or for End if a checkpoint covers all of Path.
+	// before it sends the content, or for End if a checkpoint covers all of Path. That
+	// cannot be said sooner, since Path may lead through a link that an earlier file brings.
 	SkipPersisted bool
 }
 

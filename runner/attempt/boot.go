@@ -138,7 +138,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 		VCPUs: a.Spec.VCPUs, Memory: a.reservation.Ceiling(), Grant: entry.Memory, Disk: int64(a.Spec.Disk), Persist: a.Spec.Persist.Folders,
 		Network: network.Config{Rules: rules, AllowNet: a.Host.AllowNet, OnRefusal: a.Reports.Warn, Proxy: a.Host.Proxy},
 		User:    a.Spec.User, Workdir: a.Spec.Workdir, Env: a.env(secrets), Mask: a.Mask, ScratchDir: a.Host.ScratchDir,
-		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(ctx), SkipPersisted: a.hasRunBefore(),
+		Input: a.Spec.Input, State: a.Claim.State, Files: a.files(), SkipPersisted: a.hasRunBefore(),
 		ServesRequests: a.policy.ServesRequests, Taken: entry.Taken,
 	}
 	if entry.Lineage.PublicOnly {
@@ -200,11 +200,11 @@ func (a *Attempt) env(secrets map[string]string) map[string]string {
 }
 
 // files lists the spec's files, each folder before what is placed inside it.
-func (a *Attempt) files(ctx context.Context) []vm.InitialFile {
+func (a *Attempt) files() []vm.InitialFile {
 	var files []vm.InitialFile
 	for _, path := range slices.Sorted(maps.Keys(a.Spec.Files)) {
 		file := a.Spec.Files[path]
-		files = append(files, vm.InitialFile{Path: path, Blob: file.Blob != "" || file.Task != "", Open: func() (io.ReadCloser, error) {
+		files = append(files, vm.InitialFile{Path: path, Blob: file.Blob != "" || file.Task != "", Open: func(ctx context.Context) (io.ReadCloser, error) {
 			return a.openFile(ctx, file)
 		}})
 	}

@@ -63,7 +63,8 @@ type Config struct {
 type InitialFile struct {
 	// Path is absolute, or relative to the working folder.
 	Path string
-	Open func() (io.ReadCloser, error)
+	// Open is given a context that ends if the content is no longer wanted.
+	Open func(context.Context) (io.ReadCloser, error)
 	// Blob says that the content may be an archive: an uploaded folder, or another task's files.
 	Blob bool
 }

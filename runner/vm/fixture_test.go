@@ -105,7 +105,7 @@ func rootDisk(t testing.TB, entries ...entry) string {
 }
 
 func given(path, content string) vm.InitialFile {
-	return vm.InitialFile{Path: path, Open: func() (io.ReadCloser, error) {
+	return vm.InitialFile{Path: path, Open: func(context.Context) (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader(content)), nil
 	}}
 }

@@ -1,6 +1,7 @@
 package vm_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -180,8 +181,11 @@ func TestImageOfOneFile(t *testing.T) {
 
 func TestUnknownUser(t *testing.T) {
 	t.Parallel()
-	// The refusal must not wait for the files.
-	endless := vm.InitialFile{Path: "endless", Open: func() (io.ReadCloser, error) { return os.Open("/dev/zero") }}
+	// The refusal must wait neither for the files nor for their store.
+	endless := vm.InitialFile{Path: "endless", Open: func(ctx context.Context) (io.ReadCloser, error) {
+		<-ctx.Done()
+		return os.Open("/dev/zero")
+	}}
 	_, err := tryBoot(t, vm.Config{User: "postgres", Files: []vm.InitialFile{endless}})
 	wantSetupError(t, err, 0, `unknown user "postgres"`)
 }

@@ -13,10 +13,9 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
-// setUp configures the guest and gives it its files, in one round trip. Only the
-// end of the VM interrupts it, so the caller's functions never outlive it.
+// setUp configures the guest and gives it its files, in one round trip. The caller's functions never outlive it.
 func (v *VM) setUp(ctx context.Context) error {
-	writing, abandon := context.WithCancel(context.Background())
+	writing, abandon := context.WithCancel(ctx)
 	defer abandon()
 	var files errgroup.Group
 	err := span.Time(ctx, "configure", func() error {
@@ -77,7 +76,7 @@ func (v *VM) writeFiles(ctx context.Context) error {
 					return answer.Outcome()
 				}
 			}
-			if err := call.upload(file.copyTo); err != nil {
+			if err := call.upload(func(w io.Writer) error { return file.copyTo(ctx, w) }); err != nil {
 				return fmt.Errorf("send file %q: %w", file.Path, err)
 			}
 		}
@@ -85,8 +84,8 @@ func (v *VM) writeFiles(ctx context.Context) error {
 	})
 }
 
-func (f InitialFile) copyTo(w io.Writer) error {
-	content, err := f.Open()
+func (f InitialFile) copyTo(ctx context.Context, w io.Writer) error {
+	content, err := f.Open(ctx)
 	if err != nil {
 		return err
 	}

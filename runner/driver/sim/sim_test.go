@@ -60,7 +60,7 @@ func wantCode(t *testing.T, p *vm.Process, code int) {
 func TestProgramSeesItsTaskAndIsHeard(t *testing.T) {
 	config := vm.Config{
 		Env: map[string]string{"A": "b=c"}, Input: []byte("7"), State: []byte("before"),
-		Files: []vm.InitialFile{{Path: "in", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewBufferString("text")), nil }}},
+		Files: []vm.InitialFile{{Path: "in", Open: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(bytes.NewBufferString("text")), nil }}},
 	}
 	box := boot(t, config, func(g *sim.Guest) int {
 		in, err := g.ReadFile("/workspace/in")
