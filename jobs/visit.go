@@ -24,7 +24,7 @@ func (s *Service) FindByLabel(ctx context.Context, label string) (box *ledger.En
 }
 
 // FindByKey returns the sandbox whose key matches. That takes long, so one such search runs at a time.
-func (s *Service) FindByKey(ctx context.Context, matches func(ledger.Key) bool) (*ledger.Entry, error) {
+func (s *Service) FindByKey(ctx context.Context, matches func(owner string, key ledger.Key) bool) (*ledger.Entry, error) {
 	if err := s.backend.keySearches.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

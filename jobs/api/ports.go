@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -57,9 +56,10 @@ func (s *server) link(ctx context.Context, c caller, in *linkInput) (*reply[sche
 	}
 	address := fmt.Sprintf("%s://%d%s.%s/", schemeOf(in.Payload.r), in.Port, box.Label(), s.DomainFor(in.Payload.r))
 	expires := time.Now().Add(linkLife).UTC().Truncate(time.Second)
+	token, _ := bearer(in.Payload.r.Header.Get("Authorization"))
 	return answer(schemas.PortURL{
 		URL: address, Public: box.Sandbox.Public(in.Port), ExpiresAt: expires,
-		Link: address + "?" + linkParameter + "=" + door{box, in.Port}.ticket(linkParameter, expires),
+		Link: address + "?" + linkParameter + "=" + door{s, box, in.Port}.ticket(s.KeyFor(token, box.Sandbox.Key), linkParameter, expires),
 	}, nil)
 }
 
@@ -98,7 +98,8 @@ func (s *Server) servePort(w http.ResponseWriter, r *http.Request, label string,
 		s.explain(r.Context(), err).Write(w)
 	}
 	box, err := s.everyone.FindByLabel(r.Context(), label)
-	d := door{box, port}
+	d := door{s.server, box, port}
+	var issuer Issuer
 	switch {
 	case err != nil:
 	case port == schemas.E2BPort:
@@ -108,7 +109,7 @@ func (s *Server) servePort(w http.ResponseWriter, r *http.Request, label string,
 			return
 		}
 	case !box.Sandbox.Public(port):
-		err = s.admit(r, d)
+		issuer, err = d.admit(r)
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
 		w.Header().Set("Cache-Control", "private, no-cache") // or a proxy could show it to anyone
 	}
@@ -116,16 +117,22 @@ func (s *Server) servePort(w http.ResponseWriter, r *http.Request, label string,
 		refuse(err)
 		return
 	}
+	r, end := issuer.CutIfRevoked(w, r)
+	defer end()
 	s.Forward(w, r, box, port, refuse)
 }
 
 // admit decides on a request for a private port.
-func (s *server) admit(r *http.Request, d door) error {
-	if s.Tokens == nil || d.hasCookie(r) {
-		return refuseOtherPages(r)
+func (d door) admit(r *http.Request) (Issuer, error) {
+	if issuer, ok := d.hasCookie(r); ok || d.server.Tokens == nil {
+		return issuer, refuseOtherPages(r)
 	}
+	return Issuer{}, d.checkToken(r)
+}
+
+func (d door) checkToken(r *http.Request) error {
 	token, _ := bearer(r.Header.Get("Authorization"))
-	switch owner, known := s.Tokens.lookup(cmp.Or(r.Header.Get(tokenHeader), token)); {
+	switch owner, known := d.server.Tokens.lookup(cmp.Or(r.Header.Get(tokenHeader), token)); {
 	case known && (owner == "" || owner == d.box.Owner):
 		return nil
 	case known:
@@ -154,24 +161,33 @@ func refuseOtherPages(r *http.Request) error {
 
 // door is one port of one sandbox.
 type door struct {
-	box  *ledger.Entry
-	port int
+	server *server
+	box    *ledger.Entry
+	port   int
 }
 
 // ticket is "EXPIRY.SIGNATURE". The kind keeps a link and a cookie from standing in for each other.
-func (d door) ticket(kind string, expires time.Time) string {
-	return fmt.Sprintf("%d.%s", expires.Unix(), d.box.Sandbox.Key.Sign(kind, d.port, expires.Unix()))
+func (d door) ticket(key ledger.Key, kind string, expires time.Time) string {
+	return fmt.Sprintf("%d.%s", expires.Unix(), key.Sign(kind, d.port, expires.Unix()))
 }
 
-func (d door) accepts(kind, ticket string) bool {
+func (d door) accepts(kind, ticket string) (Issuer, bool) {
 	expiry, signature, _ := strings.Cut(ticket, ".")
 	expires, err := strconv.ParseInt(expiry, 10, 64)
-	return err == nil && time.Now().Unix() < expires && d.box.Sandbox.Key.Signed(signature, kind, d.port, expires)
+	if err != nil || time.Now().Unix() >= expires {
+		return Issuer{}, false
+	}
+	return d.server.FindIssuer(d.box.Owner, d.box.Sandbox.Key, func(key ledger.Key) bool { return key.Signed(signature, kind, d.port, expires) })
 }
 
 // hasCookie tries each of that name, since a neighbour's page can add its own.
-func (d door) hasCookie(r *http.Request) bool {
-	return slices.ContainsFunc(r.CookiesNamed(cookieName), func(c *http.Cookie) bool { return d.accepts(cookieName, c.Value) })
+func (d door) hasCookie(r *http.Request) (Issuer, bool) {
+	for _, cookie := range r.CookiesNamed(cookieName) {
+		if issuer, ok := d.accepts(cookieName, cookie.Value); ok {
+			return issuer, true
+		}
+	}
+	return Issuer{}, false
 }
 
 func isOwnCookie(cookie string) bool {
@@ -182,17 +198,17 @@ func isOwnCookie(cookie string) bool {
 // redeem trades a link for a cookie, and sends the browser on without it, so that the guest sees neither.
 func (d door) redeem(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
-	if d.accepts(linkParameter, query.Get(linkParameter)) {
+	if issuer, ok := d.accepts(linkParameter, query.Get(linkParameter)); ok {
 		cookie := &http.Cookie{
-			Name: cookieName, Value: d.ticket(cookieName, time.Now().Add(cookieLife)), Path: "/",
+			Name: cookieName, Value: d.ticket(issuer.Key, cookieName, time.Now().Add(cookieLife)), Path: "/",
 			MaxAge: int(cookieLife.Seconds()), HttpOnly: true, SameSite: http.SameSiteLaxMode,
 		}
 		if schemeOf(r) == "https" { // it then also works in a frame, and only for the site that has framed it
 			cookie.Secure, cookie.SameSite, cookie.Partitioned = true, http.SameSiteNoneMode, true
 		}
 		http.SetCookie(w, cookie)
-	} else if !d.hasCookie(r) {
-		return Problemf(http.StatusUnauthorized, "the link has expired, or is not for this port; get another with `rekindle sandbox url`")
+	} else if _, ok := d.hasCookie(r); !ok {
+		return Problemf(http.StatusUnauthorized, "the link has expired, its token was revoked, or it is not for this port; get another with `rekindle sandbox url`")
 	}
 	query.Del(linkParameter)
 	next := url.URL{Scheme: schemeOf(r), Host: r.Host, Path: r.URL.Path, RawPath: r.URL.RawPath, RawQuery: query.Encode()}

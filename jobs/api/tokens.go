@@ -130,23 +130,26 @@ func (t *Tokens) find(token string) (owner string, valid context.Context) {
 // carries is revoked. It lets every request through: who may call is for next to decide.
 func (t *Tokens) CutRevoked(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
 		authorization, _ := bearer(r.Header.Get("Authorization"))
 		for _, token := range []string{authorization, r.Header.Get(tokenHeader), r.Header.Get("X-Api-Key")} {
 			if token == "" {
 				continue
 			}
-			if _, valid := t.find(token); valid != nil {
-				defer cutWhenDone(valid, w, cancel)()
-			}
+			_, valid := t.find(token)
+			watched, end := cutWhenDone(valid, w, r)
+			defer end()
+			r = watched
 		}
-		next.ServeHTTP(w, r.WithContext(ctx))
+		next.ServeHTTP(w, r)
 	})
 }
 
-// cutWhenDone returns a function for the handler to defer.
-func cutWhenDone(valid context.Context, w http.ResponseWriter, cancel func()) (end func()) {
+// cutWhenDone returns the request to serve, and a function for the handler to defer. With no validity it cuts nothing.
+func cutWhenDone(valid context.Context, w http.ResponseWriter, r *http.Request) (_ *http.Request, end func()) {
+	if valid == nil {
+		return r, func() {}
+	}
+	ctx, cancel := context.WithCancel(r.Context())
 	cut := make(chan struct{})
 	stop := context.AfterFunc(valid, func() {
 		defer close(cut)
@@ -155,8 +158,8 @@ func cutWhenDone(valid context.Context, w http.ResponseWriter, cancel func()) (e
 		_, _ = conn.SetWriteDeadline(time.Now()), conn.SetReadDeadline(time.Now()) // it may be closed already
 		cancel()
 	})
-	return func() {
-		if !stop() {
+	return r.WithContext(ctx), func() {
+		if cancel(); !stop() {
 			<-cut
 			panic(http.ErrAbortHandler) // or half an answer could pass for a whole one
 		}

@@ -104,7 +104,7 @@ func (c call) create() error {
 	if err != nil {
 		return err
 	}
-	return c.answer(http.StatusCreated, c.describe(box).withTokens(box))
+	return c.answer(http.StatusCreated, c.describeWithTokens(box))
 }
 
 // findTemplate returns an image or a snapshot. A named image comes first, and a reference last.

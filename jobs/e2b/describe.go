@@ -64,8 +64,9 @@ func (c call) describe(box *ledger.Entry) sandbox {
 	return s
 }
 
-func (s sandbox) withTokens(box *ledger.Entry) sandbox {
-	s.EnvdAccessToken, s.TrafficAccessToken = box.Sandbox.Key.Sign(accessToken), box.Sandbox.Key.Sign(trafficToken)
+func (c call) describeWithTokens(box *ledger.Entry) sandbox {
+	s, key := c.describe(box), c.server.KeyFor(c.r.Header.Get("X-Api-Key"), box.Sandbox.Key)
+	s.EnvdAccessToken, s.TrafficAccessToken = key.Sign(accessToken), key.Sign(trafficToken)
 	return s
 }
 
@@ -84,7 +85,7 @@ func stateOf(box *ledger.Entry) string {
 }
 
 func (c call) get(box *ledger.Entry) error {
-	return c.answer(http.StatusOK, c.describe(box).withTokens(box))
+	return c.answer(http.StatusOK, c.describeWithTokens(box))
 }
 
 func (c call) list() error {

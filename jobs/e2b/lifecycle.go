@@ -51,7 +51,7 @@ func (c call) connect(box *ledger.Entry) error {
 	if err != nil {
 		return err
 	}
-	return c.answer(http.StatusOK, c.describe(box).withTokens(box))
+	return c.answer(http.StatusOK, c.describeWithTokens(box))
 }
 
 func (c call) setTimeout(box *ledger.Entry) error {
@@ -110,7 +110,7 @@ func (c call) fork(parent *ledger.Entry) error {
 			if box, err := c.service.Start(c.ctx, box); err != nil {
 				results[i].Error = c.failureOf(c.ctx, err)
 			} else {
-				results[i].Sandbox = new(c.describe(box).withTokens(box))
+				results[i].Sandbox = new(c.describeWithTokens(box))
 			}
 		})
 	}

@@ -61,8 +61,9 @@ func (h *Handler) serveVisit(w http.ResponseWriter, r *http.Request) bool {
 		return false
 	}
 	box, err := h.find(r, v.label)
+	var issuer api.Issuer
 	if err == nil {
-		err = v.admit(r, box)
+		issuer, err = h.admit(r, v, box)
 	}
 	switch {
 	case v.atOwnHost && err != nil:
@@ -81,7 +82,8 @@ func (h *Handler) serveVisit(w http.ResponseWriter, r *http.Request) bool {
 		refuse(err)
 		return true
 	}
-	r = r.Clone(r.Context())
+	r, end := issuer.CutIfRevoked(w, r.Clone(r.Context()))
+	defer end()
 	r.Header.Del(accessToken)
 	r.Header.Del(trafficToken)
 	h.server.Forward(w, r, box, v.port, refuse)
@@ -92,7 +94,11 @@ func (h *Handler) find(r *http.Request, label string) (*ledger.Entry, error) {
 	if label != "" {
 		return h.everyone.FindByLabel(r.Context(), label)
 	}
-	box, err := h.everyone.FindByKey(r.Context(), signatureOf(r))
+	signed := signatureOf(r)
+	box, err := h.everyone.FindByKey(r.Context(), func(owner string, key ledger.Key) bool {
+		_, found := h.server.FindIssuer(owner, key, signed)
+		return found
+	})
 	if errors.Is(err, jobs.ErrNotFound) {
 		return nil, errBadSignature
 	}
@@ -106,24 +112,25 @@ func (v visit) runsCode(r *http.Request) bool {
 	return v.port == schemas.E2BPort || v.port == ledger.InterpreterPort && !strings.HasPrefix(path.Clean(r.URL.Path)+"/", "/contexts/")
 }
 
-func (v visit) admit(r *http.Request, box *ledger.Entry) error {
-	key := box.Sandbox.Key
+func (h *Handler) admit(r *http.Request, v visit, box *ledger.Entry) (api.Issuer, error) {
+	issuer, found := h.server.FindIssuer(box.Owner, box.Sandbox.Key, func(key ledger.Key) bool {
+		return key.Signed(r.Header.Get(accessToken), accessToken) || key.Signed(r.Header.Get(trafficToken), trafficToken) && !v.runsCode(r)
+	})
 	switch {
-	case key.Signed(r.Header.Get(accessToken), accessToken),
-		key.Signed(r.Header.Get(trafficToken), trafficToken) && !v.runsCode(r),
-		box.Sandbox.Public(v.port) && !v.atOwnHost:
-		return nil
+	case found, box.Sandbox.Public(v.port) && !v.atOwnHost:
+		return issuer, nil
 	case v.port != schemas.E2BPort || !isSigned(r):
-		return api.Problemf(http.StatusUnauthorized, "the call needs the sandbox's access token, which create and connect return")
-	case !signatureOf(r)(key):
-		return errBadSignature
+		return issuer, api.Problemf(http.StatusUnauthorized, "the call needs the sandbox's access token, which create and connect return")
+	}
+	if issuer, found = h.server.FindIssuer(box.Owner, box.Sandbox.Key, signatureOf(r)); !found {
+		return issuer, errBadSignature
 	}
 	if expiry := r.URL.Query().Get("signature_expiration"); expiry != "" {
 		if seconds, _ := strconv.ParseInt(expiry, 10, 64); seconds < time.Now().Unix() {
-			return api.Problemf(http.StatusUnauthorized, "signature is already expired") // in E2B's words, which programs compare
+			return issuer, api.Problemf(http.StatusUnauthorized, "signature is already expired") // in E2B's words, which programs compare
 		}
 	}
-	return nil
+	return issuer, nil
 }
 
 var operations = map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}

@@ -36,7 +36,7 @@ const (
 	webhooksKey = "rekindle:webhooks"
 	// timersKey scores each sandbox whose timer runs by when that ends.
 	timersKey = "rekindle:timers"
-	// keysKey is a hash from each sandbox to its [Key].
+	// keysKey is a hash from each sandbox to its [Key], a space and its owner.
 	keysKey = "rekindle:keys"
 	// runnersKey is a hash from a runner's name to its last report.
 	runnersKey = "rekindle:runners"

@@ -29,20 +29,28 @@ func (k Key) Signed(token string, purpose ...any) bool {
 	return k != "" && hmac.Equal([]byte(token), []byte(k.Sign(purpose...)))
 }
 
+// Derive returns a key for one holder, from which neither this one nor another holder's can be worked out.
+func (k Key) Derive(holder [sha256.Size]byte) Key {
+	if k == "" {
+		return ""
+	}
+	return Key(k.Sign("holder", string(holder[:])))
+}
+
 func (tx *txn) ensureKey() {
 	if tx.Sandbox.Key == "" {
 		tx.Sandbox.Key = Key(rand.Text() + rand.Text())
-		tx.do("HSET", keysKey, tx.ID, string(tx.Sandbox.Key))
+		tx.do("HSET", keysKey, tx.ID, string(tx.Sandbox.Key)+" "+tx.Owner)
 	}
 }
 
 // FindByKey returns a sandbox whose key matches. It tries the keys of all.
-func (l *Ledger) FindByKey(ctx context.Context, matches func(Key) bool) (*Entry, error) {
+func (l *Ledger) FindByKey(ctx context.Context, matches func(owner string, key Key) bool) (*Entry, error) {
 	scan, id := l.redis.scanHash(ctx, keysKey), ""
 	for text := range scan.Vals(ctx) {
 		if id == "" {
 			id = text
-		} else if matches(Key(text)) {
+		} else if key, owner, _ := strings.Cut(text, " "); matches(owner, Key(key)) {
 			return l.Peek(ctx, id)
 		} else {
 			id = ""

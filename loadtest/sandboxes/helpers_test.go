@@ -21,6 +21,9 @@ var large = os.Getenv("REKINDLE_TEST_LARGE") != ""
 const (
 	aliceToken = "alice-0123456789abcdef"
 	bobToken   = "bob-0123456789abcdef"
+	// leakedToken is alice's too, until a test revokes it.
+	leakedToken = "leaked-0123456789abcdef"
+	keptTokens  = "owner alice " + aliceToken + "\nowner bob " + bobToken + "\n"
 )
 
 // world is a `rekindle dev` with tokens, as its owner alice sees it.
@@ -34,7 +37,7 @@ type world struct {
 func newWorld(t *testing.T, flags ...string) *world {
 	layout := imagetest.Layout(t, rig.Busybox(t))
 	w := &world{dir: t.TempDir(), image: "oci:" + layout, tokenFile: filepath.Join(t.TempDir(), "tokens")}
-	check(t, os.WriteFile(w.tokenFile, []byte("owner alice "+aliceToken+"\nowner bob "+bobToken+"\n"), 0o600))
+	check(t, os.WriteFile(w.tokenFile, []byte(keptTokens+"owner alice "+leakedToken), 0o600))
 	w.flags = append(flags, "--token-file", w.tokenFile, "--local-images", layout)
 	w.Daemon = rig.Dev(t, w.dir, w.flags...)
 	w.Token = aliceToken

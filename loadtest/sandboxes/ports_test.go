@@ -2,9 +2,14 @@ package sandboxes
 
 import (
 	"bufio"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
+	"os"
 	"strings"
 	"testing"
 
@@ -79,6 +84,7 @@ func testPorts(t *testing.T, w *world, b box) {
 
 	t.Run("Streams", func(t *testing.T) { testPortStreams(t, w, port.URL) })
 	t.Run("Links", func(t *testing.T) { testLinks(t, w, b, port) })
+	t.Run("Revoked", func(t *testing.T) { testRevoked(t, w, port.URL) })
 
 	w.CLI(t, "sandbox", "set", "chat", "--public-port", "8000").OK(t)
 	w.CLI(t, "sandbox", "sleep", "chat").OK(t)
@@ -123,4 +129,46 @@ func testLinks(t *testing.T, w *world, b box, port schemas.PortURL) {
 		w.visit(t, port.URL, "Cookie", cookie, "Sec-Fetch-Site", "same-site", "Sec-Fetch-Mode", "navigate", "Sec-Fetch-Dest", into).want(t, status)
 	}
 	w.visit(t, w.URL+"/v1/sandboxes", "Cookie", cookie).want(t, 401)
+}
+
+// waysIn returns all that a token can get for the sandbox, each as a URL and its headers.
+func (w *world) waysIn(t *testing.T, token string) map[string][]string {
+	var port schemas.PortURL
+	var e2b struct{ EnvdAccessToken, TrafficAccessToken string }
+	check(t, json.Unmarshal([]byte(call(t, w.Daemon, token, "POST /v1/sandboxes/chat/ports/8000/link", "").body), &port))
+	check(t, json.Unmarshal([]byte(w.visit(t, w.URL+"/sandboxes/chat", "X-Api-Key", token).body), &e2b))
+	cookie, _, _ := strings.Cut(w.visit(t, port.Link).header.Get("Set-Cookie"), ";")
+	signature := sha256.Sum256([]byte("/etc/hostname:read:root:" + e2b.EnvdAccessToken))
+	file := w.URL + "/files?path=/etc/hostname&username=root"
+	return map[string][]string{
+		"link":          {port.Link},
+		"cookie":        {port.URL, "Cookie", cookie},
+		"traffic token": {port.URL, "E2b-Traffic-Access-Token", e2b.TrafficAccessToken},
+		"access token":  {file, "E2b-Sandbox-Id", "chat", "X-Access-Token", e2b.EnvdAccessToken},
+		"signed URL":    {file + "&signature=v1_" + url.QueryEscape(base64.RawStdEncoding.EncodeToString(signature[:]))},
+	}
+}
+
+func testRevoked(t *testing.T, w *world, address string) {
+	wantAll := func(ways map[string][]string, open bool) {
+		t.Helper()
+		for name, way := range ways {
+			if got := w.visit(t, way[0], way[1:]...); open && got.status >= 400 || !open && got.status != 401 {
+				t.Errorf("the %s got status %d: %s", name, got.status, got.body)
+			}
+		}
+	}
+	kept, leaked := w.waysIn(t, aliceToken), w.waysIn(t, leakedToken)
+	wantAll(leaked, true)
+	events := w.send(t, address+"events", leaked["cookie"][1:]...)
+	socket := w.send(t, address+"socket", append(leaked["traffic token"][1:], "Connection", "Upgrade", "Upgrade", "websocket")...)
+	equal(t, [2]int{events.StatusCode, socket.StatusCode}, [2]int{200, 101})
+
+	check(t, errors.Join(os.WriteFile(w.tokenFile+".new", []byte(keptTokens), 0o600), os.Rename(w.tokenFile+".new", w.tokenFile)))
+	_, err := io.ReadAll(events.Body)
+	equal(t, err, io.ErrUnexpectedEOF)
+	_, err = io.ReadAll(socket.Body)
+	check(t, errors.Join(err, events.Body.Close(), socket.Body.Close()))
+	wantAll(leaked, false)
+	wantAll(kept, true)
 }
