@@ -95,15 +95,29 @@ func (b *Backend) wake(ctx context.Context, box *ledger.Entry, why reason) (_ *l
 	}
 }
 
-// poll reads the sandbox again, after a pause that grows with the wait.
+// poll reads the sandbox again, once it has booted or after a pause that grows with the wait.
 func (w *waker) poll(ctx context.Context, box *ledger.Entry) (*ledger.Entry, error) {
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
+	if !isBooting(box) || !w.awaitBoot(ctx, box) {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(min(time.Since(w.began)/64+time.Millisecond, 250*time.Millisecond)):
+		}
 	}
 	w.read = time.Now()
 	return w.Reread(ctx, box)
+}
+
+func isBooting(box *ledger.Entry) bool {
+	return box.State == schemas.StateRunning && box.Sandbox.Address == ""
+}
+
+// awaitBoot waits on the runner, since reading the ledger over and over would take the processor from the boot.
+func (b *Backend) awaitBoot(ctx context.Context, box *ledger.Entry) (booted bool) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	answer, _ := b.Queue.CallSandbox(ctx, box.Token, queue.Await) // the ledger tells what has become of a silent one
+	return answer == queue.Yes
 }
 
 // waker is the state of one wait for a sandbox to wake, or to sleep.
@@ -126,8 +140,8 @@ func (w *waker) step(ctx context.Context, box *ledger.Entry) (ready bool, _ erro
 		return false, errorf(ErrConflict, "sandbox %q is a snapshot, and never wakes: fork it", id)
 	case w.why == visit && box.Paused() && !box.Sandbox.Timer.WakesOnVisit:
 		return false, errorf(ErrPaused, "sandbox %q is paused: wake it, or connect to it with an E2B SDK", id)
-	case box.State == schemas.StateRunning && box.Sandbox.Address == "":
-		return false, nil // it is booting
+	case isBooting(box):
+		return false, nil
 	case box.State == schemas.StateRunning:
 		answer, err := w.call(ctx, box, queue.Touch)
 		return answer == queue.Yes, err

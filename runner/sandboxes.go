@@ -88,6 +88,14 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 	gone := make(chan struct{})
 	unsubscribe, err := r.backend.Queue.OnSandboxCall(claim.Entry.Token, func(verb queue.Verb) queue.Answer {
 		switch {
+		case verb == queue.Await:
+			select {
+			case <-box.Ready():
+			case <-gone:
+				return queue.Later
+			case <-time.After(time.Second):
+				return queue.Later
+			}
 		case verb == queue.Drop:
 			box.Fence()
 			<-gone

@@ -46,6 +46,8 @@ type Verb string
 const (
 	// Touch announces a call, so that the sandbox stays awake for it.
 	Touch Verb = "touch"
+	// Await is answered with Yes once the sandbox has booted, and with Later if it fails to or takes over a second.
+	Await Verb = "await"
 	// Drop says that the sandbox was removed. Its answer comes once the VM is gone.
 	Drop Verb = "drop"
 	// Sleep is answered with Later, or with Full if the sandbox's files cannot be saved.

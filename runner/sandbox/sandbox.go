@@ -38,6 +38,7 @@ type Sandbox struct {
 	// evicted has a value once Evict has closed the sandbox. booted says that it has a VM.
 	evicted chan struct{}
 	booted  atomic.Bool
+	ready   chan struct{}
 	// reloads is received from while the sandbox is open, and each is then sent its outcome.
 	reloads chan chan<- error
 	forks   forkQueue
@@ -47,7 +48,8 @@ type Sandbox struct {
 func New(a *attempt.Attempt) *Sandbox {
 	return &Sandbox{
 		Attempt: a, sandboxSpec: a.Claim.Entry.Sandbox.SandboxSpec, idle: idleTracker{clock: a.Lease.Held},
-		sleepAsked: make(chan struct{}), evicted: make(chan struct{}, 1), reloads: make(chan chan<- error), forks: newForkQueue(),
+		sleepAsked: make(chan struct{}), evicted: make(chan struct{}, 1), ready: make(chan struct{}),
+		reloads: make(chan chan<- error), forks: newForkQueue(),
 	}
 }
 
@@ -67,6 +69,9 @@ func (s *Sandbox) Run(ctx context.Context) error {
 	_, err := s.Attempt.Run(ctx, policy)
 	return err
 }
+
+// Ready is closed once the ledger says where the sandbox takes calls.
+func (s *Sandbox) Ready() <-chan struct{} { return s.ready }
 
 // Touch keeps the sandbox awake for a call that is on its way. It reports false
 // if the sandbox is not open.
@@ -113,6 +118,7 @@ func (s *Sandbox) host(ctx context.Context) ledger.Ending {
 	if err := attempt.Retry(ctx, func() error { return s.Claim.SetAddress(ctx, s.Host.Address) }); err != nil {
 		return s.Failure(ctx, err)
 	}
+	close(s.ready)
 
 	stopGrowth, stopSaving := s.startGrowth(ctx), s.startAutosave(ctx, s.sandboxSpec.CheckpointEvery)
 	stop := func() {
