@@ -33,6 +33,8 @@ type fleet struct {
 	startFaults chan driver.Cause
 	// forgetful has the next runner's restored guests lose their processes.
 	forgetful bool
+	// booting, if set, holds up the next runner's starts until it is closed.
+	booting gate
 	*jobs.Service
 	t       *testing.T
 	ctx     context.Context
@@ -98,7 +100,7 @@ func (f *fleet) runnerOn(stores jobs.Config, cfg runner.Config) (drain func()) {
 	cfg.Advertise = "http://" + listener.Addr().String()
 	backend := jobstest.Connect(f.t, stores)
 	f.lastBackend = backend
-	r := must(runner.New(f.ctx, backend, failingStarts{driver, f.startFaults, f.forgetful}, cfg))
+	r := must(runner.New(f.ctx, backend, failingStarts{driver, f.startFaults, f.forgetful, f.booting}, cfg))
 	f.t.Cleanup(func() {
 		if left := driver.Machines(); len(left) > 0 {
 			f.t.Errorf("runner %s left %d machines behind", cfg.Name, len(left))

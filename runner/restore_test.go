@@ -81,6 +81,7 @@ type failingStarts struct {
 	*sim.Driver
 	faults    <-chan driver.Cause
 	forgetful bool
+	booting   gate
 }
 
 func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, saved driver.Saved) (driver.Machine, error) {
@@ -105,6 +106,9 @@ func (d failingStarts) Restore(ctx context.Context, spec driver.Spec, saved driv
 }
 
 func (d failingStarts) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	if d.booting != nil {
+		<-d.booting
+	}
 	select {
 	case <-d.faults:
 		return nil, syscall.EMFILE

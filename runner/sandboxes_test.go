@@ -12,9 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/rekindle-vm/rekindle/checkpoint"
 	"github.com/rekindle-vm/rekindle/jobs"
 	"github.com/rekindle-vm/rekindle/jobs/jobstest"
+	"github.com/rekindle-vm/rekindle/jobs/queue"
 	"github.com/rekindle-vm/rekindle/runner"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -113,6 +116,36 @@ func TestRacingCreationsMakeOneSandbox(t *testing.T) {
 	}
 	if _, err := f.Status(f.ctx, "sandbox:chat"); !errors.Is(err, jobs.ErrNotFound) || len(must(f.List(f.ctx, jobs.Filter{})).Tasks) > 0 {
 		t.Errorf("it passes for a task: %v", err)
+	}
+}
+
+func TestAServerWaitsOnTheRunnerOfABootingSandbox(t *testing.T) {
+	f := newSandboxFleet(t)
+	f.booting = make(gate)
+	f.runner(runner.Config{})
+	finishBoot := sync.OnceFunc(func() { close(f.booting) })
+	defer finishBoot()
+	conn := must(nats.Connect(f.config.NATSURL))
+	defer conn.Close()
+	calls, created := must(conn.SubscribeSync("rekindle.sandbox.*")), make(chan error, 1)
+	check(conn.Flush())
+	go func() {
+		_, err := f.create(schemas.SandboxSpec{ID: "chat"})
+		created <- err
+	}()
+	for range 2 { // a runner does not keep a caller for long, so it is asked again
+		if call := must(calls.NextMsg(jobstest.Timeout)); string(call.Data) != `"`+string(queue.Await)+`"` {
+			t.Fatalf("the server asked %s of a booting sandbox", call.Data)
+		}
+	}
+	token := must(f.SandboxEntry(f.ctx, "chat")).Token
+	if answer, err := f.backend.Queue.CallSandbox(f.ctx, token, queue.Await); answer != queue.Later {
+		t.Errorf("before the boot, the answer was %q, %v", answer, err)
+	}
+	finishBoot()
+	check(<-created)
+	if answer, err := f.backend.Queue.CallSandbox(f.ctx, token, queue.Await); answer != queue.Yes {
+		t.Errorf("after the boot, the answer was %q, %v", answer, err)
 	}
 }
 

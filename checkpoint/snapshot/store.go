@@ -79,7 +79,7 @@ func (s *Store) Append(ctx context.Context, parent Ref, head io.Reader, changes 
 // Compact stores the same snapshot as a shorter chain. See [Ref.NeedsCompaction].
 func (s *Store) Compact(ctx context.Context, ref Ref) (Ref, error) {
 	keep := ref.layersToKeep()
-	merged, err := s.writeLayer(ctx, s.merge(ctx, nil, ref.Layers[keep:]))
+	merged, err := s.writeLayer(ctx, s.Merge(ctx, nil, ref.Layers[keep:]))
 	if err != nil {
 		return Ref{}, fmt.Errorf("merge layers: %w", err)
 	}
@@ -97,15 +97,19 @@ func (s *Store) Head(ctx context.Context, ref Ref) io.ReadCloser { return s.read
 
 // Pages yields each page of a snapshot once. Those that it leaves out are zeros. It is nil if there is no layer.
 func (s *Store) Pages(ctx context.Context, ref Ref) Pages {
-	var template Pages
-	if ref.Template != "" {
-		template = decode(ref.Template, func() (io.ReadCloser, error) { return checkpoint.OpenBlob(ctx, s.plain, s.owner, ref.Template) })
-	}
-	return s.merge(ctx, template, ref.Layers)
+	return s.Merge(ctx, s.Template(ctx, ref), ref.Layers)
 }
 
-// merge lays layers over pages, which may be nil.
-func (s *Store) merge(ctx context.Context, pages Pages, layers []Stream) Pages {
+// Template yields the pages of a snapshot's template. It is nil if there is none.
+func (s *Store) Template(ctx context.Context, ref Ref) Pages {
+	if ref.Template == "" {
+		return nil
+	}
+	return decode(ref.Template, func() (io.ReadCloser, error) { return checkpoint.OpenBlob(ctx, s.plain, s.owner, ref.Template) })
+}
+
+// Merge lays layers over pages, which may be nil.
+func (s *Store) Merge(ctx context.Context, pages Pages, layers []Stream) Pages {
 	for _, stream := range layers {
 		layer := decode(stream.Name, func() (io.ReadCloser, error) { return s.read(ctx, stream), nil })
 		if pages == nil {

@@ -53,7 +53,7 @@ func (s *Snapshots) useBase(ctx context.Context, cfg vm.Config, state vm.State) 
 		s.releaseBases()
 		b, isNew, release := s.Host.Bases.choose(s.Claim.Entry.Scope(), s.stored)
 		if s.releaseBase = release; isNew {
-			err = b.unpack(driver.Spec{VCPUs: cfg.VCPUs, Memory: state.Memory, Disk: cfg.Disk}, s.store.Pages(ctx, s.stored))
+			err = b.unpack(driver.Spec{VCPUs: cfg.VCPUs, Memory: state.Memory, Disk: cfg.Disk}, s.Host.templates.pages(ctx, s.store, s.stored))
 			s.Host.Bases.finish(b, err)
 		}
 		select {

@@ -109,7 +109,7 @@ func (s *Snapshots) restore(ctx context.Context, cfg vm.Config, mayCrash bool) (
 			startClock()
 		} else {
 			pages = func(yield func(snapshot.Page, error) bool) {
-				for page, err := range s.store.Pages(ctx, over) {
+				for page, err := range s.Host.templates.pages(ctx, s.store, over) {
 					if readErr = err; !yield(page, err) {
 						return
 					}

@@ -11,8 +11,17 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/driver"
 )
 
-// storedTemplates remembers the digests of the templates that a runner has stored, by their ids.
-type storedTemplates struct{ digests sync.Map }
+// storedTemplates remembers the templates that a runner has stored: their digests by their ids, and each one's Reread by its digest.
+type storedTemplates struct{ digests, rereads sync.Map }
+
+// pages is [snapshot.Store.Pages], but spares the download of a template that this host has.
+func (t *storedTemplates) pages(ctx context.Context, store *snapshot.Store, ref snapshot.Ref) snapshot.Pages {
+	template := store.Template(ctx, ref)
+	if reread, found := t.rereads.Load(ref.Template); found {
+		template = reread.(func(snapshot.Pages) snapshot.Pages)(template)
+	}
+	return store.Merge(ctx, template, ref.Layers)
+}
 
 // store returns a template's digest, once the store has it.
 func (t *storedTemplates) store(ctx context.Context, store *snapshot.Store, template *driver.Template) (digest string, err error) {
@@ -38,5 +47,6 @@ func (t *storedTemplates) store(ctx context.Context, store *snapshot.Store, temp
 		return "", fmt.Errorf("store the VM's template: %w", err)
 	}
 	known = digest
+	t.rereads.Store(digest, template.Reread)
 	return digest, nil
 }

@@ -34,6 +34,8 @@ type Template struct {
 	// ID is the same for the same pages, on this host.
 	ID    string
 	Pages snapshot.Pages
+	// Reread is Pages for when the machine is gone. If the host no longer has them by then, it yields the fallback.
+	Reread func(fallback snapshot.Pages) snapshot.Pages
 }
 
 // Saved is a [Capture] with all that it built on.

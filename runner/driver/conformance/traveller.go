@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"strings"
 	"testing"
@@ -82,7 +83,10 @@ func (v *traveller) save(t *testing.T, captured *vm.Snapshot) {
 		v.ref = snapshot.Ref{}
 	}
 	if captured.Template != nil {
-		v.ref.Template, err = v.store.PutTemplate(t.Context(), captured.Template.Pages)
+		gone := func(yield func(snapshot.Page, error) bool) {
+			yield(snapshot.Page{}, errors.New("the host no longer has the template"))
+		}
+		v.ref.Template, err = v.store.PutTemplate(t.Context(), captured.Template.Reread(gone))
 		must(t, err)
 	}
 	v.ref, err = v.store.Append(t.Context(), v.ref, bytes.NewReader(head), func(yield func(snapshot.Page, error) bool) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/snapshot"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/template"
 	"github.com/rekindle-vm/rekindle/runner/internal/span"
@@ -22,6 +23,22 @@ func (t *Tracker) MapTemplate(files template.Files) (err error) {
 		t.prepared, err = os.Open(files.Changed)
 	}
 	return err
+}
+
+// rereader returns a [driver.Template]'s Reread, for a file of memory and the stamp that it had.
+func rereader(path, stamp string) func(fallback snapshot.Pages) snapshot.Pages {
+	return func(fallback snapshot.Pages) snapshot.Pages {
+		return func(yield func(snapshot.Page, error) bool) {
+			pages := fallback
+			if f, err := os.Open(path); err == nil {
+				defer f.Close() //nolint:errcheck // It is only read.
+				if template.Stamp(path) == stamp {
+					pages = memoryPages(f)
+				}
+			}
+			pages(yield)
+		}
+	}
 }
 
 // FillDisk gives the empty Disk its file system: that which a prepared template has mounted, or else a new one.

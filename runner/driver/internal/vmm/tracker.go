@@ -92,7 +92,7 @@ func (t *Tracker) Capture(ctx context.Context, p *Process, monitor Monitor, opts
 	}
 	capture := &driver.Capture{Changes: t.changes, Standalone: t.standalone, Stored: t.markStored}
 	if t.standalone && t.blank != nil {
-		capture.Template = &driver.Template{ID: t.blankID, Pages: memoryPages(t.blank)}
+		capture.Template = &driver.Template{ID: t.blankID, Pages: memoryPages(t.blank), Reread: rereader(t.blank.Name(), t.blankID)}
 	}
 	if err = monitor.Stop(); err == nil {
 		capture.Devices, err = t.readStopped(p, regions)
