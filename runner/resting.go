@@ -87,8 +87,10 @@ func (rs *residents) watch(ctx context.Context) {
 			continue
 		}
 		all := rs.list()
-		for _, w := range all {
-			if w.outgrown(w.Footprint()) {
+		// All are counted before any is given room, which the others may have taken already.
+		outgrown := slices.DeleteFunc(slices.Clone(all), func(w *watched) bool { return !w.outgrown(w.Footprint()) })
+		for _, w := range outgrown {
+			if w.mustPause() {
 				resume := w.Pause()
 				pauses.Go(func() { w.resumeWithRoom(ctx, resume) })
 			}
@@ -114,7 +116,7 @@ func (c *capacity) wakeAllIfRoomy() bool {
 	return true
 }
 
-// outgrown takes in a measurement, and reports whether the VM has to be paused until there is room.
+// outgrown takes in a measurement, and reports whether a resting VM has grown past what it counted for.
 func (w *watched) outgrown(footprint int64) bool {
 	c := w.capacity
 	c.mu.Lock()
@@ -123,8 +125,7 @@ func (w *watched) outgrown(footprint int64) bool {
 	case footprint == 0 || w.paused:
 	case resting && footprint > w.counted:
 		w.countLocked(footprint)
-		w.paused = !w.wakeLocked()
-		return w.paused
+		return true
 	case !resting && footprint > w.mark:
 		w.mark, w.active = footprint+slack/2, time.Now()
 	case time.Since(w.active) >= restAfter && footprint+2*slack <= w.counted && w.Open():
@@ -133,6 +134,14 @@ func (w *watched) outgrown(footprint int64) bool {
 		c.announceLocked()
 	}
 	return false
+}
+
+// mustPause ends the VM's rest if there is room.
+func (w *watched) mustPause() bool {
+	w.capacity.mu.Lock()
+	defer w.capacity.mu.Unlock()
+	w.paused = !w.wakeLocked()
+	return w.paused
 }
 
 func (w *watched) resumeWithRoom(ctx context.Context, resume func()) {

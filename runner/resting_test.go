@@ -236,10 +236,16 @@ func TestSandboxesThatOutgrowTheHeadroomAtOnceAllGoOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd(t, host)
 		c.fill()
+		time.Sleep(measureEvery / 4) // so that one measurement sees all of it
 		c.each(func(b *box) {
 			b.hold(b.footprint + 3*slack)
 			b.goal, b.inUse = fullFootprint, true
 		})
+		time.Sleep(time.Second)
+		// One goes on, or none could ever sleep.
+		if n := c.count(func(b *box) bool { return !b.paused }); n != 1 {
+			t.Errorf("%d sandboxes run, though there is room for none", n)
+		}
 		for range 60 { // in which calls keep coming, and none can be put to sleep
 			calls, giveUp := context.WithTimeout(t.Context(), 3*time.Second)
 			c.each(func(b *box) { go b.room.AwaitRoom(calls) }) //nolint:errcheck // Most are given up.
