@@ -91,11 +91,11 @@ func (r *Runner) hostSandbox(ctx context.Context, claim *ledger.Claim, asked tim
 		case verb == queue.Await:
 			select {
 			case <-box.Ready():
+				return queue.Yes
 			case <-gone:
-				return queue.Later
 			case <-time.After(time.Second):
-				return queue.Later
 			}
+			return queue.Later
 		case verb == queue.Drop:
 			box.Fence()
 			<-gone

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"crypto/sha256"
 	"net/http"
 
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
@@ -11,7 +10,7 @@ import (
 // An Issuer is the token that asked for a link, a cookie or one of E2B's tokens. Those are signed
 // with a key that is derived from both the sandbox's and the token, so revoking the token ends them.
 type Issuer struct {
-	Key ledger.Key
+	key ledger.Key
 	// valid is nil if there is nothing to revoke.
 	valid context.Context
 }
@@ -21,13 +20,13 @@ func (s *server) KeyFor(token string, sandbox ledger.Key) ledger.Key {
 	if s.Tokens == nil {
 		return sandbox
 	}
-	return sandbox.Derive(sha256.Sum256([]byte(token)))
+	return sandbox.Derive(hashToken(token))
 }
 
 // FindIssuer tries the key of each token that may use an owner's sandbox, until one fits.
 func (s *server) FindIssuer(owner string, sandbox ledger.Key, fits func(ledger.Key) bool) (_ Issuer, found bool) {
 	if s.Tokens == nil {
-		return Issuer{Key: sandbox}, fits(sandbox)
+		return Issuer{key: sandbox}, fits(sandbox)
 	}
 	s.Tokens.mu.RLock()
 	defer s.Tokens.mu.RUnlock()

@@ -200,7 +200,7 @@ func (d door) redeem(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
 	if issuer, ok := d.accepts(linkParameter, query.Get(linkParameter)); ok {
 		cookie := &http.Cookie{
-			Name: cookieName, Value: d.ticket(issuer.Key, cookieName, time.Now().Add(cookieLife)), Path: "/",
+			Name: cookieName, Value: d.ticket(issuer.key, cookieName, time.Now().Add(cookieLife)), Path: "/",
 			MaxAge: int(cookieLife.Seconds()), HttpOnly: true, SameSite: http.SameSiteLaxMode,
 		}
 		if schemeOf(r) == "https" { // it then also works in a frame, and only for the site that has framed it

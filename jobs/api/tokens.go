@@ -32,6 +32,8 @@ type grant struct {
 	owner string            // empty for an administrator
 }
 
+func hashToken(token string) [sha256.Size]byte { return sha256.Sum256([]byte(token)) }
+
 // validity is done once its grant is revoked.
 type validity struct {
 	context.Context
@@ -105,7 +107,7 @@ func parseGrant(words []string) (grant, error) {
 	if !tokenSyntax.MatchString(token) {
 		return grant{}, errors.New("a token may hold only letters, digits and . _ ~ + / -, and end in =")
 	}
-	return grant{hash: sha256.Sum256([]byte(token)), owner: owner}, nil
+	return grant{hash: hashToken(token), owner: owner}, nil
 }
 
 func (t *Tokens) lookup(token string) (owner string, ok bool) {
@@ -115,7 +117,7 @@ func (t *Tokens) lookup(token string) (owner string, ok bool) {
 
 // find compares token with every grant, so its time does not tell which matched.
 func (t *Tokens) find(token string) (owner string, valid context.Context) {
-	hash := sha256.Sum256([]byte(token))
+	hash := hashToken(token)
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	for g, v := range t.grants {
