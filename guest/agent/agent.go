@@ -23,9 +23,10 @@ import (
 type Platform interface {
 	// SetTime sets the clock, even back.
 	SetTime(time.Time) error
-	// Setup makes the task's file system this process's root, having restored
-	// the checkpoint's files if restore is not nil. It is called once, before all that follows.
-	Setup(setup proto.Setup, restore io.Reader) (Files, error)
+	// Mount mounts the disks. Enter then makes the task's file system this process's root, having restored
+	// the checkpoint's files if restore is not nil. Each is called once, before all that follows.
+	Mount(proto.Setup) error
+	Enter(setup proto.Setup, restore io.Reader) (Files, error)
 	proto.Memory
 	// Refresh moves the clock on, sets the host name and adds entropy.
 	Refresh(proto.Refresh) error
@@ -86,9 +87,10 @@ type agent struct {
 	requests *request.Table
 	callers  list[*caller]
 
-	// files and user are set when the guest is prepared, or else configured.
-	files Files
-	user  account.Account
+	// These are set when the guest is prepared, or else configured.
+	mounted bool
+	files   Files
+	user    account.Account
 
 	// reporters are the running commands'. The socket's requests go to the oldest.
 	reporters list[*reporter]

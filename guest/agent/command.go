@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/process"
 	"github.com/rekindle-vm/rekindle/guest/proto"
@@ -27,6 +28,9 @@ type command struct {
 
 // start starts a command in a group of its own.
 func (a *agent) start(request proto.Command, host *process.Host) (process.Process, error) {
+	if request.Time.After(time.Now()) {
+		warn("move the clock on", a.platform.SetTime(request.Time))
+	}
 	l, err := resolve(request)
 	if err != nil {
 		return nil, err
@@ -94,5 +98,5 @@ func (c *command) release() {
 	c.agent.lingering.add(c.group)
 	c.agent.reporters.remove(c.report)
 	c.doneWriting()
-	go c.agent.pruneLingering() // the host need not wait for that
+	time.AfterFunc(pruneDelay, c.agent.pruneLingering)
 }

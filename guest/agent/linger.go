@@ -10,6 +10,9 @@ import (
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
+// pruneDelay lets the host hear of a command's exit first.
+const pruneDelay = 100 * time.Millisecond
+
 // pruneLingering removes the groups whose last process has gone.
 func (a *agent) pruneLingering() {
 	a.lingering.removeFunc(func(g Group) bool {

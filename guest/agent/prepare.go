@@ -14,11 +14,15 @@ func (a *agent) prepare(p proto.Preparation, _ *proto.Stream) error {
 	if err := a.platform.SetTime(p.Time); err != nil {
 		return err
 	}
+	defer runtime.GC() // or a collection might fall into each clone's start
+	a.mounted = true
+	if err := a.platform.Mount(p.Setup); err != nil || p.Restore {
+		return err
+	}
 	if err := a.makeRoot(p.Setup, nil); err != nil {
 		return err
 	}
 	preload()
-	defer runtime.GC() // or a collection might fall into each clone's start
 	return a.files.Settle()
 }
 
@@ -28,8 +32,8 @@ var common = []string{
 	"/etc/ld.so.cache", "/lib*/ld-*", "/lib*/libc.so.*", "/lib/*-linux-*/libc.so.*",
 }
 
-// maxPreloaded bounds what an image can make its template hold.
-const maxPreloaded = 16 << 20
+// These bound what an image can make its template hold: bytes in all, and entries of each folder.
+const maxPreloaded, maxPreloadedEntries = 16 << 20, 1024
 
 // preload fills the page cache, which all clones share. What fails is left for them to read.
 func preload() {
@@ -40,7 +44,7 @@ func preload() {
 			switch info, err := os.Stat(name); {
 			case err != nil:
 			case info.IsDir():
-				_, _ = os.ReadDir(name)
+				preloadFolder(name)
 			case info.Mode().IsRegular() && info.Size() <= left:
 				left -= info.Size()
 				if f, err := os.Open(name); err == nil {
@@ -49,5 +53,12 @@ func preload() {
 				}
 			}
 		}
+	}
+}
+
+func preloadFolder(name string) {
+	if folder, err := os.Open(name); err == nil {
+		_, _ = folder.Readdir(maxPreloadedEntries) // which looks each of them up
+		_ = folder.Close()
 	}
 }

@@ -17,7 +17,12 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) error {
 	if err := a.platform.SetTime(config.Time); err != nil {
 		return err
 	}
-	if a.files == nil { // a prepared guest has its root
+	if !a.mounted {
+		if err := a.platform.Mount(config.Setup); err != nil {
+			return err
+		}
+	}
+	if a.files == nil {
 		if err := a.makeRoot(config.Setup, restore); err != nil {
 			return err
 		}
@@ -31,7 +36,7 @@ func (a *agent) setUp(config proto.Config, restore io.Reader) error {
 
 // makeRoot does what depends on the image.
 func (a *agent) makeRoot(setup proto.Setup, restore io.Reader) (err error) {
-	if a.files, err = a.platform.Setup(setup, restore); err != nil {
+	if a.files, err = a.platform.Enter(setup, restore); err != nil {
 		return err
 	}
 	if a.user, err = lookupUser(setup.User); err != nil {
@@ -42,6 +47,9 @@ func (a *agent) makeRoot(setup proto.Setup, restore io.Reader) (err error) {
 	}
 	for _, volume := range setup.Volumes {
 		warn("make a volume's folder", a.writer().MkdirAll(volume))
+	}
+	if err := os.WriteFile(layout.Input, []byte("null"), 0o644); err != nil {
+		return err
 	}
 	return a.listen()
 }
@@ -75,12 +83,13 @@ func (a *agent) makeFolders(workdir string) error {
 }
 
 func writeInputAndState(config proto.Config) error {
-	input := config.Input
-	if len(input) == 0 {
-		input = []byte("null")
+	if len(config.Input) > 0 {
+		if err := os.WriteFile(layout.Input, config.Input, 0o644); err != nil {
+			return err
+		}
 	}
-	if err := os.WriteFile(layout.Input, input, 0o644); err != nil || config.State == nil {
-		return err
+	if config.State == nil {
+		return nil
 	}
 	return writeState(config.State)
 }
@@ -100,6 +109,9 @@ func (a *agent) writeFile(file proto.File, content io.Reader) error {
 	w := a.writer()
 	if file.SkipPersisted {
 		w.Skip = a.persisted
+	}
+	if file.Bundle != nil {
+		content = assembleBundle(*file.Bundle, content)
 	}
 	write := w.File
 	if file.Blob {

@@ -32,7 +32,10 @@ type gVisor struct {
 	hostname  hostname
 }
 
-func (g *gVisor) Setup(setup proto.Setup, _ io.Reader) (_ agent.Files, err error) {
+// Mount is the host's work.
+func (*gVisor) Mount(proto.Setup) error { return nil }
+
+func (g *gVisor) Enter(setup proto.Setup, _ io.Reader) (_ agent.Files, err error) {
 	scope := rootfs.NewScope(rootfs.Root, setup.Persist)
 	// gVisor mounts its only devpts itself.
 	if err := populate(setup, mount.Point{Source: "/dev/pts", Target: inRoot("/dev") + "/pts", Flags: unix.MS_BIND}); err != nil {

@@ -24,18 +24,23 @@ type machine struct {
 	hostname hostname
 	// modules is the path of the modules that are loaded on demand.
 	modules string
+	layers  *rootfs.Layers
 	changes *rootfs.Changes
 }
 
-func (m *machine) Setup(setup proto.Setup, restore io.Reader) (_ agent.Files, err error) {
+func (m *machine) Mount(setup proto.Setup) (err error) {
 	if err := m.size(setup.Memory, setup.Grant); err != nil {
-		return nil, fmt.Errorf("limit memory: %w", err)
+		return fmt.Errorf("limit memory: %w", err)
 	}
-	options := rootfs.Options{
-		Persist: setup.Persist, Restore: restore, Links: map[string]string{releaseModules(): m.modules},
+	m.layers, err = rootfs.MountLayers("/dev/vda", "/dev/vdb", rootfs.Options{
+		Persist: setup.Persist, Links: map[string]string{releaseModules(): m.modules},
 		DiskOptions: ",no_prefetch_block_bitmaps", // or each VM would hold those of a disk that it may never write
-	}
-	if m.changes, err = rootfs.Assemble("/dev/vda", "/dev/vdb", options); err != nil {
+	})
+	return err
+}
+
+func (m *machine) Enter(setup proto.Setup, restore io.Reader) (_ agent.Files, err error) {
+	if m.changes, err = m.layers.Assemble(restore); err != nil {
 		return nil, err
 	}
 	if err := m.switchRoot(setup); err != nil {

@@ -69,20 +69,21 @@ func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) er
 func HandleWriteFiles(persisted func(path string) bool, write func(File, io.Reader) error) Handler {
 	return Decode(func(files []File, stream *Stream) (failure error) {
 		for _, file := range files {
-			if file.SkipPersisted {
-				answer := KindReady
-				if failure != nil || persisted(file.Path) {
-					answer = KindEnd
+			wanted := failure == nil && (!file.SkipPersisted || !persisted(file.Path))
+			if file.AwaitsReady() {
+				answer := KindEnd
+				if wanted {
+					answer = KindReady
 				}
 				if err := stream.Send(answer, nil); err != nil {
 					return err
 				}
-				if answer == KindEnd {
+				if !wanted {
 					continue
 				}
 			}
 			content := stream.Reader()
-			if failure == nil {
+			if wanted {
 				failure = write(file, content)
 			}
 			Drain(content)

@@ -36,10 +36,14 @@ func (g Greeting) Bytes() []byte {
 	return encoded
 }
 
+func (g Greeting) serves(kind Kind) bool { return slices.Contains(g.Calls, kind) }
+
 // Conn is a control connection on which the guest has greeted the host.
 type Conn struct {
 	io.ReadWriteCloser
 	Greeting Greeting
+	// sent is how much of an [Early]'s queue it has carried.
+	sent int
 }
 
 // ReadGreeting reads the guest's greeting from a fresh connection, and nothing more.
@@ -62,7 +66,7 @@ func ReadGreeting(conn io.ReadWriteCloser) (Conn, error) {
 	for _, kind := range calls {
 		greeting.Calls = append(greeting.Calls, Kind(kind))
 	}
-	return Conn{conn, greeting}, err
+	return Conn{ReadWriteCloser: conn, Greeting: greeting}, err
 }
 
 const (
@@ -146,23 +150,25 @@ func (h Handlers) serveCall(stream *Stream) error {
 // Client is the host's side of a control connection. It trusts nothing it reads.
 type Client struct {
 	session *yamux.Session
-	calls   []Kind
+	serves  func(Kind) bool
 }
 
 // NewClient takes over a control connection.
-func NewClient(conn Conn) (*Client, error) {
+func NewClient(conn Conn) (*Client, error) { return newClient(conn, conn.Greeting.serves) }
+
+func newClient(conn io.ReadWriteCloser, serves func(Kind) bool) (*Client, error) {
 	session, err := yamux.Client(newMuxFilter(conn), muxConfig())
 	if err != nil {
 		return nil, err
 	}
-	return &Client{session: session, calls: conn.Greeting.Calls}, nil
+	return &Client{session: session, serves: serves}, nil
 }
 
 // Open opens the stream of a call, once the guest has left room for it. The caller sends
 // the request, and closes the stream.
 // The error wraps [errors.ErrUnsupported] if the guest's greeting did not list that kind.
 func (c *Client) Open(ctx context.Context, kind Kind) (*Stream, error) {
-	if !slices.Contains(c.calls, kind) {
+	if !c.serves(kind) {
 		return nil, fmt.Errorf("the guest serves no call of kind %d: %w", kind, errors.ErrUnsupported)
 	}
 	for c.session.NumStreams() >= maxOpenStreams && !c.session.IsClosed() {

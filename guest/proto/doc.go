@@ -45,6 +45,12 @@
 // init holds nothing of a task, and until then or a Prepare it mounts no disk. A simulated guest is one set of
 // [Handlers].
 //
+// # The start
+//
+// The host does not wait for a new guest's greeting: see [Early]. Configure and WriteFiles are
+// queued while the monitor restores the template, and are there when the guest first runs. The
+// time in them is a little old by then, so the first Run brings it again.
+//
 // # Processes
 //
 // The guest and its processes outlive a control connection. When one ends, the calls on

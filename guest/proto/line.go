@@ -24,7 +24,9 @@ const (
 // a random token on a second port. The guest drops the old one and writes the token on the
 // first port, and the host answers with the same. Each end discards all before the token.
 //
-// One goroutine at a time may call Dial or Accept.
+// A template is saved halfway through that, so each of its clones needs only the answer.
+//
+// One goroutine at a time may call its methods.
 type Line struct {
 	Data interface {
 		io.ReadWriter
@@ -35,29 +37,50 @@ type Line struct {
 	current *lineConn
 }
 
+// parkingToken need not be random, since no task has had the line.
+var parkingToken = []byte("\xffparked template")
+
 // Dial is for the host. It ends the current connection and returns the next.
 func (l *Line) Dial() (io.ReadWriteCloser, error) {
 	token := make([]byte, tokenSize)
 	rand.Read(token)
+	if err := l.ask(token); err != nil {
+		return nil, err
+	}
+	return l.answer(token)
+}
+
+// Park is the first half of a Dial. It leaves the guest silent, and waiting for the second.
+func (l *Line) Park() error { return l.ask(parkingToken) }
+
+// Resume is the second half, on the line of a parked guest's clone. It waits for nothing.
+func (l *Line) Resume() (io.ReadWriteCloser, error) {
+	l.next(nil)
+	return l.answer(parkingToken)
+}
+
+func (l *Line) ask(token []byte) error {
 	conn := l.next(token)
 	if _, err := l.Reset.Write(token); err != nil {
-		return nil, err
+		return err
 	}
-	if err := conn.synchronize(); err != nil {
-		return nil, err
-	}
-	_, err := conn.Write(token)
-	return conn, err
+	return conn.synchronize()
+}
+
+func (l *Line) answer(token []byte) (io.ReadWriteCloser, error) {
+	_, err := l.current.Write(token)
+	return l.current, err
 }
 
 // Accept is for the guest. It waits for a Dial, and then ends the current connection and returns the next.
+// A write on that waits for the host's answer.
 func (l *Line) Accept() (io.ReadWriteCloser, error) {
 	token := make([]byte, tokenSize)
 	if _, err := io.ReadFull(l.Reset, token); err != nil {
 		return nil, err
 	}
 	conn := l.next(token)
-	_, err := conn.Write(token)
+	_, err := l.Data.Write(token)
 	return conn, err
 }
 
@@ -65,16 +88,18 @@ func (l *Line) next(token []byte) *lineConn {
 	if l.current != nil {
 		_ = l.current.Close() // it fails only with the port, as the next write will
 	}
-	l.current = &lineConn{line: l, in: bufio.NewReader(l.Data), token: token}
-	return l.current
+	conn := &lineConn{line: l, in: bufio.NewReader(l.Data)}
+	conn.synchronize = sync.OnceValue(func() error { return conn.skipPast(token) })
+	l.current = conn
+	return conn
 }
 
 // lineConn is one connection on a line.
 type lineConn struct {
 	line *Line
 	in   *bufio.Reader
-	// token is nil once it has been read.
-	token []byte
+	// synchronize returns once the other end's token has been read.
+	synchronize func() error
 
 	// using is read-locked by each read and write, so that Close can wait for them.
 	using   sync.RWMutex
@@ -82,10 +107,10 @@ type lineConn struct {
 	closing sync.Once
 }
 
-// synchronize discards the input up to the end of the token.
-func (c *lineConn) synchronize() error {
-	for skipped := 0; c.token != nil; {
-		stale, err := c.in.ReadSlice(c.token[0])
+// skipPast discards the input up to the end of a token, unless that is nil.
+func (c *lineConn) skipPast(token []byte) error {
+	for skipped := 0; token != nil; {
+		stale, err := c.in.ReadSlice(token[0])
 		if skipped += len(stale); skipped > maxStale {
 			return Violationf("no new connection began in %d bytes", skipped)
 		} else if errors.Is(err, bufio.ErrBufferFull) {
@@ -97,8 +122,8 @@ func (c *lineConn) synchronize() error {
 		if err != nil {
 			return err
 		}
-		if bytes.Equal(rest, c.token[1:]) {
-			c.token = nil
+		if bytes.Equal(rest, token[1:]) {
+			token = nil
 			_, _ = c.in.Discard(len(rest)) // they are buffered
 		}
 	}
@@ -122,6 +147,9 @@ func (c *lineConn) Write(p []byte) (int, error) {
 	defer c.using.RUnlock()
 	if c.closed {
 		return 0, net.ErrClosed
+	}
+	if err := c.synchronize(); err != nil {
+		return 0, err
 	}
 	return c.line.Data.Write(p)
 }

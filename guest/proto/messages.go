@@ -11,9 +11,7 @@ import (
 type Config struct {
 	Setup
 	Refresh
-	// Restore says that the files of a checkpoint follow the request. The guest must be blank.
-	Restore bool
-	Input   []byte
+	Input []byte
 	// State is what the program passed to its last checkpoint, or nil if there was none.
 	State []byte
 	// ServesRequests says that the host will answer [Requests]. Taken is theirs, as of that checkpoint.
@@ -32,6 +30,8 @@ type Setup struct {
 	Workdir string
 	// Volumes are more folders to make for User, if they are missing.
 	Volumes []string
+	// Restore says that the files of a checkpoint follow the Config. They go in before the root is mounted.
+	Restore bool
 }
 
 // Preparation has a guest mount its disks and do all else that needs no task, so that it can be a template.
@@ -52,10 +52,22 @@ type File struct {
 	Path string
 	// Blob says that the content may be an archived folder.
 	Blob bool
-	// SkipPersisted leaves alone whatever a checkpoint covers. The host then waits for Ready
-	// before it sends the content, or for End if a checkpoint covers all of Path. That
-	// cannot be said sooner, since Path may lead through a link that an earlier file brings.
+	// SkipPersisted leaves alone whatever a checkpoint covers.
 	SkipPersisted bool
+	// Bundle, if set, says what the file is made of.
+	Bundle *Bundle `json:",omitempty"`
+}
+
+// AwaitsReady reports whether the host waits for Ready before it sends the content, or for End if a
+// checkpoint covers all of Path. A blob may be large, or have expired since. Only the guest can tell
+// whether it is needed, since Path may lead through a link.
+func (f File) AwaitsReady() bool { return f.SkipPersisted && f.Blob }
+
+// Bundle is a file of certificates: an authority's, and all that the guest would have trusted without it.
+type Bundle struct {
+	Authority []byte
+	// The first of System that the guest has comes next, or else the content that was sent. Then come all of Own.
+	System, Own []string
 }
 
 // Command asks the guest to start a process.
@@ -78,6 +90,8 @@ type Command struct {
 	StopSignal syscall.Signal
 	// ReportPID asks for a Started frame, before any other.
 	ReportPID bool
+	// Time, if set, moves the guest's clock on before the command starts.
+	Time time.Time `json:",omitzero"`
 }
 
 // ProcessID names a command within its guest. The host chooses it, so that it can repeat

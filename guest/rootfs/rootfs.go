@@ -45,7 +45,7 @@ const overlayOptions = "redirect_dir=off,metacopy=off,index=off,xino=off,volatil
 // them but not replace them, and its edits end with the VM.
 var EtcFiles = []string{"/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
 
-// Options are those of [Assemble].
+// Options are those of [MountLayers].
 type Options struct {
 	// Flags are given to each mount.
 	Flags uintptr
@@ -53,14 +53,18 @@ type Options struct {
 	DiskOptions string
 	// Persist lists the folders that scans cover. Empty means all.
 	Persist []string
-	// Restore, unless nil, has the files of a checkpoint.
-	Restore io.Reader
 	// Links are symbolic links to add to the init layer, with their targets.
 	Links map[string]string
 }
 
-// Assemble mounts Root from two block devices.
-func Assemble(image, disk string, opts Options) (*Changes, error) {
+// Layers are mounted, and hold nothing of a task.
+type Layers struct {
+	changes *Changes
+	flags   uintptr
+}
+
+// MountLayers mounts the three layers, from two block devices.
+func MountLayers(image, disk string, opts Options) (*Layers, error) {
 	err := mount.All(
 		mount.Point{Kind: "ext4", Source: image, Target: imageDir, Flags: opts.Flags | unix.MS_RDONLY},
 		mount.Point{Kind: "ext4", Source: disk, Target: diskDir, Flags: opts.Flags | unix.MS_NOATIME, Options: "nobarrier,noinit_itable" + opts.DiskOptions},
@@ -76,16 +80,18 @@ func Assemble(image, disk string, opts Options) (*Changes, error) {
 		return nil, fmt.Errorf("prepare the image: %w", err)
 	}
 	changes, err := newChanges(NewScope(imageDir, opts.Persist))
-	if err != nil {
-		return nil, err
-	}
-	if opts.Restore != nil {
-		if err := changes.tree.Restore(opts.Restore); err != nil {
-			return nil, errors.Join(fmt.Errorf("restore the checkpoint's files: %w", err), changes.Close())
+	return &Layers{changes: changes, flags: opts.Flags}, err
+}
+
+// Assemble mounts Root, having restored a checkpoint's files unless that is nil.
+func (l *Layers) Assemble(restore io.Reader) (*Changes, error) {
+	if restore != nil {
+		if err := l.changes.tree.Restore(restore); err != nil {
+			return nil, errors.Join(fmt.Errorf("restore the checkpoint's files: %w", err), l.changes.Close())
 		}
 	}
-	if err := mount.All(mount.Point{Kind: "overlay", Target: Root, Flags: opts.Flags, Options: overlayOptions}); err != nil {
-		return nil, errors.Join(err, changes.Close())
+	if err := mount.All(mount.Point{Kind: "overlay", Target: Root, Flags: l.flags, Options: overlayOptions}); err != nil {
+		return nil, errors.Join(err, l.changes.Close())
 	}
-	return changes, nil
+	return l.changes, nil
 }

@@ -21,8 +21,8 @@ type Driver interface {
 	Restore(ctx context.Context, spec Spec, from Saved) (Machine, error)
 }
 
-// Spec is the hardware of one machine. It holds no task data: that travels on
-// the control connection, so that machines can be cloned from a template.
+// Spec is the hardware of one machine. A task's data travels on the control
+// connection alone, so that machines can be cloned from a template.
 type Spec struct {
 	// RootDisk is the path of an ext4 image, attached read-only.
 	RootDisk string
@@ -36,6 +36,8 @@ type Spec struct {
 	Grant int64
 	// Setup, if set, is what the guest is going to be configured with. Start may then return one that is prepared.
 	Setup *proto.Setup
+	// Early, if set, has the first calls. A driver may send them while the guest starts, by reading its greeting with that.
+	Early *proto.Early
 }
 
 // Machine is a running guest. Its methods are safe for concurrent use.

@@ -9,6 +9,8 @@ type CaptureOptions struct {
 	Standalone bool
 	// Last says that the machine will not run on, so the length of its pause does not matter.
 	Last bool
+	// Template says that it is captured to be cloned. It has run no task, and will not run on.
+	Template bool
 	// Ready is called once all that can be done beforehand is, just before the machine
 	// stops. Its error ends the capture.
 	Ready func() error

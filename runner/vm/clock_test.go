@@ -25,7 +25,7 @@ func (m reconnected) Control() proto.Conn { return m.control }
 
 func (d preparedTomorrow) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
 	preparation := proto.Preparation{Setup: *spec.Setup, Time: time.Now().Add(24 * time.Hour)}
-	spec.Setup = nil
+	spec.Setup, spec.Early = nil, nil
 	m, err := d.Driver.Start(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -45,4 +45,21 @@ func TestAPreparedGuestsClockIsSetBack(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, box.Close()) }()
 	prints(t, box, script(fmt.Sprintf("echo $(($(date +%%s) < %d))", time.Now().Add(time.Hour).Unix())), "1")
+}
+
+// slow starts machines well after their set-up was queued.
+type slow struct{ driver.Driver }
+
+func (d slow) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	time.Sleep(3 * time.Second)
+	return d.Driver.Start(ctx, spec)
+}
+
+func TestASlowStartLeavesNoClockBehind(t *testing.T) {
+	t.Parallel()
+	config := vm.Config{RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 64 * mib, Disk: 256 * mib}
+	box, err := vm.Start(testContext(t), slow{vmtest.Driver(t)}, config)
+	must(t, err)
+	defer func() { must(t, box.Close()) }()
+	prints(t, box, script(fmt.Sprintf("echo $(($(date +%%s) >= %d))", time.Now().Unix())), "1")
 }

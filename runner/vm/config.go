@@ -125,7 +125,7 @@ func (c Config) hardware() driver.Spec {
 }
 
 func (c Config) setup() proto.Setup {
-	return proto.Setup{Memory: c.Memory, Grant: c.grant(), Persist: c.Persist, User: c.user(), Workdir: c.workdir(), Volumes: c.volumes()}
+	return proto.Setup{Memory: c.Memory, Grant: c.grant(), Persist: c.Persist, User: c.user(), Workdir: c.workdir(), Volumes: c.volumes(), Restore: c.Restore != nil}
 }
 
 func (c Config) hostname() string { return cmp.Or(c.Hostname, "rekindle") }

@@ -120,7 +120,12 @@ func (p *Process) begin(ctx context.Context, kind proto.Kind, request any, cmd C
 
 func (p *Process) request(cmd Command) proto.Command {
 	config := p.vm.config
+	var now time.Time
+	if p.id == 1 { // the time in the set-up has waited for the machine
+		now = time.Now().UTC()
+	}
 	return proto.Command{
+		Time:        now,
 		ID:          p.id,
 		Args:        p.Args,
 		Env:         config.environment(cmd),

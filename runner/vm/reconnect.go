@@ -20,9 +20,8 @@ type connection struct {
 	replaced chan struct{}
 }
 
-func newConnection(conn proto.Conn) (*connection, error) {
-	client, err := proto.NewClient(conn)
-	return &connection{Client: client, replaced: make(chan struct{})}, err
+func newConnection(client *proto.Client) *connection {
+	return &connection{Client: client, replaced: make(chan struct{})}
 }
 
 // stayConnected replaces each control connection that breaks. It returns why it could not.
@@ -44,11 +43,11 @@ func (v *VM) stayConnected() error {
 		if err != nil {
 			return fmt.Errorf("%w: %w", proto.ErrBroken, err)
 		}
-		next, err := newConnection(conn)
+		next, err := proto.NewClient(conn)
 		if err != nil {
 			return errors.Join(err, conn.Close())
 		}
-		v.control.Store(next)
+		v.control.Store(newConnection(next))
 		close(old.replaced)
 	}
 }

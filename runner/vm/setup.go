@@ -13,38 +13,38 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
 
-// setUp configures the guest and gives it its files, in one round trip. The caller's functions never outlive it.
-func (v *VM) setUp(ctx context.Context) error {
-	writing, abandon := context.WithCancel(ctx)
-	defer abandon()
-	var files errgroup.Group
-	err := span.Time(ctx, "configure", func() error {
-		return v.configure(func() { files.Go(func() error { return v.writeFiles(writing) }) })
-	})
-	if err != nil {
-		abandon()
-	}
-	defer span.Start(ctx, "files")()
-	if err := cmp.Or(err, files.Wait()); err != nil {
+// beginSetUp configures the guest and gives it its files, in one round trip. The caller's functions never outlive wait.
+func (v *VM) beginSetUp(ctx context.Context) (wait func() error) {
+	ctx, abandon := context.WithCancel(ctx)
+	var configured, written errgroup.Group
+	configured.Go(func() error {
+		err := v.configure(ctx, func() {
+			written.Go(func() error { return v.writeFiles(ctx, append(v.config.files(), v.config.bundle()...)) })
+		})
+		if err != nil {
+			abandon()
+		}
 		return err
+	})
+	return func() error {
+		defer abandon()
+		return cmp.Or(span.Time(ctx, "configure", configured.Wait), span.Time(ctx, "files", written.Wait))
 	}
-	return v.trustAuthority(context.WithoutCancel(ctx))
 }
 
 // configure calls sent once it has only the answer to wait for.
-func (v *VM) configure(sent func()) error {
+func (v *VM) configure(ctx context.Context, sent func()) error {
 	c := v.config
 	request := proto.Config{
 		Setup:   c.setup(),
 		Refresh: v.freshValues(),
-		Restore: c.Restore != nil,
 		Input:   c.Input,
 		State:   c.State,
 
 		ServesRequests: c.ServesRequests,
 		Taken:          c.Taken,
 	}
-	return v.do(context.Background(), proto.KindConfigure, request, func(call *call) error {
+	return v.do(ctx, proto.KindConfigure, request, func(call *call) error {
 		if c.Restore != nil {
 			if err := call.upload(c.Restore); err != nil {
 				return fmt.Errorf("restore files: %w", err)
@@ -55,18 +55,30 @@ func (v *VM) configure(sent func()) error {
 	})
 }
 
-func (v *VM) writeFiles(ctx context.Context) error {
-	c := v.config
-	if len(c.Files) == 0 {
+// upload is a file for the guest to write, with its content.
+type upload struct {
+	proto.File
+	open func(context.Context) (io.ReadCloser, error)
+}
+
+func (c Config) files() (uploads []upload) {
+	for _, file := range c.Files {
+		uploads = append(uploads, upload{proto.File{Path: resolve(file.Path, c.workdir()), Blob: file.Blob, SkipPersisted: c.SkipPersisted}, file.Open})
+	}
+	return uploads
+}
+
+func (v *VM) writeFiles(ctx context.Context, files []upload) error {
+	if len(files) == 0 {
 		return nil
 	}
 	var request []proto.File
-	for _, file := range c.Files {
-		request = append(request, proto.File{Path: resolve(file.Path, c.workdir()), Blob: file.Blob, SkipPersisted: c.SkipPersisted})
+	for _, file := range files {
+		request = append(request, file.File)
 	}
 	return v.do(ctx, proto.KindWriteFiles, request, func(call *call) error {
-		for _, file := range c.Files {
-			if c.SkipPersisted {
+		for _, file := range files {
+			if file.AwaitsReady() {
 				switch answer, err := call.Receive(); {
 				case err != nil:
 					return err
@@ -84,8 +96,8 @@ func (v *VM) writeFiles(ctx context.Context) error {
 	})
 }
 
-func (f InitialFile) copyTo(ctx context.Context, w io.Writer) error {
-	content, err := f.Open(ctx)
+func (f upload) copyTo(ctx context.Context, w io.Writer) error {
+	content, err := f.open(ctx)
 	if err != nil {
 		return err
 	}

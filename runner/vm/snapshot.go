@@ -232,11 +232,19 @@ func Restore(ctx context.Context, drv driver.Driver, config Config, state State,
 	if err != nil {
 		return nil, fmt.Errorf("restore VM: %w", err)
 	}
-	return bringUp(ctx, machine, config, func(v *VM) error {
+	client, err := proto.NewClient(machine.Control())
+	if err != nil {
+		return nil, errors.Join(err, machine.Destroy())
+	}
+	v := newVM(config, newConnection(client))
+	if err := v.takeOver(machine); err != nil {
+		return nil, errors.Join(fmt.Errorf("restore VM: %w", err), client.Close())
+	}
+	return v.awaitSetUp(ctx, func() error {
 		v.lastProcess.Store(uint64(state.LastProcess))
 		err := v.refresh(context.Background())
 		if v.network.Reset(v.life, state.Network); err == nil && state.Authority == nil { // a secret may have been bound since
-			err = v.trustAuthority(context.Background())
+			err = v.writeFiles(context.Background(), config.bundle())
 		}
 		return err
 	})

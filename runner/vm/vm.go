@@ -65,55 +65,65 @@ type VM struct {
 // errClosed is why the life of a VM ends when Close ends it.
 var errClosed = errors.New("VM closed")
 
-// Start boots a VM and makes it ready to run commands. The context bounds the
-// start alone. A failed start leaves nothing behind.
+// Start boots a VM and makes it ready to run commands. Its files are read and queued while the
+// machine starts. The context bounds the start alone. A failed start leaves nothing behind.
 func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
-	spec := config.hardware()
-	if config.Restore == nil { // A checkpoint's files go in before the root is mounted.
-		spec.Setup = new(config.setup())
-	}
-	machine, err := drv.Start(ctx, spec)
+	client, early, err := proto.NewEarlyClient()
 	if err != nil {
+		return nil, err
+	}
+	v := newVM(config, newConnection(client))
+	sending, abandon := context.WithCancel(ctx)
+	defer abandon()
+	wait := v.beginSetUp(sending)
+
+	spec := config.hardware()
+	spec.Setup, spec.Early = new(config.setup()), early
+	machine, err := drv.Start(ctx, spec)
+	if err == nil {
+		early.Attach(machine.Control())
+		err = v.takeOver(machine)
+	}
+	if err != nil {
+		abandon()
+		_, _ = client.Close(), wait() // They have no guest, and err says why.
 		return nil, fmt.Errorf("start VM: %w", err)
 	}
-	return bringUp(ctx, machine, config, func(v *VM) error { return v.setUp(ctx) })
+	return v.awaitSetUp(ctx, wait)
 }
 
-// bringUp makes a VM of a machine, and has setUp ready it.
-func bringUp(ctx context.Context, machine driver.Machine, config Config, setUp func(*VM) error) (*VM, error) {
-	v, err := connect(machine, config)
-	if err != nil {
-		return nil, errors.Join(err, machine.Destroy())
+func newVM(config Config, control *connection) *VM {
+	v := &VM{
+		config: config, slots: make(chan struct{}, maxSlots), connections: make(chan struct{}, maxConnections),
+		editing: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
+	v.control.Store(control)
+	v.grant.Store(config.grant())
+	v.life, v.end = context.WithCancelCause(context.Background())
+	return v
+}
+
+// takeOver gives the VM its machine, or destroys that.
+func (v *VM) takeOver(machine driver.Machine) (err error) {
+	v.machine = machine
+	if v.network, err = network.Start(machine.Link(), v.config.Network); err != nil {
+		return errors.Join(fmt.Errorf("start its network: %w", err), machine.Destroy())
+	}
+	go v.supervise()
+	return nil
+}
+
+// awaitSetUp returns the VM once setUp has readied it, and closes it if that fails.
+func (v *VM) awaitSetUp(ctx context.Context, setUp func() error) (*VM, error) {
 	// Ending the VM is what fails a set-up that is blocked on it.
 	stop := context.AfterFunc(ctx, func() { v.end(errClosed) })
-	err = setUp(v)
+	err := setUp()
 	if !stop() {
 		err = fmt.Errorf("set up VM: %w", ctx.Err())
 	}
 	if err != nil {
 		return nil, errors.Join(asSetupError(err), v.Close())
 	}
-	return v, nil
-}
-
-func connect(machine driver.Machine, config Config) (*VM, error) {
-	stack, err := network.Start(machine.Link(), config.Network)
-	if err != nil {
-		return nil, fmt.Errorf("start VM's network: %w", err)
-	}
-	control, err := newConnection(machine.Control())
-	if err != nil {
-		return nil, errors.Join(err, machine.Destroy(), stack.Close())
-	}
-	v := &VM{
-		config: config, machine: machine, network: stack,
-		slots: make(chan struct{}, maxSlots), connections: make(chan struct{}, maxConnections), editing: make(chan struct{}, 1), gone: make(chan struct{}),
-	}
-	v.control.Store(control)
-	v.grant.Store(config.grant())
-	v.life, v.end = context.WithCancelCause(context.Background())
-	go v.supervise()
 	return v, nil
 }
 

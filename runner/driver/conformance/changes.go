@@ -86,6 +86,21 @@ func (s *suite) changes(t *testing.T) {
 	settle()
 }
 
+// restoredFiles starts a machine with the files of another.
+func (s *suite) restoredFiles(t *testing.T) {
+	config := vm.Config{VCPUs: 1, Memory: 32 * mib, Disk: 64 * mib}
+	first := s.boot(t, config)
+	first.output(t, "echo kept >file; rm /bin/vi")
+	var stream bytes.Buffer
+	must(t, errors.Join(first.Changes(t.Context(), &stream), first.Close()))
+
+	config.Restore = func(w io.Writer) error {
+		_, err := w.Write(stream.Bytes())
+		return err
+	}
+	s.boot(t, config).expect(t, "[ ! -e /bin/vi ]; cat file", "kept")
+}
+
 // readChanges returns the regular files in a stream, with the data that it has for them.
 func readChanges(t *testing.T, stream io.Reader) map[string]string {
 	dec, err := tree.NewDecoder(stream)

@@ -44,6 +44,7 @@ func Run(t *testing.T, open Open) {
 	checks := []check{
 		{"Booted", func(t *testing.T) { s.withoutTemplates().hardware(t) }},
 		{"Changes", prepared.changes},
+		{"RestoredFiles", prepared.restoredFiles},
 		{"Reconnect", s.reconnect},
 		{"Requests", s.requests},
 		{"FreedMemory", s.freedMemory},

@@ -114,7 +114,7 @@ func (d *Driver) start(ctx context.Context, spec driver.Spec, populate func(*jai
 	if err != nil {
 		return nil, err
 	}
-	if err := m.bringUp(ctx, func(a *api) error { return run(m, a) }); err != nil {
+	if err := m.bringUp(ctx, spec.Early, func(a *api) error { return run(m, a) }); err != nil {
 		return nil, errors.Join(err, m.release())
 	}
 	return m, nil

@@ -47,12 +47,12 @@ func (m *machine) Reconnect() (proto.Conn, error) {
 	if err != nil {
 		return proto.Conn{}, err
 	}
-	return readGreeting(conn)
+	return readGreeting(conn, nil)
 }
 
 // readGreeting closes the connection if it fails.
-func readGreeting(conn net.Conn) (proto.Conn, error) {
-	control, err := proto.ReadGreeting(conn)
+func readGreeting(conn net.Conn, early *proto.Early) (proto.Conn, error) {
+	control, err := early.ReadGreeting(conn)
 	if err != nil {
 		return proto.Conn{}, errors.Join(err, conn.Close())
 	}
@@ -80,13 +80,13 @@ func (m *machine) Destroy() error {
 
 // bringUp takes a fresh monitor to its guest's greeting. If it fails, the
 // process has been destroyed.
-func (m *machine) bringUp(ctx context.Context, run func(*api) error) error {
+func (m *machine) bringUp(ctx context.Context, early *proto.Early, run func(*api) error) error {
 	conn, err := m.connect(ctx, run)
 	if err != nil {
 		return m.Abort(err)
 	}
 	err = m.Step(ctx, func() (err error) {
-		m.control, err = readGreeting(conn)
+		m.control, err = readGreeting(conn, early)
 		return err
 	})
 	if err != nil {

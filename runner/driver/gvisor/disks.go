@@ -29,8 +29,11 @@ func (b *bundle) mountRoot(persist []string, restore io.Reader) (changes *rootfs
 	}
 	defer func() { err = errors.Join(err, disk.Close()) }()
 
-	err = b.thread.Do(func() (err error) {
-		changes, err = rootfs.Assemble(image.Name(), disk.Name(), rootfs.Options{Flags: unix.MS_NOSUID | unix.MS_NODEV, Persist: persist, Restore: restore})
+	err = b.thread.Do(func() error {
+		layers, err := rootfs.MountLayers(image.Name(), disk.Name(), rootfs.Options{Flags: unix.MS_NOSUID | unix.MS_NODEV, Persist: persist})
+		if err == nil {
+			changes, err = layers.Assemble(restore)
+		}
 		return err
 	})
 	return changes, err

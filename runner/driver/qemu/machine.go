@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 
@@ -28,19 +29,23 @@ type machine struct {
 
 func (m *machine) Control() proto.Conn { return m.control }
 
-func (m *machine) Reconnect() (proto.Conn, error) {
-	conn, err := m.line.Dial()
+func (m *machine) Reconnect() (proto.Conn, error) { return greeting(m.line.Dial, nil) }
+
+// awaitGuest makes the first control connection.
+func (m *machine) awaitGuest(ctx context.Context, dial dialer, early *proto.Early) (err error) {
+	defer span.Start(ctx, "greeting")()
+	m.control, err = greeting(dial, early)
+	return err
+}
+
+type dialer func() (io.ReadWriteCloser, error)
+
+func greeting(dial dialer, early *proto.Early) (proto.Conn, error) {
+	conn, err := dial()
 	if err != nil {
 		return proto.Conn{}, fmt.Errorf("connect to the guest: %w", err)
 	}
-	return proto.ReadGreeting(conn)
-}
-
-// awaitGuest makes the first control connection.
-func (m *machine) awaitGuest(ctx context.Context) (err error) {
-	defer span.Start(ctx, "greeting")()
-	m.control, err = m.Reconnect()
-	return err
+	return early.ReadGreeting(conn)
 }
 
 func (m *machine) Link() driver.Link { return m.link }

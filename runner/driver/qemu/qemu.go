@@ -58,7 +58,7 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 		if err := vmm.FormatDisk(ctx, m.tracker.Disk, spec.Disk); err != nil {
 			return err
 		}
-		return m.awaitGuest(ctx)
+		return m.awaitGuest(ctx, m.line.Dial, spec.Early)
 	})
 }
 

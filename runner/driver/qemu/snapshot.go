@@ -47,7 +47,10 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Save
 				return err
 			}
 		}
-		return errors.Join(m.resumeFrom(ctx, m.tracker.Devices), m.tracker.Devices.Truncate(0))
+		if err := errors.Join(m.resumeFrom(ctx, m.tracker.Devices), m.tracker.Devices.Truncate(0)); err != nil {
+			return err
+		}
+		return m.awaitGuest(ctx, m.line.Dial, nil)
 	})
 }
 
@@ -56,14 +59,16 @@ func (m *machine) resumeFrom(ctx context.Context, devices io.ReaderAt) error {
 	if err := span.Time(ctx, "load", func() error { return m.qmp.load(devices) }); err != nil {
 		return err
 	}
-	if err := m.Continue(); err != nil {
-		return err
-	}
-	return m.awaitGuest(ctx)
+	return m.Continue()
 }
 
 // Capture implements driver.Machine.
 func (m *machine) Capture(ctx context.Context, opts driver.CaptureOptions) (*driver.Capture, error) {
+	if opts.Template {
+		if err := m.park(); err != nil {
+			return nil, err
+		}
+	}
 	return m.tracker.Capture(ctx, m.Process, m, opts)
 }
 

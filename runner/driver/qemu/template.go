@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"time"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/runner/driver/internal/vmm"
@@ -21,7 +22,10 @@ func (d *Driver) Fingerprint(spec driver.Spec) string {
 // BuildTemplate implements template.Cloner.
 func (d *Driver) BuildTemplate(ctx context.Context, spec driver.Spec, files template.Files) error {
 	m, err := d.start(ctx, spec, saving, mapping(files), func(m *machine) error {
-		if err := m.awaitGuest(ctx); err != nil {
+		if err := m.awaitGuest(ctx, m.line.Dial, nil); err != nil {
+			return err
+		}
+		if err := m.park(); err != nil {
 			return err
 		}
 		if err := m.Stop(); err != nil {
@@ -47,8 +51,20 @@ func (d *Driver) Clone(ctx context.Context, spec driver.Spec, files template.Fil
 		if err := m.tracker.FillDisk(ctx, spec, files); err != nil { // while QEMU starts
 			return err
 		}
-		return m.resumeFrom(ctx, state)
+		if err := m.resumeFrom(ctx, state); err != nil {
+			return err
+		}
+		return m.awaitGuest(ctx, m.line.Resume, spec.Early)
 	})
+}
+
+// settling is time for a guest to finish what it has put off, which each of its clones would otherwise do.
+const settling = 100 * time.Millisecond
+
+// park readies a guest to be saved as a template.
+func (m *machine) park() error {
+	defer time.Sleep(settling)
+	return m.line.Park()
 }
 
 // mapping gives a machine a template's memory.

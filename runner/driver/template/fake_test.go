@@ -26,6 +26,8 @@ type fake struct {
 	version                  string
 	onBoot, onBuild, onClone func(context.Context) error
 	boots, saves             atomic.Int32
+	// told counts the machines that were given a task's first calls.
+	told atomic.Int32
 }
 
 type machine struct{ driver.Machine }
@@ -50,7 +52,14 @@ func (*fake) Name() string { return "fake" }
 
 func (f *fake) Fingerprint(driver.Spec) string { return f.version }
 
-func (f *fake) Start(ctx context.Context, _ driver.Spec) (driver.Machine, error) {
+func (f *fake) tell(spec driver.Spec) {
+	if spec.Early != nil {
+		f.told.Add(1)
+	}
+}
+
+func (f *fake) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
+	f.tell(spec)
 	f.boots.Add(1)
 	return machine{}, hook(ctx, f.onBoot)
 }
@@ -58,6 +67,7 @@ func (f *fake) Start(ctx context.Context, _ driver.Spec) (driver.Machine, error)
 func stateOf(spec driver.Spec) []byte { return fmt.Append(nil, spec.VCPUs, spec.RAM()) }
 
 func (f *fake) BuildTemplate(ctx context.Context, spec driver.Spec, files Files) error {
+	f.tell(spec)
 	f.saves.Add(1)
 	return errors.Join(
 		os.WriteFile(files.Memory, []byte(strings.Repeat("m", fakeData)), 0), os.Truncate(files.Memory, spec.RAM()),
@@ -65,6 +75,7 @@ func (f *fake) BuildTemplate(ctx context.Context, spec driver.Spec, files Files)
 }
 
 func (f *fake) Clone(ctx context.Context, spec driver.Spec, files Files) (driver.Machine, error) {
+	f.tell(spec)
 	err := hook(ctx, f.onClone)
 	if state, _ := os.ReadFile(files.Devices); string(state) != string(stateOf(spec)) {
 		err = fmt.Errorf("the state is %q", state)

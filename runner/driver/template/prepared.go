@@ -42,6 +42,7 @@ func (d *Driver) Prepare(spec driver.Spec) {
 	if !d.canClone(spec) || spec.Setup == nil {
 		return
 	}
+	spec.Early = nil // which is a task's
 	n := d.names(spec)
 	if !d.store.touch(n.blank) || d.store.touch(n.prepared) {
 		return
@@ -87,7 +88,7 @@ func (d *Driver) prepare(ctx context.Context, spec driver.Spec, n names, files F
 	if err := proto.Prepare(ctx, m.Control(), proto.Preparation{Setup: *spec.Setup, Time: time.Now()}); err != nil {
 		return fmt.Errorf("prepare the guest: %w", err)
 	}
-	capture, err := m.Capture(ctx, driver.CaptureOptions{Standalone: true, Last: true, Ready: func() error { return nil }})
+	capture, err := m.Capture(ctx, driver.CaptureOptions{Standalone: true, Last: true, Template: true, Ready: func() error { return nil }})
 	if err != nil {
 		return err
 	}

@@ -85,11 +85,25 @@ func TestWhatStartsTwiceIsPrepared(t *testing.T) {
 	}
 }
 
+func TestNoTemplateIsToldOfATask(t *testing.T) {
+	monitor := &fake{}
+	d, spec := withImage(t, monitor)
+	spec.Early = new(proto.Early)
+	must(t, d.store.invalidate(d.names(spec).blank))
+	starts := []how{booted, cloned, cloned, prepared}
+	for _, want := range starts {
+		expect(t, d, spec, want)
+	}
+	if told := int(monitor.told.Load()); told != len(starts) {
+		t.Errorf("%d machines were given the first calls of %d tasks", told, len(starts))
+	}
+}
+
 func TestAPreparedTemplateServesOnlyWhatItWasMadeOf(t *testing.T) {
 	for name, change := range map[string]func(*Driver, *driver.Spec) error{
 		"user":       func(_ *Driver, s *driver.Spec) error { s.Setup = &proto.Setup{User: "root"}; return nil },
 		"disk":       func(_ *Driver, s *driver.Spec) error { s.Disk *= 2; return nil },
-		"checkpoint": func(_ *Driver, s *driver.Spec) error { s.Setup = nil; return nil },
+		"checkpoint": func(_ *Driver, s *driver.Spec) error { s.Setup.Restore = true; return nil },
 		"image":      func(_ *Driver, s *driver.Spec) error { return os.WriteFile(s.RootDisk, []byte("newer"), 0) },
 		"damage":     func(d *Driver, s *driver.Spec) error { return os.Truncate(d.store.files(d.names(*s).prepared).Disk, 1) },
 		"blank template": func(d *Driver, s *driver.Spec) error {

@@ -170,7 +170,7 @@ func (d *Driver) Build(spec driver.Spec) {
 }
 
 func (d *Driver) queueBlank(spec driver.Spec, name string) {
-	spec.Grant = 0
+	spec.Grant, spec.Early = 0, nil
 	if !d.store.touch(name) {
 		d.builds.add(name, maxQueued, func(ctx context.Context) error { return d.build(ctx, name, spec) })
 	}

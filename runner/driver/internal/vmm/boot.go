@@ -33,6 +33,9 @@ func KernelArgs(reportingOrder int) []string {
 		// have cgroups of their own. Yet these would add to each mount, open and exec.
 		"lsm=landlock,yama", "psi=0", "noautogroup",
 
+		// This is for the init. Its goroutines all wait soon enough, and each signal would cost a frame and page faults.
+		"GODEBUG=asyncpreemptoff=1",
+
 		// Loop devices are made as they are needed. The table of NAT's connections would scale with RAM.
 		"loop.max_loop=0", "nf_conntrack.hashsize=32768",
 

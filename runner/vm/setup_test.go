@@ -1,0 +1,96 @@
+package vm_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/proto"
+	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/vm"
+)
+
+// failing is a driver that looks at what a machine would be sent, and starts none.
+type failing struct {
+	driver.Driver
+	look func(*proto.Early)
+}
+
+var errNoMonitor = errors.New("no monitor")
+
+func (d failing) Start(_ context.Context, spec driver.Spec) (driver.Machine, error) {
+	d.look(spec.Early)
+	return nil, errNoMonitor
+}
+
+type conn struct {
+	io.Reader
+	io.Writer
+	io.Closer
+}
+
+// awaitQueued returns what goes ahead of a greeting, once that holds a text.
+func awaitQueued(ctx context.Context, early *proto.Early, text string) []byte {
+	var sent bytes.Buffer
+	for ; !strings.Contains(sent.String(), text) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		sent.Reset()
+		_, _ = early.ReadGreeting(conn{Reader: strings.NewReader(""), Writer: &sent}) // no greeting comes
+	}
+	return sent.Bytes()
+}
+
+func TestTheWholeSetUpGoesAheadOfTheGreeting(t *testing.T) {
+	ctx := testContext(t)
+	var sent []byte
+	_, err := vm.Start(ctx, failing{look: func(early *proto.Early) { sent = awaitQueued(ctx, early, "the end") }}, vm.Config{
+		Input: []byte("1"), State: []byte("2"), SkipPersisted: true,
+		Restore: func(w io.Writer) error { _, err := io.WriteString(w, "checkpoint"); return err },
+		Files:   []vm.InitialFile{given("kept", "stale"), given("/tmp/a", "a"), given("/tmp/b", "b"), given("last", "the end")},
+	})
+	if !errors.Is(err, errNoMonitor) {
+		t.Fatal(err)
+	}
+
+	got := make(chan string, 4)
+	read := func(name string, r io.Reader) error {
+		content, err := io.ReadAll(r)
+		got <- name + "=" + string(content)
+		return err
+	}
+	guest := proto.Handlers{proto.KindWriteFiles: proto.HandleWriteFiles(
+		func(path string) bool { return !strings.HasPrefix(path, "/tmp") },
+		func(file proto.File, content io.Reader) error { return read(file.Path, content) },
+	)}.AfterConfigure(func(c proto.Config, restore io.Reader) error { return read(string(c.Input)+string(c.State), restore) })
+	silent, host := net.Pipe()
+	defer func() { must(t, host.Close()) }()
+	go func() { _ = guest.Serve(conn{io.MultiReader(bytes.NewReader(sent), silent), io.Discard, silent}) }()
+	for _, want := range []string{"12=checkpoint", "/tmp/a=a", "/tmp/b=b"} {
+		select {
+		case got := <-got:
+			if got != want {
+				t.Errorf("the guest got %q, want %q", got, want)
+			}
+		case <-ctx.Done():
+			t.Fatalf("the guest never got %q", want)
+		}
+	}
+}
+
+func TestAFailedStartEndsTheReadingOfItsFiles(t *testing.T) {
+	opened, ended := make(chan struct{}), false
+	slow := vm.InitialFile{Path: "slow", Open: func(ctx context.Context) (io.ReadCloser, error) {
+		close(opened)
+		<-ctx.Done()
+		ended = true
+		return nil, ctx.Err()
+	}}
+	_, err := vm.Start(testContext(t), failing{look: func(*proto.Early) { <-opened }}, vm.Config{Files: []vm.InitialFile{slow}})
+	if !errors.Is(err, errNoMonitor) || !ended {
+		t.Errorf("got %v; the file was given up: %t", err, ended)
+	}
+}
