@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"io"
 	"os"
-	"strings"
+	"slices"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
@@ -13,31 +13,34 @@ import (
 const maxCertificates = 4 << 20
 
 // assembleBundle returns the content of a file that is a bundle of certificates.
-func assembleBundle(b proto.Bundle, fallback io.Reader) io.Reader {
-	system := fallback
+func assembleBundle(b proto.Bundle, content io.Reader) (io.Reader, error) {
 	for _, name := range b.System {
-		if content := readCertificates(name); len(content) > 0 {
-			system = bytes.NewReader(content)
+		if system, err := readCertificates(name); err != nil {
+			return nil, err
+		} else if len(system) > 0 {
+			content = bytes.NewReader(slices.Concat(b.Authority, system))
 			break
 		}
 	}
-	parts := []io.Reader{bytes.NewReader(b.Authority), strings.NewReader("\n"), system}
 	for _, name := range b.Own {
-		parts = append(parts, strings.NewReader("\n"), bytes.NewReader(readCertificates(name)))
+		own, err := readCertificates(name)
+		if err != nil {
+			return nil, err
+		}
+		content = io.MultiReader(content, bytes.NewReader(append([]byte("\n"), own...)))
 	}
-	return io.MultiReader(parts...)
+	return content, nil
 }
 
-// readCertificates finds none in what is no regular file, or cannot be read. Nor would a program.
-func readCertificates(name string) []byte {
+// readCertificates finds none in what is missing, or is no regular file.
+func readCertificates(name string) ([]byte, error) {
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
+		return nil, nil
 	}
 	f, err := os.Open(name)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer f.Close() //nolint:errcheck // It is only read.
-	content, _ := io.ReadAll(io.LimitReader(f, maxCertificates))
-	return content
+	return io.ReadAll(io.LimitReader(f, maxCertificates))
 }

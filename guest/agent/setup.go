@@ -105,13 +105,15 @@ func writeState(state []byte) error {
 
 func (a *agent) persisted(path string) bool { return a.files.Persisted(path) }
 
-func (a *agent) writeFile(file proto.File, content io.Reader) error {
+func (a *agent) writeFile(file proto.File, content io.Reader) (err error) {
 	w := a.writer()
 	if file.SkipPersisted {
 		w.Skip = a.persisted
 	}
 	if file.Bundle != nil {
-		content = assembleBundle(*file.Bundle, content)
+		if content, err = assembleBundle(*file.Bundle, content); err != nil {
+			return blameFile(file.Path, err)
+		}
 	}
 	write := w.File
 	if file.Blob {

@@ -65,9 +65,11 @@ func (f File) AwaitsReady() bool { return f.SkipPersisted && f.Blob }
 
 // Bundle is a file of certificates: an authority's, and all that the guest would have trusted without it.
 type Bundle struct {
+	// If the guest has any of System, Authority and the first of those take the place of the content that was sent.
 	Authority []byte
-	// The first of System that the guest has comes next, or else the content that was sent. Then come all of Own.
-	System, Own []string
+	System    []string
+	// Own are added to the end, if the guest has them.
+	Own []string
 }
 
 // Command asks the guest to start a process.

@@ -162,7 +162,7 @@ func (a *Attempt) start(ctx context.Context, img *image.Image, secrets map[strin
 		}
 	}
 	if a.policy.Seed != nil || entry.Files != "" {
-		cfg.Restore = func(w io.Writer) error { return writer.Restore(ctx, w) }
+		cfg.Restore = writer.Restore
 	}
 	// Only a VM that does start shows that the fault was the snapshot's, and not this host's.
 	if a.VM, err = vm.Start(ctx, a.Host.Driver, cfg); err == nil && why != "" {

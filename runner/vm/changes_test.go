@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"slices"
 	"testing"
@@ -57,7 +56,7 @@ func (c *chain) attempt(t *testing.T, config vm.Config, text, want string) *vm.V
 	w := c.writer(t)
 	if c.state != nil {
 		config.State, config.SkipPersisted = c.state, true
-		config.Restore = func(out io.Writer) error { return w.Restore(t.Context(), out) }
+		config.Restore = w.Restore
 	}
 	box := boot(t, config)
 	cmd := script("set -e\n" + text)

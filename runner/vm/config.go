@@ -44,7 +44,7 @@ type Config struct {
 	Mask secrets.Mask
 
 	// Restore writes the files of a checkpoint, as a stream of package tree. It is nil on a first start.
-	Restore func(w io.Writer) error
+	Restore func(context.Context, io.Writer) error
 	Files   []InitialFile
 	// SkipPersisted writes only the Files that checkpoints do not cover, so that
 	// a resumed task finds the others as it left them.

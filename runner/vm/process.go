@@ -65,6 +65,7 @@ func (v *VM) Run(ctx context.Context, cmd Command) (*Process, error) {
 	if err := p.begin(ctx, proto.KindRun, p.request(cmd), cmd, state); err != nil {
 		return nil, err
 	}
+	v.clockBehind.Store(false)
 	return p, nil
 }
 
@@ -121,7 +122,7 @@ func (p *Process) begin(ctx context.Context, kind proto.Kind, request any, cmd C
 func (p *Process) request(cmd Command) proto.Command {
 	config := p.vm.config
 	var now time.Time
-	if p.id == 1 { // the time in the set-up has waited for the machine
+	if p.vm.clockBehind.Load() {
 		now = time.Now().UTC()
 	}
 	return proto.Command{

@@ -46,7 +46,7 @@ func (v *VM) configure(ctx context.Context, sent func()) error {
 	}
 	return v.do(ctx, proto.KindConfigure, request, func(call *call) error {
 		if c.Restore != nil {
-			if err := call.upload(c.Restore); err != nil {
+			if err := call.upload(func(w io.Writer) error { return c.Restore(ctx, w) }); err != nil {
 				return fmt.Errorf("restore files: %w", err)
 			}
 		}

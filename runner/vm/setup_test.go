@@ -49,7 +49,7 @@ func TestTheWholeSetUpGoesAheadOfTheGreeting(t *testing.T) {
 	var sent []byte
 	_, err := vm.Start(ctx, failing{look: func(early *proto.Early) { sent = awaitQueued(ctx, early, "the end") }}, vm.Config{
 		Input: []byte("1"), State: []byte("2"), SkipPersisted: true,
-		Restore: func(w io.Writer) error { _, err := io.WriteString(w, "checkpoint"); return err },
+		Restore: func(_ context.Context, w io.Writer) error { _, err := io.WriteString(w, "checkpoint"); return err },
 		Files:   []vm.InitialFile{given("kept", "stale"), given("/tmp/a", "a"), given("/tmp/b", "b"), given("last", "the end")},
 	})
 	if !errors.Is(err, errNoMonitor) {
@@ -82,15 +82,20 @@ func TestTheWholeSetUpGoesAheadOfTheGreeting(t *testing.T) {
 }
 
 func TestAFailedStartEndsTheReadingOfItsFiles(t *testing.T) {
-	opened, ended := make(chan struct{}), false
-	slow := vm.InitialFile{Path: "slow", Open: func(ctx context.Context) (io.ReadCloser, error) {
-		close(opened)
+	opened, ended := make(chan struct{}), 0
+	stall := func(ctx context.Context) error {
+		opened <- struct{}{}
 		<-ctx.Done()
-		ended = true
-		return nil, ctx.Err()
-	}}
-	_, err := vm.Start(testContext(t), failing{look: func(*proto.Early) { <-opened }}, vm.Config{Files: []vm.InitialFile{slow}})
-	if !errors.Is(err, errNoMonitor) || !ended {
-		t.Errorf("got %v; the file was given up: %t", err, ended)
+		ended++
+		return ctx.Err()
+	}
+	for i, config := range []vm.Config{
+		{Files: []vm.InitialFile{{Path: "file", Open: func(ctx context.Context) (io.ReadCloser, error) { return nil, stall(ctx) }}}},
+		{Restore: func(ctx context.Context, _ io.Writer) error { return stall(ctx) }},
+	} {
+		_, err := vm.Start(t.Context(), failing{look: func(*proto.Early) { <-opened }}, config)
+		if !errors.Is(err, errNoMonitor) || ended != i+1 {
+			t.Errorf("got %v, with %d of %d given up", err, ended, i+1)
+		}
 	}
 }

@@ -36,7 +36,9 @@ func (c Config) bundle() []upload {
 		}
 	}
 	// The programs of an image with no bundle bring their own, which the variables would hide. The host's stands in.
-	fallback := func(context.Context) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(hostBundle())), nil }
+	fallback := func(context.Context) (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(slices.Concat(b.Authority, hostBundle()))), nil
+	}
 	return []upload{{proto.File{Path: bundleFile, Bundle: b}, fallback}}
 }
 

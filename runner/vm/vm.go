@@ -46,6 +46,8 @@ type VM struct {
 
 	grant       atomic.Int64
 	lastProcess atomic.Uint64
+	// clockBehind is set until a command has brought the time. That in the set-up has waited for the machine.
+	clockBehind atomic.Bool
 	running     runningTable
 	background  backgroundTable
 	// editing has a value during an edit. Of two at once, only the last would hold.
@@ -73,6 +75,7 @@ func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
 		return nil, err
 	}
 	v := newVM(config, newConnection(client))
+	v.clockBehind.Store(true)
 	sending, abandon := context.WithCancel(ctx)
 	defer abandon()
 	wait := v.beginSetUp(sending)
@@ -81,7 +84,6 @@ func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
 	spec.Setup, spec.Early = new(config.setup()), early
 	machine, err := drv.Start(ctx, spec)
 	if err == nil {
-		early.Attach(machine.Control())
 		err = v.takeOver(machine)
 	}
 	if err != nil {
@@ -89,6 +91,7 @@ func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
 		_, _ = client.Close(), wait() // They have no guest, and err says why.
 		return nil, fmt.Errorf("start VM: %w", err)
 	}
+	early.Attach(machine.Control())
 	return v.awaitSetUp(ctx, wait)
 }
 

@@ -94,7 +94,7 @@ func (s *suite) restoredFiles(t *testing.T) {
 	var stream bytes.Buffer
 	must(t, errors.Join(first.Changes(t.Context(), &stream), first.Close()))
 
-	config.Restore = func(w io.Writer) error {
+	config.Restore = func(_ context.Context, w io.Writer) error {
 		_, err := w.Write(stream.Bytes())
 		return err
 	}

@@ -85,18 +85,14 @@ func (m *machine) bringUp(ctx context.Context, early *proto.Early, run func(*api
 	if err != nil {
 		return m.Abort(err)
 	}
-	err = m.Step(ctx, func() (err error) {
+	// Firecracker confines itself as the guest starts, so only now can it be seen. The guest has been sent nothing yet.
+	if err := checkSeccomp(m.Pid()); err != nil {
+		return m.Abort(errors.Join(err, conn.Close()))
+	}
+	return m.Step(ctx, func() (err error) {
 		m.control, err = readGreeting(conn, early)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	// Firecracker confines itself as the guest starts, so only now can it be seen.
-	if err := checkSeccomp(m.Pid()); err != nil {
-		return m.Abort(err)
-	}
-	return nil
 }
 
 // connect has the guest run and dials its init, for as long as the monitor lives.

@@ -114,8 +114,7 @@ func TestFilesComeBackAsAtTheLastCheckpoint(t *testing.T) {
 		return errors.Join(draft.Committed(ctx), box.AckChanges(ctx))
 	}}}), 0)
 
-	restore := func(w io.Writer) error { return writer.Restore(t.Context(), w) }
-	wantCode(t, start(t, boot(t, vm.Config{Restore: restore}, func(g *sim.Guest) int {
+	wantCode(t, start(t, boot(t, vm.Config{Restore: writer.Restore}, func(g *sim.Guest) int {
 		data, err := g.ReadFile("a/b/big")
 		if want := []string{"/workspace/a/b/big", "/workspace/a/kept"}; !slices.Equal(g.Files(), want) || !bytes.Equal(data, big) {
 			t.Errorf("restored %q, with %d bytes and %v; want %q", g.Files(), len(data), err, want)
