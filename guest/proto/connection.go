@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -77,18 +76,6 @@ const (
 	roomPoll = 10 * time.Millisecond
 )
 
-// muxConfig has no timer of any kind, because a VM may be paused for any time.
-func muxConfig() *yamux.Config {
-	config := yamux.DefaultConfig()
-	config.EnableKeepAlive = false
-	config.ConnectionWriteTimeout = math.MaxInt64
-	config.StreamOpenTimeout = 0
-	config.StreamCloseTimeout = 0
-	config.MaxStreamWindowSize = muxWindow
-	config.LogOutput = io.Discard
-	return config
-}
-
 // Handler serves one call in a guest. Its error, or nil, is sent as the final
 // Done, unless the handler has closed the stream.
 type Handler func(request Frame, stream *Stream) error
@@ -113,7 +100,9 @@ func (h Handlers) Serve(conn io.ReadWriteCloser) error {
 	if _, err := conn.Write(Greeting{Version, slices.Sorted(maps.Keys(h))}.Bytes()); err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	session, err := yamux.Server(conn, muxConfig())
+	mux := newMuxConn(conn)
+	defer mux.hangUp()
+	session, err := yamux.Server(mux, muxConfig())
 	if err != nil {
 		return err
 	}
@@ -150,6 +139,7 @@ func (h Handlers) serveCall(stream *Stream) error {
 // Client is the host's side of a control connection. It trusts nothing it reads.
 type Client struct {
 	session *yamux.Session
+	hangUp  func()
 	serves  func(Kind) bool
 }
 
@@ -157,11 +147,12 @@ type Client struct {
 func NewClient(conn Conn) (*Client, error) { return newClient(conn, conn.Greeting.serves) }
 
 func newClient(conn io.ReadWriteCloser, serves func(Kind) bool) (*Client, error) {
-	session, err := yamux.Client(newMuxFilter(conn), muxConfig())
+	mux := newMuxConn(newMuxFilter(conn))
+	session, err := yamux.Client(mux, muxConfig())
 	if err != nil {
 		return nil, err
 	}
-	return &Client{session: session, serves: serves}, nil
+	return &Client{session: session, hangUp: mux.hangUp, serves: serves}, nil
 }
 
 // Open opens the stream of a call, once the guest has left room for it. The caller sends
@@ -200,4 +191,8 @@ func (c *Client) Wait() error {
 }
 
 // Close ends the connection and every call on it.
-func (c *Client) Close() error { return c.session.Close() }
+func (c *Client) Close() error {
+	c.hangUp()
+	<-c.session.CloseChan()
+	return c.session.Close()
+}
