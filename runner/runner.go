@@ -61,7 +61,9 @@ func New(ctx context.Context, backend *jobs.Backend, drv driver.Driver, cfg Conf
 	}
 	r := &Runner{
 		cfg: cfg, backend: backend, log: backend.Log, capacity: newCapacity(cfg),
-		host:     &attempt.Host{Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), ScratchDir: cfg.Dir, Address: cfg.Advertise, Key: cfg.Key},
+		host: &attempt.Host{
+			Backend: backend, Driver: drv, Secrets: secrets.Dir(cfg.SecretsDir), ScratchDir: cfg.Dir, Address: cfg.Advertise, Key: cfg.Key, Turns: attempt.NewTurns(),
+		},
 		draining: make(chan struct{}), heartbeatNow: make(chan struct{}, 1),
 		attempts: map[*ledger.Claim]*attempt.Attempt{}, sandboxes: map[string][]*sandbox.Sandbox{},
 	}

@@ -179,15 +179,17 @@ func (m *meter) Put(ctx context.Context, name string, data []byte) error {
 type chunker struct {
 	put   func(chunk []byte) error
 	chunk []byte
+	// last is the size of the chunk before. The first grows as it is written, since most snapshots' heads are small.
+	last int
 }
 
 func (c *chunker) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		if c.chunk == nil {
-			c.chunk = make([]byte, 0, object.ChunkSize)
+			c.chunk = make([]byte, 0, c.last)
 		}
-		n := min(len(rest), cap(c.chunk)-len(c.chunk))
-		if c.chunk, rest = append(c.chunk, rest[:n]...), rest[n:]; len(c.chunk) == cap(c.chunk) {
+		n := min(len(rest), object.ChunkSize-len(c.chunk))
+		if c.chunk, rest = append(c.chunk, rest[:n]...), rest[n:]; len(c.chunk) == object.ChunkSize {
 			if err := c.flush(); err != nil {
 				return 0, err
 			}
@@ -198,7 +200,7 @@ func (c *chunker) Write(p []byte) (int, error) {
 
 func (c *chunker) flush() error {
 	chunk := c.chunk
-	if c.chunk = nil; chunk == nil {
+	if c.chunk, c.last = nil, len(chunk); chunk == nil {
 		return nil
 	}
 	return c.put(chunk)

@@ -47,6 +47,8 @@ type Host struct {
 
 	// Bases are the snapshots that forks on this runner share.
 	Bases *Bases
+	// Turns are for the snapshots that a timer asks for.
+	Turns Turns
 
 	templates storedTemplates
 }

@@ -69,11 +69,16 @@ func (c *command) snapshotOnTimer(ctx, running context.Context, every time.Durat
 			c.Reports.Warn("no snapshots are taken, so a drain or a crash restarts the task from its checkpoint: " + err.Error())
 			return
 		}
+		endTurn, err := c.Host.Turns.Take(running)
+		if err != nil {
+			return
+		}
 		began := c.Lease.Held()
 		pause, err := c.snapshot(ctx, running, min(every/10, maxIdleWait))
 		if err == nil {
 			err = c.Snapshots.Compact(ctx, running)
 		}
+		endTurn()
 		if _, lost := errors.AsType[*vm.LostError](err); lost || running.Err() != nil || errors.Is(err, vm.ErrIdle) {
 			return
 		}
