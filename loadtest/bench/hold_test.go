@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -19,65 +21,104 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// BenchmarkHold measures what running tasks cost when they do nothing, with default settings and so with snapshots.
+// BenchmarkHold doubles the running tasks towards 100,000, and says what each step costs and what ends the climb.
+// They do nothing, with default settings and so with snapshots.
 func BenchmarkHold(b *testing.B) {
-	const perRunner = 200
-	p, q, runners := startPlane(b), newQueue(b), scaled(10)
-	p.subscribe(schemas.EventRetrying, q.finished)
-	for i := range runners {
-		p.addRunner("sim-"+strconv.Itoa(i), perRunner, func(g *sim.Guest) int {
-			q.started <- struct{}{}
-			g.Sleep(time.Hour)
-			return 0
-		})
+	perRunner, goal := scaled(500), scaled(100_000)
+	h := newHolding(b)
+	for runners, tasks := 0, 4*perRunner; ; {
+		for ; runners*perRunner < tasks; runners++ {
+			h.addRunner("sim-"+strconv.Itoa(runners), perRunner, func(g *sim.Guest) int {
+				h.started <- struct{}{}
+				g.Sleep(24 * time.Hour)
+				return 0
+			})
+		}
+		// A little over the interval, so that each task's snapshot falls into it.
+		if !h.startUpTo(tasks) || !h.measure(75*time.Second) {
+			note("with %d running, attempts are lost", h.running)
+			return
+		}
+		// A fifth of each stays free, for the collector and for starting them.
+		byMemory := int(0.8 * (h.held + availableMemory()) / h.held * float64(tasks))
+		byCores := int(0.8 * float64(runtime.NumCPU()) / h.cores * float64(tasks))
+		if tasks = min(2*tasks, goal, byMemory, byCores) / perRunner * perRunner; tasks < h.running*11/10 {
+			note("at the last row's cost, this host has memory for %d and cores for %d", byMemory, byCores)
+			return
+		}
 	}
-	p.hold(q, runners*perRunner, 2*time.Minute)
 }
 
 // BenchmarkLeases holds as many tasks as a large fleet would. Whole runners for those do not fit
 // one machine, so these only do what the stores see of a quiet task: they claim it, and keep its lease and message.
 func BenchmarkLeases(b *testing.B) {
 	const perRunner = 2000
-	p, q, runners := startPlane(b), newQueue(b), scaled(50)
-	p.subscribe(schemas.EventRetrying, q.finished)
+	h, runners := newHolding(b), scaled(50)
 	for i := range runners {
-		holder := &leaseHolder{Backend: p.connect(), name: "holder-" + strconv.Itoa(i), slots: perRunner, q: q}
+		holder := &leaseHolder{Backend: h.connect(), name: "holder-" + strconv.Itoa(i), slots: perRunner, q: h.queue}
 		jobstest.Background(b, holder.run)
 		time.Sleep(lease / 3 / time.Duration(runners)) // Real runners do not beat in step.
 	}
-	p.hold(q, runners*perRunner, 4*lease)
+	if !h.startUpTo(runners*perRunner) || !h.measure(4*lease) {
+		b.Errorf("attempts were lost, with %d running", h.running)
+	}
 }
 
-// hold starts tasks, and notes what each part of the plane then uses over a while.
-func (p *plane) hold(q *queue, tasks int, window time.Duration) {
-	parts := p.parts()
+// holding is a plane whose tasks never end.
+type holding struct {
+	*plane
+	*queue
+	lost, snapshots chan struct{}
+	// empty is what each part held with no task, in MiB. held and cores are what all have added, as last measured.
+	empty       []float64
+	held, cores float64
+	running     int
+	starting    float64 // seconds
+}
+
+func newHolding(b *testing.B) *holding {
+	h := &holding{plane: startPlane(b), queue: newQueue(b), lost: make(chan struct{}, 1<<20), snapshots: make(chan struct{}, 1<<30)}
+	h.subscribe(schemas.EventRetrying, h.lost)
+	h.subscribe(schemas.EventSnapshot, h.snapshots)
 	debug.FreeOSMemory()
-	empty, before := make([]float64, len(parts)), make([]time.Duration, len(parts))
-	for i, part := range parts {
-		empty[i] = pss(part.pid)
+	heading := "running tasks\tstarted in, s\tsnapshots a second"
+	for _, part := range h.parts() {
+		h.empty, heading = append(h.empty, pss(part.pid)), heading+"\t"+part.name+", cores\tMiB"
 	}
-	starting := timed(func() {
-		// No more than two bursts wait at once, as a stream of work would.
-		for published := 0; published < tasks; published += burst {
-			inParallel(p.b, min(tasks-published, burst), func(int) error { return p.publish() })
-			q.await(q.started, min(published, burst))
-			if lost := len(q.finished); lost > 0 {
-				p.b.Fatalf("%d attempts were lost, with %d running", lost, published)
-			}
+	note("%s", heading)
+	return h
+}
+
+// startUpTo reports whether no attempt was lost. No more than two bursts wait at once, as in a stream of work.
+func (h *holding) startUpTo(tasks int) bool {
+	h.starting += timed(func() {
+		for published := h.running; h.running < tasks && len(h.lost) == 0; {
+			waiting, more := published-h.running, min(tasks-published, burst)
+			inParallel(h.plane.b, more, func(int) error { return h.plane.publish() })
+			h.await(h.started, waiting)
+			h.running, published = published, published+more
 		}
-		q.await(q.started, (tasks-1)%burst+1)
-	})
-	for i, part := range parts {
-		before[i] = cpuTime(part.pid)
+	}) / 1000
+	return len(h.lost) == 0
+}
+
+// measure notes what each part of the plane uses over a while, and reports whether no attempt was lost.
+func (h *holding) measure(window time.Duration) bool {
+	parts, snapshots := h.parts(), len(h.snapshots)
+	var before []time.Duration
+	for _, part := range parts {
+		before = append(before, cpuTime(part.pid))
 	}
 	time.Sleep(window)
-	note("%d running tasks, started in %s s\tcores\tMiB", tasks, round(starting/1000))
+	row := fmt.Sprintf("%d\t%s\t%s", h.running, round(h.starting), round(float64(len(h.snapshots)-snapshots)/window.Seconds()))
+	h.held, h.cores = 0, 0
 	for i, part := range parts {
-		note("%s\t%.3f\t%s", part.name, float64(cpuTime(part.pid)-before[i])/float64(window), round(pss(part.pid)-empty[i]))
+		cores := float64(cpuTime(part.pid)-before[i]) / float64(window)
+		added := pss(part.pid) - h.empty[i]
+		h.held, h.cores, row = h.held+added, h.cores+cores, row+fmt.Sprintf("\t%.3f\t%s", cores, round(added))
 	}
-	if lost := len(q.finished); lost > 0 {
-		p.b.Errorf("%d attempts were lost", lost)
-	}
+	note("%s", row)
+	return len(h.lost) == 0
 }
 
 const lease = runner.DefaultLease

@@ -21,6 +21,14 @@ func pss(pids ...int) (mib float64) {
 	return mib
 }
 
+// availableMemory is what the host could give out now, in MiB.
+func availableMemory() (mib float64) {
+	info, _ := os.ReadFile("/proc/meminfo")
+	_, rest, _ := strings.Cut(string(info), "\nMemAvailable:")
+	_, _ = fmt.Sscan(rest, &mib) // A host that does not say has none.
+	return mib / 1024
+}
+
 // cpuTime is how much some processes have used.
 func cpuTime(pids ...int) (total time.Duration) {
 	const tick, userTime, systemTime = 10 * time.Millisecond, 11, 12

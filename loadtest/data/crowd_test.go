@@ -1,7 +1,6 @@
 package data
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,51 +17,65 @@ import (
 	"github.com/rekindle-vm/rekindle/schemas"
 )
 
-// The runner has default settings, and takes its cgroup's limit for the size of its host.
 func TestACrowdOfSandboxesFillsItsMemoryUnderACap(t *testing.T) {
 	if !large {
 		t.Skip("it takes minutes; run make test-sizes")
 	}
-	const limit, guest = 2 << 30, 128 * schemas.MiB
+	fillCrowd(t, 2<<30, 20)
+}
+
+func TestAWholeHostOfSandboxesFillsItsMemoryUnderACap(t *testing.T) {
+	if os.Getenv("REKINDLE_TEST_CROWD") == "" {
+		t.Skip("it takes 14 GiB and a quarter of an hour; run make test-crowd")
+	}
+	fillCrowd(t, 14<<30, 270)
+}
+
+// fillCrowd creates sandboxes that fit only while they are idle, and has them all fill their memory at once.
+// The runner has default settings, and takes its cgroup's limit for the size of its host.
+func fillCrowd(t *testing.T, limit, sandboxes int) {
+	const guest, evicted = 128 * schemas.MiB, "its runner needed the memory"
 	ctx := t.Context()
 	var d *rig.Daemon
 	group := underCap(t, limit, func() { d = rig.Dev(t, t.TempDir()) })
 	api, image := d.Client(t), busybox(t)
 
 	var boxes []*client.Sandbox
-	for refused := 0; refused < 2; {
-		status, err := api.CreateSandbox(ctx, schemas.SandboxSpec{Image: image, Memory: guest, IdleTimeout: schemas.Duration(time.Hour)})
-		if errors.Is(err, client.ErrNoRoom) {
-			refused++
-			time.Sleep(5 * time.Second) // for the last ones to rest
-			continue
-		}
-		must(t, err)
-		boxes, refused = append(boxes, api.Sandbox(status.ID)), 0
+	for range sandboxes {
+		rig.Eventually(t, "the last ones rest, and leave room for another", func() bool {
+			status, err := api.CreateSandbox(ctx, schemas.SandboxSpec{Image: image, Memory: guest, IdleTimeout: schemas.Duration(time.Hour)})
+			if errors.Is(err, client.ErrNoRoom) {
+				return false
+			}
+			must(t, err)
+			boxes = append(boxes, api.Sandbox(status.ID))
+			return true
+		})
 	}
-	if len(boxes)*int(guest+128*schemas.MiB) < limit {
-		t.Fatalf("the runner took only %d sandboxes, which would all fit when full", len(boxes))
+	if strings.Contains(d.Log(), evicted) {
+		t.Fatal("some were put to sleep to let the others in")
 	}
+	t.Logf("%d sandboxes are idle in %s", len(boxes), schemas.Size(limit))
 
 	// Half of them fill their memory in a call, and the rest by themselves.
 	const fill = "dd if=/dev/urandom of=/dev/shm/seed bs=64k count=1 2>/dev/null; for i in $(seq 1600); do echo /dev/shm/seed; done | xargs cat >/dev/shm/full; touch /dev/shm/done"
 	var all errgroup.Group
 	for i, box := range boxes {
 		script := []string{fill, "(sleep 10; " + fill + ") >/dev/null 2>&1 &"}[i%2]
-		all.Go(func() error { return run(ctx, box, script) })
+		all.Go(func() error { return run(t, box, script) })
 	}
 	must(t, all.Wait())
 	time.Sleep(20 * time.Second)
 	for _, box := range boxes {
 		all.Go(func() error {
-			return run(ctx, box, "until [ -e /dev/shm/done ]; do sleep 1; done; [ $(stat -c %s /dev/shm/full) = 104857600 ]")
+			return run(t, box, "until [ -e /dev/shm/done ]; do sleep 1; done; [ $(stat -c %s /dev/shm/full) = 104857600 ]")
 		})
 	}
 	must(t, all.Wait())
 
 	log := d.Log()
-	slept := strings.Count(log, "its runner needed the memory")
-	t.Logf("%d sandboxes in %s; %d sleeps and %d pauses", len(boxes), schemas.Size(limit), slept, strings.Count(log, "until its runner has room"))
+	slept := strings.Count(log, evicted)
+	t.Logf("filling them took %d sleeps and %d pauses", slept, strings.Count(log, "until its runner has room"))
 	if slept == 0 || strings.Contains(log, "outcome=oom") || strings.Contains(log, "outcome=lost") {
 		t.Error("none has slept, or one was lost")
 	}
@@ -71,11 +84,13 @@ func TestACrowdOfSandboxesFillsItsMemoryUnderACap(t *testing.T) {
 	rig.Contains(t, string(failures), "oom_kill 0\n")
 }
 
-func run(ctx context.Context, box *client.Sandbox, script string) error {
+func run(t *testing.T, box *client.Sandbox, script string) error {
 	command := schemas.Exec{Command: shell(script), Timeout: schemas.Duration(time.Hour)}
-	result, err := box.Exec(ctx, command)
-	for tries := 0; tries < 20 && errors.Is(err, client.ErrNoRoom); tries++ { // each wake has waited for room
-		result, err = box.Exec(ctx, command)
+	result, err := box.Exec(t.Context(), command)
+	// Each wake has waited for room, or for a host that hundreds of them keep busy.
+	for tries := 0; tries < 20 && errors.Is(err, client.ErrUnavailable); tries++ {
+		t.Log("repeating a call:", err)
+		result, err = box.Exec(t.Context(), command)
 	}
 	if err == nil && result.ExitCode != 0 {
 		err = fmt.Errorf("sandbox %s: %+v", box.ID(), result)
