@@ -37,7 +37,7 @@ GOTESTSUM := $(TOOLS)/gotestsum-$(GOTESTSUM_VERSION)/gotestsum
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-go test-race test-bulk test-others clean FORCE
+.PHONY: setup setup-test guest kernel build install demo lint test compile test-tools test-image test-go test-race test-bulk test-others clean FORCE
 
 setup:
 	@deploy/setup.sh
@@ -71,10 +71,10 @@ RUN_LINT := GOLANGCI_LINT_CACHE="$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rekindle
 lint: $(LINT)
 	$(RUN_LINT)
 
-# Installing waits for the network and many tests wait for timers, so each step is two jobs side by side.
+# Installing waits for the network and many tests wait for timers, so each step is several jobs side by side.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 compile test-tools
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-go lint
+	@$(MAKE) --no-print-directory --jobs 3 --keep-going test-go test-image lint
 
 # These take turns, and the lint has the processor time that they leave.
 test-go:
@@ -88,6 +88,9 @@ compile:
 	@CGO_ENABLED=0 $(ROOMY) go list -export ./... >/dev/null
 
 test-tools: setup-test build/kernel/version $(LINT) $(GOTESTSUM)
+
+test-image:
+	@CGO_ENABLED=0 go run ./runner/image/imagetest/bootstrap
 
 # gotestsum ends with the name and the reason of each skipped or failed test.
 run-tests = $(if $(strip $2),$(ROOMY) $1 $(TEST_FLAGS) -exec 'env -u GOGC' $2)
