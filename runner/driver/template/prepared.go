@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,7 +96,10 @@ func (d *Driver) prepare(ctx context.Context, spec driver.Spec, n names, files F
 	if d.names(spec) != n {
 		return errors.New("the image or the blank template was replaced meanwhile")
 	}
-	return save(capture, spec, files)
+	if err := save(capture, spec, files); err != nil {
+		return cmp.Or(context.Cause(ctx), err) // A timeout closes the machine's files.
+	}
+	return nil
 }
 
 // save writes the first capture of a blank template's clone.
