@@ -13,6 +13,13 @@ import (
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
+func bootWith(t *testing.T, drv driver.Driver) *vm.VM {
+	box, err := vm.Start(testContext(t), drv, vm.Config{RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 64 * mib, Disk: 256 * mib})
+	must(t, err)
+	t.Cleanup(func() { must(t, box.Close()) })
+	return box
+}
+
 // preparedTomorrow starts machines that were prepared before the host's clock was set back by a day.
 type preparedTomorrow struct{ driver.Driver }
 
@@ -40,10 +47,7 @@ func (d preparedTomorrow) Start(ctx context.Context, spec driver.Spec) (driver.M
 
 func TestAPreparedGuestsClockIsSetBack(t *testing.T) {
 	t.Parallel()
-	config := vm.Config{RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 64 * mib, Disk: 256 * mib}
-	box, err := vm.Start(testContext(t), preparedTomorrow{vmtest.Driver(t)}, config)
-	must(t, err)
-	defer func() { must(t, box.Close()) }()
+	box := bootWith(t, preparedTomorrow{vmtest.Driver(t)})
 	prints(t, box, script(fmt.Sprintf("echo $(($(date +%%s) < %d))", time.Now().Add(time.Hour).Unix())), "1")
 }
 
@@ -57,9 +61,6 @@ func (d slow) Start(ctx context.Context, spec driver.Spec) (driver.Machine, erro
 
 func TestASlowStartLeavesNoClockBehind(t *testing.T) {
 	t.Parallel()
-	config := vm.Config{RootDisk: vmtest.RootDisk(t), VCPUs: 1, Memory: 64 * mib, Disk: 256 * mib}
-	box, err := vm.Start(testContext(t), slow{vmtest.Driver(t)}, config)
-	must(t, err)
-	defer func() { must(t, box.Close()) }()
+	box := bootWith(t, slow{vmtest.Driver(t)})
 	prints(t, box, script(fmt.Sprintf("echo $(($(date +%%s) >= %d))", time.Now().Unix())), "1")
 }

@@ -68,7 +68,7 @@ func (s *suite) clonesDiffer(t *testing.T) {
 	checkTime(t, second)
 }
 
-// checkTime allows for the time that it takes to set the clock.
+// checkTime allows for the time that it takes to set the clock, during the start.
 func checkTime(t *testing.T, g guest) {
 	before := time.Now()
 	now := time.Unix(g.number(t, "date +%s"), 0)
