@@ -35,10 +35,7 @@ func BenchmarkHold(b *testing.B) {
 			})
 		}
 		// A little over the interval, so that each task's snapshot falls into it.
-		if !h.startUpTo(tasks) || !h.measure(75*time.Second) {
-			note("with %d running, attempts are lost", h.running)
-			return
-		}
+		h.hold(tasks, 75*time.Second)
 		// A fifth of each stays free, for the collector and for starting them.
 		byMemory := int(0.8 * (h.held + availableMemory()) / h.held * float64(tasks))
 		byCores := int(0.8 * float64(runtime.NumCPU()) / h.cores * float64(tasks))
@@ -59,9 +56,7 @@ func BenchmarkLeases(b *testing.B) {
 		jobstest.Background(b, holder.run)
 		time.Sleep(lease / 3 / time.Duration(runners)) // Real runners do not beat in step.
 	}
-	if !h.startUpTo(runners*perRunner) || !h.measure(4*lease) {
-		b.Errorf("attempts were lost, with %d running", h.running)
-	}
+	h.hold(runners*perRunner, 4*lease)
 }
 
 // holding is a plane whose tasks never end.
@@ -89,8 +84,18 @@ func newHolding(b *testing.B) *holding {
 	return h
 }
 
-// startUpTo reports whether no attempt was lost. No more than two bursts wait at once, as in a stream of work.
-func (h *holding) startUpTo(tasks int) bool {
+// hold starts tasks until so many run, and measures them. It fails if an attempt is lost.
+func (h *holding) hold(tasks int, window time.Duration) {
+	if h.startUpTo(tasks); len(h.lost) == 0 {
+		h.measure(window)
+	}
+	if lost := len(h.lost); lost > 0 {
+		h.plane.b.Fatalf("%d attempts were lost, with %d running", lost, h.running)
+	}
+}
+
+// startUpTo stops early if an attempt is lost. No more than two bursts wait at once, as in a stream of work.
+func (h *holding) startUpTo(tasks int) {
 	h.starting += timed(func() {
 		for published := h.running; h.running < tasks && len(h.lost) == 0; {
 			waiting, more := published-h.running, min(tasks-published, burst)
@@ -99,11 +104,10 @@ func (h *holding) startUpTo(tasks int) bool {
 			h.running, published = published, published+more
 		}
 	}) / 1000
-	return len(h.lost) == 0
 }
 
-// measure notes what each part of the plane uses over a while, and reports whether no attempt was lost.
-func (h *holding) measure(window time.Duration) bool {
+// measure notes what each part of the plane uses over a while.
+func (h *holding) measure(window time.Duration) {
 	parts, snapshots := h.parts(), len(h.snapshots)
 	var before []time.Duration
 	for _, part := range parts {
@@ -118,7 +122,6 @@ func (h *holding) measure(window time.Duration) bool {
 		h.held, h.cores, row = h.held+added, h.cores+cores, row+fmt.Sprintf("\t%.3f\t%s", cores, round(added))
 	}
 	note("%s", row)
-	return len(h.lost) == 0
 }
 
 const lease = runner.DefaultLease
