@@ -5,6 +5,8 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+
+	"github.com/rekindle-vm/rekindle/guest/internal/slack"
 )
 
 // reaper collects every child of this process, orphans included. That rules
@@ -48,6 +50,7 @@ func (r *reaper) reap() bool {
 func (r *reaper) start(file string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer slack.Narrow()()
 	pid, err := syscall.ForkExec(file, args, attr)
 	if err != nil {
 		return 0, nil, err

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rekindle-vm/rekindle/guest/agent"
 	"github.com/rekindle-vm/rekindle/guest/internal/mount"
+	"github.com/rekindle-vm/rekindle/guest/internal/slack"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
@@ -70,7 +71,7 @@ func boot() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(loadBootModules(), tune()); err != nil {
+	if err := errors.Join(loadBootModules(), tune(), slack.Widen()); err != nil {
 		return nil, err
 	}
 	if err := configureNetwork(); err != nil {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/guest/internal/slack"
 )
 
 // A task may serve a file system to itself, through FUSE or NFS. A thread that waits for
@@ -66,7 +68,7 @@ func (c cgroup) await(key string, want int64, polls int) bool {
 			}
 			wasStalled = stalled
 		}
-		time.Sleep(min(time.Duration(i)*100*time.Microsecond, pollInterval))
+		slack.Sleep(min(time.Duration(i)*100*time.Microsecond, pollInterval))
 	}
 	return false
 }
