@@ -11,6 +11,8 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +32,17 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("boot: %w", err)
 	}
-	accept, err := listen()
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
+	}
+	args := strings.Fields(string(cmdline))
+	if slices.Contains(args, proto.EmulatedFlag) {
+		if err := slack.Widen(); err != nil {
+			return err
+		}
+	}
+	accept, err := listen(args)
 	if err != nil {
 		return fmt.Errorf("find the control connection: %w", err)
 	}
@@ -71,7 +83,7 @@ func boot() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(loadBootModules(), tune(), slack.Widen()); err != nil {
+	if err := errors.Join(loadBootModules(), tune()); err != nil {
 		return nil, err
 	}
 	if err := configureNetwork(); err != nil {

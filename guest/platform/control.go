@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mdlayher/vsock"
@@ -32,12 +31,8 @@ func (accept acceptor) serve(handlers proto.Handlers) error {
 }
 
 // listen prepares the transport that the kernel's command line names.
-func listen() (acceptor, error) {
-	cmdline, err := os.ReadFile("/proc/cmdline")
-	if err != nil {
-		return nil, err
-	}
-	switch args := strings.Fields(string(cmdline)); {
+func listen(args []string) (acceptor, error) {
+	switch {
 	case slices.Contains(args, "rekindle.control=line"):
 		return listenOnSerial()
 	case slices.Contains(args, "rekindle.control=vsock"):

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -74,7 +75,11 @@ func (s *starvation) observe(now pressure) bool {
 // endStarvation runs for the life of the guest, and sleeps while the task stays
 // below its limit.
 func (g *taskGroup) endStarvation() error {
-	events, err := unix.Open(string(g.cgroup)+"/memory.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	file, err := os.Open(string(g.cgroup) + "/memory.events")
+	if err != nil {
+		return err
+	}
+	events, err := file.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -98,19 +103,18 @@ func (g *taskGroup) endStarvation() error {
 	}
 }
 
-// awaitChange blocks until a cgroup file has changed since the last call.
-func awaitChange(fd int) error {
-	for {
-		_, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, -1)
-		if errors.Is(err, unix.EINTR) {
-			continue
+// awaitChange returns once a cgroup file has changed since the last call. It waits in
+// the runtime's poller, since a system call that blocks holds up the other goroutines.
+func awaitChange(file syscall.RawConn) error {
+	var readErr error
+	waitErr := file.Read(func(fd uintptr) (changed bool) {
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, 0); n <= 0 {
+			return false
 		}
-		if err == nil {
-			// Only reading clears the event.
-			_, err = unix.Pread(fd, make([]byte, 256), 0)
-		}
-		return err
-	}
+		_, readErr = unix.Pread(int(fd), make([]byte, 256), 0) // Only reading clears the event.
+		return true
+	})
+	return errors.Join(waitErr, readErr)
 }
 
 // provokeOOM lowers the limit, for a moment, below what the task cannot give

@@ -12,6 +12,9 @@ const (
 // GVisorFlag tells the init that it runs under gVisor, with the connection as its standard input.
 const GVisorFlag = "-gvisor"
 
+// EmulatedFlag, among the kernel's arguments, tells the init that its processor is emulated.
+const EmulatedFlag = "rekindle.emulated"
+
 // Workspace is the folder that every guest has, and its user can write.
 const Workspace = "/workspace"
 

@@ -79,6 +79,7 @@ func TestImageWithItsOwnUser(t *testing.T) {
 		{"low port", `httpd -p 127.0.0.1:80 -h deep; wget -qO- http://localhost/notes.txt`, "notes"},
 		{"ping sockets", `cat /proc/sys/net/ipv4/ping_group_range`, "0\t2147483647"},
 		{"capabilities", `grep CapEff /proc/self/status; /caps/grep CapEff /proc/self/status`, "CapEff:\t0000000000000000\nCapEff:\t0000000000002000"},
+		{"timers", `cat /proc/self/timerslack_ns`, "50000"},
 		{"limits", `ulimit -n; ulimit -u; umask`, "1048576\nunlimited\n0022"},
 		{"no inherited files", `ls /proc/self/fd | xargs`, "0 1 2 3"},
 		{"no inherited signal state", `grep -E 'Sig(Blk|Ign)' /proc/$$/status | cut -f2 | cut -c1-15 | uniq`, "000000000000000"},

@@ -1,4 +1,4 @@
-// Package slack lets the init's timers fire late, and keeps that from its children.
+// Package slack lets an emulated init's timers fire late, and keeps that from its children.
 //
 // While a Go program works, its runtime wakes a thread every 20 µs to look for goroutines that are
 // stuck in a system call, and hands their processor to another thread. Under emulation every call

@@ -47,6 +47,7 @@ func (d *Driver) processor() []string {
 func (d *Driver) kernelArgs() []string {
 	args := append(vmm.KernelArgs(vmm.ReportingOrder), "rekindle.control=line", "reboot=t", "i8042.nokbd", "initcall_blacklist=pci_arch_init")
 	if !d.config.KVM {
+		args = append(args, proto.EmulatedFlag)
 		// These harden a guest against its own tasks, and are slow to emulate.
 		args = append(args, "mitigations=off", "init_on_alloc=0", "rodata=off", "hardened_usercopy=off", "randomize_kstack_offset=off")
 		// QEMU 7.2 can leave garbage in the flags after cmpxchg16b, on which the
