@@ -70,17 +70,11 @@ func HandleWriteFiles(persisted func(path string) bool, write func(File, io.Read
 	return Decode(func(files []File, stream *Stream) (failure error) {
 		for _, file := range files {
 			wanted := failure == nil && (!file.SkipPersisted || !persisted(file.Path))
-			if file.AwaitsReady() {
-				answer := KindEnd
+			if file.Withheld {
 				if wanted {
-					answer = KindReady
+					failure = ErrWithheld
 				}
-				if err := stream.Send(answer, nil); err != nil {
-					return err
-				}
-				if !wanted {
-					continue
-				}
+				continue
 			}
 			content := stream.Reader()
 			if wanted {

@@ -10,7 +10,7 @@
 //	call         host sends                 guest sends
 //	Prepare      Preparation                Done
 //	Configure    Config, [Data... End]      Done
-//	WriteFiles   Files, (Data... End)...    [Ready or End]..., Done
+//	WriteFiles   Files, (Data... End)...    Done
 //	Scan         nothing more               Data..., Done
 //	Watch        Watch                      Done
 //	LiveScan     LiveScan                   Data..., Scanned, Done

@@ -54,14 +54,12 @@ type File struct {
 	Blob bool
 	// SkipPersisted leaves alone whatever a checkpoint covers.
 	SkipPersisted bool
+	// Withheld says that no content follows, since the host expects a checkpoint to cover all of Path.
+	// Only the guest can tell, since Path may lead through a link. If it is not so, the call fails with [ErrWithheld].
+	Withheld bool `json:",omitempty"`
 	// Bundle, if set, says what the file is made of.
 	Bundle *Bundle `json:",omitempty"`
 }
-
-// AwaitsReady reports whether the host waits for Ready before it sends the content, or for End if a
-// checkpoint covers all of Path. A blob may be large, or have expired since. Only the guest can tell
-// whether it is needed, since Path may lead through a link.
-func (f File) AwaitsReady() bool { return f.SkipPersisted && f.Blob }
 
 // Bundle is a file of certificates: an authority's, and all that the guest would have trusted without it.
 type Bundle struct {
@@ -155,6 +153,9 @@ func (e *Error) Unwrap() error {
 func Permanentf(format string, args ...any) *Error {
 	return &Error{Message: fmt.Sprintf(format, args...), Permanent: true}
 }
+
+// ErrWithheld is the answer to a WriteFiles that lacks a content which the guest needs.
+const ErrWithheld = syscall.ENODATA
 
 // ErrNoRoom is the answer to a Config whose files fill the disk.
 var ErrNoRoom = Permanentf("the checkpoint's files do not fit the disk: raise `disk`")

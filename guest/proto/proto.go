@@ -15,6 +15,9 @@ const GVisorFlag = "-gvisor"
 // EmulatedFlag, among the kernel's arguments, tells the init that its processor is emulated.
 const EmulatedFlag = "rekindle.emulated"
 
+// Volatile are the folders that no checkpoint covers.
+var Volatile = []string{"/tmp", "/run", "/dev", "/proc", "/sys"}
+
 // Workspace is the folder that every guest has, and its user can write.
 const Workspace = "/workspace"
 

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -228,7 +229,8 @@ func (w frameWriter) Write(p []byte) (int, error) {
 	return written, nil
 }
 
-// Reader returns a reader of the Data frames up to End, where alone it gives io.EOF.
+// Reader returns a reader of the Data frames up to End, where alone it gives io.EOF. A sender
+// that has no content to give says why, in a Done.
 func (s *Stream) Reader() io.Reader { return &dataReader{stream: s} }
 
 type dataReader struct {
@@ -250,7 +252,7 @@ func (r *dataReader) Read(p []byte) (int, error) {
 		case frame.Kind == KindEnd:
 			r.err = io.EOF
 		default:
-			r.err = frame.Unexpected()
+			r.err = cmp.Or(frame.Outcome(), frame.Unexpected())
 		}
 	}
 	n := copy(p, r.rest)

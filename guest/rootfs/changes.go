@@ -25,7 +25,7 @@ func NewScope(root string, persist []string) Scope {
 	for _, dir := range persist {
 		s.Include = append(s.Include, mount.Resolve(root, dir))
 	}
-	for _, dir := range []string{"/tmp", "/run", "/dev", "/proc", "/sys"} {
+	for _, dir := range proto.Volatile {
 		s.Exclude = append(s.Exclude, mount.Resolve(root, dir))
 	}
 	for _, file := range EtcFiles {

@@ -81,9 +81,9 @@ func TestResumeWithAllFiles(t *testing.T) {
 	config := vm.Config{
 		Hostname: "first",
 		RootDisk: rootDisk(t, append(busybox(t),
-			folder("opt", 0o755, 0), folder("opt/old", 0o755, 0), file("opt/old/a", 0o644, "a"), file("opt/gone", 0o644, "x"),
+			folder("opt", 0o755, 0), folder("opt/old", 0o755, 0), file("opt/old/a", 0o644, "a"), file("opt/gone", 0o644, "x"), symlink("out", "tmp"),
 		)...),
-		Files: []vm.InitialFile{given("kept", "given"), given("eaten", "given"), given("/tmp/scratch", "given")},
+		Files: []vm.InitialFile{given("kept", "given"), given("eaten", "given"), givenBlob("/out/z", nil), given("/tmp/scratch", "given")},
 	}
 	var task chain
 	first := task.attempt(t, config, `
@@ -103,7 +103,7 @@ func TestResumeWithAllFiles(t *testing.T) {
 		cat /run/rekindle/state; echo; tool; ls /opt /opt/old . /tmp /run /dev/shm | xargs
 		cat kept /tmp/scratch /etc/hostname; stat -c %h hard; grep -c mine /etc/hosts || true
 		rekindle checkpoint 4`,
-		"3\ninstalled\n.: hard kept /dev/shm: /opt: old /opt/old: b /run: rekindle /tmp: scratch\nedited\ngivensecond\n2\n0")
+		"3\ninstalled\n.: hard kept /dev/shm: /opt: old /opt/old: b /run: rekindle /tmp: scratch z\nedited\ngivensecond\n2\n0")
 	if want := []bool{true, true, false, false}; !slices.Equal(task.changed, want) {
 		t.Errorf("the checkpoints changed files as %v, want %v", task.changed, want)
 	}

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rekindle-vm/rekindle/checkpoint/tree"
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/internal/span"
 )
@@ -63,12 +65,32 @@ type upload struct {
 
 func (c Config) files() (uploads []upload) {
 	for _, file := range c.Files {
-		uploads = append(uploads, upload{proto.File{Path: resolve(file.Path, c.workdir()), Blob: file.Blob, SkipPersisted: c.SkipPersisted}, file.Open})
+		request := proto.File{Path: resolve(file.Path, c.workdir()), Blob: file.Blob, SkipPersisted: c.SkipPersisted}
+		request.Withheld = file.Blob && c.SkipPersisted && c.seemsPersisted(request.Path) // it may be large
+		uploads = append(uploads, upload{request, file.Open})
 	}
 	return uploads
 }
 
+// seemsPersisted reports whether checkpoints cover a path, unless it leads through a link.
+func (c Config) seemsPersisted(path string) bool {
+	covers := func(dir string) bool { return dir == "/" || path == dir || tree.Below(path, dir) }
+	return (len(c.Persist) == 0 || slices.ContainsFunc(c.Persist, covers)) && !slices.ContainsFunc(proto.Volatile, covers)
+}
+
+// writeFiles takes a second round trip only if a link has led a withheld file out of the checkpoint.
 func (v *VM) writeFiles(ctx context.Context, files []upload) error {
+	err := v.sendFiles(ctx, files)
+	if !errors.Is(err, proto.ErrWithheld) {
+		return err
+	}
+	for i := range files {
+		files[i].Withheld = false
+	}
+	return v.sendFiles(ctx, files)
+}
+
+func (v *VM) sendFiles(ctx context.Context, files []upload) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -78,17 +100,14 @@ func (v *VM) writeFiles(ctx context.Context, files []upload) error {
 	}
 	return v.do(ctx, proto.KindWriteFiles, request, func(call *call) error {
 		for _, file := range files {
-			if file.AwaitsReady() {
-				switch answer, err := call.Receive(); {
-				case err != nil:
-					return err
-				case answer.Kind == proto.KindEnd:
-					continue
-				case answer.Kind != proto.KindReady:
-					return answer.Outcome()
-				}
+			if file.Withheld {
+				continue
 			}
-			if err := call.upload(func(w io.Writer) error { return file.copyTo(ctx, w) }); err != nil {
+			err := call.upload(func(w io.Writer) error { return file.copyTo(ctx, w) })
+			if gone, ok := errors.AsType[*SetupError](err); ok && file.SkipPersisted {
+				err = call.SendDone(proto.Permanentf("%v", gone)) // which matters only if no checkpoint covers the file
+			}
+			if err != nil {
 				return fmt.Errorf("send file %q: %w", file.Path, err)
 			}
 		}

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"io"
 	"net"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/rekindle-vm/rekindle/guest/proto"
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/runner/vm"
 )
 
@@ -50,7 +52,10 @@ func TestTheWholeSetUpGoesAheadOfTheGreeting(t *testing.T) {
 	_, err := vm.Start(ctx, failing{look: func(early *proto.Early) { sent = awaitQueued(ctx, early, "the end") }}, vm.Config{
 		Input: []byte("1"), State: []byte("2"), SkipPersisted: true,
 		Restore: func(_ context.Context, w io.Writer) error { _, err := io.WriteString(w, "checkpoint"); return err },
-		Files:   []vm.InitialFile{given("kept", "stale"), given("/tmp/a", "a"), given("/tmp/b", "b"), given("last", "the end")},
+		Files:   []vm.InitialFile{
+			given("kept", "stale"), givenBlob("covered", nil), given("/tmp/a", "a"), givenBlob("/tmp/linked", &vm.SetupError{Message: "expired"}),
+			givenBlob("/tmp/b", nil), given("last", "the end"),
+		},
 	})
 	if !errors.Is(err, errNoMonitor) {
 		t.Fatal(err)
@@ -63,7 +68,7 @@ func TestTheWholeSetUpGoesAheadOfTheGreeting(t *testing.T) {
 		return err
 	}
 	guest := proto.Handlers{proto.KindWriteFiles: proto.HandleWriteFiles(
-		func(path string) bool { return !strings.HasPrefix(path, "/tmp") },
+		func(path string) bool { return !strings.HasPrefix(path, "/tmp") || path == "/tmp/linked" },
 		func(file proto.File, content io.Reader) error { return read(file.Path, content) },
 	)}.AfterConfigure(func(c proto.Config, restore io.Reader) error { return read(string(c.Input)+string(c.State), restore) })
 	silent, host := net.Pipe()
@@ -97,5 +102,25 @@ func TestAFailedStartEndsTheReadingOfItsFiles(t *testing.T) {
 		if !errors.Is(err, errNoMonitor) || ended != i+1 {
 			t.Errorf("got %v, with %d of %d given up", err, ended, i+1)
 		}
+	}
+}
+
+// givenBlob holds the last letter of its path, unless opening it fails.
+func givenBlob(path string, failure error) vm.InitialFile {
+	return vm.InitialFile{Path: path, Blob: true, Open: func(context.Context) (io.ReadCloser, error) {
+		return io.NopCloser(strings.NewReader(path[len(path)-1:])), failure
+	}}
+}
+
+func TestAResumedTaskFailsOnlyForAnExpiredBlobThatItNeeds(t *testing.T) {
+	expired := func(path string) vm.InitialFile {
+		return givenBlob(path, &vm.SetupError{Message: filepath.Base(path) + " has expired"})
+	}
+	_, err := vm.Start(testContext(t), sim.New(nil), vm.Config{
+		VCPUs: 1, Memory: 64 * mib, Disk: 256 * mib, RootDisk: "unused", SkipPersisted: true,
+		Files: []vm.InitialFile{expired("covered"), expired("/tmp/needed"), given("/tmp/after", "a")},
+	})
+	if setup, ok := errors.AsType[*vm.SetupError](err); !ok || setup.Message != "needed has expired" {
+		t.Errorf("got %v", err)
 	}
 }
