@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
@@ -55,6 +56,30 @@ func (p *plane) asynq() *queue {
 		return nil
 	})))
 	p.b.Cleanup(server.Shutdown)
+	return q
+}
+
+// jetStream is the least that any queue on NATS can do: store a message, deliver it, and delete it.
+func (p *plane) jetStream() *queue {
+	q, ctx := newQueue(p.b), p.b.Context()
+	stream, err := p.stream.CreateStream(ctx, jetstream.StreamConfig{Name: "bare", Retention: jetstream.WorkQueuePolicy, MaxBytes: 16 << 20})
+	check(p.b, err)
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "bare"})
+	check(p.b, err)
+	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
+		q.started <- struct{}{}
+		go func() {
+			if msg.DoubleAck(ctx) == nil {
+				q.finished <- struct{}{}
+			}
+		}()
+	}, jetstream.PullMaxMessages(workers))
+	check(p.b, err)
+	p.b.Cleanup(consuming.Stop)
+	q.publish = func() error {
+		_, err := p.stream.Publish(ctx, "bare", p.task)
+		return err
+	}
 	return q
 }
 
@@ -145,6 +170,17 @@ func BenchmarkQueue(b *testing.B) {
 			compare("tasks finished a second, simulated, against "+other.name, rate[0], rate[1], atLeast(other.rate))
 		})
 	}
+}
+
+// BenchmarkJetStream says how much of River's rate is left for anything that is built on NATS.
+func BenchmarkJetStream(b *testing.B) {
+	bare, river := startPlane(b).jetStream(), peer(b, "river", "postgres")
+	if river == nil {
+		b.Skip("its server is not installed")
+	}
+	n := scaled(burst)
+	rate := interleave(scaled(5), func() float64 { return bare.throughput(n) }, func() float64 { return river.throughput(n) })
+	note("messages a second through JetStream alone\t%s\tjobs through River\t%s", round(rate[0].median()), round(rate[1].median()))
 }
 
 // BenchmarkTaskCost says where the time of a burst of empty tasks goes.
