@@ -12,7 +12,7 @@ const (
 // GVisorFlag tells the init that it runs under gVisor, with the connection as its standard input.
 const GVisorFlag = "-gvisor"
 
-// EmulatedFlag, among the kernel's arguments, tells the init that its processor is emulated.
+// EmulatedFlag is the kernel argument that tells the init that its processor is emulated.
 const EmulatedFlag = "rekindle.emulated"
 
 // Volatile are the folders that no checkpoint covers.

@@ -52,7 +52,7 @@ func TestTheWholeSetUpGoesAheadOfTheGreeting(t *testing.T) {
 	_, err := vm.Start(ctx, failing{look: func(early *proto.Early) { sent = awaitQueued(ctx, early, "the end") }}, vm.Config{
 		Input: []byte("1"), State: []byte("2"), SkipPersisted: true,
 		Restore: func(_ context.Context, w io.Writer) error { _, err := io.WriteString(w, "checkpoint"); return err },
-		Files:   []vm.InitialFile{
+		Files: []vm.InitialFile{
 			given("kept", "stale"), givenBlob("covered", nil), given("/tmp/a", "a"), givenBlob("/tmp/linked", &vm.SetupError{Message: "expired"}),
 			givenBlob("/tmp/b", nil), given("last", "the end"),
 		},
