@@ -34,6 +34,14 @@ type Setup struct {
 	Restore bool
 }
 
+// Prepared returns the part that a [Preparation] uses. One that stops before the root serves any user and folders.
+func (s Setup) Prepared() Setup {
+	if s.Restore {
+		s.User, s.Workdir, s.Volumes = "", "", nil
+	}
+	return s
+}
+
 // Preparation has a guest mount its disks and do all else that needs no task, so that it can be a template.
 type Preparation struct {
 	Setup

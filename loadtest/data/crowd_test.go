@@ -87,8 +87,7 @@ func fillCrowd(t *testing.T, limit, sandboxes int) {
 func run(t *testing.T, box *client.Sandbox, script string) error {
 	command := schemas.Exec{Command: shell(script), Timeout: schemas.Duration(time.Hour)}
 	result, err := box.Exec(t.Context(), command)
-	// Each wake has waited for room, or for a host that hundreds of them keep busy.
-	for tries := 0; tries < 20 && errors.Is(err, client.ErrUnavailable); tries++ {
+	for tries := 0; tries < 20 && errors.Is(err, client.ErrNoRoom); tries++ { // each wake has waited for room
 		t.Log("repeating a call:", err)
 		result, err = box.Exec(t.Context(), command)
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -122,5 +123,30 @@ func TestAResumedTaskFailsOnlyForAnExpiredBlobThatItNeeds(t *testing.T) {
 	})
 	if setup, ok := errors.AsType[*vm.SetupError](err); !ok || setup.Message != "needed has expired" {
 		t.Errorf("got %v", err)
+	}
+}
+
+// setups is a driver that keeps what each machine's template would be prepared with, and starts none.
+type setups struct {
+	driver.Driver
+	seen []proto.Setup
+}
+
+func (d *setups) Start(_ context.Context, spec driver.Spec) (driver.Machine, error) {
+	d.seen = append(d.seen, *spec.Setup)
+	return nil, errNoMonitor
+}
+
+func TestStartsFromCheckpointsShareATemplate(t *testing.T) {
+	for _, restore := range []func(context.Context, io.Writer) error{nil, func(context.Context, io.Writer) error { return nil }} {
+		var d setups
+		for _, user := range []string{"one", "another"} {
+			if _, err := vm.Start(t.Context(), &d, vm.Config{User: user, Workdir: "/" + user, Restore: restore}); !errors.Is(err, errNoMonitor) {
+				t.Fatal(err)
+			}
+		}
+		if shared := reflect.DeepEqual(d.seen[0], d.seen[1]); shared != (restore != nil) {
+			t.Errorf("the templates are %+v", d.seen)
+		}
 	}
 }

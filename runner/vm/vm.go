@@ -81,7 +81,7 @@ func Start(ctx context.Context, drv driver.Driver, config Config) (*VM, error) {
 	wait := v.beginSetUp(sending)
 
 	spec := config.hardware()
-	spec.Setup, spec.Early = new(config.setup()), early
+	spec.Setup, spec.Early = new(config.setup().Prepared()), early
 	machine, err := drv.Start(ctx, spec)
 	if err == nil {
 		err = v.takeOver(machine)
