@@ -35,23 +35,29 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, from driver.Save
 		if t.Memory, err = runDir.NewFile(); err != nil {
 			return err
 		}
-		return t.Restore(ctx, spec, from)
+		return t.Memory.Truncate(spec.RAM())
 	}
 	return d.start(ctx, spec, restoring, fill, func(m *machine) error {
-		if from.Base != nil {
-			// QEMU answers once it has mapped the memory.
-			if err := m.qmp.call("query-status", object{}, nil); err != nil {
-				return err
-			}
-			if err := m.tracker.RestoreOverBase(ctx, m.Process, m, spec, from); err != nil {
-				return err
-			}
+		if err := m.restorePages(ctx, spec, from); err != nil {
+			return err
 		}
 		if err := errors.Join(m.resumeFrom(ctx, m.tracker.Devices), m.tracker.Devices.Truncate(0)); err != nil {
 			return err
 		}
 		return m.awaitGuest(ctx, m.line.Dial, nil)
 	})
+}
+
+// restorePages overlaps QEMU's own start, which maps the memory and leaves it untouched until the devices' state is loaded.
+func (m *machine) restorePages(ctx context.Context, spec driver.Spec, from driver.Saved) error {
+	if from.Base == nil {
+		return m.tracker.Restore(ctx, spec, from)
+	}
+	// QEMU answers once it has mapped the memory.
+	if err := m.qmp.call("query-status", object{}, nil); err != nil {
+		return err
+	}
+	return m.tracker.RestoreOverBase(ctx, m.Process, m, spec, from)
 }
 
 // resumeFrom runs a guest whose memory and disk are in place.
