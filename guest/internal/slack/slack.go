@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// wide is as long as that thread may take to act anyway, after a quiet spell.
+	// wide spans several of the kernel's ticks, at any of which a due timer would otherwise fire.
+	// The price is that a system call which blocks holds up other goroutines for about twice as long as that.
 	wide = 20 * time.Millisecond
 	// usual is what Linux gives a process.
 	usual = 50 * time.Microsecond
@@ -43,6 +44,7 @@ func Narrow() (restore func()) {
 
 // Sleep is [time.Sleep] for a short wait that must end on time. A signal cuts it short.
 func Sleep(d time.Duration) {
+	runtime.Gosched() // since the sleep itself lets no other goroutine run
 	defer Narrow()()
 	_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil)
 }
