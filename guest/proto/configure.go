@@ -68,16 +68,21 @@ func (h Handlers) AfterConfigure(setUp func(config Config, restore io.Reader) er
 // HandleWriteFiles serves that call. After a failure, it writes no more and drains the rest.
 func HandleWriteFiles(persisted func(path string) bool, write func(File, io.Reader) error) Handler {
 	return Decode(func(files []File, stream *Stream) (failure error) {
+		lacking := false
 		for _, file := range files {
 			wanted := failure == nil && (!file.SkipPersisted || !persisted(file.Path))
 			if file.Withheld {
+				answer := KindEnd
 				if wanted {
-					failure = ErrWithheld
+					answer, lacking = KindReady, true
+				}
+				if err := stream.Send(answer, nil); err != nil {
+					return err
 				}
 				continue
 			}
 			content := stream.Reader()
-			if wanted {
+			if wanted && !lacking {
 				failure = write(file, content)
 			}
 			Drain(content)

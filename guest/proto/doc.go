@@ -10,7 +10,7 @@
 //	call         host sends                 guest sends
 //	Prepare      Preparation                Done
 //	Configure    Config, [Data... End]      Done
-//	WriteFiles   Files, (Data... End)...    Done
+//	WriteFiles   Files, (Data... End)...    [Ready or End]..., Done
 //	Scan         nothing more               Data..., Done
 //	Watch        Watch                      Done
 //	LiveScan     LiveScan                   Data..., Scanned, Done
@@ -49,7 +49,8 @@
 //
 // The host does not wait for a new guest's greeting: see [Early]. Configure and WriteFiles are
 // queued while the monitor restores the template, and are there when the guest first runs. The
-// time in them is a little old by then, so the first Run brings it again.
+// time in them is a little old by then, so the first Run brings it again. The host reads the answers
+// about withheld files only after it has sent the others. For one that it cannot read, it sends Done in place of End.
 //
 // # Processes
 //

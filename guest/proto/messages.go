@@ -63,7 +63,8 @@ type File struct {
 	// SkipPersisted leaves alone whatever a checkpoint covers.
 	SkipPersisted bool
 	// Withheld says that no content follows, since the host expects a checkpoint to cover all of Path.
-	// Only the guest can tell, since Path may lead through a link. If it is not so, the call fails with [ErrWithheld].
+	// Only the guest can tell, since Path may lead through a link. It answers End if so, and otherwise
+	// Ready. After a Ready it writes nothing more, and the host goes on from that file in another call.
 	Withheld bool `json:",omitempty"`
 	// Bundle, if set, says what the file is made of.
 	Bundle *Bundle `json:",omitempty"`
@@ -161,9 +162,6 @@ func (e *Error) Unwrap() error {
 func Permanentf(format string, args ...any) *Error {
 	return &Error{Message: fmt.Sprintf(format, args...), Permanent: true}
 }
-
-// ErrWithheld is the answer to a WriteFiles that lacks a content which the guest needs.
-const ErrWithheld = syscall.ENODATA
 
 // ErrNoRoom is the answer to a Config whose files fill the disk.
 var ErrNoRoom = Permanentf("the checkpoint's files do not fit the disk: raise `disk`")

@@ -99,6 +99,7 @@ func TestResumeWithAllFiles(t *testing.T) {
 	task.wantAbsent(t, "/etc", "/tmp", "/run", "/dev", "/proc", "/usr/bin/rekindle")
 
 	config.Hostname = "second"
+	config.Files[0] = givenBlob("kept", errors.New("a file that the checkpoint covers was opened"))
 	second := task.attempt(t, config, `
 		cat /run/rekindle/state; echo; tool; ls /opt /opt/old . /tmp /run /dev/shm | xargs
 		cat kept /tmp/scratch /etc/hostname; stat -c %h hard; grep -c mine /etc/hosts || true

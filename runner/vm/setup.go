@@ -78,41 +78,57 @@ func (c Config) seemsPersisted(path string) bool {
 	return (len(c.Persist) == 0 || slices.ContainsFunc(c.Persist, covers)) && !slices.ContainsFunc(proto.Volatile, covers)
 }
 
-// writeFiles takes a second round trip only if a link has led a withheld file out of the checkpoint.
-func (v *VM) writeFiles(ctx context.Context, files []upload) error {
-	err := v.sendFiles(ctx, files)
-	if !errors.Is(err, proto.ErrWithheld) {
-		return err
+// writeFiles takes another round trip only if a link has led a withheld file out of the checkpoint.
+func (v *VM) writeFiles(ctx context.Context, files []upload) (err error) {
+	for len(files) > 0 && err == nil {
+		var request []proto.File
+		for _, file := range files {
+			request = append(request, file.File)
+		}
+		err = v.do(ctx, proto.KindWriteFiles, request, func(call *call) (err error) {
+			if err = sendContents(ctx, call, files); err == nil {
+				files, err = receiveUnwritten(call, files)
+			}
+			return err
+		})
 	}
-	for i := range files {
-		files[i].Withheld = false
-	}
-	return v.sendFiles(ctx, files)
+	return err
 }
 
-func (v *VM) sendFiles(ctx context.Context, files []upload) error {
-	if len(files) == 0 {
-		return nil
-	}
-	var request []proto.File
+func sendContents(ctx context.Context, call *call, files []upload) error {
 	for _, file := range files {
-		request = append(request, file.File)
-	}
-	return v.do(ctx, proto.KindWriteFiles, request, func(call *call) error {
-		for _, file := range files {
-			if file.Withheld {
-				continue
-			}
-			err := call.upload(func(w io.Writer) error { return file.copyTo(ctx, w) })
-			if gone, ok := errors.AsType[*SetupError](err); ok && file.SkipPersisted {
-				err = call.SendDone(proto.Permanentf("%v", gone)) // which matters only if no checkpoint covers the file
-			}
-			if err != nil {
-				return fmt.Errorf("send file %q: %w", file.Path, err)
-			}
+		if file.Withheld {
+			continue
 		}
-		return call.ReceiveDone()
-	})
+		err := call.upload(func(w io.Writer) error { return file.copyTo(ctx, w) })
+		if gone, ok := errors.AsType[*SetupError](err); ok && file.SkipPersisted {
+			err = call.SendDone(proto.Permanentf("%v", gone)) // which matters only if no checkpoint covers the file
+		}
+		if err != nil {
+			return fmt.Errorf("send file %q: %w", file.Path, err)
+		}
+	}
+	return nil
+}
+
+// receiveUnwritten returns the files from the first on that the guest lacked. None that it lacked is withheld any more.
+func receiveUnwritten(call *call, files []upload) (unwritten []upload, _ error) {
+	for i := range files {
+		if !files[i].Withheld {
+			continue
+		}
+		switch answer, err := call.Receive(); {
+		case err != nil:
+			return nil, err
+		case answer.Kind == proto.KindReady:
+			if files[i].Withheld = false; unwritten == nil {
+				unwritten = files[i:]
+			}
+		case answer.Kind != proto.KindEnd:
+			return nil, cmp.Or(answer.Outcome(), answer.Unexpected())
+		}
+	}
+	return unwritten, call.ReceiveDone()
 }
 
 func (f upload) copyTo(ctx context.Context, w io.Writer) error {
