@@ -69,12 +69,17 @@ func (c *command) snapshotOnTimer(ctx, running context.Context, every time.Durat
 			c.Reports.Warn("no snapshots are taken, so a drain or a crash restarts the task from its checkpoint: " + err.Error())
 			return
 		}
+		// A connection that outlasts the wait would only waste a turn. It is not waited for again.
+		idleWait := min(every/10, maxIdleWait)
+		if !c.VM.AwaitIdle(running, idleWait) {
+			idleWait = 0
+		}
 		endTurn, err := c.Host.Turns.Take(running)
 		if err != nil {
 			return
 		}
 		began := c.Lease.Held()
-		pause, err := c.snapshot(ctx, running, min(every/10, maxIdleWait))
+		pause, err := c.snapshot(ctx, running, idleWait)
 		if err == nil {
 			err = c.Snapshots.Compact(ctx, running)
 		}

@@ -127,9 +127,7 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 		}
 	}
 
-	idle, cancel := context.WithTimeout(ctx, opts.IdleWait)
-	defer cancel()
-	if v.network.AwaitIdle(idle); ctx.Err() != nil {
+	if v.AwaitIdle(ctx, opts.IdleWait); ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	s.undo, s.stopped = append(s.undo, v.network.Hold()), time.Now()
@@ -145,6 +143,14 @@ func (s *Snapshot) quiesce(ctx context.Context, opts CaptureOptions) error {
 		return nil
 	}
 	return opts.Confirm(ctx)
+}
+
+// AwaitIdle reports whether a moment with no open connection has come within the wait.
+func (v *VM) AwaitIdle(ctx context.Context, wait time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	v.network.AwaitIdle(ctx)
+	return ctx.Err() == nil
 }
 
 func (s *Snapshot) hold(ctx context.Context, holds ...func(context.Context) (release func(), _ error)) error {

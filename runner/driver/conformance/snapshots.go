@@ -103,6 +103,9 @@ func (s *suite) afterRestore(t *testing.T) {
 	server := <-world.accepted
 	go io.Copy(io.Discard, server) //nolint:errcheck // It ends with the machine.
 	v.output(t, "cp /bin/busybox /dev/shm; cp /bin/busybox .")
+	if v.AwaitIdle(t.Context(), time.Millisecond) {
+		t.Error("it counts as idle with a connection open")
+	}
 	captured := v.capture(t, false)
 	v.resume(t, captured)
 	if v.save(t, captured); len(captured.State.Network.Open) != 1 {
@@ -118,6 +121,9 @@ func (s *suite) afterRestore(t *testing.T) {
 		v.restore(t)
 		random[v.output(t, "head -c 16 /dev/urandom | md5sum")] = true
 		eventually(t, "the reader has seen its connection end", func() bool { return v.out.size.Load() > printed })
+	}
+	if !v.AwaitIdle(t.Context(), time.Minute) {
+		t.Error("it does not count as idle once its connection has ended")
 	}
 	if len(random) != 2 {
 		t.Error("two restores of one snapshot drew the same random bytes")
