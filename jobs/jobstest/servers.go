@@ -7,13 +7,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/gofrs/flock"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest/child"
 )
 
 // NATS is a nats-server process with JetStream. Outside the test's process, it
@@ -150,22 +151,13 @@ func (r *Redis) PID() int { return r.process.cmd.Process.Pid }
 // process is a server's process, which may be stopped and started again.
 type process struct {
 	cmd  *exec.Cmd
-	gone chan struct{}
+	gone <-chan struct{}
 }
 
 func (p *process) start(program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	// It dies with the thread that starts it, and so with a test that panics.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	started, gone := make(chan error), make(chan struct{})
-	go func() {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer close(gone)
-		started <- cmd.Start()
-		_ = cmd.Wait() // it reports the signal
-	}()
-	if err := <-started; err != nil {
+	gone, err := child.Start(cmd)
+	if err != nil {
 		return err
 	}
 	p.cmd, p.gone = cmd, gone

@@ -11,12 +11,12 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/cavaliergopher/cpio"
 
+	"github.com/rekindle-vm/rekindle/jobs/jobstest/child"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/driver"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -76,12 +76,13 @@ type bareVM struct {
 
 // startBare starts a monitor whose console is its standard input and output.
 func startBare(b *testing.B, cmd *exec.Cmd) *bareVM {
-	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Stderr = os.Stderr
 	keys, keysErr := cmd.StdinPipe()
 	console, consoleErr := cmd.StdoutPipe()
-	check(b, errors.Join(keysErr, consoleErr, cmd.Start()))
+	exited, err := child.Start(cmd)
+	check(b, errors.Join(keysErr, consoleErr, err))
 	m := &bareVM{b: b, pid: cmd.Process.Pid, keys: keys, console: bufio.NewScanner(console)}
-	m.stop = sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() }) // Wait reports the kill.
+	m.stop = sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), <-exited }) // It may have ended already.
 	b.Cleanup(m.stop)
 	return m
 }

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +15,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"golang.org/x/crypto/bcrypt"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest/child"
 )
 
 // The account that a private registry accepts.
@@ -30,7 +31,7 @@ type Registry struct {
 	Host string
 
 	cmd    *exec.Cmd
-	exited chan struct{}
+	exited <-chan struct{}
 }
 
 // StartRegistry starts a registry that anyone may use.
@@ -59,17 +60,12 @@ func start(t testing.TB, extraConfig string) *Registry {
 	check(t, err)
 	defer func() { check(t, log.Close()) }()
 
-	r := &Registry{cmd: exec.Command("docker-registry", "serve", config), exited: make(chan struct{})}
+	r := &Registry{cmd: exec.Command("docker-registry", "serve", config)}
 	r.cmd.Env = []string{} // it reads every REGISTRY_ variable as configuration
 	r.cmd.Stdout, r.cmd.Stderr = log, log
-	r.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := r.cmd.Start(); err != nil {
+	if r.exited, err = child.Start(r.cmd); err != nil {
 		t.Fatalf("start a registry (Debian package docker-registry): %v", err)
 	}
-	go func() {
-		defer close(r.exited)
-		_ = r.cmd.Wait() // it only ever ends by a kill, or by a failure that its log explains
-	}()
 	t.Cleanup(r.Stop)
 	r.Host = r.awaitAddress(t, log.Name())
 	return r
