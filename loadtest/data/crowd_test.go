@@ -58,7 +58,8 @@ func fillCrowd(t *testing.T, limit, sandboxes int) {
 	t.Logf("%d sandboxes are idle in %s", len(boxes), schemas.Size(limit))
 
 	// Half of them fill their memory in a call, and the rest by themselves.
-	const fill = "dd if=/dev/urandom of=/dev/shm/seed bs=64k count=1 2>/dev/null; for i in $(seq 1600); do echo /dev/shm/seed; done | xargs cat >/dev/shm/full; touch /dev/shm/done"
+	// A freeze cuts a read of /dev/urandom short, as any stop does, so the seed takes head and not dd.
+	const fill = "head -c 65536 /dev/urandom >/dev/shm/seed; for i in $(seq 1600); do echo /dev/shm/seed; done | xargs cat >/dev/shm/full; touch /dev/shm/done"
 	var all errgroup.Group
 	for i, box := range boxes {
 		script := []string{fill, "(sleep 10; " + fill + ") >/dev/null 2>&1 &"}[i%2]
@@ -68,7 +69,7 @@ func fillCrowd(t *testing.T, limit, sandboxes int) {
 	time.Sleep(20 * time.Second)
 	for _, box := range boxes {
 		all.Go(func() error {
-			return run(t, box, "until [ -e /dev/shm/done ]; do sleep 1; done; [ $(stat -c %s /dev/shm/full) = 104857600 ]")
+			return run(t, box, "until [ -e /dev/shm/done ]; do sleep 1; done; ls -l /dev/shm; [ $(stat -c %s /dev/shm/full) = 104857600 ]")
 		})
 	}
 	must(t, all.Wait())
