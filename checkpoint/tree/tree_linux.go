@@ -20,6 +20,12 @@ type Options struct {
 	SkipPrefix string
 }
 
+// Covers reports whether a path lies within Include and outside of Exclude. It follows no link.
+func (o Options) Covers(name string) bool {
+	holds := func(dir string) bool { return dir == "/" || name == dir || Below(name, dir) }
+	return (len(o.Include) == 0 || slices.ContainsFunc(o.Include, holds)) && !slices.ContainsFunc(o.Exclude, holds)
+}
+
 // Tree tracks the changes to a folder. Its methods may be called from any goroutine.
 type Tree struct {
 	root             string

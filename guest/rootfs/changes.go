@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -36,10 +35,7 @@ func NewScope(root string, persist []string) Scope {
 
 // Persisted reports whether a path is covered. The caller has entered the root.
 func (s Scope) Persisted(name string) bool {
-	name = mount.ResolveParent("", name)
-	covers := func(dir string) bool { return dir == "/" || name == dir || tree.Below(name, dir) }
-	included := len(s.Include) == 0 || slices.ContainsFunc(s.Include, covers)
-	return included && !slices.ContainsFunc(s.Exclude, covers)
+	return tree.Options(s).Covers(mount.ResolveParent("", name))
 }
 
 // Changes tracks the overlay's upper layer, from any thread and any root.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -64,18 +63,13 @@ type upload struct {
 }
 
 func (c Config) files() (uploads []upload) {
+	persisted := tree.Options{Include: c.Persist, Exclude: proto.Volatile} // but for links, which only the guest sees
 	for _, file := range c.Files {
 		request := proto.File{Path: resolve(file.Path, c.workdir()), Blob: file.Blob, SkipPersisted: c.SkipPersisted}
-		request.Withheld = file.Blob && c.SkipPersisted && c.seemsPersisted(request.Path) // it may be large
+		request.Withheld = file.Blob && c.SkipPersisted && persisted.Covers(request.Path) // it may be large
 		uploads = append(uploads, upload{request, file.Open})
 	}
 	return uploads
-}
-
-// seemsPersisted reports whether checkpoints cover a path, unless it leads through a link.
-func (c Config) seemsPersisted(path string) bool {
-	covers := func(dir string) bool { return dir == "/" || path == dir || tree.Below(path, dir) }
-	return (len(c.Persist) == 0 || slices.ContainsFunc(c.Persist, covers)) && !slices.ContainsFunc(proto.Volatile, covers)
 }
 
 // writeFiles takes another round trip only if a link has led a withheld file out of the checkpoint.
