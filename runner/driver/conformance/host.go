@@ -18,6 +18,7 @@ import (
 // forbidLeaks fails a test that ends with more of anything than it began with.
 func (s *suite) forbidLeaks(t *testing.T) {
 	goroutines, descriptors := goleak.IgnoreCurrent(), openFiles(t)
+	groups := cgroupsOf(t, os.Getpid()) // of an earlier process with the same id
 	t.Cleanup(func() {
 		if t.Failed() {
 			return
@@ -28,24 +29,26 @@ func (s *suite) forbidLeaks(t *testing.T) {
 		if left := s.files(t); len(left) > 0 {
 			t.Errorf("machines' folders are left: %v", left)
 		}
-		if left := cgroupsOf(t, os.Getpid()); len(left) > 0 {
+		if left := added(groups, cgroupsOf(t, os.Getpid())); len(left) > 0 {
 			t.Errorf("cgroups are left: %v", left)
 		}
 		eventually(t, "the goroutines have ended", func() bool { return goleak.Find(goroutines) == nil })
-		if left := slices.DeleteFunc(openFiles(t), func(f string) bool { return slices.Contains(descriptors, f) }); len(left) > 0 {
+		if left := added(descriptors, openFiles(t)); len(left) > 0 {
 			t.Errorf("files are left open: %v", left)
 		}
 	})
+}
+
+func added(before, after []string) []string {
+	return slices.DeleteFunc(after, func(name string) bool { return slices.Contains(before, name) })
 }
 
 // files lists what machines keep in the driver's folder.
 func (s *suite) files(t *testing.T) []string { return glob(t, s.dir, "vm-*") }
 
 func cgroupsOf(t *testing.T, owner int) (names []string) {
-	for _, find := range []func() (cgroup.Group, error){cgroup.Parent, cgroup.FreezerParent} {
-		if parent, err := find(); err == nil {
-			names = append(names, glob(t, parent.Dir, fmt.Sprintf("rekindle-%d-*", owner))...)
-		}
+	for _, parent := range cgroup.Parents() {
+		names = append(names, glob(t, parent.Dir, fmt.Sprintf("rekindle-%d-*", owner))...)
 	}
 	return names
 }

@@ -48,6 +48,16 @@ var findParent = sync.OnceValues(func() (Group, error) {
 	return own, nil
 })
 
+// Parents returns those of Parent and FreezerParent that the host has, each once.
+func Parents() (parents []Group) {
+	for _, find := range []func() (Group, error){Parent, FreezerParent} {
+		if parent, err := find(); err == nil {
+			parents = append(parents, parent)
+		}
+	}
+	return slices.Compact(parents)
+}
+
 func (g Group) up() Group { return Group{Dir: filepath.Dir(g.Dir), V2: g.V2} }
 
 func (g Group) writable() error {

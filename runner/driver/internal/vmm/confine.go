@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +15,9 @@ import (
 // oomScoreAdj makes a host that runs out of memory lose a machine, whose task
 // resumes, rather than the runner with all its machines.
 const oomScoreAdj = "900"
+
+// groupName holds the id of the process that owns a cgroup, and the name of its run folder.
+const groupName = "rekindle-%d-%s"
 
 // newCgroup makes the monitor's cgroup. It returns nil where the runner may not.
 func (d *RunDir) newCgroup(limit int64) (*cgroup.Group, error) {
@@ -46,12 +50,28 @@ func (d *RunDir) NewFreezer(p *Process) (cgroup.Group, error) {
 }
 
 func (d *RunDir) makeGroup(parent cgroup.Group, link string) (cgroup.Group, error) {
-	g := parent.Child(fmt.Sprintf("rekindle-%d-%s", os.Getpid(), filepath.Base(d.Path)))
+	g := parent.Child(fmt.Sprintf(groupName, os.Getpid(), filepath.Base(d.Path)))
 	// The link comes first, so that no crash leaves a group unrecorded.
 	if err := os.Symlink(g.Dir, filepath.Join(d.Path, link)); err != nil {
 		return g, err
 	}
 	return g, os.Mkdir(g.Dir, 0o755)
+}
+
+// sweepGroups removes the empty cgroups of dead owners. No link leads to them if their
+// run folders were deleted, and the kernel would keep them until the host restarts.
+func sweepGroups() {
+	for _, parent := range cgroup.Parents() {
+		entries, _ := os.ReadDir(parent.Dir) // Making a group reports what is wrong here.
+		for _, entry := range entries {
+			var owner int
+			var runDir string
+			_, err := fmt.Sscanf(entry.Name(), groupName, &owner, &runDir)
+			if err == nil && strings.HasPrefix(runDir, runDirPrefix) && errors.Is(unix.Kill(owner, 0), unix.ESRCH) {
+				_ = unix.Rmdir(parent.Child(entry.Name()).Dir) // One that still holds a process is for the next sweep.
+			}
+		}
+	}
 }
 
 // confine puts a new monitor in its cgroup, if any, and first in line for the OOM killer.

@@ -74,9 +74,10 @@ func (d *RunDir) Remove() error {
 	return errors.Join(err, d.stopCleaner(), d.lock.Unlock())
 }
 
-// Sweep removes the run folders under root whose owners are dead. It is safe while
-// other processes run machines there.
+// Sweep removes the run folders under root, and the cgroups, whose owners are dead. It is
+// safe while other processes run machines there.
 func Sweep(root string) error {
+	sweepGroups()
 	rootLock := folderLock(root)
 	if err := rootLock.Lock(); errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -2,6 +2,7 @@ package vmm
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rekindle-vm/rekindle/runner/driver"
+	"github.com/rekindle-vm/rekindle/runner/internal/cgroup"
 )
 
 func must(t *testing.T, err error) {
@@ -101,6 +103,30 @@ func TestSweepTakesOnlyAbandonedRunDirs(t *testing.T) {
 		t.Errorf("left %v, want %v", left, want)
 	}
 	must(t, living.Remove())
+}
+
+func TestSweepTakesCgroupsWhoseRunDirsAreGone(t *testing.T) {
+	if _, err := cgroup.Parent(); err != nil {
+		t.Skip(err)
+	}
+	ended := exec.Command("true")
+	must(t, ended.Run())
+	wantKept := map[string]bool{
+		fmt.Sprintf(groupName, ended.Process.Pid, "vm-1"):    false,
+		fmt.Sprintf(groupName, os.Getpid(), "vm-1"):          true,
+		fmt.Sprintf(groupName, ended.Process.Pid, "service"): true,
+	}
+	for _, parent := range cgroup.Parents() {
+		for name, want := range wantKept {
+			dir := parent.Child(name).Dir
+			must(t, os.Mkdir(dir, 0o755))
+			must(t, Sweep(filepath.Join(t.TempDir(), "deleted")))
+			if _, err := os.Stat(dir); (err == nil) != want {
+				t.Errorf("%s is kept: %t, want %t", dir, err == nil, want)
+			}
+			must(t, cgroup.Remove(dir))
+		}
+	}
 }
 
 func TestDisksAreSparseAndNameless(t *testing.T) {
