@@ -52,7 +52,7 @@ func startProxy(m *machine, guest proto.Conn) (*proxy, error) {
 			handlers[kind] = p.forward
 		}
 	}
-	p.handlers = handlers.AfterConfigure(p.setUp)
+	p.handlers = passOnBreaks(handlers.AfterConfigure(p.setUp))
 	p.serving.Go(func() {
 		if err := init.Wait(); errors.Is(err, proto.ErrViolation) {
 			m.Kill(driver.Crashed, err.Error())
@@ -63,6 +63,21 @@ func startProxy(m *machine, guest proto.Conn) (*proxy, error) {
 		p.hangUp()
 	})
 	return p, nil
+}
+
+// passOnBreaks has a call break when the init's connection does. Sent as an error, that
+// would pass for the init's answer.
+func passOnBreaks(handlers proto.Handlers) proto.Handlers {
+	for kind, handle := range handlers {
+		handlers[kind] = func(request proto.Frame, call *proto.Stream) error {
+			err := handle(request, call)
+			if errors.Is(err, proto.ErrBroken) {
+				return call.Close()
+			}
+			return err
+		}
+	}
+	return handlers
 }
 
 // connect gives the runner a new connection, in place of its last.
