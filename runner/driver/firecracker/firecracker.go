@@ -127,17 +127,19 @@ func (d *Driver) launch(ctx context.Context, spec driver.Spec, populate func(*ja
 	if err != nil {
 		return nil, err
 	}
-	if err := runDir.StartCleaner(); err != nil {
-		return nil, errors.Join(err, runDir.Remove())
-	}
 	j, err := newJail(runDir, filepath.Base(d.program), populate)
 	if err != nil {
 		return nil, errors.Join(err, runDir.Remove())
 	}
-	runDir.Fork = j.fork
+	runDir.Fork = j.thread.Do
 	process, err := runDir.Start(exec.Command(d.jailer, j.args(d.program)...), spec)
 	if err != nil {
 		return nil, errors.Join(err, j.close())
 	}
-	return newMachine(process, j, spec), nil
+	m := newMachine(process, j, spec)
+	// Meanwhile the jailer copies Firecracker, which takes longer than these.
+	if err := errors.Join(j.addLink(), runDir.StartCleaner()); err != nil {
+		return nil, errors.Join(err, m.Destroy())
+	}
+	return m, nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 
@@ -51,20 +50,24 @@ type jail struct {
 func newJail(runDir *vmm.RunDir, program string, populate func(*jail) error) (*jail, error) {
 	j := &jail{runDir: runDir.Path, thread: vmm.NewThread(), tracker: runDir.NewTracker()}
 	j.root = filepath.Join(j.runDir, program, j.id(), "root")
-	err := j.thread.Do(func() (err error) {
+	err := j.thread.Do(func() error {
 		if err := j.mountRoot(); err != nil {
 			return fmt.Errorf("make the jail: %w", err)
 		}
-		if err := errors.Join(j.addCaptureFile(), populate(j)); err != nil {
-			return err
-		}
-		j.link, err = newLink(j.uid())
-		return err
+		return errors.Join(j.addCaptureFile(), populate(j))
 	})
 	if err != nil {
 		return nil, errors.Join(err, j.close())
 	}
 	return j, nil
+}
+
+// addLink makes the tap, which the monitor opens only once it is given a guest.
+func (j *jail) addLink() error {
+	return j.thread.Do(func() (err error) {
+		j.link, err = newLink(j.uid())
+		return err
+	})
 }
 
 func (j *jail) id() string { return filepath.Base(j.runDir) }
@@ -88,8 +91,6 @@ func (j *jail) args(program string) []string {
 		"--", "--api-sock", apiSocket, "--level", "Warn",
 	}
 }
-
-func (j *jail) fork(cmd *exec.Cmd) error { return j.thread.Do(cmd.Start) }
 
 func (j *jail) mountRoot() (err error) {
 	if err := vmm.EnterNamespaces(); err != nil {

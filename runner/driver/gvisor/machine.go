@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -31,20 +30,20 @@ type machine struct {
 
 // newMachine starts runsc. The machine takes over the bundle, unless that fails.
 func newMachine(runDir *vmm.RunDir, b *bundle, program string, spec driver.Spec) (_ *machine, err error) {
+	group, err := runDir.NewFreezer()
+	if err != nil {
+		return nil, errors.Join(err, runDir.Remove())
+	}
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, errors.Join(err, runDir.Remove())
 	}
 	defer theirs.Close() //nolint:errcheck // Nothing was written to it.
 
-	runDir.Fork = func(cmd *exec.Cmd) error { return b.thread.Do(cmd.Start) }
+	runDir.Fork = b.thread.Do
 	process, err := runDir.Start(command(program, b.dir, theirs), spec)
 	if err != nil {
 		return nil, errors.Join(err, ours.Close())
-	}
-	group, err := runDir.NewFreezer(process)
-	if err != nil {
-		return nil, errors.Join(err, process.Destroy(), ours.Close())
 	}
 	m := &machine{Process: process, bundle: b, freezer: freezer{group: group, ended: process.Done()}, guest: ours}
 	m.destroy = sync.OnceValue(func() error {

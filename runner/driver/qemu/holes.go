@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"fmt"
-	"os/exec"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +13,7 @@ import (
 // When a guest frees memory, QEMU punches it out of the file behind it, and only
 // if that succeeds drops its own copy. It does so to a private mapping too, and
 // so one clone would wipe pages of the template under all the others.
-func startWithoutHoles(cmd *exec.Cmd) error {
+func startWithoutHoles(start func() error) error {
 	const (
 		load   = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
 		number = 0  // the offsets in struct seccomp_data of the call,
@@ -35,5 +34,5 @@ func startWithoutHoles(cmd *exec.Cmd) error {
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
 		return fmt.Errorf("install a seccomp filter: %w", errno)
 	}
-	return cmd.Start()
+	return start()
 }

@@ -106,8 +106,8 @@ func (g Group) OOMKills() (int64, error) {
 // HostOOMKills is OOMKills for the whole host.
 func HostOOMKills() (int64, error) { return readCounter("/proc/vmstat", "oom_kill") }
 
-// Add moves a process into the group. One that has already ended is no error.
-func (g Group) Add(pid int) error {
+// add moves a process into the group. One that has already ended is no error.
+func (g Group) add(pid int) error {
 	if err := g.write("cgroup.procs", strconv.Itoa(pid)); !errors.Is(err, unix.ESRCH) {
 		return err
 	}

@@ -60,8 +60,12 @@ func Parents() (parents []Group) {
 
 func (g Group) up() Group { return Group{Dir: filepath.Dir(g.Dir), V2: g.V2} }
 
+// writable reports whether this process may put others in the group's children.
 func (g Group) writable() error {
-	return unix.Access(filepath.Join(g.Dir, "cgroup.procs"), unix.W_OK)
+	if err := unix.Access(filepath.Join(g.Dir, "cgroup.procs"), unix.W_OK); err != nil || !g.V2 {
+		return err
+	}
+	return checkClone3()
 }
 
 // unlimited reports whether a v2 group could have a memory limit, and has
@@ -95,7 +99,7 @@ func (g Group) delegateMemory() error {
 			return err
 		}
 		for _, pid := range pids {
-			if err := leaf.Add(pid); err != nil {
+			if err := leaf.add(pid); err != nil {
 				return err
 			}
 		}

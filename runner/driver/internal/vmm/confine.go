@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -32,25 +33,22 @@ func (d *RunDir) newCgroup(limit int64) (*cgroup.Group, error) {
 	return &g, g.SetLimit(limit)
 }
 
-// NewFreezer returns a cgroup that can freeze the monitor, together with
-// the processes that it starts from now on.
-func (d *RunDir) NewFreezer(p *Process) (cgroup.Group, error) {
-	if p.cgroup != nil && p.cgroup.V2 {
-		return *p.cgroup, nil
-	}
+// NewFreezer returns a cgroup that can freeze the monitor and all that it starts. It is called before Start.
+func (d *RunDir) NewFreezer() (cgroup.Group, error) {
 	parent, err := cgroup.FreezerParent()
 	if err != nil {
 		return cgroup.Group{}, err
 	}
-	g, err := d.makeGroup(parent, freezerLink)
-	if err != nil {
-		return g, err
-	}
-	return g, g.Add(p.Pid())
+	return d.makeGroup(parent, freezerLink)
 }
 
+// makeGroup makes the machine's group under a parent, unless it has one there.
 func (d *RunDir) makeGroup(parent cgroup.Group, link string) (cgroup.Group, error) {
 	g := parent.Child(fmt.Sprintf(groupName, os.Getpid(), filepath.Base(d.Path)))
+	if slices.Contains(d.groups, g) {
+		return g, nil
+	}
+	d.groups = append(d.groups, g)
 	// The link comes first, so that no crash leaves a group unrecorded.
 	if err := os.Symlink(g.Dir, filepath.Join(d.Path, link)); err != nil {
 		return g, err
@@ -74,15 +72,11 @@ func sweepGroups() {
 	}
 }
 
-// confine puts a new monitor in its cgroup, if any, and first in line for the OOM killer.
-func confine(pid int, g *cgroup.Group) error {
+// offerToOOMKiller puts a new monitor first in line.
+func offerToOOMKiller(pid int) {
 	// This fails only where the monitor has already ended or is out of reach,
 	// and the machine is no worse for it.
 	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte(oomScoreAdj), 0o644)
-	if g == nil {
-		return nil
-	}
-	return g.Add(pid)
 }
 
 // watchOOM returns a function that reports whether the kernel has since killed

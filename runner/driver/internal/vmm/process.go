@@ -59,12 +59,8 @@ func (d *RunDir) start(cmd *exec.Cmd, spec driver.Spec, group *cgroup.Group, fat
 	p.isolate(fatal)
 
 	started := make(chan error)
-	fork := d.Fork
-	if fork == nil {
-		fork = (*exec.Cmd).Start
-	}
 	// The parent-death signal comes when the thread that forked ends.
-	onOwnThread(func() { p.run(fork, started) })
+	onOwnThread(func() { p.run(d.fork, started) })
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", cmd.Path, err), d.Remove())
 	}
@@ -72,6 +68,14 @@ func (d *RunDir) start(cmd *exec.Cmd, spec driver.Spec, group *cgroup.Group, fat
 		go p.enforceLimit()
 	}
 	return p, nil
+}
+
+func (d *RunDir) fork(cmd *exec.Cmd) error {
+	start := func() error { return cgroup.Start(cmd, d.groups...) }
+	if d.Fork == nil {
+		return start()
+	}
+	return d.Fork(start)
 }
 
 func (p *Process) isolate(fatal []string) {
@@ -97,14 +101,12 @@ func (p *Process) run(fork func(*exec.Cmd) error, started chan<- error) {
 		return
 	}
 	line, err := newLifeline(p.Pid())
-	if err == nil {
-		defer line.cut() //nolint:errcheck // Closing an unused pipe loses nothing.
-		err = confine(p.Pid(), p.cgroup)
-	}
 	if err != nil {
 		started <- errors.Join(err, p.cmd.Process.Kill(), p.cmd.Wait())
 		return
 	}
+	defer line.cut() //nolint:errcheck // Closing an unused pipe loses nothing.
+	offerToOOMKiller(p.Pid())
 	started <- nil
 
 	p.exit = p.explain(p.cmd.Wait(), oomKilled)

@@ -29,10 +29,11 @@ const (
 type RunDir struct {
 	// Path is for the driver's own files. Its base name is unique and can serve as an id.
 	Path string
-	// Fork, if set, is called in place of cmd.Start, on a thread that ends
-	// with the monitor.
-	Fork func(cmd *exec.Cmd) error
+	// Fork, if set, is called on a thread that ends with the monitor. It calls start, which
+	// starts the monitor, there or on a [Thread].
+	Fork func(start func() error) error
 
+	groups  []cgroup.Group
 	lock    *flock.Flock
 	cleaner *exec.Cmd
 }
