@@ -279,7 +279,7 @@ func TestARestoreOverwritesNothingAndCanBeRepeated(t *testing.T) {
 	wantError(t, err, "NATS does not belong with this Redis")
 	conn := must(nats.Connect(empty.NATS.URL))
 	defer conn.Close()
-	if streams := must(must(jetstream.New(conn)).AccountInfo(ctx)).Streams; streams > 0 || must(empty.Redis.Client.DBSize(ctx).Result()) > 0 {
+	if streams := must(must(jetstream.New(conn)).AccountInfo(ctx)).Streams; streams > 0 || must(jobstest.Client(empty.Redis).DBSize(ctx).Result()) > 0 {
 		t.Error("a refusal has written to the empty stores")
 	}
 

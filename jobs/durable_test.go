@@ -52,7 +52,7 @@ func TestWithoutSentinelsAWriteNeedsEveryReplica(t *testing.T) {
 		t.Error("a write returned that the replica lacks")
 	}
 	wantRefusal(t, cfg, "only 0 of 1 replicas", "HDEL rekindle:meta replicas") // a daemon that never saw it
-	must(0, primary.Client.HDel(t.Context(), "rekindle:meta", "replicas").Err())
+	must(0, jobstest.Client(primary).HDel(t.Context(), "rekindle:meta", "replicas").Err())
 	awaitWrite(t, l, 0)
 }
 
@@ -60,7 +60,7 @@ func TestASingleRedisIsNeverWaitedFor(t *testing.T) {
 	t.Parallel()
 	stores := jobstest.Start(t)
 	must(jobstest.Connect(t, stores.Config(t)).Ledger.Fleet(t.Context()))
-	if calls := must(stores.Redis.Client.Info(t.Context(), "commandstats").Result()); strings.Contains(calls, "cmdstat_wait") {
+	if calls := must(jobstest.Client(stores.Redis).Info(t.Context(), "commandstats").Result()); strings.Contains(calls, "cmdstat_wait") {
 		t.Errorf("Redis has served WAIT:\n%s", calls)
 	}
 }

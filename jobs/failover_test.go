@@ -48,16 +48,20 @@ func startReplicated(t *testing.T, replicas int) (nodes []redisNode) {
 
 func (n redisNode) awaitInfo(text string) {
 	n.t.Helper()
-	jobstest.Eventually(n.t, "Redis reports "+text, func() bool { return strings.Contains(n.Client.Info(n.t.Context(), "replication").Val(), text) })
+	jobstest.Eventually(n.t, "Redis reports "+text, func() bool {
+		return strings.Contains(jobstest.Client(n.Redis).Info(n.t.Context(), "replication").Val(), text)
+	})
 }
 
 func (n redisNode) follow(primary redisNode) {
-	must(n.Client.Do(n.t.Context(), "REPLICAOF", "127.0.0.1", primary.port).Result())
+	must(jobstest.Client(n.Redis).Do(n.t.Context(), "REPLICAOF", "127.0.0.1", primary.port).Result())
 	n.awaitInfo("master_link_status:up")
 	primary.awaitInfo("port=" + n.port + ",state=online")
 }
 
-func (n redisNode) promote() { must(n.Client.Do(n.t.Context(), "REPLICAOF", "NO", "ONE").Result()) }
+func (n redisNode) promote() {
+	must(jobstest.Client(n.Redis).Do(n.t.Context(), "REPLICAOF", "NO", "ONE").Result())
+}
 
 type sentinelNode struct {
 	*redis.SentinelClient
@@ -167,7 +171,7 @@ func TestTheMarkAloneKeepsOutAPrimaryThatIsBehind(t *testing.T) {
 	marks := jobstest.Connect(t, stores.Config(t)).Queue.Registers("REKINDLE_IDENTITY", "rekindle.identity.mark.")
 	var log strings.Builder
 	open := func(n redisNode, s *trustingSentinels) (*ledger.Ledger, error) {
-		return ledger.Open(t.Context(), n.Client, &ledger.Failover{Sentinels: s, Marks: marks, Log: slog.New(slog.NewTextHandler(&log, nil))}, nil)
+		return ledger.Open(t.Context(), jobstest.Client(n.Redis), &ledger.Failover{Sentinels: s, Marks: marks, Log: slog.New(slog.NewTextHandler(&log, nil))}, nil)
 	}
 	awaitOpen := func(n redisNode, s *trustingSentinels) (l *ledger.Ledger) {
 		jobstest.Eventually(t, "the ledger opens", func() bool {

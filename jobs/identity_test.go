@@ -111,7 +111,7 @@ func TestARedisThatIsEmptiedUnderAServerDeletesNothing(t *testing.T) {
 	in := install(t, jobstest.Start(t))
 	in.work("a")
 	before, chunks := in.contents(), in.Backend.Chunks
-	in.Backend.Chunks = onList{chunks, func() { in.stores.Redis.Client.FlushAll(t.Context()) }}
+	in.Backend.Chunks = onList{chunks, func() { jobstest.Client(in.stores.Redis).FlushAll(t.Context()) }}
 	if err := in.Backend.SweepOnce(t.Context()); !errors.Is(err, ledger.ErrReplaced) {
 		t.Errorf("a sweep during which Redis was emptied gave %v", err)
 	}
@@ -144,7 +144,7 @@ func TestAnOlderCopyOfRedisDeletesNothing(t *testing.T) {
 	} {
 		t.Log(name)
 		in := install(t, jobstest.Start(t))
-		redis := in.stores.Redis.Client
+		redis := jobstest.Client(in.stores.Redis)
 		backup := must(redis.Dump(t.Context(), "rekindle:meta").Result())
 		in.work("a")
 		afterTheCopy(in)
@@ -160,7 +160,7 @@ func TestNothingExpiresOnTheWordOfAnOlderCopy(t *testing.T) {
 	in := install(t, jobstest.Start(t))
 	in.start("ann", "a").Succeed("")
 	must(0, in.Backend.KeepMarked(t.Context()))
-	in.stores.Redis.Client.HDel(t.Context(), "rekindle:meta", "generation")
+	jobstest.Client(in.stores.Redis).HDel(t.Context(), "rekindle:meta", "generation")
 	if err := in.Backend.ExpireAll(t.Context()); !errors.Is(err, ledger.ErrReplaced) {
 		t.Errorf("expiry gave %v", err)
 	}

@@ -37,7 +37,7 @@ func TestASecretIsItsOwnersAlone(t *testing.T) {
 func TestWritingToRedisSendsNoValueElsewhere(t *testing.T) {
 	p := unservedPublisher(t)
 	const key = "rekindle:task:secret:default:KEY"
-	ctx, redis := t.Context(), p.stores.Redis.Client
+	ctx, redis := t.Context(), jobstest.Client(p.stores.Redis)
 	must(p.service.SetSecret(ctx, "", "KEY", boundSecret))
 	stored := must(redis.HGet(ctx, key, "record").Result())
 	must(redis.HSet(ctx, key, "record", strings.Replace(stored, "api.example", "evil.example", 1)).Result())

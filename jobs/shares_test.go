@@ -145,7 +145,7 @@ func TestARecountMendsTheAccounts(t *testing.T) {
 	in := install(t, jobstest.Start(t))
 	in.work("a")
 	in.start("bob", "b").Succeed(`"done"`)
-	redis := in.stores.Redis.Client
+	redis := jobstest.Client(in.stores.Redis)
 	accounts := func() map[string]string {
 		totals := map[string]string{}
 		for _, account := range []string{"ledger", "queue", "chunks"} {

@@ -157,7 +157,7 @@ func TestASubmissionWaitsOutAnOutageOfRedis(t *testing.T) {
 // A server may die after any step of admission.
 func TestTheReconcilerFinishesAnAdmission(t *testing.T) {
 	p := newPublisher(t)
-	mute := must(ledger.Open(t.Context(), p.stores.Redis.Client, nil, unreachable{}))
+	mute := must(ledger.Open(t.Context(), jobstest.Client(p.stores.Redis), nil, unreachable{}))
 	task, _, err := mute.Admit(t.Context(), ledger.Submission{Spec: schemas.Task{ID: "a", Image: "app"}.WithDefaults()})
 	must(task, err)
 
@@ -187,7 +187,7 @@ func TestAFollowerEndsEvenIfTheEventsAreGone(t *testing.T) {
 
 func TestAFollowerOfAnEndedTaskGetsWhatWasLeftInItsOutbox(t *testing.T) {
 	p := unservedPublisher(t)
-	mute := must(ledger.Open(t.Context(), p.stores.Redis.Client, nil, unreachable{}))
+	mute := must(ledger.Open(t.Context(), jobstest.Client(p.stores.Redis), nil, unreachable{}))
 	task, _, err := mute.Admit(t.Context(), ledger.Submission{Spec: schemas.Task{ID: "a", Image: "app"}.WithDefaults()})
 	must(mute.Cancel(t.Context(), &must(task, err).Record))
 	var got []schemas.EventType

@@ -125,7 +125,7 @@ func (f *fleet) awaitNoMessages() {
 	f.t.Helper()
 	jobstest.Eventually(f.t, "the queue is empty", func() bool {
 		used, _, err := f.backend.Queue.MeasureWork(f.ctx)
-		keys := must(f.stores.Redis.Client.Keys(f.ctx, "*").Result())
+		keys := must(jobstest.Client(f.stores.Redis).Keys(f.ctx, "*").Result())
 		return must(used, err) == 0 && !slices.ContainsFunc(keys, func(key string) bool {
 			return slices.ContainsFunc([]string{":line", ":poked", ":alarms", ":seat", ":needs:"}, func(part string) bool { return strings.Contains(key, part) })
 		})
@@ -192,7 +192,7 @@ func TestAnEmptiedRedisLosesNoTaskThatWaits(t *testing.T) {
 	f.submitMany(30, "plain", schemas.Task{})
 	f.submit(schemas.Task{ID: "after", After: []string{"done", "first", "plain29"}, Priority: 9}, nil)
 	f.submit(schemas.Task{ID: "late", StartAt: time.Now().Add(time.Hour)}, nil)
-	check(f.stores.Redis.Client.FlushAll(f.ctx).Err())
+	check(jobstest.Client(f.stores.Redis).FlushAll(f.ctx).Err())
 	f.awaitStarts(3)
 	close(open)
 	f.expect("after", "succeeded", "succeeded")
@@ -208,7 +208,7 @@ func TestAnEmptiedRedisLosesNoTaskThatWaits(t *testing.T) {
 func TestTasksFromBeforeTheUpgradeKeepTheirOrder(t *testing.T) {
 	f := newFleet(t, options{})
 	setFormat := func(format int) {
-		check(f.stores.Redis.Client.HSet(f.ctx, "rekindle:meta", "format", format).Err())
+		check(jobstest.Client(f.stores.Redis).HSet(f.ctx, "rekindle:meta", "format", format).Err())
 		must(f.backend.Ledger.MarkReachable(f.ctx, time.Second))
 	}
 	open := f.occupy(runner.Config{MaxVMs: 1})
@@ -249,6 +249,6 @@ func TestAReusedIDMakesNoCycleWhenRedisIsLost(t *testing.T) {
 	f.awaitMessage("a", "its start_at")
 	check(f.Remove(f.ctx, "b"))
 	f.submit(schemas.Task{ID: "b", After: []string{"a"}}, nil)
-	check(f.stores.Redis.Client.FlushAll(f.ctx).Err())
+	check(jobstest.Client(f.stores.Redis).FlushAll(f.ctx).Err())
 	jobstest.Eventually(t, "both are back", func() bool { return len(must(f.backend.Ledger.Records(f.ctx, "a", "b"))) == 2 })
 }

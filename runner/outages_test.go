@@ -89,7 +89,7 @@ func TestAnOutageCostsNoAttempt(t *testing.T) {
 func (f *fleet) cuttable() (_ jobs.Config, reach func(bool)) {
 	reach = func(on bool) {
 		rights := map[bool]string{true: "+@all", false: "-@all"}[on]
-		check(f.stores.Redis.Client.Do(f.ctx, "ACL", "SETUSER", "cut", "on", ">secret", "~*", rights).Err())
+		check(jobstest.Client(f.stores.Redis).Do(f.ctx, "ACL", "SETUSER", "cut", "on", ">secret", "~*", rights).Err())
 	}
 	reach(true)
 	stores := f.config
@@ -162,7 +162,7 @@ func TestAnEmptiedRedisRunsUnfinishedTasksAgain(t *testing.T) {
 	f.submit(schemas.Task{ID: "running"}, open.wait)
 	f.submit(schemas.Task{ID: "waiting"}, nil)
 	f.awaitStarts(1)
-	check(f.stores.Redis.Client.FlushAll(f.ctx).Err())
+	check(jobstest.Client(f.stores.Redis).FlushAll(f.ctx).Err())
 	f.awaitStarts(2)
 	close(open)
 	f.expect("running", "succeeded", "succeeded")
@@ -181,7 +181,7 @@ func TestAFullRedisFailsACheckpointVisibly(t *testing.T) {
 		for _, value := range []string{"whole", "refused"} {
 			g.WriteFile("file", []byte(value))
 			outcomes <- g.Checkpoint([]byte(value))
-			check(f.stores.Redis.Client.ConfigSet(f.ctx, "maxmemory", "1").Err())
+			check(jobstest.Client(f.stores.Redis).ConfigSet(f.ctx, "maxmemory", "1").Err())
 		}
 		g.Crash()
 		return 1

@@ -166,7 +166,7 @@ func TestRetentionLeavesNothing(t *testing.T) {
 		for range f.backend.Chunks.List(f.ctx, "") {
 			return false
 		}
-		return len(must(f.backend.Queue.Histories(f.ctx))) == 0 && f.stores.Redis.Client.DBSize(f.ctx).Val() == 1
+		return len(must(f.backend.Queue.Histories(f.ctx))) == 0 && jobstest.Client(f.stores.Redis).DBSize(f.ctx).Val() == 1
 	})
 }
 

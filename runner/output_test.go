@@ -167,7 +167,7 @@ func TestALargeResultIsRefusedPastTheOwnersShare(t *testing.T) {
 	f := newFleet(t, options{})
 	f.runner(runner.Config{})
 	f.submit(schemas.Task{ID: "a"}, func(g *sim.Guest) int {
-		check(f.stores.Redis.Client.ConfigSet(f.ctx, "maxmemory", "1").Err())
+		check(jobstest.Client(f.stores.Redis).ConfigSet(f.ctx, "maxmemory", "1").Err())
 		_, _ = fmt.Fprint(g.Stdout, g.Result(fmt.Appendf(nil, "%q", strings.Repeat("x", 500<<10))))
 		return 0
 	})

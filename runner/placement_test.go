@@ -77,14 +77,14 @@ func TestARefusedSandboxIsToldTheCause(t *testing.T) {
 	})
 	callers.Wait()
 
-	check(f.stores.Redis.Client.ClientPause(f.ctx, 3*time.Second).Err())
+	check(jobstest.Client(f.stores.Redis).ClientPause(f.ctx, 3*time.Second).Err())
 	callers.Go(func() { wantUnavailable(t, create(schemas.SandboxSpec{}), "Redis does not answer") })
 	callers.Go(func() {
 		_, err := server.Locate(f.ctx, "placed")
 		wantUnavailable(t, err, "Redis does not answer")
 	})
 	callers.Wait()
-	jobstest.Eventually(t, "Redis answers", func() bool { return f.stores.Redis.Client.Ping(f.ctx).Err() == nil })
+	jobstest.Eventually(t, "Redis answers", func() bool { return jobstest.Client(f.stores.Redis).Ping(f.ctx).Err() == nil })
 
 	f.stores.NATS.Stop()
 	defer f.stores.NATS.Start()

@@ -38,7 +38,7 @@ func TestFreshTasksStartWhileOverAThousandBackOff(t *testing.T) {
 		t.Skip("it takes a minute under the race detector: run `make test-sizes`")
 	}
 	f := newFleet(t, options{})
-	check(f.stores.Redis.Client.ConfigSet(f.ctx, "appendfsync", "no").Err())
+	check(jobstest.Client(f.stores.Redis).ConfigSet(f.ctx, "appendfsync", "no").Err())
 	// Each is failed by hand, and its next start put an hour off.
 	for i := range 1100 {
 		id := fmt.Sprint("t", i)
@@ -47,9 +47,9 @@ func TestFreshTasksStartWhileOverAThousandBackOff(t *testing.T) {
 		claim := must(f.backend.Ledger.Claim(f.ctx, task.Ticket(), ledger.Claimant{Token: id, Lease: time.Hour, Memory: task.Memory}))
 		record := must(claim.Finish(f.ctx, ledger.Ending{Outcome: schemas.OutcomeSetup})).Record
 		record.NotBefore = time.Now().Add(time.Hour)
-		check(f.stores.Redis.Client.HSet(f.ctx, "rekindle:task:"+id, "record", must(json.Marshal(record))).Err())
+		check(jobstest.Client(f.stores.Redis).HSet(f.ctx, "rekindle:task:"+id, "record", must(json.Marshal(record))).Err())
 	}
-	check(f.stores.Redis.Client.ConfigSet(f.ctx, "appendfsync", "always").Err())
+	check(jobstest.Client(f.stores.Redis).ConfigSet(f.ctx, "appendfsync", "always").Err())
 	f.runner(runner.Config{Lease: time.Minute})
 	f.submit(schemas.Task{ID: "fresh"}, nil)
 	if f.expect("fresh", "succeeded", "succeeded"); len(f.started()) != 1 {

@@ -243,7 +243,7 @@ func TestAParentFindsItsChildAgainWhenRedisIsLost(t *testing.T) {
 		return make(gate).wait(g)
 	})
 	before := <-ids
-	check(f.stores.Redis.Client.FlushAll(f.ctx).Err())
+	check(jobstest.Client(f.stores.Redis).FlushAll(f.ctx).Err())
 	if after := <-ids; after != before {
 		t.Errorf("its child was %s, and is %s", before, after)
 	}

@@ -3,6 +3,7 @@ package jobstest
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,13 +99,16 @@ func (n *NATS) Stop() { n.process.stop(syscall.SIGINT) }
 // Redis is a redis-server process.
 type Redis struct {
 	URL string
-	// Client is for inspecting the server, and for tampering with it.
-	Client *redis.Client
 
 	t       testing.TB
 	args    []string
 	process process
+	client  io.Closer
 }
+
+// Client is for inspecting a server, and for tampering with it. As a field or a method, it would
+// add three seconds to compiling each package that starts one, for that type's 800 methods.
+func Client(r *Redis) *redis.Client { return r.client.(*redis.Client) }
 
 // StartRedis starts a server with safe settings, which args may override, until
 // the test ends.
@@ -118,7 +122,7 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 	socket := filepath.Join(dir, "sock")
 	r := &Redis{
 		t: t, URL: "unix://" + socket,
-		Client: redis.NewClient(&redis.Options{Network: "unix", Addr: socket, MaxRetries: -1, DialerRetries: 1}),
+		client: redis.NewClient(&redis.Options{Network: "unix", Addr: socket, MaxRetries: -1, DialerRetries: 1}),
 		args: append([]string{
 			"--dir", dir, "--port", "0", "--bind", "127.0.0.1", "--unixsocket", socket,
 			"--appendonly", "yes", "--appendfsync", "always", "--save", "",
@@ -126,7 +130,7 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 	}
 	t.Cleanup(func() {
 		r.Stop()
-		_ = r.Client.Close()
+		_ = r.client.Close()
 		_ = os.RemoveAll(dir)
 	})
 	r.Start()
@@ -139,7 +143,7 @@ func (r *Redis) Start() {
 	if err := r.process.start("redis-server", r.args...); err != nil {
 		r.t.Fatalf("%v: run `make setup`", err)
 	}
-	Eventually(r.t, "Redis answers", func() bool { return r.Client.DBSize(r.t.Context()).Err() == nil })
+	Eventually(r.t, "Redis answers", func() bool { return Client(r).DBSize(r.t.Context()).Err() == nil })
 }
 
 // Stop kills the server.

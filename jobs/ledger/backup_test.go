@@ -20,7 +20,7 @@ import (
 
 // dump reads all that a backup should copy.
 func (f *fixture) dump() map[string]any {
-	keys, c := map[string]any{}, f.redis.Client
+	keys, c := map[string]any{}, jobstest.Client(f.redis)
 	for _, key := range must(c.Keys(f.ctx, "*").Result()) {
 		switch kind := must(c.Type(f.ctx, key).Result()); {
 		case key == "rekindle:meta":
@@ -66,7 +66,7 @@ func TestABackupShowsOneMomentWhateverIsWrittenMeanwhile(t *testing.T) {
 		check(f.Charge(f.ctx, ledger.ChunksAccount, fmt.Sprint("object ", random.IntN(900)), "ann", random.Int64N(2)))
 	}
 	target := &fixture{ctx: f.ctx, redis: jobstest.StartRedis(t, "--appendfsync", "no")}
-	target.Ledger = must(ledger.Open(f.ctx, target.redis.Client, nil, nil))
+	target.Ledger = must(ledger.Open(f.ctx, jobstest.Client(target.redis), nil, nil))
 
 	for range 3 {
 		for range 20 {
@@ -136,7 +136,7 @@ func TestTheJournalKnowsEveryWrite(t *testing.T) {
 	calls := regexp.MustCompile(`(?:redis\.p?call\('|tx\.do\(")([A-Z]+)`)
 	for _, path := range slices.Concat(must(filepath.Glob("*.go")), must(filepath.Glob("scripts/*"))) {
 		for _, call := range calls.FindAllStringSubmatch(string(must(os.ReadFile(path))), -1) {
-			flags := fmt.Sprint(must(f.redis.Client.Do(f.ctx, "COMMAND", "INFO", call[1]).Result()))
+			flags := fmt.Sprint(must(jobstest.Client(f.redis).Do(f.ctx, "COMMAND", "INFO", call[1]).Result()))
 			touchesWhatIsNotCopied := call[1] == "PEXPIRE" || path == "scripts/hold.lua"
 			if strings.Contains(flags, "@write") && !touchesWhatIsNotCopied && !strings.Contains(prelude, "command == '"+call[1]+"'") {
 				t.Errorf("%s uses %s: teach it to the journal in prelude.lua", path, call[1])
@@ -158,7 +158,7 @@ func TestABackupThatDiesLetsGo(t *testing.T) {
 	jobstest.Eventually(t, "deletions resume", func() bool { return !must(f.DeferDeletion(f.ctx, "object")) })
 	wantErr(t, "a late renewal", dead.Renew(f.ctx), ledger.ErrBackupLapsed)
 	wantErr(t, "a late copy", dead.Copy(f.ctx, func(ledger.Write) error { return nil }), ledger.ErrBackupLapsed)
-	if left := must(f.redis.Client.Keys(f.ctx, "rekindle:backup*").Result()); !slices.Equal(left, []string{"rekindle:backup:deferred"}) {
+	if left := must(jobstest.Client(f.redis).Keys(f.ctx, "rekindle:backup*").Result()); !slices.Equal(left, []string{"rekindle:backup:deferred"}) {
 		t.Errorf("it has left %q", left)
 	}
 }

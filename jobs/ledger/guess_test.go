@@ -31,7 +31,7 @@ func TestAClaimSeesWhatOthersWroteMeanwhile(t *testing.T) {
 func TestATicketNamesTheLedgerThatHoldsItsTask(t *testing.T) {
 	f := open(t)
 	before := f.admit(spec("a")).Ticket()
-	check(f.redis.Client.FlushAll(f.ctx).Err())
+	check(jobstest.Client(f.redis).FlushAll(f.ctx).Err())
 	after := f.admit(spec("b")).Ticket()
 	if stored := must(f.Get(f.ctx, "b")).LedgerID; after.Ledger != stored || after.Ledger == before.Ledger {
 		t.Errorf("tickets name ledger %s and then %s, and Redis holds %s", before.Ledger, after.Ledger, stored)
@@ -40,7 +40,7 @@ func TestATicketNamesTheLedgerThatHoldsItsTask(t *testing.T) {
 
 func TestAnUndisturbedTaskRepeatsNoEvent(t *testing.T) {
 	f := open(t)
-	runner := must(ledger.Open(f.ctx, f.redis.Client, nil, f.events))
+	runner := must(ledger.Open(f.ctx, jobstest.Client(f.redis), nil, f.events))
 	task := f.admit(spec("a"))
 	claim := must(runner.Claim(f.ctx, task.Ticket(), claimant(task, time.Hour)))
 	check(claim.Checkpoint(f.ctx, []byte("state"), ""))

@@ -51,7 +51,7 @@ type fixture struct {
 func open(t *testing.T, redisArgs ...string) *fixture {
 	t.Parallel()
 	f := &fixture{ctx: t.Context(), redis: jobstest.StartRedis(t, redisArgs...), events: &recorder{}}
-	f.Ledger = must(ledger.Open(f.ctx, f.redis.Client, nil, f.events))
+	f.Ledger = must(ledger.Open(f.ctx, jobstest.Client(f.redis), nil, f.events))
 	return f
 }
 

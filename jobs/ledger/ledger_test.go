@@ -90,7 +90,7 @@ func TestAFullRedisRefusesGrowthAndStillDrains(t *testing.T) {
 	f := open(t)
 	running, waiting := f.claim(f.admit(spec("running")), time.Hour), f.admit(spec("waiting"))
 	check(running.Checkpoint(f.ctx, []byte("whole"), "files-1"))
-	check(f.redis.Client.ConfigSet(f.ctx, "maxmemory", "1").Err())
+	check(jobstest.Client(f.redis).ConfigSet(f.ctx, "maxmemory", "1").Err())
 
 	_, _, err := f.Admit(f.ctx, ledger.Submission{Spec: spec("new")})
 	wantErr(t, "admit", err, ledger.ErrFull)
@@ -102,15 +102,15 @@ func TestAFullRedisRefusesGrowthAndStillDrains(t *testing.T) {
 	for _, claim := range []*ledger.Claim{running, f.claim(waiting, time.Hour)} {
 		check(f.Remove(f.ctx, &must(claim.Finish(f.ctx, succeeded)).Record))
 	}
-	if keys := f.redis.Client.Keys(f.ctx, "*").Val(); !slices.Equal(keys, []string{"rekindle:meta"}) {
+	if keys := jobstest.Client(f.redis).Keys(f.ctx, "*").Val(); !slices.Equal(keys, []string{"rekindle:meta"}) {
 		t.Errorf("keys left: %v", keys)
 	}
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	f := open(t)
-	check(f.redis.Client.HSet(f.ctx, "rekindle:meta", "format", 3).Err())
-	_, err := ledger.Open(f.ctx, f.redis.Client, nil, f.events)
+	check(jobstest.Client(f.redis).HSet(f.ctx, "rekindle:meta", "format", 3).Err())
+	_, err := ledger.Open(f.ctx, jobstest.Client(f.redis), nil, f.events)
 	wantErr(t, "open", err, ledger.ErrNewerFormat)
 }
 
@@ -119,12 +119,12 @@ func TestTheFormatRisesOnceOlderDaemonsAreGone(t *testing.T) {
 	const meta = "rekindle:meta"
 	beat := func() (format string) {
 		must(f.MarkReachable(f.ctx, time.Second))
-		return must(f.redis.Client.HGet(f.ctx, meta, "format").Result())
+		return must(jobstest.Client(f.redis).HGet(f.ctx, meta, "format").Result())
 	}
 	shift := func(field string, by time.Duration) {
-		check(f.redis.Client.HIncrBy(f.ctx, meta, field, by.Milliseconds()).Err())
+		check(jobstest.Client(f.redis).HIncrBy(f.ctx, meta, field, by.Milliseconds()).Err())
 	}
-	check(f.redis.Client.HSet(f.ctx, meta, "format", 1).Err())
+	check(jobstest.Client(f.redis).HSet(f.ctx, meta, "format", 1).Err())
 	for _, step := range []struct {
 		what, format string
 		happen       func()
@@ -182,7 +182,7 @@ func TestATicketTellsRemovalFromLoss(t *testing.T) {
 	_, err = f.Inspect(f.ctx, task.Ticket(), 0)
 	wantErr(t, "id reused", err, ledger.ErrStaleTicket)
 
-	check(f.redis.Client.FlushAll(f.ctx).Err())
+	check(jobstest.Client(f.redis).FlushAll(f.ctx).Err())
 	_, err = f.Inspect(f.ctx, task.Ticket(), 0)
 	wantErr(t, "Redis emptied", err, ledger.ErrLedgerLost)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/jobs/ledger"
 	"github.com/rekindle-vm/rekindle/schemas"
 )
@@ -20,7 +21,7 @@ func TestStoredFormOfASandbox(t *testing.T) {
 	f := open(t)
 	_, _, err := f.CreateSandbox(f.ctx, newSandbox())
 	check(err)
-	stored := must(f.redis.Client.HGetAll(f.ctx, "rekindle:task:sandbox:a").Result())
+	stored := must(jobstest.Client(f.redis).HGetAll(f.ctx, "rekindle:task:sandbox:a").Result())
 	const vm = `{"id":"a","image":"app","env":{"A":"1"},"input":{"n":1},"vcpus":1,"disk":"8GiB","memory":"512MiB",` +
 		`"stop_grace_period":"30s","owner":"default","queue":"default"}`
 	if stored["spec"] != vm {
@@ -34,7 +35,7 @@ func TestStoredFormOfASandbox(t *testing.T) {
 
 func TestASandboxStoredWithATasksDefaultsIsTheSameSandbox(t *testing.T) {
 	f := open(t)
-	check(f.redis.Client.HSet(f.ctx, "rekindle:task:sandbox:a", "rev", "1",
+	check(jobstest.Client(f.redis).HSet(f.ctx, "rekindle:task:sandbox:a", "rev", "1",
 		"record", `{"id":"sandbox:a","incarnation":"i","owner":"default","queue":"default","state":"sleeping","memory":536870912,`+
 			`"sandbox":{"from_task":"t","start":true,"idle_timeout":"15m","on_idle":"sleep"}}`,
 		"spec", `{"id":"a","image":"app","env":{"A":"1"},"input":{"n":1},"vcpus":1,"disk":"8GiB","memory":"512MiB","max_memory":"2GiB",`+

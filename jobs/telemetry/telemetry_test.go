@@ -167,7 +167,7 @@ func TestMetrics(t *testing.T) {
 	must(p.service.Cancel(t.Context(), "b"))
 	p.claim("e")
 	runner := schemas.Runner{Name: "host-a", Queues: []string{"default"}, MemoryBytes: 8, FreeMemoryBytes: 6, MaxVMs: 4, VMs: 1}
-	if err := errors.Join(p.Ledger.ReportRunner(t.Context(), runner, time.Hour), stores.Redis.Client.ConfigSet(t.Context(), "maxmemory", "1gb").Err()); err != nil {
+	if err := errors.Join(p.Ledger.ReportRunner(t.Context(), runner, time.Hour), jobstest.Client(stores.Redis).ConfigSet(t.Context(), "maxmemory", "1gb").Err()); err != nil {
 		t.Fatal(err)
 	}
 

@@ -86,7 +86,7 @@ func TestMemoryDoesNotGrowWithTheStores(t *testing.T) {
 		tasks += more.tasks
 		in.upload(t, int64(more.mebibytes)<<20)
 
-		saved, redis, empty := filepath.Join(t.TempDir(), "archive"), in.Redis.Client, jobstest.Start(t)
+		saved, redis, empty := filepath.Join(t.TempDir(), "archive"), jobstest.Client(in.Redis), jobstest.Start(t)
 		must(redis.ConfigResetStat(t.Context()).Result())
 		backups = append(backups, measure(t, fmt.Sprint("a backup of ", tasks, " tasks"), command(t, in.Stores, "backup", saved)))
 		for line := range strings.Lines(must(redis.Info(t.Context(), "latencystats").Result())) {

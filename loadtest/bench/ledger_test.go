@@ -30,8 +30,10 @@ func fill(b *testing.B, size int) *store {
 	s := &store{b: b, backend: jobstest.Connect(b, config), size: size}
 	s.service = jobs.NewService(s.backend)
 
-	sync := func(when string) { check(b, stores.Redis.Client.ConfigSet(b.Context(), "appendfsync", when).Err()) }
-	check(b, stores.Redis.Client.ConfigSet(b.Context(), "auto-aof-rewrite-percentage", "0").Err())
+	sync := func(when string) {
+		check(b, jobstest.Client(stores.Redis).ConfigSet(b.Context(), "appendfsync", when).Err())
+	}
+	check(b, jobstest.Client(stores.Redis).ConfigSet(b.Context(), "auto-aof-rewrite-percentage", "0").Err())
 	sync("no")
 	defer sync("always")
 	inParallel(b, size, func(i int) error {

@@ -58,7 +58,7 @@ type part struct {
 }
 
 func (p *plane) parts() []part {
-	redis, err := strconv.Atoi(p.redis.Client.InfoMap(p.b.Context(), "server").Item("Server", "process_id"))
+	redis, err := strconv.Atoi(jobstest.Client(p.redis).InfoMap(p.b.Context(), "server").Item("Server", "process_id"))
 	check(p.b, err)
 	return []part{{"NATS and the server", p.PID()}, {"Redis", redis}, {"the simulated runners", os.Getpid()}}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/rekindle-vm/rekindle/jobs/jobstest"
 	"github.com/rekindle-vm/rekindle/loadtest/internal/rig"
 	"github.com/rekindle-vm/rekindle/runner/driver/sim"
 	"github.com/rekindle-vm/rekindle/schemas"
@@ -42,7 +43,7 @@ func (p *plane) rekindle() *queue {
 // asynq counts a task as finished when its handler is called, before it is acknowledged.
 func (p *plane) asynq() *queue {
 	q := newQueue(p.b)
-	redis := asynq.RedisClientOpt{Network: "unix", Addr: p.redis.Client.Options().Addr, PoolSize: 2 * workers}
+	redis := asynq.RedisClientOpt{Network: "unix", Addr: jobstest.Client(p.redis).Options().Addr, PoolSize: 2 * workers}
 	client := asynq.NewClient(redis)
 	p.b.Cleanup(func() { check(p.b, client.Close()) })
 	q.publish = func() error {

@@ -130,7 +130,7 @@ func awaitSentinelsTrustTheirClocks(ctx context.Context, t *testing.T, r *run) {
 
 func awaitInfo(ctx context.Context, t *testing.T, r *run, n *fleet.Node, text string) {
 	eventually(ctx, t, func() error {
-		return r.fleet.OnRedis(n, func(c *redis.Client) error {
+		return fleet.OnRedis(r.fleet, n, func(c *redis.Client) error {
 			info, err := c.Info(ctx).Result()
 			if !strings.Contains(info, text) {
 				err = errors.Join(err, fmt.Errorf("no %q in its INFO", text))
@@ -173,7 +173,7 @@ func TestAStraySentinelMisleadsNoDaemon(t *testing.T) {
 	for i, n := range r.fleet.Sentinels {
 		peers, named := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "sentinels", "ledger"), redis.NewMapStringStringCmd(ctx, "sentinel", "master", "ledger")
 		replicas := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "replicas", "ledger")
-		must(t, r.fleet.OnRedis(n, func(c *redis.Client) error {
+		must(t, fleet.OnRedis(r.fleet, n, func(c *redis.Client) error {
 			return errors.Join(c.Process(ctx, peers), c.Process(ctx, named), c.Process(ctx, replicas))
 		}))
 		from, node := peers.Val()[0], named.Val()
@@ -183,7 +183,7 @@ func TestAStraySentinelMisleadsNoDaemon(t *testing.T) {
 		hellos[n] = strings.Join([]string{from["ip"], from["port"], from["runid"], epoch, "ledger", node["ip"], node["port"], epoch}, ",")
 	}
 	for n, hello := range hellos {
-		must(t, r.fleet.OnRedis(n, func(c *redis.Client) error { return c.Publish(ctx, "__sentinel__:hello", hello).Err() }))
+		must(t, fleet.OnRedis(r.fleet, n, func(c *redis.Client) error { return c.Publish(ctx, "__sentinel__:hello", hello).Err() }))
 	}
 
 	for _, server := range r.fleet.Servers {

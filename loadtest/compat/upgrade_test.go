@@ -134,7 +134,7 @@ func TestAFleetIsUpgradedOneHostAtATime(t *testing.T) {
 // awaitNewFormat spares the test the five minutes for which older daemons must have been silent.
 func awaitNewFormat(t *testing.T, stores *fleet.Fleet, d *rig.Daemon) {
 	primary := must(stores.Primary(rig.Context(t)))
-	must(0, stores.OnRedis(primary, func(c *redis.Client) error {
+	must(0, fleet.OnRedis(stores, primary, func(c *redis.Client) error {
 		return c.HIncrBy(t.Context(), "rekindle:meta", "older_pulse", -(5 * time.Minute).Milliseconds()).Err()
 	}))
 	rig.Eventually(t, "the format has risen", func() bool { return d.CLI(t, "image", "set", "box", "busybox").Code == 0 })

@@ -105,7 +105,7 @@ func (f *Fleet) noKeys(ctx context.Context, unwanted func(key string) bool) erro
 	if err != nil {
 		return err
 	}
-	return f.OnRedis(primary, func(c *redis.Client) error {
+	return OnRedis(f, primary, func(c *redis.Client) error {
 		keys, err := c.Keys(ctx, "*").Result()
 		if keys = slices.DeleteFunc(keys, func(key string) bool { return !unwanted(key) }); len(keys) > 0 {
 			return fmt.Errorf("%d keys are left, such as %s", len(keys), keys[0])

@@ -103,13 +103,14 @@ func (f *Fleet) planRedisNode(n *Node, program, config string, flags ...string) 
 	}
 	n.args = append([]string{program, path}, flags...)
 	n.ready = func(ctx context.Context, _ string) error {
-		return f.OnRedis(n, func(c *redis.Client) error { return c.Ping(ctx).Err() })
+		return OnRedis(f, n, func(c *redis.Client) error { return c.Ping(ctx).Err() })
 	}
 	return nil
 }
 
-// OnRedis calls use with a direct connection to a Redis node or a Sentinel.
-func (f *Fleet) OnRedis(n *Node, use func(*redis.Client) error) error {
+// OnRedis calls use with a direct connection to a Redis node or a Sentinel. As a method, it
+// would add three seconds to compiling each package that has a Fleet.
+func OnRedis(f *Fleet, n *Node, use func(*redis.Client) error) error {
 	c := redis.NewClient(&redis.Options{
 		Addr: f.network.home(n.port), Password: f.password, TLSConfig: f.keys.tls,
 		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
@@ -142,7 +143,7 @@ func (f *Fleet) AwaitRedis(ctx context.Context) error {
 
 func (f *Fleet) viewOf(ctx context.Context, sentinel *Node) (map[string]string, error) {
 	view := redis.NewMapStringStringCmd(ctx, "sentinel", "master", primaryName)
-	err := f.OnRedis(sentinel, func(c *redis.Client) error { return c.Process(ctx, view) })
+	err := OnRedis(f, sentinel, func(c *redis.Client) error { return c.Process(ctx, view) })
 	return view.Val(), err
 }
 
@@ -155,7 +156,7 @@ func (f *Fleet) settleDispute(ctx context.Context) error {
 	for sound, a := range views {
 		for _, b := range views {
 			if a["flags"] == "master" && b["flags"] == "s_down,master" && a["config-epoch"] == b["config-epoch"] && a["port"] != b["port"] {
-				return f.OnRedis(sound, func(c *redis.Client) error { return c.Do(ctx, "sentinel", "failover", primaryName).Err() })
+				return OnRedis(f, sound, func(c *redis.Client) error { return c.Do(ctx, "sentinel", "failover", primaryName).Err() })
 			}
 		}
 	}
@@ -184,7 +185,7 @@ func (f *Fleet) agreedPrimary(ctx context.Context) (*Node, error) {
 func (f *Fleet) replicated(ctx context.Context, primary *Node) error {
 	for _, n := range f.Redis {
 		var info string
-		err := f.OnRedis(n, func(c *redis.Client) (err error) {
+		err := OnRedis(f, n, func(c *redis.Client) (err error) {
 			info, err = c.Info(ctx, "replication").Result()
 			return err
 		})
