@@ -9,13 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/rekindle-vm/rekindle/jobs/jobstest/child"
 )
 
 // Node is one program of the fleet, through all its restarts.
@@ -95,22 +96,18 @@ func (n *Node) spawn(flags []string) (*process, error) {
 	}
 	p := &process{Cmd: exec.Command(n.args[0], slices.Concat(n.args[1:], flags)...), logStart: info.Size(), exited: make(chan struct{})}
 	p.Stdout, p.Stderr, p.Env = log, log, environment()
-	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	started := make(chan error)
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	ended, err := child.Start(p.Cmd)
+	if err != nil {
+		return nil, err
+	}
 	go func() {
-		// The death signal comes when the thread that forked ends, so keep that thread.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
 		defer close(p.exited)
-		err := p.Start()
-		if started <- err; err != nil {
-			return
-		}
-		if err := p.Wait(); p.mustLive.Load() {
-			n.fleet.report("%s ended by itself (%v): see %s", n.Name, err, n.logPath())
+		if <-ended; p.mustLive.Load() {
+			n.fleet.report("%s ended by itself (%v): see %s", n.Name, p.ProcessState, n.logPath())
 		}
 	}()
-	return p, <-started
+	return p, nil
 }
 
 // environment keeps the user's own settings from steering the fleet's daemons.

@@ -8,15 +8,15 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/rekindle-vm/rekindle/checkpoint/tree"
+	"github.com/rekindle-vm/rekindle/guest/proto"
 )
 
 // files is a guest's file system: regular files in memory, by absolute path.
 type files struct {
-	persist []string
+	scope tree.Options
 
 	mu   sync.Mutex
 	data map[string][]byte
@@ -27,16 +27,10 @@ type files struct {
 }
 
 func newFiles(persist []string) *files {
-	if len(persist) == 0 {
-		persist = []string{"/"}
-	}
-	return &files{persist: persist, data: map[string][]byte{}, changed: map[string]int{}}
+	return &files{scope: tree.Options{Include: persist, Exclude: proto.Volatile}, data: map[string][]byte{}, changed: map[string]int{}}
 }
 
-func (f *files) persisted(name string) bool {
-	holds := func(dir string) bool { return tree.Below(name, strings.TrimSuffix(dir, "/")) }
-	return slices.ContainsFunc(f.persist, holds) && !slices.ContainsFunc([]string{"/tmp", "/run", "/dev"}, holds)
-}
+func (f *files) persisted(name string) bool { return f.scope.Covers(name) }
 
 func (f *files) read(name string) ([]byte, error) {
 	f.mu.Lock()
@@ -139,7 +133,7 @@ func (f *files) snapshot() (map[string]tree.Kind, map[string][]byte) {
 	return kinds, contents
 }
 
-// commit forgets the changes that the last scan held.
+// ackScan forgets the changes that the last scan held.
 func (f *files) ackScan() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
