@@ -3,6 +3,7 @@ package firecracker
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 
@@ -37,7 +38,11 @@ func addTap(uid int) (index int, err error) {
 		Owner:     uint32(uid),
 		Group:     uint32(uid),
 	}
-	if err := netlink.LinkAdd(tap); err != nil {
+	// This has the tap open for a moment. A child that was forked then would keep it from Firecracker until its exec.
+	syscall.ForkLock.RLock()
+	err = netlink.LinkAdd(tap)
+	syscall.ForkLock.RUnlock()
+	if err != nil {
 		return 0, err
 	}
 	err = errors.Join(netlink.LinkSetMTU(tap, tapMTU), netlink.LinkSetTxQLen(tap, toGuestFrames), netlink.LinkSetUp(tap))

@@ -17,7 +17,7 @@ import (
 )
 
 // prelude is process 1 of a new PID namespace, so that all of gVisor ends with
-// it. It waits for a line, which says that it has its OOM score for them to inherit.
+// it. It waits for a line, which says that it has its cgroups and its OOM score.
 //
 // runsc tells the guest the memory that it reads from /proc/meminfo. It takes a
 // network namespace for the host's own if it finds rmem_default there, which

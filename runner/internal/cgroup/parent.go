@@ -60,12 +60,8 @@ func Parents() (parents []Group) {
 
 func (g Group) up() Group { return Group{Dir: filepath.Dir(g.Dir), V2: g.V2} }
 
-// writable reports whether this process may put others in the group's children.
 func (g Group) writable() error {
-	if err := unix.Access(filepath.Join(g.Dir, "cgroup.procs"), unix.W_OK); err != nil || !g.V2 {
-		return err
-	}
-	return checkClone3()
+	return unix.Access(filepath.Join(g.Dir, "cgroup.procs"), unix.W_OK)
 }
 
 // unlimited reports whether a v2 group could have a memory limit, and has

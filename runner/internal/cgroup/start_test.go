@@ -9,40 +9,49 @@ import (
 	"testing"
 )
 
-func TestAProcessBeginsInItsGroups(t *testing.T) {
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAProcessIsStartedInItsGroups(t *testing.T) {
 	if _, err := Parent(); err != nil {
 		t.Skip(err)
-	}
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
 	}
 	name := fmt.Sprintf("rekindle-test-%d", os.Getpid())
 	var groups []Group
 	for _, parent := range Parents() {
 		g := parent.Child(name)
-		must(os.MkdirAll(g.Dir, 0o755))
-		defer func() { must(Remove(g.Dir)) }()
+		must(t, os.MkdirAll(g.Dir, 0o755))
+		defer func() { must(t, Remove(g.Dir)) }()
 		groups = append(groups, g)
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	memberships := func(process any) int {
+		table, err := os.ReadFile(fmt.Sprintf("/proc/%v/cgroup", process))
+		must(t, err)
+		return strings.Count(string(table), "/"+name+"\n")
+	}
 
-	var table strings.Builder
-	cat := exec.Command("cat", "/proc/self/cgroup")
-	cat.Stdout = &table
-	must(Start(cat, groups...))
-	must(cat.Wait())
-	if strings.Count(table.String(), "/"+name+"\n") != len(groups) {
-		t.Errorf("want the groups %v, got:\n%s", groups, &table)
-	}
-	if err := Start(exec.Command("/no/such/program"), groups...); err == nil {
-		t.Error("a missing program started")
-	}
-	own, err := os.ReadFile("/proc/thread-self/cgroup")
-	if must(err); strings.Contains(string(own), name) {
-		t.Errorf("the caller is left in a group:\n%s", own)
+	for _, how := range []string{"as the host allows", "without clone3"} {
+		cat := exec.Command("cat")
+		input, err := cat.StdinPipe()
+		must(t, err)
+		must(t, Start(cat, groups...))
+		if got := memberships(cat.Process.Pid); got != len(groups) {
+			t.Errorf("started %s, it is in %d of the groups %v", how, got, groups)
+		}
+		must(t, input.Close())
+		must(t, cat.Wait())
+		if Start(exec.Command("/no/such/program"), groups...) == nil {
+			t.Error("a missing program started")
+		}
+		if memberships("thread-self") > 0 {
+			t.Error("the caller is left in a group")
+		}
+		cloneTrial.passed = false
 	}
 }

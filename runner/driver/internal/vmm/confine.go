@@ -39,6 +39,9 @@ func (d *RunDir) NewFreezer() (cgroup.Group, error) {
 	if err != nil {
 		return cgroup.Group{}, err
 	}
+	if memory, _ := cgroup.Parent(); memory == parent { // FreezerParent has reported its error
+		return d.makeGroup(parent, cgroupLink)
+	}
 	return d.makeGroup(parent, freezerLink)
 }
 
@@ -58,6 +61,7 @@ func (d *RunDir) makeGroup(parent cgroup.Group, link string) (cgroup.Group, erro
 
 // sweepGroups removes the empty cgroups of dead owners. No link leads to them if their
 // run folders were deleted, and the kernel would keep them until the host restarts.
+// An owner in another PID namespace looks dead, but its groups are empty only for a moment.
 func sweepGroups() {
 	for _, parent := range cgroup.Parents() {
 		entries, _ := os.ReadDir(parent.Dir) // Making a group reports what is wrong here.
