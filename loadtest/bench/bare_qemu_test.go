@@ -20,6 +20,13 @@ type bareQEMU struct {
 	args []string
 }
 
+// useQEMU has a benchmark whose baseline is QEMU take that, on a host whose best driver is another.
+func useQEMU(b *testing.B) {
+	if !strings.HasPrefix(os.Getenv("REKINDLE_TEST_DRIVER"), "qemu") {
+		b.Setenv("REKINDLE_TEST_DRIVER", "qemu")
+	}
+}
+
 // newBareQEMU has an initramfs that starts with base, which may be nil.
 func newBareQEMU(d *dev, base []byte, options ...string) *bareQEMU {
 	driver, cmdline := d.guestKernel()

@@ -92,6 +92,7 @@ func (d *dev) restore() float64 {
 // BenchmarkSnapshot has two guests of 512 MiB hold 200, of which ours changes 20 before each snapshot.
 func BenchmarkSnapshot(b *testing.B) {
 	const changed = 20
+	useQEMU(b)
 	d := startDev(b)
 	d.warmUp()
 	saveBare := bareSnapshots(d)

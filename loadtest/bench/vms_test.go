@@ -131,6 +131,7 @@ func BenchmarkCheckpoint(b *testing.B) {
 
 func BenchmarkDownload(b *testing.B) {
 	const mebibytes = 64
+	useQEMU(b)
 	content := make([]byte, mebibytes<<20)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(len(content)))
