@@ -21,9 +21,10 @@ KERNEL ?= $(if $(wildcard build/kernel-tuned/version),build/kernel-tuned,build/k
 
 # Compiling takes a quarter less time with no debugger's tables, and with one thread for each
 # package. Stack traces and profiles do not need the tables; `make GOFLAGS=` keeps them.
+# Without the checkout's path, a second checkout finds all that the first has compiled.
 ifeq ($(origin GOFLAGS),undefined)
 # The variable hides what `go env -w` has set, so that is repeated in it.
-export GOFLAGS := $(shell go env GOFLAGS 2>/dev/null) -gcflags=all=-dwarf=false -ldflags=-w
+export GOFLAGS := $(shell go env GOFLAGS 2>/dev/null) -trimpath -gcflags=all=-dwarf=false -ldflags=-w
 endif
 export GO19CONCURRENTCOMPILATION ?= 0
 # The Go tools get more memory, to spend less time collecting it.
